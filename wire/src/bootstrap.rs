@@ -1,0 +1,70 @@
+//! What a new keeper reads from its agent's standard input.
+
+use std::fmt;
+use std::io::{self, Read};
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::{Network, Policy, Tries};
+use crate::tree::Contact;
+use crate::{DaemonId, PROTOCOL, frame};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bootstrap {
+    pub assignment: Assignment,
+    /// The host's name as the user wrote it.
+    pub host: String,
+    pub network: Network,
+    pub credentials: Credentials,
+}
+
+/// A daemon's place in the DVM.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub id: DaemonId,
+    pub policy: Policy,
+    pub respawns: Tries,
+    pub head: Vec<SocketAddr>,
+    /// Those that were up when the agent started, nearest first.
+    pub ancestors: Vec<Contact>,
+}
+
+/// One peer's proof that it belongs to the DVM, in DER.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Credentials {
+    pub authority: Vec<u8>,
+    pub certificate: Vec<u8>,
+    pub private_key: Vec<u8>,
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credentials").finish_non_exhaustive()
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BootstrapError {
+    #[error(
+        "its rlaunch speaks protocol {PROTOCOL}, and the head's speaks protocol {0}\n\
+         install the same version on every host"
+    )]
+    Protocol(u32),
+    #[error("the daemon could not read its settings ({0})\nthe agent must pass standard input on")]
+    Unreadable(#[from] io::Error),
+}
+
+impl Bootstrap {
+    /// The protocol number has a frame to itself, which every version can read.
+    pub fn encode(&self) -> Vec<u8> {
+        [frame::encode(&PROTOCOL), frame::encode(self)].concat()
+    }
+
+    pub fn read(reader: &mut impl Read) -> Result<Self, BootstrapError> {
+        match frame::read(reader)? {
+            PROTOCOL => Ok(frame::read(reader)?),
+            other => Err(BootstrapError::Protocol(other)),
+        }
+    }
+}

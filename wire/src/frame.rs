@@ -1,0 +1,79 @@
+//! Messages as length-prefixed bytes. This is the only file that knows bincode.
+
+use std::io::{self, Read, Write};
+
+use bincode::config::{Configuration, Limit, LittleEndian, Varint};
+use bytes::{Buf, BytesMut};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Room for the largest message, a list of the greatest allowed number of hosts.
+pub const MAX_FRAME_BYTES: usize = 64 << 20;
+const HEADER_BYTES: usize = size_of::<u32>();
+
+// Without a limit, a length inside a small frame could still ask for any amount of memory.
+const FORMAT: Configuration<LittleEndian, Varint, Limit<MAX_FRAME_BYTES>> =
+    bincode::config::standard().with_limit();
+
+#[derive(Debug, thiserror::Error)]
+enum FrameError {
+    #[error("a frame of {0} bytes is over the limit of {MAX_FRAME_BYTES}")]
+    TooLarge(usize),
+    #[error("a frame is not a valid message: {0}")]
+    Malformed(#[from] bincode::error::DecodeError),
+    #[error("a frame has bytes after its message")]
+    Trailing,
+}
+
+impl From<FrameError> for io::Error {
+    fn from(error: FrameError) -> Self {
+        Self::new(io::ErrorKind::InvalidData, error)
+    }
+}
+
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    let mut frame = vec![0; HEADER_BYTES];
+    let length = bincode::serde::encode_into_std_write(message, &mut frame, FORMAT)
+        .expect("messages are plain data, and a Vec takes any write");
+    // Whatever does not fit the header is over the limit too, and the reader says so.
+    let length = u32::try_from(length).unwrap_or(u32::MAX);
+    frame[..HEADER_BYTES].copy_from_slice(&length.to_le_bytes());
+    frame
+}
+
+/// Takes the first message out of `buffer`, if all of it has arrived.
+pub fn take<T: DeserializeOwned>(buffer: &mut BytesMut) -> io::Result<Option<T>> {
+    let Some((header, rest)) = buffer.split_first_chunk() else { return Ok(None) };
+    let length = body_length(*header)?;
+    let Some(body) = rest.get(..length) else { return Ok(None) };
+    let message = decode(body)?;
+    buffer.advance(HEADER_BYTES + length);
+    Ok(Some(message))
+}
+
+/// Reads one message and not a byte more.
+pub fn read<T: DeserializeOwned>(reader: &mut impl Read) -> io::Result<T> {
+    let mut header = [0; HEADER_BYTES];
+    reader.read_exact(&mut header)?;
+    let mut body = vec![0; body_length(header)?];
+    reader.read_exact(&mut body)?;
+    Ok(decode(&body)?)
+}
+
+pub fn write(writer: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
+    writer.write_all(&encode(message))
+}
+
+fn body_length(header: [u8; HEADER_BYTES]) -> Result<usize, FrameError> {
+    match u32::from_le_bytes(header) as usize {
+        length @ ..=MAX_FRAME_BYTES => Ok(length),
+        length => Err(FrameError::TooLarge(length)),
+    }
+}
+
+fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, FrameError> {
+    match bincode::serde::decode_from_slice(body, FORMAT)? {
+        (message, used) if used == body.len() => Ok(message),
+        _ => Err(FrameError::Trailing),
+    }
+}

@@ -1,0 +1,50 @@
+//! Names for the parts of a DVM.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A host's place in the tree, which it keeps for the life of the DVM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position(pub u32);
+
+impl Position {
+    /// The head's machine. The head relays for it, so its daemon is always a leaf.
+    pub const ROOT: Self = Self(0);
+}
+
+/// One end of a link. Parents sort before their children.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Peer {
+    Head,
+    Daemon(Position),
+}
+
+/// Tells apart the daemons that a host has had. Each begins with no ranks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Incarnation {
+    /// Which run of the agent started the keeper.
+    pub launch: u32,
+    /// How often that keeper has replaced its daemon.
+    pub respawn: u32,
+    /// How often that daemon has ended its ranks and joined again.
+    pub term: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DaemonId {
+    pub position: Position,
+    pub incarnation: Incarnation,
+}
+
+/// Counts from 1 in each DVM, and is never used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct JobId(pub u64);
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+pub type Rank = u32;

@@ -1,0 +1,220 @@
+//! A job: what to run, where, and what comes of it.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{JobId, Rank};
+
+/// The most ranks in one job.
+pub const MAX_RANKS: u32 = 10_000_000;
+
+pub type Environment = Vec<(OsString, OsString)>;
+
+/// A job as the user asked for it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobRequest {
+    pub launch: Launch,
+    pub layout: Layout,
+    pub timeout: Option<Duration>,
+}
+
+/// How to run the ranks, whichever hosts they land on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub programs: Vec<Program>,
+    pub env: Environment,
+    pub umask: u32,
+    pub limits: Vec<(Resource, u64)>,
+    pub stdin: Stdin,
+    /// Ranks write to a terminal of this size, so that they flush line by line.
+    pub terminal: Option<TerminalSize>,
+    pub merge_stderr: bool,
+    pub kill_grace: Duration,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    /// The program's name, then its arguments.
+    pub argv: Vec<OsString>,
+    /// Set on top of the job's environment.
+    pub env: Environment,
+    pub directory: OsString,
+}
+
+/// Which ranks get the front end's standard input.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stdin {
+    #[default]
+    None,
+    Rank(Rank),
+    All,
+}
+
+impl Stdin {
+    pub fn reaches(self, rank: Rank) -> bool {
+        self == Self::All || self == Self::Rank(rank)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TerminalSize {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+/// The soft limits that travel with a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Resource {
+    AddressSpace,
+    CoreSize,
+    CpuTime,
+    DataSize,
+    FileSize,
+    LockedMemory,
+    OpenFiles,
+    Processes,
+    StackSize,
+}
+
+/// How to spread the ranks over the hosts.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layout {
+    /// One for each of [`Launch::programs`].
+    pub demands: Vec<Demand>,
+    pub map_by: MapBy,
+    pub ranks_per_host: Option<u32>,
+    pub oversubscribe: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MapBy {
+    #[default]
+    Slot,
+    Node,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Demand {
+    /// `None` asks for one rank per slot.
+    pub ranks: Option<u32>,
+    /// The hosts that this program may use, each with the slots it may take there. Empty means all.
+    pub hosts: Vec<(String, Option<u32>)>,
+}
+
+/// A placed job: the part that is the same on all its hosts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub id: JobId,
+    /// Unique across DVMs, since MPICH names shared memory after it.
+    pub namespace: String,
+    pub launch: Launch,
+    pub size: u32,
+    pub universe_size: u32,
+    pub host_count: u32,
+    /// The value of `PMI_process_mapping`, unless it is too long for PMI.
+    pub process_mapping: Option<String>,
+    /// How much output each host may have on its way to the reader.
+    pub output_window_bytes: u32,
+}
+
+/// One host's part of a job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Share {
+    pub host_index: u32,
+    pub runs: Vec<Run>,
+}
+
+impl Share {
+    /// Each rank with the index of its program, in the order of their local ranks.
+    pub fn ranks(&self) -> impl Iterator<Item = (Rank, usize)> {
+        self.runs.iter().flat_map(|run| run.ranks.clone().map(|rank| (rank, run.program as usize)))
+    }
+
+    pub fn size(&self) -> u32 {
+        self.runs.iter().map(|run| run.ranks.end - run.ranks.start).sum()
+    }
+}
+
+/// Consecutive ranks of one program.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub program: u32,
+    pub ranks: Range<Rank>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// Some of a rank's output: whole lines, unless the rank paused in the middle of one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Chunk {
+    pub rank: Rank,
+    pub stream: Stream,
+    pub bytes: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ExitStatus {
+    Code(u8),
+    Signal(Signal),
+    NotStarted(StartError),
+}
+
+impl fmt::Display for ExitStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exited with code {code}"),
+            Self::Signal(signal) => write!(f, "was killed by {signal}"),
+            Self::NotStarted(error) => write!(f, "did not start: {}", error.message),
+        }
+    }
+}
+
+/// Why a rank could not be started, worded so that it reads the same for every host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StartError {
+    pub exit_code: u8,
+    pub message: String,
+}
+
+/// A signal by its number in Linux on x86, Arm, POWER and RISC-V.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Signal(pub u8);
+
+impl Signal {
+    pub const KILL: Self = Self(9);
+    pub const PIPE: Self = Self(13);
+    pub const TERM: Self = Self(15);
+    pub const CONT: Self = Self(18);
+    pub const STOP: Self = Self(19);
+
+    const NAMES: [&str; 31] = [
+        "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
+        "PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG",
+        "XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS",
+    ];
+
+    /// Takes a name with or without its `SIG`, in any case.
+    pub fn named(name: &str) -> Option<Self> {
+        let name = name.to_ascii_uppercase();
+        let name = name.strip_prefix("SIG").unwrap_or(&name);
+        (1..).zip(Self::NAMES).find(|&(_, known)| known == name).map(|(number, _)| Self(number))
+    }
+}
+
+impl fmt::Display for Signal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match Self::NAMES.get(usize::from(self.0).wrapping_sub(1)) {
+            Some(name) => write!(f, "SIG{name}"),
+            None => write!(f, "signal {}", self.0),
+        }
+    }
+}

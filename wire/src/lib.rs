@@ -1,0 +1,34 @@
+//! What rlaunch's processes say to each other, and the bytes they say it in.
+//!
+//! Field and variant order is the format: changing either needs a new [`PROTOCOL`].
+
+pub mod bootstrap;
+pub mod client;
+pub mod frame;
+pub mod host;
+pub mod job;
+pub mod notice;
+pub mod pmi;
+pub mod policy;
+pub mod tree;
+
+mod ids;
+
+pub use ids::{DaemonId, Incarnation, JobId, Peer, Position, Rank};
+
+/// All processes of one DVM speak the same protocol, and refuse any other.
+pub const PROTOCOL: u32 = 1;
+
+/// The exit codes that are rlaunch's own, rather than a rank's.
+pub mod exit {
+    pub const USAGE: u8 = 2;
+    pub const TIMEOUT: u8 = 124;
+    pub const FAILED: u8 = 125;
+    pub const CANNOT_RUN: u8 = 126;
+    pub const NOT_FOUND: u8 = 127;
+
+    /// The shell's convention for an end caused by a signal.
+    pub fn by_signal(signal: crate::job::Signal) -> u8 {
+        128u8.saturating_add(signal.0)
+    }
+}

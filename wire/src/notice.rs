@@ -1,0 +1,41 @@
+//! A keeper's word to the head, written to the agent's standard output.
+//!
+//! Notices are marked lines of text, because they share that stream with whatever the remote
+//! shell prints, and must be understood across protocol versions.
+
+const MARKER: &str = "@rlaunch ";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// The daemon cannot start, and another try would end the same way.
+    Failed(String),
+    /// The daemon with this [`crate::Incarnation::respawn`] died, and so has all that it started.
+    Crashed { respawn: u32, how: String },
+    /// The keeper is exiting, and leaves no process behind.
+    Gone,
+}
+
+impl Notice {
+    /// The leading newline ends any unfinished line of the shell's.
+    pub fn encode(&self) -> String {
+        let text = match self {
+            Self::Failed(reason) => format!("failed {}", reason.replace('\n', "\t")),
+            Self::Crashed { respawn, how } => format!("crashed {respawn} {how}"),
+            Self::Gone => "gone".to_owned(),
+        };
+        format!("\n{MARKER}{text}\n")
+    }
+
+    pub fn parse(line: &str) -> Option<Self> {
+        let text = line.trim_end().strip_prefix(MARKER)?;
+        match text.split_once(' ').unwrap_or((text, "")) {
+            ("failed", reason) => Some(Self::Failed(reason.replace('\t', "\n"))),
+            ("crashed", rest) => {
+                let (respawn, how) = rest.split_once(' ')?;
+                Some(Self::Crashed { respawn: respawn.parse().ok()?, how: how.to_owned() })
+            }
+            ("gone", _) => Some(Self::Gone),
+            _ => None,
+        }
+    }
+}

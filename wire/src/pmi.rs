@@ -1,0 +1,137 @@
+//! PMI-1.1, which MPICH speaks: one line a message, `key=value` fields between spaces.
+
+use bytes::Bytes;
+
+const MAX_NAMESPACE_BYTES: usize = 256;
+const MAX_KEY_BYTES: usize = 64;
+pub const MAX_VALUE_BYTES: usize = 1024;
+/// Well above the longest `put`, and above MPICH's own line buffer.
+pub const MAX_LINE_BYTES: usize = 8192;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Request {
+    Init {
+        version: u32,
+    },
+    GetMaxes,
+    GetAppnum,
+    GetUniverseSize,
+    GetNamespace,
+    Put {
+        key: Bytes,
+        value: Bytes,
+    },
+    Get {
+        key: Bytes,
+    },
+    Barrier,
+    Finalize,
+    Abort {
+        code: i32,
+    },
+    /// Unknown, malformed or not served. Holds the reply's name, since the rank waits for one.
+    Unsupported(&'static str),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Init { accepted: bool },
+    Maxes,
+    Appnum(usize),
+    UniverseSize(u32),
+    Namespace(String),
+    Put { accepted: bool },
+    Get(Option<Bytes>),
+    Barrier,
+    Finalize,
+    Unsupported(&'static str),
+}
+
+/// Reads requests line by line. It has state because a spawn request spans many lines.
+#[derive(Debug, Default)]
+pub struct Parser {
+    spawn: Option<Spawn>,
+}
+
+#[derive(Debug, Default)]
+struct Spawn {
+    programs: Option<u32>,
+    programs_sent: Option<u32>,
+}
+
+impl Parser {
+    /// `line` comes without its newline.
+    pub fn parse(&mut self, line: &[u8]) -> Option<Request> {
+        let Some(spawn) = &mut self.spawn else {
+            if field(line, "mcmd").is_some() {
+                self.spawn = Some(Spawn::default());
+                return None;
+            }
+            return Some(parse_line(line).unwrap_or(Request::Unsupported("error")));
+        };
+        spawn.programs = spawn.programs.or(number(line, "totspawns"));
+        spawn.programs_sent = spawn.programs_sent.or(number(line, "spawnssofar"));
+        if line != b"endcmd" {
+            return None;
+        }
+        let spawn = self.spawn.take()?;
+        (spawn.programs_sent >= spawn.programs).then_some(Request::Unsupported("spawn_result"))
+    }
+}
+
+fn parse_line(line: &[u8]) -> Option<Request> {
+    let bytes = |name| field(line, name).map(Bytes::copy_from_slice);
+    Some(match field(line, "cmd")? {
+        b"init" => Request::Init { version: number(line, "pmi_version")? },
+        b"get_maxes" => Request::GetMaxes,
+        b"get_appnum" => Request::GetAppnum,
+        b"get_universe_size" => Request::GetUniverseSize,
+        b"get_my_kvsname" => Request::GetNamespace,
+        b"put" => Request::Put { key: bytes("key")?, value: bytes("value")? },
+        b"get" => Request::Get { key: bytes("key")? },
+        b"barrier_in" => Request::Barrier,
+        b"finalize" => Request::Finalize,
+        b"abort" => Request::Abort { code: number(line, "exitcode").unwrap_or(1) },
+        b"publish_name" => Request::Unsupported("publish_result"),
+        b"unpublish_name" => Request::Unsupported("unpublish_result"),
+        b"lookup_name" => Request::Unsupported("lookup_result"),
+        _ => return None,
+    })
+}
+
+/// A value may itself hold `=`.
+fn field<'a>(line: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    line.split(|&byte| byte == b' ')
+        .find_map(|field| field.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+}
+
+fn number<T: std::str::FromStr>(line: &[u8], name: &str) -> Option<T> {
+    str::from_utf8(field(line, name)?).ok()?.parse().ok()
+}
+
+impl Reply {
+    pub fn encode(&self) -> Vec<u8> {
+        let rc = |accepted: &bool| if *accepted { 0 } else { -1 };
+        let text = match self {
+            Self::Init { accepted } => {
+                format!("response_to_init pmi_version=1 pmi_subversion=1 rc={}", rc(accepted))
+            }
+            Self::Maxes => format!(
+                "maxes rc=0 kvsname_max={MAX_NAMESPACE_BYTES} keylen_max={MAX_KEY_BYTES} \
+                 vallen_max={MAX_VALUE_BYTES}"
+            ),
+            Self::Appnum(appnum) => format!("appnum rc=0 appnum={appnum}"),
+            Self::UniverseSize(size) => format!("universe_size rc=0 size={size}"),
+            Self::Namespace(name) => format!("my_kvsname rc=0 kvsname={name}"),
+            Self::Put { accepted } => format!("put_result rc={}", rc(accepted)),
+            Self::Get(Some(value)) => {
+                return [b"cmd=get_result rc=0 value=", &value[..], b"\n"].concat();
+            }
+            Self::Get(None) => "get_result rc=-1 msg=not_found".to_owned(),
+            Self::Barrier => "barrier_out rc=0".to_owned(),
+            Self::Finalize => "finalize_ack rc=0".to_owned(),
+            Self::Unsupported(name) => format!("{name} rc=-1 msg=not_supported_by_rlaunch"),
+        };
+        format!("cmd={text}\n").into_bytes()
+    }
+}

@@ -1,0 +1,79 @@
+//! How patient a DVM is. The head hands one policy to all its daemons.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+/// The timeout that users write as `"never"`.
+pub const NEVER: Duration = Duration::MAX;
+
+/// A count of tries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Tries {
+    Limited(u32),
+    Endless,
+}
+
+impl Tries {
+    /// What is left once `used` tries have been made.
+    pub fn less(self, used: u32) -> Self {
+        match self {
+            Self::Limited(tries) => Self::Limited(tries.saturating_sub(used)),
+            Self::Endless => Self::Endless,
+        }
+    }
+
+    pub fn is_spent(self) -> bool {
+        self == Self::Limited(0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Policy {
+    /// Silence after which a child dials another ancestor.
+    pub link_timeout: Duration,
+    /// Rounds of dialling before a cut-off daemon leaves.
+    pub reconnects: Tries,
+    pub initial_delay: Duration,
+    pub max_delay: Duration,
+    /// How long a host may run ranks without word from the head.
+    pub lease: Duration,
+    pub respawns: Tries,
+    pub respawn_window: Duration,
+}
+
+impl Policy {
+    /// The period of pings and lease renewals. Three can go missing before a link times out.
+    pub fn tick(&self) -> Duration {
+        (self.link_timeout / 4).min(Duration::from_millis(500))
+    }
+
+    /// How long past a lease's end the keeper waits for its daemon to act.
+    pub fn keeper_margin(&self) -> Duration {
+        self.tick() / 2
+    }
+
+    /// How long past a lease's end the head waits, so that the keeper has acted by then.
+    /// The share of the lease covers clocks that run at different rates.
+    pub fn head_margin(&self) -> Duration {
+        self.tick() + self.lease / 1000
+    }
+}
+
+/// Where a process may listen, and which of its addresses it offers to others.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Network {
+    /// Empty means every interface.
+    pub interfaces: Vec<Interface>,
+    pub ports: Option<RangeInclusive<u16>>,
+    /// The whole DVM is on one machine, so nothing need listen beyond loopback.
+    pub loopback_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Interface {
+    Name(String),
+    Subnet(IpNet),
+}

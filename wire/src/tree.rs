@@ -1,0 +1,203 @@
+//! The messages that travel along the tree's links.
+//!
+//! Any of them may be lost when a link breaks. What must arrive travels in a [`Segment`].
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Chunk, ExitStatus, JobSpec, Share, Signal};
+use crate::policy::Tries;
+use crate::{DaemonId, JobId, Peer, Rank};
+
+/// From a child to its parent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Up {
+    /// The first message on a link: will you be my parent?
+    Attach,
+    /// With the child's own renewal, which the parent holds to batch it with its siblings'.
+    Ping(Option<Renewal>),
+    /// Renewals to pass on at once.
+    Renewals(Vec<Renewal>),
+    ToHead(Origin, ToHead),
+}
+
+/// From a parent to its child.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Down {
+    Accept,
+    /// The parent has no way to the head.
+    Refuse,
+    Pong,
+    /// A link further up was replaced, and what was on it is gone.
+    Rerouted,
+    /// The DVM is ending.
+    Shutdown,
+    /// Each daemon's [`Renewal::stamp`], handed back.
+    Grants(Vec<(DaemonId, u64)>),
+    /// One order for many daemons, each with its own sequence number. It crosses a link once.
+    Order(Vec<(DaemonId, u64)>, Arc<Order>),
+    ToDaemon(DaemonId, ToDaemon),
+}
+
+/// Each lane is a QUIC stream of its own, so that bulk data never delays a lease or a signal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    Control,
+    Bulk,
+}
+
+impl Up {
+    pub fn lane(&self) -> Lane {
+        match self {
+            Self::ToHead(_, ToHead::Output(..)) => Lane::Bulk,
+            _ => Lane::Control,
+        }
+    }
+}
+
+impl Down {
+    pub fn lane(&self) -> Lane {
+        match self {
+            Self::ToDaemon(_, ToDaemon::Stdin(..)) => Lane::Bulk,
+            _ => Lane::Control,
+        }
+    }
+}
+
+/// Who sent a message up. Relays learn their routes down from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    pub daemon: DaemonId,
+    /// Rises whenever the daemon's way to the head changes, which exposes stragglers on the old way.
+    pub path: u32,
+}
+
+/// A daemon asks the head for a new lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Renewal {
+    pub origin: Origin,
+    pub parent: Peer,
+    /// When it asked, by its own clock. Nobody else can read that.
+    pub stamp: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToHead {
+    /// The renewal of a daemon that has no lease yet.
+    Join {
+        profile: Profile,
+        parent: Peer,
+        stamp: u64,
+    },
+    Report(Segment<Report>),
+    Output(JobId, Segment<Chunk>),
+    OrdersAck(Ack),
+    StdinAck(JobId, Ack),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToDaemon {
+    /// The head has written this incarnation off: end its ranks and join as a new one.
+    Evict,
+    /// The head has no use for this daemon.
+    Dismiss,
+    OrdersProbe(u64),
+    Stdin(JobId, Segment<Bytes>),
+    ReportsAck(Ack),
+    OutputAck(JobId, Ack),
+}
+
+/// What a daemon tells the head about itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Profile {
+    pub addresses: Vec<SocketAddr>,
+    pub pid: u32,
+    pub cores: u32,
+}
+
+/// A possible parent, and where to dial it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Contact {
+    pub peer: Peer,
+    pub addresses: Vec<SocketAddr>,
+}
+
+/// Part of a sequence that arrives exactly once and in order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Segment<T> {
+    Item(u64, T),
+    /// This many items have been sent: how many came?
+    Probe(u64),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ack {
+    /// Items that the receiver has.
+    pub received: u64,
+    /// Items that their final reader has taken. The sender keeps the rest.
+    pub consumed: u64,
+    /// A probe overtook some items, so they were lost rather than held up.
+    pub missing: bool,
+}
+
+pub type KeyValues = Vec<(Bytes, Bytes)>;
+
+/// What the head wants of a daemon.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Order {
+    /// The daemons to attach to, nearest first. The head is always the last resort.
+    Ancestors(Vec<Contact>),
+    /// What is left of the host's respawn budget, for its keeper.
+    Respawns(Tries),
+    Define(Arc<JobSpec>),
+    Run(JobId, Share),
+    Signal(JobId, Signal),
+    /// Send the signal, and SIGKILL after the job's grace period.
+    Stop(JobId, Signal),
+    /// Keys that other hosts put before the barrier.
+    Publish(JobId, KeyValues),
+    /// Every rank has entered the barrier with this ordinal.
+    Release(JobId, u32),
+    Leave,
+}
+
+/// What a daemon tells the head.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Report {
+    Job(JobId, JobReport),
+    /// The daemon got SIGTERM, as when its machine shuts down.
+    Retiring,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum JobReport {
+    /// Every rank here was started, or has failed to start.
+    Started {
+        warnings: Vec<String>,
+    },
+    Put(KeyValues),
+    /// Every rank that is still running here is in the barrier with this ordinal.
+    Barrier(u32),
+    Aborted {
+        rank: Rank,
+        code: i32,
+    },
+    Exited(RankExit),
+    /// No process of the job is left here, and its output ends after this many chunks.
+    Finished {
+        chunks: u64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RankExit {
+    pub rank: Rank,
+    pub status: ExitStatus,
+    /// How many barriers it entered.
+    pub barriers: u32,
+    /// It began to speak PMI and never said that it was done.
+    pub unfinalized: bool,
+}

@@ -1,0 +1,107 @@
+//! The bytes on the wire, and what becomes of bytes that are no message.
+
+use bytes::BytesMut;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use rlaunch_wire::bootstrap::Bootstrap;
+use rlaunch_wire::job::{Chunk, Stream};
+use rlaunch_wire::notice::Notice;
+use rlaunch_wire::tree::{Down, Origin, Segment, ToHead, Up};
+use rlaunch_wire::{DaemonId, Incarnation, JobId, Position, client, frame, pmi};
+
+const DAEMON: DaemonId = DaemonId {
+    position: Position(300),
+    incarnation: Incarnation { launch: 1, respawn: 2, term: 3 },
+};
+
+fn output(bytes: Vec<u8>) -> Up {
+    let chunk = Chunk { rank: 7, stream: Stream::Stderr, bytes: bytes.into() };
+    Up::ToHead(
+        Origin { daemon: DAEMON, path: 4 },
+        ToHead::Output(JobId(5), Segment::Item(6, chunk)),
+    )
+}
+
+/// If these change, so must `PROTOCOL`.
+#[test]
+fn golden_bytes() {
+    let up = [17, 0, 0, 0, 3, 251, 44, 1, 1, 2, 3, 4, 2, 5, 0, 6, 7, 1, 2, b'h', b'i'];
+    assert_eq!(frame::encode(&output(b"hi".to_vec())), up);
+    let down = [9, 0, 0, 0, 5, 1, 251, 44, 1, 1, 2, 3, 9];
+    assert_eq!(frame::encode(&Down::Grants(vec![(DAEMON, 9)])), down);
+    assert_eq!(frame::encode(&rlaunch_wire::PROTOCOL), [1, 0, 0, 0, 1]);
+}
+
+#[test]
+fn an_oversized_frame_is_refused_by_its_header() {
+    let error = frame::take::<Up>(&mut BytesMut::from(&[255; 4][..])).unwrap_err();
+    assert!(error.to_string().contains("over the limit"), "{error}");
+}
+
+#[test]
+fn a_small_frame_cannot_ask_for_much_memory() {
+    let string_of_a_terabyte = [9, 0, 0, 0, 253, 0, 0, 0, 0, 0, 1, 0, 0];
+    let error = frame::read::<String>(&mut &string_of_a_terabyte[..]).unwrap_err();
+    assert!(error.to_string().contains("Limit"), "{error}");
+}
+
+#[test]
+fn another_protocol_is_refused_with_both_numbers() {
+    let error = Bootstrap::read(&mut &frame::encode(&99u32)[..]).unwrap_err().to_string();
+    assert!(error.contains("protocol 1") && error.contains("protocol 99"), "{error}");
+}
+
+#[test]
+fn notices_survive_shell_noise() {
+    let crashed = Notice::Crashed { respawn: 2, how: "was killed".into() };
+    for notice in [Notice::Failed("two\nlines".into()), crashed, Notice::Gone] {
+        let printed = format!("hi{}", notice.encode());
+        assert_eq!(Vec::from_iter(printed.lines().filter_map(Notice::parse)), [notice]);
+    }
+}
+
+#[test]
+fn a_pmi_value_may_hold_an_equals_sign() {
+    let request = pmi::Parser::default().parse(b"cmd=put kvsname=k key=-a/b value=segments=9");
+    assert_eq!(request, Some(pmi::Request::Put { key: "-a/b".into(), value: "segments=9".into() }));
+}
+
+#[test]
+fn a_pmi_spawn_of_two_programs_gets_one_refusal() {
+    let lines = "mcmd=spawn\ntotspawns=2\nspawnssofar=1\nendcmd\n\
+                 mcmd=spawn\ntotspawns=2\nspawnssofar=2\nendcmd\ncmd=finalize";
+    let mut parser = pmi::Parser::default();
+    let requests = Vec::from_iter(lines.lines().filter_map(|line| parser.parse(line.as_bytes())));
+    assert_eq!(requests, [pmi::Request::Unsupported("spawn_result"), pmi::Request::Finalize]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn frames_come_out_whole_however_they_are_cut(payloads: Vec<Vec<u8>>, piece in 1..64usize) {
+        let sent = Vec::from_iter(payloads.into_iter().map(output));
+        let (mut buffer, mut received) = (BytesMut::new(), Vec::new());
+        for bytes in Vec::from_iter(sent.iter().flat_map(frame::encode)).chunks(piece) {
+            buffer.extend(bytes);
+            received.extend(std::iter::from_fn(|| frame::take::<Up>(&mut buffer).unwrap()));
+        }
+        prop_assert_eq!(received, sent);
+    }
+
+    #[test]
+    fn garbage_is_an_error_or_a_whole_message(body in prop::collection::vec(0..8u8, 0..24)) {
+        let bytes = [&(body.len() as u32).to_le_bytes()[..], &body].concat();
+        if let Ok(message) = frame::read::<Up>(&mut &bytes[..]) {
+            prop_assert_eq!(&frame::encode(&message), &bytes);
+        }
+        if let Ok(request) = frame::read::<client::Request>(&mut &bytes[..]) {
+            prop_assert_eq!(&frame::encode(&request), &bytes);
+        }
+    }
+
+    #[test]
+    fn every_pmi_line_gets_an_answer(line in "(cmd=|put|get|init|key=|value=|pmi_version=|[ =1x]){0,8}") {
+        prop_assert!(pmi::Parser::default().parse(line.as_bytes()).is_some());
+    }
+}
