@@ -1,0 +1,64 @@
+//! A daemon's way to the head, and to its driver.
+
+use std::collections::VecDeque;
+
+use rlaunch_wire::JobId;
+use rlaunch_wire::bootstrap::Assignment;
+use rlaunch_wire::tree::{JobReport, Origin, Report, Segment, ToHead, Up};
+
+use super::Action;
+use super::uplink::Uplink;
+use crate::Time;
+use crate::delivery::Outbox;
+
+#[derive(Debug)]
+pub(super) struct Channel {
+    pub origin: Origin,
+    pub uplink: Uplink,
+    pub reports: Outbox<Report>,
+    pub actions: VecDeque<Action>,
+}
+
+impl Channel {
+    pub fn new(now: Time, assignment: Assignment, seed: u64) -> Self {
+        Self {
+            origin: Origin { daemon: assignment.id, path: 0 },
+            uplink: Uplink::new(now, assignment, seed),
+            reports: Outbox::default(),
+            actions: VecDeque::new(),
+        }
+    }
+
+    pub fn act(&mut self, action: Action) {
+        self.actions.push_back(action);
+    }
+
+    /// Without a parent the message is dropped, as it would be on a broken link.
+    pub fn send_up(&mut self, message: Up) {
+        if let Some(link) = self.uplink.link() {
+            self.act(Action::SendUp(link, message));
+        }
+    }
+
+    pub fn send(&mut self, message: ToHead) {
+        self.send_up(Up::ToHead(self.origin, message));
+    }
+
+    pub fn send_all<T>(&mut self, segments: Vec<Segment<T>>, wrap: impl Fn(Segment<T>) -> ToHead) {
+        segments.into_iter().for_each(|segment| self.send(wrap(segment)));
+    }
+
+    pub fn report(&mut self, report: Report) {
+        let number = self.reports.push(report.clone(), 0);
+        self.send(ToHead::Report(Segment::Item(number, report)));
+    }
+
+    pub fn report_job(&mut self, job: JobId, report: JobReport) {
+        self.report(Report::Job(job, report));
+    }
+
+    pub fn begin_term(&mut self) {
+        self.origin.daemon.incarnation.term += 1;
+        self.reports = Outbox::default();
+    }
+}

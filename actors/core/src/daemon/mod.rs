@@ -1,0 +1,441 @@
+//! A daemon: it keeps a lease with the head, relays for its children and runs its host's ranks.
+
+mod channel;
+mod job;
+mod pmi;
+mod relay;
+mod uplink;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use rlaunch_wire::bootstrap::Assignment;
+use rlaunch_wire::job::{Chunk, ExitStatus, JobSpec, Share, Signal};
+use rlaunch_wire::policy::{Policy, Tries};
+use rlaunch_wire::tree::{
+    Contact, Down, Order, Profile, Renewal, Report, Segment, ToDaemon, ToHead, Up,
+};
+use rlaunch_wire::{JobId, Position, Rank};
+
+use self::channel::Channel;
+use self::job::Job;
+use self::relay::Relay;
+pub use self::uplink::LinkId;
+use self::uplink::UplinkEvent;
+use crate::Time;
+use crate::delivery::{Arrival, Inbox};
+use crate::time::Timers;
+
+/// How long a new daemon tries to reach the head. Enough for several lost handshakes, and short
+/// enough to wait for when a firewall drops them all.
+pub const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub enum Input {
+    Parent(LinkId, Down),
+    /// `refused` says that nothing listens at the addresses dialled.
+    ParentLost {
+        link: LinkId,
+        refused: bool,
+    },
+    Child(Position, Up),
+    ChildLost(Position),
+    Job(JobId, JobInput),
+    /// The agent's end of standard input was closed.
+    AgentGone,
+    KeeperGone,
+    Sigterm,
+    Timeout,
+}
+
+#[derive(Debug)]
+pub enum JobInput {
+    Started {
+        warnings: Vec<String>,
+    },
+    Output(Chunk),
+    Pmi(Rank, rlaunch_wire::pmi::Request),
+    Exited(Rank, ExitStatus),
+    /// Every rank that reads stdin is done with the oldest [`JobAction::Stdin`].
+    StdinConsumed,
+    /// No process of the job is left, and all its output has been handed over.
+    Finished,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    /// The link takes messages at once, and sends them when it is up.
+    Dial(LinkId, Contact),
+    SendUp(LinkId, Up),
+    HangUp(LinkId),
+    SendDown(Position, Down),
+    Job(JobId, JobAction),
+    /// Unless it hears more by the deadline, the keeper must kill this daemon and its ranks.
+    FeedKeeper {
+        deadline: Time,
+        respawns: Tries,
+    },
+    /// End every process, the keeper too.
+    Exit(Departure),
+}
+
+#[derive(Debug)]
+pub enum JobAction {
+    Spawn(Arc<JobSpec>, Share),
+    Signal(Signal),
+    /// Start no more ranks, and signal those that run.
+    Stop(Signal),
+    /// Whether to stop reading the ranks' output.
+    Throttle(bool),
+    Stdin(Bytes),
+    Pmi(Rank, rlaunch_wire::pmi::Reply),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Departure {
+    Done,
+    /// No parent ever answered, not even the head at these addresses.
+    NeverReached(Vec<SocketAddr>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Joining,
+    Member {
+        lease_end: Time,
+    },
+    /// Ending the last incarnation's ranks. To join again is to vouch that they are dead.
+    Fencing,
+    /// Waiting for the children to hear that the DVM ends.
+    ShuttingDown,
+    Gone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Tick,
+    FirstContact,
+    Leave,
+    Grace(JobId),
+}
+
+#[derive(Debug)]
+pub struct Daemon {
+    policy: Policy,
+    profile: Profile,
+    phase: Phase,
+    channel: Channel,
+    relay: Relay,
+    orders: Inbox,
+    jobs: BTreeMap<JobId, Job>,
+    /// Jobs of the last incarnation that still have processes.
+    fenced: BTreeSet<JobId>,
+    timers: Timers<Timer>,
+    respawns: Tries,
+    /// False while a daemon that its agent has just started has yet to reach any parent.
+    had_contact: bool,
+    agent_gone: bool,
+}
+
+impl Daemon {
+    pub fn new(now: Time, assignment: Assignment, profile: Profile, seed: u64) -> Self {
+        let mut daemon = Self {
+            policy: assignment.policy,
+            profile,
+            phase: Phase::Joining,
+            relay: Relay::new(assignment.id.position),
+            orders: Inbox::default(),
+            jobs: BTreeMap::new(),
+            fenced: BTreeSet::new(),
+            timers: Timers::new(),
+            respawns: assignment.respawns,
+            had_contact: assignment.id.incarnation.respawn > 0,
+            agent_gone: false,
+            channel: Channel::new(now, assignment, seed),
+        };
+        daemon.timers.set(Timer::Tick, now + daemon.policy.tick());
+        if !daemon.had_contact {
+            daemon.timers.set(Timer::FirstContact, now + FIRST_CONTACT_TIMEOUT);
+        }
+        daemon.handle(now, Input::Timeout);
+        daemon
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.channel.actions.pop_front()
+    }
+
+    pub fn poll_timeout(&self) -> Time {
+        let lease_end = match self.phase {
+            Phase::Member { lease_end } => lease_end,
+            Phase::Gone => return Time::NEVER,
+            _ => Time::NEVER,
+        };
+        lease_end.min(self.timers.next()).min(self.channel.uplink.poll_timeout())
+    }
+
+    /// How much this daemon keeps for a possible resend.
+    pub fn kept_bytes(&self) -> usize {
+        self.channel.reports.kept_bytes() + self.jobs.values().map(Job::kept_bytes).sum::<usize>()
+    }
+
+    pub fn handle(&mut self, now: Time, input: Input) {
+        match self.phase {
+            Phase::Gone => return,
+            // Before any input: after a pause, an order may be waiting that is no longer ours.
+            Phase::Member { lease_end } if lease_end <= now => self.fence(now),
+            _ => {}
+        }
+        self.handle_timers(now);
+        match input {
+            Input::Parent(_, Down::Shutdown) => self.shut_down(now),
+            Input::Parent(link, message) => {
+                let Channel { uplink, actions, .. } = &mut self.channel;
+                let event = uplink.handle_message(now, link, message, actions);
+                self.handle_uplink(now, event);
+            }
+            Input::ParentLost { link, refused } => {
+                let event = self.channel.uplink.handle_loss(now, link, refused);
+                self.handle_uplink(now, event);
+            }
+            Input::Child(child, _) if self.phase == Phase::ShuttingDown => {
+                self.channel.act(Action::SendDown(child, Down::Shutdown));
+            }
+            Input::Child(child, message) => self.relay.up(child, message, &mut self.channel),
+            Input::ChildLost(child) => self.relay.forget(child),
+            Input::Job(id, input) => self.handle_job(now, id, input),
+            Input::AgentGone => {
+                self.agent_gone = true;
+                // If the head died with the agent, this draws the refusal that says so.
+                self.channel.send_up(Up::Ping(None));
+            }
+            Input::KeeperGone => self.leave(Departure::Done),
+            Input::Sigterm => self.retire(now),
+            Input::Timeout => {}
+        }
+        if self.phase == Phase::ShuttingDown && self.relay.has_no_children() {
+            self.leave(Departure::Done);
+        }
+        if self.phase != Phase::Gone {
+            self.channel.uplink.advance(now, &mut self.channel.actions);
+        }
+        if self.had_contact && self.channel.uplink.is_exhausted() {
+            self.leave(Departure::Done);
+        }
+    }
+
+    fn handle_timers(&mut self, now: Time) {
+        while let Some((timer, late)) = self.timers.pop_due(now) {
+            match timer {
+                Timer::Tick => self.tick(now, late),
+                Timer::FirstContact => {
+                    self.leave(Departure::NeverReached(self.channel.uplink.head_addresses()));
+                }
+                Timer::Leave => self.leave(Departure::Done),
+                Timer::Grace(id) => {
+                    self.channel.act(Action::Job(id, JobAction::Stop(Signal::KILL)))
+                }
+            }
+        }
+    }
+
+    fn tick(&mut self, now: Time, late: Duration) {
+        self.timers.set(Timer::Tick, now + self.policy.tick());
+        self.channel.uplink.excuse_silence(now, late);
+        self.channel.send_up(Up::Ping(self.renewal(now)));
+        self.relay.flush_renewals(&mut self.channel);
+        self.follow_up(now, false);
+        if self.phase == Phase::Joining {
+            // There are no ranks to end, but a daemon that hangs should still be replaced.
+            self.feed_keeper(now + self.policy.lease);
+        }
+    }
+
+    fn renewal(&self, now: Time) -> Option<Renewal> {
+        let parent = self.channel.uplink.parent()?;
+        let renewal = Renewal { origin: self.channel.origin, parent, stamp: now.as_micros() };
+        matches!(self.phase, Phase::Member { .. }).then_some(renewal)
+    }
+
+    /// Repeats whatever the head has not answered.
+    fn follow_up(&mut self, now: Time, rerouted: bool) {
+        if let (Phase::Joining, Some(parent)) = (self.phase, self.channel.uplink.parent()) {
+            let profile = self.profile.clone();
+            self.channel.send(ToHead::Join { profile, parent, stamp: now.as_micros() });
+        }
+        self.channel.send_all(self.channel.reports.follow_up(rerouted), ToHead::Report);
+        for job in self.jobs.values() {
+            job.follow_up(rerouted, &mut self.channel);
+        }
+    }
+
+    fn handle_uplink(&mut self, now: Time, event: Option<UplinkEvent>) {
+        match event {
+            Some(UplinkEvent::Attached) => {
+                self.had_contact = true;
+                self.timers.cancel(Timer::FirstContact);
+                self.reroute(now);
+            }
+            Some(UplinkEvent::Message(Down::Rerouted)) => self.reroute(now),
+            Some(UplinkEvent::Message(message)) => self.receive(now, message),
+            // Neither sign alone is proof that the head has died.
+            Some(UplinkEvent::HeadRefused) if self.agent_gone => self.leave(Departure::Done),
+            Some(UplinkEvent::HeadRefused) | None => {}
+        }
+    }
+
+    fn reroute(&mut self, now: Time) {
+        self.channel.origin.path += 1;
+        if let Some(renewal) = self.renewal(now) {
+            self.channel.send_up(Up::Renewals(vec![renewal]));
+        }
+        self.follow_up(now, true);
+        self.relay.broadcast(Down::Rerouted, &mut self.channel);
+    }
+
+    fn receive(&mut self, now: Time, message: Down) {
+        let me = self.channel.origin.daemon;
+        match self.relay.down(me, message, &mut self.channel) {
+            Some(relay::Mine::Grant(stamp)) => self.extend_lease(Time::from_micros(stamp)),
+            Some(relay::Mine::Order(segment)) => self.receive_order(now, segment),
+            Some(relay::Mine::Direct(message)) => self.receive_direct(now, message),
+            None => {}
+        }
+    }
+
+    fn receive_direct(&mut self, now: Time, message: ToDaemon) {
+        match message {
+            ToDaemon::Evict => self.fence(now),
+            ToDaemon::Dismiss => self.leave(Departure::Done),
+            ToDaemon::OrdersProbe(sent) => self.receive_order(now, Segment::Probe(sent)),
+            ToDaemon::ReportsAck(ack) => {
+                let missing = self.channel.reports.handle_ack(ack);
+                self.channel.send_all(missing, ToHead::Report);
+            }
+            ToDaemon::Stdin(id, segment) => {
+                self.with_job(id, |job, channel| job.receive_stdin(segment, channel));
+            }
+            ToDaemon::OutputAck(id, ack) => {
+                self.with_job(id, |job, channel| job.handle_output_ack(ack, channel));
+            }
+        }
+    }
+
+    /// The lease counts from when it was asked for, so it ends here before it does at the head.
+    fn extend_lease(&mut self, asked: Time) {
+        let lease_end = match self.phase {
+            Phase::Joining => asked + self.policy.lease,
+            Phase::Member { lease_end } => lease_end.max(asked + self.policy.lease),
+            _ => return,
+        };
+        self.phase = Phase::Member { lease_end };
+        self.feed_keeper(lease_end);
+    }
+
+    fn feed_keeper(&mut self, lease_end: Time) {
+        let deadline = lease_end + self.policy.keeper_margin();
+        self.channel.act(Action::FeedKeeper { deadline, respawns: self.respawns });
+    }
+
+    fn receive_order(&mut self, now: Time, segment: Segment<Arc<Order>>) {
+        // No rank may start without a lease. The order will come again.
+        let Phase::Member { lease_end } = self.phase else { return };
+        let order = match self.orders.accept_and_consume(segment) {
+            Arrival::Next(order) => order,
+            Arrival::Probed(ack) => return self.channel.send(ToHead::OrdersAck(ack)),
+            Arrival::OutOfTurn => return,
+        };
+        match Arc::unwrap_or_clone(order) {
+            Order::Ancestors(ancestors) => {
+                self.channel.uplink.set_ancestors(now, ancestors, &mut self.channel.actions);
+            }
+            Order::Respawns(respawns) => {
+                self.respawns = respawns;
+                self.feed_keeper(lease_end);
+            }
+            Order::Define(spec) => drop(self.jobs.insert(spec.id, Job::new(spec))),
+            Order::Run(id, share) => self.with_job(id, |job, channel| job.run(share, channel)),
+            Order::Signal(id, signal) => {
+                self.channel.act(Action::Job(id, JobAction::Signal(signal)));
+            }
+            Order::Stop(id, signal) => self.stop_job(now, id, signal),
+            Order::Publish(id, entries) => self.with_job(id, |job, _| job.pmi.publish(entries)),
+            Order::Release(id, ordinal) => {
+                self.with_job(id, |job, channel| job.pmi.release(ordinal, channel));
+            }
+            Order::Leave => self.leave(Departure::Done),
+        }
+    }
+
+    fn stop_job(&mut self, now: Time, id: JobId, signal: Signal) {
+        if let Some(grace) = self.jobs.get(&id).and_then(Job::grace_if_running) {
+            self.channel.act(Action::Job(id, JobAction::Stop(signal)));
+            self.timers.set_at_latest(Timer::Grace(id), now + grace);
+        }
+    }
+
+    fn with_job(&mut self, id: JobId, act: impl FnOnce(&mut Job, &mut Channel)) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        act(job, &mut self.channel);
+        if job.is_delivered() {
+            self.jobs.remove(&id);
+        }
+    }
+
+    fn handle_job(&mut self, now: Time, id: JobId, input: JobInput) {
+        if matches!(input, JobInput::Finished) {
+            self.timers.cancel(Timer::Grace(id));
+            self.fenced.remove(&id);
+            self.rejoin_once_fenced(now);
+        }
+        self.with_job(id, |job, channel| job.handle(input, channel));
+    }
+
+    /// Gives up this incarnation and all its ranks.
+    fn fence(&mut self, now: Time) {
+        for (id, job) in std::mem::take(&mut self.jobs) {
+            if job.is_running() {
+                self.fenced.insert(id);
+                self.channel.act(Action::Job(id, JobAction::Stop(Signal::KILL)));
+                self.channel.act(Action::Job(id, JobAction::Throttle(false)));
+            }
+        }
+        self.orders = Inbox::default();
+        self.channel.begin_term();
+        self.phase = Phase::Fencing;
+        self.rejoin_once_fenced(now);
+    }
+
+    fn rejoin_once_fenced(&mut self, now: Time) {
+        if self.phase == Phase::Fencing && self.fenced.is_empty() {
+            self.phase = Phase::Joining;
+            self.feed_keeper(now + self.policy.lease);
+            self.follow_up(now, false);
+        }
+    }
+
+    /// The head drains this host. If it cannot be reached in time, the daemon goes anyway.
+    fn retire(&mut self, now: Time) {
+        if !matches!(self.phase, Phase::Member { .. }) {
+            return self.leave(Departure::Done);
+        }
+        self.channel.report(Report::Retiring);
+        let grace = self.jobs.values().filter_map(Job::grace_if_running).max().unwrap_or_default();
+        self.timers.set_at_latest(Timer::Leave, now + grace + self.policy.link_timeout);
+    }
+
+    fn shut_down(&mut self, now: Time) {
+        self.phase = Phase::ShuttingDown;
+        self.relay.broadcast(Down::Shutdown, &mut self.channel);
+        self.timers.set_at_latest(Timer::Leave, now + self.policy.tick());
+    }
+
+    fn leave(&mut self, departure: Departure) {
+        if std::mem::replace(&mut self.phase, Phase::Gone) != Phase::Gone {
+            self.channel.act(Action::Exit(departure));
+        }
+    }
+}

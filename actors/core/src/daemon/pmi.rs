@@ -1,0 +1,130 @@
+//! The PMI server for one job's ranks on one host. Keys cross the tree at each barrier.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rlaunch_wire::Rank;
+use rlaunch_wire::job::{ExitStatus, JobSpec, Share};
+use rlaunch_wire::pmi::{Reply, Request};
+use rlaunch_wire::tree::{JobReport, KeyValues, RankExit};
+
+use super::channel::Channel;
+use super::{Action, JobAction};
+
+/// MPICH 5 puts about 7 kB from each rank.
+const MAX_PUT_BYTES_PER_RANK: usize = 16 << 20;
+/// Keeps a message of the longest entries that PMI can carry to 2 MB.
+const ENTRIES_PER_MESSAGE: usize = 256;
+
+#[derive(Debug)]
+pub(super) struct PmiServer {
+    spec: Arc<JobSpec>,
+    /// The ranks that have not exited.
+    clients: BTreeMap<Rank, Client>,
+    store: BTreeMap<Bytes, Bytes>,
+    unpublished: KeyValues,
+    waiting: BTreeSet<Rank>,
+    barriers_reported: u32,
+    barriers_released: u32,
+}
+
+#[derive(Debug, Default)]
+struct Client {
+    program: usize,
+    barriers: u32,
+    put_bytes: usize,
+    initialized: bool,
+}
+
+impl PmiServer {
+    pub fn new(spec: Arc<JobSpec>) -> Self {
+        let mapping = spec.process_mapping.clone();
+        Self {
+            store: mapping
+                .map(|value| ("PMI_process_mapping".into(), value.into()))
+                .into_iter()
+                .collect(),
+            spec,
+            clients: BTreeMap::new(),
+            unpublished: Vec::new(),
+            waiting: BTreeSet::new(),
+            barriers_reported: 0,
+            barriers_released: 0,
+        }
+    }
+
+    pub fn expect(&mut self, share: &Share) {
+        let client = |(rank, program)| (rank, Client { program, ..Client::default() });
+        self.clients.extend(share.ranks().map(client));
+    }
+
+    pub fn serve(&mut self, rank: Rank, request: Request, channel: &mut Channel) {
+        let Some(client) = self.clients.get_mut(&rank) else { return };
+        let reply = match request {
+            Request::Init { version } => {
+                client.initialized = version == 1;
+                Reply::Init { accepted: client.initialized }
+            }
+            Request::GetMaxes => Reply::Maxes,
+            Request::GetAppnum => Reply::Appnum(client.program),
+            Request::GetUniverseSize => Reply::UniverseSize(self.spec.universe_size),
+            Request::GetNamespace => Reply::Namespace(self.spec.namespace.clone()),
+            Request::Put { key, value } => {
+                client.put_bytes += size_of::<(Bytes, Bytes)>() + key.len() + value.len();
+                let accepted = client.put_bytes <= MAX_PUT_BYTES_PER_RANK;
+                if accepted {
+                    self.store.insert(key.clone(), value.clone());
+                    self.unpublished.push((key, value));
+                }
+                Reply::Put { accepted }
+            }
+            Request::Get { key } => Reply::Get(self.store.get(&key).cloned()),
+            Request::Finalize => {
+                client.initialized = false;
+                Reply::Finalize
+            }
+            Request::Unsupported(name) => Reply::Unsupported(name),
+            Request::Barrier => {
+                client.barriers += 1;
+                self.waiting.insert(rank);
+                return self.report_barrier_once_full(channel);
+            }
+            Request::Abort { code } => {
+                return channel.report_job(self.spec.id, JobReport::Aborted { rank, code });
+            }
+        };
+        channel.act(Action::Job(self.spec.id, JobAction::Pmi(rank, reply)));
+    }
+
+    pub fn handle_exit(&mut self, rank: Rank, status: ExitStatus, channel: &mut Channel) {
+        let Some(Client { barriers, initialized, .. }) = self.clients.remove(&rank) else { return };
+        self.waiting.remove(&rank);
+        let exit = RankExit { rank, status, barriers, unfinalized: initialized };
+        channel.report_job(self.spec.id, JobReport::Exited(exit));
+        // The head must learn that the others are waiting for a rank that will never come.
+        self.report_barrier_once_full(channel);
+    }
+
+    fn report_barrier_once_full(&mut self, channel: &mut Channel) {
+        let full = !self.waiting.is_empty() && self.waiting.len() == self.clients.len();
+        if full && self.barriers_reported == self.barriers_released {
+            for entries in std::mem::take(&mut self.unpublished).chunks(ENTRIES_PER_MESSAGE) {
+                channel.report_job(self.spec.id, JobReport::Put(entries.to_vec()));
+            }
+            channel.report_job(self.spec.id, JobReport::Barrier(self.barriers_reported));
+            self.barriers_reported += 1;
+        }
+    }
+
+    pub fn publish(&mut self, entries: KeyValues) {
+        self.store.extend(entries);
+    }
+
+    pub fn release(&mut self, ordinal: u32, channel: &mut Channel) {
+        self.barriers_released = ordinal + 1;
+        for rank in std::mem::take(&mut self.waiting) {
+            channel.act(Action::Job(self.spec.id, JobAction::Pmi(rank, Reply::Barrier)));
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Finds a parent, notices when it goes silent, and moves to a nearer one when there is one.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rlaunch_wire::Peer;
+use rlaunch_wire::bootstrap::Assignment;
+use rlaunch_wire::policy::Policy;
+use rlaunch_wire::tree::{Contact, Down, Up};
+
+use super::Action;
+use crate::{Time, backoff};
+
+/// A nearer ancestor's head start: many handshakes long, yet short beside a link timeout.
+const STAGGER: Duration = Duration::from_millis(100);
+
+/// One dial of an ancestor, and the link that comes of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LinkId(u64);
+
+#[derive(Debug)]
+pub(super) enum UplinkEvent {
+    Attached,
+    Message(Down),
+    HeadRefused,
+}
+
+#[derive(Debug)]
+pub(super) struct Uplink {
+    policy: Policy,
+    /// Nearest first, and the head last.
+    candidates: Vec<Contact>,
+    parent: Option<Parent>,
+    /// The parent that was last lost, which is the least likely to answer.
+    suspect: Option<Peer>,
+    search: Search,
+    failed_rounds: u32,
+    links_dialled: u64,
+    rng: fastrand::Rng,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Parent {
+    link: LinkId,
+    peer: Peer,
+    heard: Time,
+}
+
+#[derive(Debug)]
+enum Search {
+    Resting { until: Time },
+    Racing(Round),
+}
+
+/// One staggered race among the candidates.
+#[derive(Debug)]
+struct Round {
+    waiting: VecDeque<Contact>,
+    dials: BTreeMap<LinkId, Peer>,
+    next_dial: Time,
+    deadline: Time,
+}
+
+type Actions = VecDeque<Action>;
+
+impl Uplink {
+    pub fn new(now: Time, assignment: Assignment, seed: u64) -> Self {
+        let mut candidates = assignment.ancestors;
+        candidates.push(Contact { peer: Peer::Head, addresses: assignment.head });
+        Self {
+            policy: assignment.policy,
+            candidates,
+            parent: None,
+            suspect: None,
+            search: Search::Resting { until: now },
+            failed_rounds: 0,
+            links_dialled: 0,
+            rng: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn link(&self) -> Option<LinkId> {
+        self.parent.map(|parent| parent.link)
+    }
+
+    pub fn parent(&self) -> Option<Peer> {
+        self.parent.map(|parent| parent.peer)
+    }
+
+    pub fn head_addresses(&self) -> Vec<SocketAddr> {
+        self.candidates.last().map(|head| head.addresses.clone()).unwrap_or_default()
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        // A daemon's first round is not a reconnect.
+        let cut_off = self.parent.is_none() && (self.suspect.is_some() || self.failed_rounds > 0);
+        cut_off && self.policy.reconnects.less(self.failed_rounds).is_spent()
+    }
+
+    pub fn poll_timeout(&self) -> Time {
+        let search = match &self.search {
+            Search::Resting { until } => *until,
+            Search::Racing(round) if round.waiting.is_empty() => round.deadline,
+            Search::Racing(round) => round.deadline.min(round.next_dial),
+        };
+        search.min(self.silence_deadline())
+    }
+
+    fn silence_deadline(&self) -> Time {
+        self.parent.map_or(Time::NEVER, |parent| parent.heard + self.policy.link_timeout)
+    }
+
+    /// Time in which this process was not running says nothing about its parent.
+    pub fn excuse_silence(&mut self, now: Time, late: Duration) {
+        if let Some(parent) = &mut self.parent {
+            parent.heard = now.min(parent.heard + late);
+        }
+    }
+
+    pub fn set_ancestors(&mut self, now: Time, ancestors: Vec<Contact>, actions: &mut Actions) {
+        let known = ..self.candidates.len() - 1;
+        if self.candidates[known] != ancestors {
+            self.candidates.splice(known, ancestors);
+            self.failed_rounds = 0;
+            self.rest(now, actions);
+        }
+    }
+
+    pub fn handle_message(
+        &mut self,
+        now: Time,
+        link: LinkId,
+        message: Down,
+        actions: &mut Actions,
+    ) -> Option<UplinkEvent> {
+        if let Some(parent) = self.parent.as_mut().filter(|parent| parent.link == link) {
+            parent.heard = now;
+            return Some(UplinkEvent::Message(message));
+        }
+        if !matches!(message, Down::Accept | Down::Refuse) {
+            return None;
+        }
+        let peer = self.end_dial(now, link)?;
+        if message == Down::Refuse {
+            actions.push_back(Action::HangUp(link));
+            return None;
+        }
+        if let Some(old) = self.parent.replace(Parent { link, peer, heard: now }) {
+            actions.push_back(Action::HangUp(old.link));
+        }
+        self.failed_rounds = 0;
+        self.rest(now + self.policy.initial_delay, actions);
+        Some(UplinkEvent::Attached)
+    }
+
+    pub fn handle_loss(&mut self, now: Time, link: LinkId, refused: bool) -> Option<UplinkEvent> {
+        if self.link() == Some(link) {
+            self.detach(now);
+            return None;
+        }
+        (self.end_dial(now, link)? == Peer::Head && refused).then_some(UplinkEvent::HeadRefused)
+    }
+
+    /// Does whatever is due.
+    pub fn advance(&mut self, now: Time, actions: &mut Actions) {
+        if let Some(link) = self.link().filter(|_| self.silence_deadline() <= now) {
+            actions.push_back(Action::HangUp(link));
+            self.detach(now);
+        }
+        if matches!(self.search, Search::Resting { until } if until <= now) {
+            self.begin_round(now);
+        }
+        let Search::Racing(round) = &mut self.search else { return };
+        if round.deadline <= now || (round.waiting.is_empty() && round.dials.is_empty()) {
+            self.failed_rounds = self.failed_rounds.saturating_add(1);
+            let Policy { initial_delay, max_delay, .. } = self.policy;
+            let delay = backoff::delay(initial_delay, max_delay, self.failed_rounds, &mut self.rng);
+            self.rest(now + delay, actions);
+        } else if round.next_dial <= now
+            && let Some(contact) = round.waiting.pop_front()
+        {
+            self.links_dialled += 1;
+            let link = LinkId(self.links_dialled);
+            round.dials.insert(link, contact.peer);
+            round.next_dial = now + STAGGER.min(self.policy.link_timeout / 10);
+            actions.extend([Action::Dial(link, contact), Action::SendUp(link, Up::Attach)]);
+        }
+    }
+
+    fn begin_round(&mut self, now: Time) {
+        let parent = self.parent();
+        let nearer = self.candidates.iter().take_while(|contact| Some(contact.peer) != parent);
+        let mut waiting = Vec::from_iter(nearer.cloned());
+        if parent.is_none() {
+            waiting.sort_by_key(|contact| Some(contact.peer) == self.suspect);
+        }
+        self.search = match waiting[..] {
+            [] => Search::Resting { until: Time::NEVER },
+            _ => Search::Racing(Round {
+                waiting: waiting.into(),
+                dials: BTreeMap::new(),
+                next_dial: now,
+                deadline: now + self.policy.link_timeout,
+            }),
+        };
+    }
+
+    /// The next candidate need not wait for one that has already answered.
+    fn end_dial(&mut self, now: Time, link: LinkId) -> Option<Peer> {
+        let Search::Racing(round) = &mut self.search else { return None };
+        let peer = round.dials.remove(&link)?;
+        round.next_dial = now;
+        Some(peer)
+    }
+
+    fn detach(&mut self, now: Time) {
+        self.suspect = self.parent.take().map(|parent| parent.peer);
+        self.failed_rounds = 0;
+        match &mut self.search {
+            Search::Resting { until } => *until = now,
+            // It was only a race among nearer ancestors. Now any will do.
+            Search::Racing(round) => {
+                let dialling = |peer| round.dials.values().any(|&dialled| dialled == peer);
+                round.waiting =
+                    self.candidates.iter().filter(|c| !dialling(c.peer)).cloned().collect();
+                round.waiting.make_contiguous().sort_by_key(|c| Some(c.peer) == self.suspect);
+                (round.next_dial, round.deadline) = (now, now + self.policy.link_timeout);
+            }
+        }
+    }
+
+    fn rest(&mut self, until: Time, actions: &mut Actions) {
+        if let Search::Racing(round) =
+            std::mem::replace(&mut self.search, Search::Resting { until })
+        {
+            actions.extend(round.dials.into_keys().map(Action::HangUp));
+        }
+    }
+}

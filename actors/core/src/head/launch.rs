@@ -1,0 +1,167 @@
+//! Starts daemons through the agent: many at once, and again when that fails.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use rlaunch_wire::bootstrap::Assignment;
+use rlaunch_wire::client::EventKind;
+use rlaunch_wire::{DaemonId, Incarnation, Position};
+
+use super::host::Absence;
+use super::{Action, AgentId, Head, Timer};
+use crate::text::{count, seconds};
+use crate::{Time, backoff};
+
+const FIRST_DELAY: Duration = Duration::from_millis(200);
+const MAX_DELAY: Duration = Duration::from_secs(5);
+
+/// An sshd with too many connections drops new ones at once, so those that fail this fast are
+/// retried with less company: first under sshd's default `MaxStartups` of 10, then nearly alone.
+const QUICK_FAILURE: Duration = Duration::from_secs(1);
+const COMPANY_ON_RETRY: u32 = 8;
+const COMPANY_ON_LAST_RETRY: u32 = 2;
+
+#[derive(Debug)]
+pub(super) struct Launch {
+    /// The host was up before, so the reconnect policy applies rather than the launch policy.
+    pub is_recovery: bool,
+    failures: u32,
+    /// It starts only while fewer agents than this are starting.
+    company: u32,
+    stage: Stage,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Stage {
+    Resting,
+    Queued,
+    Running { since: Time },
+}
+
+#[derive(Debug, Default)]
+pub(super) struct LaunchQueue {
+    by_company: BTreeMap<u32, VecDeque<Position>>,
+    running: BTreeSet<Position>,
+}
+
+impl LaunchQueue {
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty()
+    }
+
+    fn pop(&mut self) -> Option<Position> {
+        let allowed = self.by_company.range_mut(self.running.len() as u32 + 1..);
+        allowed.rev().find_map(|(_, queue)| queue.pop_front())
+    }
+}
+
+impl Head {
+    pub(super) fn plan_launch(&mut self, position: Position, is_recovery: bool, delay: Duration) {
+        self.cancel_launch(position);
+        let company = self.settings.launch.concurrency;
+        let launch = Launch { is_recovery, failures: 0, company, stage: Stage::Resting };
+        self.hosts[position].launch = Some(launch);
+        match delay {
+            Duration::ZERO => self.handle_launch_timer(position),
+            _ => self.timers.set(Timer::Launch(position), self.now + delay),
+        }
+    }
+
+    pub(super) fn cancel_launch(&mut self, position: Position) -> Option<Launch> {
+        self.timers.cancel(Timer::Launch(position));
+        self.launches.running.remove(&position);
+        self.hosts[position].launch.take()
+    }
+
+    /// Ends the host's agents, but for the one that started its daemon.
+    pub(super) fn end_spare_agents(&mut self, position: Position) {
+        let in_use = self.hosts[position].session.as_ref().map(|session| AgentId::from(session.id));
+        let all = AgentId { position, launch: 0 }..=AgentId { position, launch: u32::MAX };
+        for &agent in self.agents.range(all).filter(|&&agent| Some(agent) != in_use) {
+            self.out.act(Action::EndAgent(agent));
+        }
+    }
+
+    pub(super) fn handle_launch_timer(&mut self, position: Position) {
+        let host = &mut self.hosts[position];
+        let Some(launch) = &mut host.launch else { return };
+        if launch.stage == Stage::Resting {
+            launch.stage = Stage::Queued;
+            self.launches.by_company.entry(launch.company).or_default().push_back(position);
+        } else {
+            let agent = AgentId { position, launch: host.launches_made };
+            let timeout = seconds(self.settings.launch.timeout);
+            let reason = format!("no daemon came up within {timeout} (launch.timeout)");
+            self.out.act(Action::EndAgent(agent));
+            self.fail_launch(agent, reason, true);
+        }
+    }
+
+    pub(super) fn start_launches(&mut self) {
+        while self.phase.wants_daemons()
+            && let Some(position) = self.launches.pop()
+        {
+            let ancestors = self.ancestors_of(position);
+            let host = &mut self.hosts[position];
+            // A launch that was cancelled leaves its entry in the queue.
+            let Some(launch) = host.launch.as_mut().filter(|launch| launch.stage == Stage::Queued)
+            else {
+                continue;
+            };
+            launch.stage = Stage::Running { since: self.now };
+            let cost = launch.is_recovery.into();
+            host.launches_made += 1;
+            let incarnation = Incarnation { launch: host.launches_made, ..Incarnation::default() };
+            let id = DaemonId { position, incarnation };
+            let policy = self.settings.policy;
+            let respawns = host.respawns_left(self.now, &policy).less(cost);
+            let head = self.surroundings.addresses.clone();
+            let assignment = Assignment { id, policy, respawns, head, ancestors };
+            self.out.act(Action::StartAgent(host.spec.clone(), assignment));
+            self.agents.insert(id.into());
+            self.launches.running.insert(position);
+            self.timers.set(Timer::Launch(position), self.now + self.settings.launch.timeout);
+        }
+    }
+
+    /// Does nothing unless the head is still waiting for this agent's daemon.
+    pub(super) fn fail_launch(&mut self, agent: AgentId, reason: String, worth_retrying: bool) {
+        let position = agent.position;
+        let host = &mut self.hosts[position];
+        let Some(launch) = host.launch.as_mut().filter(|_| host.launches_made == agent.launch)
+        else {
+            return;
+        };
+        let Stage::Running { since } = launch.stage else { return };
+        self.launches.running.remove(&position);
+        launch.failures = launch.failures.saturating_add(1);
+        host.launch_error = Some(reason.clone());
+
+        let policy = &self.settings.policy;
+        let (tries, first_delay, max_delay) = match launch.is_recovery {
+            true => (policy.reconnects, policy.initial_delay, policy.max_delay),
+            false => (self.settings.launch.attempts, FIRST_DELAY, MAX_DELAY),
+        };
+        let left = tries.less(launch.failures);
+        // A host that is still booting can fail in any way.
+        if left.is_spent() || !(worth_retrying || launch.is_recovery) {
+            let message = format!("gave up after {}: {reason}", count(launch.failures, "attempt"));
+            host.absence = Absence::Lost;
+            self.cancel_launch(position);
+            self.jobs.reconsider();
+            self.host_event(EventKind::LaunchFailed, position, message);
+            return self.handle_failed_start();
+        }
+        let company = match self.now - since < QUICK_FAILURE && !launch.is_recovery {
+            true if launch.failures > 1 || left.less(1).is_spent() => COMPANY_ON_LAST_RETRY,
+            true => COMPANY_ON_RETRY,
+            false => u32::MAX,
+        };
+        launch.company = company.min(self.settings.launch.concurrency);
+        launch.stage = Stage::Resting;
+        let delay = backoff::delay(first_delay, max_delay, launch.failures, &mut self.rng);
+        self.timers.set(Timer::Launch(position), self.now + delay);
+        let message = format!("trying again in {}: {reason}", seconds(delay));
+        self.host_event(EventKind::LaunchRetry, position, message);
+    }
+}

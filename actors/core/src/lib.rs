@@ -1,0 +1,20 @@
+//! Every decision that rlaunch makes, as state machines with no I/O, clock, thread or ambient
+//! randomness.
+//!
+//! A process has one of them: a [`head::Head`] or a [`daemon::Daemon`]. Its driver calls
+//! `handle` with the time and an input, carries out what `poll_action` returns, and comes back by
+//! `poll_timeout` at the latest.
+
+pub mod daemon;
+pub mod head;
+pub mod lines;
+pub mod placement;
+pub mod text;
+
+mod backoff;
+mod delivery;
+mod routes;
+mod time;
+mod topology;
+
+pub use time::Time;

@@ -1,0 +1,99 @@
+//! Holds back a rank's unfinished line, so that lines from different ranks do not mix.
+
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+
+/// A longer line is passed on in pieces.
+pub const MAX_LINE_BYTES: usize = 1 << 20;
+
+/// Too short to notice at a prompt.
+const QUIET: Duration = Duration::from_millis(50);
+/// For output that was cut by a full buffer, whose writer has not paused on purpose.
+const QUIET_AFTER_FULL_BUFFER: Duration = Duration::from_secs(1);
+/// The buffers of stdio, Python and pipes are all multiples of this.
+const BUFFER_BYTES: usize = 4096;
+
+#[derive(Debug, Default)]
+pub struct LineBuffer {
+    unfinished: BytesMut,
+    cut_by_full_buffer: bool,
+    /// For how long a carriage return has been held.
+    redraw_age: Option<Duration>,
+}
+
+impl LineBuffer {
+    /// Takes output that the rank kept us waiting for, and returns what can be shown now.
+    pub fn push(&mut self, output: &[u8], waited: Duration) -> Option<Bytes> {
+        self.cut_by_full_buffer = output.len().is_multiple_of(BUFFER_BYTES);
+        let line_end = output.iter().rposition(|&byte| byte == b'\n').map(|newline| newline + 1);
+        let (finished, rest) = output.split_at(line_end.unwrap_or(0));
+        self.unfinished.extend_from_slice(finished);
+        let lines = line_end.and_then(|_| self.flush());
+        self.unfinished.extend_from_slice(rest);
+
+        // A progress bar may never go quiet, and never end its line.
+        let redrawn = || rest.contains(&b'\r').then_some(Duration::ZERO);
+        self.redraw_age = self.redraw_age.map(|age| age + waited).or_else(redrawn);
+        let overdue = self.redraw_age >= Some(QUIET * 2) && !self.cut_by_full_buffer;
+        lines.or_else(|| {
+            (overdue || self.unfinished.len() > MAX_LINE_BYTES).then(|| self.flush()).flatten()
+        })
+    }
+
+    /// How much silence from the rank calls for a [`Self::flush`].
+    pub fn patience(&self) -> Option<Duration> {
+        let quiet = if self.cut_by_full_buffer { QUIET_AFTER_FULL_BUFFER } else { QUIET };
+        (!self.unfinished.is_empty()).then_some(quiet)
+    }
+
+    pub fn flush(&mut self) -> Option<Bytes> {
+        self.redraw_age = None;
+        Some(std::mem::take(&mut self.unfinished).freeze()).filter(|bytes| !bytes.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_stay_whole_and_no_byte_is_lost_however_the_output_is_cut() {
+        for seed in 0..200 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let text: Vec<u8> = (0..2000).map(|_| b"ab\r\0\n"[rng.usize(..5)]).collect();
+            let (mut buffer, mut shown) = (LineBuffer::default(), Vec::new());
+            for piece in text.chunks(rng.usize(1..50)) {
+                if let Some(lines) = buffer.push(piece, Duration::ZERO) {
+                    assert!(lines.ends_with(b"\n"), "seed {seed}");
+                    shown.extend(lines);
+                }
+            }
+            shown.extend(buffer.flush().unwrap_or_default());
+            assert_eq!(shown, text, "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn a_line_is_held_up_to_the_limit_and_no_further() {
+        let mut buffer = LineBuffer::default();
+        assert_eq!(buffer.push(&vec![b'x'; MAX_LINE_BYTES], Duration::ZERO), None);
+        assert_eq!(buffer.push(b"x", Duration::ZERO).unwrap().len(), MAX_LINE_BYTES + 1);
+    }
+
+    #[test]
+    fn a_progress_bar_that_never_pauses_is_shown() {
+        let mut buffer = LineBuffer::default();
+        let shown_at = (0..20).find(|_| buffer.push(b"\r50%", Duration::from_millis(10)).is_some());
+        assert_eq!(shown_at, Some(10));
+    }
+
+    #[test]
+    fn a_prompt_is_shown_sooner_than_the_end_of_a_full_buffer() {
+        let mut buffer = LineBuffer::default();
+        buffer.push(b"name? ", Duration::ZERO);
+        assert_eq!(buffer.patience(), Some(QUIET));
+        buffer.push(&[b'x'; 8192], Duration::ZERO);
+        assert_eq!(buffer.patience(), Some(QUIET_AFTER_FULL_BUFFER));
+    }
+}

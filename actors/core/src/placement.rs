@@ -1,0 +1,287 @@
+//! Which rank runs where. The rules are those of Open MPI's mpirun; docs/hostfiles.md has them.
+
+use std::collections::BTreeMap;
+use std::iter;
+
+use rlaunch_wire::Rank;
+use rlaunch_wire::host::{HostSpec, Slots};
+use rlaunch_wire::job::{Demand, JobRequest, Layout, MAX_RANKS, MapBy, Run, Share, Stdin};
+use rlaunch_wire::pmi;
+
+use crate::text::{count, nearest};
+
+/// A host that may take ranks.
+#[derive(Clone, Copy, Debug)]
+pub struct Offer<'a> {
+    pub host: &'a HostSpec,
+    pub cores: u32,
+    /// Slots that other jobs hold.
+    pub used: u32,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PlacementError {
+    #[error(
+        "not enough slots: {} asked for, with room for {room}\n{advice}",
+        count(*.ranks, "rank")
+    )]
+    TooFewSlots { ranks: u64, room: u64, advice: &'static str },
+    #[error(
+        "{host} has room for {}, not the {ranks} asked for on each host\n{ADD_SLOTS}",
+        count(*.room, "rank")
+    )]
+    HostTooSmall { host: String, ranks: u32, room: u32 },
+    #[error("the hosts have no slots for this job")]
+    NoSlots,
+    #[error("{0} ranks are over the limit of {MAX_RANKS} in one job")]
+    TooManyRanks(u64),
+    #[error("{name} is not among the hosts that can take ranks; the nearest name is {nearest}")]
+    UnknownHost { name: String, nearest: String },
+    #[error("--stdin {rank} names no rank: the job has {}, counted from 0", count(*.size, "rank"))]
+    NoReader { rank: Rank, size: usize },
+}
+
+const ADD_SLOTS: &str = "ask for fewer ranks, list more slots, or use --oversubscribe";
+const RAISE_MAX_SLOTS: &str = "ask for fewer ranks, or raise max_slots in the hostfile";
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Placement {
+    /// For each rank, the index of its host among the offers.
+    pub hosts: Vec<usize>,
+    /// For each program, how many ranks it has.
+    pub program_sizes: Vec<u32>,
+}
+
+pub fn place_job(job: &JobRequest, offers: &[Offer]) -> Result<Placement, PlacementError> {
+    let placement = place(&job.layout, offers)?;
+    let size = placement.hosts.len();
+    match job.launch.stdin {
+        Stdin::Rank(rank) if rank as usize >= size => Err(PlacementError::NoReader { rank, size }),
+        _ => Ok(placement),
+    }
+}
+
+fn place(layout: &Layout, offers: &[Offer]) -> Result<Placement, PlacementError> {
+    let mut offers = offers.to_vec();
+    if let Some(per_host) = layout.ranks_per_host {
+        // Where other jobs leave room for only some of a host's ranks, there is none.
+        for offer in offers.iter_mut().filter(|offer| offer.used > 0) {
+            let slots = slots(layout, offer);
+            if offer.used.saturating_add(per_host) > slots {
+                offer.used = offer.used.max(slots);
+            }
+        }
+    }
+    let mut placement = Placement::default();
+    for demand in &layout.demands {
+        let seats = seats(layout, demand, &offers)?;
+        let ranks = match demand.ranks {
+            Some(ranks) => ranks.into(),
+            None => total(&seats, |seat| layout.ranks_per_host.unwrap_or(seat.slots)),
+        };
+        let size = placement.hosts.len() as u64 + ranks;
+        if ranks == 0 {
+            return Err(PlacementError::NoSlots);
+        } else if size > MAX_RANKS.into() {
+            return Err(PlacementError::TooManyRanks(size));
+        }
+        for seat in arrange(layout, &seats, ranks as u32)? {
+            placement.hosts.push(seats[seat].offer);
+            offers[seats[seat].offer].used += 1;
+        }
+        placement.program_sizes.push(ranks as u32);
+    }
+    Ok(placement)
+}
+
+/// The slots that a host has in the eyes of a job.
+pub fn slots(layout: &Layout, offer: &Offer) -> u32 {
+    effective_slots(layout, offer.host, None).count(offer.cores).min(max_slots(offer.host))
+}
+
+fn effective_slots(layout: &Layout, host: &HostSpec, selected: Option<u32>) -> Slots {
+    match host.slots {
+        Slots::Declared(_) => host.slots,
+        guess => selected.or(layout.ranks_per_host).map_or(guess, Slots::Declared),
+    }
+}
+
+fn max_slots(host: &HostSpec) -> u32 {
+    host.max_slots.unwrap_or(u32::MAX)
+}
+
+/// What one program can have of one host.
+#[derive(Debug)]
+struct Seat<'a> {
+    offer: usize,
+    host: &'a HostSpec,
+    slots: u32,
+    free: u32,
+    /// The most ranks that it takes when the free slots of all hosts are not enough.
+    limit: u32,
+}
+
+fn seats<'a>(
+    layout: &Layout,
+    demand: &Demand,
+    offers: &[Offer<'a>],
+) -> Result<Vec<Seat<'a>>, PlacementError> {
+    let mut wanted: BTreeMap<_, _> =
+        demand.hosts.iter().map(|(name, slots)| (name.to_ascii_lowercase(), *slots)).collect();
+    let mut seats = Vec::new();
+    for (offer, &Offer { host, cores, used }) in offers.iter().enumerate() {
+        let selected = match wanted.remove(&host.name.to_ascii_lowercase()) {
+            None if !demand.hosts.is_empty() => continue,
+            selected => selected.flatten(),
+        };
+        let kind = effective_slots(layout, host, selected);
+        let on_host = kind.count(cores).min(max_slots(host));
+        let slots = on_host.min(selected.unwrap_or(u32::MAX));
+        let free = on_host.saturating_sub(used).min(slots);
+        let limit = match kind {
+            Slots::Declared(_) if !layout.oversubscribe => free,
+            _ => max_slots(host).saturating_sub(used),
+        };
+        if slots > 0 {
+            seats.push(Seat { offer, host, slots, free, limit });
+        }
+    }
+    let Some((name, _)) = wanted.pop_first() else { return Ok(seats) };
+    let nearest = nearest(&name, offers.iter().map(|offer| offer.host.name.as_str()));
+    let nearest = nearest.ok_or(PlacementError::NoSlots)?.to_owned();
+    Err(PlacementError::UnknownHost { name, nearest })
+}
+
+/// The seat of each of one program's ranks.
+fn arrange(layout: &Layout, seats: &[Seat], ranks: u32) -> Result<Vec<usize>, PlacementError> {
+    let first_choice = match layout.ranks_per_host {
+        Some(per_host) => per_host_quotas(layout, seats, per_host, ranks)?,
+        None => seats.iter().map(|seat| seat.free).collect(),
+    };
+    let limits: Vec<_> = match layout.ranks_per_host {
+        Some(_) if !layout.oversubscribe => first_choice.clone(),
+        _ => seats.iter().map(|seat| seat.limit).collect(),
+    };
+    let room = total(&limits, |&limit| limit);
+    if room < ranks.into() {
+        let advice = if layout.oversubscribe { RAISE_MAX_SLOTS } else { ADD_SLOTS };
+        return Err(PlacementError::TooFewSlots { ranks: ranks.into(), room, advice });
+    }
+    let fits = total(&first_choice, |&quota| quota) >= ranks.into();
+    Ok(match layout.map_by {
+        MapBy::Node => deal(if fits { &first_choice } else { &limits }, ranks),
+        MapBy::Slot if fits => fill(&first_choice, ranks),
+        MapBy::Slot => {
+            let mut order = fill_and_wrap(&first_choice, &limits, ranks);
+            if layout.oversubscribe {
+                order.sort_unstable();
+            }
+            order
+        }
+    })
+}
+
+fn per_host_quotas(
+    layout: &Layout,
+    seats: &[Seat],
+    per_host: u32,
+    ranks: u32,
+) -> Result<Vec<u32>, PlacementError> {
+    let mut left = ranks;
+    let quotas = seats.iter().map(|seat| {
+        let needed = per_host.min(left);
+        if seat.slots < needed && !layout.oversubscribe {
+            let host = seat.host.name.clone();
+            return Err(PlacementError::HostTooSmall { host, ranks: per_host, room: seat.slots });
+        }
+        let quota = per_host.min(seat.limit);
+        left -= quota.min(left);
+        Ok(quota)
+    });
+    quotas.collect()
+}
+
+/// Fills each seat to its quota before it turns to the next.
+fn fill(quotas: &[u32], ranks: u32) -> Vec<usize> {
+    let places = quotas.iter().enumerate().flat_map(|(seat, &n)| iter::repeat_n(seat, n as usize));
+    places.take(ranks as usize).collect()
+}
+
+/// Gives one rank to each seat in turn, passing over those that have reached their quota.
+fn deal(quotas: &[u32], ranks: u32) -> Vec<usize> {
+    let (mut order, mut open) = (Vec::new(), Vec::from_iter(0..quotas.len()));
+    for round in 0.. {
+        open.retain(|&seat| quotas[seat] > round);
+        let left = ranks as usize - order.len();
+        if open.is_empty() || left == 0 {
+            break;
+        }
+        order.extend(open.iter().take(left));
+    }
+    order
+}
+
+/// Fills every quota, then deals the rest: first to the seats that this program already uses.
+fn fill_and_wrap(quotas: &[u32], limits: &[u32], ranks: u32) -> Vec<usize> {
+    let mut order = fill(quotas, ranks);
+    for in_use in [true, false] {
+        let spare = quotas.iter().zip(limits).map(|(&quota, &limit)| match quota > 0 {
+            used if used == in_use => limit - quota,
+            _ => 0,
+        });
+        order.extend(deal(&spare.collect::<Vec<_>>(), ranks - order.len() as u32));
+    }
+    order
+}
+
+fn total<T>(items: &[T], each: impl Fn(&T) -> u32) -> u64 {
+    items.iter().map(|item| u64::from(each(item))).sum()
+}
+
+impl Placement {
+    /// Each host's share, by its index among the offers. Rank 0's host has host index 0.
+    pub fn shares(&self) -> BTreeMap<usize, Share> {
+        let sizes = (0..).zip(&self.program_sizes);
+        let programs = sizes.flat_map(|(program, &size)| iter::repeat_n(program, size as usize));
+        let mut shares = BTreeMap::new();
+        for ((rank, &host), program) in (0 as Rank..).zip(&self.hosts).zip(programs) {
+            let host_index = shares.len() as u32;
+            let share = shares.entry(host).or_insert(Share { host_index, runs: Vec::new() });
+            match share.runs.last_mut() {
+                Some(run) if run.program == program && run.ranks.end == rank => run.ranks.end += 1,
+                _ => share.runs.push(Run { program, ranks: rank..rank + 1 }),
+            }
+        }
+        shares
+    }
+
+    /// `PMI_process_mapping`: blocks of (first host, host count, ranks per host). If it would be
+    /// too long, MPICH works the mapping out by itself.
+    pub fn process_mapping(&self, shares: &BTreeMap<usize, Share>) -> Option<String> {
+        let mut blocks: Vec<(u32, u32, usize)> = Vec::new();
+        for ranks in self.hosts.chunk_by(|a, b| a == b) {
+            let host = shares[&ranks[0]].host_index;
+            match blocks.last_mut() {
+                Some((first, hosts, each)) if (*first + *hosts, *each) == (host, ranks.len()) => {
+                    *hosts += 1;
+                }
+                _ => blocks.push((host, 1, ranks.len())),
+            }
+        }
+        // MPICH repeats the pattern, so ranks that are dealt round need only their first round.
+        if blocks.iter().all(|block| *block == blocks[0]) {
+            blocks.truncate(1);
+        }
+        let mut mapping = "(vector".to_owned();
+        for (first, hosts, each) in blocks {
+            mapping += &format!(",({first},{hosts},{each})");
+            if mapping.len() + 1 >= pmi::MAX_VALUE_BYTES {
+                return None;
+            }
+        }
+        Some(mapping + ")")
+    }
+}
+
+#[cfg(test)]
+mod tests;

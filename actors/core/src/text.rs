@@ -1,0 +1,97 @@
+//! The wording that rlaunch's messages share.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// `host[2-5,9],login` for a list of names.
+pub fn fold<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let mut by_pattern = BTreeMap::<_, Vec<&str>>::new();
+    for name in names {
+        let end = name.rfind(|c: char| c.is_ascii_digit()).map_or(0, |last| last + 1);
+        let start = name[..end].trim_end_matches(|c: char| c.is_ascii_digit()).len();
+        let (number, suffix) = (&name[start..end], &name[end..]);
+        let pattern = if number.is_empty() { (name, None) } else { (&name[..start], Some(suffix)) };
+        by_pattern.entry(pattern).or_default().push(number);
+    }
+    let groups = by_pattern.into_iter().map(|((prefix, suffix), mut numbers)| {
+        numbers.sort_by_key(|&number| (number.len(), number));
+        numbers.dedup();
+        let suffix = suffix.unwrap_or_default();
+        match numbers[..] {
+            [number] => format!("{prefix}{number}{suffix}"),
+            _ => format!("{prefix}[{}]{suffix}", ranges(&numbers)),
+        }
+    });
+    groups.collect::<Vec<_>>().join(",")
+}
+
+fn ranges(numbers: &[&str]) -> String {
+    let follows = |previous: &&str, next: &&str| {
+        let width = previous.len();
+        previous.parse::<u64>().is_ok_and(|n| format!("{:0width$}", u128::from(n) + 1) == **next)
+    };
+    let ranges = numbers.chunk_by(follows).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run.concat(),
+    });
+    ranges.collect::<Vec<_>>().join(",")
+}
+
+/// One `hosts: message` for each distinct message. That each names its own host is no difference.
+pub fn fold_messages<'a>(messages: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<String> {
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for (host, message) in messages {
+        let words = message.split(' ').map(|word| match word.strip_prefix(host) {
+            Some(rest @ ("" | ":")) => format!("HOST{rest}"),
+            _ => word.to_owned(),
+        });
+        alike.entry(Vec::from_iter(words).join(" ")).or_default().push((host, message));
+    }
+    let folded = alike.into_iter().map(|(masked, group)| {
+        let identical = group.iter().all(|&(_, message)| message == group[0].1);
+        let message = if identical { group[0].1 } else { &masked };
+        format!("{}: {message}", fold(group.iter().map(|&(host, _)| host)))
+    });
+    folded.collect()
+}
+
+/// The known word that a mistyped one most resembles.
+pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    known.into_iter().min_by_key(|word| strsim::damerau_levenshtein(&typed, &word.to_lowercase()))
+}
+
+/// The same, if it is close enough to be a slip of the finger.
+pub fn likely<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    nearest(typed, known).filter(|word| strsim::damerau_levenshtein(typed, word) * 3 < word.len())
+}
+
+/// `1 rank`, `2 ranks`.
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}
+
+pub fn seconds(duration: Duration) -> String {
+    format!("{}s", duration.as_millis() as f64 / 1000.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn folds_runs_and_keeps_padding() {
+        assert_eq!(fold(["host3", "host2", "host10", "host9", "login"]), "host[2-3,9-10],login");
+        assert_eq!(fold(["n09", "n10", "n1", "n"]), "n,n[1,09-10]");
+        assert_eq!(fold(["r1.east", "r2.east", "r1.west"]), "r[1-2].east,r1.west");
+    }
+
+    #[test]
+    fn the_same_failure_on_many_hosts_is_one_message() {
+        let messages = [("n1", "n1 is down"), ("n3", "n3: full"), ("n2", "n2 is down")];
+        assert_eq!(fold_messages(messages), ["n[1-2]: HOST is down", "n3: n3: full"]);
+    }
+}

@@ -1,0 +1,78 @@
+//! Time as an argument.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+/// A reading of one process's clock. Sums saturate, so a timeout of "never" needs no special case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Time(u64);
+
+impl Time {
+    pub const NEVER: Self = Self(u64::MAX);
+
+    pub fn from_micros(micros: u64) -> Self {
+        Self(micros)
+    }
+
+    pub fn as_micros(self) -> u64 {
+        self.0
+    }
+}
+
+impl Add<Duration> for Time {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(duration.as_micros().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+impl Sub for Time {
+    type Output = Duration;
+
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// At most one deadline for each key.
+#[derive(Debug)]
+pub(crate) struct Timers<K> {
+    deadlines: BTreeMap<K, Time>,
+    queue: BTreeSet<(Time, K)>,
+}
+
+impl<K: Copy + Ord> Timers<K> {
+    pub fn new() -> Self {
+        Self { deadlines: BTreeMap::new(), queue: BTreeSet::new() }
+    }
+
+    pub fn set(&mut self, key: K, deadline: Time) {
+        self.cancel(key);
+        self.deadlines.insert(key, deadline);
+        self.queue.insert((deadline, key));
+    }
+
+    /// Leaves an earlier deadline as it is.
+    pub fn set_at_latest(&mut self, key: K, deadline: Time) {
+        self.set(key, self.deadlines.get(&key).map_or(deadline, |&set| set.min(deadline)));
+    }
+
+    pub fn cancel(&mut self, key: K) {
+        if let Some(deadline) = self.deadlines.remove(&key) {
+            self.queue.remove(&(deadline, key));
+        }
+    }
+
+    pub fn next(&self) -> Time {
+        self.queue.first().map_or(Time::NEVER, |&(deadline, _)| deadline)
+    }
+
+    /// The earliest timer that is due, and how late it is.
+    pub fn pop_due(&mut self, now: Time) -> Option<(K, Duration)> {
+        let &(deadline, key) = self.queue.first().filter(|&&(deadline, _)| deadline <= now)?;
+        self.cancel(key);
+        Some((key, now - deadline))
+    }
+}
