@@ -1,0 +1,209 @@
+//! The actor that owns the daemon's state machine.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+
+use actix::prelude::*;
+use nix::sys::signal::Signal;
+use rlaunch_core::daemon::{
+    Action, Daemon, Departure, FIRST_CONTACT_TIMEOUT, Input, JobAction, JobInput, LinkId,
+};
+use rlaunch_core::text::seconds;
+use rlaunch_wire::bootstrap::Bootstrap;
+use rlaunch_wire::notice::Notice;
+use rlaunch_wire::tree::{Contact, Profile};
+use rlaunch_wire::{JobId, frame};
+use tokio::io::Interest;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::job::JobHandle;
+use super::keeper::{self, Feeding};
+use super::processes::{Command, Processes};
+use crate::driver::{Alarm, Feed};
+use crate::net::child::{ChildEvent, ChildNews, Children};
+use crate::net::{Endpoint, link};
+use crate::os::{self, offspring};
+
+pub(super) struct DaemonActor {
+    core: Daemon,
+    alarm: Alarm,
+    endpoint: Endpoint,
+    uplinks: BTreeMap<LinkId, (link::Sender, SpawnHandle)>,
+    children: Children,
+    processes: Addr<Processes>,
+    jobs: BTreeMap<JobId, JobHandle>,
+    keeper: UnixStream,
+}
+
+impl Actor for DaemonActor {
+    type Context = Context<Self>;
+}
+
+impl DaemonActor {
+    pub fn launch(bootstrap: Bootstrap, keeper: UnixStream) -> io::Result<()> {
+        let Bootstrap { assignment, host, network, credentials } = bootstrap;
+        nix::sys::prctl::set_name(c"rlaunch-daemon")?;
+        // A daemon that was stopped must still notice that its keeper has died.
+        nix::sys::prctl::set_pdeathsig(Signal::SIGCONT)?;
+        offspring::adopt_orphans()?;
+        os::limits::raise_open_files();
+        let endpoint = Endpoint::open(&network, &assignment.policy, &credentials)?;
+        keeper.set_nonblocking(true)?;
+
+        let mut ctx = Context::new();
+        let me = ctx.address();
+        watch_signals(me.clone())?;
+        feed_at_end_of(io::stdin(), Input::AgentGone, me.clone())?;
+        feed_at_end_of(&keeper, Input::KeeperGone, me.clone())?;
+        let addresses = endpoint.addresses.clone();
+        let profile = Profile { addresses, pid: std::process::id(), cores: os::cores() };
+        let mut daemon = Self {
+            children: Children::accept(&endpoint, me.recipient(), assignment.policy.lease),
+            core: Daemon::new(os::now(), assignment, profile, os::random_seed()),
+            alarm: Alarm::default(),
+            uplinks: BTreeMap::new(),
+            processes: Processes::launch(host)?,
+            jobs: BTreeMap::new(),
+            endpoint,
+            keeper,
+        };
+        daemon.feed(Input::Timeout, &mut ctx);
+        ctx.run(daemon);
+        Ok(())
+    }
+
+    fn feed(&mut self, input: Input, ctx: &mut Context<Self>) {
+        match input {
+            Input::ParentLost { link, .. } => drop(self.uplinks.remove(&link)),
+            Input::Job(job, JobInput::Finished) => drop(self.jobs.remove(&job)),
+            _ => {}
+        }
+        self.core.handle(os::now(), input);
+        while let Some(action) = self.core.poll_action() {
+            self.perform(action, ctx);
+        }
+        self.alarm.set(self.core.poll_timeout(), ctx, |daemon, ctx| {
+            daemon.alarm.rang();
+            daemon.feed(Input::Timeout, ctx);
+        });
+    }
+
+    fn perform(&mut self, action: Action, ctx: &mut Context<Self>) {
+        match action {
+            Action::Dial(link, contact) => self.dial(link, contact, ctx),
+            Action::SendUp(link, message) => {
+                if let Some((sender, _)) = self.uplinks.get(&link) {
+                    sender.send(message.lane(), &message);
+                }
+            }
+            Action::HangUp(link) => {
+                if let Some((_, task)) = self.uplinks.remove(&link) {
+                    ctx.cancel_future(task);
+                }
+            }
+            Action::SendDown(child, message) => self.children.send(child, &message),
+            Action::Job(id, JobAction::Spawn(spec, share)) => {
+                let job = JobHandle::start(spec, share, ctx.address(), self.processes.clone());
+                self.jobs.insert(id, job);
+            }
+            Action::Job(id, action) => {
+                if let Some(job) = self.jobs.get(&id) {
+                    job.perform(action);
+                }
+            }
+            Action::FeedKeeper { deadline, respawns } => {
+                let feeding: Feeding = (deadline.as_micros(), respawns);
+                // A keeper that does not read is stopped, and one that is dead is noticed anyway.
+                let _ = frame::write(&mut self.keeper, &feeding);
+            }
+            Action::Exit(departure) => self.exit(departure),
+        }
+    }
+
+    fn dial(&mut self, link: LinkId, contact: Contact, ctx: &mut Context<Self>) {
+        let (endpoint, me) = (self.endpoint.clone(), ctx.address());
+        let (sender, outgoing) = link::sender();
+        let run = async move {
+            let refused = match endpoint.dial(&contact).await {
+                Ok(connection) => {
+                    connection
+                        .run(outgoing, |down| me.do_send(Feed(Input::Parent(link, down))))
+                        .await;
+                    false
+                }
+                Err(error) => error.refused,
+            };
+            me.do_send(Feed(Input::ParentLost { link, refused }));
+        };
+        self.uplinks.insert(link, (sender, ctx.spawn(run.into_actor(self))));
+    }
+
+    fn exit(&self, departure: Departure) {
+        if let Departure::NeverReached(head) = departure {
+            let tried = Vec::from_iter(head.iter().map(ToString::to_string)).join(", ");
+            keeper::tell_head(&Notice::Failed(format!(
+                "the agent worked, but no UDP packet got through to the head and back \
+                 (tried {tried} for {})\n\
+                 a firewall may be in the way: open a range of UDP ports and set network.ports",
+                seconds(FIRST_CONTACT_TIMEOUT),
+            )));
+        }
+        let (endpoint, processes) = (self.endpoint.clone(), self.processes.clone());
+        actix::spawn(async move {
+            // A port that refuses is taken as proof that the ranks are dead, so they go first.
+            let _ = processes.send(Command::EndEverything).await;
+            endpoint.close().await;
+            std::process::exit(0)
+        });
+    }
+}
+
+fn watch_signals(daemon: Addr<DaemonActor>) -> io::Result<()> {
+    // With a handler in place of "ignore", ranks still start with the default action.
+    drop(signal(SignalKind::hangup())?);
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signals, daemon) = (signal(kind)?, daemon.clone());
+        actix::spawn(async move {
+            signals.recv().await;
+            daemon.do_send(Feed(Input::Sigterm));
+        });
+    }
+    Ok(keeper::handled_signals().thread_unblock()?)
+}
+
+/// Nothing is ever written to these, so to be readable is to have ended.
+fn feed_at_end_of(fd: impl AsFd, input: Input, daemon: Addr<DaemonActor>) -> io::Result<()> {
+    let fd = os::register(fd.as_fd().try_clone_to_owned()?, Interest::READABLE);
+    actix::spawn(async move {
+        // A plain file cannot be waited on, and has ended already.
+        if let Ok(fd) = fd {
+            let _ = fd.readable().await;
+        }
+        daemon.do_send(Feed(input));
+    });
+    Ok(())
+}
+
+impl Handler<Feed<Input>> for DaemonActor {
+    type Result = ();
+
+    fn handle(&mut self, Feed(input): Feed<Input>, ctx: &mut Context<Self>) {
+        self.feed(input, ctx);
+    }
+}
+
+impl Handler<ChildEvent> for DaemonActor {
+    type Result = ();
+
+    fn handle(&mut self, event: ChildEvent, ctx: &mut Context<Self>) {
+        match self.children.handle(event) {
+            Some(ChildNews::Message(child, message)) => {
+                self.feed(Input::Child(child, message), ctx)
+            }
+            Some(ChildNews::Lost(child)) => self.feed(Input::ChildLost(child), ctx),
+            None => {}
+        }
+    }
+}

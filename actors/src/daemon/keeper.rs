@@ -1,0 +1,121 @@
+//! The daemon's parent. A daemon that is killed or stopped cannot end its ranks, so this does.
+//!
+//! It has no threads and no runtime, which keeps it small and lets it fork the next daemon.
+
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::UnixStream;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signalfd::SignalFd;
+use nix::unistd::Pid;
+use rlaunch_core::Time;
+use rlaunch_wire::bootstrap::Bootstrap;
+use rlaunch_wire::job::ExitStatus;
+use rlaunch_wire::notice::Notice;
+use rlaunch_wire::policy::Tries;
+use rlaunch_wire::{exit, frame};
+
+use super::actor::DaemonActor;
+use crate::driver;
+use crate::os::{self, offspring};
+
+/// From a daemon to its keeper: its deadline in microseconds, and the respawns that it has left.
+pub(super) type Feeding = (u64, Tries);
+
+/// They stay blocked in a new daemon too, until it is ready for them.
+pub(super) fn handled_signals() -> SigSet {
+    SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP])
+}
+
+/// Returns the exit code.
+pub fn run() -> u8 {
+    match keep() {
+        Ok(()) => {
+            tell_head(&Notice::Gone);
+            0
+        }
+        Err(error) => {
+            tell_head(&Notice::Failed(error.to_string()));
+            exit::FAILED
+        }
+    }
+}
+
+pub(super) fn tell_head(notice: &Notice) {
+    // The agent may be long gone, and the head has other ways to find out.
+    let _ = io::stdout().write_all(notice.encode().as_bytes());
+}
+
+fn keep() -> Result<(), Box<dyn std::error::Error>> {
+    os::close_descriptors_except(&[])?;
+    os::reset_signals()?;
+    let mut bootstrap = Bootstrap::read(&mut io::stdin())?;
+    // This fails if the agent has made us a group's leader, which serves as well.
+    let _ = nix::unistd::setsid();
+    nix::sys::prctl::set_name(c"rlaunch-keeper")?;
+    offspring::adopt_orphans()?;
+    handled_signals().thread_block()?;
+    let signals = SignalFd::new(&handled_signals())?;
+
+    loop {
+        let (feed, daemon_end) = UnixStream::pair()?;
+        let Some(daemon) = os::fork()? else { become_daemon(bootstrap, daemon_end) };
+        drop(daemon_end);
+        let assignment = &mut bootstrap.assignment;
+        let crash = watch(daemon, feed, &signals, &mut assignment.respawns);
+        offspring::end_all();
+        let Some(how) = crash? else { return Ok(()) };
+        tell_head(&Notice::Crashed { respawn: assignment.id.incarnation.respawn, how });
+        if assignment.respawns.is_spent() {
+            return Ok(());
+        }
+        assignment.respawns = assignment.respawns.less(1);
+        assignment.id.incarnation.respawn += 1;
+    }
+}
+
+fn become_daemon(bootstrap: Bootstrap, keeper: UnixStream) -> ! {
+    let error = match os::close_descriptors_except(&[keeper.as_raw_fd()]) {
+        Ok(()) => driver::run_system(|| DaemonActor::launch(bootstrap, keeper)),
+        Err(error) => error,
+    };
+    tell_head(&Notice::Failed(os::limits::explain(&error).unwrap_or_else(|| error.to_string())));
+    std::process::exit(0)
+}
+
+/// Returns how the daemon failed, or `None` if it left of its own accord.
+fn watch(
+    daemon: Pid,
+    mut feed: UnixStream,
+    signals: &SignalFd,
+    respawns: &mut Tries,
+) -> io::Result<Option<String>> {
+    let (mut deadline, mut feed_open) = (Time::NEVER, true);
+    loop {
+        let mut fds = [signals.as_fd(), feed.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        // A poll's clock stops while the machine is suspended, and the deadline's does not.
+        let wait_ms = (deadline - os::now()).as_micros().div_ceil(1000).min(1000) as u16;
+        poll(&mut fds[..1 + usize::from(feed_open)], PollTimeout::from(wait_ms))?;
+        let [signalled, fed] = fds.map(|fd| fd.any() == Some(true));
+        if fed {
+            match frame::read::<Feeding>(&mut feed) {
+                Ok((micros, left)) => (deadline, *respawns) = (Time::from_micros(micros), left),
+                Err(_) => feed_open = false,
+            }
+        } else if signalled {
+            let signal = signals.read_signal()?.map(|info| info.ssi_signo.cast_signed());
+            if matches!(signal, Some(libc::SIGTERM | libc::SIGINT)) {
+                kill(daemon, Signal::SIGTERM)?;
+            }
+            match std::iter::from_fn(offspring::reap).find(|&(pid, _)| pid == daemon) {
+                Some((_, ExitStatus::Code(0))) => return Ok(None),
+                Some((_, status)) => return Ok(Some(status.to_string())),
+                None => {}
+            }
+        } else if deadline <= os::now() {
+            return Ok(Some("stopped answering, and was killed when its lease ran out".into()));
+        }
+    }
+}

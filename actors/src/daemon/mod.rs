@@ -1,0 +1,15 @@
+//! The two processes on each host: a keeper, and the daemon that it keeps.
+
+pub mod environment;
+
+mod actor;
+mod job;
+mod keeper;
+mod processes;
+mod rank;
+mod spawn;
+
+pub use keeper::run as run_keeper;
+
+/// The only argument with which an agent runs rlaunch. All else comes over standard input.
+pub const DAEMON_FLAG: &str = "--daemon";

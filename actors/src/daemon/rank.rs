@@ -1,0 +1,150 @@
+//! The actor for one rank: its output, its input and its PMI socket.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use actix::prelude::*;
+use rlaunch_core::daemon::JobInput;
+use rlaunch_core::lines::LineBuffer;
+use rlaunch_wire::job::{Chunk, ExitStatus, Stream};
+use rlaunch_wire::{Rank, pmi};
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe;
+use tokio::sync::{mpsc, watch};
+
+use super::job::{JobContext, JobMessage, StdinChunk};
+use super::spawn::Pipes;
+use crate::os::pipe::Source;
+
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(super) enum RankMessage {
+    Stdin(Arc<StdinChunk>),
+    Pmi(pmi::Reply),
+    Reaped(ExitStatus),
+}
+
+pub(super) struct RankActor {
+    stdin: Option<(mpsc::UnboundedSender<Arc<StdinChunk>>, SpawnHandle)>,
+    pmi_replies: Option<mpsc::UnboundedSender<pmi::Reply>>,
+    exited: watch::Sender<bool>,
+    /// The status is reported only when the PMI socket has been read to its end, so that an
+    /// `abort` comes before the exit that follows it.
+    status: Option<ExitStatus>,
+    pmi_ended: bool,
+    rank: Rank,
+    context: JobContext,
+}
+
+impl Actor for RankActor {
+    type Context = Context<Self>;
+}
+
+impl RankActor {
+    pub fn launch(rank: Rank, pipes: Pipes, context: JobContext) -> io::Result<Addr<Self>> {
+        let exited = watch::Sender::new(false);
+        let pmi = Source::new(pipes.pmi, exited.subscribe())?;
+        let stdin = pipes.stdin.map(pipe::Sender::from_owned_fd).transpose()?;
+        let mut outputs = Vec::new();
+        for (stream, fd) in pipes.outputs {
+            let source = Source::new(fd, context.swept.clone())?;
+            outputs.push(forward_output(rank, stream, source, context.clone()));
+        }
+        Ok(Self::create(|ctx| {
+            let job = context.job.clone();
+            ctx.spawn(fut::wrap_future(async move {
+                futures_util::future::join_all(outputs).await;
+                job.do_send(JobMessage::OutputEnded);
+            }));
+            let (pmi_replies, replies) = mpsc::unbounded_channel();
+            let served = fut::wrap_future(serve_pmi(rank, pmi, replies, context.clone()));
+            ctx.spawn(served.map(|(), actor: &mut Self, _| {
+                actor.pmi_ended = true;
+                actor.report_exit_when_ready();
+            }));
+            let stdin = stdin.map(|pipe| {
+                let (chunks, queued) = mpsc::unbounded_channel();
+                (chunks, ctx.spawn(fut::wrap_future(feed_stdin(pipe, queued))))
+            });
+            let pmi_replies = Some(pmi_replies);
+            Self { stdin, pmi_replies, exited, status: None, pmi_ended: false, rank, context }
+        }))
+    }
+
+    fn report_exit_when_ready(&mut self) {
+        if let Some(status) = self.status.take_if(|_| self.pmi_ended) {
+            self.context.tell(JobInput::Exited(self.rank, status));
+            self.context.job.do_send(JobMessage::ExitReported);
+        }
+    }
+}
+
+impl Handler<RankMessage> for RankActor {
+    type Result = ();
+
+    fn handle(&mut self, message: RankMessage, ctx: &mut Context<Self>) {
+        match (message, &self.stdin, &self.pmi_replies) {
+            (RankMessage::Stdin(chunk), Some((stdin, _)), _) => drop(stdin.send(chunk)),
+            (RankMessage::Pmi(reply), _, Some(replies)) => drop(replies.send(reply)),
+            (RankMessage::Stdin(_) | RankMessage::Pmi(_), ..) => {}
+            (RankMessage::Reaped(status), ..) => {
+                if let Some((_, feeder)) = self.stdin.take() {
+                    ctx.cancel_future(feeder);
+                }
+                self.pmi_replies = None;
+                self.exited.send_replace(true);
+                self.status = Some(status);
+                self.report_exit_when_ready();
+            }
+        }
+    }
+}
+
+async fn forward_output(rank: Rank, stream: Stream, mut source: Source, mut context: JobContext) {
+    let (mut lines, mut open) = (LineBuffer::default(), true);
+    while open {
+        // A full pipe then holds the rank up, which is what bounds the memory.
+        let _ = context.throttled.wait_for(|&throttled| !throttled).await;
+        let asked = Instant::now();
+        let read = match lines.patience() {
+            Some(patience) => tokio::time::timeout(patience, source.read()).await,
+            None => Ok(source.read().await),
+        };
+        open = read != Ok(None);
+        let ready = match read {
+            Ok(Some(bytes)) => lines.push(&bytes, asked.elapsed()),
+            Ok(None) | Err(_) => lines.flush(),
+        };
+        if let Some(bytes) = ready {
+            context.tell_and_wait(JobInput::Output(Chunk { rank, stream, bytes })).await;
+        }
+    }
+}
+
+/// One request at a time, as the protocol has it, so a rank cannot pile up replies.
+async fn serve_pmi(
+    rank: Rank,
+    mut socket: Source,
+    mut replies: mpsc::UnboundedReceiver<pmi::Reply>,
+    context: JobContext,
+) {
+    let mut parser = pmi::Parser::default();
+    while let Some(line) = socket.read_line(pmi::MAX_LINE_BYTES).await {
+        let Some(request) = parser.parse(&line) else { continue };
+        let has_reply = !matches!(request, pmi::Request::Abort { .. });
+        context.tell_and_wait(JobInput::Pmi(rank, request)).await;
+        if has_reply && let Some(reply) = replies.recv().await {
+            socket.write(&reply.encode()).await;
+        }
+    }
+}
+
+/// Ends at the empty chunk, or when the rank has closed its input.
+async fn feed_stdin(mut pipe: pipe::Sender, mut chunks: mpsc::UnboundedReceiver<Arc<StdinChunk>>) {
+    while let Some(chunk) = chunks.recv().await {
+        if chunk.bytes.is_empty() || pipe.write_all(&chunk.bytes).await.is_err() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! What the two actors that own a state machine have in common.
+
+use std::time::Duration;
+
+use actix::prelude::*;
+use rlaunch_core::Time;
+
+use crate::os;
+
+/// An input for the state machine that the receiving actor owns.
+#[derive(Debug)]
+pub(crate) struct Feed<I>(pub I);
+
+impl<I: 'static> Message for Feed<I> {
+    type Result = ();
+}
+
+/// Wakes an actor no later than its state machine asks.
+#[derive(Debug, Default)]
+pub(crate) struct Alarm(Option<(Time, SpawnHandle)>);
+
+impl Alarm {
+    /// A deadline that only moves later, as most do with each message, costs nothing.
+    pub fn set<A>(
+        &mut self,
+        deadline: Time,
+        ctx: &mut Context<A>,
+        ring: fn(&mut A, &mut Context<A>),
+    ) where
+        A: Actor<Context = Context<A>>,
+    {
+        let now = os::now();
+        if self.0.is_some_and(|(armed, _)| now < armed && armed <= deadline) {
+            return;
+        }
+        let delay = (deadline - now).min(Duration::from_secs(3600));
+        if let Some((_, old)) = self.0.replace((now + delay, ctx.run_later(delay, ring))) {
+            ctx.cancel_future(old);
+        }
+    }
+
+    pub fn rang(&mut self) {
+        self.0 = None;
+    }
+}
+
+/// Runs the actors that `start` makes until one of them ends the process.
+///
+/// A panic in a task would otherwise leave the process alive with a part missing, where nothing
+/// restarts it.
+pub(crate) fn run_system<E>(start: impl FnOnce() -> Result<(), E>) -> E {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+    System::new().block_on(async {
+        match start() {
+            Ok(()) => std::future::pending().await,
+            Err(error) => error,
+        }
+    })
+}

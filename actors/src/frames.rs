@@ -1,0 +1,76 @@
+//! Frames over any asynchronous byte stream.
+
+use std::io;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::BytesMut;
+use rlaunch_wire::frame;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter};
+use tokio::sync::mpsc;
+use tokio_util::codec::{Decoder, FramedRead};
+
+pub(crate) fn read<T: DeserializeOwned, R: AsyncRead>(reader: R) -> FramedRead<R, Frames<T>> {
+    FramedRead::new(reader, Frames(PhantomData))
+}
+
+pub(crate) struct Frames<T>(PhantomData<T>);
+
+impl<T: DeserializeOwned> Decoder for Frames<T> {
+    type Item = T;
+    type Error = io::Error;
+
+    fn decode(&mut self, buffer: &mut BytesMut) -> io::Result<Option<T>> {
+        frame::take(buffer)
+    }
+}
+
+/// A queue that never blocks its sender, who must therefore watch [`Queue::bytes`].
+pub(crate) fn queue() -> (Queue, Backlog) {
+    let (frames, backlog) = mpsc::unbounded_channel();
+    let bytes = Arc::default();
+    (Queue { frames, bytes: Arc::clone(&bytes) }, Backlog { frames: backlog, bytes })
+}
+
+pub(crate) struct Queue {
+    frames: mpsc::UnboundedSender<Vec<u8>>,
+    bytes: Arc<AtomicUsize>,
+}
+
+impl Queue {
+    pub fn push(&self, message: &impl Serialize) {
+        let frame = frame::encode(message);
+        let length = frame.len();
+        if self.frames.send(frame).is_ok() {
+            self.bytes.fetch_add(length, Relaxed);
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+}
+
+pub(crate) struct Backlog {
+    frames: mpsc::UnboundedReceiver<Vec<u8>>,
+    bytes: Arc<AtomicUsize>,
+}
+
+impl Backlog {
+    /// Returns once the queue has been dropped and all that was in it is written.
+    pub async fn write_to(mut self, writer: impl AsyncWrite + Unpin) -> io::Result<()> {
+        let mut writer = BufWriter::new(writer);
+        while let Some(frame) = self.frames.recv().await {
+            writer.write_all(&frame).await?;
+            self.bytes.fetch_sub(frame.len(), Relaxed);
+            if self.frames.is_empty() {
+                writer.flush().await?;
+            }
+        }
+        Ok(())
+    }
+}

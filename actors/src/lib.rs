@@ -1,0 +1,13 @@
+//! The actors that drive the core, and their edges: QUIC, agents and processes.
+//!
+//! Each process has one actor that owns its state machine. The others move bytes and turn what
+//! happens into that machine's inputs; none of them decides anything.
+
+pub mod daemon;
+pub mod head;
+pub mod os;
+pub mod state_dir;
+
+mod driver;
+mod frames;
+mod net;

@@ -1,0 +1,115 @@
+//! A parent's supervised actor for each remote child.
+//!
+//! The actor owns the child's link and stops when that is lost. Its supervisor then restarts it,
+//! which reports the loss and holds the child's place for as long as the policy lets it reconnect.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use actix::prelude::*;
+use rlaunch_wire::Position;
+use rlaunch_wire::tree::{Down, Up};
+
+use super::Endpoint;
+use super::link::{self, Connection};
+
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) enum ChildEvent {
+    Dialled(Position, Connection),
+    Message(Position, Up),
+    Lost(Position),
+    /// It has not come back.
+    Overdue(Position),
+}
+
+/// What a parent's state machine needs to hear of a [`ChildEvent`].
+pub(crate) enum ChildNews {
+    Message(Position, Up),
+    Lost(Position),
+}
+
+pub(crate) struct Children {
+    parent: Recipient<ChildEvent>,
+    patience: Duration,
+    children: BTreeMap<Position, (Addr<Child>, link::Sender)>,
+}
+
+impl Children {
+    pub fn accept(endpoint: &Endpoint, parent: Recipient<ChildEvent>, patience: Duration) -> Self {
+        let recipient = parent.clone();
+        actix::spawn(endpoint.clone().accept(move |position, connection| {
+            recipient.do_send(ChildEvent::Dialled(position, connection));
+        }));
+        Self { parent, patience, children: BTreeMap::new() }
+    }
+
+    pub fn send(&self, child: Position, message: &Down) {
+        if let Some((_, link)) = self.children.get(&child) {
+            link.send(message.lane(), message);
+        }
+    }
+
+    pub fn handle(&mut self, event: ChildEvent) -> Option<ChildNews> {
+        match event {
+            ChildEvent::Message(position, message) => {
+                return Some(ChildNews::Message(position, message));
+            }
+            ChildEvent::Lost(position) => return Some(ChildNews::Lost(position)),
+            ChildEvent::Dialled(position, connection) => self.connect(position, connection),
+            // With its last address gone, the supervisor lets the actor rest.
+            ChildEvent::Overdue(position) => drop(self.children.remove(&position)),
+        }
+        None
+    }
+
+    fn connect(&mut self, position: Position, connection: Connection) {
+        let (parent, patience) = (self.parent.clone(), self.patience);
+        let supervise =
+            || Supervisor::start(move |_| Child { position, parent, patience, task: None });
+        let actor = self.children.get(&position).map_or_else(supervise, |(actor, _)| actor.clone());
+        let (link, outgoing) = link::sender();
+        actor.do_send(Connect(connection, outgoing));
+        self.children.insert(position, (actor, link));
+    }
+}
+
+struct Child {
+    position: Position,
+    parent: Recipient<ChildEvent>,
+    patience: Duration,
+    /// Runs the link, or waits for the next one.
+    task: Option<SpawnHandle>,
+}
+
+impl Actor for Child {
+    type Context = Context<Self>;
+}
+
+impl Supervised for Child {
+    fn restarting(&mut self, ctx: &mut Context<Self>) {
+        self.parent.do_send(ChildEvent::Lost(self.position));
+        self.task = Some(ctx.run_later(self.patience, |child, _| {
+            child.parent.do_send(ChildEvent::Overdue(child.position));
+        }));
+    }
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+struct Connect(Connection, link::Outgoing);
+
+impl Handler<Connect> for Child {
+    type Result = ();
+
+    /// A child dials again only when it has given up its last link, so the new one replaces it.
+    fn handle(&mut self, Connect(connection, outgoing): Connect, ctx: &mut Context<Self>) {
+        let (parent, position) = (self.parent.clone(), self.position);
+        let link =
+            connection.run(outgoing, move |up| parent.do_send(ChildEvent::Message(position, up)));
+        let task = ctx.spawn(link.into_actor(self).map(|(), _, ctx| ctx.stop()));
+        if let Some(old) = self.task.replace(task) {
+            ctx.cancel_future(old);
+        }
+    }
+}

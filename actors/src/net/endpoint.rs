@@ -1,0 +1,126 @@
+//! Listens for children and dials ancestors.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use quinn::{ClientConfig, ConnectionError, EndpointConfig, ServerConfig, TransportConfig};
+use rlaunch_wire::Position;
+use rlaunch_wire::bootstrap::Credentials;
+use rlaunch_wire::policy::{Network, Policy};
+use rlaunch_wire::tree::Contact;
+use tokio::time::{sleep, timeout};
+
+use super::icmp::Refusals;
+use super::link::Connection;
+use super::{addresses, tls};
+
+/// The first guess at a round trip. With QUIC's 333 ms, a lost handshake packet costs a second.
+const INITIAL_RTT: Duration = Duration::from_millis(20);
+/// How long one of a peer's addresses has to itself before the next is tried as well.
+const ADDRESS_STAGGER: Duration = Duration::from_millis(25);
+/// How long a stranger can hold a handshake open.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Endpoint {
+    quic: quinn::Endpoint,
+    refusals: Refusals,
+    pub port: u16,
+    pub addresses: Vec<SocketAddr>,
+}
+
+#[derive(Debug)]
+pub(crate) struct DialError {
+    /// At every address, either nothing listens or somebody else does.
+    pub refused: bool,
+}
+
+impl Endpoint {
+    pub fn open(network: &Network, policy: &Policy, credentials: &Credentials) -> io::Result<Self> {
+        let socket = addresses::bind(network)?;
+        let port = socket.local_addr()?.port();
+        let refusals = Refusals::watch(&socket)?;
+
+        let mut transport = TransportConfig::default();
+        transport
+            .initial_rtt(INITIAL_RTT)
+            // The core decides when a link is dead. This only frees those that it has given up.
+            .max_idle_timeout(policy.lease.try_into().ok())
+            .max_concurrent_bidi_streams(0u8.into())
+            .max_concurrent_uni_streams(2u8.into())
+            .datagram_receive_buffer_size(None);
+        let transport = Arc::new(transport);
+        let (server, client) = tls::configs(credentials).map_err(io::Error::other)?;
+        let mut server = ServerConfig::with_crypto(Arc::new(server));
+        server.transport_config(transport.clone());
+        let mut client = ClientConfig::new(Arc::new(client));
+        client.transport_config(transport);
+
+        let runtime = Arc::new(quinn::TokioRuntime);
+        let mut quic =
+            quinn::Endpoint::new(EndpointConfig::default(), Some(server), socket, runtime)?;
+        quic.set_default_client_config(client);
+        Ok(Self { quic, refusals, port, addresses: addresses::offer(network, port)? })
+    }
+
+    /// Hands over each daemon that has proved who it is and has begun to speak.
+    pub async fn accept(self, admit: impl Fn(Position, Connection) + Clone + 'static) {
+        while let Some(incoming) = self.quic.accept().await {
+            let (admit, refusals) = (admit.clone(), self.refusals.clone());
+            actix::spawn(timeout(HANDSHAKE_TIMEOUT, async move {
+                let quic = incoming.await.ok()?;
+                let position = tls::dialler(&quic)?;
+                // A child that raced our addresses speaks only on the winner.
+                let first_stream = quic.accept_uni().await.ok()?;
+                admit(position, Connection::new(quic, Some(first_stream), &refusals));
+                Some(())
+            }));
+        }
+    }
+
+    /// Races the peer's addresses. It may never return, so the caller sets the time limit.
+    pub async fn dial(&self, contact: &Contact) -> Result<Connection, DialError> {
+        let name = tls::name_of(contact.peer);
+        let mut untried = addresses::worth_dialling(&contact.addresses).into_iter();
+        let mut refused = untried.len() > 0;
+        let mut racing = FuturesUnordered::new();
+        loop {
+            racing.extend(untried.next().map(|address| self.dial_address(address, &name)));
+            tokio::select! {
+                finished = racing.next() => match finished {
+                    Some(Ok(connection)) => return Ok(connection),
+                    Some(Err(error)) => refused &= error.refused,
+                    None => return Err(DialError { refused }),
+                },
+                () = sleep(ADDRESS_STAGGER), if untried.len() > 0 => {}
+            }
+        }
+    }
+
+    async fn dial_address(&self, address: SocketAddr, name: &str) -> Result<Connection, DialError> {
+        let refusal = self.refusals.of(address);
+        let handshake =
+            self.quic.connect(address, name).map_err(|_| DialError { refused: false })?;
+        tokio::select! {
+            () = refusal => Err(DialError { refused: true }),
+            result = handshake => match result {
+                Ok(quic) => Ok(Connection::new(quic, None, &self.refusals)),
+                Err(error) => {
+                    Err(DialError { refused: matches!(error, ConnectionError::TransportError(_)) })
+                }
+            },
+        }
+    }
+
+    /// Tells every peer, without the wait for stray packets that QUIC asks for. A peer that misses
+    /// the word gets a refusal for its next packet.
+    pub async fn close(&self) {
+        self.quic.close(0u8.into(), b"");
+        // Each connection's task needs one turn to send it.
+        tokio::task::yield_now().await;
+    }
+}

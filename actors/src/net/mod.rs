@@ -1,0 +1,11 @@
+//! The tree's links: QUIC with mutual TLS, over one UDP socket for each process.
+
+pub(crate) mod addresses;
+pub(crate) mod child;
+pub(crate) mod link;
+pub(crate) mod tls;
+
+mod endpoint;
+mod icmp;
+
+pub(crate) use endpoint::Endpoint;

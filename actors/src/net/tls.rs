@@ -1,0 +1,86 @@
+//! Trust within one DVM. Its authority's key never leaves the head's memory, and each certificate
+//! names one peer.
+
+use std::io;
+use std::sync::Arc;
+
+use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rlaunch_wire::bootstrap::Credentials;
+use rlaunch_wire::{Peer, Position};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::version::TLS13;
+
+type Error = Box<dyn std::error::Error + Send + Sync>;
+
+pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Authority {
+    pub fn new() -> io::Result<Self> {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.distinguished_name.push(DnType::CommonName, "rlaunch DVM");
+        let issuer = new_key().and_then(|key| CertifiedIssuer::self_signed(params, key));
+        issuer.map(Self).map_err(io::Error::other)
+    }
+
+    /// The certificate has no end date, since hosts' clocks may differ. It is worthless once the
+    /// DVM that trusts it is gone.
+    pub fn issue(&self, peer: Peer) -> io::Result<Credentials> {
+        let key = new_key().map_err(io::Error::other)?;
+        let params = CertificateParams::new([name_of(peer)]).map_err(io::Error::other)?;
+        let certificate = params.signed_by(&key, &self.0).map_err(io::Error::other)?;
+        Ok(Credentials {
+            authority: self.0.der().to_vec(),
+            certificate: certificate.der().to_vec(),
+            private_key: key.serialize_der(),
+        })
+    }
+}
+
+/// P-256 has the fastest signatures in ring; rcgen's default, P-384, is many times slower.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
+pub(super) fn name_of(peer: Peer) -> String {
+    match peer {
+        Peer::Head => "head.rlaunch".to_owned(),
+        Peer::Daemon(Position(position)) => format!("daemon-{position}.rlaunch"),
+    }
+}
+
+/// The daemon that dialled, by the certificate that it has proved to hold.
+pub(super) fn dialler(connection: &quinn::Connection) -> Option<Position> {
+    let chain = connection.peer_identity()?.downcast::<Vec<CertificateDer>>().ok()?;
+    let certificate = webpki::EndEntityCert::try_from(chain.first()?).ok()?;
+    let name = certificate.valid_dns_names().next()?;
+    name.strip_prefix("daemon-")?.strip_suffix(".rlaunch")?.parse().ok().map(Position)
+}
+
+pub(super) fn configs(
+    credentials: &Credentials,
+) -> Result<(QuicServerConfig, QuicClientConfig), Error> {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(CertificateDer::from(&credentials.authority[..]))?;
+    let roots = Arc::new(roots);
+    let chain = || vec![CertificateDer::from(credentials.certificate.clone())];
+    let key = || PrivateKeyDer::Pkcs8(credentials.private_key.clone().into());
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but starts 50 ms sooner")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
+    let mut server = rustls::ServerConfig::builder_with_provider(provider.clone())
+        .with_protocol_versions(&[&TLS13])?
+        .with_client_cert_verifier(verifier.build()?)
+        .with_single_cert(chain(), key())?;
+    // Links are rarely made twice, so tickets would only slow every first handshake.
+    server.send_tls13_tickets = 0;
+    let mut client = rustls::ClientConfig::builder_with_provider(provider)
+        .with_protocol_versions(&[&TLS13])?
+        .with_root_certificates(roots)
+        .with_client_auth_cert(chain(), key())?;
+    client.resumption = rustls::client::Resumption::disabled();
+    Ok((server.try_into()?, client.try_into()?))
+}

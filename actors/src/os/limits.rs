@@ -1,0 +1,64 @@
+//! Resource limits: the user's soft ones, which travel with a job, and rlaunch's own.
+
+use nix::sys::resource::{RLIM_INFINITY, Resource as Native, getrlimit, setrlimit};
+use rlaunch_wire::job::Resource;
+
+/// Each with its `ulimit` option, and the bytes in the unit that `ulimit` shows.
+const TRAVELLING: [(Resource, Native, &str, u64); 9] = [
+    (Resource::AddressSpace, Native::RLIMIT_AS, "-v", 1024),
+    (Resource::CoreSize, Native::RLIMIT_CORE, "-c", 1024),
+    (Resource::CpuTime, Native::RLIMIT_CPU, "-t", 1),
+    (Resource::DataSize, Native::RLIMIT_DATA, "-d", 1024),
+    (Resource::FileSize, Native::RLIMIT_FSIZE, "-f", 1024),
+    (Resource::LockedMemory, Native::RLIMIT_MEMLOCK, "-l", 1024),
+    (Resource::OpenFiles, Native::RLIMIT_NOFILE, "-n", 1),
+    (Resource::Processes, Native::RLIMIT_NPROC, "-u", 1),
+    (Resource::StackSize, Native::RLIMIT_STACK, "-s", 1024),
+];
+
+pub fn soft_limits() -> Vec<(Resource, u64)> {
+    let known = TRAVELLING.into_iter();
+    known.filter_map(|(resource, native, ..)| Some((resource, getrlimit(native).ok()?.0))).collect()
+}
+
+/// The soft and hard limits for a rank here, and a warning for each that had to be lowered.
+pub(crate) fn clip(wanted: &[(Resource, u64)]) -> (Vec<(Native, u64, u64)>, Vec<String>) {
+    let (mut limits, mut warnings) = (Vec::new(), Vec::new());
+    for (resource, native, option, unit) in TRAVELLING {
+        let soft = wanted.iter().find(|(wanted, _)| *wanted == resource);
+        let (Some(&(_, soft)), Ok((_, hard))) = (soft, getrlimit(native)) else { continue };
+        limits.push((native, soft.min(hard), hard));
+        if soft > hard {
+            let soft =
+                if soft == RLIM_INFINITY { "unlimited".into() } else { (soft / unit).to_string() };
+            let hard = hard / unit;
+            warnings.push(format!("`ulimit {option}` is {hard}, the hard limit there, not {soft}"));
+        }
+    }
+    (limits, warnings)
+}
+
+/// rlaunch needs a few descriptors for each rank and each agent.
+pub fn raise_open_files() {
+    let hard = open_files();
+    // If this fails, so will an open, with a message that names the limit.
+    let _ = setrlimit(Native::RLIMIT_NOFILE, hard, hard);
+}
+
+fn open_files() -> u64 {
+    getrlimit(Native::RLIMIT_NOFILE).map_or(0, |(_, hard)| hard)
+}
+
+/// Words for a failure to start a process, if a limit was its cause.
+pub(crate) fn explain(error: &std::io::Error) -> Option<String> {
+    match error.raw_os_error()? {
+        libc::EMFILE => Some(format!(
+            "the hard limit of {} open files is too low\nraise `ulimit -Hn`, or start fewer",
+            open_files()
+        )),
+        libc::EAGAIN => {
+            Some("the limit on processes is too low\nraise `ulimit -u`, or start fewer".into())
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,62 @@
+//! What rlaunch needs from Linux beyond the standard library.
+
+pub mod limits;
+pub(crate) mod offspring;
+pub(crate) mod pipe;
+mod raw;
+
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::sys::stat::{Mode, umask};
+use nix::time::ClockId;
+use nix::unistd::Pid;
+use rlaunch_core::Time;
+
+pub(crate) use self::raw::{
+    RankSetup, close_descriptors_except, fork, register, reset_signals, set_terminal_size,
+    signal_group,
+};
+pub use self::raw::{ignore_signal, is_ignored, terminal_size};
+
+/// This clock runs on while the machine is suspended, as a lease does.
+pub(crate) fn now() -> Time {
+    let uptime = ClockId::CLOCK_BOOTTIME.now().expect("every Linux since 2.6.39 has this clock");
+    Time::default() + Duration::from(uptime)
+}
+
+pub(crate) fn random_seed() -> u64 {
+    RandomState::new().hash_one(())
+}
+
+pub fn host_name() -> String {
+    nix::unistd::gethostname().map_or("localhost".into(), |name| name.to_string_lossy().into())
+}
+
+/// The cores, rather than hardware threads, that this process may run on.
+pub fn cores() -> u32 {
+    let allowed = sched_getaffinity(Pid::this()).unwrap_or_default();
+    let cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
+    let siblings = cpus.map(|cpu| {
+        let path = format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list");
+        std::fs::read_to_string(path).unwrap_or_else(|_| cpu.to_string())
+    });
+    BTreeSet::from_iter(siblings).len().max(1) as u32
+}
+
+/// There is no way to read it but to set it, so call this before any thread starts.
+pub fn current_umask() -> u32 {
+    let current = umask(Mode::empty());
+    umask(current);
+    current.bits()
+}
+
+/// An error as people word it, without the "(os error 2)".
+pub fn describe(error: &std::io::Error) -> String {
+    match error.raw_os_error() {
+        Some(code) => nix::errno::Errno::from_raw(code).desc().to_owned(),
+        None => error.to_string(),
+    }
+}

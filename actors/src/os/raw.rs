@@ -1,0 +1,131 @@
+//! All of rlaunch's `unsafe` code.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{ForkResult, Pid};
+use rlaunch_wire::job::{self, TerminalSize};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+/// Returns the child's pid in the parent, and `None` in the child.
+pub(crate) fn fork() -> io::Result<Option<Pid>> {
+    let threads = std::fs::read_dir("/proc/self/task")?.count();
+    assert_eq!(threads, 1, "a fork must come before the first thread");
+    // SAFETY: with one thread, no lock can be held by a thread that the child lacks.
+    Ok(match unsafe { nix::unistd::fork() }? {
+        ForkResult::Parent { child } => Some(child),
+        ForkResult::Child => None,
+    })
+}
+
+/// For a process that has just begun. It must never use or drop another handle that it had.
+pub(crate) fn close_descriptors_except(keep: &[RawFd]) -> io::Result<()> {
+    let open = std::fs::read_dir("/proc/self/fd")?.flatten();
+    let open: Vec<RawFd> = open.filter_map(|fd| fd.file_name().to_str()?.parse().ok()).collect();
+    for fd in open.into_iter().filter(|fd| *fd > libc::STDERR_FILENO && !keep.contains(fd)) {
+        // SAFETY: nothing that will still run owns it. The listing's own is closed already.
+        unsafe { libc::close(fd) };
+    }
+    Ok(())
+}
+
+/// Undoes what `nohup` or a shell ignored or blocked. SIGPIPE stays as Rust wants it, and
+/// `Command` restores that one in each child.
+pub(crate) fn reset_signals() -> io::Result<()> {
+    for signal in (1..=libc::SIGRTMAX()).filter(|&signal| signal != libc::SIGPIPE) {
+        // SAFETY: the default action runs no code of ours. Signals that cannot be set just fail.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+    Ok(SigSet::empty().thread_set_mask()?)
+}
+
+pub fn ignore_signal(signal: libc::c_int) {
+    // SAFETY: ignoring a signal runs no code of ours.
+    unsafe { libc::signal(signal, libc::SIG_IGN) };
+}
+
+pub fn is_ignored(signal: libc::c_int) -> bool {
+    // SAFETY: all zeroes is a valid `sigaction`, and a null new action only reads the current one.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// `None` unless it is a terminal.
+pub fn terminal_size(terminal: impl AsFd) -> Option<TerminalSize> {
+    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: this request writes one `winsize`.
+    let result = unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &mut size) };
+    (result == 0).then_some(TerminalSize { rows: size.ws_row, columns: size.ws_col })
+}
+
+pub(crate) fn set_terminal_size(terminal: impl AsFd, size: TerminalSize) {
+    let size =
+        libc::winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: this request reads one `winsize`.
+    unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCSWINSZ, &size) };
+}
+
+/// What a rank's process does between fork and exec.
+#[derive(Debug)]
+pub(crate) struct RankSetup {
+    /// A descriptor that stays open until the spawn, and the number that the rank finds it under.
+    pub inherit: (RawFd, RawFd),
+    pub umask: u32,
+    /// Each with its soft and hard value.
+    pub limits: Vec<(Resource, u64, u64)>,
+}
+
+impl RankSetup {
+    pub fn attach_to(self, command: &mut Command) {
+        // SAFETY: `apply` makes system calls and nothing else: it neither allocates nor locks.
+        unsafe { command.pre_exec(move || self.apply()) };
+    }
+
+    fn apply(&self) -> io::Result<()> {
+        nix::unistd::setsid()?;
+        // A backstop for when daemon and keeper are killed together.
+        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+        let (from, to) = self.inherit;
+        // SAFETY: whatever `to` was is closed on exec anyway. `dup2` leaves the close-on-exec flag
+        // alone if the two are equal, hence the `fcntl`.
+        if unsafe { libc::dup2(from, to) < 0 || libc::fcntl(to, libc::F_SETFD, 0) < 0 } {
+            return Err(io::Error::last_os_error());
+        }
+        umask(Mode::from_bits_truncate(self.umask));
+        for &(resource, soft, hard) in &self.limits {
+            setrlimit(resource, soft, hard)?;
+        }
+        Ok(())
+    }
+}
+
+/// `waitpid`. The one in nix loses the status of a child that a real-time signal killed.
+pub(super) fn wait(pid: Option<Pid>, flags: libc::c_int) -> Option<(Pid, ExitStatus)> {
+    let mut status = 0;
+    // SAFETY: it writes one integer.
+    let pid = unsafe { libc::waitpid(pid.map_or(-1, Pid::as_raw), &mut status, flags) };
+    (pid > 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status)))
+}
+
+/// `killpg`, for any signal. A group that has just ended is no error.
+pub(crate) fn signal_group(leader: Pid, signal: job::Signal) {
+    // SAFETY: it takes two integers.
+    unsafe { libc::killpg(leader.as_raw(), signal.0.into()) };
+}
+
+/// Lets the runtime wait on a descriptor.
+pub(crate) fn register(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: an `OwnedFd` stays open and the same for as long as it is owned.
+    Ok(unsafe { AsyncFd::register_with_interest(fd, interest) }?)
+}
