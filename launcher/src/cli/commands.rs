@@ -1,0 +1,134 @@
+//! The subcommands.
+
+use clap::{Args, Parser, Subcommand};
+use rlaunch_wire::job::Signal;
+
+use super::options::{ConfigOptions, HostfileOptions, dvm_name};
+
+#[derive(Debug, Parser)]
+#[command(name = "rlaunch", args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Start, stop and list standing DVMs
+    #[command(subcommand)]
+    Dvm(DvmCommand),
+    /// Look at a running DVM, or change it
+    Ctl(CtlOptions),
+    /// Print each configuration value and where it came from
+    Config(ShowConfigOptions),
+}
+
+#[derive(Debug, Subcommand)]
+pub enum DvmCommand {
+    /// Start daemons that stay up for many jobs
+    Start(StartOptions),
+    /// End a DVM and all its daemons
+    Stop {
+        /// [default: $RLAUNCH_DVM, or the only one]
+        #[arg(value_parser = dvm_name, env = "RLAUNCH_DVM", hide_env = true)]
+        name: Option<String>,
+        /// End its jobs too
+        #[arg(long)]
+        force: bool,
+    },
+    /// List your DVMs on this machine
+    List(Format),
+}
+
+#[derive(Debug, Args)]
+pub struct StartOptions {
+    /// What --dvm will call it
+    #[arg(long, default_value = "default", value_parser = dvm_name)]
+    pub name: String,
+    /// Hosts, as in a,b:4,n[01-16]; beside a hostfile it selects
+    #[arg(short = 'H', long, visible_alias = "hosts", value_name = "LIST")]
+    pub host: Vec<String>,
+    #[command(flatten)]
+    pub hostfile: HostfileOptions,
+    #[command(flatten)]
+    pub config: ConfigOptions,
+}
+
+#[derive(Debug, Args)]
+pub struct CtlOptions {
+    /// The DVM [default: $RLAUNCH_DVM, or the only one]
+    #[arg(long, global = true, value_name = "NAME", value_parser = dvm_name)]
+    #[arg(env = "RLAUNCH_DVM", hide_env = true)]
+    pub dvm: Option<String>,
+    #[command(subcommand)]
+    pub command: CtlCommand,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum CtlCommand {
+    /// Show the tree, each host's state and slots, and the jobs that have not ended
+    Status(Format),
+    /// List the jobs
+    Jobs(Format),
+    /// Show what happened, and why
+    Events {
+        /// Go on until the DVM ends
+        #[arg(long)]
+        follow: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Place no more ranks on these hosts
+    Cordon(HostList),
+    /// Place ranks on these hosts again
+    Uncordon(HostList),
+    /// Cordon hosts, wait for their ranks, move their children and end their daemons
+    Drain {
+        #[command(flatten)]
+        hosts: HostList,
+        /// Return at once
+        #[arg(long)]
+        no_wait: bool,
+        /// Only say what it would do
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Start daemons on new, drained, lost or quarantined hosts
+    Add(HostList),
+    /// End a job
+    Kill {
+        job: u64,
+        /// Sent first; SIGKILL follows after job.kill_grace
+        #[arg(long, default_value = "TERM", value_parser = signal)]
+        signal: Signal,
+    },
+}
+
+#[derive(Debug, Args)]
+pub struct HostList {
+    /// As in a,b,n[01-16]
+    #[arg(required = true)]
+    pub hosts: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct ShowConfigOptions {
+    #[command(flatten)]
+    pub config: ConfigOptions,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, Debug, Args)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+fn signal(text: &str) -> Result<Signal, &'static str> {
+    let numbered = || text.parse().ok().filter(|number| (1..=64).contains(number)).map(Signal);
+    Signal::named(text)
+        .or_else(numbered)
+        .ok_or("expected a signal's name or number, such as INT or 9")
+}

@@ -1,0 +1,78 @@
+//! The command line.
+
+pub mod commands;
+pub mod options;
+
+mod words;
+
+use std::ffi::OsString;
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
+
+use self::commands::{Cli, Command, CtlOptions, DvmCommand, ShowConfigOptions};
+use self::options::{ProgramOptions, RunOptions};
+use crate::failure::Failure;
+
+/// Kept from PROGRAM, so that a script written today means the same when they arrive.
+const RESERVED_COMMANDS: [&str; 3] = ["doctor", "top", "completions"];
+
+pub enum Invocation {
+    Run(Box<RunOptions>, Vec<ProgramLine>),
+    Dvm(DvmCommand),
+    Ctl(CtlOptions),
+    Config(ShowConfigOptions),
+}
+
+/// One program's part of the command line.
+#[derive(Debug)]
+pub struct ProgramLine {
+    pub options: ProgramOptions,
+    pub argv: Vec<OsString>,
+}
+
+pub fn parse(words: Vec<OsString>) -> Result<Invocation, Failure> {
+    match words.first().and_then(|word| word.to_str()) {
+        Some("run") => parse_run(&words[1..]),
+        Some("dvm" | "ctl" | "config") => {
+            let words = words::with_two_dashes(&Cli::command(), words);
+            Ok(match parse_with_clap::<Cli>(words)?.command {
+                Command::Dvm(command) => Invocation::Dvm(command),
+                Command::Ctl(options) => Invocation::Ctl(options),
+                Command::Config(options) => Invocation::Config(options),
+            })
+        }
+        Some(word) if RESERVED_COMMANDS.contains(&word) => Err(Failure::usage(format!(
+            "this version has no `rlaunch {word}`; to run a program of that name, say `rlaunch run {word}`"
+        ))),
+        _ => parse_run(&words),
+    }
+}
+
+fn parse_run(words: &[OsString]) -> Result<Invocation, Failure> {
+    let segments = words::split(&RunOptions::command(), words).map_err(Failure::usage)?;
+    // An option of the job counts wherever it stands.
+    let job = parse_with_clap(segments.iter().flat_map(|segment| segment.options.clone()))?;
+    let programs = segments.into_iter().map(|words::Segment { options, argv }| {
+        if argv.is_empty() {
+            return Err(Failure::usage("a program to run is missing; see `rlaunch --help`"));
+        }
+        Ok(ProgramLine { options: parse_with_clap::<RunOptions>(options)?.program, argv })
+    });
+    Ok(Invocation::Run(Box::new(job), programs.collect::<Result<_, _>>()?))
+}
+
+fn parse_with_clap<T: Parser>(words: impl IntoIterator<Item = OsString>) -> Result<T, Failure> {
+    T::try_parse_from(["rlaunch".into()].into_iter().chain(words)).map_err(|error| {
+        if let ErrorKind::DisplayHelp
+        | ErrorKind::DisplayVersion
+        | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand = error.kind()
+        {
+            error.exit()
+        }
+        let text = error.to_string();
+        let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+        let lines = lines.take_while(|line| !line.starts_with("For more information"));
+        Failure::usage(Vec::from_iter(lines).join("\n").trim_start_matches("error: "))
+    })
+}

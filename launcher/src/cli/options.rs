@@ -1,0 +1,208 @@
+//! The options of a job, and those that `dvm start` shares with it.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser};
+use rlaunch_wire::job::{MAX_RANKS, MapBy, Stdin};
+
+use crate::config::values;
+
+const USAGE: &str = "\
+rlaunch [OPTIONS] PROGRAM [ARGS...] [: [OPTIONS] PROGRAM [ARGS...]]...
+       rlaunch dvm start|stop|list
+       rlaunch ctl status|jobs|events|cordon|uncordon|drain|add|kill
+       rlaunch config";
+
+const EXAMPLES: &str = "\
+Every long option takes one dash or two.
+
+Examples:
+  rlaunch -n 4 ./app                     four ranks on this machine
+  rlaunch --hostfile hf ./app            one rank per slot, over ssh
+  rlaunch -H 'n[01-16]' --ppn 8 ./app    eight ranks on each of 16 hosts
+  rlaunch -n 1 ./boss : -n 7 ./worker    two programs in one job";
+
+/// Run a program on many hosts at once, in place of mpirun
+#[derive(Debug, Parser)]
+#[command(name = "rlaunch", version, args_override_self = true)]
+#[command(override_usage = USAGE, after_help = EXAMPLES)]
+pub struct RunOptions {
+    #[command(flatten, next_help_heading = "For one program")]
+    pub program: ProgramOptions,
+    #[command(flatten, next_help_heading = "Hosts and placement")]
+    pub hostfile: HostfileOptions,
+    #[command(flatten)]
+    pub placement: PlacementOptions,
+    #[command(flatten, next_help_heading = "Input and output")]
+    pub streams: StreamOptions,
+    #[command(flatten, next_help_heading = "For the job")]
+    pub job: JobOptions,
+    #[command(flatten, next_help_heading = "Configuration")]
+    pub config: ConfigOptions,
+}
+
+#[derive(Debug, Args)]
+pub struct ProgramOptions {
+    /// Number of ranks [default: one per slot]
+    #[arg(short = 'n', visible_short_alias = 'c', long = "np", value_name = "N", value_parser = rank_count)]
+    pub ranks: Option<u32>,
+    /// Hosts, as in a,b:4,n[01-16]; beside a hostfile or --dvm it selects
+    #[arg(short = 'H', long, visible_alias = "hosts", value_name = "LIST")]
+    pub host: Vec<String>,
+    /// Set a variable, or forward NAME or PREFIX*
+    #[arg(short = 'x', long, value_name = "NAME[=VALUE]")]
+    pub export: Vec<OsString>,
+    /// Set a variable
+    #[arg(long, value_name = "NAME VALUE")]
+    pub env: Vec<OsString>,
+    /// Working directory [default: this one]
+    #[arg(long, visible_alias = "wd", value_name = "DIR")]
+    pub wdir: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct HostfileOptions {
+    /// File of hosts; a bare name has one slot per core
+    #[arg(
+        long,
+        visible_alias = "machinefile",
+        value_name = "FILE",
+        overrides_with = "hydra_hostfile"
+    )]
+    pub hostfile: Option<PathBuf>,
+    /// File of hosts; a bare name has one slot, as in Hydra
+    #[arg(short = 'f', long, value_name = "FILE")]
+    pub hydra_hostfile: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct PlacementOptions {
+    /// Ranks per host, and the slots of hosts that declare none
+    #[arg(short = 'N', long, visible_alias = "npernode", value_name = "N", value_parser = rank_count)]
+    pub ppn: Option<u32>,
+    /// slot (fill each host in turn), node (deal ranks round) or ppr:N:node
+    #[arg(long, value_name = "POLICY", value_parser = mapping)]
+    pub map_by: Option<Mapping>,
+    /// Go past declared slots, never past max_slots
+    #[arg(long)]
+    pub oversubscribe: bool,
+    /// Ranks are not bound to CPUs, so only none is taken
+    #[arg(long, value_name = "none", value_parser = ["none"], hide_possible_values = true)]
+    pub bind_to: Option<String>,
+    /// Show the placement and start nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// With --dry-run, show it as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct StreamOptions {
+    /// Put [RANK] before each line
+    #[arg(short = 'l', long, visible_aliases = ["tag-output", "prepend-rank"])]
+    pub label: bool,
+    /// Put the time before each line
+    #[arg(long)]
+    pub timestamp_output: bool,
+    /// Send each rank's stderr to its stdout
+    #[arg(long)]
+    pub merge_stderr_to_stdout: bool,
+    /// Write output to DIR/RANK.out and DIR/RANK.err instead
+    #[arg(long, value_name = "DIR")]
+    pub output_dir: Option<PathBuf>,
+    /// Who reads standard input: a rank, all or none
+    #[arg(long, value_name = "WHO", default_value = "0", value_parser = stdin)]
+    pub stdin: Stdin,
+}
+
+#[derive(Debug, Args)]
+pub struct JobOptions {
+    /// Run in this standing DVM
+    #[arg(long, value_name = "NAME", value_parser = dvm_name, conflicts_with = "name")]
+    pub dvm: Option<String>,
+    /// Name the DVM that is made for this job
+    #[arg(long, value_parser = dvm_name)]
+    pub name: Option<String>,
+    /// End the job after this long, with exit code 124; a bare number is seconds
+    #[arg(long, value_name = "DURATION", value_parser = values::timeout_from_text)]
+    pub timeout: Option<Duration>,
+    /// Set a variable for all programs
+    #[arg(long, value_name = "NAME VALUE")]
+    pub genv: Vec<OsString>,
+    /// Do not forward this shell's environment
+    #[arg(long, visible_alias = "genvnone")]
+    pub no_forward_env: bool,
+    /// Set OMPI_MCA_KEY; keys meant for mpirun are translated
+    #[arg(long, alias = "gmca", value_name = "KEY VALUE")]
+    pub mca: Vec<String>,
+    /// What a failed rank does to the job: abort
+    #[arg(long, value_name = "POLICY")]
+    pub on_failure: Option<String>,
+    /// Accepted for mpirun's sake; does nothing
+    #[arg(long)]
+    pub allow_run_as_root: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct ConfigOptions {
+    /// How to reach hosts: ssh, local (this machine plays them all) or a command
+    #[arg(long, value_name = "AGENT")]
+    pub launch_agent: Option<String>,
+    /// Read this configuration file too
+    #[arg(long, value_name = "FILE")]
+    pub config: Vec<PathBuf>,
+    /// Set one configuration key
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+}
+
+/// What `--map-by` says.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mapping {
+    pub by: MapBy,
+    pub ranks_per_host: Option<u32>,
+    pub oversubscribe: bool,
+}
+
+fn mapping(text: &str) -> Result<Mapping, String> {
+    let text = text.to_ascii_lowercase();
+    let parts = Vec::from_iter(text.split([':', ',']));
+    let (by, ranks_per_host, modifiers) = match &parts[..] {
+        ["" | "slot", modifiers @ ..] => (MapBy::Slot, None, modifiers),
+        ["node", modifiers @ ..] => (MapBy::Node, None, modifiers),
+        ["ppr", count, "node", modifiers @ ..] => {
+            (MapBy::Slot, Some(rank_count(count)?), modifiers)
+        }
+        _ => return Err("only slot, node and ppr:N:node are supported".into()),
+    };
+    match modifiers {
+        [] | ["nooversubscribe"] => Ok(Mapping { by, ranks_per_host, oversubscribe: false }),
+        ["oversubscribe"] => Ok(Mapping { by, ranks_per_host, oversubscribe: true }),
+        _ => Err("the only modifier that is supported is :oversubscribe".into()),
+    }
+}
+
+fn rank_count(text: &str) -> Result<u32, String> {
+    let count = text.parse().ok().filter(|count| (1..=MAX_RANKS).contains(count));
+    count.ok_or(format!("expected a number from 1 to the limit of {MAX_RANKS} ranks"))
+}
+
+fn stdin(text: &str) -> Result<Stdin, &'static str> {
+    match text {
+        "all" => Ok(Stdin::All),
+        "none" => Ok(Stdin::None),
+        rank => rank.parse().map(Stdin::Rank).map_err(|_| "expected a rank, all or none"),
+    }
+}
+
+/// It becomes part of a file name.
+pub fn dvm_name(text: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    let starts_well = text.starts_with(|c: char| c.is_ascii_alphanumeric());
+    (starts_well && text.len() <= 64 && text.chars().all(allowed)).then(|| text.to_owned()).ok_or(
+        "expected up to 64 letters, digits, dots, dashes and underscores, a letter or digit first",
+    )
+}

@@ -1,0 +1,103 @@
+//! Every configuration key, with its default and what it sets.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rlaunch_core::head::LaunchPolicy;
+use rlaunch_wire::policy::{Network, Policy, Tries};
+use toml::Value;
+
+use super::values::{self, Parsed};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The agent's command, split into words.
+    pub agent: Vec<String>,
+    pub agent_args: Vec<String>,
+    pub hostfile: Option<PathBuf>,
+    pub binary: Option<PathBuf>,
+    pub launch: LaunchPolicy,
+    pub excluded_variables: Vec<String>,
+    pub network: Network,
+    pub fanout: u32,
+    pub policy: Policy,
+    pub kill_grace: Duration,
+}
+
+impl Config {
+    /// To be filled from the defaults in [`KEYS`].
+    pub(super) fn blank() -> Self {
+        let (time, tries) = (Duration::ZERO, Tries::Endless);
+        Self {
+            agent: Vec::new(),
+            agent_args: Vec::new(),
+            hostfile: None,
+            binary: None,
+            launch: LaunchPolicy {
+                concurrency: 0,
+                timeout: time,
+                attempts: tries,
+                min_hosts: None,
+            },
+            excluded_variables: Vec::new(),
+            network: Network::default(),
+            fanout: 0,
+            policy: Policy {
+                link_timeout: time,
+                reconnects: tries,
+                initial_delay: time,
+                max_delay: time,
+                lease: time,
+                respawns: tries,
+                respawn_window: time,
+            },
+            kill_grace: time,
+        }
+    }
+}
+
+pub(super) struct Key {
+    pub name: &'static str,
+    pub default: &'static str,
+    pub apply: fn(&mut Config, &Value) -> Parsed<()>,
+}
+
+/// `name = default, parser => field`. A key without a field is only checked.
+macro_rules! keys {
+    ($($name:literal = $default:literal, $parse:ident $(=> $($field:ident).+)?;)*) => {
+        &[$(Key {
+            name: $name,
+            default: $default,
+            apply: |_config, value| values::$parse(value).map(|_parsed| { $(_config.$($field).+ = _parsed)? }),
+        }),*]
+    };
+}
+
+pub(super) const KEYS: &[Key] = keys! {
+    "launch.agent" = "auto", agent => agent;
+    "launch.agent_args" = "[]", texts => agent_args;
+    "launch.hostfile" = "", optional_path => hostfile;
+    "launch.concurrency" = "64", positive => launch.concurrency;
+    "launch.timeout" = "30s", timeout => launch.timeout;
+    "launch.max_attempts" = "3", positive_tries => launch.attempts;
+    "launch.min_hosts" = "all", all_or_positive => launch.min_hosts;
+    "launch.binary" = "auto", auto_or_path => binary;
+    "env.exclude" = "[]", texts => excluded_variables;
+    "network.interfaces" = "[]", interfaces => network.interfaces;
+    "network.ports" = "any", ports => network.ports;
+    "tree.fanout" = "32", positive => fanout;
+    "link.timeout" = "2s", link_timeout => policy.link_timeout;
+    "reconnect.max_attempts" = "100", tries => policy.reconnects;
+    "reconnect.initial_delay" = "20ms", delay => policy.initial_delay;
+    "reconnect.max_delay" = "2s", delay => policy.max_delay;
+    "reconnect.lease" = "30s", timeout => policy.lease;
+    "respawn.max_attempts" = "3", tries => policy.respawns;
+    "respawn.window" = "10m", timeout => policy.respawn_window;
+    "job.on_failure" = "abort", failure_policy;
+    // These four govern restarts, which `abort` never makes.
+    "job.max_restarts" = "3", tries;
+    "job.restart_window" = "1h", timeout;
+    "job.restart_delay" = "100ms", delay;
+    "job.max_restart_delay" = "30s", delay;
+    "job.kill_grace" = "3s", duration => kill_grace;
+};

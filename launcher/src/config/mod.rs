@@ -1,0 +1,164 @@
+//! Configuration: layers of settings, of which the later wins.
+
+pub mod values;
+
+mod keys;
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+
+use rlaunch_actors::os::describe;
+use rlaunch_core::text::nearest;
+use toml::{Spanned, Value};
+
+pub use self::keys::Config;
+use self::keys::KEYS;
+use crate::cli::commands::ShowConfigOptions;
+use crate::cli::options::ConfigOptions;
+use crate::failure::{Failure, quote};
+
+const SYSTEM_FILE: &str = "/etc/rlaunch/config.toml";
+const VARIABLE_PREFIX: &str = "RLAUNCH_CONFIG_";
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// A configuration that remembers where each value came from.
+pub struct Layers {
+    config: Config,
+    sources: BTreeMap<&'static str, (Value, String)>,
+}
+
+impl Layers {
+    pub fn load(options: &ConfigOptions) -> Result<Self, Failure> {
+        let mut layers = Self { config: Config::blank(), sources: BTreeMap::new() };
+        for key in KEYS {
+            layers.set(key.name, values::from_text(key.default), "default")?;
+        }
+        for path in [Some(SYSTEM_FILE.into()), user_file()].into_iter().flatten() {
+            // A home directory that cannot be entered, as under sudo, holds no file for us.
+            if path.exists() {
+                layers.read_file(&path)?;
+            }
+        }
+        options.config.iter().try_for_each(|path| layers.read_file(path))?;
+        layers.read_environment()?;
+        for setting in &options.set {
+            let (key, value) = setting.split_once('=').ok_or_else(|| {
+                Failure::usage(format!("--set {}: expected KEY=VALUE", quote(setting)))
+            })?;
+            layers.set(key.trim(), values::from_text(value.trim()), "--set")?;
+        }
+        if let Some(agent) = &options.launch_agent {
+            layers.set("launch.agent", agent.as_str().into(), "--launch-agent")?;
+        }
+        Ok(layers)
+    }
+
+    pub fn set(&mut self, name: &str, value: Value, source: &str) -> Result<(), Failure> {
+        let Some(key) = KEYS.iter().find(|key| key.name.eq_ignore_ascii_case(name)) else {
+            let nearest = nearest(name, KEYS.iter().map(|key| key.name)).unwrap_or_default();
+            let name = quote(name);
+            return Err(Failure::usage(format!(
+                "{source}: unknown key {name}; the nearest is {nearest}"
+            )));
+        };
+        (key.apply)(&mut self.config, &value).map_err(|expected| {
+            let value = quote(&value.to_string());
+            Failure::usage(format!("{source}: {} cannot be {value}: {expected}", key.name))
+        })?;
+        self.sources.insert(key.name, (value, source.to_owned()));
+        Ok(())
+    }
+
+    fn read_file(&mut self, path: &Path) -> Result<(), Failure> {
+        let text = read_text(path, MAX_FILE_BYTES)?;
+        let place = |offset| format!("{}:{}", path.display(), text[..offset].split('\n').count());
+        let sections: BTreeMap<String, BTreeMap<String, Spanned<Value>>> = toml::from_str(&text)
+            .map_err(|error| {
+                let offset = text.floor_char_boundary(error.span().unwrap_or_default().start);
+                let line = text.split('\n').nth(text[..offset].matches('\n').count());
+                let (line, problem) = (quote(line.unwrap_or_default().trim()), error.message());
+                let problem = match problem.ends_with("expected a map") {
+                    true => "expected a [section] line above it",
+                    false => problem,
+                };
+                Failure::usage(format!("{}: {line}: {problem}", place(offset)))
+            })?;
+        for (section, settings) in sections {
+            for (key, value) in settings {
+                let source = place(value.span().start);
+                self.set(&format!("{section}.{key}"), value.into_inner(), &source)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read_environment(&mut self) -> Result<(), Failure> {
+        for (variable, value) in std::env::vars_os() {
+            let variable = variable.to_string_lossy();
+            if let Some(name) = variable.strip_prefix(VARIABLE_PREFIX) {
+                let name = name.replacen('_', ".", 1).to_ascii_lowercase();
+                self.set(&name, values::from_text(&value.to_string_lossy()), &variable)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks what no single value shows.
+    pub fn finish(&self) -> Result<Config, Failure> {
+        let policy = &self.config.policy;
+        let conflict = |low, relation, high| {
+            let show = |key| format!("{key} = {} ({})", self.sources[key].0, self.sources[key].1);
+            Err(Failure::usage(format!("{} must be at least {relation}{}", show(high), show(low))))
+        };
+        if policy.lease < policy.link_timeout.saturating_mul(3) {
+            conflict("link.timeout", "3 times ", "reconnect.lease")
+        } else if policy.max_delay < policy.initial_delay {
+            conflict("reconnect.initial_delay", "", "reconnect.max_delay")
+        } else {
+            Ok(self.config.clone())
+        }
+    }
+}
+
+fn user_file() -> Option<PathBuf> {
+    // A relative one would have the working directory searched.
+    let absolute =
+        |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let directory = absolute("XDG_CONFIG_HOME").or_else(|| Some(absolute("HOME")?.join(".config")));
+    Some(directory?.join("rlaunch/config.toml"))
+}
+
+/// A file that a user wrote.
+pub fn read_text(path: &Path, max_bytes: u64) -> Result<String, Failure> {
+    let mut text = String::new();
+    let read = std::fs::File::open(path)
+        .and_then(|file| file.take(max_bytes + 1).read_to_string(&mut text));
+    let problem = match read {
+        Ok(bytes) if bytes as u64 <= max_bytes => return Ok(text),
+        Ok(_) => format!("it is over the limit of {} MiB", max_bytes >> 20),
+        Err(error) if error.kind() == ErrorKind::InvalidData => {
+            "it is not UTF-8 text; save it as UTF-8".into()
+        }
+        Err(error) => describe(&error),
+    };
+    Err(Failure::usage(format!("cannot read {}: {problem}", path.display())))
+}
+
+/// `rlaunch config`. Its plain output is itself a configuration file.
+pub fn show(options: &ShowConfigOptions) -> Result<(), Failure> {
+    let layers = Layers::load(&options.config)?;
+    layers.finish()?;
+    let mut out = io::stdout().lock();
+    if options.format.json {
+        let entries = layers.sources.iter().map(|(&key, (value, source))| {
+            (key, serde_json::json!({ "value": value, "source": source }))
+        });
+        return Ok(writeln!(out, "{}", serde_json::Value::from_iter(entries))?);
+    }
+    for key in KEYS {
+        let (value, source) = &layers.sources[key.name];
+        writeln!(out, "{:40} # {source}", format!("{} = {value}", key.name))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! Draws a DVM's tree and its jobs.
+
+use std::collections::BTreeMap;
+
+use rlaunch_core::text::{count, fold};
+use rlaunch_wire::client::{HostState, HostStatus, JobStatus, Status};
+
+use super::table;
+
+/// Up to this many hosts, each has a line. Beyond it, leaves that are alike share one.
+const MAX_UNFOLDED_HOSTS: usize = 24;
+/// A chain of hosts would otherwise run off the screen.
+const MAX_INDENT_CHARS: usize = 30;
+
+type Row = [String; 3];
+
+pub(super) fn render(status: &Status) -> String {
+    let Status { dvm, head_host, head_pid, hosts, jobs } = status;
+    let states = by_state(hosts.iter())
+        .into_iter()
+        .map(|alike| format!("{} {}", alike.len(), alike[0].state));
+    let (size, states) = (count(hosts.len(), "host"), Vec::from_iter(states).join(", "));
+    let mut text = format!("DVM {dvm}, head on {head_host} (pid {head_pid}), {size}: {states}\n\n");
+    text += &table::render(["HOST", "STATE", "SLOTS USED"], tree(status).into_iter());
+    let unfinished = jobs.iter().filter(|job| job.exit_code.is_none());
+    if unfinished.clone().next().is_some() {
+        text += &format!("\n{}", render_jobs(unfinished));
+    }
+    text
+}
+
+pub(super) fn render_jobs<'a>(jobs: impl Iterator<Item = &'a JobStatus>) -> String {
+    let rows = jobs.map(|job| {
+        let cause = job.cause.as_ref().and_then(|cause| cause.message.lines().next());
+        [
+            job.id.to_string(),
+            job.state.to_string(),
+            job.size.to_string(),
+            job.exit_code.map(|code| code.to_string()).unwrap_or_default(),
+            job.command.replace(char::is_control, " "),
+            cause.unwrap_or_default().to_owned(),
+        ]
+    });
+    table::render(["JOB", "STATE", "RANKS", "EXIT", "COMMAND", "CAUSE"], rows)
+}
+
+fn tree(status: &Status) -> Vec<Row> {
+    let folding = status.hosts.len() > MAX_UNFOLDED_HOSTS;
+    let (root, others): (Vec<_>, Vec<_>) =
+        status.hosts.iter().partition(|h| h.name == status.head_host);
+    let mut children = BTreeMap::<_, Vec<_>>::new();
+    for host in others {
+        children.entry(host.parent.as_deref()).or_default().push(host);
+    }
+    let mut rows = vec![match root[..] {
+        [] => [status.head_host.clone(), "head".into(), String::new()],
+        _ => row("", &root),
+    }];
+    // Each entry is a line's hosts, the drawing to the left of its branch, and whether it is last.
+    let mut pending = Vec::new();
+    let (mut parent, mut indent) = (status.head_host.as_str(), String::new());
+    loop {
+        let below = children.remove(&Some(parent)).unwrap_or_default();
+        let stands_alone =
+            |host: &&HostStatus| !folding || children.contains_key(&Some(&*host.name));
+        let (alone, leaves): (Vec<_>, Vec<_>) = below.into_iter().partition(stands_alone);
+        let lines = alone.into_iter().map(|host| vec![host]).chain(by_state(leaves.into_iter()));
+        pending.extend(
+            lines.rev().enumerate().map(|(from_end, hosts)| (hosts, indent.clone(), from_end == 0)),
+        );
+
+        let Some((hosts, left, is_last)) = pending.pop() else { break };
+        rows.push(row(&format!("{left}{}", if is_last { "└─ " } else { "├─ " }), &hosts));
+        parent = &hosts[0].name;
+        indent = left
+            .chars()
+            .chain(if is_last { "   " } else { "│  " }.chars())
+            .take(MAX_INDENT_CHARS)
+            .collect();
+    }
+    // Hosts with no daemon, and orphans that have yet to find a parent.
+    rows.extend(by_state(children.into_values().flatten()).iter().map(|hosts| row("", hosts)));
+    rows
+}
+
+fn by_state<'a>(hosts: impl Iterator<Item = &'a HostStatus>) -> Vec<Vec<&'a HostStatus>> {
+    let mut groups = BTreeMap::<HostState, Vec<_>>::new();
+    hosts.for_each(|host| groups.entry(host.state).or_default().push(host));
+    groups.into_values().collect()
+}
+
+fn row(branch: &str, hosts: &[&HostStatus]) -> Row {
+    let sum =
+        |each: fn(&HostStatus) -> u32| hosts.iter().map(|host| u64::from(each(host))).sum::<u64>();
+    let names = fold(hosts.iter().map(|host| host.name.as_str()));
+    let slots = format!("{}/{}", sum(|host| host.used), sum(|host| host.slots));
+    [format!("{branch}{names}"), hosts[0].state.to_string(), slots]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn dvm(size: u32, fanout: u32, lost: u32) -> Status {
+        let hosts = (0..size).map(|at| HostStatus {
+            name: format!("n{at}"),
+            state: if at == lost { HostState::Lost } else { HostState::Up },
+            parent: (at != 0 && at != lost).then(|| format!("n{}", (at - 1) / fanout)),
+            slots: 2,
+            used: 0,
+            pid: None,
+            incarnation: 1,
+        });
+        Status {
+            dvm: "d".into(),
+            head_host: "n0".into(),
+            head_pid: 9,
+            hosts: hosts.collect(),
+            jobs: vec![],
+        }
+    }
+
+    #[test]
+    fn a_small_tree_has_a_line_for_each_host() {
+        let expected = "\
+DVM d, head on n0 (pid 9), 7 hosts: 6 up, 1 lost
+
+HOST      STATE  SLOTS USED
+n0        up     0/2
+├─ n1     up     0/2
+│  ├─ n3  up     0/2
+│  └─ n4  up     0/2
+└─ n2     up     0/2
+   └─ n6  up     0/2
+n5        lost   0/2
+";
+        assert_eq!(render(&dvm(7, 2, 5)), expected);
+    }
+
+    #[test]
+    fn a_thousand_hosts_fit_on_a_page() {
+        let text = render(&dvm(1000, 32, 500));
+        assert!(
+            text.lines().count() < 70 && text.lines().all(|line| line.chars().count() < 80),
+            "{text}"
+        );
+        assert!(text.contains("n[481-499,501-512]") && text.contains("\nn500 "), "{text}");
+    }
+}

@@ -1,0 +1,111 @@
+//! Makes DVMs, and `rlaunch dvm`.
+
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+
+use nix::unistd::Pid;
+use rlaunch_actors::head::{self, Agent, AgentKind, Plan};
+use rlaunch_actors::state_dir::StateDir;
+use rlaunch_core::head::Settings;
+use rlaunch_core::text::count;
+use rlaunch_wire::client::{HostState, Reply, Request};
+use rlaunch_wire::host::HostSpec;
+
+use crate::cli::commands::{DvmCommand, StartOptions};
+use crate::config::{Config, Layers};
+use crate::connection::{Connection, status_of};
+use crate::ctl::{json, table};
+use crate::failure::{Failure, say};
+use crate::front_end::progress::ProgressLine;
+use crate::hosts;
+
+pub fn execute(command: DvmCommand) -> Result<(), Failure> {
+    match command {
+        DvmCommand::Start(options) => start(&options),
+        DvmCommand::Stop { name, force } => {
+            let mut connection = Connection::open(name.as_deref(), &Request::Shutdown { force })?;
+            connection.finish(|_| Ok(()))?;
+            connection.await_exit_of_head();
+            Ok(())
+        }
+        DvmCommand::List(format) => list(format.json),
+    }
+}
+
+/// Forks a head that serves `first_request`. The DVM ends with that request's job, if it is one.
+pub fn create(
+    name: &str,
+    hosts: Vec<HostSpec>,
+    config: Config,
+    first_request: Request,
+) -> Result<(Connection, Pid), Failure> {
+    if let Some(needed) = config.launch.min_hosts.filter(|&needed| needed as usize > hosts.len()) {
+        let listed = count(hosts.len(), "host");
+        return Err(Failure::usage(format!(
+            "launch.min_hosts is {needed}, but the list has {listed}"
+        )));
+    }
+    let Config { fanout, policy, launch, .. } = config;
+    let standing = !matches!(first_request, Request::Submit(_));
+    let settings = Settings { name: name.to_owned(), standing, fanout, policy, launch };
+    let plan =
+        Plan { settings, hosts, agent: agent(&config)?, network: config.network, first_request };
+    match head::start(plan, StateDir::open()?) {
+        Ok((stream, head)) => Ok((Connection::new(name, stream), head)),
+        Err(error) if error.kind() == ErrorKind::AddrInUse => Err(Failure::usage(format!(
+            "a DVM named {name} is already running; stop it, or choose another --name"
+        ))),
+        Err(error) => Err(Failure::internal(format!("cannot start the head: {error}"))),
+    }
+}
+
+fn agent(config: &Config) -> io::Result<Agent> {
+    let kind = match config.agent.first().map(Path::new) {
+        None => AgentKind::Local,
+        Some(program) if program.ends_with("ssh") => AgentKind::Ssh,
+        Some(_) => AgentKind::Command,
+    };
+    let binary = config.binary.clone().map_or_else(std::env::current_exe, Ok)?;
+    Ok(Agent { kind, command: [&config.agent[..], &config.agent_args].concat(), binary })
+}
+
+fn start(options: &StartOptions) -> Result<(), Failure> {
+    let config = Layers::load(&options.config)?.finish()?;
+    let listed = hosts::from_lists(&options.host)?;
+    let hosts = match hosts::from_file(&options.hostfile, &config, options.host.is_empty())? {
+        Some(in_file) if listed.is_empty() => in_file,
+        Some(in_file) => hosts::select(in_file, &listed)?,
+        None if listed.is_empty() => vec![hosts::this_machine()],
+        None => listed,
+    };
+    let (mut connection, _) = create(&options.name, hosts, config, Request::AwaitStart)?;
+    let mut progress = ProgressLine::new();
+    let outcome = loop {
+        match connection.receive()? {
+            Reply::Progress(text) => progress.show(text.as_deref()),
+            Reply::Note(note) => say(&note),
+            Reply::Done(outcome) => break outcome,
+            _ => {}
+        }
+    };
+    progress.show(None);
+    Failure::check(outcome).inspect_err(|_| connection.await_exit_of_head())
+}
+
+fn list(as_json: bool) -> Result<(), Failure> {
+    // One that ends while it is being asked is not worth an error.
+    let names = StateDir::open()?.live_dvms()?;
+    let dvms = Vec::from_iter(names.iter().filter_map(|name| status_of(Some(name)).ok()));
+    let text = if as_json {
+        format!("{}\n", serde_json::Value::from_iter(dvms.iter().map(json::status)))
+    } else {
+        let rows = dvms.iter().map(|dvm| {
+            let up = dvm.hosts.iter().filter(|host| host.state == HostState::Up).count();
+            let jobs = dvm.jobs.iter().filter(|job| job.exit_code.is_none()).count();
+            let hosts = format!("{up}/{}", dvm.hosts.len());
+            [dvm.dvm.clone(), dvm.head_pid.to_string(), hosts, jobs.to_string()]
+        });
+        table::render(["NAME", "HEAD PID", "HOSTS UP", "JOBS"], rows)
+    };
+    Ok(io::stdout().write_all(text.as_bytes())?)
+}

@@ -1,0 +1,71 @@
+//! Reads standard input, one piece for each time that the head asks.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::mpsc::{self, Sender};
+use std::thread;
+use std::time::Duration;
+
+use bytes::Bytes;
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::unistd::{getpgrp, tcgetpgrp};
+use rlaunch_actors::os;
+use rlaunch_wire::client::JobControl;
+use signal_hook::consts::SIGTTIN;
+
+use super::Control;
+use crate::failure::say;
+
+const READ_BYTES: usize = 128 << 10;
+/// A shell's `fg` sends no signal to a job that is running, so there is nothing to wait on.
+const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
+
+pub(super) struct Forwarder {
+    control: Control,
+    requests: Option<Sender<()>>,
+}
+
+impl Forwarder {
+    pub fn new(control: Control) -> Self {
+        Self { control, requests: None }
+    }
+
+    pub fn send_more(&mut self) {
+        let control = self.control.clone();
+        let requests = self.requests.get_or_insert_with(|| {
+            // In the background, a read from the terminal then fails instead of stopping us.
+            os::ignore_signal(SIGTTIN);
+            let (requests, requested) = mpsc::channel();
+            thread::spawn(move || {
+                requested.iter().for_each(|()| control.send(JobControl::Stdin(read())))
+            });
+            requests
+        });
+        let _ = requests.send(());
+    }
+}
+
+/// Empty at the end of the input.
+fn read() -> Bytes {
+    let (stdin, mut buffer) = (io::stdin(), vec![0; READ_BYTES]);
+    loop {
+        let _ = poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+        match nix::unistd::read(&stdin, &mut buffer) {
+            Ok(length) => return Bytes::copy_from_slice(&buffer[..length]),
+            Err(Errno::EINTR | Errno::EAGAIN) => {}
+            Err(Errno::EIO) if tcgetpgrp(&stdin).is_ok_and(|group| group != getpgrp()) => {
+                thread::sleep(FOREGROUND_CHECK);
+            }
+            // `nohup` leaves a descriptor that cannot be read, to mean that there is no input.
+            Err(Errno::EBADF) => return Bytes::new(),
+            Err(error) => {
+                say(&format!(
+                    "cannot read standard input, so the job's input ends here: {}",
+                    error.desc()
+                ));
+                return Bytes::new();
+            }
+        }
+    }
+}

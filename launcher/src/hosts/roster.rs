@@ -1,0 +1,112 @@
+//! Merges the mentions of hosts into one entry for each, in the order of first mention.
+
+use std::collections::{HashMap, HashSet};
+
+use rlaunch_wire::host::{HostSpec, MAX_HOSTS, Slots};
+use rlaunch_wire::job::MAX_RANKS;
+
+use super::pattern::{self, Pattern};
+use crate::failure::quote;
+
+/// What a hostfile's `key=value` words say about the hosts on their line.
+#[derive(Debug, Default)]
+pub(super) struct Attributes<'a> {
+    pub slots: Option<u32>,
+    pub max_slots: Option<u32>,
+    pub port: Option<u16>,
+    pub user: Option<&'a str>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Roster {
+    /// [`Slots::One`] stands for a bare name here.
+    hosts: Vec<HostSpec>,
+    /// By the name in lower case, as DNS compares them.
+    index: HashMap<String, usize>,
+    excluded: HashSet<String>,
+    mentions: usize,
+}
+
+impl Roster {
+    pub fn add_list(&mut self, list: &str, attributes: &Attributes) -> Result<(), String> {
+        if pattern::items(list).next().is_none() {
+            return Err(format!("{}: expected a host name", quote(list)));
+        }
+        for item in pattern::items(list) {
+            let pattern = pattern::parse(item)?;
+            self.add(pattern, attributes)
+                .map_err(|problem| format!("{}: {problem}", quote(item)))?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, pattern: Pattern, attributes: &Attributes) -> Result<(), String> {
+        let Attributes { max_slots, port, .. } = *attributes;
+        let user = agree("user", pattern.user, attributes.user)?.map(str::to_owned);
+        // As in Open MPI, max_slots alone gives the slots too.
+        let slots = agree("number of slots", pattern.slots, attributes.slots)?.or(max_slots);
+        if max_slots.is_some_and(|max_slots| slots > Some(max_slots)) {
+            return Err("its slots are more than its max_slots".into());
+        }
+        self.mentions += pattern.names.len();
+        for name in pattern.names {
+            if pattern.excludes {
+                self.excluded.insert(name.to_ascii_lowercase());
+            } else {
+                let slots = slots.map_or(Slots::One, Slots::Declared);
+                self.merge(HostSpec {
+                    user: user.clone(),
+                    port,
+                    max_slots,
+                    ..HostSpec::new(name, slots)
+                })?;
+            }
+        }
+        if self.hosts.len().max(self.excluded.len()) > MAX_HOSTS {
+            Err(format!("that is over the limit of {MAX_HOSTS} hosts"))
+        } else if self.mentions > MAX_RANKS as usize {
+            Err(format!("that is over the limit of {MAX_RANKS} entries"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn merge(&mut self, new: HostSpec) -> Result<(), String> {
+        let at = *self.index.entry(new.name.to_ascii_lowercase()).or_insert(self.hosts.len());
+        let Some(host) = self.hosts.get_mut(at) else {
+            self.hosts.push(new);
+            return Ok(());
+        };
+        host.user = agree("user", host.user.take(), new.user)?;
+        host.port = agree("port", host.port, new.port)?;
+        let (had, adds) = (host.slots.count(1), new.slots.count(1));
+        host.slots = Slots::Declared(had.saturating_add(adds));
+        if host.max_slots.or(new.max_slots).is_some() {
+            host.max_slots =
+                Some(host.max_slots.unwrap_or(had).saturating_add(new.max_slots.unwrap_or(adds)));
+        }
+        Ok(())
+    }
+
+    /// `bare` is what a host has that was named once, with no count.
+    pub fn finish(mut self, bare: Slots) -> Vec<HostSpec> {
+        self.hosts.retain(|host| !self.excluded.contains(&host.name.to_ascii_lowercase()));
+        self.hosts
+            .iter_mut()
+            .filter(|host| host.slots == Slots::One)
+            .for_each(|host| host.slots = bare);
+        self.hosts
+    }
+}
+
+pub(super) fn agree<T>(what: &str, one: Option<T>, other: Option<T>) -> Result<Option<T>, String>
+where
+    T: PartialEq + std::fmt::Display,
+{
+    match (one, other) {
+        (Some(one), Some(other)) if one != other => {
+            Err(format!("its {what} is given as both {one} and {other}"))
+        }
+        (one, other) => Ok(one.or(other)),
+    }
+}

@@ -1,0 +1,38 @@
+//! The `rlaunch` command: what users type, and what they see.
+
+mod cli;
+mod config;
+mod connection;
+mod ctl;
+mod dvm;
+mod failure;
+mod front_end;
+mod hosts;
+mod run;
+
+use std::process::ExitCode;
+
+use rlaunch_actors::daemon::{self, DAEMON_FLAG};
+
+use crate::cli::Invocation;
+use crate::failure::Failure;
+
+fn main() -> ExitCode {
+    let words = Vec::from_iter(std::env::args_os().skip(1));
+    if words == [DAEMON_FLAG] {
+        return daemon::run_keeper().into();
+    }
+    match cli::parse(words).and_then(execute) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report().into(),
+    }
+}
+
+fn execute(invocation: Invocation) -> Result<(), Failure> {
+    match invocation {
+        Invocation::Run(options, programs) => run::run(&options, &programs),
+        Invocation::Dvm(command) => dvm::execute(command),
+        Invocation::Ctl(options) => ctl::execute(options),
+        Invocation::Config(options) => config::show(&options),
+    }
+}

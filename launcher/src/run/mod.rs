@@ -1,0 +1,148 @@
+//! `rlaunch PROGRAM`: from options to a job on a DVM.
+
+mod dry_run;
+mod environment;
+mod mca;
+
+use std::io;
+use std::time::Duration;
+
+use rlaunch_actors::os;
+use rlaunch_core::placement::{self, Offer};
+use rlaunch_wire::client::Request;
+use rlaunch_wire::host::{HostSpec, Slots};
+use rlaunch_wire::job::{Demand, JobRequest, Launch, Layout, Program};
+
+use crate::cli::ProgramLine;
+use crate::cli::options::RunOptions;
+use crate::config::{Config, Layers, values};
+use crate::connection::Connection;
+use crate::failure::{Failure, quote};
+use crate::front_end::{self, output::Output};
+use crate::{dvm, hosts};
+
+pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure> {
+    if options.placement.json && !options.placement.dry_run {
+        return Err(Failure::usage("--json goes with --dry-run"));
+    }
+    let mut layers = Layers::load(&options.config)?;
+    let mca = mca::translate(&options.job.mca, &mut layers)?;
+    if let Some(policy) = &options.job.on_failure {
+        layers.set("job.on_failure", policy.as_str().into(), "--on-failure")?;
+    }
+    let config = layers.finish()?;
+    let mapping = options.placement.map_by.unwrap_or_default();
+    let ranks_per_host = mapping.ranks_per_host.or(options.placement.ppn);
+    let (hosts, demands) = choose_hosts(options, programs, &config, ranks_per_host.is_some())?;
+    let oversubscribe =
+        options.placement.oversubscribe || mapping.oversubscribe || mca.oversubscribe;
+    let request = JobRequest {
+        launch: launch(options, programs, &config, &mca)?,
+        layout: Layout { demands, map_by: mapping.by, ranks_per_host, oversubscribe },
+        timeout: timeout(options)?,
+    };
+    if options.placement.dry_run {
+        return dry_run::show(&request, hosts, options.job.dvm.as_deref(), options.placement.json);
+    }
+    if let Some(dvm) = &options.job.dvm {
+        let output = Output::open(&options.streams)?;
+        let connection = Connection::open(Some(dvm), &Request::Submit(request.into()))?;
+        return front_end::attend(connection, output, None);
+    }
+    refuse_early(&request, &hosts)?;
+    let output = Output::open(&options.streams)?;
+    let name = options.job.name.clone().unwrap_or_else(|| format!("job-{}", std::process::id()));
+    let (connection, head) = dvm::create(&name, hosts, config, Request::Submit(request.into()))?;
+    front_end::attend(connection, output, Some(head))
+}
+
+/// The hosts of a DVM made for this job, and what each program asks of them.
+fn choose_hosts(
+    options: &RunOptions,
+    programs: &[ProgramLine],
+    config: &Config,
+    has_ranks_per_host: bool,
+) -> Result<(Vec<HostSpec>, Vec<Demand>), Failure> {
+    let lists = programs.iter().map(|program| &program.options.host);
+    let named = hosts::from_lists(lists.clone().flatten())?;
+    let in_dvm = options.job.dvm.is_some();
+    let unlisted = lists.clone().all(Vec::is_empty);
+    let file = hosts::from_file(&options.hostfile, config, unlisted && !in_dvm)?;
+    let alone = unlisted && file.is_none() && !in_dvm;
+    // One program's list is the whole DVM, which then needs no selecting from.
+    let selects = file.is_some() || in_dvm || programs.len() > 1;
+
+    let mut demands = Vec::new();
+    for ProgramLine { options, .. } in programs {
+        let own = hosts::from_lists(&options.host)?;
+        if own.is_empty() && !options.host.is_empty() {
+            return Err(Failure::usage(
+                "the host list only excludes; name the hosts to use as well",
+            ));
+        }
+        let candidates = file.as_ref().filter(|_| own.is_empty() && in_dvm).unwrap_or(&own);
+        let hosts = candidates.iter().filter(|_| selects).map(|host| match host.slots {
+            Slots::Declared(slots) => (host.name.clone(), Some(slots)),
+            Slots::PerCore | Slots::One => (host.name.clone(), None),
+        });
+        let ranks = options.ranks.or((alone && !has_ranks_per_host).then_some(1));
+        demands.push(Demand { ranks, hosts: hosts.collect() });
+    }
+    let hosts = match file {
+        Some(file) if lists.clone().any(Vec::is_empty) => file,
+        Some(file) => hosts::select(file, &named)?,
+        None if alone => vec![hosts::this_machine()],
+        None => named,
+    };
+    Ok((hosts, demands))
+}
+
+/// Only declared slots can be too few, so the hosts' real cores cannot change this answer.
+fn refuse_early(request: &JobRequest, hosts: &[HostSpec]) -> Result<(), Failure> {
+    let offers = Vec::from_iter(hosts.iter().map(|host| Offer { host, cores: 1, used: 0 }));
+    match placement::place_job(request, &offers) {
+        Err(placement::PlacementError::NoReader { .. }) | Ok(_) => Ok(()),
+        Err(error) => Err(Failure::usage(error)),
+    }
+}
+
+fn launch(
+    options: &RunOptions,
+    programs: &[ProgramLine],
+    config: &Config,
+    mca: &mca::Translated,
+) -> Result<Launch, Failure> {
+    let programs = programs.iter().map(|ProgramLine { options, argv }| {
+        Ok(Program {
+            argv: argv.clone(),
+            env: environment::exports(options.export.iter().chain(&options.env))?,
+            directory: environment::working_directory(options.wdir.as_deref())?.into(),
+        })
+    });
+    let mut env = match options.job.no_forward_env {
+        true => Vec::new(),
+        false => environment::forwarded(&config.excluded_variables),
+    };
+    env.extend(environment::exports(mca.exports.iter().chain(&options.job.genv))?);
+    let streams = &options.streams;
+    Ok(Launch {
+        programs: programs.collect::<Result<_, Failure>>()?,
+        env,
+        umask: os::current_umask(),
+        limits: os::limits::soft_limits(),
+        stdin: streams.stdin,
+        terminal: os::terminal_size(io::stdout()).filter(|_| streams.output_dir.is_none()),
+        merge_stderr: streams.merge_stderr_to_stdout,
+        kill_grace: config.kill_grace,
+    })
+}
+
+fn timeout(options: &RunOptions) -> Result<Option<Duration>, Failure> {
+    let inherited = std::env::var("MPIEXEC_TIMEOUT").ok().filter(|text| !text.is_empty());
+    match (options.job.timeout, inherited) {
+        (None, Some(text)) => values::timeout_from_text(&text).map(Some).map_err(|expected| {
+            Failure::usage(format!("MPIEXEC_TIMEOUT cannot be {}: {expected}", quote(&text)))
+        }),
+        (timeout, _) => Ok(timeout),
+    }
+}
