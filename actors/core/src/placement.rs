@@ -169,7 +169,8 @@ fn arrange(layout: &Layout, seats: &[Seat], ranks: u32) -> Result<Vec<usize>, Pl
     }
     let fits = total(&first_choice, |&quota| quota) >= ranks.into();
     Ok(match layout.map_by {
-        MapBy::Node => deal(if fits { &first_choice } else { &limits }, ranks),
+        MapBy::Node if fits => deal(&split_evenly(&first_choice, ranks), ranks),
+        MapBy::Node => deal(&limits, ranks),
         MapBy::Slot if fits => fill(&first_choice, ranks),
         MapBy::Slot => {
             let mut order = fill_and_wrap(&first_choice, &limits, ranks);
@@ -219,6 +220,26 @@ fn deal(quotas: &[u32], ranks: u32) -> Vec<usize> {
         order.extend(open.iter().take(left));
     }
     order
+}
+
+/// How many ranks each seat gets. What a seat has no room for is split again among those that took
+/// some, beginning with the first, so the result is not quite that of dealing ranks one by one.
+fn split_evenly(quotas: &[u32], mut ranks: u32) -> Vec<u32> {
+    let mut counts = vec![0; quotas.len()];
+    let mut open = Vec::from_iter((0..quotas.len()).filter(|&seat| quotas[seat] > 0));
+    while ranks > 0 {
+        let sharers = open.len() as u32;
+        let (each, extra) =
+            if ranks < sharers { (1, 0) } else { (ranks / sharers, ranks % sharers) };
+        open.retain(|&seat| counts[seat] < quotas[seat]);
+        for (turn, &seat) in (0..).zip(&open) {
+            let given =
+                (each + u32::from(turn < extra)).min(quotas[seat] - counts[seat]).min(ranks);
+            counts[seat] += given;
+            ranks -= given;
+        }
+    }
+    counts
 }
 
 /// Fills every quota, then deals the rest: first to the seats that this program already uses.

@@ -41,8 +41,13 @@ pub(crate) fn close_descriptors_except(keep: &[RawFd]) -> io::Result<()> {
 /// `Command` restores that one in each child.
 pub(crate) fn reset_signals() -> io::Result<()> {
     for signal in (1..=libc::SIGRTMAX()).filter(|&signal| signal != libc::SIGPIPE) {
-        // SAFETY: the default action runs no code of ours. Signals that cannot be set just fail.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
+        // Not through libc, which refuses to touch the two signals that its `posix_spawn` ignores.
+        let (default, no_old) = ([0u64; 4], std::ptr::null_mut::<u64>());
+        // SAFETY: all zeroes is the kernel's `sigaction` for the default, which runs none of our
+        // code. Signals that cannot be set just fail.
+        unsafe {
+            libc::syscall(libc::SYS_rt_sigaction, signal, &default, no_old, size_of::<u64>())
+        };
     }
     Ok(SigSet::empty().thread_set_mask()?)
 }

@@ -37,6 +37,12 @@ fn ranks_go_where_open_mpi_4_1_puts_them() {
 }
 
 #[test]
+fn what_a_small_host_cannot_take_goes_to_the_first_that_can() {
+    let hosts = hosts(&[3, 1, 3, 2].map(Slots::Declared));
+    assert_eq!(spell(&layout(MapBy::Node, &[7]), &hosts), "abcdaca");
+}
+
+#[test]
 fn only_declared_slots_are_a_limit() {
     let six = layout(MapBy::Slot, &[6]);
     assert_eq!(spell(&six, &hosts(&[Slots::One, Slots::One])), "ababab");
