@@ -1,0 +1,78 @@
+//! Times start-up beside Hydra, and the pause in a job's output while the tree is repaired.
+//!
+//! It needs root, sshd, and `mpiexec.hydra` in the `PATH` or `$RLAUNCH_BENCH_HYDRA`.
+
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rlaunch_integration::{Counter, Dvm, Launch, Sandbox, Testbed};
+
+const START_UP_RUNS: usize = 21;
+const RECOVERY_RUNS: usize = 7;
+
+fn main() {
+    let hydra = std::env::var("RLAUNCH_BENCH_HYDRA").unwrap_or("mpiexec.hydra".into());
+    let version = Command::new(&hydra).arg("--version").run().stdout;
+    let version = version.lines().find_map(|line| line.trim().strip_prefix("Version:"));
+    println!("Median (least - most) in ms. Hydra {}.\n", version.unwrap_or_default().trim());
+
+    let bed = Testbed::with_sshd(32, None);
+    let rsh = bed.rsh();
+    let rsh = rsh.display();
+    bed.write("hf", String::from_iter((1..=32).map(|n| format!("host{n}\n"))));
+    compare(
+        "true on 32 hosts",
+        &bed,
+        &format!("rlaunch --launch-agent {rsh} -f hf true"),
+        &format!("{hydra} -launcher rsh -launcher-exec {rsh} -f hf true"),
+    );
+    drop(bed);
+
+    let sandbox = Sandbox::default();
+    let times = (0..5).map(|_| time(&sandbox, "rlaunch -H n[1-250] true"));
+    println!("true on 250 pretend hosts: {}", spread(times.collect()).1);
+
+    recovery("no fault", |_, _| ());
+    recovery("every process on both relays killed", |bed, _| bed.kill_everything_on(&[2, 3]));
+    recovery("both relays lose power", |bed, _| bed.lose_power(&[2, 3]));
+    recovery("its parent drained", |_, dvm| drop(dvm.ctl("drain host3").succeeds()));
+}
+
+/// The two take turns, so that whatever else the machine does falls on both.
+fn compare(work: &str, sandbox: &Sandbox, ours: &str, theirs: &str) {
+    let turns = (0..START_UP_RUNS).map(|_| (time(sandbox, ours), time(sandbox, theirs)));
+    let (ours, theirs) = turns.unzip();
+    let (ours, theirs) = (spread(ours), spread(theirs));
+    println!("{work}: {}, Hydra {}, ratio {:.2}", ours.1, theirs.1, ours.0 / theirs.0);
+}
+
+fn time(sandbox: &Sandbox, line: &str) -> Duration {
+    let mut command = sandbox.command("timeout");
+    command.arg("60").args(line.split(' ')).stdin(Stdio::piped());
+    let began = Instant::now();
+    let mut child = command.spawn().unwrap();
+    // Hydra can fail if its input ends before its ranks have started.
+    let _input = child.stdin.take();
+    assert!(child.wait().unwrap().success(), "{line} failed");
+    began.elapsed()
+}
+
+/// The longest pause of a rank on host7 that prints every 10 ms, in a binary tree of 7 hosts.
+fn recovery(name: &str, fault: fn(&Testbed, &Dvm)) {
+    let pauses = (0..RECOVERY_RUNS).map(|_| {
+        let bed = Testbed::new(7);
+        let dvm = Dvm::start(&bed, "-H host[1-7] --set tree.fanout=2");
+        let counter = Counter::start(&dvm, "host7");
+        fault(&bed, &dvm);
+        counter.finish()
+    });
+    println!("longest pause, {name}: {}", spread(pauses.collect()).1);
+}
+
+/// The median, and words for it with the range.
+fn spread(mut times: Vec<Duration>) -> (f64, String) {
+    times.sort();
+    let [least, median, most] =
+        [0, times.len() / 2, times.len() - 1].map(|at| times[at].as_secs_f64() * 1e3);
+    (median, format!("{median:.0} ({least:.0} - {most:.0})"))
+}

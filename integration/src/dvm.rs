@@ -1,0 +1,77 @@
+//! A standing DVM under test.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::{Finished, Launch, Process, Sandbox, wait_until};
+
+pub struct Dvm<'a> {
+    pub sandbox: &'a Sandbox,
+}
+
+impl<'a> Dvm<'a> {
+    #[track_caller]
+    pub fn start(sandbox: &'a Sandbox, options: &str) -> Self {
+        sandbox.rlaunch(&format!("dvm start {options}")).run().succeeds();
+        Self { sandbox }
+    }
+
+    pub fn job(&self, arguments: &str) -> Command {
+        self.sandbox.rlaunch(&format!("--dvm default {arguments}"))
+    }
+
+    #[track_caller]
+    pub fn ctl(&self, arguments: &str) -> Finished {
+        self.sandbox.rlaunch(&format!("ctl {arguments}")).run()
+    }
+
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        self.ctl("status --json").json()
+    }
+
+    #[track_caller]
+    pub fn host(&self, name: &str) -> Value {
+        let status = self.status();
+        let mut hosts = status["hosts"].as_array().unwrap().iter();
+        hosts.find(|host| host["name"] == name).expect("the DVM has that host").clone()
+    }
+
+    #[track_caller]
+    pub fn await_host(&self, name: &str, field: &str, value: impl Into<Value>) {
+        let value = value.into();
+        wait_until(&format!("{name} has {field} {value}"), || self.host(name)[field] == value);
+    }
+
+    pub fn head(&self) -> Process {
+        Process(self.status()["head"]["pid"].as_i64().unwrap() as i32)
+    }
+
+    #[track_caller]
+    pub fn daemon(&self, host: &str) -> Process {
+        Process(self.host(host)["pid"].as_i64().expect("the host has a daemon") as i32)
+    }
+
+    /// The hosts named by events of this kind, in order.
+    pub fn hosts_with_event(&self, kind: &str) -> Vec<String> {
+        let events = self.ctl("events --json").succeeds().stdout;
+        let events = events.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let events = events.filter(|event| event["kind"] == kind);
+        events.map(|event| event["host"].as_str().unwrap().to_owned()).collect()
+    }
+
+    #[track_caller]
+    pub fn stop(self) {
+        self.sandbox.rlaunch("dvm stop").run().succeeds();
+        self.sandbox.assert_nothing_left();
+    }
+}
+
+impl Drop for Dvm<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.ctl("events").stdout);
+        }
+    }
+}

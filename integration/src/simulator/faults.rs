@@ -1,0 +1,64 @@
+//! Carries out a scenario's steps.
+
+use std::collections::VecDeque;
+
+use rlaunch_wire::client::{DrainMode, Request};
+
+use super::scenario::{Step, name_of};
+use super::{Event, HEAD, MachineId, Pid, World};
+
+impl World {
+    pub(super) fn take_step(&mut self, step: Step) {
+        match step {
+            Step::Submit(plan) => self.submit(plan),
+            Step::Drain(machine) => {
+                self.request(Request::Drain(vec![name_of(machine)], DrainMode::Wait), None)
+            }
+            Step::Add(machine) => {
+                self.request(Request::Add(vec![self.scenario.host(machine)]), None)
+            }
+            Step::KillDaemon(machine) => {
+                self.daemons_on(machine).into_iter().for_each(|pid| self.crash(pid, "was killed"));
+            }
+            Step::KillEverything(machine) => {
+                self.daemons_on(machine).into_iter().for_each(|pid| self.kill_with_keeper(pid));
+            }
+            Step::KillAgent(machine) => {
+                self.machines[machine]
+                    .agents
+                    .clone()
+                    .into_iter()
+                    .for_each(|agent| self.end_agent(agent));
+            }
+            Step::Pause(machine, lasting) => {
+                for pid in if machine == 0 { vec![HEAD] } else { self.daemons_on(machine) } {
+                    self.processes[pid].paused.get_or_insert_with(VecDeque::new);
+                    self.schedule(lasting, Event::Resume(pid));
+                }
+            }
+            Step::PowerOff(machine) => {
+                self.machines[machine].is_off = true;
+                // With nobody left to close them, its agents' connections just hang.
+                for agent in &self.machines[machine].agents {
+                    self.keepers.get_mut(agent).unwrap().agent_hangs = true;
+                }
+                self.take_step(Step::KillEverything(machine));
+            }
+            Step::PowerOn(machine) => self.machines[machine].is_off = false,
+            Step::Block(from, to) => self.network.blocks.push((from, to)),
+            Step::Unblock(from, to) => {
+                let at = self.network.blocks.iter().position(|&block| block == (from, to));
+                self.network.blocks.swap_remove(at.unwrap());
+            }
+            Step::Delay(millis) => self.network.max_delay_ms = millis,
+        }
+    }
+
+    pub(super) fn daemons_on(&self, machine: MachineId) -> Vec<Pid> {
+        self.machines[machine]
+            .agents
+            .iter()
+            .filter_map(|agent| self.keepers[agent].daemon)
+            .collect()
+    }
+}

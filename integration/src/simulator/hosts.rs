@@ -1,0 +1,177 @@
+//! Machines, agents and keepers.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use rlaunch_core::head::{self, AgentId};
+use rlaunch_core::{Time, daemon};
+use rlaunch_wire::JobId;
+use rlaunch_wire::bootstrap::Assignment;
+use rlaunch_wire::notice::Notice;
+use rlaunch_wire::policy::Tries;
+use rlaunch_wire::tree::Profile;
+
+use super::ranks::Job;
+use super::scenario::machine_named;
+use super::{Event, MachineId, Pid, Role, World, network};
+
+#[derive(Default)]
+pub(super) struct Machine {
+    pub is_off: bool,
+    pub agents: Vec<AgentId>,
+}
+
+/// One run of the agent, and the keeper at its far end.
+pub(super) struct Keeper {
+    machine: MachineId,
+    assignment: Assignment,
+    pub daemon: Option<Pid>,
+    deadline: Time,
+    /// What the agent has yet to carry to the head.
+    unsaid: VecDeque<head::Input>,
+    agent_ended: bool,
+    pub agent_hangs: bool,
+}
+
+pub(super) struct Daemon {
+    pub core: daemon::Daemon,
+    pub agent: AgentId,
+    pub jobs: BTreeMap<JobId, Job>,
+    pub jobs_run: usize,
+}
+
+fn ended(agent: AgentId) -> head::Input {
+    head::Input::AgentEnded { agent, reason: "the agent ended".into(), worth_retrying: true }
+}
+
+impl World {
+    pub(super) fn start_agent(&mut self, host: &str, assignment: Assignment) {
+        let (machine, agent) = (machine_named(host), AgentId::from(assignment.id));
+        let keeper = Keeper {
+            machine,
+            assignment: assignment.clone(),
+            daemon: None,
+            deadline: Time::NEVER,
+            unsaid: VecDeque::new(),
+            agent_ended: false,
+            agent_hangs: false,
+        };
+        self.keepers.insert(agent, keeper);
+        self.machines[machine].agents.push(agent);
+        let delay = self.up_to(100);
+        self.schedule(delay, Event::AgentArrives(machine, assignment.into()));
+    }
+
+    /// Even if its agent has been ended meanwhile, which is how a host comes to have two daemons.
+    pub(super) fn start_keeper(&mut self, machine: MachineId, assignment: Assignment) {
+        if self.connected(0, machine) {
+            self.start_daemon(assignment.id.into());
+        } else {
+            self.end_agent(assignment.id.into());
+        }
+    }
+
+    fn start_daemon(&mut self, agent: AgentId) {
+        let (pid, clock_ahead, seed) =
+            (self.processes.len(), self.up_to(1 << 30), self.rng.u64(..));
+        let keeper = self.keepers.get_mut(&agent).unwrap();
+        (keeper.daemon, keeper.deadline) = (Some(pid), Time::NEVER);
+        let profile =
+            Profile { addresses: vec![network::address_of(pid)], pid: pid as u32, cores: 2 };
+        let core =
+            daemon::Daemon::new(self.now + clock_ahead, keeper.assignment.clone(), profile, seed);
+        let (machine, agent_ended) = (keeper.machine, keeper.agent_ended);
+        let daemon = Daemon { core, agent, jobs: BTreeMap::new(), jobs_run: 0 };
+        self.spawn(machine, Role::Daemon(daemon.into()), clock_ahead);
+        if agent_ended {
+            self.tell_daemon(pid, daemon::Input::AgentGone);
+        }
+    }
+
+    pub(super) fn end_agent(&mut self, agent: AgentId) {
+        let keeper = self.keepers.get_mut(&agent).unwrap();
+        if !std::mem::replace(&mut keeper.agent_ended, true) {
+            if let Some(pid) = keeper.daemon {
+                self.tell_daemon(pid, daemon::Input::AgentGone);
+            }
+            self.tell_head(ended(agent));
+        }
+    }
+
+    fn say(&mut self, agent: AgentId, input: head::Input) {
+        self.keepers.get_mut(&agent).unwrap().unsaid.push_back(input);
+        let delay = self.latency() * 2;
+        self.schedule(delay, Event::AgentSpeaks(agent));
+    }
+
+    pub(super) fn deliver_from_agent(&mut self, agent: AgentId) {
+        let Keeper { machine, agent_ended, agent_hangs, .. } = self.keepers[&agent];
+        if agent_ended || agent_hangs {
+            return;
+        } else if !self.connected(0, machine) {
+            return self.retry_later(Event::AgentSpeaks(agent));
+        }
+        match self.keepers.get_mut(&agent).unwrap().unsaid.pop_front().unwrap() {
+            head::Input::AgentEnded { .. } => self.end_agent(agent),
+            notice => self.tell_head(notice),
+        }
+    }
+
+    pub(super) fn feed_keeper(&mut self, pid: Pid, deadline: Time, respawns: Tries) {
+        let (left, agent) = (
+            deadline - (self.now + self.processes[pid].clock_ahead),
+            self.daemon(pid).unwrap().agent,
+        );
+        let keeper = self.keepers.get_mut(&agent).unwrap();
+        keeper.assignment.respawns = respawns;
+        if std::mem::replace(&mut keeper.deadline, self.now + left) > self.now + left {
+            self.schedule(left, Event::KeeperWakes(agent));
+        }
+    }
+
+    pub(super) fn enforce_deadline(&mut self, agent: AgentId) {
+        let Keeper { daemon: Some(pid), deadline, .. } = self.keepers[&agent] else { return };
+        match deadline - self.now {
+            Duration::ZERO => self.crash(pid, "stopped answering"),
+            _ if deadline == Time::NEVER => {}
+            left => self.schedule(left, Event::KeeperWakes(agent)),
+        }
+    }
+
+    /// Its ranks go with it.
+    fn bury(&mut self, pid: Pid) -> AgentId {
+        let Role::Daemon(daemon) = std::mem::replace(&mut self.processes[pid].role, Role::Dead)
+        else {
+            unreachable!("only a keeper's own daemon is buried");
+        };
+        self.keepers.get_mut(&daemon.agent).unwrap().daemon = None;
+        self.ledger.observe_death(pid);
+        daemon.agent
+    }
+
+    pub(super) fn crash(&mut self, pid: Pid, how: &str) {
+        let agent = self.bury(pid);
+        let assignment = &mut self.keepers.get_mut(&agent).unwrap().assignment;
+        let (respawn, is_spent) =
+            (assignment.id.incarnation.respawn, assignment.respawns.is_spent());
+        assignment.respawns = assignment.respawns.less(1);
+        assignment.id.incarnation.respawn += 1;
+        self.say(agent, head::Input::Notice(agent, Notice::Crashed { respawn, how: how.into() }));
+        if is_spent { self.end_keeper(agent) } else { self.start_daemon(agent) }
+    }
+
+    pub(super) fn leave(&mut self, pid: Pid) {
+        let agent = self.bury(pid);
+        self.end_keeper(agent);
+    }
+
+    fn end_keeper(&mut self, agent: AgentId) {
+        self.say(agent, head::Input::Notice(agent, Notice::Gone));
+        self.say(agent, ended(agent));
+    }
+
+    pub(super) fn kill_with_keeper(&mut self, pid: Pid) {
+        let agent = self.bury(pid);
+        self.say(agent, ended(agent));
+    }
+}

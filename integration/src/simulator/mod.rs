@@ -1,0 +1,323 @@
+//! A deterministic simulator: the real head and daemon state machines, on a made-up clock,
+//! network and set of hosts.
+//!
+//! A seed picks the hosts, the jobs and the faults. When the faults stop, everything must finish.
+//! Whatever breaks a promise panics, and the same seed does so again.
+
+mod checks;
+mod faults;
+mod front_ends;
+mod hosts;
+mod network;
+mod ranks;
+mod scenario;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, SystemTime};
+
+use rlaunch_core::head::{self, AgentId, ClientId, Head, Surroundings};
+use rlaunch_core::{Time, daemon};
+use rlaunch_wire::bootstrap::Assignment;
+use rlaunch_wire::client::Request;
+use rlaunch_wire::{DaemonId, JobId, Rank};
+
+use self::checks::Ledger;
+use self::front_ends::FrontEnd;
+use self::hosts::{Keeper, Machine};
+use self::network::{Network, PipeId};
+pub use self::scenario::Scenario;
+use self::scenario::Step;
+
+/// Long enough for every backoff, lease and reconnect of any scenario to run out.
+const CALM: Duration = Duration::from_secs(600);
+
+/// An index into [`World::processes`].
+type Pid = usize;
+const HEAD: Pid = 0;
+/// The head's machine is 0, and `hostN` is N.
+type MachineId = usize;
+
+/// What a run came to. Two runs of one seed give the same.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    pub events: u64,
+    pub messages: u64,
+    pub jobs_succeeded: u32,
+    pub jobs_failed: u32,
+    pub hosts_lost: u32,
+    pub rewires: u32,
+    pub simulated: Duration,
+}
+
+#[derive(Debug)]
+enum Event {
+    Step(Step),
+    /// Something that a process does only when it is running.
+    In(Pid, Work),
+    Resume(Pid),
+    Dial(network::LinkId),
+    Pump(PipeId),
+    Probe(DaemonId, Pid),
+    AgentArrives(MachineId, Box<Assignment>),
+    /// Over the agent's TCP connection, which waits out a partition.
+    AgentSpeaks(AgentId),
+    KeeperWakes(AgentId),
+    Read(ClientId),
+}
+
+#[derive(Debug)]
+enum Work {
+    Head(head::Input),
+    Daemon(daemon::Input),
+    Alarm(Time),
+    Rank(JobId, Rank),
+}
+
+struct Process {
+    machine: MachineId,
+    role: Role,
+    /// No two clocks agree.
+    clock_ahead: Duration,
+    alarm: Time,
+    /// What has piled up while it is stopped.
+    paused: Option<VecDeque<Work>>,
+}
+
+enum Role {
+    Head(Box<Head>),
+    Daemon(Box<hosts::Daemon>),
+    Dead,
+}
+
+struct World {
+    scenario: Scenario,
+    rng: fastrand::Rng,
+    now: Time,
+    agenda: BTreeMap<(Time, u64), Event>,
+    scheduled: u64,
+    processes: Vec<Process>,
+    machines: Vec<Machine>,
+    keepers: BTreeMap<AgentId, Keeper>,
+    network: Network,
+    front_ends: BTreeMap<ClientId, FrontEnd>,
+    clients_seen: u64,
+    ledger: Ledger,
+    summary: Summary,
+}
+
+/// Set `RLAUNCH_SIM_TRACE` to see each event.
+pub fn run(scenario: Scenario) -> Summary {
+    let mut world = World::new(scenario);
+    world.request(Request::AwaitStart, None);
+    world.request(Request::Events { follow: true }, None);
+    world.run_until("the DVM starts", World::all_answered);
+
+    let (start, steps) = (world.now, std::mem::take(&mut world.scenario.steps));
+    let calm = start + steps.iter().map(|&(at, _)| at).max().unwrap_or_default();
+    steps
+        .into_iter()
+        .for_each(|(at, step)| world.schedule(start + at - world.now, Event::Step(step)));
+    world.run_until("the faults stop", |world| world.now > calm);
+    world.run_until("every job and request ends", World::all_answered);
+    world.run_until("the tree comes to rest", World::is_at_rest);
+    world.summary.simulated = world.now - start;
+
+    world.request(Request::Shutdown { force: false }, None);
+    world.run_until("no process is left", |world| {
+        world.processes.iter().all(|p| matches!(p.role, Role::Dead))
+    });
+    world.summary.clone()
+}
+
+impl World {
+    fn new(scenario: Scenario) -> Self {
+        let surroundings = Surroundings {
+            host: "head".into(),
+            pid: 0,
+            addresses: vec![network::address_of(HEAD)],
+            date: SystemTime::UNIX_EPOCH,
+            seed: scenario.seed,
+        };
+        let hosts = (1..=scenario.hosts).map(|machine| scenario.host(machine)).collect();
+        let head = Head::new(Time::default(), scenario.settings.clone(), surroundings, hosts);
+        let mut world = Self {
+            rng: fastrand::Rng::with_seed(scenario.seed),
+            now: Time::default(),
+            agenda: BTreeMap::new(),
+            scheduled: 0,
+            processes: Vec::new(),
+            machines: (0..=scenario.hosts + scenario::SPARE_HOSTS)
+                .map(|_| Machine::default())
+                .collect(),
+            keepers: BTreeMap::new(),
+            network: Network::default(),
+            front_ends: BTreeMap::new(),
+            clients_seen: 0,
+            ledger: Ledger::default(),
+            summary: Summary::default(),
+            scenario,
+        };
+        world.spawn(0, Role::Head(head.into()), Duration::ZERO);
+        world
+    }
+
+    fn spawn(&mut self, machine: MachineId, role: Role, clock_ahead: Duration) {
+        self.processes.push(Process {
+            machine,
+            role,
+            clock_ahead,
+            alarm: Time::NEVER,
+            paused: None,
+        });
+        self.drain_actions(self.processes.len() - 1);
+    }
+
+    fn schedule(&mut self, delay: Duration, event: Event) {
+        self.scheduled += 1;
+        self.agenda.insert((self.now + delay, self.scheduled), event);
+    }
+
+    /// A random time of up to this many milliseconds.
+    fn up_to(&mut self, millis: u64) -> Duration {
+        Duration::from_micros(self.rng.u64(..=millis * 1000))
+    }
+
+    fn tell_head(&mut self, input: head::Input) {
+        self.schedule(Duration::ZERO, Event::In(HEAD, Work::Head(input)));
+    }
+
+    fn tell_daemon(&mut self, pid: Pid, input: daemon::Input) {
+        self.schedule(Duration::ZERO, Event::In(pid, Work::Daemon(input)));
+    }
+
+    fn run_until(&mut self, what: &str, is_done: impl Fn(&Self) -> bool) {
+        let (deadline, trace) = (self.now + CALM, std::env::var_os("RLAUNCH_SIM_TRACE").is_some());
+        while !is_done(self) {
+            assert!(self.now < deadline, "liveness: it never happens that {what}");
+            let look_again = self.now + Duration::from_millis(100);
+            while let Some(next) =
+                self.agenda.first_entry().filter(|next| next.key().0 <= look_again)
+            {
+                let ((time, _), event) = next.remove_entry();
+                self.now = time;
+                self.summary.events += 1;
+                if trace {
+                    println!("{:?} {:.400}", time - Time::default(), format!("{event:?}"));
+                }
+                self.handle(event);
+            }
+            self.now = look_again;
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Step(step) => self.take_step(step),
+            Event::In(pid, work) => self.work(pid, work),
+            Event::Resume(pid) => {
+                let backlog = self.processes[pid].paused.take().unwrap_or_default();
+                backlog.into_iter().for_each(|work| self.work(pid, work));
+            }
+            Event::Dial(link) => self.try_handshake(link),
+            Event::Pump(pipe) => self.pump(pipe),
+            Event::Probe(daemon, pid) => self.probe(daemon, pid),
+            Event::AgentArrives(machine, assignment) => self.start_keeper(machine, *assignment),
+            Event::AgentSpeaks(agent) => self.deliver_from_agent(agent),
+            Event::KeeperWakes(agent) => self.enforce_deadline(agent),
+            Event::Read(client) => self.read_output(client),
+        }
+    }
+
+    fn work(&mut self, pid: Pid, work: Work) {
+        let process = &mut self.processes[pid];
+        if let Some(backlog) = &mut process.paused {
+            return backlog.push_back(work);
+        }
+        let now = self.now + process.clock_ahead;
+        match (work, &mut process.role) {
+            (Work::Alarm(time), _) if time != process.alarm => return,
+            (Work::Alarm(_), role) => {
+                process.alarm = Time::NEVER;
+                match role {
+                    Role::Head(head) => head.handle(now, head::Input::Timeout),
+                    Role::Daemon(daemon) => daemon.core.handle(now, daemon::Input::Timeout),
+                    Role::Dead => {}
+                }
+            }
+            (Work::Head(input), Role::Head(head)) => head.handle(now, input),
+            (Work::Daemon(input), Role::Daemon(daemon)) => daemon.core.handle(now, input),
+            (Work::Rank(job, rank), Role::Daemon(_)) => self.step_rank(pid, job, rank),
+            _ => {}
+        }
+        self.drain_actions(pid);
+    }
+
+    fn drain_actions(&mut self, pid: Pid) {
+        let timeout = loop {
+            match &mut self.processes[pid].role {
+                Role::Head(head) => match head.poll_action() {
+                    Some(action) => self.perform_for_head(action),
+                    None => break head.poll_timeout(),
+                },
+                Role::Daemon(daemon) => match daemon.core.poll_action() {
+                    Some(action) => self.perform_for_daemon(pid, action),
+                    None => {
+                        checks::daemon_queues_are_bounded(daemon);
+                        break daemon.core.poll_timeout();
+                    }
+                },
+                Role::Dead => return,
+            }
+        };
+        let process = &mut self.processes[pid];
+        if timeout < process.alarm {
+            process.alarm = timeout;
+            let delay = timeout - (self.now + process.clock_ahead);
+            self.schedule(delay, Event::In(pid, Work::Alarm(timeout)));
+        }
+    }
+
+    fn perform_for_head(&mut self, action: head::Action) {
+        match action {
+            head::Action::SendDown(child, message) => self.send_down(HEAD, child, message),
+            head::Action::StartAgent(host, assignment) => self.start_agent(&host.name, assignment),
+            head::Action::EndAgent(agent) => self.end_agent(agent),
+            head::Action::Probe(daemon, addresses) => {
+                let delay = self.latency();
+                self.schedule(delay, Event::Probe(daemon, network::pid_at(addresses[0])));
+            }
+            head::Action::Reply(client, reply) => self.receive_reply(client, reply),
+            head::Action::StopListening => {}
+            head::Action::Exit => self.processes[HEAD].role = Role::Dead,
+        }
+    }
+
+    fn perform_for_daemon(&mut self, pid: Pid, action: daemon::Action) {
+        match action {
+            daemon::Action::Dial(link, contact) => self.dial((pid, link), &contact),
+            daemon::Action::SendUp(link, message) => self.send_up((pid, link), message),
+            daemon::Action::HangUp(link) => self.hang_up((pid, link)),
+            daemon::Action::SendDown(child, message) => self.send_down(pid, child, message),
+            daemon::Action::Job(job, action) => self.perform_for_job(pid, job, action),
+            daemon::Action::FeedKeeper { deadline, respawns } => {
+                self.feed_keeper(pid, deadline, respawns)
+            }
+            daemon::Action::Exit(_) => self.leave(pid),
+        }
+    }
+
+    fn daemon(&mut self, pid: Pid) -> Option<&mut hosts::Daemon> {
+        match &mut self.processes[pid].role {
+            Role::Daemon(daemon) => Some(daemon),
+            _ => None,
+        }
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("seed {}, at {:?}", self.scenario.seed, self.now - Time::default());
+        }
+    }
+}

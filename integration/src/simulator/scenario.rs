@@ -1,0 +1,191 @@
+//! What happens in one run, all drawn from its seed.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use rlaunch_core::head::{LaunchPolicy, Settings};
+use rlaunch_wire::host::{HostSpec, Slots};
+use rlaunch_wire::policy::{Policy, Tries};
+
+use super::MachineId;
+
+/// Machines that are not in the DVM until they are added.
+pub(super) const SPARE_HOSTS: usize = 3;
+pub(super) const SLOTS: u32 = 2;
+
+#[derive(Debug)]
+pub struct Scenario {
+    pub(super) seed: u64,
+    pub(super) hosts: usize,
+    pub(super) settings: Settings,
+    /// Each with its time after the DVM's start.
+    pub(super) steps: Vec<(Duration, Step)>,
+    /// Nothing but short faults, drains and adds, so nothing may be killed.
+    pub(super) gentle: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Step {
+    Submit(JobPlan),
+    Drain(MachineId),
+    Add(MachineId),
+    KillDaemon(MachineId),
+    KillEverything(MachineId),
+    KillAgent(MachineId),
+    Pause(MachineId, Duration),
+    PowerOff(MachineId),
+    PowerOn(MachineId),
+    /// Drops packets from the first to the second, where `None` is any machine.
+    Block(Option<MachineId>, Option<MachineId>),
+    Unblock(Option<MachineId>, Option<MachineId>),
+    /// Sets the longest delay of a message, in milliseconds.
+    Delay(u64),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct JobPlan {
+    pub ranks: u32,
+    /// Empty means any.
+    pub hosts: Vec<MachineId>,
+    pub lines: u64,
+    pub line_bytes: usize,
+    pub barrier_every: u64,
+    pub stdin_chunks: u64,
+    pub signals: u32,
+    /// The longest that a rank takes for a line, and the reader for a batch, in milliseconds.
+    pub pace: u64,
+    pub reader_pace: u64,
+}
+
+impl Scenario {
+    pub fn random(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let (hosts, gentle) = (rng.usize(2..=12), rng.u8(..3) == 0);
+        let mut settings = default_settings(rng.u32(1..=3));
+        let policy = &mut settings.policy;
+        policy.lease = Duration::from_secs(rng.u64(7..=12));
+        if !gentle {
+            let tries = [Tries::Endless, Tries::Limited(0), Tries::Limited(3)];
+            policy.respawns = tries[rng.usize(..3)];
+            policy.reconnects = [policy.reconnects, tries[rng.usize(..3)]][rng.usize(..2)];
+        }
+        // A renewal can be held for one tick by its first relay.
+        let short = policy.lease - (policy.tick() * 2 + policy.link_timeout + policy.max_delay);
+        let (window, longest) =
+            if gentle { (short, short) } else { (policy.lease * 2, policy.lease * 2) };
+
+        let span = |rng: &mut Rng, limit: Duration| {
+            Duration::from_millis(rng.u64(..limit.as_millis() as u64))
+        };
+        let (mut steps, onset) = (Vec::new(), span(rng, Duration::from_secs(2)));
+        for _ in 0..rng.u8(1..=5) {
+            steps.push((span(rng, onset + window), Step::Submit(JobPlan::random(rng, hosts))));
+        }
+        for _ in 0..rng.u8(..=3) {
+            let step = match rng.bool() {
+                true => Step::Drain(rng.usize(1..=hosts)),
+                false => Step::Add(rng.usize(1..=hosts + SPARE_HOSTS)),
+            };
+            steps.push((span(rng, onset + window), step));
+        }
+        for _ in 0..rng.u8(1..=8) {
+            let begin = span(rng, window);
+            // Short faults that overlap make one longer fault, so all share one window.
+            let lasting = span(rng, if gentle { window - begin } else { longest });
+            let (cause, cure) = fault(rng, hosts, lasting, gentle);
+            steps.extend(cause.into_iter().map(|step| (onset + begin, step)));
+            steps.extend(cure.into_iter().map(|step| (onset + begin + lasting, step)));
+        }
+        steps.push((onset + window + longest, Step::Delay(1)));
+        Self { seed, hosts, settings, steps, gentle }
+    }
+
+    /// A tenth of the hosts are lost within a second, under a job on all the others.
+    pub fn decimation(seed: u64, hosts: usize) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let mut machines = Vec::from_iter(1..=hosts);
+        rng.shuffle(&mut machines);
+        let (victims, survivors) = machines.split_at(hosts / 10);
+        let job = JobPlan {
+            ranks: survivors.len() as u32,
+            hosts: survivors.to_vec(),
+            lines: 40,
+            line_bytes: 80,
+            barrier_every: u64::MAX,
+            stdin_chunks: 0,
+            signals: 1,
+            pace: 400,
+            reader_pace: 5,
+        };
+        let mut steps = vec![(Duration::ZERO, Step::Submit(job))];
+        for &victim in victims {
+            let kinds = [Step::KillDaemon, Step::KillEverything, Step::PowerOff];
+            steps.push((Duration::from_millis(rng.u64(1000..2000)), kinds[rng.usize(..3)](victim)));
+            steps.push((Duration::from_secs(40), Step::PowerOn(victim)));
+        }
+        Self { seed, hosts, settings: default_settings(32), steps, gentle: false }
+    }
+
+    pub(super) fn host(&self, machine: MachineId) -> HostSpec {
+        HostSpec::new(name_of(machine), Slots::Declared(SLOTS))
+    }
+}
+
+pub(super) fn name_of(machine: MachineId) -> String {
+    format!("host{machine}")
+}
+
+pub(super) fn machine_named(name: &str) -> MachineId {
+    name.strip_prefix("host").map_or(0, |number| number.parse().unwrap())
+}
+
+/// The steps that begin a fault, and those that end it.
+fn fault(rng: &mut Rng, hosts: usize, lasting: Duration, gentle: bool) -> (Vec<Step>, Vec<Step>) {
+    let (host, one, other) =
+        (rng.usize(1..=hosts), Some(rng.usize(..=hosts)), Some(rng.usize(..=hosts)));
+    let blocks = match rng.u8(..if gentle { 7 } else { 11 }) {
+        0 => vec![(one, other)],
+        1 => vec![(one, other), (other, one)],
+        2 => vec![[(one, None), (None, one)][rng.usize(..2)]],
+        3 => vec![(one, None), (None, one)],
+        4 => return (vec![Step::Pause(rng.usize(..=hosts), lasting)], vec![]),
+        5 => return (vec![Step::Delay(rng.u64(10..=300))], vec![Step::Delay(1)]),
+        6 => return (vec![Step::KillAgent(host)], vec![]),
+        7 | 8 => return (vec![Step::KillDaemon(host)], vec![]),
+        9 => return (vec![Step::KillEverything(host)], vec![]),
+        _ => return (vec![Step::PowerOff(host)], vec![Step::PowerOn(host)]),
+    };
+    blocks.into_iter().map(|(from, to)| (Step::Block(from, to), Step::Unblock(from, to))).unzip()
+}
+
+impl JobPlan {
+    fn random(rng: &mut Rng, hosts: usize) -> Self {
+        Self {
+            ranks: rng.u32(1..=hosts as u32),
+            hosts: Vec::new(),
+            lines: rng.u64(1..60),
+            line_bytes: [10, 200_000][rng.usize(..2)],
+            barrier_every: rng.u64(3..60),
+            stdin_chunks: rng.u64(..12),
+            signals: rng.u32(..4),
+            pace: [5, 100, 400][rng.usize(..3)],
+            reader_pace: [1, 2000][rng.usize(..2)],
+        }
+    }
+}
+
+fn default_settings(fanout: u32) -> Settings {
+    let policy = Policy {
+        link_timeout: Duration::from_secs(2),
+        reconnects: Tries::Limited(100),
+        initial_delay: Duration::from_millis(20),
+        max_delay: Duration::from_secs(2),
+        lease: Duration::from_secs(30),
+        respawns: Tries::Limited(3),
+        respawn_window: Duration::from_secs(600),
+    };
+    let timeout = Duration::from_secs(30);
+    let launch =
+        LaunchPolicy { concurrency: 64, timeout, attempts: Tries::Limited(3), min_hosts: None };
+    Settings { name: "simulated".into(), standing: true, fanout, policy, launch }
+}

@@ -1,0 +1,9 @@
+//! Tests on hosts made of network namespaces, with real sshd and real MPI.
+//!
+//! They need root and the packages that `.ci/run` installs, so they run only when asked:
+//! `cargo test --workspace --test hosts -- --ignored`.
+
+mod faults;
+mod mpi;
+mod network;
+mod soak;

@@ -1,0 +1,103 @@
+//! Steady jobs under random faults. `RLAUNCH_SOAK=HOSTS,SECONDS` sets its size.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{scope, sleep};
+use std::time::{Duration, Instant};
+
+use rlaunch_integration::{Dvm, Launch, Signal, Testbed, wait_until};
+
+const OPTIONS: &str = "--set tree.fanout=3 --set link.timeout=1s --set reconnect.lease=6s \
+                       --set respawn.max_attempts=-1 --set reconnect.max_attempts=-1";
+const RANK: &str = r#"pmi put kvsname=k key=$PMI_RANK value=$RLAUNCH_JOB; pmi barrier_in
+    pmi get kvsname=k key=$(((PMI_RANK + 1) % PMI_SIZE)); [ "${reply##*=}" = $RLAUNCH_JOB ] || exit 1
+    setsid sleep 600 >/dev/null 2>&1 &
+    seq 100; sleep 0.1; seq 101 200"#;
+
+/// Returns whether the job succeeded. If not, a lost host must be why.
+fn run_and_check_job(dvm: &Dvm, ranks: usize) -> bool {
+    let job = dvm.job(&format!("-n {ranks} --map-by node --label rank")).run();
+    for rank in 0..ranks {
+        let label = format!("[{rank}] ");
+        let lines = Vec::from_iter(job.stdout.lines().filter_map(|line| line.strip_prefix(&label)));
+        let expected = if job.code == 0 { 200 } else { lines.len() };
+        assert_eq!(lines, Vec::from_iter((1..=expected).map(|n| n.to_string())), "{}", job.stderr);
+    }
+    job.code == 0 || job.ends(125, &["was lost"]).code == 0
+}
+
+fn inject_fault(bed: &Testbed, dvm: &Dvm, host: usize, rng: &mut fastrand::Rng) {
+    let name = format!("host{host}");
+    dvm.await_host(&name, "state", "up");
+    let (daemon, lasting) = (dvm.daemon(&name), Duration::from_millis(rng.u64(..8000)));
+    match rng.u8(..6) {
+        0 => daemon.signal(Signal::SIGKILL),
+        1 => bed.kill_everything_on(&[host]),
+        2 => {
+            daemon.signal(Signal::SIGSTOP);
+            sleep(lasting);
+            daemon.signal(Signal::SIGCONT);
+        }
+        kind @ (3 | 4) => {
+            if kind == 3 {
+                bed.cut(host)
+            } else {
+                bed.lose_power(&[host])
+            }
+            sleep(lasting);
+            bed.heal(host);
+        }
+        _ => {
+            dvm.ctl(&format!("drain {name}")).ends(0, &[]);
+            dvm.ctl(&format!("add {name}")).succeeds();
+        }
+    }
+    sleep(Duration::from_millis(rng.u64(500..2000)));
+}
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn soak() {
+    let size = std::env::var("RLAUNCH_SOAK").unwrap_or("10,40".into());
+    let (hosts, seconds) = size.split_once(',').unwrap();
+    let (hosts, length) = (hosts.parse().unwrap(), Duration::from_secs(seconds.parse().unwrap()));
+    let bed = Testbed::new(hosts);
+    bed.script("rank", RANK);
+    let dvm = Dvm::start(&bed, &format!("-H 'host[1-{hosts}]' {OPTIONS}"));
+    let (head, began, over) = (dvm.head(), Instant::now(), AtomicBool::new(false));
+    let descriptors_at_start = head.descriptors();
+
+    let (results, memory) = scope(|scope| {
+        let workers = [2, hosts / 2, hosts].map(|ranks| {
+            let (dvm, over) = (&dvm, &over);
+            // The second condition ends the workers if the faults' thread has panicked.
+            let goes_on = move || !over.load(Relaxed) && began.elapsed() < length * 2;
+            let jobs = std::iter::from_fn(move || goes_on().then(|| run_and_check_job(dvm, ranks)));
+            scope.spawn(|| Vec::from_iter(jobs))
+        });
+        let (mut rng, mut memory) = (fastrand::Rng::with_seed(1), Vec::new());
+        while began.elapsed() < length {
+            inject_fault(&bed, &dvm, rng.usize(2..=hosts), &mut rng);
+            memory.push(head.kilobytes("RssAnon"));
+        }
+        over.store(true, Relaxed);
+        (workers.map(|worker| worker.join().unwrap()).concat(), memory)
+    });
+    let succeeded = results.iter().filter(|&&succeeded| succeeded).count();
+    println!(
+        "{} faults; {succeeded} of {} jobs succeeded; head kB: {memory:?}",
+        memory.len(),
+        results.len()
+    );
+    assert!(succeeded * 2 > results.len());
+
+    (1..=hosts).for_each(|host| dvm.await_host(&format!("host{host}"), "state", "up"));
+    wait_until("each host has one daemon and no rank", || {
+        bed.processes_named("rlaunch-daemon").len() == hosts
+            && bed.processes_named("sleep").is_empty()
+    });
+    wait_until("the head holds no more descriptors", || head.descriptors() <= descriptors_at_start);
+    // Its records of jobs and events fill up to their bounds, which is 3 MB.
+    assert!(head.kilobytes("RssAnon") < memory[memory.len() / 2] + 3000);
+    dvm.stop();
+}

@@ -1,0 +1,34 @@
+//! What each crate may not know.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use rlaunch_integration::Launch;
+
+fn dependencies_of(package: &str) -> BTreeSet<String> {
+    let mut cargo = Command::new(env!("CARGO"));
+    let metadata = cargo.args(["metadata", "--no-deps", "--format-version=1"]).run().json();
+    let package = metadata["packages"].as_array().unwrap().iter().find(|p| p["name"] == package);
+    let all = package.unwrap()["dependencies"].as_array().unwrap().iter();
+    all.filter(|d| d["kind"].is_null()).map(|d| d["name"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn the_core_and_the_wire_know_no_runtime() {
+    // Each of these is plain data or arithmetic, and brings in nothing that is not.
+    let wire = ["bincode", "bytes", "ipnet", "serde", "thiserror"];
+    assert_eq!(Vec::from_iter(dependencies_of("rlaunch-wire")), wire);
+    let core = ["bytes", "fastrand", "rlaunch-wire", "strsim", "thiserror"];
+    assert_eq!(Vec::from_iter(dependencies_of("rlaunch-core")), core);
+}
+
+#[test]
+fn imports_go_one_way() {
+    for (package, forbidden) in [
+        ("rlaunch-actors", &["bincode", "rlaunch", "rlaunch-integration"][..]),
+        ("rlaunch", &["actix", "bincode", "quinn", "rlaunch-integration", "tokio"]),
+    ] {
+        let dependencies = dependencies_of(package);
+        assert!(forbidden.iter().all(|name| !dependencies.contains(*name)), "{dependencies:?}");
+    }
+}

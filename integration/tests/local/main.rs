@@ -1,0 +1,16 @@
+//! Tests that need only this machine and an ordinary user. The `local` agent plays the hosts.
+
+mod command_line;
+mod configuration;
+mod drain;
+mod endings;
+mod environment;
+mod faults;
+mod hostfiles;
+mod layout;
+mod pmi;
+mod standing;
+mod start_up;
+mod streams;
+mod terminal;
+mod trust;
