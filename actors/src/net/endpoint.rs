@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::icmp::Refusals;
 use super::link::Connection;
+use super::socket::Socket;
 use super::{addresses, tls};
 
 /// The first guess at a round trip. With QUIC's 333 ms, a lost handshake packet costs a second.
@@ -61,8 +62,13 @@ impl Endpoint {
         client.transport_config(transport);
 
         let runtime = Arc::new(quinn::TokioRuntime);
-        let mut quic =
-            quinn::Endpoint::new(EndpointConfig::default(), Some(server), socket, runtime)?;
+        let (config, socket) = (EndpointConfig::default(), Socket::new(socket, &*runtime)?);
+        let mut quic = quinn::Endpoint::new_with_abstract_socket(
+            config,
+            Some(server),
+            Arc::new(socket),
+            runtime,
+        )?;
         quic.set_default_client_config(client);
         Ok(Self { quic, refusals, port, addresses: addresses::offer(network, port)? })
     }

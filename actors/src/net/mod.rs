@@ -7,5 +7,6 @@ pub(crate) mod tls;
 
 mod endpoint;
 mod icmp;
+mod socket;
 
 pub(crate) use endpoint::Endpoint;

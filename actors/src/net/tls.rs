@@ -8,6 +8,7 @@ use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rlaunch_wire::bootstrap::Credentials;
 use rlaunch_wire::{Peer, Position};
+use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::version::TLS13;
@@ -59,6 +60,14 @@ pub(super) fn dialler(connection: &quinn::Connection) -> Option<Position> {
     name.strip_prefix("daemon-")?.strip_suffix(".rlaunch")?.parse().ok().map(Position)
 }
 
+/// The default key exchange, P-384, would be a quarter of all the work of starting a host.
+fn provider() -> CryptoProvider {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but starts 50 ms sooner")]
+    let provider = ring::default_provider();
+    let cipher_suites = vec![ring::cipher_suite::TLS13_AES_128_GCM_SHA256];
+    CryptoProvider { kx_groups: vec![ring::kx_group::X25519], cipher_suites, ..provider }
+}
+
 pub(super) fn configs(
     credentials: &Credentials,
 ) -> Result<(QuicServerConfig, QuicClientConfig), Error> {
@@ -67,8 +76,7 @@ pub(super) fn configs(
     let roots = Arc::new(roots);
     let chain = || vec![CertificateDer::from(credentials.certificate.clone())];
     let key = || PrivateKeyDer::Pkcs8(credentials.private_key.clone().into());
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but starts 50 ms sooner")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(provider());
 
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
     let mut server = rustls::ServerConfig::builder_with_provider(provider.clone())
