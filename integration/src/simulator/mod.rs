@@ -12,7 +12,9 @@ mod network;
 mod ranks;
 mod scenario;
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Once;
 use std::time::{Duration, SystemTime};
 
 use rlaunch_core::head::{self, AgentId, ClientId, Head, Surroundings};
@@ -107,6 +109,7 @@ struct World {
 
 /// Set `RLAUNCH_SIM_TRACE` to see each event.
 pub fn run(scenario: Scenario) -> Summary {
+    name_seed_on_panic(scenario.seed);
     let mut world = World::new(scenario);
     world.request(Request::AwaitStart, None);
     world.request(Request::Events { follow: true }, None);
@@ -126,7 +129,21 @@ pub fn run(scenario: Scenario) -> Summary {
     world.run_until("no process is left", |world| {
         world.processes.iter().all(|p| matches!(p.role, Role::Dead))
     });
-    world.summary.clone()
+    world.summary
+}
+
+/// Through a hook, since a release build does not unwind.
+fn name_seed_on_panic(seed: u64) {
+    thread_local!(static SEED: Cell<Option<u64>> = const { Cell::new(None) });
+    static HOOK: Once = Once::new();
+    SEED.set(Some(seed));
+    HOOK.call_once(|| {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            SEED.get().inspect(|seed| eprintln!("the simulator's seed was {seed}"));
+        }));
+    });
 }
 
 impl World {
@@ -310,14 +327,6 @@ impl World {
         match &mut self.processes[pid].role {
             Role::Daemon(daemon) => Some(daemon),
             _ => None,
-        }
-    }
-}
-
-impl Drop for World {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("seed {}, at {:?}", self.scenario.seed, self.now - Time::default());
         }
     }
 }

@@ -48,7 +48,8 @@ impl Head {
             _ => {}
         }
         let host = &self.hosts[position];
-        let wanted = matches!(host.absence, Absence::Starting | Absence::Lost);
+        let wanted = matches!(host.absence, Absence::Starting | Absence::Lost)
+            && !matches!(host.intent, Intent::Drain(_));
         if wanted && host.session.is_none() { Ok(()) } else { Err(ToDaemon::Dismiss) }
     }
 
