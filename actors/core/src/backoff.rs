@@ -2,15 +2,19 @@
 
 use std::time::Duration;
 
-/// Doubles from `initial` up to `max`. Up to a quarter is taken off at random, so that those who
-/// failed together do not all come back together.
+/// Doubles from `initial` up to `max`.
+pub fn steady_delay(initial: Duration, max: Duration, failures: u32) -> Duration {
+    initial.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(max)
+}
+
+/// Up to a quarter less at random, so that those who failed together do not come back together.
 pub(crate) fn delay(
     initial: Duration,
     max: Duration,
     failures: u32,
     rng: &mut fastrand::Rng,
 ) -> Duration {
-    let full = initial.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(max);
+    let full = steady_delay(initial, max, failures);
     full - full / 1024 * rng.u32(..=256)
 }
 

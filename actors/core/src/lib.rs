@@ -5,13 +5,13 @@
 //! `handle` with the time and an input, carries out what `poll_action` returns, and comes back by
 //! `poll_timeout` at the latest.
 
+pub mod backoff;
 pub mod daemon;
 pub mod head;
 pub mod lines;
 pub mod placement;
 pub mod text;
 
-mod backoff;
 mod delivery;
 mod routes;
 mod time;

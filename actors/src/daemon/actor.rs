@@ -22,7 +22,7 @@ use super::job::JobHandle;
 use super::keeper::{self, Feeding};
 use super::processes::{Command, Processes};
 use crate::driver::{Alarm, Feed};
-use crate::net::child::{ChildEvent, ChildNews, Children};
+use crate::net::child::{ChildEvent, Children};
 use crate::net::{Endpoint, link};
 use crate::os::{self, offspring};
 
@@ -198,12 +198,8 @@ impl Handler<ChildEvent> for DaemonActor {
     type Result = ();
 
     fn handle(&mut self, event: ChildEvent, ctx: &mut Context<Self>) {
-        match self.children.handle(event) {
-            Some(ChildNews::Message(child, message)) => {
-                self.feed(Input::Child(child, message), ctx)
-            }
-            Some(ChildNews::Lost(child)) => self.feed(Input::ChildLost(child), ctx),
-            None => {}
+        if let Some(input) = self.children.handle(event, Input::Child, Input::ChildLost) {
+            self.feed(input, ctx);
         }
     }
 }

@@ -10,11 +10,11 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
-use rlaunch_core::Time;
+use rlaunch_core::{Time, backoff};
 use rlaunch_wire::bootstrap::Bootstrap;
 use rlaunch_wire::job::ExitStatus;
 use rlaunch_wire::notice::Notice;
-use rlaunch_wire::policy::Tries;
+use rlaunch_wire::policy::{Policy, Tries};
 use rlaunch_wire::{exit, frame};
 
 use super::actor::DaemonActor;
@@ -59,7 +59,9 @@ fn keep() -> Result<(), Box<dyn std::error::Error>> {
     handled_signals().thread_block()?;
     let signals = SignalFd::new(&handled_signals())?;
 
+    let mut early_crashes = 0;
     loop {
+        let started = os::now();
         let (feed, daemon_end) = UnixStream::pair()?;
         let Some(daemon) = os::fork()? else { become_daemon(bootstrap, daemon_end) };
         drop(daemon_end);
@@ -73,6 +75,12 @@ fn keep() -> Result<(), Box<dyn std::error::Error>> {
         }
         assignment.respawns = assignment.respawns.less(1);
         assignment.id.incarnation.respawn += 1;
+        // With an endless budget, a daemon that dies at its start would otherwise keep a core busy.
+        let Policy { initial_delay, max_delay, .. } = assignment.policy;
+        early_crashes = if os::now() - started < max_delay { early_crashes + 1 } else { 0 };
+        if early_crashes > 0 {
+            std::thread::sleep(backoff::steady_delay(initial_delay, max_delay, early_crashes));
+        }
     }
 }
 

@@ -19,7 +19,7 @@ use super::client::{self, ClientHandle, Connected};
 use super::{Agent, Plan};
 use crate::driver::{Alarm, Feed};
 use crate::net::Endpoint;
-use crate::net::child::{ChildEvent, ChildNews, Children};
+use crate::net::child::{ChildEvent, Children};
 use crate::net::tls::Authority;
 use crate::os;
 use crate::state_dir::StateDir;
@@ -175,12 +175,8 @@ impl Handler<ChildEvent> for HeadActor {
     type Result = ();
 
     fn handle(&mut self, event: ChildEvent, ctx: &mut Context<Self>) {
-        match self.children.handle(event) {
-            Some(ChildNews::Message(child, message)) => {
-                self.feed(Input::Child(child, message), ctx)
-            }
-            Some(ChildNews::Lost(child)) => self.feed(Input::ChildLost(child), ctx),
-            None => {}
+        if let Some(input) = self.children.handle(event, Input::Child, Input::ChildLost) {
+            self.feed(input, ctx);
         }
     }
 }

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -252,15 +251,11 @@ impl Listener {
         }
     }
 
-    fn report_end(self, name: &str, binary: &std::path::Path, status: io::Result<ExitStatus>) {
-        let (code, signal) = status.map_or((None, None), |status| (status.code(), status.signal()));
+    fn report_end(self, name: &str, binary: &Path, status: io::Result<ExitStatus>) {
+        let status = status.map(os::exit_status);
         let no_binary =
-            [exit::CANNOT_RUN, exit::NOT_FOUND].map(|code| Some(code.into())).contains(&code);
-        let how = match (code, signal) {
-            (Some(code), _) => format!("exited with code {code}"),
-            (_, Some(signal)) => format!("was killed by {}", job::Signal(signal as u8)),
-            _ => "ended".to_owned(),
-        };
+            matches!(status, Ok(job::ExitStatus::Code(exit::CANNOT_RUN | exit::NOT_FOUND)));
+        let how = status.map_or("ended".to_owned(), |status| status.to_string());
         let mut lines = vec![format!("{name} {how} before a daemon came up")];
         lines.extend(self.last_lines);
         if no_binary {

@@ -23,12 +23,6 @@ pub(crate) enum ChildEvent {
     Overdue(Position),
 }
 
-/// What a parent's state machine needs to hear of a [`ChildEvent`].
-pub(crate) enum ChildNews {
-    Message(Position, Up),
-    Lost(Position),
-}
-
 pub(crate) struct Children {
     parent: Recipient<ChildEvent>,
     patience: Duration,
@@ -50,12 +44,16 @@ impl Children {
         }
     }
 
-    pub fn handle(&mut self, event: ChildEvent) -> Option<ChildNews> {
+    /// Returns the input, if any, that the event is for the parent's state machine.
+    pub fn handle<I>(
+        &mut self,
+        event: ChildEvent,
+        heard: fn(Position, Up) -> I,
+        lost: fn(Position) -> I,
+    ) -> Option<I> {
         match event {
-            ChildEvent::Message(position, message) => {
-                return Some(ChildNews::Message(position, message));
-            }
-            ChildEvent::Lost(position) => return Some(ChildNews::Lost(position)),
+            ChildEvent::Message(position, message) => return Some(heard(position, message)),
+            ChildEvent::Lost(position) => return Some(lost(position)),
             ChildEvent::Dialled(position, connection) => self.connect(position, connection),
             // With its last address gone, the supervisor lets the actor rest.
             ChildEvent::Overdue(position) => drop(self.children.remove(&position)),

@@ -7,6 +7,7 @@ mod raw;
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
+use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 use nix::sched::{CpuSet, sched_getaffinity};
@@ -14,6 +15,7 @@ use nix::sys::stat::{Mode, umask};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 use rlaunch_core::Time;
+use rlaunch_wire::job::{ExitStatus, Signal};
 
 pub(crate) use self::raw::{
     RankSetup, close_descriptors_except, fork, register, reset_signals, set_terminal_size,
@@ -51,6 +53,13 @@ pub fn current_umask() -> u32 {
     let current = umask(Mode::empty());
     umask(current);
     current.bits()
+}
+
+pub(crate) fn exit_status(status: std::process::ExitStatus) -> ExitStatus {
+    match status.signal() {
+        Some(signal) => ExitStatus::Signal(Signal(signal as u8)),
+        None => ExitStatus::Code(status.code().unwrap_or_default() as u8),
+    }
 }
 
 /// An error as people word it, without the "(os error 2)".

@@ -3,14 +3,13 @@
 //! Only direct children are ever looked at. When one is killed its own children become ours, and
 //! a child's pid cannot be reused before we reap it, so no stranger is ever signalled.
 
-use std::os::unix::process::ExitStatusExt;
 use std::{fs, io};
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
-use rlaunch_wire::job::{self, ExitStatus};
+use rlaunch_wire::job::ExitStatus;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Child {
@@ -61,11 +60,7 @@ pub(crate) fn children() -> Vec<Child> {
 /// Collects a child that has ended, if there is one.
 pub(crate) fn reap() -> Option<(Pid, ExitStatus)> {
     let (pid, status) = super::raw::wait(None, libc::WNOHANG)?;
-    let status = match (status.code(), status.signal()) {
-        (Some(code), _) => ExitStatus::Code(code as u8),
-        (None, signal) => ExitStatus::Signal(job::Signal(signal? as u8)),
-    };
-    Some((pid, status))
+    Some((pid, super::exit_status(status)))
 }
 
 /// Returns when every descendant that can be killed is gone.

@@ -1,13 +1,13 @@
 //! Serves the front ends: jobs and `rlaunch ctl`.
 
-use rlaunch_wire::client::{DrainMode, Outcome, Reply, Request};
+use rlaunch_wire::client::{DrainMode, HostState, Outcome, Reply, Request};
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::{JobId, Position, exit};
 
-use super::host::{Absence, Intent};
+use super::host::Intent;
 use super::life_cycle::Unsettled;
-use super::{ClientId, Head};
+use super::{AgentId, ClientId, Head};
 use crate::text::{count, fold_messages};
 
 /// What a front end is waiting for.
@@ -179,7 +179,7 @@ impl Head {
             Client::Drain(positions) => {
                 while positions.pop_if(|&mut position| self.has_left(position)).is_some() {}
                 match positions.last() {
-                    Some(position) if self.draining.contains(position) => return None,
+                    Some(&at) if matches!(self.hosts[at].intent, Intent::Drain(_)) => return None,
                     Some(&position) => {
                         Some(format!("the drain of {} was called off", self.hosts.name(position)))
                     }
@@ -191,9 +191,10 @@ impl Head {
         Some(failure.map(|message| Outcome::failure(exit::FAILED, message)).unwrap_or_default())
     }
 
+    /// A keeper's last word comes a moment before its exit, which only its agent's end shows.
     fn has_left(&self, position: Position) -> bool {
-        let host = &self.hosts[position];
-        matches!(host.intent, Intent::Drain(_)) && host.absence == Absence::Drained
+        self.hosts[position].state() == HostState::Drained
+            && self.agents.range(AgentId::all_of(position)).next().is_none()
     }
 
     pub(super) fn fail_waiting_clients(&mut self, outcome: &Outcome) {

@@ -93,6 +93,7 @@ impl Head {
                 host.absence = Absence::Drained;
                 self.draining.remove(&position);
                 self.cancel_launch(position);
+                self.end_spare_agents(position);
                 self.host_event(EventKind::Drained, position, "it has left the DVM".into());
                 false
             }

@@ -76,8 +76,9 @@ impl Head {
     /// Ends the host's agents, but for the one that started its daemon.
     pub(super) fn end_spare_agents(&mut self, position: Position) {
         let in_use = self.hosts[position].session.as_ref().map(|session| AgentId::from(session.id));
-        let all = AgentId { position, launch: 0 }..=AgentId { position, launch: u32::MAX };
-        for &agent in self.agents.range(all).filter(|&&agent| Some(agent) != in_use) {
+        for &agent in
+            self.agents.range(AgentId::all_of(position)).filter(|&&agent| Some(agent) != in_use)
+        {
             self.out.act(Action::EndAgent(agent));
         }
     }

@@ -119,20 +119,16 @@ impl Head {
     }
 
     pub(super) fn show_progress(&mut self) {
-        if let Phase::Starting { .. } = self.phase {
-            let progress = self.progress(&self.hosts.positions());
-            self.out.reply(ClientId::FIRST, Reply::Progress(Some(progress)));
+        let Phase::Starting { .. } = self.phase else { return };
+        let hosts = || self.hosts.listed().map(|(_, host)| host);
+        let up = hosts().filter(|host| host.session.is_some()).count();
+        let mut progress = format!("{up} of {} hosts are up", hosts().len());
+        let awaited =
+            fold(hosts().filter(|host| host.launch.is_some()).map(|host| &*host.spec.name));
+        if !awaited.is_empty() {
+            progress += &format!("; waiting for {awaited}");
         }
-    }
-
-    fn progress(&self, positions: &[Position]) -> String {
-        let hosts = positions.iter().map(|&position| &self.hosts[position]);
-        let up = hosts.clone().filter(|host| host.session.is_some()).count();
-        let awaited = hosts.filter(|host| host.launch.is_some()).map(|host| &*host.spec.name);
-        match fold(awaited) {
-            names if names.is_empty() => format!("{up} of {} hosts are up", positions.len()),
-            names => format!("{up} of {} hosts are up; waiting for {names}", positions.len()),
-        }
+        self.out.reply(ClientId::FIRST, Reply::Progress(Some(progress)));
     }
 
     /// Ends every job for this reason, and then the DVM.

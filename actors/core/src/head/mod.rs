@@ -18,6 +18,7 @@ mod wiring;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::time::{Duration, SystemTime};
 
 use rlaunch_wire::bootstrap::Assignment;
@@ -82,6 +83,12 @@ impl ClientId {
 pub struct AgentId {
     pub position: Position,
     pub launch: u32,
+}
+
+impl AgentId {
+    fn all_of(position: Position) -> RangeInclusive<Self> {
+        Self { position, launch: 0 }..=Self { position, launch: u32::MAX }
+    }
 }
 
 impl From<DaemonId> for AgentId {
