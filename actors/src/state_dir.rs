@@ -1,4 +1,4 @@
-//! The private directory in which a user's DVMs keep their control sockets.
+//! The private directory in which a user's DVMs keep their control sockets, logs and journals.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
@@ -43,9 +43,14 @@ impl StateDir {
         self.entry(&format!("{dvm}.sock"))
     }
 
-    /// Where a standing DVM's head would write a panic.
+    /// Where a head that has no terminal would write a panic.
     pub fn log(&self, dvm: &str) -> PathBuf {
         self.path.join(format!("{dvm}.log"))
+    }
+
+    /// The journal, and the file in which its next form is prepared.
+    pub(crate) fn journal(&self, dvm: &str) -> [PathBuf; 2] {
+        ["journal", "journal-new"].map(|suffix| self.path.join(format!("{dvm}.{suffix}")))
     }
 
     /// Claims the name, which a dead DVM's socket does not stand in the way of.
@@ -62,10 +67,12 @@ impl StateDir {
     }
 
     pub fn release(&self, dvm: &str) {
-        // A socket that stays behind is removed by whoever next finds it dead.
-        let _ = fs::remove_file(self.socket(dvm));
         if fs::metadata(self.log(dvm)).is_ok_and(|log| log.len() == 0) {
             let _ = fs::remove_file(self.log(dvm));
+        }
+        // The socket goes last: whoever next finds it dead removes what has stayed behind.
+        for path in self.journal(dvm).into_iter().chain([self.socket(dvm)]) {
+            let _ = fs::remove_file(path);
         }
     }
 

@@ -1,19 +1,22 @@
 //! Makes DVMs, and `rlaunch dvm`.
 
+use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
+use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 use rlaunch_actors::head::{self, Agent, AgentKind, Plan};
 use rlaunch_actors::state_dir::StateDir;
 use rlaunch_core::head::Settings;
 use rlaunch_core::text::count;
-use rlaunch_wire::client::{HostState, Reply, Request};
+use rlaunch_wire::client::{HostState, JobStatus, Reply, Request};
 use rlaunch_wire::host::HostSpec;
+use rlaunch_wire::{exit, frame};
 
 use crate::cli::commands::{DvmCommand, StartOptions};
 use crate::config::{Config, Layers};
-use crate::connection::{Connection, status_of};
+use crate::connection::{Connection, choose_dvm, status_of};
 use crate::ctl::{json, table};
 use crate::failure::{Failure, say};
 use crate::front_end::progress::ProgressLine;
@@ -22,12 +25,7 @@ use crate::hosts;
 pub fn execute(command: DvmCommand) -> Result<(), Failure> {
     match command {
         DvmCommand::Start(options) => start(&options),
-        DvmCommand::Stop { name, force } => {
-            let mut connection = Connection::open(name.as_deref(), &Request::Shutdown { force })?;
-            connection.finish(|_| Ok(()))?;
-            connection.await_exit_of_head();
-            Ok(())
-        }
+        DvmCommand::Stop { name, force } => stop(&choose_dvm(name.as_deref())?, force),
         DvmCommand::List(format) => list(format.json),
     }
 }
@@ -48,10 +46,11 @@ pub fn create(
     let Config { fanout, policy, launch, .. } = config;
     let standing = !matches!(first_request, Request::Submit(_));
     let settings = Settings { name: name.to_owned(), standing, fanout, policy, launch };
+    let request = frame::encode(&first_request);
     let plan =
         Plan { settings, hosts, agent: agent(&config)?, network: config.network, first_request };
     match head::start(plan, StateDir::open()?) {
-        Ok((stream, head)) => Ok((Connection::new(name, stream), head)),
+        Ok((stream, head)) => Ok((Connection::new(name, stream, request)?, head)),
         Err(error) if error.kind() == ErrorKind::AddrInUse => Err(Failure::usage(format!(
             "a DVM named {name} is already running; stop it, or choose another --name"
         ))),
@@ -78,18 +77,41 @@ fn start(options: &StartOptions) -> Result<(), Failure> {
         None if listed.is_empty() => vec![hosts::this_machine()],
         None => listed,
     };
-    let (mut connection, _) = create(&options.name, hosts, config, Request::AwaitStart)?;
-    let mut progress = ProgressLine::new();
+    let (connection, keeper) = create(&options.name, hosts, config, Request::AwaitStart)?;
+    await_start(connection, Some(keeper)).map(drop)
+}
+
+/// Waits until a DVM or a detached job is on its way. If not, it waits until a DVM that was made
+/// for it is gone, of which `own` is the first process.
+pub fn await_start(
+    mut connection: Connection,
+    own: Option<Pid>,
+) -> Result<Option<JobStatus>, Failure> {
+    let (mut progress, mut job) = (ProgressLine::new(), None);
     let outcome = loop {
-        match connection.receive()? {
+        match connection.receive().unwrap_or_else(|Failure(outcome)| Reply::Done(outcome)) {
             Reply::Progress(text) => progress.show(text.as_deref()),
             Reply::Note(note) => say(&note),
+            Reply::Job(status) => job = Some(status),
             Reply::Done(outcome) => break outcome,
             _ => {}
         }
     };
     progress.show(None);
-    Failure::check(outcome).inspect_err(|_| connection.await_exit_of_head())
+    Failure::check(outcome).inspect_err(|_| _ = own.map(|pid| waitpid(pid, None)))?;
+    Ok(job)
+}
+
+fn stop(name: &str, force: bool) -> Result<(), Failure> {
+    let log = File::open(StateDir::open()?.log(name));
+    let mut connection = Connection::open(Some(name), &Request::Shutdown { force })?;
+    match connection.finish(|_| Ok(())) {
+        // Otherwise the DVM has ended without its last word, which serves as well.
+        Err(refusal) if refusal.0.exit_code == exit::USAGE => return Err(refusal),
+        _ => connection.await_exit_of_head(),
+    }
+    // The head's keeper holds this lock until it exits.
+    Ok(log.map_or(Ok(()), |log| log.lock_shared())?)
 }
 
 fn list(as_json: bool) -> Result<(), Failure> {

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
+use rlaunch_actors::os::describe;
 use rlaunch_wire::client::Outcome;
 use rlaunch_wire::exit;
 use rlaunch_wire::job::Signal;
@@ -20,6 +21,13 @@ impl Failure {
 
     pub fn internal(message: impl Display) -> Self {
         Self(Outcome::failure(exit::FAILED, message.to_string()))
+    }
+
+    pub fn unwritable(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::BrokenPipe => error.into(),
+            _ => Self::internal(format!("cannot write the job's output: {}", describe(&error))),
+        }
     }
 
     pub fn silent(exit_code: u8) -> Self {
@@ -42,7 +50,7 @@ impl From<io::Error> for Failure {
         match error.kind() {
             // As `head` does to any other command.
             ErrorKind::BrokenPipe => Self::silent(exit::by_signal(Signal::PIPE)),
-            _ => Self::internal(rlaunch_actors::os::describe(&error)),
+            _ => Self::internal(describe(&error)),
         }
     }
 }

@@ -9,10 +9,13 @@ mod failure;
 mod front_end;
 mod hosts;
 mod run;
+mod scribe;
+mod transcript;
 
 use std::process::ExitCode;
 
 use rlaunch_actors::daemon::{self, DAEMON_FLAG};
+use rlaunch_actors::head::SCRIBE_FLAG;
 
 use crate::cli::Invocation;
 use crate::failure::Failure;
@@ -22,7 +25,11 @@ fn main() -> ExitCode {
     if words == [DAEMON_FLAG] {
         return daemon::run_keeper().into();
     }
-    match cli::parse(words).and_then(execute) {
+    let result = match &words[..] {
+        [flag, dvm, job] if flag == SCRIBE_FLAG => scribe::run(dvm, job),
+        _ => cli::parse(words).and_then(execute),
+    };
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report().into(),
     }

@@ -1,21 +1,34 @@
 //! Between a front end and the head, over the control socket.
 //!
-//! The head opens with a frame that holds [`crate::PROTOCOL`]. The front end sends one command,
-//! and the head ends its answer with [`Reply::Done`].
+//! The head opens with a frame that holds [`crate::PROTOCOL`], and a [`Greeting`]. The front end
+//! sends one command, and the head ends its answer with [`Reply::Done`]. If the head dies first,
+//! the front end sends the command to the next one, so no command may do anything twice.
 
-use std::time::SystemTime;
+use std::ffi::OsString;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::host::HostSpec;
-use crate::job::{Chunk, JobRequest, Signal};
-use crate::{JobId, Rank};
+use crate::job::{Chunk, JobRequest, Signal, Transcript};
+use crate::policy::{OnFailure, Tries};
+use crate::{JobId, PartId, Rank};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Greeting {
+    /// Tells this DVM from any other that has had its name.
+    pub identity: u64,
+    /// How many heads it has had before this one.
+    pub epoch: u32,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
     Submit(Box<JobRequest>),
-    /// About the job that this front end submitted.
+    /// From a scribe, the process that stands in for a detached job's front end.
+    Record(JobId),
+    /// About the job that this front end attends.
     Job(JobControl),
     /// Answers once the DVM has started.
     AwaitStart,
@@ -25,9 +38,11 @@ pub enum Request {
     },
     Cordon(Vec<String>),
     Uncordon(Vec<String>),
-    Drain(Vec<String>, DrainMode),
+    Drain(Vec<String>, DrainMode, Option<(Duration, Eviction)>),
     Add(Vec<HostSpec>),
     Kill(JobId, Signal),
+    Set(JobId, Vec<Setting>),
+    Wait(JobId),
     Shutdown {
         force: bool,
     },
@@ -35,16 +50,36 @@ pub enum Request {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum JobControl {
-    /// Pass the signal on.
-    Signal(Signal),
-    /// End the job with it.
-    Stop(Signal),
-    /// Answers one [`Reply::StdinWanted`]. Empty at the end of the input.
-    Stdin(Bytes),
-    /// This many more chunks have reached the reader.
-    OutputWritten(u32),
+    /// Pass the signal on. Signals count from 1.
+    Signal(u32, Signal),
+    /// End the job with it. The outcome has a message if the front end has failed.
+    Stop(Signal, Outcome),
+    /// A numbered answer to one [`Reply::StdinWanted`]. Empty at the end of the input.
+    Stdin(u64, Bytes),
+    /// How many chunks of each part have reached the reader.
+    OutputWritten(Vec<(PartId, u64)>),
     /// The reader is gone or stuck.
     DiscardOutput,
+    /// The files in this directory are now this job's.
+    FilesReady(OsString),
+    /// The scribe has written down how the job ended.
+    Recorded,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Setting {
+    OnFailure(OnFailure),
+    MaxRestarts(Tries),
+}
+
+/// How a drain stops the ranks that it will not wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Eviction {
+    pub signal: Signal,
+    /// `None` means each job's own.
+    pub grace: Option<Duration>,
+    /// Even if that ends a job.
+    pub force: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,14 +95,19 @@ pub enum Reply {
     Progress(Option<String>),
     /// Something that the user should read.
     Note(String),
-    /// The job has its slots, and this many ranks.
-    Placed(u32),
-    Output(Chunk),
-    StdinWanted,
+    /// The first answer to [`Request::Record`], with the job's umask.
+    Transcript(Transcript, u32),
+    /// How the job stands: at once, when it starts, when it gets files, and when it ends.
+    Job(JobStatus),
+    /// With its number. After a head's restart, some may come again.
+    Output(PartId, u64, Chunk),
+    /// The ranks are done with this many chunks, and there is room for one more.
+    StdinWanted(u64),
     /// The job was told to stop, so a stuck reader no longer holds up its end.
     Cancelled,
     Status(Status),
-    Event(Event),
+    /// With its number, from 1.
+    Event(u64, Event),
     Done(Outcome),
 }
 
@@ -104,20 +144,6 @@ pub struct HostStatus {
     pub incarnation: u32,
 }
 
-/// Defines an enum whose variants have the fixed names that users and their scripts see.
-macro_rules! vocabulary {
-    ($name:ident { $($variant:ident = $word:literal),* $(,)? }) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-        pub enum $name { $($variant),* }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(match self { $(Self::$variant => $word),* })
-            }
-        }
-    };
-}
-
 vocabulary!(HostState {
     Starting = "starting",
     Up = "up",
@@ -132,6 +158,7 @@ vocabulary!(HostState {
 vocabulary!(JobState {
     Queued = "queued",
     Running = "running",
+    Restarting = "restarting",
     Succeeded = "succeeded",
     Failed = "failed",
     Cancelled = "cancelled",
@@ -151,7 +178,15 @@ vocabulary!(EventKind {
     Drain = "drain",
     Drained = "drained",
     JobStarted = "job_started",
+    JobDetached = "job_detached",
+    JobChanged = "job_changed",
+    RankFailed = "rank_failed",
+    Restart = "restart",
+    RestartWaiting = "restart_waiting",
     JobEnded = "job_ended",
+    HeadRestarted = "head_restarted",
+    JournalFailed = "journal_failed",
+    JournalRestored = "journal_restored",
 });
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -160,6 +195,12 @@ pub struct JobStatus {
     pub state: JobState,
     pub command: String,
     pub size: u32,
+    /// The highest that any rank has reached. `None` if the job has never started.
+    pub attempt: Option<u32>,
+    pub on_failure: OnFailure,
+    pub detached: bool,
+    /// Set once the files there are this job's.
+    pub output_dir: Option<OsString>,
     pub exit_code: Option<u8>,
     pub cause: Option<Cause>,
 }
@@ -170,6 +211,22 @@ pub struct Cause {
     pub message: String,
     pub rank: Option<Rank>,
     pub host: Option<String>,
+    /// The last lines that the rank wrote to its stderr.
+    pub stderr: Option<String>,
+}
+
+impl Cause {
+    pub fn new(message: String) -> Self {
+        Self { message, rank: None, host: None, stderr: None }
+    }
+
+    pub fn explain(&self) -> String {
+        let words = self
+            .stderr
+            .iter()
+            .map(|words| format!("\nits stderr ended with:\n  {}", words.replace('\n', "\n  ")));
+        self.message.clone() + &String::from_iter(words)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -47,4 +47,24 @@ impl fmt::Display for JobId {
     }
 }
 
+/// One start of all of a job's ranks, or of one rank again. Later starts sort later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct AttemptId {
+    pub serial: u64,
+    pub job: JobId,
+}
+
+/// The ranks of one attempt on one host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PartId {
+    pub attempt: AttemptId,
+    pub position: Position,
+}
+
+impl PartId {
+    pub fn job(self) -> JobId {
+        self.attempt.job
+    }
+}
+
 pub type Rank = u32;

@@ -8,7 +8,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{JobId, Rank};
+use crate::policy::Recovery;
+use crate::{AttemptId, Rank};
 
 /// The most ranks in one job.
 pub const MAX_RANKS: u32 = 10_000_000;
@@ -18,9 +19,25 @@ pub type Environment = Vec<(OsString, OsString)>;
 /// A job as the user asked for it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobRequest {
+    /// Random. A front end that has to submit again finds its job by this.
+    pub ticket: u64,
     pub launch: Launch,
     pub layout: Layout,
     pub timeout: Option<Duration>,
+    pub recovery: Recovery,
+    pub detached: bool,
+    pub transcript: Transcript,
+}
+
+/// How to write down what comes of a job, for whichever process does that. Paths are absolute.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Transcript {
+    pub label: bool,
+    pub timestamp: bool,
+    pub output_dir: Option<OsString>,
+    /// Where a detached job without an `output_dir` gets one.
+    pub submit_dir: OsString,
+    pub result_file: Option<OsString>,
 }
 
 /// How to run the ranks, whichever hosts they land on.
@@ -35,6 +52,7 @@ pub struct Launch {
     pub terminal: Option<TerminalSize>,
     pub merge_stderr: bool,
     pub kill_grace: Duration,
+    pub hang_timeout: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -89,6 +107,8 @@ pub struct Layout {
     pub map_by: MapBy,
     pub ranks_per_host: Option<u32>,
     pub oversubscribe: bool,
+    /// How many of the last hosts to leave empty at the start.
+    pub spares: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,11 +126,13 @@ pub struct Demand {
     pub hosts: Vec<(String, Option<u32>)>,
 }
 
-/// A placed job: the part that is the same on all its hosts.
+/// What is the same on all the hosts of an attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobSpec {
-    pub id: JobId,
-    /// Unique across DVMs, since MPICH names shared memory after it.
+    pub id: AttemptId,
+    /// What the ranks are told: it counts from 0.
+    pub attempt: u32,
+    /// Unique across attempts and DVMs, since MPICH names shared memory after it.
     pub namespace: String,
     pub launch: Launch,
     pub size: u32,
@@ -126,6 +148,9 @@ pub struct JobSpec {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Share {
     pub host_index: u32,
+    /// With the next, this lets a rank that starts again alone keep its place among its neighbours.
+    pub first_local_rank: u32,
+    pub local_size: u32,
     pub runs: Vec<Run>,
 }
 
@@ -137,6 +162,15 @@ impl Share {
 
     pub fn size(&self) -> u32 {
         self.runs.iter().map(|run| run.ranks.end - run.ranks.start).sum()
+    }
+
+    pub fn only(&self, rank: Rank) -> Option<Self> {
+        let at = self.runs.iter().position(|run| run.ranks.contains(&rank))?;
+        let earlier: usize = self.runs[..at].iter().map(|run| run.ranks.len()).sum();
+        let Run { program, ranks } = &self.runs[at];
+        let first_local_rank = self.first_local_rank + earlier as u32 + (rank - ranks.start);
+        let runs = vec![Run { program: *program, ranks: rank..rank + 1 }];
+        Some(Self { first_local_rank, runs, ..*self })
     }
 }
 
@@ -183,6 +217,13 @@ impl fmt::Display for ExitStatus {
 pub struct StartError {
     pub exit_code: u8,
     pub message: String,
+}
+
+/// How to end ranks: this signal, and SIGKILL after the grace period.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stop {
+    pub signal: Signal,
+    pub grace: Duration,
 }
 
 /// A signal by its number in Linux on x86, Arm, POWER and RISC-V.

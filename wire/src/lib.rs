@@ -1,12 +1,34 @@
 //! What rlaunch's processes say to each other, and the bytes they say it in.
 //!
-//! Field and variant order is the format: changing either needs a new [`PROTOCOL`].
+//! Field and variant order is the format: changing either needs a new [`PROTOCOL`]. Types
+//! that reach the [`journal`] must keep their names as well.
+
+/// Defines an enum whose variants have the fixed names that users and their scripts see.
+macro_rules! vocabulary {
+    ($name:ident { $($variant:ident = $word:literal),* $(,)? }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub enum $name { $($variant),* }
+
+        impl $name {
+            pub fn named(word: &str) -> Option<Self> {
+                match word { $($word => Some(Self::$variant),)* _ => None }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(match self { $(Self::$variant => $word),* })
+            }
+        }
+    };
+}
 
 pub mod bootstrap;
 pub mod client;
 pub mod frame;
 pub mod host;
 pub mod job;
+pub mod journal;
 pub mod notice;
 pub mod pmi;
 pub mod policy;
@@ -14,7 +36,7 @@ pub mod tree;
 
 mod ids;
 
-pub use ids::{DaemonId, Incarnation, JobId, Peer, Position, Rank};
+pub use ids::{AttemptId, DaemonId, Incarnation, JobId, PartId, Peer, Position, Rank};
 
 /// All processes of one DVM speak the same protocol, and refuse any other.
 pub const PROTOCOL: u32 = 1;

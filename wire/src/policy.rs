@@ -1,5 +1,6 @@
 //! How patient a DVM is. The head hands one policy to all its daemons.
 
+use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -27,6 +28,16 @@ impl Tries {
 
     pub fn is_spent(self) -> bool {
         self == Self::Limited(0)
+    }
+}
+
+/// As users write it.
+impl fmt::Display for Tries {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Limited(tries) => tries.fmt(f),
+            Self::Endless => f.write_str("-1"),
+        }
     }
 }
 
@@ -59,6 +70,35 @@ impl Policy {
     /// The share of the lease covers clocks that run at different rates.
     pub fn head_margin(&self) -> Duration {
         self.tick() + self.lease / 1000
+    }
+}
+
+vocabulary!(OnFailure {
+    Abort = "abort",
+    Continue = "continue",
+    RestartRank = "restart-rank",
+    RestartJob = "restart-job",
+});
+
+/// What a job does about a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recovery {
+    pub on_failure: OnFailure,
+    pub max_restarts: Tries,
+    /// How long a restart counts against the budget, and lengthens the delay.
+    pub window: Duration,
+    pub first_delay: Duration,
+    pub max_delay: Duration,
+    /// How long a restart may wait for room.
+    pub timeout: Duration,
+}
+
+impl Default for Recovery {
+    /// None at all.
+    fn default() -> Self {
+        let [window, first_delay, max_delay, timeout] = [Duration::ZERO; 4];
+        let (on_failure, max_restarts) = (OnFailure::Abort, Tries::Limited(0));
+        Self { on_failure, max_restarts, window, first_delay, max_delay, timeout }
     }
 }
 

@@ -3,14 +3,15 @@
 //! Any of them may be lost when a link breaks. What must arrive travels in a [`Segment`].
 
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Chunk, ExitStatus, JobSpec, Share, Signal};
+use crate::job::{Chunk, ExitStatus, JobSpec, Share, Signal, Stop};
 use crate::policy::Tries;
-use crate::{DaemonId, JobId, Peer, Rank};
+use crate::{AttemptId, DaemonId, Peer, Rank};
 
 /// From a child to its parent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,7 +53,7 @@ pub enum Lane {
 impl Up {
     pub fn lane(&self) -> Lane {
         match self {
-            Self::ToHead(_, ToHead::Output(..)) => Lane::Bulk,
+            Self::ToHead(_, ToHead::Output(..) | ToHead::OutputWaits { .. }) => Lane::Bulk,
             _ => Lane::Control,
         }
     }
@@ -93,9 +94,15 @@ pub enum ToHead {
         stamp: u64,
     },
     Report(Segment<Report>),
-    Output(JobId, Segment<Chunk>),
+    Output(AttemptId, Segment<Chunk>),
+    /// Sent at each tick for as long as the reader holds the ranks or their end up.
+    OutputWaits {
+        attempt: AttemptId,
+        /// How many chunks there are in all, once the ranks are gone.
+        end: Option<u64>,
+    },
     OrdersAck(Ack),
-    StdinAck(JobId, Ack),
+    StdinAck(AttemptId, Ack),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,10 +111,10 @@ pub enum ToDaemon {
     Evict,
     /// The head has no use for this daemon.
     Dismiss,
-    OrdersProbe(u64),
-    Stdin(JobId, Segment<Bytes>),
+    OrdersProbe(Range<u64>),
+    Stdin(AttemptId, Segment<Bytes>),
     ReportsAck(Ack),
-    OutputAck(JobId, Ack),
+    OutputAck(AttemptId, Ack),
 }
 
 /// What a daemon tells the head about itself.
@@ -129,8 +136,8 @@ pub struct Contact {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Segment<T> {
     Item(u64, T),
-    /// This many items have been sent: how many came?
-    Probe(u64),
+    /// The sender keeps these items, and all before them were consumed: how many came?
+    Probe(Range<u64>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -145,7 +152,7 @@ pub struct Ack {
 
 pub type KeyValues = Vec<(Bytes, Bytes)>;
 
-/// What the head wants of a daemon.
+/// What the head wants of a daemon. A new head repeats orders, so none does anything twice.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Order {
     /// The daemons to attach to, nearest first. The head is always the last resort.
@@ -153,21 +160,24 @@ pub enum Order {
     /// What is left of the host's respawn budget, for its keeper.
     Respawns(Tries),
     Define(Arc<JobSpec>),
-    Run(JobId, Share),
-    Signal(JobId, Signal),
-    /// Send the signal, and SIGKILL after the job's grace period.
-    Stop(JobId, Signal),
-    /// Keys that other hosts put before the barrier.
-    Publish(JobId, KeyValues),
+    Run(AttemptId, Share),
+    /// With its number among the job's signals.
+    Signal(AttemptId, u32, Signal),
+    Stop(AttemptId, Stop),
+    /// End one rank and all that it has started, and report [`JobReport::Cleared`].
+    Clear(AttemptId, Rank),
+    CloseStdin(AttemptId),
+    /// Keys that other hosts put before the barrier with this ordinal.
+    Publish(AttemptId, u32, KeyValues),
     /// Every rank has entered the barrier with this ordinal.
-    Release(JobId, u32),
+    Release(AttemptId, u32),
     Leave,
 }
 
-/// What a daemon tells the head.
+/// What a daemon tells the head. A new head may hear again what the last one has acted on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Report {
-    Job(JobId, JobReport),
+    Job(AttemptId, JobReport),
     /// The daemon got SIGTERM, as when its machine shuts down.
     Retiring,
 }
@@ -178,7 +188,8 @@ pub enum JobReport {
     Started {
         warnings: Vec<String>,
     },
-    Put(KeyValues),
+    /// Keys for the barrier with this ordinal.
+    Put(u32, KeyValues),
     /// Every rank that is still running here is in the barrier with this ordinal.
     Barrier(u32),
     Aborted {
@@ -186,10 +197,14 @@ pub enum JobReport {
         code: i32,
     },
     Exited(RankExit),
-    /// No process of the job is left here, and its output ends after this many chunks.
-    Finished {
-        chunks: u64,
-    },
+    /// The rank has shown no sign of life for the hang timeout.
+    Hung(Rank),
+    /// Nothing of the rank is left, and its output has been read.
+    Cleared(Rank),
+    /// How the stderr of a rank that failed ended.
+    LastWords(Rank, String),
+    /// Nothing of the attempt is left here, and its output has been read.
+    Finished,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

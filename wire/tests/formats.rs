@@ -7,7 +7,7 @@ use rlaunch_wire::bootstrap::Bootstrap;
 use rlaunch_wire::job::{Chunk, Stream};
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::tree::{Down, Origin, Segment, ToHead, Up};
-use rlaunch_wire::{DaemonId, Incarnation, JobId, Position, client, frame, pmi};
+use rlaunch_wire::{AttemptId, DaemonId, Incarnation, JobId, Position, client, frame, pmi};
 
 const DAEMON: DaemonId = DaemonId {
     position: Position(300),
@@ -18,14 +18,14 @@ fn output(bytes: Vec<u8>) -> Up {
     let chunk = Chunk { rank: 7, stream: Stream::Stderr, bytes: bytes.into() };
     Up::ToHead(
         Origin { daemon: DAEMON, path: 4 },
-        ToHead::Output(JobId(5), Segment::Item(6, chunk)),
+        ToHead::Output(AttemptId { serial: 8, job: JobId(5) }, Segment::Item(6, chunk)),
     )
 }
 
 /// If these change, so must `PROTOCOL`.
 #[test]
 fn golden_bytes() {
-    let up = [17, 0, 0, 0, 3, 251, 44, 1, 1, 2, 3, 4, 2, 5, 0, 6, 7, 1, 2, b'h', b'i'];
+    let up = [18, 0, 0, 0, 3, 251, 44, 1, 1, 2, 3, 4, 2, 8, 5, 0, 6, 7, 1, 2, b'h', b'i'];
     assert_eq!(frame::encode(&output(b"hi".to_vec())), up);
     let down = [9, 0, 0, 0, 5, 1, 251, 44, 1, 1, 2, 3, 9];
     assert_eq!(frame::encode(&Down::Grants(vec![(DAEMON, 9)])), down);

@@ -3,6 +3,9 @@
 //! QUIC repairs packet loss, so items only go missing when a link is replaced. The sender then
 //! resends at once if it hears of that. In case it does not, it also probes at every tick. A
 //! probe travels behind the items, which lets the receiver tell missing items from slow ones.
+//!
+//! Either end may be a head that has replaced another. A probe says where the sender's items
+//! begin, so a receiver skips whatever its predecessor consumed, or the sender's never sent.
 
 use std::collections::VecDeque;
 
@@ -19,7 +22,13 @@ pub(crate) struct Outbox<T> {
 
 impl<T> Default for Outbox<T> {
     fn default() -> Self {
-        Self { kept: VecDeque::new(), kept_bytes: 0, consumed: 0, received: 0 }
+        Self::starting_at(0)
+    }
+}
+
+impl<T> Outbox<T> {
+    pub fn starting_at(number: u64) -> Self {
+        Self { kept: VecDeque::new(), kept_bytes: 0, consumed: number, received: number }
     }
 }
 
@@ -37,6 +46,10 @@ impl<T: Clone> Outbox<T> {
         self.consumed + self.kept.len() as u64
     }
 
+    pub fn consumed(&self) -> u64 {
+        self.consumed
+    }
+
     pub fn kept_bytes(&self) -> usize {
         self.kept_bytes
     }
@@ -47,7 +60,9 @@ impl<T: Clone> Outbox<T> {
 
     /// Returns what must be sent again.
     pub fn handle_ack(&mut self, ack: Ack) -> Vec<Segment<T>> {
-        self.received = self.received.max(ack.received).min(self.sent());
+        // A new receiver lacks what the old one had but never passed on.
+        let known = if ack.missing { self.consumed } else { self.received };
+        self.received = known.max(ack.received).min(self.sent());
         while self.consumed < ack.consumed.min(self.received) {
             self.kept_bytes -= self.kept.pop_front().map_or(0, |(_, bytes)| bytes);
             self.consumed += 1;
@@ -57,7 +72,9 @@ impl<T: Clone> Outbox<T> {
 
     /// What to send at a tick, or on a new path, where acknowledgements may have been lost too.
     pub fn follow_up(&self, rerouted: bool) -> Vec<Segment<T>> {
-        let probe = (!self.is_empty()).then_some(Segment::Probe(self.sent()));
+        // A new receiver must learn where to begin, even if there is nothing to send yet.
+        let is_due = !self.is_empty() || (rerouted && self.consumed > 0);
+        let probe = is_due.then_some(Segment::Probe(self.consumed..self.sent()));
         self.unreceived().take_while(|_| rerouted).chain(probe).collect()
     }
 
@@ -93,8 +110,9 @@ impl Inbox {
                 Arrival::Next(item)
             }
             Segment::Item(..) => Arrival::OutOfTurn,
-            Segment::Probe(sent) => {
-                Arrival::Probed(Ack { missing: self.received < sent, ..self.ack() })
+            Segment::Probe(kept) => {
+                self.consume_up_to(kept.start);
+                Arrival::Probed(Ack { missing: self.received < kept.end, ..self.ack() })
             }
         }
     }
@@ -107,7 +125,18 @@ impl Inbox {
     }
 
     pub fn consume(&mut self) {
-        self.consumed += 1;
+        self.consume_up_to(self.consumed + 1);
+    }
+
+    pub fn consume_up_to(&mut self, count: u64) {
+        self.consumed = self.consumed.max(count);
+        self.received = self.received.max(count);
+    }
+
+    /// Forgets what was passed to a reader that has gone, and returns the request to send it again.
+    pub fn rewind(&mut self) -> Ack {
+        self.received = self.consumed;
+        Ack { missing: true, ..self.ack() }
     }
 
     pub fn received(&self) -> u64 {

@@ -5,6 +5,7 @@
 //! `handle` with the time and an input, carries out what `poll_action` returns, and comes back by
 //! `poll_timeout` at the latest.
 
+pub mod attendant;
 pub mod backoff;
 pub mod daemon;
 pub mod head;

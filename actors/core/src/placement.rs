@@ -1,6 +1,8 @@
 //! Which rank runs where. The rules are those of Open MPI's mpirun; docs/hostfiles.md has them.
 
-use std::collections::BTreeMap;
+mod rooms;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 
 use rlaunch_wire::Rank;
@@ -8,6 +10,7 @@ use rlaunch_wire::host::{HostSpec, Slots};
 use rlaunch_wire::job::{Demand, JobRequest, Layout, MAX_RANKS, MapBy, Run, Share, Stdin};
 use rlaunch_wire::pmi;
 
+pub(crate) use self::rooms::Rooms;
 use crate::text::{count, nearest};
 
 /// A host that may take ranks.
@@ -33,6 +36,8 @@ pub enum PlacementError {
     HostTooSmall { host: String, ranks: u32, room: u32 },
     #[error("the hosts have no slots for this job")]
     NoSlots,
+    #[error("--spares {spares} leaves no host for the ranks: there are only {hosts}")]
+    OnlySpares { spares: u32, hosts: usize },
     #[error("{0} ranks are over the limit of {MAX_RANKS} in one job")]
     TooManyRanks(u64),
     #[error("{name} is not among the hosts that can take ranks; the nearest name is {nearest}")]
@@ -73,8 +78,10 @@ fn place(layout: &Layout, offers: &[Offer]) -> Result<Placement, PlacementError>
         }
     }
     let mut placement = Placement::default();
+    let spares = spares(layout, &offers)?;
     for demand in &layout.demands {
-        let seats = seats(layout, demand, &offers)?;
+        let mut seats = seats(layout, demand, &offers)?;
+        seats.retain(|seat| !spares.contains(&seat.offer));
         let ranks = match demand.ranks {
             Some(ranks) => ranks.into(),
             None => total(&seats, |seat| layout.ranks_per_host.unwrap_or(seat.slots)),
@@ -92,6 +99,21 @@ fn place(layout: &Layout, offers: &[Offer]) -> Result<Placement, PlacementError>
         placement.program_sizes.push(ranks as u32);
     }
     Ok(placement)
+}
+
+/// The last of the hosts that the job may use.
+fn spares(layout: &Layout, offers: &[Offer]) -> Result<BTreeSet<usize>, PlacementError> {
+    let (spares, mut usable) = (layout.spares, BTreeSet::new());
+    if spares == 0 {
+        return Ok(usable);
+    }
+    for demand in &layout.demands {
+        usable.extend(seats(layout, demand, offers)?.iter().map(|seat| seat.offer));
+    }
+    match usable.len() {
+        hosts if hosts <= spares as usize => Err(PlacementError::OnlySpares { spares, hosts }),
+        _ => Ok(usable.into_iter().rev().take(spares as usize).collect()),
+    }
 }
 
 /// The slots that a host has in the eyes of a job.
@@ -121,35 +143,50 @@ struct Seat<'a> {
     limit: u32,
 }
 
-fn seats<'a>(
-    layout: &Layout,
-    demand: &Demand,
-    offers: &[Offer<'a>],
-) -> Result<Vec<Seat<'a>>, PlacementError> {
-    let mut wanted: BTreeMap<_, _> =
-        demand.hosts.iter().map(|(name, slots)| (name.to_ascii_lowercase(), *slots)).collect();
-    let mut seats = Vec::new();
-    for (offer, &Offer { host, cores, used }) in offers.iter().enumerate() {
-        let selected = match wanted.remove(&host.name.to_ascii_lowercase()) {
-            None if !demand.hosts.is_empty() => continue,
-            selected => selected.flatten(),
-        };
+impl<'a> Seat<'a> {
+    /// `selected` is the number of slots that the program asked for on this host.
+    fn new(layout: &Layout, offers: &[Offer<'a>], offer: usize, selected: Option<u32>) -> Self {
+        let Offer { host, cores, used } = offers[offer];
         let kind = effective_slots(layout, host, selected);
         let on_host = kind.count(cores).min(max_slots(host));
         let slots = on_host.min(selected.unwrap_or(u32::MAX));
         let free = on_host.saturating_sub(used).min(slots);
         let limit = match kind {
+            _ if slots == 0 => 0,
             Slots::Declared(_) if !layout.oversubscribe => free,
             _ => max_slots(host).saturating_sub(used),
         };
-        if slots > 0 {
-            seats.push(Seat { offer, host, slots, free, limit });
-        }
+        Self { offer, host, slots, free, limit }
     }
-    let Some((name, _)) = wanted.pop_first() else { return Ok(seats) };
-    let nearest = nearest(&name, offers.iter().map(|offer| offer.host.name.as_str()));
-    let nearest = nearest.ok_or(PlacementError::NoSlots)?.to_owned();
-    Err(PlacementError::UnknownHost { name, nearest })
+}
+
+/// The offers that a program may use, each with the slots that it asked for there.
+type Selection = BTreeMap<usize, Option<u32>>;
+
+/// Also returns a name that the program asked for and no offer has.
+fn select(demand: &Demand, offers: &[Offer]) -> (Selection, Option<String>) {
+    let mut wanted: BTreeMap<_, _> =
+        demand.hosts.iter().map(|(name, slots)| (name.to_ascii_lowercase(), *slots)).collect();
+    let selection = offers.iter().enumerate().filter_map(|(index, offer)| match demand.hosts[..] {
+        [] => Some((index, None)),
+        _ => Some((index, wanted.remove(&offer.host.name.to_ascii_lowercase())?)),
+    });
+    (selection.collect(), wanted.into_keys().next())
+}
+
+fn seats<'a>(
+    layout: &Layout,
+    demand: &Demand,
+    offers: &[Offer<'a>],
+) -> Result<Vec<Seat<'a>>, PlacementError> {
+    let (selection, unknown) = select(demand, offers);
+    if let Some(name) = unknown {
+        let nearest = nearest(&name, offers.iter().map(|offer| offer.host.name.as_str()));
+        let nearest = nearest.ok_or(PlacementError::NoSlots)?.to_owned();
+        return Err(PlacementError::UnknownHost { name, nearest });
+    }
+    let seats = selection.into_iter().map(|(offer, slots)| Seat::new(layout, offers, offer, slots));
+    Ok(seats.filter(|seat| seat.slots > 0).collect())
 }
 
 /// The seat of each of one program's ranks.
@@ -267,7 +304,13 @@ impl Placement {
         let mut shares = BTreeMap::new();
         for ((rank, &host), program) in (0 as Rank..).zip(&self.hosts).zip(programs) {
             let host_index = shares.len() as u32;
-            let share = shares.entry(host).or_insert(Share { host_index, runs: Vec::new() });
+            let share = shares.entry(host).or_insert(Share {
+                host_index,
+                first_local_rank: 0,
+                local_size: 0,
+                runs: Vec::new(),
+            });
+            share.local_size += 1;
             match share.runs.last_mut() {
                 Some(run) if run.program == program && run.ranks.end == rank => run.ranks.end += 1,
                 _ => share.runs.push(Run { program, ranks: rank..rank + 1 }),

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 /// A reading of one process's clock. Sums saturate, so a timeout of "never" needs no special case.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Time(u64);
 
 impl Time {
@@ -63,6 +65,10 @@ impl<K: Copy + Ord> Timers<K> {
         if let Some(deadline) = self.deadlines.remove(&key) {
             self.queue.remove(&(deadline, key));
         }
+    }
+
+    pub fn is_set(&self, key: K) -> bool {
+        self.deadlines.contains_key(&key)
     }
 
     pub fn next(&self) -> Time {

@@ -14,7 +14,7 @@ use rlaunch_core::text::seconds;
 use rlaunch_wire::bootstrap::Bootstrap;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::tree::{Contact, Profile};
-use rlaunch_wire::{JobId, frame};
+use rlaunch_wire::{AttemptId, frame};
 use tokio::io::Interest;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -23,7 +23,7 @@ use super::keeper::{self, Feeding};
 use super::processes::{Command, Processes};
 use crate::driver::{Alarm, Feed};
 use crate::net::child::{ChildEvent, Children};
-use crate::net::{Endpoint, link};
+use crate::net::{Endpoint, Port, link};
 use crate::os::{self, offspring};
 
 pub(super) struct DaemonActor {
@@ -33,7 +33,7 @@ pub(super) struct DaemonActor {
     uplinks: BTreeMap<LinkId, (link::Sender, SpawnHandle)>,
     children: Children,
     processes: Addr<Processes>,
-    jobs: BTreeMap<JobId, JobHandle>,
+    jobs: BTreeMap<AttemptId, JobHandle>,
     keeper: UnixStream,
 }
 
@@ -49,7 +49,8 @@ impl DaemonActor {
         nix::sys::prctl::set_pdeathsig(Signal::SIGCONT)?;
         offspring::adopt_orphans()?;
         os::limits::raise_open_files();
-        let endpoint = Endpoint::open(&network, &assignment.policy, &credentials)?;
+        let endpoint =
+            Endpoint::open(Port::bind(&network)?, &network, &assignment.policy, &credentials)?;
         keeper.set_nonblocking(true)?;
 
         let mut ctx = Context::new();

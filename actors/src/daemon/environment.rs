@@ -5,8 +5,10 @@ use std::ffi::{OsStr, OsString};
 use rlaunch_wire::Rank;
 use rlaunch_wire::job::{JobSpec, Share};
 
-/// Set in every rank, and unique to its job. It marks the rank's descendants too.
+/// Set in every rank, and unique to its attempt. With the next, it marks the rank's descendants too.
 pub(super) const NAMESPACE: &str = "RLAUNCH_NAMESPACE";
+pub(super) const RANK: &str = "RLAUNCH_RANK";
+pub(super) const HEARTBEAT: &str = "RLAUNCH_HEARTBEAT";
 /// A single digit, so that any shell can redirect to it, and one that scripts rarely pick.
 pub(super) const PMI_FD: i32 = 7;
 
@@ -21,7 +23,8 @@ const OF_A_LAUNCHER: &[&str] = &[
     "OMPI_UNIVERSE_SIZE",
     "MPI_LOCALRANKID",
     "MPI_LOCALNRANKS",
-    "RLAUNCH_RANK",
+    RANK,
+    HEARTBEAT,
     "RLAUNCH_SIZE",
     "RLAUNCH_LOCAL_*",
     "RLAUNCH_HOST*",
@@ -67,10 +70,10 @@ pub(super) fn of_rank(
     spec: &JobSpec,
     share: &Share,
     host: &str,
-    (rank, local_rank, local_size): (Rank, u32, u32),
+    (rank, local_rank): (Rank, u32),
 ) -> Vec<(&'static str, String)> {
     let numbers: [(&[&str], u64); 10] = [
-        (&["RLAUNCH_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK"], rank.into()),
+        (&[RANK, "OMPI_COMM_WORLD_RANK", "PMI_RANK"], rank.into()),
         (&["RLAUNCH_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"], spec.size.into()),
         (
             &[
@@ -83,12 +86,12 @@ pub(super) fn of_rank(
         ),
         (
             &["RLAUNCH_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"],
-            local_size.into(),
+            share.local_size.into(),
         ),
         (&["RLAUNCH_HOST_INDEX"], share.host_index.into()),
         (&["RLAUNCH_HOST_COUNT"], spec.host_count.into()),
-        (&["RLAUNCH_JOB"], spec.id.0),
-        (&["RLAUNCH_ATTEMPT"], 0),
+        (&["RLAUNCH_JOB"], spec.id.job.0),
+        (&["RLAUNCH_ATTEMPT"], spec.attempt.into()),
         (&["OMPI_UNIVERSE_SIZE"], spec.universe_size.into()),
         (&["PMI_FD"], PMI_FD as u64),
     ];

@@ -8,17 +8,18 @@ use actix::prelude::*;
 use bytes::Bytes;
 use rlaunch_core::daemon::{Input, JobAction, JobInput};
 use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, StartError};
-use rlaunch_wire::{JobId, Rank, exit};
+use rlaunch_wire::{AttemptId, Rank, exit};
 use tokio::sync::watch;
 
 use super::actor::DaemonActor;
-use super::processes::{Command, Processes};
+use super::processes::{Command, Processes, Scope};
 use super::rank::{RankActor, RankMessage};
 use super::spawn::Pipes;
+use super::vitals::Vitals;
 use crate::driver::Feed;
 
-/// How long a rank's children may go on writing to its pipes after the host's last rank has
-/// exited. It lets a `tee` finish, and is too short to hold the job up.
+/// How long a rank's children may go on writing to its pipes once they are due to be
+/// swept. It lets a `tee` finish, and is too short to hold the job up.
 const LINGER: Duration = Duration::from_millis(250);
 
 /// The daemon actor's handle on a job.
@@ -35,19 +36,18 @@ impl JobHandle {
         daemon: Addr<DaemonActor>,
         processes: Addr<Processes>,
     ) -> Self {
-        let (throttled, swept) = (watch::Sender::new(false), watch::Sender::new(false));
+        let throttled = watch::Sender::new(false);
         let job = Job::create(|ctx| {
             let context = JobContext {
                 id: spec.id,
                 daemon,
                 job: ctx.address(),
                 throttled: throttled.subscribe(),
-                swept: swept.subscribe(),
             };
             let running = share.size();
             processes.do_send(Command::Spawn(spec, share, ctx.address()));
-            let (ranks, stage) = (BTreeMap::new(), Stage::Running);
-            Job { context, processes, ranks, running, writing: 0, killed: false, stage, swept }
+            let (ranks, writing, vitals, endings) = Default::default();
+            Job { context, processes, ranks, running, writing, vitals, killed: false, endings }
         });
         Self { job, throttled }
     }
@@ -63,12 +63,10 @@ impl JobHandle {
 /// What a job shares with its ranks.
 #[derive(Clone)]
 pub(super) struct JobContext {
-    id: JobId,
+    id: AttemptId,
     daemon: Addr<DaemonActor>,
     pub job: Addr<Job>,
     pub throttled: watch::Receiver<bool>,
-    /// Set once no process of the job is left to write.
-    pub swept: watch::Receiver<bool>,
 }
 
 impl JobContext {
@@ -105,8 +103,8 @@ pub(super) enum JobMessage {
     /// Also for a rank that never started.
     Reaped(Rank, ExitStatus),
     ExitReported,
-    OutputEnded,
-    Swept,
+    OutputEnded(Rank),
+    Swept(Scope),
 }
 
 pub(super) struct Job {
@@ -115,16 +113,17 @@ pub(super) struct Job {
     ranks: BTreeMap<Rank, Addr<RankActor>>,
     /// The ranks whose exit the daemon has yet to hear of.
     running: u32,
-    /// The ranks whose output has not ended.
-    writing: u32,
+    /// The ranks whose output has not ended, each with the word that it has been swept.
+    writing: BTreeMap<Rank, watch::Sender<bool>>,
+    vitals: BTreeMap<Rank, Arc<Vitals>>,
     killed: bool,
-    stage: Stage,
-    swept: watch::Sender<bool>,
+    endings: BTreeMap<Scope, Stage>,
 }
 
+/// How far the cleaning up after ranks that have exited has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
-    Running,
+    Exited,
     Lingering,
     Sweeping,
     Draining,
@@ -140,7 +139,7 @@ impl Handler<JobMessage> for Job {
 
     fn handle(&mut self, message: JobMessage, ctx: &mut Context<Self>) {
         match message {
-            JobMessage::Perform(action) => self.perform(action),
+            JobMessage::Perform(action) => self.perform(action, ctx),
             JobMessage::Spawned(rank, pipes) => self.adopt(rank, pipes),
             JobMessage::AllSpawned { warnings } => {
                 self.context.tell(JobInput::Started { warnings })
@@ -153,24 +152,44 @@ impl Handler<JobMessage> for Job {
                 }
             },
             JobMessage::ExitReported => self.running -= 1,
-            JobMessage::OutputEnded => self.writing -= 1,
-            JobMessage::Swept => {
-                self.stage = Stage::Draining;
-                self.swept.send_replace(true);
+            JobMessage::OutputEnded(rank) => {
+                self.writing.remove(&rank);
+                self.advance(Scope::Rank(rank), ctx);
+            }
+            JobMessage::Swept(scope) => {
+                self.endings.insert(scope, Stage::Draining);
+                self.writing
+                    .range(scope.ranks())
+                    .for_each(|(_, swept)| _ = swept.send_replace(true));
+                self.advance(scope, ctx);
             }
         }
-        self.advance(ctx);
+        if self.running == 0 {
+            self.endings.entry(Scope::Job).or_insert(Stage::Exited);
+            self.advance(Scope::Job, ctx);
+        }
     }
 }
 
 impl Job {
-    fn perform(&mut self, action: JobAction) {
+    fn perform(&mut self, action: JobAction, ctx: &mut Context<Self>) {
         let id = self.context.id;
         match action {
             JobAction::Signal(signal) => self.processes.do_send(Command::Signal(id, signal)),
             JobAction::Stop(signal) => {
                 self.killed |= signal == Signal::KILL;
                 self.processes.do_send(Command::Stop(id, signal));
+            }
+            JobAction::StopRank(rank, signal) => {
+                self.processes.do_send(Command::StopRank(id, rank, signal))
+            }
+            JobAction::Sweep(rank) => {
+                self.endings.insert(Scope::Rank(rank), Stage::Exited);
+                self.advance(Scope::Rank(rank), ctx);
+            }
+            JobAction::TakePulse => {
+                let alive = self.vitals.iter().filter(|(_, vitals)| vitals.take_pulse());
+                self.context.tell(JobInput::Pulse(alive.map(|(&rank, _)| rank).collect()));
             }
             JobAction::Stdin(bytes) => {
                 let chunk = Arc::new(StdinChunk { bytes, context: self.context.clone() });
@@ -188,10 +207,12 @@ impl Job {
     }
 
     fn adopt(&mut self, rank: Rank, pipes: Pipes) {
-        match RankActor::launch(rank, pipes, self.context.clone()) {
+        let swept = watch::Sender::new(false);
+        self.vitals.extend(pipes.vitals.clone().map(|vitals| (rank, vitals)));
+        match RankActor::launch(rank, pipes, &swept, self.context.clone()) {
             Ok(actor) => {
                 self.ranks.insert(rank, actor);
-                self.writing += 1;
+                self.writing.insert(rank, swept);
             }
             // This fails the job, which ends the rank's process; its second exit is ignored.
             Err(error) => {
@@ -202,27 +223,33 @@ impl Job {
         }
     }
 
-    fn advance(&mut self, ctx: &mut Context<Self>) {
-        match self.stage {
-            _ if self.running > 0 => {}
-            Stage::Running | Stage::Lingering if self.writing == 0 || self.killed => self.sweep(),
-            Stage::Running => {
-                self.stage = Stage::Lingering;
-                ctx.run_later(LINGER, |job, _| job.sweep());
+    fn advance(&mut self, scope: Scope, ctx: &mut Context<Self>) {
+        let is_quiet = self.writing.range(scope.ranks()).next().is_none();
+        match (self.endings.get(&scope), scope) {
+            (Some(Stage::Exited | Stage::Lingering), _) if is_quiet || self.killed => {
+                self.sweep(scope)
             }
-            Stage::Draining if self.writing == 0 => {
+            (Some(Stage::Exited), _) => {
+                self.endings.insert(scope, Stage::Lingering);
+                ctx.run_later(LINGER, move |job, _| job.sweep(scope));
+            }
+            (Some(Stage::Draining), Scope::Rank(rank)) if is_quiet => {
+                self.endings.remove(&scope);
+                self.context.tell(JobInput::Swept(rank));
+            }
+            (Some(Stage::Draining), Scope::Job) if is_quiet => {
+                self.endings.insert(scope, Stage::Finished);
                 self.context.tell(JobInput::Finished);
-                self.stage = Stage::Finished;
                 ctx.stop();
             }
             _ => {}
         }
     }
 
-    fn sweep(&mut self) {
-        if matches!(self.stage, Stage::Running | Stage::Lingering) {
-            self.stage = Stage::Sweeping;
-            self.processes.do_send(Command::Sweep(self.context.id));
+    fn sweep(&mut self, scope: Scope) {
+        if let Some(stage @ (Stage::Exited | Stage::Lingering)) = self.endings.get_mut(&scope) {
+            *stage = Stage::Sweeping;
+            self.processes.do_send(Command::Sweep(self.context.id, scope));
         }
     }
 }

@@ -8,6 +8,7 @@ mod keeper;
 mod processes;
 mod rank;
 mod spawn;
+mod vitals;
 
 pub use keeper::run as run_keeper;
 

@@ -15,6 +15,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::job::{JobContext, JobMessage, StdinChunk};
 use super::spawn::Pipes;
+use super::vitals::Vitals;
 use crate::os::pipe::Source;
 
 #[derive(Message)]
@@ -42,20 +43,32 @@ impl Actor for RankActor {
 }
 
 impl RankActor {
-    pub fn launch(rank: Rank, pipes: Pipes, context: JobContext) -> io::Result<Addr<Self>> {
+    /// `swept` is set once no process of the rank is left to write.
+    pub fn launch(
+        rank: Rank,
+        pipes: Pipes,
+        swept: &watch::Sender<bool>,
+        context: JobContext,
+    ) -> io::Result<Addr<Self>> {
         let exited = watch::Sender::new(false);
         let pmi = Source::new(pipes.pmi, exited.subscribe())?;
         let stdin = pipes.stdin.map(pipe::Sender::from_owned_fd).transpose()?;
         let mut outputs = Vec::new();
         for (stream, fd) in pipes.outputs {
-            let source = Source::new(fd, context.swept.clone())?;
-            outputs.push(forward_output(rank, stream, source, context.clone()));
+            let source = Source::new(fd, swept.subscribe())?;
+            outputs.push(forward_output(
+                rank,
+                stream,
+                source,
+                pipes.vitals.clone(),
+                context.clone(),
+            ));
         }
         Ok(Self::create(|ctx| {
             let job = context.job.clone();
             ctx.spawn(fut::wrap_future(async move {
                 futures_util::future::join_all(outputs).await;
-                job.do_send(JobMessage::OutputEnded);
+                job.do_send(JobMessage::OutputEnded(rank));
             }));
             let (pmi_replies, replies) = mpsc::unbounded_channel();
             let served = fut::wrap_future(serve_pmi(rank, pmi, replies, context.clone()));
@@ -101,7 +114,13 @@ impl Handler<RankMessage> for RankActor {
     }
 }
 
-async fn forward_output(rank: Rank, stream: Stream, mut source: Source, mut context: JobContext) {
+async fn forward_output(
+    rank: Rank,
+    stream: Stream,
+    mut source: Source,
+    vitals: Option<Arc<Vitals>>,
+    mut context: JobContext,
+) {
     let (mut lines, mut open) = (LineBuffer::default(), true);
     while open {
         // A full pipe then holds the rank up, which is what bounds the memory.
@@ -113,7 +132,10 @@ async fn forward_output(rank: Rank, stream: Stream, mut source: Source, mut cont
         };
         open = read != Ok(None);
         let ready = match read {
-            Ok(Some(bytes)) => lines.push(&bytes, asked.elapsed()),
+            Ok(Some(bytes)) => {
+                vitals.as_deref().map(Vitals::note_output);
+                lines.push(&bytes, asked.elapsed())
+            }
             Ok(None) | Err(_) => lines.flush(),
         };
         if let Some(bytes) = ready {

@@ -20,7 +20,8 @@ use nix::unistd::{AccessFlags, Pid, access};
 use rlaunch_wire::job::{JobSpec, Program, Share, StartError, Stream, TerminalSize};
 use rlaunch_wire::{Rank, exit};
 
-use super::environment::{self, PMI_FD};
+use super::environment::{self, HEARTBEAT, PMI_FD};
+use super::vitals::Vitals;
 use crate::os::{self, RankSetup, limits};
 
 /// The daemon's ends of a rank's descriptors.
@@ -29,6 +30,7 @@ pub(super) struct Pipes {
     pub stdin: Option<OwnedFd>,
     pub outputs: Vec<(Stream, OwnedFd)>,
     pub pmi: OwnedFd,
+    pub vitals: Option<Arc<Vitals>>,
 }
 
 type Spawned = Result<(Pid, Pipes), StartError>;
@@ -38,7 +40,7 @@ pub(super) struct Spawner {
     share: Share,
     /// Each rank with its program, in the order of their local ranks.
     pending: vec::IntoIter<(Rank, usize)>,
-    local_size: u32,
+    next_local_rank: u32,
     limits: Vec<(Resource, u64, u64)>,
     warnings: Vec<String>,
     prepared: BTreeMap<usize, Prepared>,
@@ -53,8 +55,9 @@ struct Prepared {
 impl Spawner {
     pub fn new(spec: Arc<JobSpec>, share: Share) -> Self {
         let (limits, warnings) = limits::clip(&spec.launch.limits);
-        let (pending, local_size) = (Vec::from_iter(share.ranks()).into_iter(), share.size());
-        Self { spec, share, pending, local_size, limits, warnings, prepared: BTreeMap::new() }
+        let (pending, next_local_rank) =
+            (Vec::from_iter(share.ranks()).into_iter(), share.first_local_rank);
+        Self { spec, share, pending, next_local_rank, limits, warnings, prepared: BTreeMap::new() }
     }
 
     /// The warnings for the user, and the ranks that were never started.
@@ -63,9 +66,9 @@ impl Spawner {
     }
 
     pub fn spawn_next(&mut self, host: &str) -> Option<(Rank, Spawned)> {
-        let local_rank = self.local_size - self.pending.len() as u32;
         let (rank, program) = self.pending.next()?;
-        Some((rank, self.spawn(host, rank, local_rank, program)))
+        self.next_local_rank += 1;
+        Some((rank, self.spawn(host, rank, self.next_local_rank - 1, program)))
     }
 
     fn spawn(&mut self, host: &str, rank: Rank, local_rank: u32, index: usize) -> Spawned {
@@ -74,7 +77,7 @@ impl Spawner {
             self.prepared.insert(index, prepare(&self.spec, program)?);
         }
         let Prepared { path, env } = &self.prepared[&index];
-        let numbers = (rank, local_rank, self.local_size);
+        let numbers = (rank, local_rank);
         let mut command = Command::new(path);
         command.arg0(&program.argv[0]).args(&program.argv[1..]).current_dir(&program.directory);
         command.env_clear().envs(env).envs(environment::of_rank(
@@ -105,12 +108,16 @@ impl Spawner {
         }
         command.stdout(rank_stdout);
 
+        let vitals = launch.hang_timeout.map(|_| Vitals::new().map(Arc::new)).transpose()?;
+        // So that a program can touch it whether or not anybody is watching.
+        command.env(HEARTBEAT, vitals.as_ref().map_or("/dev/null".into(), |v| v.heartbeat_path()));
+
         let (pmi, rank_pmi) = UnixStream::pair()?;
         let inherit = (rank_pmi.as_raw_fd(), PMI_FD);
         RankSetup { inherit, umask: launch.umask, limits: self.limits.clone() }
             .attach_to(&mut command);
         let pid = Pid::from_raw(command.spawn()?.id().cast_signed());
-        Ok((pid, Pipes { stdin, outputs, pmi: pmi.into() }))
+        Ok((pid, Pipes { stdin, outputs, pmi: pmi.into(), vitals }))
     }
 }
 

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, SystemTime};
 
 use actix::prelude::*;
 use futures_util::future::join_all;
+use nix::sys::signal::SigSet;
 use rlaunch_core::head::{Action, ClientId, Head, Input, Surroundings};
+use rlaunch_wire::client::Request;
 use rlaunch_wire::tree::Contact;
 use rlaunch_wire::{DaemonId, Peer};
 use tokio::signal::unix::{SignalKind, signal};
@@ -16,11 +18,11 @@ use tokio::time::timeout;
 
 use super::agent::{AgentOrder, Agents, EndAll};
 use super::client::{self, ClientHandle, Connected};
-use super::{Agent, Plan};
+use super::journal::Journal;
+use super::{Agent, Plan, Premises};
 use crate::driver::{Alarm, Feed};
 use crate::net::Endpoint;
 use crate::net::child::{ChildEvent, Children};
-use crate::net::tls::Authority;
 use crate::os;
 use crate::state_dir::StateDir;
 
@@ -28,9 +30,13 @@ use crate::state_dir::StateDir;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long the head's exit waits for a front end, other than its own, that does not read.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+/// How often a journal that could not be written is tried again.
+const JOURNAL_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) struct HeadActor {
     core: Head,
+    /// `None` if no other head could follow this one.
+    journal: Option<Journal>,
     alarm: Alarm,
     endpoint: Endpoint,
     children: Children,
@@ -47,70 +53,84 @@ impl Actor for HeadActor {
 }
 
 impl HeadActor {
-    pub fn launch(
-        plan: Plan,
-        state_dir: StateDir,
-        listener: UnixListener,
-        first_client: UnixStream,
-    ) -> io::Result<()> {
+    pub fn launch(premises: Premises, first_client: Option<&UnixStream>) -> io::Result<()> {
+        let Premises { plan, identity, authority, port, listener, state_dir } = premises;
         let Plan { settings, hosts, agent, network, first_request } = plan;
-        let authority = Authority::new()?;
-        let endpoint = Endpoint::open(&network, &settings.policy, &authority.issue(Peer::Head)?)?;
+        nix::sys::prctl::set_name(c"rlaunch-head")?;
+        let endpoint =
+            Endpoint::open(port, &network, &settings.policy, &authority.issue(Peer::Head)?)?;
         listener.set_nonblocking(true)?;
-        first_client.set_nonblocking(true)?;
-        let (listener, first_client) = (listener.try_into()?, first_client.try_into()?);
+        let listener = listener.try_into()?;
         let mut terminations = signal(SignalKind::terminate())?;
+        SigSet::empty().thread_set_mask()?;
 
-        Self::create(|ctx| {
-            let me = ctx.address();
-            let agents = Agents {
-                agent: agent.clone(),
-                authority,
-                network,
-                head_port: endpoint.port,
-                head: me.clone().recipient(),
-                running: BTreeMap::new(),
-            };
-            let surroundings = Surroundings {
-                host: os::host_name(),
-                pid: std::process::id(),
-                addresses: endpoint.addresses.clone(),
-                date: SystemTime::now(),
-                seed: os::random_seed(),
-            };
-            let mut head = Self {
-                children: Children::accept(
-                    &endpoint,
-                    me.clone().recipient(),
-                    settings.policy.lease,
-                ),
-                name: settings.name.clone(),
-                core: Head::new(os::now(), settings, surroundings, hosts),
-                alarm: Alarm::default(),
-                agents: Agents::start_in_arbiter(&Arbiter::new().handle(), |_| agents),
-                clients: BTreeMap::new(),
-                clients_seen: ClientId::FIRST.0,
-                endpoint,
-                agent,
-                state_dir,
-            };
-            Handler::handle(&mut head, Connected(first_client), ctx);
-            head.feed(Input::Client(ClientId::FIRST, first_request), ctx);
-            actix::spawn(client::accept(listener, me.clone()));
-            actix::spawn(async move {
-                terminations.recv().await;
-                me.do_send(Feed(Input::Sigterm));
-            });
-            head
+        let (name, lease) = (settings.name.clone(), settings.policy.lease);
+        let (host, pid, addresses) =
+            (os::host_name(), std::process::id(), endpoint.addresses.clone());
+        let surroundings = Surroundings { host, pid, addresses, date: SystemTime::now(), identity };
+        let mut journal = settings.standing.then(|| Journal::new(state_dir.journal(&name)));
+        let mut core = match journal.as_mut().filter(|_| first_client.is_none()) {
+            Some(journal) => {
+                Head::resume(os::now(), settings, surroundings, journal.resume(identity)?)
+            }
+            None => Head::new(os::now(), settings, surroundings, hosts),
+        };
+        if let Some(journal) = journal.as_mut().filter(|journal| journal.is_broken()) {
+            journal.check(&mut core).map_err(io::Error::other)?;
+        }
+
+        let mut ctx = Context::new();
+        let me = ctx.address();
+        let (head_port, running) = (endpoint.port, BTreeMap::new());
+        let agents = Agents {
+            agent: agent.clone(),
+            authority,
+            network,
+            head_port,
+            head: me.clone().recipient(),
+            running,
+        };
+        let mut head = Self {
+            children: Children::accept(&endpoint, me.clone().recipient(), lease),
+            alarm: Alarm::default(),
+            agents: Agents::start_in_arbiter(&Arbiter::new().handle(), |_| agents),
+            clients: BTreeMap::new(),
+            clients_seen: ClientId::FIRST.0 + u64::from(first_client.is_none()),
+            core,
+            journal,
+            name,
+            endpoint,
+            agent,
+            state_dir,
+        };
+        if let Some(stream) = first_client {
+            stream.set_nonblocking(true)?;
+            Handler::handle(&mut head, Connected(stream.try_clone()?.try_into()?), &mut ctx);
+            head.feed(Input::Client(ClientId::FIRST, first_request), &mut ctx);
+        }
+        head.feed(Input::Timeout, &mut ctx);
+        actix::spawn(client::accept(listener, me.clone()));
+        actix::spawn(async move {
+            terminations.recv().await;
+            me.do_send(Feed(Input::Sigterm));
         });
+        ctx.run(head);
         Ok(())
     }
 
     fn feed(&mut self, input: Input, ctx: &mut Context<Self>) {
-        if let Input::ClientGone(client) = input {
-            self.clients.remove(&client);
+        match input {
+            Input::ClientGone(client) => drop(self.clients.remove(&client)),
+            Input::Client(_, Request::Submit(_)) => self.check_journal(ctx),
+            _ => {}
         }
         self.core.handle(os::now(), input);
+        if let Some(Err(trouble)) =
+            self.journal.as_mut().map(|journal| journal.append(&mut self.core))
+        {
+            self.core.handle(os::now(), Input::Journal(Err(trouble)));
+            ctx.run_later(JOURNAL_RETRY, Self::mend_journal);
+        }
         while let Some(action) = self.core.poll_action() {
             self.perform(action, ctx);
         }
@@ -118,6 +138,19 @@ impl HeadActor {
             head.alarm.rang();
             head.feed(Input::Timeout, ctx);
         });
+    }
+
+    fn check_journal(&mut self, ctx: &mut Context<Self>) {
+        if let Some(health) = self.journal.as_mut().map(|journal| journal.check(&mut self.core)) {
+            self.feed(Input::Journal(health), ctx);
+        }
+    }
+
+    fn mend_journal(&mut self, ctx: &mut Context<Self>) {
+        self.check_journal(ctx);
+        if self.journal.as_ref().is_some_and(Journal::is_broken) {
+            ctx.run_later(JOURNAL_RETRY, Self::mend_journal);
+        }
     }
 
     fn perform(&mut self, action: Action, ctx: &mut Context<Self>) {
@@ -133,7 +166,13 @@ impl HeadActor {
                     client.send(&reply);
                 }
             }
-            Action::StopListening => self.state_dir.release(&self.name),
+            Action::StartScribe(job) => {
+                self.agents.do_send(AgentOrder::Scribe(self.name.clone(), job))
+            }
+            Action::StopListening => {
+                self.journal = None;
+                self.state_dir.release(&self.name);
+            }
             Action::Exit => self.exit(),
         }
     }
@@ -187,6 +226,15 @@ impl Handler<Connected> for HeadActor {
     fn handle(&mut self, Connected(stream): Connected, ctx: &mut Context<Self>) {
         let id = ClientId(self.clients_seen);
         self.clients_seen += 1;
-        self.clients.insert(id, ClientHandle::start(id, stream, ctx.address(), self.agent.clone()));
+        self.clients.insert(
+            id,
+            ClientHandle::start(
+                id,
+                stream,
+                self.core.greeting(),
+                ctx.address(),
+                self.agent.clone(),
+            ),
+        );
     }
 }

@@ -1,4 +1,4 @@
-//! Runs the agents, on a thread of their own so that starting one never holds up the tree.
+//! Runs the agents and scribes, on a thread of their own so that starting one never holds up the tree.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{OsStr, OsString};
@@ -16,12 +16,13 @@ use rlaunch_wire::bootstrap::{Assignment, Bootstrap};
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::policy::Network;
-use rlaunch_wire::{Peer, exit, job};
+use rlaunch_wire::{JobId, Peer, exit, job};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
+use super::SCRIBE_FLAG;
 use crate::daemon::{DAEMON_FLAG, environment};
 use crate::driver::Feed;
 use crate::net::addresses;
@@ -113,6 +114,8 @@ pub(super) enum AgentOrder {
     Start(HostSpec, Box<Assignment>),
     End(AgentId),
     Forget(AgentId),
+    /// For this job of the DVM with this name.
+    Scribe(String, JobId),
 }
 
 impl Handler<AgentOrder> for Agents {
@@ -136,6 +139,16 @@ impl Handler<AgentOrder> for Agents {
                 self.running.get_mut(&agent).map(|running| running.end.take());
             }
             AgentOrder::Forget(agent) => drop(self.running.remove(&agent)),
+            AgentOrder::Scribe(dvm, job) => {
+                let mut scribe = Command::new("/proc/self/exe");
+                scribe.arg0(&self.agent.binary).args([SCRIBE_FLAG, &dvm, &job.to_string()]);
+                actix::spawn(async move {
+                    // The head asks again if no scribe turns up.
+                    if let Err(error) = scribe.process_group(0).status().await {
+                        eprintln!("rlaunch: cannot start a scribe for job {job}: {error}");
+                    }
+                });
+            }
         }
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 use actix::prelude::*;
 use rlaunch_core::head::{ClientId, Input};
 use rlaunch_wire::PROTOCOL;
-use rlaunch_wire::client::{Reply, Request};
+use rlaunch_wire::client::{Greeting, Reply, Request};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinHandle;
 
@@ -45,7 +45,13 @@ pub(super) struct ClientHandle {
 }
 
 impl ClientHandle {
-    pub fn start(id: ClientId, stream: UnixStream, head: Addr<HeadActor>, agent: Agent) -> Self {
+    pub fn start(
+        id: ClientId,
+        stream: UnixStream,
+        greeting: Greeting,
+        head: Addr<HeadActor>,
+        agent: Agent,
+    ) -> Self {
         let (reader, mut writer) = stream.into_split();
         Client::create(|ctx| {
             ctx.add_stream(frames::read::<Request, _>(reader));
@@ -53,6 +59,7 @@ impl ClientHandle {
         });
         let (replies, backlog) = frames::queue();
         replies.push(&PROTOCOL);
+        replies.push(&greeting);
         let written = actix::spawn(async move {
             // A failed write means that the front end is gone, which its reader finds too.
             let _ = backlog.write_to(&mut writer).await;
@@ -62,7 +69,7 @@ impl ClientHandle {
     }
 
     pub fn send(&self, reply: &Reply) {
-        if matches!(reply, Reply::Event(_)) && self.replies.bytes() > MAX_EVENT_BACKLOG_BYTES {
+        if matches!(reply, Reply::Event(..)) && self.replies.bytes() > MAX_EVENT_BACKLOG_BYTES {
             return self.written.abort();
         }
         self.replies.push(reply);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use quinn::{ClientConfig, ConnectionError, EndpointConfig, ServerConfig, TransportConfig};
+use quinn::{ClientConfig, ConnectionError, ServerConfig, TransportConfig};
 use rlaunch_wire::Position;
 use rlaunch_wire::bootstrap::Credentials;
 use rlaunch_wire::policy::{Network, Policy};
@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use super::icmp::Refusals;
 use super::link::Connection;
 use super::socket::Socket;
-use super::{addresses, tls};
+use super::{Port, addresses, tls};
 
 /// The first guess at a round trip. With QUIC's 333 ms, a lost handshake packet costs a second.
 const INITIAL_RTT: Duration = Duration::from_millis(20);
@@ -41,8 +41,13 @@ pub(crate) struct DialError {
 }
 
 impl Endpoint {
-    pub fn open(network: &Network, policy: &Policy, credentials: &Credentials) -> io::Result<Self> {
-        let socket = addresses::bind(network)?;
+    pub fn open(
+        port: Port,
+        network: &Network,
+        policy: &Policy,
+        credentials: &Credentials,
+    ) -> io::Result<Self> {
+        let (config, socket) = (port.config(), port.socket);
         let port = socket.local_addr()?.port();
         let refusals = Refusals::watch(&socket)?;
 
@@ -62,7 +67,7 @@ impl Endpoint {
         client.transport_config(transport);
 
         let runtime = Arc::new(quinn::TokioRuntime);
-        let (config, socket) = (EndpointConfig::default(), Socket::new(socket, &*runtime)?);
+        let socket = Socket::new(socket, &*runtime)?;
         let mut quic = quinn::Endpoint::new_with_abstract_socket(
             config,
             Some(server),

@@ -7,6 +7,8 @@ pub(crate) mod tls;
 
 mod endpoint;
 mod icmp;
+mod port;
 mod socket;
 
 pub(crate) use endpoint::Endpoint;
+pub(crate) use port::Port;

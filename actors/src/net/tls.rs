@@ -1,4 +1,4 @@
-//! Trust within one DVM. Its authority's key never leaves the head's memory, and each certificate
+//! Trust within one DVM. Its authority's key never leaves the memory of the head and its keeper, and each certificate
 //! names one peer.
 
 use std::io;

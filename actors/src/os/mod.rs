@@ -29,7 +29,7 @@ pub(crate) fn now() -> Time {
     Time::default() + Duration::from(uptime)
 }
 
-pub(crate) fn random_seed() -> u64 {
+pub fn random_seed() -> u64 {
     RandomState::new().hash_one(())
 }
 

@@ -24,12 +24,12 @@ impl Child {
     }
 
     /// The value that a variable had when the process last called exec.
-    pub fn variable(self, name: &str) -> Option<Vec<u8>> {
+    pub fn variable(self, name: &str) -> Option<String> {
         let environment = fs::read(format!("/proc/{}/environ", self.pid)).ok()?;
         let mut entries = environment.split(|&byte| byte == 0);
         let value =
             entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
-        value.map(<[u8]>::to_vec)
+        Some(String::from_utf8_lossy(value?).into())
     }
 }
 

@@ -1,35 +1,52 @@
 //! The promises that every run must keep. Each panic begins with the name of the check.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
-use rlaunch_core::head::ClientId;
-use rlaunch_wire::client::{Event, EventKind, HostState, Outcome};
-use rlaunch_wire::job::ExitStatus;
-use rlaunch_wire::policy::Tries;
+use rlaunch_wire::client::{Event, EventKind, HostState, JobStatus, Outcome};
+use rlaunch_wire::job::{Chunk, JobSpec};
+use rlaunch_wire::policy::{OnFailure, Tries};
 use rlaunch_wire::tree::{JobReport, Report, Segment, ToHead, Up};
-use rlaunch_wire::{JobId, Rank, exit};
+use rlaunch_wire::{AttemptId, JobId, PartId, Rank, exit};
 
 use super::hosts::Daemon;
 use super::network::LinkId;
-use super::scenario::{JobPlan, machine_named};
-use super::{HEAD, Pid, Role, World};
+use super::ranks::number_of;
+use super::scenario::{JobPlan, machine_named, name_of};
+use super::{HEAD, MachineId, Pid, Role, World};
 
 /// A host's window for one job's output, and the lines that its ranks were writing as it filled.
 const BYTES_PER_HOST_AND_JOB: usize = (1 << 20) + 2 * 200_100;
 
 /// What has really happened, whatever the head believes.
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct Truth {
     parents: BTreeMap<Pid, (LinkId, Pid)>,
-    /// Each rank that was ever started, with its status once it has one.
-    ranks: BTreeMap<(JobId, Rank), Option<ExitStatus>>,
+    /// The last attempt of each rank that was ever started.
+    ranks: BTreeMap<(JobId, Rank), Life>,
+    /// The last attempt of each rank whose output was read, and how many lines of it.
+    lines: BTreeMap<(JobId, Rank), (AttemptId, u64)>,
     /// The sequence number under which each rank's exit was reported.
-    exit_reports: BTreeMap<(JobId, Rank), u64>,
+    exit_reports: BTreeMap<(AttemptId, Rank), u64>,
+    tickets: BTreeMap<JobId, usize>,
+    ended: BTreeSet<JobId>,
     lost_hosts: BTreeSet<String>,
+    /// Those that the head has had any reason to move ranks from.
+    disturbed: BTreeSet<MachineId>,
     failed_adds: BTreeSet<String>,
 }
 
-impl Ledger {
+#[derive(Clone, Copy)]
+struct Life {
+    id: AttemptId,
+    attempt: u32,
+    machine: MachineId,
+    /// Its daemon, for as long as it or a child of it may be running.
+    alive_under: Option<Pid>,
+    completed: bool,
+}
+
+impl Truth {
     /// A daemon speaks only to the parent that it has chosen.
     pub fn observe_uplink(&mut self, link: LinkId, parent: Pid, message: &Up) {
         if self.parents.insert(link.0, (link, parent)) != Some((link, parent)) {
@@ -56,17 +73,71 @@ impl Ledger {
 
     pub fn observe_death(&mut self, pid: Pid) {
         self.parents.remove(&pid);
+        self.ranks
+            .values_mut()
+            .for_each(|life| _ = life.alive_under.take_if(|under| *under == pid));
     }
 
-    pub fn observe_spawn(&mut self, job: JobId, rank: Rank) {
+    pub fn observe_job(&mut self, status: &JobStatus) {
+        self.tickets.insert(status.id, status.command.parse().unwrap());
+    }
+
+    pub fn ticket_of(&self, job: JobId) -> usize {
+        self.tickets[&job]
+    }
+
+    pub fn all_jobs_ended(&self) -> bool {
+        self.tickets.keys().all(|job| self.ended.contains(job))
+    }
+
+    pub fn observe_spawn(
+        &mut self,
+        spec: &JobSpec,
+        rank: Rank,
+        pid: Pid,
+        machine: MachineId,
+        plan: &JobPlan,
+    ) {
+        let (id, attempt) = (spec.id, spec.attempt);
+        let life = Life { id, attempt, machine, alive_under: Some(pid), completed: false };
+        let Some(last) = self.ranks.insert((id.job, rank), life) else { return };
         assert!(
-            self.ranks.insert((job, rank), None).is_none(),
-            "never twice: a rank was started again"
+            last.alive_under.is_none(),
+            "never twice: a rank was started beside its last attempt"
+        );
+        assert!(last.attempt < attempt, "never twice: an attempt was started again");
+        assert!(
+            last.machine == machine || self.disturbed.contains(&last.machine),
+            "ranks stay: one was moved from a healthy host"
+        );
+        let mut others = self.ranks.range((id.job, 0)..=(id.job, Rank::MAX));
+        assert!(
+            plan.recovery.on_failure != OnFailure::RestartJob
+                || others.all(|(_, other)| other.id == id || other.alive_under.is_none()),
+            "never twice: a job was started beside its last attempt"
         );
     }
 
-    pub fn observe_exit(&mut self, job: JobId, rank: Rank, status: &ExitStatus) {
-        self.ranks.insert((job, rank), Some(status.clone()));
+    pub fn observe_completion(&mut self, id: AttemptId, rank: Rank) {
+        self.ranks.get_mut(&(id.job, rank)).unwrap().completed = true;
+    }
+
+    pub fn observe_sweep(&mut self, id: AttemptId, ranks: RangeInclusive<Rank>, pid: Pid) {
+        let lives = self.ranks.range_mut((id.job, *ranks.start())..=(id.job, *ranks.end()));
+        for (_, life) in lives.filter(|(_, life)| life.id == id) {
+            life.alive_under.take_if(|under| *under == pid);
+        }
+    }
+
+    /// Returns how many lines of that rank's attempt have been read.
+    pub fn observe_output(&mut self, part: PartId, chunk: &Chunk, plan: &JobPlan) -> u64 {
+        let read = self.lines.entry((part.job(), chunk.rank)).or_insert((part.attempt, 0));
+        let (line, expected) =
+            ((part.attempt, number_of(&chunk.bytes)), (*read).max((part.attempt, 0)));
+        // What a front end held when it died is lost, or comes again if the head had not heard.
+        assert!(line == expected || plan.front_end_dies.is_some(), "output: a duplicate or a hole");
+        *read = (part.attempt, line.1 + 1);
+        read.1
     }
 }
 
@@ -75,15 +146,31 @@ pub(super) fn daemon_queues_are_bounded(daemon: &Daemon) {
     assert!(daemon.core.kept_bytes() <= limit, "bounded queues: a daemon keeps too much");
 }
 
-pub(super) fn unread_output_is_bounded(bytes: usize, plan: &JobPlan) {
+/// Each new head may send it all again.
+pub(super) fn unread_output_is_bounded(unread: &[(PartId, u64, Chunk)], heads_killed: u32) {
+    let newest = unread.last().map(|&(part, ..)| part);
+    let bytes = unread
+        .iter()
+        .filter(|&&(part, ..)| Some(part) == newest)
+        .map(|(.., chunk)| chunk.bytes.len());
     assert!(
-        bytes <= plan.ranks as usize * BYTES_PER_HOST_AND_JOB,
+        bytes.sum::<usize>() <= BYTES_PER_HOST_AND_JOB * (1 + heads_killed as usize),
         "bounded queues: too much is unread"
     );
 }
 
 impl World {
     pub(super) fn check_event(&mut self, event: &Event) {
+        if let (EventKind::HostLost | EventKind::HostUnreachable | EventKind::Drain, Some(host)) =
+            (event.kind, &event.host)
+        {
+            self.truth.disturbed.insert(machine_named(host));
+        }
+        self.summary.restarts += u32::from(event.kind == EventKind::Restart);
+        if let Some((rank, _)) = event.message.split_once(" showed no sign of life") {
+            let rank: Rank = rank.split(' ').find_map(|word| word.parse().ok()).unwrap();
+            assert_eq!(rank % 3, 1, "only a hang is a hang: {}", event.message);
+        }
         match (event.kind, &event.host, event.job) {
             (EventKind::HostLost, Some(host), _) => {
                 assert!(
@@ -99,46 +186,73 @@ impl World {
                         "never twice: {host} was written off while its ranks ran"
                     );
                 }
-                self.ledger.lost_hosts.insert(host.clone());
+                self.truth.lost_hosts.insert(host.clone());
                 self.summary.hosts_lost += 1;
             }
-            (EventKind::JobEnded, _, Some(job)) if event.message == "succeeded" => {
-                let mut statuses = self.ledger.ranks.range((job, 0)..=(job, Rank::MAX));
+            (EventKind::JobEnded, _, Some(job)) => {
+                assert!(self.truth.ended.insert(job), "one status: a job ended twice");
+                let mut lives =
+                    self.truth.ranks.range((job, 0)..=(job, Rank::MAX)).map(|(_, life)| life);
                 assert!(
-                    statuses.all(|(_, s)| *s == Some(ExitStatus::Code(0))),
+                    lives.clone().all(|life| life.alive_under.is_none()),
+                    "one status: a rank outlived its job"
+                );
+                assert!(
+                    event.message != "succeeded" || lives.all(|life| life.completed),
                     "one status: an invented success"
                 );
             }
             (EventKind::LaunchFailed, Some(host), _) => {
-                self.ledger.failed_adds.insert(host.clone());
+                self.truth.failed_adds.insert(host.clone());
             }
             (EventKind::Rewire, ..) => self.summary.rewires += 1,
             _ => {}
         }
     }
 
-    pub(super) fn check_outcome(&mut self, client: ClientId, outcome: &Outcome) {
-        let front_end = self.front_ends.get_mut(&client).unwrap();
-        let was_waiting = std::mem::take(&mut front_end.is_waiting);
-        let Some(plan) = &front_end.plan else { return };
-        assert!(was_waiting, "one status: a job ended twice");
-        match (outcome.exit_code, outcome.message.as_deref().unwrap_or_default()) {
-            (0, _) => {
-                let complete = front_end.lines.values().filter(|&&lines| lines == plan.lines);
-                assert_eq!(complete.count(), plan.ranks as usize, "output: its end is missing");
-                self.summary.jobs_succeeded += 1;
+    pub(super) fn check_outcome(&mut self, job: JobId, outcome: &Outcome) {
+        let (truth, message) = (&self.truth, outcome.message.as_deref().unwrap_or_default());
+        let plan = &self.front_ends.plans[truth.ticket_of(job)];
+        let lives = truth.ranks.range((job, 0)..=(job, Rank::MAX));
+        let restarts =
+            matches!(plan.recovery.on_failure, OnFailure::RestartRank | OnFailure::RestartJob);
+        let may_give_up = !restarts || plan.recovery.max_restarts != Tries::Endless;
+        let is_fair = match outcome.exit_code {
+            0 => {
+                let is_whole = |&(rank, life): &(_, &Life)| {
+                    // A rank that had finished is not run again just for its output.
+                    let may_be_cut = plan.recovery.on_failure == OnFailure::RestartRank
+                        && truth.lost_hosts.contains(&name_of(life.machine));
+                    truth.lines.get(rank) == Some(&(life.id, plan.lines))
+                        || may_be_cut
+                        || plan.front_end_dies.is_some()
+                };
+                assert_eq!(
+                    lives.filter(is_whole).count(),
+                    plan.ranks as usize,
+                    "output: its end is missing"
+                );
+                true
             }
             // Too many hosts have gone for it ever to fit.
-            (exit::USAGE, _) => {
-                assert!(front_end.lines.is_empty(), "a job was refused after it ran")
+            exit::USAGE => lives.count() == 0,
+            exit::FAILED if message.contains("no room to restart") => !truth.disturbed.is_empty(),
+            exit::FAILED if message.contains(" was drained") => !restarts,
+            exit::FAILED => {
+                may_give_up
+                    && message
+                        .split_once(" was lost")
+                        .is_some_and(|(host, _)| truth.lost_hosts.contains(host))
             }
-            (code, message) => {
-                let blamed = message.split_once(" was lost").map(|(host, _)| host);
-                let is_fair = blamed.is_some_and(|host| self.ledger.lost_hosts.contains(host));
-                assert!(code == exit::FAILED && is_fair, "only a lost host fails a job: {message}");
-                self.summary.jobs_failed += 1;
+            code => {
+                may_give_up
+                    && plan.bad_attempts > 0
+                    && code == if plan.hangs { exit::TIMEOUT } else { 1 }
             }
-        }
+        };
+        assert!(is_fair, "a job fails only as its policy says: {message}");
+        self.summary.jobs_succeeded += u32::from(outcome.exit_code == 0);
+        self.summary.jobs_failed += u32::from(![0, exit::USAGE].contains(&outcome.exit_code));
     }
 
     /// Every host has one daemon or none, is below its nearest live ancestor, and keeps nothing.
@@ -159,7 +273,7 @@ impl World {
                         && (host.used, host.pid) == (0, Some(pid as u32))
                         && matches!(&self.processes[pid].role, Role::Daemon(daemon) if is_idle(daemon))
                 }
-                (HostState::Lost, []) => !tries_for_ever || self.ledger.failed_adds.contains(&host.name),
+                (HostState::Lost, []) => !tries_for_ever || self.truth.failed_adds.contains(&host.name),
                 (HostState::Drained | HostState::Quarantined, []) => true,
                 _ => false,
             }

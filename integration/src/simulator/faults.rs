@@ -11,12 +11,11 @@ impl World {
     pub(super) fn take_step(&mut self, step: Step) {
         match step {
             Step::Submit(plan) => self.submit(plan),
-            Step::Drain(machine) => {
-                self.request(Request::Drain(vec![name_of(machine)], DrainMode::Wait), None)
+            Step::Drain(machine, eviction) => {
+                self.request(Request::Drain(vec![name_of(machine)], DrainMode::Wait, eviction));
             }
-            Step::Add(machine) => {
-                self.request(Request::Add(vec![self.scenario.host(machine)]), None)
-            }
+            Step::Add(machine) => self.request(Request::Add(vec![self.scenario.host(machine)])),
+            Step::KillHead => self.journal.fuse = Some(self.rng.u32(..20)),
             Step::KillDaemon(machine) => {
                 self.daemons_on(machine).into_iter().for_each(|pid| self.crash(pid, "was killed"));
             }

@@ -1,118 +1,229 @@
-//! The users: they submit jobs, read output at their own pace, and drain and add hosts.
+//! The users and the scribes: they submit jobs, read output at their own pace, drain and add hosts,
+//! and call again when a head dies.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
+use std::time::Duration;
 
 use bytes::Bytes;
+use rlaunch_core::attendant::{Said, Written};
 use rlaunch_core::head::{ClientId, Input};
-use rlaunch_wire::Rank;
 use rlaunch_wire::client::{JobControl, Reply, Request};
-use rlaunch_wire::job::{Demand, JobRequest, Launch, Layout, MapBy, Program, Signal, Stdin};
+use rlaunch_wire::job::{Chunk, Demand, JobRequest, Launch, Layout, MapBy, Program, Signal, Stdin};
+use rlaunch_wire::{JobId, PartId};
 
-use super::ranks::{number_of, numbered};
+use super::ranks::numbered;
 use super::scenario::{JobPlan, name_of};
 use super::{Event, World, checks};
 
 const STDIN_CHUNK_BYTES: usize = 128 << 10;
+/// Several times the longest that a healthy rank is quiet.
+const HANG_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(super) type FrontEndId = usize;
 
 #[derive(Default)]
-pub(super) struct FrontEnd {
-    pub plan: Option<JobPlan>,
-    pub is_waiting: bool,
-    pub lines: BTreeMap<Rank, u64>,
-    unread_chunks: u32,
-    unread_bytes: usize,
+pub(super) struct FrontEnds {
+    all: Vec<FrontEnd>,
+    /// Whose call each [`ClientId`] is.
+    calls: Vec<FrontEndId>,
+    /// By ticket.
+    pub plans: Vec<JobPlan>,
+}
+
+struct FrontEnd {
+    request: Request,
+    /// `None` once it has its answer, or has died.
+    call: Option<ClientId>,
+    job: Option<JobId>,
+    /// What the head has sent and it has not heard.
+    socket: VecDeque<Reply>,
+    unread: Vec<(PartId, u64, Chunk)>,
+    said: Said,
+    written: Written,
     stdin_chunks: u64,
     signals: u32,
 }
 
 impl World {
-    pub(super) fn request(&mut self, request: Request, plan: Option<JobPlan>) {
-        let client = ClientId(self.clients_seen);
-        self.clients_seen += 1;
-        let is_waiting = !matches!(request, Request::Events { .. });
-        self.front_ends.insert(client, FrontEnd { plan, is_waiting, ..FrontEnd::default() });
-        self.tell_head(Input::Client(client, request));
+    pub(super) fn request(&mut self, request: Request) {
+        let (socket, unread, said, written) = Default::default();
+        let front_end = FrontEnd {
+            request,
+            call: None,
+            job: None,
+            socket,
+            unread,
+            said,
+            written,
+            stdin_chunks: 0,
+            signals: 0,
+        };
+        self.front_ends.all.push(front_end);
+        self.call(self.front_ends.all.len() - 1);
+    }
+
+    fn call(&mut self, id: FrontEndId) {
+        let client = ClientId(self.front_ends.calls.len() as u64);
+        self.front_ends.calls.push(id);
+        let front_end = &mut self.front_ends.all[id];
+        front_end.call = Some(client);
+        front_end.socket.clear();
+        let again = front_end.said.again().map(Request::Job);
+        for request in Vec::from_iter([front_end.request.clone()].into_iter().chain(again)) {
+            self.tell_head(Input::Client(client, request));
+        }
+    }
+
+    pub(super) fn reconnect_front_ends(&mut self) {
+        for id in 0..self.front_ends.all.len() {
+            if self.front_ends.all[id].call.is_some() {
+                self.call(id);
+            }
+        }
     }
 
     pub(super) fn submit(&mut self, plan: JobPlan) {
+        let ticket = self.front_ends.plans.len() as u64;
         let launch = Launch {
             // The program's name tells its ranks whose plan to follow.
-            programs: vec![Program {
-                argv: vec![self.clients_seen.to_string().into()],
-                ..Program::default()
-            }],
+            programs: vec![Program { argv: vec![ticket.to_string().into()], ..Program::default() }],
             stdin: if plan.stdin_chunks > 0 { Stdin::All } else { Stdin::None },
-            kill_grace: std::time::Duration::from_secs(3),
+            kill_grace: Duration::from_secs(3),
+            hang_timeout: plan.hangs.then_some(HANG_TIMEOUT),
             ..Launch::default()
         };
         let hosts = plan.hosts.iter().map(|&machine| (name_of(machine), None)).collect();
         let demands = vec![Demand { ranks: Some(plan.ranks), hosts }];
         let map_by =
             if plan.hosts.is_empty() && self.rng.bool() { MapBy::Slot } else { MapBy::Node };
-        let layout = Layout { demands, map_by, ..Layout::default() };
-        self.request(
-            Request::Submit(JobRequest { launch, layout, timeout: None }.into()),
-            Some(plan),
-        );
+        let layout = Layout { demands, map_by, spares: plan.spares, ..Layout::default() };
+        let JobPlan { recovery, detached, front_end_dies, .. } = plan;
+        self.front_ends.plans.push(plan);
+        self.request(Request::Submit(
+            JobRequest { ticket, launch, layout, recovery, detached, ..JobRequest::default() }
+                .into(),
+        ));
+        if let Some(millis) = front_end_dies {
+            let delay = self.up_to(millis);
+            self.schedule(delay, Event::FrontEndDies(self.front_ends.all.len() - 1));
+        }
     }
 
-    pub(super) fn plan_of(&self, launch: &Launch) -> JobPlan {
-        let client = ClientId(launch.programs[0].argv[0].to_str().unwrap().parse().unwrap());
-        JobPlan { hosts: Vec::new(), ..*self.front_ends[&client].plan.as_ref().unwrap() }
+    pub(super) fn start_scribe(&mut self, job: JobId) {
+        self.request(Request::Record(job));
+    }
+
+    pub(super) fn kill_front_end(&mut self, id: FrontEndId) {
+        let front_end = &mut self.front_ends.all[id];
+        if let Some(client) = front_end.call.take() {
+            front_end.unread.clear();
+            self.tell_head(Input::ClientGone(client));
+        }
     }
 
     pub(super) fn all_answered(&self) -> bool {
-        self.front_ends.values().all(|front_end| !front_end.is_waiting)
+        self.front_ends.all.iter().all(|front_end| front_end.call.is_none())
+            && self.truth.all_jobs_ended()
     }
 
-    fn control(&mut self, client: ClientId, control: JobControl) {
-        self.tell_head(Input::Client(client, Request::Job(control)));
+    fn control(
+        &mut self,
+        id: FrontEndId,
+        choose: impl FnOnce(&mut FrontEnd) -> Option<JobControl>,
+    ) {
+        let front_end = &mut self.front_ends.all[id];
+        if let (Some(control), Some(client)) = (choose(front_end), front_end.call) {
+            self.tell_head(Input::Client(client, Request::Job(control)));
+        }
     }
 
-    pub(super) fn receive_reply(&mut self, client: ClientId, reply: Reply) {
-        let front_end = self.front_ends.get_mut(&client).unwrap();
-        match (reply, &front_end.plan) {
-            (Reply::Output(chunk), Some(plan)) => {
-                let (lines, reader_pace) =
-                    (front_end.lines.entry(chunk.rank).or_default(), plan.reader_pace);
-                assert_eq!(number_of(&chunk.bytes), *lines, "output: a duplicate or a hole");
-                *lines += 1;
-                front_end.unread_chunks += 1;
-                front_end.unread_bytes += chunk.bytes.len();
-                checks::unread_output_is_bounded(front_end.unread_bytes, plan);
-                if front_end.unread_chunks == 1 {
-                    let delay = self.up_to(reader_pace);
-                    self.schedule(delay, Event::Read(client));
+    pub(super) fn send_reply(&mut self, client: ClientId, reply: Reply) {
+        let id = self.front_ends.calls[client.0 as usize];
+        let socket = &mut self.front_ends.all[id].socket;
+        socket.push_back(reply);
+        if socket.len() == 1 {
+            let delay = self.up_to(5);
+            self.schedule(delay, Event::Hear(id));
+        }
+    }
+
+    pub(super) fn hear(&mut self, id: FrontEndId) {
+        while self.front_ends.all[id].call.is_some()
+            && let Some(reply) = self.front_ends.all[id].socket.pop_front()
+        {
+            self.receive_reply(id, reply);
+        }
+    }
+
+    fn plan_for(&self, id: FrontEndId) -> &JobPlan {
+        &self.front_ends.plans[self.truth.ticket_of(self.front_ends.all[id].job.unwrap())]
+    }
+
+    fn receive_reply(&mut self, id: FrontEndId, reply: Reply) {
+        let front_end = &mut self.front_ends.all[id];
+        match reply {
+            Reply::Job(status) => {
+                assert_eq!(
+                    *front_end.job.get_or_insert(status.id),
+                    status.id,
+                    "one status: a job was taken twice"
+                );
+                let is_scribe = matches!(front_end.request, Request::Record(_));
+                self.truth.observe_job(&status);
+                self.control(id, |_| {
+                    (is_scribe && status.exit_code.is_some()).then_some(JobControl::Recorded)
+                });
+            }
+            Reply::Output(part, number, chunk) => {
+                front_end.unread.push((part, number, chunk));
+                checks::unread_output_is_bounded(&front_end.unread, self.journal.epoch);
+                if front_end.unread.len() == 1 {
+                    let delay = self.up_to(self.plan_for(id).reader_pace);
+                    self.schedule(delay, Event::Read(id));
                 }
             }
-            (Reply::StdinWanted, Some(plan)) => {
-                let number = front_end.stdin_chunks;
-                front_end.stdin_chunks += 1;
-                let bytes = if number < plan.stdin_chunks {
-                    numbered(number, STDIN_CHUNK_BYTES)
-                } else {
-                    Bytes::new()
-                };
-                self.control(client, JobControl::Stdin(bytes));
+            Reply::StdinWanted(consumed) if front_end.said.forget_stdin(consumed) => {
+                let chunks = self.plan_for(id).stdin_chunks;
+                self.control(id, |front_end| {
+                    front_end.stdin_chunks += 1;
+                    let number = Some(front_end.stdin_chunks - 1).filter(|&number| number < chunks);
+                    front_end.said.stdin(
+                        number.map_or(Bytes::new(), |number| numbered(number, STDIN_CHUNK_BYTES)),
+                    )
+                });
             }
-            (Reply::Event(event), _) => self.check_event(&event),
-            (Reply::Done(outcome), _) => self.check_outcome(client, &outcome),
+            Reply::Done(outcome) => {
+                self.read_output(id);
+                let front_end = &mut self.front_ends.all[id];
+                front_end.call = None;
+                let is_attendant = match &front_end.request {
+                    Request::Submit(request) => !request.detached,
+                    request => matches!(request, Request::Record(_)),
+                };
+                if let Some(job) = front_end.job.filter(|_| is_attendant) {
+                    self.check_outcome(job, &outcome);
+                }
+            }
             _ => {}
         }
     }
 
     /// Signals are sent from here so that they fall anywhere in the run. The last read sends any
     /// that are still owed.
-    pub(super) fn read_output(&mut self, client: ClientId) {
-        let front_end = self.front_ends.get_mut(&client).unwrap();
-        let chunks = std::mem::take(&mut front_end.unread_chunks);
-        front_end.unread_bytes = 0;
-        let plan = front_end.plan.as_ref().unwrap();
-        let furthest = front_end.lines.first_key_value().map_or(0, |(_, &lines)| lines);
-        let due = (u64::from(plan.signals) * furthest / plan.lines) as u32;
-        let signals = front_end.signals + 1..=due;
-        front_end.signals = front_end.signals.max(due);
-        self.control(client, JobControl::OutputWritten(chunks));
-        signals.for_each(|number| self.control(client, JobControl::Signal(Signal(number as u8))));
+    pub(super) fn read_output(&mut self, id: FrontEndId) {
+        for (part, number, chunk) in std::mem::take(&mut self.front_ends.all[id].unread) {
+            let plan = &self.front_ends.plans[self.truth.ticket_of(part.job())];
+            if self.front_ends.all[id].written.admit(part, number) {
+                let lines = self.truth.observe_output(part, &chunk, plan);
+                let due = (u64::from(plan.signals) * lines / plan.lines) as u32;
+                while self.front_ends.all[id].signals < due {
+                    self.control(id, |front_end| {
+                        front_end.signals += 1;
+                        Some(front_end.said.signal(Signal(front_end.signals as u8)))
+                    });
+                }
+            }
+        }
+        self.control(id, |front_end| front_end.written.news());
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rlaunch_core::head::{self, AgentId};
 use rlaunch_core::{Time, daemon};
-use rlaunch_wire::JobId;
+use rlaunch_wire::AttemptId;
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::policy::Tries;
@@ -36,7 +36,7 @@ pub(super) struct Keeper {
 pub(super) struct Daemon {
     pub core: daemon::Daemon,
     pub agent: AgentId,
-    pub jobs: BTreeMap<JobId, Job>,
+    pub jobs: BTreeMap<AttemptId, Job>,
     pub jobs_run: usize,
 }
 
@@ -98,6 +98,17 @@ impl World {
         }
     }
 
+    /// Their head has died, so nobody reads what they say any more.
+    pub(super) fn orphan_agents(&mut self) {
+        let orphans = self.keepers.values_mut().filter_map(|keeper| {
+            let had_ended = std::mem::replace(&mut keeper.agent_ended, true);
+            keeper.daemon.filter(|_| !had_ended)
+        });
+        Vec::from_iter(orphans)
+            .into_iter()
+            .for_each(|pid| self.tell_daemon(pid, daemon::Input::AgentGone));
+    }
+
     fn say(&mut self, agent: AgentId, input: head::Input) {
         self.keepers.get_mut(&agent).unwrap().unsaid.push_back(input);
         let delay = self.latency() * 2;
@@ -145,7 +156,7 @@ impl World {
             unreachable!("only a keeper's own daemon is buried");
         };
         self.keepers.get_mut(&daemon.agent).unwrap().daemon = None;
-        self.ledger.observe_death(pid);
+        self.truth.observe_death(pid);
         daemon.agent
     }
 

@@ -7,6 +7,7 @@
 mod checks;
 mod faults;
 mod front_ends;
+mod head;
 mod hosts;
 mod network;
 mod ranks;
@@ -15,16 +16,17 @@ mod scenario;
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Once;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use rlaunch_core::head::{self, AgentId, ClientId, Head, Surroundings};
+use rlaunch_core::head::{AgentId, Head, Input as HeadInput};
 use rlaunch_core::{Time, daemon};
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::client::Request;
-use rlaunch_wire::{DaemonId, JobId, Rank};
+use rlaunch_wire::{AttemptId, DaemonId, Rank};
 
-use self::checks::Ledger;
-use self::front_ends::FrontEnd;
+use self::checks::Truth;
+use self::front_ends::{FrontEndId, FrontEnds};
+use self::head::Journal;
 use self::hosts::{Keeper, Machine};
 use self::network::{Network, PipeId};
 pub use self::scenario::Scenario;
@@ -48,6 +50,8 @@ pub struct Summary {
     pub jobs_failed: u32,
     pub hosts_lost: u32,
     pub rewires: u32,
+    pub restarts: u32,
+    pub heads_killed: u32,
     pub simulated: Duration,
 }
 
@@ -64,15 +68,18 @@ enum Event {
     /// Over the agent's TCP connection, which waits out a partition.
     AgentSpeaks(AgentId),
     KeeperWakes(AgentId),
-    Read(ClientId),
+    Hear(FrontEndId),
+    Read(FrontEndId),
+    FrontEndDies(FrontEndId),
 }
 
 #[derive(Debug)]
 enum Work {
-    Head(head::Input),
+    /// For the head of this epoch.
+    Head(u32, HeadInput),
     Daemon(daemon::Input),
     Alarm(Time),
-    Rank(JobId, Rank),
+    Rank(AttemptId, Rank),
 }
 
 struct Process {
@@ -101,9 +108,9 @@ struct World {
     machines: Vec<Machine>,
     keepers: BTreeMap<AgentId, Keeper>,
     network: Network,
-    front_ends: BTreeMap<ClientId, FrontEnd>,
-    clients_seen: u64,
-    ledger: Ledger,
+    journal: Journal,
+    front_ends: FrontEnds,
+    truth: Truth,
     summary: Summary,
 }
 
@@ -111,8 +118,7 @@ struct World {
 pub fn run(scenario: Scenario) -> Summary {
     name_seed_on_panic(scenario.seed);
     let mut world = World::new(scenario);
-    world.request(Request::AwaitStart, None);
-    world.request(Request::Events { follow: true }, None);
+    world.request(Request::AwaitStart);
     world.run_until("the DVM starts", World::all_answered);
 
     let (start, steps) = (world.now, std::mem::take(&mut world.scenario.steps));
@@ -125,7 +131,8 @@ pub fn run(scenario: Scenario) -> Summary {
     world.run_until("the tree comes to rest", World::is_at_rest);
     world.summary.simulated = world.now - start;
 
-    world.request(Request::Shutdown { force: false }, None);
+    world.journal.fuse = None;
+    world.request(Request::Shutdown { force: false });
     world.run_until("no process is left", |world| {
         world.processes.iter().all(|p| matches!(p.role, Role::Dead))
     });
@@ -148,15 +155,13 @@ fn name_seed_on_panic(seed: u64) {
 
 impl World {
     fn new(scenario: Scenario) -> Self {
-        let surroundings = Surroundings {
-            host: "head".into(),
-            pid: 0,
-            addresses: vec![network::address_of(HEAD)],
-            date: SystemTime::UNIX_EPOCH,
-            seed: scenario.seed,
-        };
         let hosts = (1..=scenario.hosts).map(|machine| scenario.host(machine)).collect();
-        let head = Head::new(Time::default(), scenario.settings.clone(), surroundings, hosts);
+        let head = Head::new(
+            Time::default(),
+            scenario.settings.clone(),
+            head::surroundings(scenario.seed),
+            hosts,
+        );
         let mut world = Self {
             rng: fastrand::Rng::with_seed(scenario.seed),
             now: Time::default(),
@@ -168,9 +173,9 @@ impl World {
                 .collect(),
             keepers: BTreeMap::new(),
             network: Network::default(),
-            front_ends: BTreeMap::new(),
-            clients_seen: 0,
-            ledger: Ledger::default(),
+            journal: Journal::default(),
+            front_ends: FrontEnds::default(),
+            truth: Truth::default(),
             summary: Summary::default(),
             scenario,
         };
@@ -197,10 +202,6 @@ impl World {
     /// A random time of up to this many milliseconds.
     fn up_to(&mut self, millis: u64) -> Duration {
         Duration::from_micros(self.rng.u64(..=millis * 1000))
-    }
-
-    fn tell_head(&mut self, input: head::Input) {
-        self.schedule(Duration::ZERO, Event::In(HEAD, Work::Head(input)));
     }
 
     fn tell_daemon(&mut self, pid: Pid, input: daemon::Input) {
@@ -241,7 +242,9 @@ impl World {
             Event::AgentArrives(machine, assignment) => self.start_keeper(machine, *assignment),
             Event::AgentSpeaks(agent) => self.deliver_from_agent(agent),
             Event::KeeperWakes(agent) => self.enforce_deadline(agent),
-            Event::Read(client) => self.read_output(client),
+            Event::Hear(front_end) => self.hear(front_end),
+            Event::Read(front_end) => self.read_output(front_end),
+            Event::FrontEndDies(front_end) => self.kill_front_end(front_end),
         }
     }
 
@@ -256,12 +259,14 @@ impl World {
             (Work::Alarm(_), role) => {
                 process.alarm = Time::NEVER;
                 match role {
-                    Role::Head(head) => head.handle(now, head::Input::Timeout),
+                    Role::Head(head) => head.handle(now, HeadInput::Timeout),
                     Role::Daemon(daemon) => daemon.core.handle(now, daemon::Input::Timeout),
                     Role::Dead => {}
                 }
             }
-            (Work::Head(input), Role::Head(head)) => head.handle(now, input),
+            (Work::Head(epoch, input), Role::Head(head)) if epoch == self.journal.epoch => {
+                head.handle(now, input)
+            }
             (Work::Daemon(input), Role::Daemon(daemon)) => daemon.core.handle(now, input),
             (Work::Rank(job, rank), Role::Daemon(_)) => self.step_rank(pid, job, rank),
             _ => {}
@@ -270,12 +275,12 @@ impl World {
     }
 
     fn drain_actions(&mut self, pid: Pid) {
+        if pid == HEAD {
+            self.serve_head();
+        }
         let timeout = loop {
             match &mut self.processes[pid].role {
-                Role::Head(head) => match head.poll_action() {
-                    Some(action) => self.perform_for_head(action),
-                    None => break head.poll_timeout(),
-                },
+                Role::Head(head) => break head.poll_timeout(),
                 Role::Daemon(daemon) => match daemon.core.poll_action() {
                     Some(action) => self.perform_for_daemon(pid, action),
                     None => {
@@ -291,21 +296,6 @@ impl World {
             process.alarm = timeout;
             let delay = timeout - (self.now + process.clock_ahead);
             self.schedule(delay, Event::In(pid, Work::Alarm(timeout)));
-        }
-    }
-
-    fn perform_for_head(&mut self, action: head::Action) {
-        match action {
-            head::Action::SendDown(child, message) => self.send_down(HEAD, child, message),
-            head::Action::StartAgent(host, assignment) => self.start_agent(&host.name, assignment),
-            head::Action::EndAgent(agent) => self.end_agent(agent),
-            head::Action::Probe(daemon, addresses) => {
-                let delay = self.latency();
-                self.schedule(delay, Event::Probe(daemon, network::pid_at(addresses[0])));
-            }
-            head::Action::Reply(client, reply) => self.receive_reply(client, reply),
-            head::Action::StopListening => {}
-            head::Action::Exit => self.processes[HEAD].role = Role::Dead,
         }
     }
 

@@ -36,7 +36,8 @@ pub(super) struct Network {
 struct Link {
     parent: Pid,
     position: Position,
-    established: bool,
+    /// Under which head it was established.
+    established: Option<u32>,
     pipes: BTreeMap<PipeId, VecDeque<(Time, Message)>>,
 }
 
@@ -52,6 +53,12 @@ pub(super) fn address_of(pid: Pid) -> SocketAddr {
 pub(super) fn pid_at(address: SocketAddr) -> Pid {
     let SocketAddr::V4(address) = address else { unreachable!("`address_of` made it") };
     address.ip().to_bits() as Pid
+}
+
+impl Network {
+    pub fn forget_children_of(&mut self, pid: Pid) {
+        self.accepted.retain(|&(parent, _), _| parent != pid);
+    }
 }
 
 impl World {
@@ -97,7 +104,7 @@ impl World {
             (pid_at(contact.addresses[0]), self.daemon(id.0).unwrap().agent.position);
         self.network
             .links
-            .insert(id, Link { parent, position, established: false, pipes: BTreeMap::new() });
+            .insert(id, Link { parent, position, established: None, pipes: BTreeMap::new() });
         let delay = self.latency() * 2;
         self.schedule(delay, Event::Dial(id));
     }
@@ -111,7 +118,7 @@ impl World {
         } else if self.connected(machines.0, machines.1) && self.processes[parent].paused.is_none()
         {
             let link = self.network.links.get_mut(&id).unwrap();
-            link.established = true;
+            link.established = Some(self.journal.epoch);
             Vec::from_iter(link.pipes.keys().copied()).into_iter().for_each(|pipe| self.pump(pipe));
         } else {
             self.retry_later(Event::Dial(id));
@@ -122,7 +129,7 @@ impl World {
         if let (Some(&Link { parent, .. }), false) =
             (self.network.links.get(&link), message == Up::Attach)
         {
-            self.ledger.observe_uplink(link, parent, &message);
+            self.truth.observe_uplink(link, parent, &message);
         }
         self.enqueue(PipeId { link, upward: true, lane: message.lane() }, Message::Up(message));
     }
@@ -142,13 +149,14 @@ impl World {
         let queue = link.pipes.entry(pipe).or_default();
         queue.push_back((self.now + delay, message));
         self.summary.messages += 1;
-        if queue.len() == 1 && link.established {
+        if queue.len() == 1 && link.established.is_some() {
             self.schedule(delay, Event::Pump(pipe));
         }
     }
 
     pub(super) fn pump(&mut self, pipe: PipeId) {
-        let Some(&Link { parent, position, .. }) = self.network.links.get(&pipe.link) else {
+        let Some(&Link { parent, position, established, .. }) = self.network.links.get(&pipe.link)
+        else {
             return;
         };
         let (child, link) = pipe.link;
@@ -162,6 +170,10 @@ impl World {
                 self.retry_later(Event::Pump(pipe));
             }
             return;
+        }
+        if pipe.upward && parent == HEAD && established != Some(self.journal.epoch) {
+            // A stateless reset.
+            return self.break_link(pipe.link);
         }
         if pipe.upward
             && let Some(old) = self
@@ -202,7 +214,7 @@ impl World {
 
     pub(super) fn hang_up(&mut self, id: LinkId) {
         let Some(Link { parent, position, .. }) = self.network.links.remove(&id) else { return };
-        self.ledger.observe_hang_up(id);
+        self.truth.observe_hang_up(id);
         if self.network.accepted.get(&(parent, position)) == Some(&id) {
             self.network.accepted.remove(&(parent, position));
             match parent {

@@ -1,18 +1,21 @@
-//! Ranks that print numbered lines, meet in barriers, and read their input to its end.
+//! Ranks that print numbered lines, meet in barriers, read their input to its end, and fail.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use bytes::Bytes;
 use rlaunch_core::daemon::{Input, JobAction, JobInput};
-use rlaunch_wire::job::{Chunk, ExitStatus, Signal, Stream};
-use rlaunch_wire::{JobId, Rank, pmi};
+use rlaunch_wire::job::{Chunk, ExitStatus, JobSpec, Share, Signal, Stdin, Stream};
+use rlaunch_wire::{AttemptId, Rank, pmi};
 
 use super::scenario::JobPlan;
 use super::{Event, Pid, Work, World};
 
 pub(super) struct Job {
     plan: JobPlan,
+    attempt: u32,
+    /// The ranks that have shown life since the last pulse.
+    lively: BTreeSet<Rank>,
     pub ranks: BTreeMap<Rank, State>,
     throttled: bool,
     stdin_chunks: u64,
@@ -25,6 +28,7 @@ pub(super) struct State {
     lines: u64,
     barriers: u64,
     in_barrier: bool,
+    hangs: bool,
     killed_by: Option<Signal>,
 }
 
@@ -44,37 +48,56 @@ fn key(barrier: u64, rank: Rank) -> Bytes {
 }
 
 impl World {
-    fn tell_job(&mut self, pid: Pid, job: JobId, input: JobInput) {
+    fn tell_job(&mut self, pid: Pid, job: AttemptId, input: JobInput) {
         let now = self.now + self.processes[pid].clock_ahead;
         self.daemon(pid).unwrap().core.handle(now, Input::Job(job, input));
     }
 
-    fn job(&mut self, pid: Pid, job: JobId) -> Option<&mut Job> {
+    fn job(&mut self, pid: Pid, job: AttemptId) -> Option<&mut Job> {
         self.daemon(pid)?.jobs.get_mut(&job)
     }
 
-    fn schedule_rank(&mut self, pid: Pid, job: JobId, rank: Rank, pace: u64) {
+    fn schedule_rank(&mut self, pid: Pid, job: AttemptId, rank: Rank, pace: u64) {
         let delay = self.up_to(pace);
         self.schedule(delay, Event::In(pid, Work::Rank(job, rank)));
     }
 
-    pub(super) fn perform_for_job(&mut self, pid: Pid, id: JobId, action: JobAction) {
+    fn spawn_ranks(&mut self, pid: Pid, spec: &JobSpec, share: &Share) {
+        let ticket: usize = spec.launch.programs[0].argv[0].to_str().unwrap().parse().unwrap();
+        let plan = JobPlan { hosts: Vec::new(), ..self.front_ends.plans[ticket] };
+        let ranks = BTreeMap::from_iter(share.ranks().map(|(rank, _)| (rank, State::default())));
+        for &rank in ranks.keys() {
+            self.truth.observe_spawn(spec, rank, pid, self.processes[pid].machine, &plan);
+            self.schedule_rank(pid, spec.id, rank, plan.pace);
+        }
+        let job = Job {
+            plan,
+            attempt: spec.attempt,
+            lively: BTreeSet::new(),
+            ranks,
+            throttled: false,
+            stdin_chunks: 0,
+            stdin_ended: spec.launch.stdin == Stdin::None,
+            signals: 0,
+        };
+        let daemon = self.daemon(pid).unwrap();
+        daemon.jobs.insert(spec.id, job);
+        daemon.jobs_run += 1;
+        self.tell_job(pid, spec.id, JobInput::Started { warnings: Vec::new() });
+    }
+
+    /// On odd ranks only SIGKILL has any effect.
+    fn stop_rank(&mut self, pid: Pid, id: AttemptId, rank: Rank, signal: Signal) {
+        let state = self.job(pid, id).and_then(|job| job.ranks.get_mut(&rank));
+        if let Some(state) = state.filter(|_| signal == Signal::KILL || rank.is_multiple_of(2)) {
+            state.killed_by = Some(signal);
+            self.schedule_rank(pid, id, rank, 5);
+        }
+    }
+
+    pub(super) fn perform_for_job(&mut self, pid: Pid, id: AttemptId, action: JobAction) {
         if let JobAction::Spawn(spec, share) = action {
-            let plan = self.plan_of(&spec.launch);
-            let ranks =
-                BTreeMap::from_iter(share.ranks().map(|(rank, _)| (rank, State::default())));
-            for &rank in ranks.keys() {
-                self.ledger.observe_spawn(id, rank);
-                self.schedule_rank(pid, id, rank, plan.pace);
-            }
-            let stdin_ended = plan.stdin_chunks == 0;
-            let daemon = self.daemon(pid).unwrap();
-            daemon.jobs.insert(
-                id,
-                Job { plan, ranks, throttled: false, stdin_chunks: 0, stdin_ended, signals: 0 },
-            );
-            daemon.jobs_run += 1;
-            return self.tell_job(pid, id, JobInput::Started { warnings: Vec::new() });
+            return self.spawn_ranks(pid, &spec, &share);
         }
         let Some(job) = self.job(pid, id) else { return };
         match action {
@@ -82,21 +105,40 @@ impl World {
                 job.signals += 1;
                 assert_eq!(u32::from(signal.0), job.signals, "signals: a duplicate or a hole");
             }
-            // On odd ranks only SIGKILL has any effect.
             JobAction::Stop(signal) => {
-                let hit = job
-                    .ranks
-                    .iter_mut()
-                    .filter(|&(rank, _)| signal == Signal::KILL || rank % 2 == 0);
-                let hit = Vec::from_iter(
-                    hit.map(|(&rank, state)| (rank, state.killed_by.replace(signal))),
-                );
-                hit.into_iter().for_each(|(rank, _)| self.schedule_rank(pid, id, rank, 5));
+                Vec::from_iter(job.ranks.keys().copied())
+                    .into_iter()
+                    .for_each(|rank| self.stop_rank(pid, id, rank, signal));
             }
-            JobAction::Throttle(throttled) => job.throttled = throttled,
+            JobAction::StopRank(rank, signal) => self.stop_rank(pid, id, rank, signal),
+            JobAction::Sweep(rank) => {
+                self.truth.observe_sweep(id, rank..=rank, pid);
+                self.tell_job(pid, id, JobInput::Swept(rank));
+            }
+            JobAction::TakePulse => {
+                let lively = std::mem::take(&mut job.lively);
+                self.tell_job(pid, id, JobInput::Pulse(lively));
+            }
+            JobAction::Throttle(throttled) => {
+                job.throttled = throttled;
+                // What was waiting in their pipes is read now.
+                job.lively.extend(
+                    job.ranks
+                        .iter()
+                        .filter(|(_, state)| !throttled && !state.hangs)
+                        .map(|(&rank, _)| rank),
+                );
+            }
+            // A job that is detached has its input closed, wherever that had got to.
+            JobAction::Stdin(_)
+                if job.stdin_ended && (job.plan.detached || job.plan.front_end_dies.is_some()) => {}
             JobAction::Stdin(bytes) => {
-                let number =
-                    if bytes.is_empty() { job.plan.stdin_chunks } else { number_of(&bytes) };
+                let end = if job.plan.front_end_dies.is_some() {
+                    job.stdin_chunks
+                } else {
+                    job.plan.stdin_chunks
+                };
+                let number = if bytes.is_empty() { end } else { number_of(&bytes) };
                 assert!(
                     number == job.stdin_chunks && !job.stdin_ended,
                     "stdin: a duplicate or a hole"
@@ -119,17 +161,30 @@ impl World {
         }
     }
 
-    pub(super) fn step_rank(&mut self, pid: Pid, id: JobId, rank: Rank) {
+    pub(super) fn step_rank(&mut self, pid: Pid, id: AttemptId, rank: Rank) {
         let Some(job) = self.job(pid, id) else { return };
         let Job { plan, throttled, stdin_ended, signals, .. } = &*job;
         let (plan, is_held) = (plan.clone(), *throttled);
         let may_exit = *stdin_ended && *signals == plan.signals;
         let Some(state) = job.ranks.get_mut(&rank) else { return };
+        let fails = plan.is_bad(rank, job.attempt) && state.lines == plan.lines / 2;
+        state.hangs = fails && plan.hangs;
+        job.lively.extend((!state.hangs && !state.in_barrier && !is_held).then_some(rank));
         if let Some(signal) = state.killed_by {
-            return self.exit_rank(pid, id, rank, ExitStatus::Signal(signal));
-        } else if state.in_barrier || is_held || (state.lines == plan.lines && !may_exit) {
+            // Some save a checkpoint and exit 0, which must not pass for the end of their work.
+            let is_graceful = signal != Signal::KILL && rank.is_multiple_of(4);
+            return self.exit_rank(
+                pid,
+                id,
+                rank,
+                if is_graceful { ExitStatus::Code(0) } else { ExitStatus::Signal(signal) },
+            );
+        } else if fails && !plan.hangs {
+            return self.exit_rank(pid, id, rank, ExitStatus::Code(1));
+        } else if fails || state.in_barrier || is_held || (state.lines == plan.lines && !may_exit) {
             return self.schedule_rank(pid, id, rank, 500);
         } else if state.lines == plan.lines {
+            self.truth.observe_completion(id, rank);
             return self.exit_rank(pid, id, rank, ExitStatus::Code(0));
         }
         let chunk =
@@ -145,14 +200,14 @@ impl World {
         self.schedule_rank(pid, id, rank, plan.pace);
     }
 
-    fn exit_rank(&mut self, pid: Pid, id: JobId, rank: Rank, status: ExitStatus) {
-        self.ledger.observe_exit(id, rank, &status);
+    fn exit_rank(&mut self, pid: Pid, id: AttemptId, rank: Rank, status: ExitStatus) {
         self.tell_job(pid, id, JobInput::Exited(rank, status));
         let jobs = &mut self.daemon(pid).unwrap().jobs;
         let ranks = &mut jobs.get_mut(&id).unwrap().ranks;
         ranks.remove(&rank);
         if ranks.is_empty() {
             jobs.remove(&id);
+            self.truth.observe_sweep(id, 0..=Rank::MAX, pid);
             self.tell_job(pid, id, JobInput::Finished);
         }
     }

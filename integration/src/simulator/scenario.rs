@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use rlaunch_core::head::{LaunchPolicy, Settings};
+use rlaunch_wire::client::Eviction;
 use rlaunch_wire::host::{HostSpec, Slots};
-use rlaunch_wire::policy::{Policy, Tries};
+use rlaunch_wire::job::Signal;
+use rlaunch_wire::policy::{OnFailure, Policy, Recovery, Tries};
 
 use super::MachineId;
 
@@ -27,11 +29,13 @@ pub struct Scenario {
 #[derive(Clone, Debug)]
 pub(super) enum Step {
     Submit(JobPlan),
-    Drain(MachineId),
+    Drain(MachineId, Option<(Duration, Eviction)>),
     Add(MachineId),
     KillDaemon(MachineId),
     KillEverything(MachineId),
     KillAgent(MachineId),
+    /// At one of its next few steps.
+    KillHead,
     Pause(MachineId, Duration),
     PowerOff(MachineId),
     PowerOn(MachineId),
@@ -42,7 +46,7 @@ pub(super) enum Step {
     Delay(u64),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct JobPlan {
     pub ranks: u32,
     /// Empty means any.
@@ -55,6 +59,14 @@ pub(super) struct JobPlan {
     /// The longest that a rank takes for a line, and the reader for a batch, in milliseconds.
     pub pace: u64,
     pub reader_pace: u64,
+    pub recovery: Recovery,
+    pub spares: u32,
+    /// In this many attempts every third rank fails halfway, by an exit code or else by hanging.
+    pub bad_attempts: u32,
+    pub hangs: bool,
+    pub detached: bool,
+    /// After up to this many milliseconds.
+    pub front_end_dies: Option<u64>,
 }
 
 impl Scenario {
@@ -82,11 +94,28 @@ impl Scenario {
             steps.push((span(rng, onset + window), Step::Submit(JobPlan::random(rng, hosts))));
         }
         for _ in 0..rng.u8(..=3) {
-            let step = match rng.bool() {
-                true => Step::Drain(rng.usize(1..=hosts)),
-                false => Step::Add(rng.usize(1..=hosts + SPARE_HOSTS)),
+            let step = match rng.u8(..3) {
+                0 => Step::Add(rng.usize(1..=hosts + SPARE_HOSTS)),
+                1 => Step::Drain(rng.usize(1..=hosts), None),
+                _ => {
+                    let eviction = Eviction {
+                        signal: Signal::TERM,
+                        grace: None,
+                        force: !gentle && rng.bool(),
+                    };
+                    Step::Drain(
+                        rng.usize(1..=hosts),
+                        Some((Duration::from_secs(rng.u64(..2)), eviction)),
+                    )
+                }
             };
             steps.push((span(rng, onset + window), step));
+        }
+        // Most of what a head does, it does just after a request.
+        for at in Vec::from_iter(steps.iter().map(|&(at, _)| at)) {
+            let after =
+                [Duration::from_millis(1), Duration::from_millis(300), window][rng.usize(..3)];
+            steps.extend((rng.u8(..3) == 0).then(|| (at + span(rng, after), Step::KillHead)));
         }
         for _ in 0..rng.u8(1..=8) {
             let begin = span(rng, window);
@@ -116,6 +145,7 @@ impl Scenario {
             signals: 1,
             pace: 400,
             reader_pace: 5,
+            ..JobPlan::default()
         };
         let mut steps = vec![(Duration::ZERO, Step::Submit(job))];
         for &victim in victims {
@@ -159,15 +189,41 @@ fn fault(rng: &mut Rng, hosts: usize, lasting: Duration, gentle: bool) -> (Vec<S
 }
 
 impl JobPlan {
+    pub fn is_bad(&self, rank: u32, attempt: u32) -> bool {
+        attempt < self.bad_attempts && rank % 3 == 1
+    }
+
     fn random(rng: &mut Rng, hosts: usize) -> Self {
+        use OnFailure::*;
+        let on_failure = [Abort, Abort, Continue, RestartRank, RestartJob][rng.usize(..5)];
+        let recovery = Recovery {
+            on_failure,
+            max_restarts: [Tries::Endless, Tries::Limited(2)][rng.usize(..2)],
+            window: Duration::from_secs(3600),
+            first_delay: Duration::from_millis(rng.u64(..200)),
+            max_delay: Duration::from_secs(2),
+            timeout: Duration::from_secs(60),
+        };
+        let (detached, front_end_dies) = (rng.u8(..5) == 0, (rng.u8(..8) == 0).then_some(3000));
+        let is_attended = !detached && front_end_dies.is_none();
         Self {
+            recovery,
+            spares: rng.u32(..2),
+            bad_attempts: if on_failure == Abort { rng.u32(..8) / 7 } else { rng.u32(..4) },
+            hangs: rng.u8(..3) == 0,
+            detached,
+            front_end_dies,
             ranks: rng.u32(1..=hosts as u32),
             hosts: Vec::new(),
             lines: rng.u64(1..60),
             line_bytes: [10, 200_000][rng.usize(..2)],
-            barrier_every: rng.u64(3..60),
+            barrier_every: if matches!(on_failure, Abort | RestartJob) {
+                rng.u64(3..60)
+            } else {
+                u64::MAX
+            },
             stdin_chunks: rng.u64(..12),
-            signals: rng.u32(..4),
+            signals: if is_attended && on_failure == Abort { rng.u32(..4) } else { 0 },
             pace: [5, 100, 400][rng.usize(..3)],
             reader_pace: [1, 2000][rng.usize(..2)],
         }

@@ -1,9 +1,13 @@
 //! The subcommands.
 
+use std::time::Duration;
+
 use clap::{Args, Parser, Subcommand};
+use rlaunch_wire::client::Setting;
 use rlaunch_wire::job::Signal;
 
 use super::options::{ConfigOptions, HostfileOptions, dvm_name};
+use crate::config::values;
 
 #[derive(Debug, Parser)]
 #[command(name = "rlaunch", args_override_self = true)]
@@ -83,16 +87,7 @@ pub enum CtlCommand {
     /// Place ranks on these hosts again
     Uncordon(HostList),
     /// Cordon hosts, wait for their ranks, move their children and end their daemons
-    Drain {
-        #[command(flatten)]
-        hosts: HostList,
-        /// Return at once
-        #[arg(long)]
-        no_wait: bool,
-        /// Only say what it would do
-        #[arg(long)]
-        dry_run: bool,
-    },
+    Drain(DrainOptions),
     /// Start daemons on new, drained, lost or quarantined hosts
     Add(HostList),
     /// End a job
@@ -102,6 +97,44 @@ pub enum CtlCommand {
         #[arg(long, default_value = "TERM", value_parser = signal)]
         signal: Signal,
     },
+    /// Change what a job does when something fails
+    Set {
+        job: u64,
+        /// on_failure=POLICY or max_restarts=N
+        #[arg(required = true, value_name = "KEY=VALUE", value_parser = setting)]
+        settings: Vec<Setting>,
+    },
+    /// Wait for a job, and exit with its code
+    Wait { job: u64 },
+    /// Show a detached job's output from its start, and exit with its code
+    Attach { job: u64 },
+}
+
+#[derive(Debug, Args)]
+pub struct DrainOptions {
+    #[command(flatten)]
+    pub hosts: HostList,
+    /// Return at once
+    #[arg(long)]
+    pub no_wait: bool,
+    /// Only say what it would do
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Stop their ranks; each job's policy then applies, at no cost to its budget
+    #[arg(long, group = "eviction")]
+    pub now: bool,
+    /// Wait this long for their ranks, and then stop them
+    #[arg(long, group = "eviction", value_name = "DURATION", value_parser = values::duration_from_text)]
+    pub timeout: Option<Duration>,
+    /// Stop ranks with this signal
+    #[arg(long, requires = "eviction", default_value = "TERM", value_parser = signal)]
+    pub signal: Signal,
+    /// From that signal to SIGKILL [default: each job's job.kill_grace]
+    #[arg(long, requires = "eviction", value_name = "DURATION", value_parser = values::duration_from_text)]
+    pub grace: Option<Duration>,
+    /// Stop ranks even if that ends their job
+    #[arg(long, requires = "eviction")]
+    pub force: bool,
 }
 
 #[derive(Debug, Args)]
@@ -124,6 +157,16 @@ pub struct Format {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+fn setting(text: &str) -> Result<Setting, &'static str> {
+    let (key, value) = text.split_once('=').unwrap_or_default();
+    let value = values::from_text(value);
+    match key.trim_start_matches("job.").replace('-', "_").as_str() {
+        "on_failure" => values::failure_policy(&value).map(Setting::OnFailure),
+        "max_restarts" => values::tries(&value).map(Setting::MaxRestarts),
+        _ => Err("expected on_failure=POLICY or max_restarts=N"),
+    }
 }
 
 fn signal(text: &str) -> Result<Signal, &'static str> {

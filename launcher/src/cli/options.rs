@@ -12,7 +12,7 @@ use crate::config::values;
 const USAGE: &str = "\
 rlaunch [OPTIONS] PROGRAM [ARGS...] [: [OPTIONS] PROGRAM [ARGS...]]...
        rlaunch dvm start|stop|list
-       rlaunch ctl status|jobs|events|cordon|uncordon|drain|add|kill
+       rlaunch ctl status|jobs|events|cordon|uncordon|drain|add|kill|set|wait|attach
        rlaunch config";
 
 const EXAMPLES: &str = "\
@@ -22,7 +22,9 @@ Examples:
   rlaunch -n 4 ./app                     four ranks on this machine
   rlaunch --hostfile hf ./app            one rank per slot, over ssh
   rlaunch -H 'n[01-16]' --ppn 8 ./app    eight ranks on each of 16 hosts
-  rlaunch -n 1 ./boss : -n 7 ./worker    two programs in one job";
+  rlaunch -n 1 ./boss : -n 7 ./worker    two programs in one job
+  rlaunch --hostfile hf --on-failure restart-job --spares 1 ./app
+                                         start again if a rank or a host fails";
 
 /// Run a program on many hosts at once, in place of mpirun
 #[derive(Debug, Parser)]
@@ -39,6 +41,8 @@ pub struct RunOptions {
     pub streams: StreamOptions,
     #[command(flatten, next_help_heading = "For the job")]
     pub job: JobOptions,
+    #[command(flatten, next_help_heading = "When something fails")]
+    pub faults: FaultOptions,
     #[command(flatten, next_help_heading = "Configuration")]
     pub config: ConfigOptions,
 }
@@ -126,6 +130,12 @@ pub struct JobOptions {
     /// Name the DVM that is made for this job
     #[arg(long, value_parser = dvm_name)]
     pub name: Option<String>,
+    /// Print the job's id and return; output goes to ./rlaunch-DVM-JOB/ or --output-dir
+    #[arg(long, conflicts_with = "stdin")]
+    pub detach: bool,
+    /// Write how the job ended here, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub result_file: Option<PathBuf>,
     /// End the job after this long, with exit code 124; a bare number is seconds
     #[arg(long, value_name = "DURATION", value_parser = values::timeout_from_text)]
     pub timeout: Option<Duration>,
@@ -138,12 +148,25 @@ pub struct JobOptions {
     /// Set OMPI_MCA_KEY; keys meant for mpirun are translated
     #[arg(long, alias = "gmca", value_name = "KEY VALUE")]
     pub mca: Vec<String>,
-    /// What a failed rank does to the job: abort
-    #[arg(long, value_name = "POLICY")]
-    pub on_failure: Option<String>,
     /// Accepted for mpirun's sake; does nothing
     #[arg(long)]
     pub allow_run_as_root: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct FaultOptions {
+    /// abort (the default), continue, restart-rank or restart-job
+    #[arg(long, value_name = "POLICY")]
+    pub on_failure: Option<String>,
+    /// Restarts within job.restart_window, or -1 for no end [default: 3]
+    #[arg(long, value_name = "N")]
+    pub max_restarts: Option<String>,
+    /// Keep the last N hosts idle until ranks have to move
+    #[arg(long, value_name = "N", default_value = "0", hide_default_value = true)]
+    pub spares: u32,
+    /// A rank that neither prints nor touches $RLAUNCH_HEARTBEAT for this long has failed
+    #[arg(long, value_name = "DURATION", value_parser = values::timeout_from_text)]
+    pub hang_timeout: Option<Duration>,
 }
 
 #[derive(Debug, Args)]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rlaunch_core::head::LaunchPolicy;
-use rlaunch_wire::policy::{Network, Policy, Tries};
+use rlaunch_wire::policy::{Network, Policy, Recovery, Tries};
 use toml::Value;
 
 use super::values::{self, Parsed};
@@ -21,6 +21,7 @@ pub struct Config {
     pub network: Network,
     pub fanout: u32,
     pub policy: Policy,
+    pub recovery: Recovery,
     pub kill_grace: Duration,
 }
 
@@ -51,6 +52,7 @@ impl Config {
                 respawns: tries,
                 respawn_window: time,
             },
+            recovery: Recovery::default(),
             kill_grace: time,
         }
     }
@@ -62,13 +64,13 @@ pub(super) struct Key {
     pub apply: fn(&mut Config, &Value) -> Parsed<()>,
 }
 
-/// `name = default, parser => field`. A key without a field is only checked.
+/// `name = default, parser => field`.
 macro_rules! keys {
-    ($($name:literal = $default:literal, $parse:ident $(=> $($field:ident).+)?;)*) => {
+    ($($name:literal = $default:literal, $parse:ident => $($field:ident).+;)*) => {
         &[$(Key {
             name: $name,
             default: $default,
-            apply: |_config, value| values::$parse(value).map(|_parsed| { $(_config.$($field).+ = _parsed)? }),
+            apply: |config, value| values::$parse(value).map(|parsed| config.$($field).+ = parsed),
         }),*]
     };
 }
@@ -93,11 +95,11 @@ pub(super) const KEYS: &[Key] = keys! {
     "reconnect.lease" = "30s", timeout => policy.lease;
     "respawn.max_attempts" = "3", tries => policy.respawns;
     "respawn.window" = "10m", timeout => policy.respawn_window;
-    "job.on_failure" = "abort", failure_policy;
-    // These four govern restarts, which `abort` never makes.
-    "job.max_restarts" = "3", tries;
-    "job.restart_window" = "1h", timeout;
-    "job.restart_delay" = "100ms", delay;
-    "job.max_restart_delay" = "30s", delay;
+    "job.on_failure" = "abort", failure_policy => recovery.on_failure;
+    "job.max_restarts" = "3", tries => recovery.max_restarts;
+    "job.restart_window" = "1h", timeout => recovery.window;
+    "job.restart_delay" = "100ms", delay => recovery.first_delay;
+    "job.max_restart_delay" = "30s", delay => recovery.max_delay;
+    "job.restart_timeout" = "1h", duration => recovery.timeout;
     "job.kill_grace" = "3s", duration => kill_grace;
 };

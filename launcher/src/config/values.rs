@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rlaunch_wire::policy::{Interface, NEVER, Tries};
+use rlaunch_wire::policy::{Interface, NEVER, OnFailure, Tries};
 use toml::Value;
 
 pub type Parsed<T> = Result<T, &'static str>;
@@ -56,8 +56,10 @@ pub(super) fn agent(value: &Value) -> Parsed<Vec<String>> {
     words.filter(|words| !words.is_empty()).ok_or("expected ssh, local or a command")
 }
 
-pub(super) fn failure_policy(value: &Value) -> Parsed<()> {
-    is_word(value, "abort").then_some(()).ok_or("this version supports only abort")
+pub fn failure_policy(value: &Value) -> Parsed<OnFailure> {
+    let policy =
+        value.as_str().and_then(|word| OnFailure::named(&word.to_lowercase().replace('_', "-")));
+    policy.ok_or("expected abort, continue, restart-rank or restart-job")
 }
 
 fn count(value: &Value) -> Option<u32> {
@@ -77,7 +79,7 @@ pub(super) fn all_or_positive(value: &Value) -> Parsed<Option<u32>> {
     }
 }
 
-pub(super) fn tries(value: &Value) -> Parsed<Tries> {
+pub fn tries(value: &Value) -> Parsed<Tries> {
     match value.as_integer() {
         Some(-1) => Ok(Tries::Endless),
         _ => count(value).map(Tries::Limited).ok_or("expected a whole number, or -1 for no end"),
@@ -98,6 +100,10 @@ pub(super) fn duration(value: &Value) -> Parsed<Duration> {
         Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
     };
     parsed.ok_or(r#"expected a duration such as "500ms", "30s" or "2h", or "never""#)
+}
+
+pub fn duration_from_text(text: &str) -> Parsed<Duration> {
+    duration(&text.into())
 }
 
 pub(super) fn delay(value: &Value) -> Parsed<Duration> {

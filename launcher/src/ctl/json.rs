@@ -28,16 +28,18 @@ pub fn jobs(jobs: &[JobStatus]) -> Value {
     jobs.iter().map(job).collect()
 }
 
-fn job(job: &JobStatus) -> Value {
+pub fn job(job: &JobStatus) -> Value {
     let cause = job.cause.as_ref();
     json!({
         "id": job.id.0,
         "state": job.state.to_string(),
         "command": job.command,
         "size": job.size,
-        "attempt": 0,
+        "attempt": job.attempt.unwrap_or_default(),
         "exit_code": job.exit_code,
-        "cause": cause.map(|c| json!({ "message": c.message, "rank": c.rank, "host": c.host })),
+        "cause": cause.map(|c| json!({ "message": c.message, "rank": c.rank, "host": c.host, "stderr": c.stderr })),
+        "on_failure": job.on_failure.to_string(),
+        "output_dir": job.output_dir.as_ref().map(|path| path.to_string_lossy()),
     })
 }
 

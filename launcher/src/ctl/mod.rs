@@ -3,14 +3,16 @@
 pub mod json;
 pub mod table;
 
+mod attach;
 mod status;
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use rlaunch_wire::JobId;
-use rlaunch_wire::client::{DrainMode, Event, Reply, Request};
+use rlaunch_wire::client::{DrainMode, Event, Eviction, Reply, Request};
 
-use crate::cli::commands::{CtlCommand, CtlOptions, HostList};
+use crate::cli::commands::{CtlCommand, CtlOptions, DrainOptions, HostList};
 use crate::connection::{Connection, status_of};
 use crate::failure::Failure;
 use crate::hosts;
@@ -32,30 +34,48 @@ pub fn execute(CtlOptions { dvm, command }: CtlOptions) -> Result<(), Failure> {
                 status::render_jobs(jobs.iter())
             })?);
         }
-        CtlCommand::Events { follow, format } => {
-            return Connection::open(dvm, &Request::Events { follow })?.finish(
-                |reply| match reply {
-                    Reply::Event(event) if format.json => {
-                        print(&format!("{}\n", json::event(&event)))
-                    }
-                    Reply::Event(event) => print(&render_event(&event)),
-                    _ => Ok(()),
-                },
-            );
-        }
+        CtlCommand::Events { follow, format } => return show_events(dvm, follow, format.json),
         CtlCommand::Cordon(hosts) => Request::Cordon(names(&hosts)?),
         CtlCommand::Uncordon(hosts) => Request::Uncordon(names(&hosts)?),
-        CtlCommand::Drain { hosts, dry_run: true, .. } => {
-            Request::Drain(names(&hosts)?, DrainMode::DryRun)
-        }
-        CtlCommand::Drain { hosts, no_wait: true, .. } => {
-            Request::Drain(names(&hosts)?, DrainMode::NoWait)
-        }
-        CtlCommand::Drain { hosts, .. } => Request::Drain(names(&hosts)?, DrainMode::Wait),
+        CtlCommand::Drain(options) => drain(&options)?,
         CtlCommand::Add(list) => Request::Add(hosts::from_lists(&list.hosts)?),
         CtlCommand::Kill { job, signal } => Request::Kill(JobId(job), signal),
+        CtlCommand::Set { job, settings } => Request::Set(JobId(job), settings),
+        CtlCommand::Wait { job } => Request::Wait(JobId(job)),
+        CtlCommand::Attach { job } => return attach::attach(dvm, JobId(job)),
     };
     Connection::open(dvm, &request)?.finish(|_| Ok(()))
+}
+
+fn show_events(dvm: Option<&str>, follow: bool, as_json: bool) -> Result<(), Failure> {
+    let mut shown = 0;
+    Connection::open(dvm, &Request::Events { follow })?.finish(|reply| match reply {
+        // A new head begins again with the oldest.
+        Reply::Event(number, event) if number > shown => {
+            shown = number;
+            print(&if as_json {
+                format!("{}\n", json::event(&event))
+            } else {
+                render_event(&event)
+            })
+        }
+        _ => Ok(()),
+    })
+}
+
+fn drain(options: &DrainOptions) -> Result<Request, Failure> {
+    let &DrainOptions { ref hosts, no_wait, dry_run, now, timeout, signal, grace, force } = options;
+    let mode = match (dry_run, no_wait) {
+        (true, _) => DrainMode::DryRun,
+        (_, true) => DrainMode::NoWait,
+        _ => DrainMode::Wait,
+    };
+    let after = timeout.or(now.then_some(Duration::ZERO));
+    Ok(Request::Drain(
+        names(hosts)?,
+        mode,
+        after.map(|after| (after, Eviction { signal, grace, force })),
+    ))
 }
 
 fn names(list: &HostList) -> Result<Vec<String>, Failure> {
@@ -67,7 +87,7 @@ fn print(text: &str) -> io::Result<()> {
 }
 
 fn render_event(Event { time, kind, message, host, job }: &Event) -> String {
-    let subject = host.clone().or(job.map(|job| format!("job {job}"))).unwrap_or_default();
+    let subject = job.map(|job| format!("job {job}")).or(host.clone()).unwrap_or("head".into());
     let (time, message) = (humantime::format_rfc3339_millis(*time), message.replace('\n', "; "));
     format!("{time}  {kind:16}  {subject}: {message}\n")
 }

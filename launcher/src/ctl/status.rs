@@ -36,12 +36,13 @@ pub(super) fn render_jobs<'a>(jobs: impl Iterator<Item = &'a JobStatus>) -> Stri
             job.id.to_string(),
             job.state.to_string(),
             job.size.to_string(),
+            job.attempt.map(|attempt| attempt.to_string()).unwrap_or_default(),
             job.exit_code.map(|code| code.to_string()).unwrap_or_default(),
             job.command.replace(char::is_control, " "),
             cause.unwrap_or_default().to_owned(),
         ]
     });
-    table::render(["JOB", "STATE", "RANKS", "EXIT", "COMMAND", "CAUSE"], rows)
+    table::render(["JOB", "STATE", "RANKS", "ATTEMPT", "EXIT", "COMMAND", "CAUSE"], rows)
 }
 
 fn tree(status: &Status) -> Vec<Row> {

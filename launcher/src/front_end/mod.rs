@@ -2,31 +2,29 @@
 //!
 //! Whatever can block has a thread of its own, so that a stuck reader never delays a Ctrl-C.
 
-pub mod output;
 pub mod progress;
 
 mod stdin;
 mod writer;
 
 use std::io;
-use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 use rlaunch_actors::os;
-use rlaunch_wire::client::{JobControl, Outcome, Reply, Request};
-use rlaunch_wire::job::Signal;
-use rlaunch_wire::{exit, frame};
+use rlaunch_wire::client::{Cause, JobControl, JobState, JobStatus, Outcome, Reply};
+use rlaunch_wire::exit;
+use rlaunch_wire::job::{Signal, Transcript};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 
-use self::output::Output;
 use self::writer::Writer;
-use crate::connection::Connection;
+use crate::connection::{Connection, Control};
 use crate::failure::Failure;
+use crate::transcript::directory::Directory;
+use crate::transcript::{Output, result_file};
 
 /// How long a reader may hold up the end of a job that was told to stop.
 const READER_PATIENCE: Duration = Duration::from_millis(500);
@@ -36,46 +34,53 @@ const KILL_PATIENCE: Duration = Duration::from_secs(3);
 enum Happening {
     Signal(i32),
     Cancelled,
+    Status(Box<JobStatus>),
     Done(Outcome),
     AllWritten,
     WriteFailed(io::Error),
 }
 
-/// The sending half of the connection, which several threads share.
-#[derive(Clone)]
-struct Control(Arc<Mutex<UnixStream>>);
-
-impl Control {
-    fn send(&self, control: JobControl) {
-        if let Ok(mut stream) = self.0.lock() {
-            // If the head is gone, the thread that reads from it says so.
-            let _ = frame::write(&mut *stream, &Request::Job(control));
-        }
-    }
-}
-
 /// `own_head` is the head of a DVM that was made for this job.
 pub fn attend(
     connection: Connection,
-    output: Output,
+    transcript: &Transcript,
     own_head: Option<Pid>,
 ) -> Result<(), Failure> {
-    let control = Control(Arc::new(Mutex::new(connection.sender()?)));
+    let control = connection.control();
+    let directory = transcript.output_dir.as_ref().map(|path| Directory::new(path.into(), false));
+    let output = Output::new(transcript, directory, control.clone());
     let (happenings, happened) = mpsc::channel();
     watch_signals(happenings.clone())?;
-    let writer = Writer::start(output, control.clone(), happenings.clone());
+    let writer = Writer::start(output, happenings.clone());
     let (stdin, to_writer) = (stdin::Forwarder::new(control.clone()), writer.sender());
     thread::spawn(move || dispatch(connection, stdin, &to_writer, &happenings));
 
-    let mut session = Session { control, writer, ending: Ending::default() };
+    let mut session = Session { control, writer, status: None, ending: Ending::default() };
     session.wait(&happened);
     if let (Some(head), Some(_)) = (own_head, &session.ending.outcome) {
         // It exits right after its last word, and nothing may be left when we return.
         let _ = nix::sys::wait::waitpid(head, None);
     }
-    let Outcome { exit_code, message } = session.ending.into_outcome();
-    session.writer.say_last(message, READER_PATIENCE);
-    Failure::check(Outcome { exit_code, message: None })
+    let outcome = session.ending.into_outcome();
+    session.writer.say_last(outcome.message.clone(), READER_PATIENCE);
+    if let (Some(path), Some(status)) = (&transcript.result_file, session.status) {
+        result_file::write(path.as_ref(), &concluded(status, &outcome))?;
+    }
+    Failure::check(Outcome { message: None, ..outcome })
+}
+
+/// For when the head was gone, or not waited for, before it could say how the job ended.
+fn concluded(status: JobStatus, outcome: &Outcome) -> JobStatus {
+    if status.exit_code.is_some() {
+        return status;
+    }
+    let state = if outcome.message.is_some() { JobState::Failed } else { JobState::Cancelled };
+    JobStatus {
+        state,
+        exit_code: Some(outcome.exit_code),
+        cause: outcome.message.clone().map(Cause::new),
+        ..status
+    }
 }
 
 fn watch_signals(happenings: Sender<Happening>) -> io::Result<()> {
@@ -95,7 +100,11 @@ fn dispatch(
 ) -> Option<()> {
     loop {
         match connection.receive().unwrap_or_else(|Failure(outcome)| Reply::Done(outcome)) {
-            Reply::StdinWanted => stdin.send_more(),
+            Reply::StdinWanted(consumed) => stdin.send_more(consumed),
+            Reply::Job(status) => {
+                happenings.send(Happening::Status(status.clone().into())).ok()?;
+                writer.send(Reply::Job(status)).ok()?;
+            }
             Reply::Cancelled => happenings.send(Happening::Cancelled).ok()?,
             Reply::Done(outcome) => {
                 happenings.send(Happening::Done(outcome.clone())).ok()?;
@@ -109,6 +118,7 @@ fn dispatch(
 struct Session {
     control: Control,
     writer: Writer,
+    status: Option<JobStatus>,
     ending: Ending,
 }
 
@@ -131,6 +141,7 @@ impl Session {
             match happened.recv_timeout(patience) {
                 Ok(Happening::Signal(signal)) => self.handle_signal(signal),
                 Ok(Happening::Cancelled) => self.ending.cancelled = true,
+                Ok(Happening::Status(status)) => self.status = Some(*status),
                 Ok(Happening::Done(outcome)) => self.ending.outcome = Some(outcome),
                 Ok(Happening::AllWritten) => self.ending.output_settled = true,
                 Ok(Happening::WriteFailed(error)) => self.handle_write_failure(error),
@@ -143,15 +154,16 @@ impl Session {
     fn handle_signal(&mut self, number: i32) {
         let signal = Signal(number as u8);
         match number {
-            SIGUSR1 | SIGUSR2 => self.control.send(JobControl::Signal(signal)),
+            SIGUSR1 | SIGUSR2 => self.control.say(|said| said.signal(signal)),
             SIGTSTP => {
                 // Ranks have no terminal, and the kernel drops a SIGTSTP for such processes.
-                self.control.send(JobControl::Signal(Signal::STOP));
+                self.control.say(|said| said.signal(Signal::STOP));
                 let _ = signal_hook::low_level::raise(SIGSTOP);
-                self.control.send(JobControl::Signal(Signal::CONT));
+                self.control.say(|said| said.signal(Signal::CONT));
             }
             SIGINT if self.ending.own_reason.is_some() => {
-                self.control.send(JobControl::Stop(Signal::KILL));
+                let Failure(outcome) = Failure::silent(exit::by_signal(signal));
+                self.control.say(|said| said.for_good(JobControl::Stop(Signal::KILL, outcome)));
                 self.ending.kill_deadline.get_or_insert(Instant::now() + KILL_PATIENCE);
                 self.drop_output();
             }
@@ -160,29 +172,22 @@ impl Session {
     }
 
     fn handle_write_failure(&mut self, error: io::Error) {
-        let failure = match error.kind() {
-            io::ErrorKind::BrokenPipe => error.into(),
-            _ => Failure::internal(format!(
-                "cannot write the job's output: {}",
-                os::describe(&error)
-            )),
-        };
-        self.stop(Signal::TERM, failure);
+        self.stop(Signal::TERM, Failure::unwritable(error));
         self.drop_output();
     }
 
     fn stop(&mut self, signal: Signal, Failure(reason): Failure) {
         if self.ending.own_reason.is_none() {
-            self.ending.own_reason = Some(reason);
+            self.ending.own_reason = Some(reason.clone());
             self.ending.cancelled = true;
-            self.control.send(JobControl::Stop(signal));
+            self.control.say(|said| said.for_good(JobControl::Stop(signal, reason)));
         }
     }
 
     fn drop_output(&mut self) {
         if !std::mem::replace(&mut self.ending.output_settled, true) {
             self.writer.discard();
-            self.control.send(JobControl::DiscardOutput);
+            self.control.say(|said| said.for_good(JobControl::DiscardOutput));
         }
     }
 }

@@ -11,10 +11,9 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{getpgrp, tcgetpgrp};
 use rlaunch_actors::os;
-use rlaunch_wire::client::JobControl;
 use signal_hook::consts::SIGTTIN;
 
-use super::Control;
+use crate::connection::Control;
 use crate::failure::say;
 
 const READ_BYTES: usize = 128 << 10;
@@ -31,14 +30,19 @@ impl Forwarder {
         Self { control, requests: None }
     }
 
-    pub fn send_more(&mut self) {
+    pub fn send_more(&mut self, consumed: u64) {
+        if !self.control.forget_stdin(consumed) {
+            return;
+        }
         let control = self.control.clone();
         let requests = self.requests.get_or_insert_with(|| {
             // In the background, a read from the terminal then fails instead of stopping us.
             os::ignore_signal(SIGTTIN);
             let (requests, requested) = mpsc::channel();
             thread::spawn(move || {
-                requested.iter().for_each(|()| control.send(JobControl::Stdin(read())))
+                for bytes in requested.iter().map(|()| read()) {
+                    control.say(|said| said.stdin(bytes));
+                }
             });
             requests
         });

@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rlaunch_wire::client::{JobControl, Reply};
+use rlaunch_wire::client::Reply;
 
-use super::output::Output;
-use super::{Control, Happening};
+use super::Happening;
 use crate::failure::say;
+use crate::transcript::Output;
 
 /// Under a steady flow, hosts get room for more after this much rather than when it dries up.
 const ACKNOWLEDGE_BYTES: usize = 128 << 10;
@@ -28,11 +28,11 @@ struct Shared {
 }
 
 impl Writer {
-    pub fn start(output: Output, control: Control, happenings: Sender<Happening>) -> Self {
+    pub fn start(output: Output, happenings: Sender<Happening>) -> Self {
         let (replies, queued) = mpsc::channel();
         let shared = Arc::<Shared>::default();
         let theirs = shared.clone();
-        thread::spawn(move || write_all(output, &queued, &theirs, &control, &happenings));
+        thread::spawn(move || write_all(output, &queued, &theirs, &happenings));
         Self { replies, shared }
     }
 
@@ -66,15 +66,14 @@ fn write_all(
     mut output: Output,
     queued: &Receiver<Reply>,
     shared: &Shared,
-    control: &Control,
     happenings: &Sender<Happening>,
 ) -> Option<()> {
-    let (mut chunks, mut bytes) = (0, 0);
+    let mut bytes = 0;
     loop {
         let next = queued.try_recv();
-        if chunks > 0 && (next.is_err() || bytes >= ACKNOWLEDGE_BYTES) {
-            control.send(JobControl::OutputWritten(chunks));
-            (chunks, bytes) = (0, 0);
+        if next.is_err() || bytes >= ACKNOWLEDGE_BYTES {
+            output.acknowledge();
+            bytes = 0;
         }
         let reply = next.or_else(|_| queued.recv()).ok()?;
         if shared.discarding.load(Relaxed) {
@@ -88,9 +87,7 @@ fn write_all(
                 shared.discarding.store(true, Relaxed);
                 happenings.send(Happening::WriteFailed(error)).ok()?;
             }
-            (Ok(()), Reply::Output(chunk)) => {
-                (chunks, bytes) = (chunks + 1, bytes + chunk.bytes.len())
-            }
+            (Ok(()), Reply::Output(.., chunk)) => bytes += chunk.bytes.len(),
             (Ok(()), Reply::Done(_)) => return happenings.send(Happening::AllWritten).ok(),
             (Ok(()), _) => {}
         }

@@ -4,22 +4,27 @@ mod dry_run;
 mod environment;
 mod mca;
 
-use std::io;
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
+use nix::unistd::{AccessFlags, access};
 use rlaunch_actors::os;
 use rlaunch_core::placement::{self, Offer};
 use rlaunch_wire::client::Request;
 use rlaunch_wire::host::{HostSpec, Slots};
-use rlaunch_wire::job::{Demand, JobRequest, Launch, Layout, Program};
+use rlaunch_wire::job::{Demand, JobRequest, Launch, Layout, Program, Stdin, Transcript};
+use rlaunch_wire::policy::NEVER;
 
 use crate::cli::ProgramLine;
 use crate::cli::options::RunOptions;
 use crate::config::{Config, Layers, values};
 use crate::connection::Connection;
 use crate::failure::{Failure, quote};
-use crate::front_end::{self, output::Output};
-use crate::{dvm, hosts};
+use crate::transcript::directory::naming;
+use crate::transcript::result_file;
+use crate::{dvm, front_end, hosts};
 
 pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure> {
     if options.placement.json && !options.placement.dry_run {
@@ -27,8 +32,11 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
     }
     let mut layers = Layers::load(&options.config)?;
     let mca = mca::translate(&options.job.mca, &mut layers)?;
-    if let Some(policy) = &options.job.on_failure {
+    if let Some(policy) = &options.faults.on_failure {
         layers.set("job.on_failure", policy.as_str().into(), "--on-failure")?;
+    }
+    if let Some(budget) = &options.faults.max_restarts {
+        layers.set("job.max_restarts", values::from_text(budget), "--max-restarts")?;
     }
     let config = layers.finish()?;
     let mapping = options.placement.map_by.unwrap_or_default();
@@ -36,24 +44,70 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
     let (hosts, demands) = choose_hosts(options, programs, &config, ranks_per_host.is_some())?;
     let oversubscribe =
         options.placement.oversubscribe || mapping.oversubscribe || mca.oversubscribe;
+    let spares = options.faults.spares;
     let request = JobRequest {
+        ticket: os::random_seed(),
         launch: launch(options, programs, &config, &mca)?,
-        layout: Layout { demands, map_by: mapping.by, ranks_per_host, oversubscribe },
+        layout: Layout { demands, map_by: mapping.by, ranks_per_host, oversubscribe, spares },
         timeout: timeout(options)?,
+        recovery: config.recovery,
+        detached: options.job.detach,
+        transcript: transcript(options)?,
     };
     if options.placement.dry_run {
         return dry_run::show(&request, hosts, options.job.dvm.as_deref(), options.placement.json);
     }
-    if let Some(dvm) = &options.job.dvm {
-        let output = Output::open(&options.streams)?;
-        let connection = Connection::open(Some(dvm), &Request::Submit(request.into()))?;
-        return front_end::attend(connection, output, None);
+    if options.job.dvm.is_none() {
+        refuse_early(&request, &hosts)?;
     }
-    refuse_early(&request, &hosts)?;
-    let output = Output::open(&options.streams)?;
-    let name = options.job.name.clone().unwrap_or_else(|| format!("job-{}", std::process::id()));
-    let (connection, head) = dvm::create(&name, hosts, config, Request::Submit(request.into()))?;
-    front_end::attend(connection, output, Some(head))
+    prepare_files(&request)?;
+    let (transcript, request) = (request.transcript.clone(), Request::Submit(request.into()));
+    let (connection, own_head) = match &options.job.dvm {
+        Some(dvm) => (Connection::open(Some(dvm), &request)?, None),
+        None => {
+            let name =
+                options.job.name.clone().unwrap_or_else(|| format!("job-{}", std::process::id()));
+            dvm::create(&name, hosts, config, request)
+                .map(|(connection, head)| (connection, Some(head)))?
+        }
+    };
+    if !options.job.detach {
+        return front_end::attend(connection, &transcript, own_head);
+    }
+    let job = dvm::await_start(connection, own_head)?;
+    Ok(job.map_or(Ok(()), |job| writeln!(io::stdout(), "{}", job.id))?)
+}
+
+fn transcript(options: &RunOptions) -> Result<Transcript, Failure> {
+    let absolute = |path: &Option<PathBuf>| {
+        let path = path.as_deref().map(|path| environment::working_directory(Some(path)));
+        path.map(|path| path.map(OsString::from)).transpose()
+    };
+    Ok(Transcript {
+        label: options.streams.label,
+        timestamp: options.streams.timestamp_output,
+        output_dir: absolute(&options.streams.output_dir)?,
+        // Only a job that is detached needs it, so a directory that was deleted is no error yet.
+        submit_dir: environment::working_directory(None).unwrap_or_default().into(),
+        result_file: absolute(&options.job.result_file)?,
+    })
+}
+
+/// So that a job does not run for hours only to find that it has nowhere to write.
+fn prepare_files(JobRequest { transcript, detached, .. }: &JobRequest) -> Result<(), Failure> {
+    if let Some(path) = &transcript.output_dir {
+        std::fs::create_dir_all(path).map_err(|error| {
+            Failure::usage(format!("--output-dir: cannot create {}", naming(path.as_ref(), &error)))
+        })?;
+    } else if *detached
+        && let Err(error) = access(transcript.submit_dir.as_os_str(), AccessFlags::W_OK)
+    {
+        let error = naming(transcript.submit_dir.as_ref(), &error.into());
+        return Err(Failure::usage(format!(
+            "--detach: cannot write to {error}; give --output-dir"
+        )));
+    }
+    transcript.result_file.as_ref().map_or(Ok(()), |path| result_file::prepare(path.as_ref()))
 }
 
 /// The hosts of a DVM made for this job, and what each program asks of them.
@@ -130,10 +184,12 @@ fn launch(
         env,
         umask: os::current_umask(),
         limits: os::limits::soft_limits(),
-        stdin: streams.stdin,
-        terminal: os::terminal_size(io::stdout()).filter(|_| streams.output_dir.is_none()),
+        stdin: if options.job.detach { Stdin::None } else { streams.stdin },
+        terminal: os::terminal_size(io::stdout())
+            .filter(|_| streams.output_dir.is_none() && !options.job.detach),
         merge_stderr: streams.merge_stderr_to_stdout,
         kill_grace: config.kill_grace,
+        hang_timeout: options.faults.hang_timeout.filter(|&timeout| timeout != NEVER),
     })
 }
 

@@ -1,15 +1,16 @@
-//! A daemon's way to the head, and to its driver.
+//! A daemon's way to the head, and to its driver and clock.
 
 use std::collections::VecDeque;
 
-use rlaunch_wire::JobId;
+use rlaunch_wire::AttemptId;
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::tree::{JobReport, Origin, Report, Segment, ToHead, Up};
 
-use super::Action;
 use super::uplink::Uplink;
+use super::{Action, Timer};
 use crate::Time;
 use crate::delivery::Outbox;
+use crate::time::Timers;
 
 #[derive(Debug)]
 pub(super) struct Channel {
@@ -17,6 +18,7 @@ pub(super) struct Channel {
     pub uplink: Uplink,
     pub reports: Outbox<Report>,
     pub actions: VecDeque<Action>,
+    pub timers: Timers<Timer>,
 }
 
 impl Channel {
@@ -26,6 +28,7 @@ impl Channel {
             uplink: Uplink::new(now, assignment, seed),
             reports: Outbox::default(),
             actions: VecDeque::new(),
+            timers: Timers::new(),
         }
     }
 
@@ -53,7 +56,7 @@ impl Channel {
         self.send(ToHead::Report(Segment::Item(number, report)));
     }
 
-    pub fn report_job(&mut self, job: JobId, report: JobReport) {
+    pub fn report_job(&mut self, job: AttemptId, report: JobReport) {
         self.report(Report::Job(job, report));
     }
 

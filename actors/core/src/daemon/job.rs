@@ -1,15 +1,20 @@
-//! One job on one host: its streams, and what the head hears of its ranks.
+//! One attempt of a job on one host: its streams, its end, and what the head hears of its ranks.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use rlaunch_wire::job::{Chunk, JobSpec, Share};
+use rlaunch_wire::Rank;
+use rlaunch_wire::job::{Chunk, ExitStatus, JobSpec, Share, Signal, Stop, Stream};
 use rlaunch_wire::tree::{Ack, JobReport, Segment, ToHead};
 
 use super::channel::Channel;
+use super::last_words::LastWords;
 use super::pmi::PmiServer;
+use super::watchdog::Watchdog;
 use super::{Action, JobAction, JobInput};
+use crate::Time;
 use crate::delivery::{Arrival, Inbox, Outbox};
 
 #[derive(Debug)]
@@ -17,9 +22,16 @@ pub(super) struct Job {
     spec: Arc<JobSpec>,
     stage: Stage,
     output: Outbox<Chunk>,
-    throttled: bool,
+    flow: Flow,
     stdin: Inbox,
     pub pmi: PmiServer,
+    last_signal: u32,
+    suspended: bool,
+    stopped_by: Option<Signal>,
+    /// The ranks that the head wants cleared. Once one is swept, where its output ends.
+    clearing: BTreeMap<Rank, Option<u64>>,
+    watchdog: Option<Watchdog>,
+    last_words: LastWords,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -29,15 +41,38 @@ enum Stage {
     Finished,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Flow {
+    Open,
+    /// A fast writer's window fills and empties all the time, which holds nobody up for long.
+    Full {
+        since_pulse: bool,
+        since_tick: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Timer {
+    Grace,
+    RankGrace(Rank),
+    Pulse,
+}
+
 impl Job {
     pub fn new(spec: Arc<JobSpec>) -> Self {
         Self {
             pmi: PmiServer::new(spec.clone()),
+            watchdog: spec.launch.hang_timeout.map(Watchdog::new),
             spec,
             stage: Stage::Defined,
             output: Outbox::default(),
-            throttled: false,
+            flow: Flow::Open,
             stdin: Inbox::default(),
+            last_signal: 0,
+            suspended: false,
+            stopped_by: None,
+            clearing: BTreeMap::new(),
+            last_words: LastWords::default(),
         }
     }
 
@@ -49,49 +84,146 @@ impl Job {
         self.is_running().then_some(self.spec.launch.kill_grace)
     }
 
-    pub fn is_delivered(&self) -> bool {
-        self.stage == Stage::Finished && self.output.is_empty()
-    }
-
     pub fn kept_bytes(&self) -> usize {
         self.output.kept_bytes()
     }
 
-    pub fn run(&mut self, share: Share, channel: &mut Channel) {
-        self.stage = Stage::Running;
-        self.pmi.expect(&share);
-        channel.act(Action::Job(self.spec.id, JobAction::Spawn(self.spec.clone(), share)));
+    fn act(&self, action: JobAction, channel: &mut Channel) {
+        channel.act(Action::Job(self.spec.id, action));
     }
 
-    pub fn handle(&mut self, input: JobInput, channel: &mut Channel) {
+    fn set_timer(&self, timer: Timer, deadline: Time, channel: &mut Channel) {
+        channel.timers.set_at_latest(super::Timer::Job(self.spec.id, timer), deadline);
+    }
+
+    pub fn run(&mut self, share: Share, channel: &mut Channel) {
+        if self.stage == Stage::Defined {
+            self.stage = Stage::Running;
+            self.pmi.expect(&share);
+            self.act(JobAction::Spawn(self.spec.clone(), share), channel);
+        }
+    }
+
+    pub fn signal(&mut self, number: u32, signal: Signal, channel: &mut Channel) {
+        if number > self.last_signal {
+            self.last_signal = number;
+            self.suspended = signal == Signal::STOP || (self.suspended && signal != Signal::CONT);
+            self.act(JobAction::Signal(signal), channel);
+        }
+    }
+
+    pub fn stop(&mut self, now: Time, Stop { signal, grace }: Stop, channel: &mut Channel) {
+        if self.stopped_by.replace(signal) != Some(signal) {
+            self.act(JobAction::Stop(signal), channel);
+        }
+        self.set_timer(Timer::Grace, now + grace, channel);
+    }
+
+    pub fn clear(&mut self, now: Time, rank: Rank, channel: &mut Channel) {
+        if self.clearing.contains_key(&rank) {
+            return;
+        }
+        self.clearing.insert(rank, None);
+        if self.pmi.is_running(rank) {
+            self.act(JobAction::StopRank(rank, Signal::TERM), channel);
+            self.set_timer(Timer::RankGrace(rank), now + self.spec.launch.kill_grace, channel);
+        } else {
+            self.act(JobAction::Sweep(rank), channel);
+        }
+    }
+
+    pub fn ring(&self, timer: Timer, channel: &mut Channel) {
+        let action = match timer {
+            Timer::Grace => JobAction::Stop(Signal::KILL),
+            Timer::RankGrace(rank) => JobAction::StopRank(rank, Signal::KILL),
+            Timer::Pulse => JobAction::TakePulse,
+        };
+        self.act(action, channel);
+    }
+
+    pub fn handle(&mut self, now: Time, input: JobInput, channel: &mut Channel) {
         let id = self.spec.id;
         match input {
             JobInput::Started { warnings } => {
                 channel.report_job(id, JobReport::Started { warnings });
+                self.plan_pulse(now, channel);
             }
             JobInput::Output(chunk) => {
+                if chunk.stream == Stream::Stderr {
+                    self.last_words.hear(chunk.rank, &chunk.bytes);
+                }
                 let number = self.output.push(chunk.clone(), chunk.bytes.len());
                 channel.send(ToHead::Output(id, Segment::Item(number, chunk)));
                 self.update_throttle(channel);
             }
             JobInput::Pmi(rank, request) => self.pmi.serve(rank, request, channel),
-            JobInput::Exited(rank, status) => self.pmi.handle_exit(rank, status, channel),
+            JobInput::Exited(rank, status) => self.handle_exit(rank, status, channel),
             JobInput::StdinConsumed => {
                 self.stdin.consume();
                 channel.send(ToHead::StdinAck(id, self.stdin.ack()));
             }
-            JobInput::Finished => {
-                self.stage = Stage::Finished;
-                channel.report_job(id, JobReport::Finished { chunks: self.output.sent() });
+            JobInput::Pulse(alive) => {
+                self.report_hangs(&alive, channel);
+                self.plan_pulse(now, channel);
             }
+            JobInput::Swept(rank) => drop(self.clearing.insert(rank, Some(self.output.sent()))),
+            JobInput::Finished => self.stage = Stage::Finished,
         }
     }
 
+    fn handle_exit(&mut self, rank: Rank, status: ExitStatus, channel: &mut Channel) {
+        if status != ExitStatus::Code(0) {
+            self.last_words.suspect(rank);
+        }
+        if self.clearing.contains_key(&rank) {
+            channel.timers.cancel(super::Timer::Job(self.spec.id, Timer::RankGrace(rank)));
+            self.act(JobAction::Sweep(rank), channel);
+        }
+        self.pmi.handle_exit(rank, status, channel);
+    }
+
+    fn plan_pulse(&self, now: Time, channel: &mut Channel) {
+        if let Some(watchdog) = self.watchdog.as_ref().filter(|_| self.stopped_by.is_none()) {
+            self.set_timer(Timer::Pulse, now + watchdog.period(), channel);
+        }
+    }
+
+    fn report_hangs(&mut self, alive: &BTreeSet<Rank>, channel: &mut Channel) {
+        let Some(watchdog) = &mut self.watchdog else { return };
+        let stalled = match &mut self.flow {
+            Flow::Full { since_pulse, .. } => std::mem::replace(since_pulse, true),
+            Flow::Open => false,
+        };
+        let watched = self.pmi.unhindered().filter(|_| !stalled && !self.suspended);
+        for rank in watchdog.count(watched, alive) {
+            self.last_words.suspect(rank);
+            channel.report_job(self.spec.id, JobReport::Hung(rank));
+        }
+    }
+
+    /// An end is reported only when the output before it has been read, since this daemon has the
+    /// only copy that outlives a head. Returns whether that was the end of the whole.
+    pub fn report_deliveries(&mut self, channel: &mut Channel) -> bool {
+        let (id, consumed) = (self.spec.id, self.output.consumed());
+        let is_read = |_: &_, end: &mut Option<u64>| end.is_some_and(|end| end <= consumed);
+        for (rank, _) in self.clearing.extract_if(.., is_read) {
+            channel.report_job(id, JobReport::Cleared(rank));
+        }
+        let is_over = self.stage == Stage::Finished && self.output.is_empty();
+        if is_over {
+            for (rank, words) in self.last_words.of_suspects() {
+                channel.report_job(id, JobReport::LastWords(rank, words));
+            }
+            channel.report_job(id, JobReport::Finished);
+            channel.timers.cancel(super::Timer::Job(id, Timer::Grace));
+        }
+        is_over
+    }
+
     pub fn receive_stdin(&mut self, segment: Segment<Bytes>, channel: &mut Channel) {
-        let id = self.spec.id;
         match self.stdin.accept(segment) {
-            Arrival::Next(bytes) => channel.act(Action::Job(id, JobAction::Stdin(bytes))),
-            Arrival::Probed(ack) => channel.send(ToHead::StdinAck(id, ack)),
+            Arrival::Next(bytes) => self.act(JobAction::Stdin(bytes), channel),
+            Arrival::Probed(ack) => channel.send(ToHead::StdinAck(self.spec.id, ack)),
             Arrival::OutOfTurn => {}
         }
     }
@@ -107,10 +239,26 @@ impl Job {
         channel.send_all(segments, |segment| ToHead::Output(self.spec.id, segment));
     }
 
+    pub fn tick(&mut self, channel: &mut Channel) {
+        let stalled = match &mut self.flow {
+            Flow::Full { since_tick, .. } => std::mem::replace(since_tick, true),
+            Flow::Open => false,
+        };
+        let end = (self.stage == Stage::Finished).then_some(self.output.sent());
+        if stalled || end.is_some() {
+            channel.send(ToHead::OutputWaits { attempt: self.spec.id, end });
+        }
+    }
+
     fn update_throttle(&mut self, channel: &mut Channel) {
         let full = self.output.kept_bytes() >= self.spec.output_window_bytes as usize;
-        if std::mem::replace(&mut self.throttled, full) != full {
-            channel.act(Action::Job(self.spec.id, JobAction::Throttle(full)));
+        if full == (self.flow == Flow::Open) {
+            self.flow = if full {
+                Flow::Full { since_pulse: false, since_tick: false }
+            } else {
+                Flow::Open
+            };
+            self.act(JobAction::Throttle(full), channel);
         }
     }
 }

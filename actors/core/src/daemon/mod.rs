@@ -2,9 +2,11 @@
 
 mod channel;
 mod job;
+mod last_words;
 mod pmi;
 mod relay;
 mod uplink;
+mod watchdog;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -18,7 +20,7 @@ use rlaunch_wire::policy::{Policy, Tries};
 use rlaunch_wire::tree::{
     Contact, Down, Order, Profile, Renewal, Report, Segment, ToDaemon, ToHead, Up,
 };
-use rlaunch_wire::{JobId, Position, Rank};
+use rlaunch_wire::{AttemptId, Position, Rank};
 
 use self::channel::Channel;
 use self::job::Job;
@@ -27,7 +29,6 @@ pub use self::uplink::LinkId;
 use self::uplink::UplinkEvent;
 use crate::Time;
 use crate::delivery::{Arrival, Inbox};
-use crate::time::Timers;
 
 /// How long a new daemon tries to reach the head. Enough for several lost handshakes, and short
 /// enough to wait for when a firewall drops them all.
@@ -43,7 +44,7 @@ pub enum Input {
     },
     Child(Position, Up),
     ChildLost(Position),
-    Job(JobId, JobInput),
+    Job(AttemptId, JobInput),
     /// The agent's end of standard input was closed.
     AgentGone,
     KeeperGone,
@@ -61,6 +62,10 @@ pub enum JobInput {
     Exited(Rank, ExitStatus),
     /// Every rank that reads stdin is done with the oldest [`JobAction::Stdin`].
     StdinConsumed,
+    /// Answers [`JobAction::TakePulse`] with the ranks that have shown life since the last one.
+    Pulse(BTreeSet<Rank>),
+    /// Answers [`JobAction::Sweep`], once all the rank's output has been handed over too.
+    Swept(Rank),
     /// No process of the job is left, and all its output has been handed over.
     Finished,
 }
@@ -72,7 +77,7 @@ pub enum Action {
     SendUp(LinkId, Up),
     HangUp(LinkId),
     SendDown(Position, Down),
-    Job(JobId, JobAction),
+    Job(AttemptId, JobAction),
     /// Unless it hears more by the deadline, the keeper must kill this daemon and its ranks.
     FeedKeeper {
         deadline: Time,
@@ -88,6 +93,10 @@ pub enum JobAction {
     Signal(Signal),
     /// Start no more ranks, and signal those that run.
     Stop(Signal),
+    StopRank(Rank, Signal),
+    /// End whatever a rank that has exited left behind.
+    Sweep(Rank),
+    TakePulse,
     /// Whether to stop reading the ranks' output.
     Throttle(bool),
     Stdin(Bytes),
@@ -119,7 +128,7 @@ enum Timer {
     Tick,
     FirstContact,
     Leave,
-    Grace(JobId),
+    Job(AttemptId, job::Timer),
 }
 
 #[derive(Debug)]
@@ -130,10 +139,11 @@ pub struct Daemon {
     channel: Channel,
     relay: Relay,
     orders: Inbox,
-    jobs: BTreeMap<JobId, Job>,
+    jobs: BTreeMap<AttemptId, Job>,
+    /// Attempts are defined in order, so an older one than this is a repeat.
+    newest_attempt: Option<AttemptId>,
     /// Jobs of the last incarnation that still have processes.
-    fenced: BTreeSet<JobId>,
-    timers: Timers<Timer>,
+    fenced: BTreeSet<AttemptId>,
     respawns: Tries,
     /// False while a daemon that its agent has just started has yet to reach any parent.
     had_contact: bool,
@@ -149,16 +159,16 @@ impl Daemon {
             relay: Relay::new(assignment.id.position),
             orders: Inbox::default(),
             jobs: BTreeMap::new(),
+            newest_attempt: None,
             fenced: BTreeSet::new(),
-            timers: Timers::new(),
             respawns: assignment.respawns,
             had_contact: assignment.id.incarnation.respawn > 0,
             agent_gone: false,
             channel: Channel::new(now, assignment, seed),
         };
-        daemon.timers.set(Timer::Tick, now + daemon.policy.tick());
+        daemon.channel.timers.set(Timer::Tick, now + daemon.policy.tick());
         if !daemon.had_contact {
-            daemon.timers.set(Timer::FirstContact, now + FIRST_CONTACT_TIMEOUT);
+            daemon.channel.timers.set(Timer::FirstContact, now + FIRST_CONTACT_TIMEOUT);
         }
         daemon.handle(now, Input::Timeout);
         daemon
@@ -174,7 +184,7 @@ impl Daemon {
             Phase::Gone => return Time::NEVER,
             _ => Time::NEVER,
         };
-        lease_end.min(self.timers.next()).min(self.channel.uplink.poll_timeout())
+        lease_end.min(self.channel.timers.next()).min(self.channel.uplink.poll_timeout())
     }
 
     /// How much this daemon keeps for a possible resend.
@@ -228,26 +238,25 @@ impl Daemon {
     }
 
     fn handle_timers(&mut self, now: Time) {
-        while let Some((timer, late)) = self.timers.pop_due(now) {
+        while let Some((timer, late)) = self.channel.timers.pop_due(now) {
             match timer {
                 Timer::Tick => self.tick(now, late),
                 Timer::FirstContact => {
                     self.leave(Departure::NeverReached(self.channel.uplink.head_addresses()));
                 }
                 Timer::Leave => self.leave(Departure::Done),
-                Timer::Grace(id) => {
-                    self.channel.act(Action::Job(id, JobAction::Stop(Signal::KILL)))
-                }
+                Timer::Job(id, timer) => self.with_job(id, |job, channel| job.ring(timer, channel)),
             }
         }
     }
 
     fn tick(&mut self, now: Time, late: Duration) {
-        self.timers.set(Timer::Tick, now + self.policy.tick());
+        self.channel.timers.set(Timer::Tick, now + self.policy.tick());
         self.channel.uplink.excuse_silence(now, late);
         self.channel.send_up(Up::Ping(self.renewal(now)));
         self.relay.flush_renewals(&mut self.channel);
         self.follow_up(now, false);
+        self.jobs.values_mut().for_each(|job| job.tick(&mut self.channel));
         if self.phase == Phase::Joining {
             // There are no ranks to end, but a daemon that hangs should still be replaced.
             self.feed_keeper(now + self.policy.lease);
@@ -276,7 +285,7 @@ impl Daemon {
         match event {
             Some(UplinkEvent::Attached) => {
                 self.had_contact = true;
-                self.timers.cancel(Timer::FirstContact);
+                self.channel.timers.cancel(Timer::FirstContact);
                 self.reroute(now);
             }
             Some(UplinkEvent::Message(Down::Rerouted)) => self.reroute(now),
@@ -310,7 +319,7 @@ impl Daemon {
         match message {
             ToDaemon::Evict => self.fence(now),
             ToDaemon::Dismiss => self.leave(Departure::Done),
-            ToDaemon::OrdersProbe(sent) => self.receive_order(now, Segment::Probe(sent)),
+            ToDaemon::OrdersProbe(kept) => self.receive_order(now, Segment::Probe(kept)),
             ToDaemon::ReportsAck(ack) => {
                 let missing = self.channel.reports.handle_ack(ack);
                 self.channel.send_all(missing, ToHead::Report);
@@ -356,13 +365,25 @@ impl Daemon {
                 self.respawns = respawns;
                 self.feed_keeper(lease_end);
             }
-            Order::Define(spec) => drop(self.jobs.insert(spec.id, Job::new(spec))),
-            Order::Run(id, share) => self.with_job(id, |job, channel| job.run(share, channel)),
-            Order::Signal(id, signal) => {
-                self.channel.act(Action::Job(id, JobAction::Signal(signal)));
+            Order::Define(spec) if self.newest_attempt < Some(spec.id) => {
+                self.newest_attempt = Some(spec.id);
+                self.jobs.insert(spec.id, Job::new(spec));
             }
-            Order::Stop(id, signal) => self.stop_job(now, id, signal),
-            Order::Publish(id, entries) => self.with_job(id, |job, _| job.pmi.publish(entries)),
+            Order::Define(_) => {}
+            Order::Run(id, share) => self.with_job(id, |job, channel| job.run(share, channel)),
+            Order::Signal(id, number, signal) => {
+                self.with_job(id, |job, channel| job.signal(number, signal, channel));
+            }
+            Order::Stop(id, stop) => self.with_job(id, |job, channel| job.stop(now, stop, channel)),
+            Order::Clear(id, rank) => {
+                self.with_job(id, |job, channel| job.clear(now, rank, channel))
+            }
+            Order::CloseStdin(id) => {
+                self.channel.act(Action::Job(id, JobAction::Stdin(Bytes::new())))
+            }
+            Order::Publish(id, ordinal, entries) => {
+                self.with_job(id, |job, _| job.pmi.publish(ordinal, entries));
+            }
             Order::Release(id, ordinal) => {
                 self.with_job(id, |job, channel| job.pmi.release(ordinal, channel));
             }
@@ -370,28 +391,20 @@ impl Daemon {
         }
     }
 
-    fn stop_job(&mut self, now: Time, id: JobId, signal: Signal) {
-        if let Some(grace) = self.jobs.get(&id).and_then(Job::grace_if_running) {
-            self.channel.act(Action::Job(id, JobAction::Stop(signal)));
-            self.timers.set_at_latest(Timer::Grace(id), now + grace);
-        }
-    }
-
-    fn with_job(&mut self, id: JobId, act: impl FnOnce(&mut Job, &mut Channel)) {
+    fn with_job(&mut self, id: AttemptId, act: impl FnOnce(&mut Job, &mut Channel)) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         act(job, &mut self.channel);
-        if job.is_delivered() {
+        if job.report_deliveries(&mut self.channel) {
             self.jobs.remove(&id);
         }
     }
 
-    fn handle_job(&mut self, now: Time, id: JobId, input: JobInput) {
+    fn handle_job(&mut self, now: Time, id: AttemptId, input: JobInput) {
         if matches!(input, JobInput::Finished) {
-            self.timers.cancel(Timer::Grace(id));
             self.fenced.remove(&id);
             self.rejoin_once_fenced(now);
         }
-        self.with_job(id, |job, channel| job.handle(input, channel));
+        self.with_job(id, |job, channel| job.handle(now, input, channel));
     }
 
     /// Gives up this incarnation and all its ranks.
@@ -424,13 +437,13 @@ impl Daemon {
         }
         self.channel.report(Report::Retiring);
         let grace = self.jobs.values().filter_map(Job::grace_if_running).max().unwrap_or_default();
-        self.timers.set_at_latest(Timer::Leave, now + grace + self.policy.link_timeout);
+        self.channel.timers.set_at_latest(Timer::Leave, now + grace + self.policy.link_timeout);
     }
 
     fn shut_down(&mut self, now: Time) {
         self.phase = Phase::ShuttingDown;
         self.relay.broadcast(Down::Shutdown, &mut self.channel);
-        self.timers.set_at_latest(Timer::Leave, now + self.policy.tick());
+        self.channel.timers.set_at_latest(Timer::Leave, now + self.policy.tick());
     }
 
     fn leave(&mut self, departure: Departure) {

@@ -59,6 +59,15 @@ impl PmiServer {
         self.clients.extend(share.ranks().map(client));
     }
 
+    pub fn is_running(&self, rank: Rank) -> bool {
+        self.clients.contains_key(&rank)
+    }
+
+    /// The ranks that run, and are not waiting for a barrier's release.
+    pub fn unhindered(&self) -> impl Iterator<Item = Rank> {
+        self.clients.keys().copied().filter(|rank| !self.waiting.contains(rank))
+    }
+
     pub fn serve(&mut self, rank: Rank, request: Request, channel: &mut Channel) {
         let Some(client) = self.clients.get_mut(&rank) else { return };
         let reply = match request {
@@ -110,18 +119,26 @@ impl PmiServer {
         let full = !self.waiting.is_empty() && self.waiting.len() == self.clients.len();
         if full && self.barriers_reported == self.barriers_released {
             for entries in std::mem::take(&mut self.unpublished).chunks(ENTRIES_PER_MESSAGE) {
-                channel.report_job(self.spec.id, JobReport::Put(entries.to_vec()));
+                channel.report_job(
+                    self.spec.id,
+                    JobReport::Put(self.barriers_reported, entries.to_vec()),
+                );
             }
             channel.report_job(self.spec.id, JobReport::Barrier(self.barriers_reported));
             self.barriers_reported += 1;
         }
     }
 
-    pub fn publish(&mut self, entries: KeyValues) {
-        self.store.extend(entries);
+    pub fn publish(&mut self, ordinal: u32, entries: KeyValues) {
+        if ordinal == self.barriers_released {
+            self.store.extend(entries);
+        }
     }
 
     pub fn release(&mut self, ordinal: u32, channel: &mut Channel) {
+        if ordinal != self.barriers_released {
+            return;
+        }
         self.barriers_released = ordinal + 1;
         for rank in std::mem::take(&mut self.waiting) {
             channel.act(Action::Job(self.spec.id, JobAction::Pmi(rank, Reply::Barrier)));

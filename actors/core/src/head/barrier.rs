@@ -1,75 +1,77 @@
 //! PMI barriers: gathers each host's keys, and hands the union to all.
 
-use std::collections::BTreeSet;
-
-use rlaunch_wire::job::Signal;
 use rlaunch_wire::tree::{KeyValues, Order};
-use rlaunch_wire::{JobId, Position, exit};
+use rlaunch_wire::{JobId, PartId, exit};
 
 use super::Head;
-use super::job::Culprit;
+use super::failure::Kind;
+use super::ledger::{Change, Culprit};
 
 /// Few enough messages for a large job, each far below the frame limit.
 const ENTRIES_PER_MESSAGE: usize = 1024;
 
-#[derive(Debug, Default)]
-pub(super) struct Barrier {
-    ordinal: u32,
-    /// Hosts by name rather than a count of children, which a rewire would falsify.
-    arrived: BTreeSet<Position>,
-    entries: KeyValues,
-    /// Of the ranks that have exited, the one that entered the fewest barriers, with that number.
-    first_to_leave: Option<(u32, Culprit)>,
-}
-
-impl Barrier {
-    pub fn put(&mut self, entries: KeyValues) {
-        self.entries.extend(entries);
-    }
-}
-
 impl Head {
-    pub(super) fn enter_barrier(&mut self, id: JobId, position: Position, ordinal: u32) {
-        let barrier = &mut self.jobs[id].barrier;
-        if ordinal == barrier.ordinal {
-            barrier.arrived.insert(position);
-            self.advance_barrier(id);
+    pub(super) fn put(&mut self, part: PartId, ordinal: u32, entries: KeyValues) {
+        if ordinal == self.ledger.jobs[part.job()].barrier.ordinal {
+            self.ledger.change_job(part.job(), Change::Put(entries));
         }
     }
 
-    pub(super) fn leave_barriers(&mut self, id: JobId, rank: Culprit, entered: u32) {
-        let first = &mut self.jobs[id].barrier.first_to_leave;
-        if first.is_none_or(|(fewest, _)| entered < fewest) {
-            *first = Some((entered, rank));
+    pub(super) fn enter_barrier(&mut self, part: PartId, ordinal: u32) {
+        let job = &self.ledger.jobs[part.job()];
+        if job.start.as_ref().is_some_and(|start| start.attempt != part.attempt) {
+            let rank = job.parts[&part].running().next();
+            let how = "was restarted alone, so it cannot meet the others in a PMI barrier\n\
+                       an MPI program needs --on-failure restart-job";
+            rank.inspect(|&rank| {
+                self.blame(Culprit { part, rank }, Kind::Collective, exit::FAILED, how)
+            });
+        } else if ordinal == job.barrier.ordinal {
+            self.ledger.change_job(part.job(), Change::Arrived(part.position));
+            self.advance_barrier(part.job());
+        }
+    }
+
+    /// The rank is gone, having `entered` this many.
+    pub(super) fn leave_barriers(&mut self, culprit: Culprit, entered: u32) {
+        let id = culprit.part.job();
+        if self.ledger.jobs[id].barrier.first_to_leave.is_none_or(|(fewest, _)| entered < fewest) {
+            self.ledger.change_job(id, Change::Left(entered, culprit));
         }
         self.advance_barrier(id);
     }
 
     pub(super) fn advance_barrier(&mut self, id: JobId) {
-        let job = &mut self.jobs[id];
-        let barrier = &mut job.barrier;
-        if barrier.arrived.is_empty() {
+        let job = &self.ledger.jobs[id];
+        let barrier = &job.barrier;
+        if barrier.arrived.is_empty() || job.is_stopping() {
             return;
         }
-        if let Some((entered, Culprit { position, rank: Some(rank) })) = barrier.first_to_leave
+        if let Some((entered, culprit)) = barrier.first_to_leave
             && entered <= barrier.ordinal
         {
             let how = "exited while other ranks waited for it in a PMI barrier, as in MPI_Init";
-            return self.blame(id, Signal::TERM, exit::FAILED, position, rank, how);
+            return self.blame(culprit, Kind::Collective, exit::FAILED, how);
         }
-        // A job that has lost ranks must not get through as if they had come.
-        let all_in = barrier.arrived.len() >= job.parts.len()
-            && job.parts.keys().all(|position| barrier.arrived.contains(position));
-        if !all_in || job.is_stopping() {
-            return;
+        if barrier.arrived.len() >= job.parts.len()
+            && job.parts.keys().all(|part| barrier.arrived.contains(&part.position))
+        {
+            let parts = Vec::from_iter(job.parts.keys().copied());
+            self.ledger.change_job(id, Change::Released);
+            self.publish_and_release(&parts);
         }
-        let barrier = &mut job.barrier;
-        let (ordinal, entries) = (barrier.ordinal, std::mem::take(&mut barrier.entries));
-        let hosts = std::mem::take(&mut barrier.arrived);
-        barrier.ordinal += 1;
-        for entries in entries.chunks(ENTRIES_PER_MESSAGE) {
-            self.order(hosts.iter().copied(), Order::Publish(id, entries.to_vec()));
+    }
+
+    /// Tells these parts of one attempt about the last barrier that was completed.
+    pub(super) fn publish_and_release(&mut self, parts: &[PartId]) {
+        let (attempt, hosts) = (parts[0].attempt, parts.iter().map(|part| part.position));
+        let barrier = &self.ledger.jobs[attempt.job].barrier;
+        let Some(ordinal) = barrier.ordinal.checked_sub(1) else { return };
+        let keys = barrier.released.chunks(ENTRIES_PER_MESSAGE);
+        let keys =
+            Vec::from_iter(keys.map(|entries| Order::Publish(attempt, ordinal, entries.to_vec())));
+        for order in keys.into_iter().chain([Order::Release(attempt, ordinal)]) {
+            self.order(hosts.clone(), order);
         }
-        self.order(hosts, Order::Release(id, ordinal));
     }
 }

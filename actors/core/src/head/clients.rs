@@ -1,11 +1,16 @@
 //! Serves the front ends: jobs and `rlaunch ctl`.
 
-use rlaunch_wire::client::{DrainMode, HostState, Outcome, Reply, Request};
+use std::time::Duration;
+
+use rlaunch_wire::client::{
+    DrainMode, EventKind, Eviction, HostState, Outcome, Reply, Request, Setting,
+};
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::{JobId, Position, exit};
 
-use super::host::Intent;
+use super::drain::name_jobs;
+use super::ledger::Change;
 use super::life_cycle::Unsettled;
 use super::{AgentId, ClientId, Head};
 use crate::text::{count, fold_messages};
@@ -13,8 +18,11 @@ use crate::text::{count, fold_messages};
 /// What a front end is waiting for.
 #[derive(Debug)]
 pub(super) enum Client {
-    /// Its own job.
+    /// The job that it attends.
     Job(JobId),
+    Wait(JobId),
+    /// The word that its job is on its way.
+    Detach(JobId),
     /// A job that it asked to have killed.
     Kill(JobId),
     Start,
@@ -28,16 +36,16 @@ pub(super) enum Client {
 }
 
 /// A request is answered at once, or leaves its client waiting.
-type Answer = Result<Option<Client>, Outcome>;
+pub(super) type Answer = Result<Option<Client>, Outcome>;
 
-fn usage(message: String) -> Outcome {
+pub(super) fn usage(message: String) -> Outcome {
     Outcome::failure(exit::USAGE, message)
 }
 
 impl Head {
     pub(super) fn handle_request(&mut self, client: ClientId, request: Request) {
         if let Request::Job(control) = request {
-            if let Some(&Client::Job(job)) = self.clients.get(&client) {
+            if let Some(&(Client::Job(job) | Client::Wait(job))) = self.clients.get(&client) {
                 self.control_job(job, control);
             }
         } else if !self.clients.contains_key(&client) {
@@ -50,15 +58,16 @@ impl Head {
     }
 
     fn answer(&mut self, client: ClientId, request: Request) -> Answer {
-        if let Some(refusal) = &self.jobs.refusal
-            && matches!(request, Request::Submit(_) | Request::AwaitStart | Request::Add(_))
+        if let Some(refusal) = self.refusal()
+            && matches!(request, Request::AwaitStart | Request::Add(_))
         {
-            return Err(refusal.clone());
+            return Err(refusal);
         }
         match request {
-            Request::Submit(request) => {
-                return Ok(Some(Client::Job(self.submit(client, *request)?)));
-            }
+            Request::Submit(request) => return self.answer_submit(client, *request),
+            Request::Record(job) => return self.answer_scribe(client, job),
+            Request::Wait(job) => return self.answer_wait(client, job),
+            Request::Set(job, settings) => self.set(job, &settings).map_err(usage)?,
             Request::AwaitStart => return Ok(Some(Client::Start)),
             Request::Status => self.out.reply(client, Reply::Status(self.status())),
             Request::Events { follow } => {
@@ -66,17 +75,20 @@ impl Head {
                 return Ok(follow.then(|| Client::End(Outcome::default())));
             }
             Request::Cordon(names) => {
-                self.hosts
+                self.ledger
+                    .hosts
                     .find_all(&names)
                     .map_err(usage)?
                     .into_iter()
                     .for_each(|at| self.cordon(at));
             }
             Request::Uncordon(names) => {
-                let positions = self.hosts.find_all(&names).map_err(usage)?;
+                let positions = self.ledger.hosts.find_all(&names).map_err(usage)?;
                 positions.into_iter().try_for_each(|at| self.uncordon(at)).map_err(usage)?;
             }
-            Request::Drain(names, mode) => return self.answer_drain(client, &names, mode),
+            Request::Drain(names, mode, eviction) => {
+                return self.answer_drain(client, &names, mode, eviction);
+            }
             Request::Add(hosts) => return self.answer_add(hosts),
             Request::Kill(job, signal) => return self.answer_kill(job, signal),
             Request::Shutdown { force } => return self.answer_shutdown(force),
@@ -85,17 +97,36 @@ impl Head {
         Ok(None)
     }
 
-    fn answer_drain(&mut self, client: ClientId, names: &[String], mode: DrainMode) -> Answer {
-        let mut positions = self.hosts.find_all(names).map_err(usage)?;
+    fn answer_drain(
+        &mut self,
+        client: ClientId,
+        names: &[String],
+        mode: DrainMode,
+        eviction: Option<(Duration, Eviction)>,
+    ) -> Answer {
+        let mut positions = self.ledger.hosts.find_all(names).map_err(usage)?;
+        if eviction.is_some_and(|(_, eviction)| !eviction.force)
+            && let doomed @ [first, ..] = &self.doomed_by_eviction(&positions)[..]
+        {
+            return Err(usage(format!(
+                "that would end {}, so nothing was drained\n\
+                 add --force, or first say `rlaunch ctl set {first} on_failure=restart-job`",
+                name_jobs(doomed.iter().copied()),
+            )));
+        }
+        let after = eviction.map(|(after, _)| after);
         let notes = Vec::from_iter(positions.iter().filter_map(|&position| {
             let note = match mode {
                 _ if position == Position::ROOT => {
-                    "this is the head's machine, so a drain only cordons it".to_owned()
+                    "this is the head's machine, so a drain leaves it cordoned".to_owned()
                 }
-                DrainMode::DryRun => self.drain_plan(position),
+                DrainMode::DryRun => self.drain_plan(position, after),
+                _ if after == Some(Duration::ZERO) => {
+                    format!("stopping {}", self.drain_obstacles(position)?)
+                }
                 _ => format!("waiting for {}", self.drain_obstacles(position)?),
             };
-            Some((self.hosts.name(position), note))
+            Some((self.ledger.hosts.name(position), note))
         }));
         for note in fold_messages(notes.iter().map(|(host, note)| (*host, note.as_str()))) {
             self.out.reply(client, Reply::Note(note));
@@ -103,35 +134,55 @@ impl Head {
         if mode == DrainMode::DryRun {
             return Ok(None);
         }
-        if positions.contains(&Position::ROOT) {
-            self.cordon(Position::ROOT);
+        for &position in &positions {
+            if let Some((after, eviction)) = eviction {
+                self.plan_eviction(position, after, eviction);
+            }
+            if position == Position::ROOT { self.cordon(position) } else { self.drain(position) }
         }
         positions.retain(|&position| position != Position::ROOT);
-        positions.iter().for_each(|&position| self.drain(position));
         Ok((mode == DrainMode::Wait).then_some(Client::Drain(positions)))
     }
 
     fn answer_add(&mut self, hosts: Vec<HostSpec>) -> Answer {
         let added = self.add(hosts).map_err(usage)?;
-        let (topology, end) = (self.topology(), self.hosts.end());
+        let (topology, end) = (self.topology(), self.ledger.hosts.end());
         let returning = added.iter().flat_map(|&position| topology.children(position, end));
-        let returning = returning.filter(|&child| self.hosts[child].session.is_some());
+        let returning = returning.filter(|&child| self.sessions.contains_key(&child));
         let pending = Unsettled::new(returning.chain(added.clone()).collect());
         Ok(Some(Client::Add { added, pending }))
     }
 
     fn answer_kill(&mut self, job: JobId, signal: Signal) -> Answer {
-        if !self.jobs.has_seen(job) {
-            return Err(usage(format!("this DVM has no job {job}; `rlaunch ctl jobs` lists them")));
-        }
+        self.find_job(job).map_err(usage)?;
         let message = format!("job {job} was ended by `rlaunch ctl kill`, with {signal}");
         self.cancel(job, signal, exit::by_signal(signal), message);
         Ok(Some(Client::Kill(job)))
     }
 
+    fn set(&mut self, id: JobId, settings: &[Setting]) -> Result<(), String> {
+        self.find_job(id)?;
+        let mut recovery = self.ledger.jobs.get(id).ok_or(format!("job {id} has ended"))?.recovery;
+        for &setting in settings {
+            match setting {
+                Setting::OnFailure(policy) => recovery.on_failure = policy,
+                Setting::MaxRestarts(budget) => recovery.max_restarts = budget,
+            }
+        }
+        self.ledger.change_job(id, Change::Recovery(recovery));
+        let message = format!(
+            "on_failure is {}, and max_restarts {}",
+            recovery.on_failure, recovery.max_restarts
+        );
+        self.event(EventKind::JobChanged, None, Some(id), message);
+        self.reconsider();
+        Ok(())
+    }
+
     fn answer_shutdown(&mut self, force: bool) -> Answer {
-        if !force && !self.jobs.is_empty() {
-            let (name, jobs) = (&self.settings.name, count(self.jobs.unfinished().len(), "job"));
+        let unfinished = self.ledger.jobs.unfinished().len();
+        if !force && unfinished > 0 {
+            let (name, jobs) = (&self.settings.name, count(unfinished, "job"));
             return Err(usage(format!(
                 "DVM {name} still has {jobs}; wait, or stop it with --force"
             )));
@@ -142,7 +193,9 @@ impl Head {
 
     /// The front end that made a DVM for itself returns only when all of that DVM is gone.
     pub(super) fn conclude(&mut self, client: ClientId, outcome: Outcome) {
-        if client == ClientId::FIRST && !(self.settings.standing && self.phase.is_running()) {
+        let leaves_it_running = self.phase.is_running()
+            && (self.settings.standing || self.ledger.jobs.get(JobId(1)).is_some());
+        if client == ClientId::FIRST && !leaves_it_running {
             self.clients.insert(client, Client::End(outcome));
             self.wind_down("the job that this DVM was made for has ended");
         } else {
@@ -154,7 +207,7 @@ impl Head {
     pub(super) fn answer_waiting_clients(&mut self) {
         for id in self.clients_that_watch() {
             let Some(mut client) = self.clients.remove(&id) else { continue };
-            match self.outcome_for(&mut client) {
+            match self.outcome_for(id, &mut client) {
                 Some(outcome) => self.conclude(id, outcome),
                 None => drop(self.clients.insert(id, client)),
             }
@@ -163,15 +216,18 @@ impl Head {
 
     /// The clients that wait for a condition, rather than for their job's or the DVM's end.
     fn clients_that_watch(&self) -> Vec<ClientId> {
-        let watching =
-            self.clients.iter().filter(|(_, c)| !matches!(c, Client::Job(_) | Client::End(_)));
+        let watching = self
+            .clients
+            .iter()
+            .filter(|(_, c)| !matches!(c, Client::Job(_) | Client::Wait(_) | Client::End(_)));
         watching.map(|(&id, _)| id).collect()
     }
 
-    fn outcome_for(&self, client: &mut Client) -> Option<Outcome> {
+    fn outcome_for(&mut self, id: ClientId, client: &mut Client) -> Option<Outcome> {
         let failure = match client {
             Client::Start if self.phase.is_running() => None,
-            Client::Kill(job) if self.jobs.get(*job).is_none() => None,
+            Client::Detach(job) => return self.release_submitter(id, *job),
+            Client::Kill(job) if self.ledger.jobs.get(*job).is_none() => None,
             Client::Add { added, pending } => {
                 let errors = pending.all_settled(self).then(|| self.launch_errors(added))?;
                 (!errors.is_empty()).then(|| errors.join("\n\n"))
@@ -179,10 +235,11 @@ impl Head {
             Client::Drain(positions) => {
                 while positions.pop_if(|&mut position| self.has_left(position)).is_some() {}
                 match positions.last() {
-                    Some(&at) if matches!(self.hosts[at].intent, Intent::Drain(_)) => return None,
-                    Some(&position) => {
-                        Some(format!("the drain of {} was called off", self.hosts.name(position)))
-                    }
+                    Some(&at) if self.ledger.hosts[at].is_leaving() => return None,
+                    Some(&position) => Some(format!(
+                        "the drain of {} was called off",
+                        self.ledger.hosts.name(position)
+                    )),
                     None => None,
                 }
             }
@@ -193,14 +250,14 @@ impl Head {
 
     /// A keeper's last word comes a moment before its exit, which only its agent's end shows.
     fn has_left(&self, position: Position) -> bool {
-        self.hosts[position].state() == HostState::Drained
+        self.host_state(position) == HostState::Drained
             && self.agents.range(AgentId::all_of(position)).next().is_none()
     }
 
     pub(super) fn fail_waiting_clients(&mut self, outcome: &Outcome) {
         for id in self.clients_that_watch() {
-            // A kill is served by the DVM's end as well as by anything.
-            if !matches!(self.clients.get(&id), Some(Client::Kill(_))) {
+            // These are answered by their job's end.
+            if !matches!(self.clients.get(&id), Some(Client::Kill(_) | Client::Detach(_))) {
                 self.conclude(id, outcome.clone());
             }
         }
@@ -215,15 +272,14 @@ impl Head {
     }
 
     pub(super) fn forget_client(&mut self, client: ClientId) {
-        self.events.followers.remove(&client);
-        let waiting = self.clients.remove(&client);
-        if let Some(Client::Job(job)) = waiting {
-            self.detach(job);
+        self.followers.remove(&client);
+        let Some(waiting) = self.clients.remove(&client) else { return };
+        if let Client::Job(job) | Client::Wait(job) = waiting {
+            self.leave_audience(client, job);
         }
-        let abandoned = !self.settings.standing || !self.phase.is_running();
-        if client == ClientId::FIRST && abandoned {
+        if client == ClientId::FIRST {
             let reason = "the front end died";
-            for job in self.jobs.unfinished() {
+            for job in self.ledger.jobs.ids() {
                 self.cancel(job, Signal::KILL, exit::FAILED, reason.to_owned());
             }
             self.wind_down(reason);

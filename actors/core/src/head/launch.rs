@@ -7,7 +7,7 @@ use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::client::EventKind;
 use rlaunch_wire::{DaemonId, Incarnation, Position};
 
-use super::host::Absence;
+use super::ledger::Absence;
 use super::{Action, AgentId, Head, Timer};
 use crate::text::{count, seconds};
 use crate::{Time, backoff};
@@ -22,9 +22,7 @@ const COMPANY_ON_RETRY: u32 = 8;
 const COMPANY_ON_LAST_RETRY: u32 = 2;
 
 #[derive(Debug)]
-pub(super) struct Launch {
-    /// The host was up before, so the reconnect policy applies rather than the launch policy.
-    pub is_recovery: bool,
+struct Launch {
     failures: u32,
     /// It starts only while fewer agents than this are starting.
     company: u32,
@@ -39,12 +37,19 @@ enum Stage {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct LaunchQueue {
+pub(super) struct Launches {
+    by_host: BTreeMap<Position, Launch>,
+    /// Why a host's last launch failed.
+    pub errors: BTreeMap<Position, String>,
     by_company: BTreeMap<u32, VecDeque<Position>>,
     running: BTreeSet<Position>,
 }
 
-impl LaunchQueue {
+impl Launches {
+    pub fn is_planned(&self, position: Position) -> bool {
+        self.by_host.contains_key(&position)
+    }
+
     pub fn is_idle(&self) -> bool {
         self.running.is_empty()
     }
@@ -56,26 +61,26 @@ impl LaunchQueue {
 }
 
 impl Head {
-    pub(super) fn plan_launch(&mut self, position: Position, is_recovery: bool, delay: Duration) {
+    pub(super) fn plan_launch(&mut self, position: Position, delay: Duration) {
         self.cancel_launch(position);
         let company = self.settings.launch.concurrency;
-        let launch = Launch { is_recovery, failures: 0, company, stage: Stage::Resting };
-        self.hosts[position].launch = Some(launch);
+        let launch = Launch { failures: 0, company, stage: Stage::Resting };
+        self.launches.by_host.insert(position, launch);
         match delay {
             Duration::ZERO => self.handle_launch_timer(position),
             _ => self.timers.set(Timer::Launch(position), self.now + delay),
         }
     }
 
-    pub(super) fn cancel_launch(&mut self, position: Position) -> Option<Launch> {
+    pub(super) fn cancel_launch(&mut self, position: Position) {
         self.timers.cancel(Timer::Launch(position));
         self.launches.running.remove(&position);
-        self.hosts[position].launch.take()
+        self.launches.by_host.remove(&position);
     }
 
     /// Ends the host's agents, but for the one that started its daemon.
     pub(super) fn end_spare_agents(&mut self, position: Position) {
-        let in_use = self.hosts[position].session.as_ref().map(|session| AgentId::from(session.id));
+        let in_use = self.sessions.get(&position).map(|session| AgentId::from(session.id));
         for &agent in
             self.agents.range(AgentId::all_of(position)).filter(|&&agent| Some(agent) != in_use)
         {
@@ -84,13 +89,12 @@ impl Head {
     }
 
     pub(super) fn handle_launch_timer(&mut self, position: Position) {
-        let host = &mut self.hosts[position];
-        let Some(launch) = &mut host.launch else { return };
+        let Some(launch) = self.launches.by_host.get_mut(&position) else { return };
         if launch.stage == Stage::Resting {
             launch.stage = Stage::Queued;
             self.launches.by_company.entry(launch.company).or_default().push_back(position);
         } else {
-            let agent = AgentId { position, launch: host.launches_made };
+            let agent = AgentId { position, launch: self.ledger.hosts[position].launches_made };
             let timeout = seconds(self.settings.launch.timeout);
             let reason = format!("no daemon came up within {timeout} (launch.timeout)");
             self.out.act(Action::EndAgent(agent));
@@ -103,15 +107,19 @@ impl Head {
             && let Some(position) = self.launches.pop()
         {
             let ancestors = self.ancestors_of(position);
-            let host = &mut self.hosts[position];
             // A launch that was cancelled leaves its entry in the queue.
-            let Some(launch) = host.launch.as_mut().filter(|launch| launch.stage == Stage::Queued)
+            let Some(launch) = self
+                .launches
+                .by_host
+                .get_mut(&position)
+                .filter(|launch| launch.stage == Stage::Queued)
             else {
                 continue;
             };
             launch.stage = Stage::Running { since: self.now };
-            let cost = launch.is_recovery.into();
-            host.launches_made += 1;
+            self.ledger.change_host(position, |host| host.launches_made += 1);
+            let host = &self.ledger.hosts[position];
+            let cost = (host.absence == Absence::Returning).into();
             let incarnation = Incarnation { launch: host.launches_made, ..Incarnation::default() };
             let id = DaemonId { position, incarnation };
             let policy = self.settings.policy;
@@ -128,32 +136,35 @@ impl Head {
     /// Does nothing unless the head is still waiting for this agent's daemon.
     pub(super) fn fail_launch(&mut self, agent: AgentId, reason: String, worth_retrying: bool) {
         let position = agent.position;
-        let host = &mut self.hosts[position];
-        let Some(launch) = host.launch.as_mut().filter(|_| host.launches_made == agent.launch)
+        let host = &self.ledger.hosts[position];
+        // For a host that was up before, the reconnect policy applies rather than the launch policy.
+        let is_recovery = host.absence == Absence::Returning;
+        let Some(launch) =
+            self.launches.by_host.get_mut(&position).filter(|_| host.launches_made == agent.launch)
         else {
             return;
         };
         let Stage::Running { since } = launch.stage else { return };
         self.launches.running.remove(&position);
         launch.failures = launch.failures.saturating_add(1);
-        host.launch_error = Some(reason.clone());
+        self.launches.errors.insert(position, reason.clone());
 
         let policy = &self.settings.policy;
-        let (tries, first_delay, max_delay) = match launch.is_recovery {
+        let (tries, first_delay, max_delay) = match is_recovery {
             true => (policy.reconnects, policy.initial_delay, policy.max_delay),
             false => (self.settings.launch.attempts, FIRST_DELAY, MAX_DELAY),
         };
         let left = tries.less(launch.failures);
         // A host that is still booting can fail in any way.
-        if left.is_spent() || !(worth_retrying || launch.is_recovery) {
+        if left.is_spent() || !(worth_retrying || is_recovery) {
             let message = format!("gave up after {}: {reason}", count(launch.failures, "attempt"));
-            host.absence = Absence::Lost;
+            self.ledger.change_host(position, |host| host.absence = Absence::Lost);
             self.cancel_launch(position);
-            self.jobs.reconsider();
+            self.reconsider();
             self.host_event(EventKind::LaunchFailed, position, message);
             return self.handle_failed_start();
         }
-        let company = match self.now - since < QUICK_FAILURE && !launch.is_recovery {
+        let company = match self.now - since < QUICK_FAILURE && !is_recovery {
             true if launch.failures > 1 || left.less(1).is_spent() => COMPANY_ON_LAST_RETRY,
             true => COMPANY_ON_RETRY,
             false => u32::MAX,

@@ -13,6 +13,7 @@ use rlaunch_wire::job::Signal;
 use rlaunch_wire::tree::Down;
 use rlaunch_wire::{Position, exit};
 
+use super::ledger::{Record, Stage};
 use super::{Action, ClientId, Head, Timer};
 use crate::text::{fold, fold_messages};
 
@@ -71,10 +72,10 @@ impl Head {
         let needed = self.settings.launch.min_hosts.map_or(usize::MAX, |hosts| hosts as usize);
         let failures_allowed = hosts.len().saturating_sub(needed);
         for spec in hosts {
-            let position = self.hosts.insert(spec);
-            self.plan_launch(position, false, Duration::ZERO);
+            let position = self.ledger.add_host(spec);
+            self.plan_launch(position, Duration::ZERO);
         }
-        let pending = Unsettled::new(self.hosts.positions());
+        let pending = Unsettled::new(self.ledger.hosts.positions());
         self.phase = Phase::Starting { pending, failures_allowed };
     }
 
@@ -102,29 +103,29 @@ impl Head {
     }
 
     fn finish_start_up(&mut self) {
+        self.ledger.commit(Record::Stage(Stage::Running));
         self.out.reply(ClientId::FIRST, Reply::Progress(None));
-        for failure in self.launch_errors(&self.hosts.positions()) {
+        for failure in self.launch_errors(&self.ledger.hosts.positions()) {
             self.out.reply(ClientId::FIRST, Reply::Note(format!("going on without {failure}")));
         }
     }
 
     fn fail_start_up(&mut self) {
-        self.wind_down(&self.launch_errors(&self.hosts.positions()).join("\n\n"));
+        self.wind_down(&self.launch_errors(&self.ledger.hosts.positions()).join("\n\n"));
     }
 
     pub(super) fn launch_errors(&self, positions: &[Position]) -> Vec<String> {
         fold_messages(positions.iter().filter_map(|&position| {
-            Some((self.hosts.name(position), self.hosts[position].launch_error.as_deref()?))
+            Some((self.ledger.hosts.name(position), self.launches.errors.get(&position)?.as_str()))
         }))
     }
 
     pub(super) fn show_progress(&mut self) {
         let Phase::Starting { .. } = self.phase else { return };
-        let hosts = || self.hosts.listed().map(|(_, host)| host);
-        let up = hosts().filter(|host| host.session.is_some()).count();
-        let mut progress = format!("{up} of {} hosts are up", hosts().len());
-        let awaited =
-            fold(hosts().filter(|host| host.launch.is_some()).map(|host| &*host.spec.name));
+        let hosts = self.ledger.hosts.listed();
+        let mut progress = format!("{} of {} hosts are up", self.sessions.len(), hosts.len());
+        let awaited = hosts.filter(|&(position, _)| self.launches.is_planned(position));
+        let awaited = fold(awaited.map(|(_, host)| &*host.spec.name));
         if !awaited.is_empty() {
             progress += &format!("; waiting for {awaited}");
         }
@@ -137,15 +138,20 @@ impl Head {
             return;
         }
         self.phase = Phase::WindingDown;
-        let outcome = Outcome::failure(exit::FAILED, reason);
-        self.fail_waiting_clients(&outcome);
+        self.ledger.commit(Record::Stage(Stage::Ending(reason.to_owned())));
+        self.fail_waiting_clients(&Outcome::failure(exit::FAILED, reason));
         let mut grace = Duration::ZERO;
-        for job in self.jobs.unfinished() {
-            grace = grace.max(self.jobs[job].request.launch.kill_grace);
+        for job in self.ledger.jobs.ids() {
+            grace = grace.max(self.ledger.jobs[job].request.launch.kill_grace);
             self.cancel(job, Signal::TERM, exit::FAILED, reason.to_owned());
         }
         self.timers.set(Timer::Phase, self.now + grace + CLOSING_WAIT);
-        self.jobs.refusal = Some(outcome);
+    }
+
+    /// The answer to new work once the DVM is ending.
+    pub(super) fn refusal(&self) -> Option<Outcome> {
+        let Stage::Ending(reason) = &self.ledger.stage else { return None };
+        Some(Outcome::failure(exit::FAILED, reason))
     }
 
     pub(super) fn handle_phase_timer(&mut self) {
@@ -153,7 +159,11 @@ impl Head {
             Phase::Failing => self.fail_start_up(),
             // Some host is out of reach. Its lease will end its ranks.
             Phase::WindingDown => {
-                self.jobs.unfinished().into_iter().for_each(|job| self.finish(job))
+                for job in self.ledger.jobs.ids() {
+                    let parts = Vec::from_iter(self.ledger.jobs[job].parts.keys().copied());
+                    parts.into_iter().for_each(|part| self.end_part(part));
+                    self.finish(job);
+                }
             }
             Phase::Closing => self.close(),
             Phase::Starting { .. } | Phase::Running | Phase::Closed => {}
@@ -161,14 +171,14 @@ impl Head {
     }
 
     pub(super) fn advance_shutdown(&mut self) {
-        if matches!(self.phase, Phase::WindingDown) && self.jobs.is_empty() {
+        if matches!(self.phase, Phase::WindingDown) && self.ledger.jobs.unfinished().len() == 0 {
             self.phase = Phase::Closing;
             self.timers.set(Timer::Phase, self.now + CLOSING_WAIT);
             self.out.act(Action::StopListening);
             for &child in &self.children {
                 self.out.send_down(child, Down::Shutdown);
             }
-            for position in self.hosts.positions() {
+            for position in self.ledger.hosts.positions() {
                 self.cancel_launch(position);
                 self.end_spare_agents(position);
             }

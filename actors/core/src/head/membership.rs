@@ -7,8 +7,9 @@ use rlaunch_wire::notice::Notice;
 use rlaunch_wire::tree::{Down, Order, Profile, Renewal, ToDaemon};
 use rlaunch_wire::{DaemonId, Incarnation, Position};
 
-use super::host::{Absence, Intent, Session};
-use super::{Action, AgentId, Head};
+use super::ledger::{Absence, DrainStep, Intent};
+use super::session::Session;
+use super::{Action, AgentId, Head, Timer};
 use crate::text::seconds;
 
 enum Loss {
@@ -23,7 +24,7 @@ enum Loss {
 impl Head {
     pub(super) fn join(&mut self, child: Position, renewal: Renewal, profile: Profile) {
         let daemon = renewal.origin.daemon;
-        if self.hosts.session_of(daemon).is_some() {
+        if self.sessions.of(daemon).is_some() {
             return self.renew(child, [renewal]);
         }
         match self.make_room_for(daemon) {
@@ -35,47 +36,53 @@ impl Head {
     /// A keeper's new incarnation proves that its last is dead. Between launches, the first wins.
     fn make_room_for(&mut self, daemon: DaemonId) -> Result<(), ToDaemon> {
         let DaemonId { position, incarnation: new } = daemon;
-        let newest = self.hosts.get(position).ok_or(ToDaemon::Dismiss)?.newest;
+        let newest = self.ledger.hosts.get(position).ok_or(ToDaemon::Dismiss)?.newest;
         match newest {
             Some(old) if new.launch < old.launch => return Err(ToDaemon::Dismiss),
             Some(old) if new <= old => return Err(ToDaemon::Evict),
             Some(old) if new.launch == old.launch && new.respawn > old.respawn => {
                 self.handle_crash(daemon.into(), new.respawn - 1, "died");
             }
-            Some(old) if new.launch == old.launch && self.hosts[position].session.is_some() => {
+            Some(old) if new.launch == old.launch && self.sessions.contains_key(&position) => {
                 self.lose(position, Loss::LeaseLapsed, "it was cut off until its lease ran out");
             }
             _ => {}
         }
-        let host = &self.hosts[position];
-        let wanted = matches!(host.absence, Absence::Starting | Absence::Lost)
-            && !matches!(host.intent, Intent::Drain(_));
-        if wanted && host.session.is_none() { Ok(()) } else { Err(ToDaemon::Dismiss) }
+        let host = &self.ledger.hosts[position];
+        let wanted = !host.is_leaving() && host.absence != Absence::Quarantined;
+        if wanted && host.member.is_none() { Ok(()) } else { Err(ToDaemon::Dismiss) }
     }
 
     fn admit(&mut self, child: Position, renewal: Renewal, profile: Profile) {
         let DaemonId { position, incarnation } = renewal.origin.daemon;
-        let ancestors = self.ancestors_of(position);
-        let recovering = self.cancel_launch(position).is_some_and(|launch| launch.is_recovery);
-        let host = &mut self.hosts[position];
-        let relaunched =
-            host.newest.replace(incarnation).map(|old| old.launch) < Some(incarnation.launch);
-        if recovering && relaunched {
-            host.restarts.push_back(self.now);
-        }
-        host.admissions += 1;
-        host.cores = profile.cores;
-        host.launch_error = None;
-        host.session = Some(Box::new(Session::new(self.now, renewal, profile, ancestors.clone())));
-        let message = format!("its daemon is up, as incarnation {}", host.admissions);
+        let (now, policy) = (self.now, self.settings.policy);
+        self.cancel_launch(position);
+        self.launches.errors.remove(&position);
+        self.ledger.change_host(position, |host| {
+            let last_launch = host.newest.replace(incarnation).map(|old| old.launch);
+            if host.absence == Absence::Returning && last_launch < Some(incarnation.launch) {
+                host.count_restart(now, &policy);
+            }
+            host.admissions += 1;
+            (host.cores, host.member) = (profile.cores, Some((incarnation, profile)));
+        });
+        let admissions = self.ledger.hosts[position].admissions;
+        let message = format!("its daemon is up, as incarnation {admissions}");
         self.host_event(EventKind::HostUp, position, message);
 
+        self.open_session(renewal.origin.daemon);
         self.renew(child, [renewal]);
-        self.order([position], Order::Ancestors(ancestors));
-        self.move_dependant(None, Some(renewal.parent));
         self.rewire_below(position);
         self.end_spare_agents(position);
-        self.jobs.reconsider();
+        self.reconsider();
+    }
+
+    /// Its first order waits for its first renewal, like any that a new path calls for.
+    pub(super) fn open_session(&mut self, daemon: DaemonId) {
+        let ancestors = self.ancestors_of(daemon.position);
+        let mut session = Session::new(self.now, daemon, self.ledger.head.epoch, ancestors.clone());
+        session.orders.push(Order::Ancestors(ancestors).into(), 0);
+        self.sessions.insert(daemon.position, session);
     }
 
     pub(super) fn renew(&mut self, child: Position, renewals: impl IntoIterator<Item = Renewal>) {
@@ -83,7 +90,7 @@ impl Head {
         for renewal in renewals {
             self.out.routes.learn(renewal.origin, child);
             let daemon = renewal.origin.daemon;
-            if self.hosts.session_of(daemon).is_some() {
+            if self.sessions.of(daemon).is_some() {
                 grants.push(renewal);
             } else {
                 self.out.send(daemon, ToDaemon::Evict);
@@ -97,22 +104,21 @@ impl Head {
     /// Each renewal is also the cue to repeat whatever that daemon has not answered.
     fn follow_up(&mut self, Renewal { origin, parent, .. }: Renewal) {
         let position = origin.daemon.position;
-        let respawns = self.hosts[position].respawns_left(self.now, &self.settings.policy);
-        let Some(session) = &mut self.hosts[position].session else { return };
+        let respawns = self.ledger.hosts[position].respawns_left(self.now, &self.settings.policy);
+        let Some(session) = self.sessions.get_mut(&position) else { return };
         session.heard = self.now;
         let rerouted = origin.path > session.path;
         session.path = session.path.max(origin.path);
         self.out.send_orders(session.id, session.orders.follow_up(rerouted));
-        for &job in &session.jobs {
-            self.jobs.follow_up_stdin(job, session.id, rerouted, &mut self.out);
-        }
+        let parts = Vec::from_iter(session.parts.iter().copied());
         let was_unreachable = std::mem::take(&mut session.unreachable);
         if session.respawns.replace(respawns) != Some(respawns) {
             self.order([position], Order::Respawns(respawns));
         }
+        parts.into_iter().for_each(|part| self.follow_up_stdin(part, rerouted));
         if was_unreachable {
             self.host_event(EventKind::HostReachable, position, "it answers again".into());
-            self.jobs.reconsider();
+            self.reconsider();
         }
         if rerouted {
             self.record_parent(position, parent);
@@ -120,46 +126,59 @@ impl Head {
     }
 
     pub(super) fn check_leases(&mut self, late: Duration) {
-        let policy = self.settings.policy;
-        for position in self.hosts.positions() {
-            let Some(session) = &mut self.hosts[position].session else { continue };
-            // While the head itself was not running, nobody could be heard.
-            session.heard = self.now.min(session.heard + late);
-            let silence = self.now - session.heard;
-            if silence >= policy.lease.saturating_add(policy.head_margin()) {
-                let reason = format!("no word from it for its lease of {}", seconds(policy.lease));
-                self.lose(position, Loss::LeaseLapsed, &reason);
-                continue;
-            }
-            // An orphan needs one link timeout to notice, and its relay may have held a renewal.
-            let overdue = silence > policy.link_timeout.saturating_add(policy.tick() * 3);
-            if overdue && !std::mem::replace(&mut session.unreachable, true) {
-                let message = format!("no word from it for {}", seconds(silence));
-                self.host_event(EventKind::HostUnreachable, position, message);
-            }
-            if silence > policy.tick() * 3 {
-                self.probe_if_agent_gone(position);
-            }
+        for position in Vec::from_iter(self.sessions.keys().copied()) {
+            self.check_lease(position, late);
         }
     }
 
-    /// An agent may end while its daemon lives, so its end only prompts a question.
+    /// `late` is how long the head itself was not running, in which nobody could be heard.
+    pub(super) fn check_lease(&mut self, position: Position, late: Duration) {
+        let policy = self.settings.policy;
+        let Some(session) = self.sessions.get_mut(&position) else { return };
+        session.heard = self.now.min(session.heard + late);
+        let (silence, deadline) =
+            (self.now - session.heard, session.heard + policy.lease + policy.head_margin());
+        if deadline <= self.now {
+            let reason = format!("no word from it for its lease of {}", seconds(policy.lease));
+            return self.lose(position, Loss::LeaseLapsed, &reason);
+        } else if deadline < self.now + policy.tick() {
+            self.timers.set(Timer::Lease(position), deadline);
+        }
+        // An orphan needs one link timeout to notice, and its relay may have held a renewal.
+        let overdue = silence > policy.link_timeout.saturating_add(policy.tick() * 3);
+        if overdue && !std::mem::replace(&mut session.unreachable, true) {
+            let message = format!("no word from it for {}", seconds(silence));
+            self.host_event(EventKind::HostUnreachable, position, message);
+        }
+        if silence > policy.tick() * 3 {
+            for part in self.sessions.parts_on(position) {
+                self.attendance_of(part.job()).held_up = Some(self.now);
+            }
+            self.probe_if_agent_gone(position);
+        } else if self.ledger.hosts[position].intent == Intent::Drain(DrainStep::AwaitExit) {
+            self.probe_if_agent_gone(position);
+        }
+    }
+
+    /// An agent may end while its daemon lives, so its end only prompts a question. So does the
+    /// death of the head that ran it.
     pub(super) fn probe_if_agent_gone(&mut self, position: Position) {
-        if let Some(session) = &self.hosts[position].session
-            && !self.agents.contains(&session.id.into())
+        if let Some((incarnation, profile)) = &self.ledger.hosts[position].member
+            && let daemon = (DaemonId { position, incarnation: *incarnation })
+            && !self.agents.contains(&daemon.into())
         {
-            self.out.act(Action::Probe(session.id, session.profile.addresses.clone()));
+            self.out.act(Action::Probe(daemon, profile.addresses.clone()));
         }
     }
 
     pub(super) fn handle_refusal(&mut self, daemon: DaemonId) {
-        if self.hosts.session_of(daemon).is_some() {
+        if self.sessions.of(daemon).is_some() {
             self.lose(daemon.position, Loss::Vanished, "its daemon and keeper are gone");
         }
     }
 
     pub(super) fn handle_notice(&mut self, agent: AgentId, notice: Notice) {
-        let session = self.hosts[agent.position].session.as_ref();
+        let session = self.sessions.get(&agent.position);
         let in_session = session.is_some_and(|session| AgentId::from(session.id) == agent);
         match notice {
             Notice::Failed(reason) => self.fail_launch(agent, reason, false),
@@ -174,48 +193,50 @@ impl Head {
     /// Both the keeper and the next daemon may bring the news, in either order.
     fn handle_crash(&mut self, agent: AgentId, respawn: u32, how: &str) {
         let dead = Incarnation { launch: agent.launch, respawn, term: u32::MAX };
-        let newest = &mut self.hosts[agent.position].newest;
+        let newest = self.ledger.hosts[agent.position].newest;
         if newest.is_some_and(|newest| newest.launch == dead.launch && newest < dead) {
-            *newest = Some(dead);
+            self.ledger.change_host(agent.position, |host| host.newest = Some(dead));
             self.lose(agent.position, Loss::Crash, &format!("its daemon {how}"));
         }
     }
 
     fn lose(&mut self, position: Position, loss: Loss, reason: &str) {
-        let host = &mut self.hosts[position];
-        let draining = matches!(host.intent, Intent::Drain(_));
-        if let Some(session) = host.session.take() {
-            host.absence = Absence::Lost;
-            self.move_dependant(Some(session.parent), None);
+        let draining = self.ledger.hosts[position].is_leaving();
+        if let Some(session) = self.sessions.remove(&position) {
+            self.ledger
+                .change_host(position, |host| (host.member, host.absence) = (None, Absence::Lost));
+            self.move_dependant(session.parent, None);
             self.rewire_below(position);
-            self.jobs.reconsider();
-            if !self.phase.is_closing() && (!draining || !session.jobs.is_empty()) {
+            self.reconsider();
+            if !self.phase.is_closing() && (!draining || !session.parts.is_empty()) {
                 self.host_event(EventKind::HostLost, position, reason.to_owned());
             }
-            for job in session.jobs {
-                self.lose_part(job, position, reason);
-            }
+            session.parts.into_iter().for_each(|part| self.lose_part(part, reason));
         }
-        if !draining && self.hosts[position].absence == Absence::Lost && self.phase.wants_daemons()
-        {
+        let is_lost =
+            matches!(self.ledger.hosts[position].absence, Absence::Lost | Absence::Returning);
+        if is_lost && !draining && self.phase.wants_daemons() {
             self.recover(position, loss);
         }
     }
 
     fn recover(&mut self, position: Position, loss: Loss) {
-        let policy = self.settings.policy;
-        let host = &mut self.hosts[position];
-        match (loss, host.respawns_left(self.now, &policy).is_spent()) {
+        let (now, policy) = (self.now, self.settings.policy);
+        match (loss, self.ledger.hosts[position].respawns_left(now, &policy).is_spent()) {
             (Loss::Crash, false) => {
-                host.restarts.push_back(self.now);
+                self.ledger.change_host(position, |host| {
+                    host.absence = Absence::Returning;
+                    host.count_restart(now, &policy);
+                });
                 // Only in case the keeper's new daemon never shows up.
-                self.plan_launch(position, true, policy.lease);
+                self.plan_launch(position, policy.lease);
             }
             (Loss::Vanished | Loss::LeaseLapsed, false) if !policy.reconnects.is_spent() => {
-                self.plan_launch(position, true, policy.initial_delay);
+                self.ledger.change_host(position, |host| host.absence = Absence::Returning);
+                self.plan_launch(position, policy.initial_delay);
             }
             (Loss::Crash | Loss::Vanished, true) => {
-                host.absence = Absence::Quarantined;
+                self.ledger.change_host(position, |host| host.absence = Absence::Quarantined);
                 self.cancel_launch(position);
                 let message = "it has no restart left (respawn.max_attempts); \
                                `rlaunch ctl add` brings it back";

@@ -1,17 +1,22 @@
 //! The head: the one place that decides which hosts belong to the DVM and what runs on them.
 //!
-//! Each file below adds one duty to [`Head`].
+//! Each file below adds one duty to [`Head`]. What must outlive a head is in the [`Ledger`].
 
+mod attendance;
 mod barrier;
 mod clients;
 mod drain;
-mod host;
+mod failure;
 mod job;
 mod launch;
+mod ledger;
 mod life_cycle;
 mod membership;
 mod outlet;
+mod restart;
+mod resume;
 mod scheduler;
+mod session;
 mod status;
 mod streams;
 mod wiring;
@@ -22,20 +27,21 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, SystemTime};
 
 use rlaunch_wire::bootstrap::Assignment;
-use rlaunch_wire::client::{Reply, Request};
+use rlaunch_wire::client::{EventKind, Greeting, Reply, Request};
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::policy::{Policy, Tries};
 use rlaunch_wire::tree::{Down, Origin, Renewal, Report, Segment, ToDaemon, ToHead, Up};
-use rlaunch_wire::{DaemonId, JobId, Position};
+use rlaunch_wire::{DaemonId, JobId, PartId, Position};
 
+use self::attendance::Attendance;
 use self::clients::Client;
-use self::host::Hosts;
-use self::launch::LaunchQueue;
+use self::launch::Launches;
+use self::ledger::Kept;
+pub use self::ledger::{Ledger, Record};
 use self::life_cycle::Phase;
 use self::outlet::Outlet;
-use self::scheduler::Jobs;
-use self::status::EventLog;
+use self::session::Sessions;
 use crate::Time;
 use crate::delivery::Arrival;
 use crate::time::Timers;
@@ -67,7 +73,8 @@ pub struct Surroundings {
     pub addresses: Vec<SocketAddr>,
     /// The date at which the head was made.
     pub date: SystemTime,
-    pub seed: u64,
+    /// Random, and the same for all the heads of one DVM.
+    pub identity: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -111,6 +118,8 @@ pub enum Input {
     Refused(DaemonId),
     Client(ClientId, Request),
     ClientGone(ClientId),
+    /// Why the journal cannot be written, or that it can be again.
+    Journal(Result<(), String>),
     Sigterm,
     Timeout,
 }
@@ -122,6 +131,7 @@ pub enum Action {
     EndAgent(AgentId),
     Probe(DaemonId, Vec<SocketAddr>),
     Reply(ClientId, Reply),
+    StartScribe(JobId),
     /// New clients will find the DVM gone.
     StopListening,
     Exit,
@@ -132,7 +142,14 @@ enum Timer {
     Tick,
     /// The end of a backoff, or of the time that a host has to come up.
     Launch(Position),
+    /// A lease runs out before the next tick.
+    Lease(Position),
+    Eviction(Position),
     JobTimeout(JobId),
+    /// The end of a restart's delay, or of its wait for room.
+    Restart(JobId),
+    /// Nobody has come to attend the job.
+    Attendant(JobId),
     /// The others have outlived a rank that never finalized.
     Unfinalized(JobId),
     /// The end of whatever the DVM's phase is waiting for.
@@ -146,15 +163,23 @@ pub struct Head {
     born: Time,
     now: Time,
     phase: Phase,
-    hosts: Hosts,
-    launches: LaunchQueue,
+    ledger: Kept,
+    journal_trouble: Option<String>,
+    sessions: Sessions,
+    /// How many daemons have each host as their parent.
+    dependants: BTreeMap<Position, u32>,
+    launches: Launches,
     /// The agents that have not ended.
     agents: BTreeSet<AgentId>,
     children: BTreeSet<Position>,
     draining: BTreeSet<Position>,
-    jobs: Jobs,
+    attendance: BTreeMap<JobId, Attendance>,
+    /// Whether a job may have become able to start.
+    worth_a_look: bool,
+    /// The jobs that may have become able to finish.
+    ending: BTreeSet<JobId>,
     clients: BTreeMap<ClientId, Client>,
-    events: EventLog,
+    followers: BTreeSet<ClientId>,
     timers: Timers<Timer>,
     out: Outlet,
     rng: fastrand::Rng,
@@ -167,28 +192,75 @@ impl Head {
         surroundings: Surroundings,
         hosts: Vec<HostSpec>,
     ) -> Self {
-        let mut head = Self {
-            rng: fastrand::Rng::with_seed(surroundings.seed),
+        let mut head = Self::with(now, settings, surroundings, Ledger::default(), 0);
+        head.start(hosts);
+        head.advance();
+        head
+    }
+
+    /// Takes over from a head that died, with the ledger that its records give.
+    pub fn resume(
+        now: Time,
+        settings: Settings,
+        surroundings: Surroundings,
+        ledger: Ledger,
+    ) -> Self {
+        let epoch = ledger.head.epoch + 1;
+        let mut head = Self::with(now, settings, surroundings, ledger, epoch);
+        head.take_over();
+        head.advance();
+        head
+    }
+
+    fn with(
+        now: Time,
+        settings: Settings,
+        surroundings: Surroundings,
+        ledger: Ledger,
+        epoch: u32,
+    ) -> Self {
+        let mut ledger = Kept::new(ledger, settings.standing);
+        ledger.commit(Record::Head(Greeting { identity: surroundings.identity, epoch }));
+        let mut timers = Timers::new();
+        timers.set(Timer::Tick, now + settings.policy.tick());
+        Self {
+            rng: fastrand::Rng::with_seed(surroundings.identity ^ u64::from(epoch)),
             settings,
             surroundings,
             born: now,
             now,
             phase: Phase::Running,
-            hosts: Hosts::default(),
-            launches: LaunchQueue::default(),
+            ledger,
+            journal_trouble: None,
+            sessions: Sessions::default(),
+            dependants: BTreeMap::new(),
+            launches: Launches::default(),
             agents: BTreeSet::new(),
             children: BTreeSet::new(),
             draining: BTreeSet::new(),
-            jobs: Jobs::default(),
+            attendance: BTreeMap::new(),
+            worth_a_look: false,
+            ending: BTreeSet::new(),
             clients: BTreeMap::new(),
-            events: EventLog::default(),
-            timers: Timers::new(),
+            followers: BTreeSet::new(),
+            timers,
             out: Outlet::default(),
-        };
-        head.timers.set(Timer::Tick, now + head.settings.policy.tick());
-        head.start(hosts);
-        head.advance();
-        head
+        }
+    }
+
+    pub fn greeting(&self) -> Greeting {
+        self.ledger.head
+    }
+
+    /// What has been decided since the last call. The driver must journal it, all or nothing,
+    /// before it carries out any action.
+    pub fn take_records(&mut self) -> Vec<Record> {
+        self.ledger.take_records()
+    }
+
+    /// One record that stands for all that have been taken.
+    pub fn snapshot(&self) -> Record {
+        Record::Snapshot(Box::new((*self.ledger).clone()))
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {
@@ -214,6 +286,7 @@ impl Head {
             Input::Refused(daemon) => self.handle_refusal(daemon),
             Input::Client(client, request) => self.handle_request(client, request),
             Input::ClientGone(client) => self.forget_client(client),
+            Input::Journal(health) => self.handle_journal(health.err()),
             Input::Sigterm => self.wind_down("the head got SIGTERM"),
             Input::Timeout => {}
         }
@@ -225,9 +298,27 @@ impl Head {
         self.start_launches();
         self.advance_drains();
         self.advance_start_up();
+        self.finish_jobs();
         self.schedule();
+        self.finish_jobs();
         self.answer_waiting_clients();
         self.advance_shutdown();
+    }
+
+    /// Jobs that run are worth more than a journal, so they go on. New ones are refused.
+    fn handle_journal(&mut self, trouble: Option<String>) {
+        match (std::mem::replace(&mut self.journal_trouble, trouble.clone()), trouble) {
+            (None, Some(trouble)) => self.event(EventKind::JournalFailed, None, None, trouble),
+            (Some(_), None) => {
+                self.event(
+                    EventKind::JournalRestored,
+                    None,
+                    None,
+                    "the journal can be written again".into(),
+                );
+            }
+            _ => {}
+        }
     }
 
     fn handle_timers(&mut self) {
@@ -239,6 +330,12 @@ impl Head {
                     self.show_progress();
                 }
                 Timer::Launch(position) => self.handle_launch_timer(position),
+                // A head that was paused leaves it to the tick, which makes up for the pause.
+                Timer::Lease(_) if late > self.settings.policy.tick() / 2 => {}
+                Timer::Lease(position) => self.check_lease(position, Duration::ZERO),
+                Timer::Eviction(position) => self.evict(position),
+                Timer::Restart(_) => self.reconsider(),
+                Timer::Attendant(job) => self.detach(job),
                 Timer::JobTimeout(job) => self.time_out(job),
                 Timer::Unfinalized(job) => self.fail_unfinalized(job),
                 Timer::Phase => self.handle_phase_timer(),
@@ -265,7 +362,8 @@ impl Head {
     fn receive_from(&mut self, child: Position, origin: Origin, message: ToHead) {
         self.out.routes.learn(origin, child);
         let daemon = origin.daemon;
-        match (message, self.hosts.session_of(daemon)) {
+        let part = |attempt| PartId { attempt, position: daemon.position };
+        match (message, self.sessions.of(daemon)) {
             (ToHead::Join { profile, parent, stamp }, _) => {
                 self.join(child, Renewal { origin, parent, stamp }, profile);
             }
@@ -275,16 +373,21 @@ impl Head {
                 self.out.send_orders(daemon, session.orders.handle_ack(ack));
             }
             (ToHead::Report(segment), Some(_)) => self.receive_report(daemon, segment),
-            (ToHead::Output(job, segment), Some(_)) => self.receive_output(daemon, job, segment),
-            (ToHead::StdinAck(job, ack), Some(_)) => self.handle_stdin_ack(daemon, job, ack),
+            (ToHead::Output(attempt, segment), Some(_)) => {
+                self.receive_output(part(attempt), segment)
+            }
+            (ToHead::OutputWaits { attempt, end }, Some(_)) => {
+                self.handle_waiting_output(part(attempt), end)
+            }
+            (ToHead::StdinAck(attempt, ack), Some(_)) => self.handle_stdin_ack(part(attempt), ack),
         }
     }
 
     fn receive_report(&mut self, daemon: DaemonId, segment: Segment<Report>) {
-        let Some(session) = self.hosts.session_of(daemon) else { return };
+        let Some(session) = self.sessions.of(daemon) else { return };
         match session.reports.accept_and_consume(segment) {
-            Arrival::Next(Report::Job(job, report)) => {
-                self.handle_job_report(daemon.position, job, report);
+            Arrival::Next(Report::Job(attempt, report)) => {
+                self.handle_job_report(PartId { attempt, position: daemon.position }, report);
             }
             Arrival::Next(Report::Retiring) => self.retire(daemon.position),
             Arrival::Probed(ack) => self.out.send(daemon, ToDaemon::ReportsAck(ack)),

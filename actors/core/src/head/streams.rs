@@ -1,182 +1,188 @@
-//! Carries a job's output to its front end, and its input the other way.
+//! Carries a job's output to its attendant, and its input the other way.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use rlaunch_wire::client::Reply;
-use rlaunch_wire::job::{Chunk, Share, Stdin};
-use rlaunch_wire::tree::{Ack, Segment, ToDaemon};
-use rlaunch_wire::{DaemonId, JobId, Position};
+use rlaunch_wire::job::{Chunk, Stdin};
+use rlaunch_wire::tree::{Ack, Order, Segment, ToDaemon};
+use rlaunch_wire::{JobId, PartId, Rank};
 
 use super::Head;
-use super::job::Part;
-use super::outlet::Outlet;
-use super::scheduler::Jobs;
 use crate::delivery::{Arrival, Inbox, Outbox};
 
 /// How far the front end may read ahead of the slowest rank.
 const STDIN_WINDOW_BYTES: usize = 512 << 10;
 
 #[derive(Debug, Default)]
-pub(super) struct JobStreams {
-    /// Where each chunk came from that the front end has yet to write.
-    unwritten: VecDeque<DaemonId>,
+pub(super) struct Streams {
+    outputs: BTreeMap<PartId, Output>,
     discarding: bool,
-    /// The hosts that still take input, and those of them whose window is full.
-    readers: BTreeSet<Position>,
-    full: BTreeSet<Position>,
+    /// The parts that take input, and those of them whose window is full.
+    readers: BTreeMap<PartId, Outbox<Bytes>>,
+    full: BTreeSet<PartId>,
     stdin_requested: bool,
 }
 
-#[derive(Debug)]
-pub(super) struct PartStreams {
-    output: Inbox,
-    pub output_end: Option<u64>,
-    stdin: Option<Outbox<Bytes>>,
-}
-
-impl JobStreams {
-    pub fn expect_readers(&mut self, parts: &BTreeMap<Position, Part>) {
-        let readers = parts.iter().filter(|(_, part)| part.streams.stdin.is_some());
-        self.readers = readers.map(|(&position, _)| position).collect();
-    }
-
-    pub fn forget_reader(&mut self, position: Position) {
-        self.readers.remove(&position);
-        self.full.remove(&position);
-    }
-
-    pub fn close_stdin(&mut self) {
-        self.readers.clear();
-    }
-}
-
-impl PartStreams {
-    pub fn new(share: &Share, stdin: Stdin) -> Self {
-        let reads = share.ranks().any(|(rank, _)| stdin.reaches(rank));
-        Self { output: Inbox::default(), output_end: None, stdin: reads.then(Outbox::default) }
-    }
-
-    pub fn is_complete(&self) -> bool {
-        self.output_end == Some(self.output.received())
-    }
-}
-
-impl Jobs {
-    fn streams_of(&mut self, id: JobId, daemon: DaemonId) -> Option<&mut PartStreams> {
-        Some(&mut self.get_mut(id)?.parts.get_mut(&daemon.position)?.streams)
-    }
-
-    pub fn follow_up_stdin(
-        &mut self,
-        id: JobId,
-        daemon: DaemonId,
-        rerouted: bool,
-        out: &mut Outlet,
-    ) {
-        if let Some(PartStreams { stdin: Some(stdin), .. }) = self.streams_of(id, daemon) {
-            stdin
-                .follow_up(rerouted)
-                .into_iter()
-                .for_each(|s| out.send(daemon, ToDaemon::Stdin(id, s)));
-        }
-    }
+#[derive(Debug, Default)]
+struct Output {
+    inbox: Inbox,
+    /// All of it had been passed on by the daemon's last tick.
+    was_complete: bool,
 }
 
 impl Head {
-    pub(super) fn receive_output(&mut self, daemon: DaemonId, id: JobId, segment: Segment<Chunk>) {
-        let Some(streams) = self.jobs.streams_of(id, daemon) else {
-            return self.out.send(daemon, ToDaemon::OutputAck(id, Inbox::ACK_ALL));
-        };
-        match streams.output.accept(segment) {
-            Arrival::Next(chunk) => {
-                let job = &mut self.jobs[id];
-                job.streams.unwritten.push_back(daemon);
-                if job.streams.discarding {
-                    self.consume_output(id, 1);
-                } else {
-                    self.out.reply(job.client, Reply::Output(chunk));
-                }
-                self.end_part_once_complete(id, daemon.position);
-            }
-            Arrival::Probed(ack) => self.out.send(daemon, ToDaemon::OutputAck(id, ack)),
-            Arrival::OutOfTurn => {}
+    fn streams(&mut self, id: JobId) -> Option<&mut Streams> {
+        self.attendance.get_mut(&id).map(|attendance| &mut attendance.streams)
+    }
+
+    fn send_to(&mut self, part: PartId, message: ToDaemon) {
+        if let Some(session) = self.sessions.get(&part.position) {
+            self.out.send(session.id, message);
         }
     }
 
-    pub(super) fn consume_output(&mut self, id: JobId, chunks: usize) {
-        let job = &mut self.jobs[id];
-        let unwritten = &mut job.streams.unwritten;
-        let mut acks = BTreeMap::new();
-        for daemon in unwritten.drain(..chunks.min(unwritten.len())) {
-            if let Some(part) = job.parts.get_mut(&daemon.position) {
-                part.streams.output.consume();
-                acks.insert(daemon, part.streams.output.ack());
-            }
+    pub(super) fn open_streams(&mut self, id: PartId, stdin: Stdin) {
+        let Some(attendance) = self.attendance.get_mut(&id.job()) else { return };
+        let part = &self.ledger.jobs[id.job()].parts[&id];
+        attendance.streams.outputs.insert(id, Output::default());
+        if part.running().any(|rank| stdin.reaches(rank)) {
+            attendance.streams.readers.insert(id, Outbox::default());
         }
-        for (daemon, ack) in acks {
-            self.out.send(daemon, ToDaemon::OutputAck(id, ack));
+        attendance.starting.extend((!part.has_started).then_some(id));
+    }
+
+    pub(super) fn close_streams(&mut self, part: PartId) {
+        let Some(attendance) = self.attendance.get_mut(&part.job()) else { return };
+        attendance.starting.remove(&part);
+        attendance.streams.outputs.remove(&part);
+        attendance.streams.readers.remove(&part);
+        attendance.streams.full.remove(&part);
+        self.request_stdin(part.job());
+    }
+
+    pub(super) fn receive_output(&mut self, part: PartId, segment: Segment<Chunk>) {
+        let Some(attendance) = self.attendance.get_mut(&part.job()) else { return };
+        let Some(Output { inbox, .. }) = attendance.streams.outputs.get_mut(&part) else { return };
+        let ack = match (inbox.accept(segment), attendance.attendant) {
+            _ if attendance.streams.discarding => Inbox::ACK_ALL,
+            (Arrival::Next(chunk), Some(attendant)) => {
+                return self.out.reply(attendant, Reply::Output(part, inbox.received() - 1, chunk));
+            }
+            (Arrival::Probed(ack), Some(_)) => ack,
+            // With nobody to take it, it stays with its daemon until the next attendant rewinds.
+            _ => return,
+        };
+        self.send_to(part, ToDaemon::OutputAck(part.attempt, ack));
+    }
+
+    /// A pager must not keep ranks that are gone from ending. After a whole tick their last output
+    /// is safe in its front end, read or not. A scribe is always waited for.
+    pub(super) fn handle_waiting_output(&mut self, part: PartId, end: Option<u64>) {
+        let Some(attendance) = self.attendance.get_mut(&part.job()) else { return };
+        let Some(output) = attendance.streams.outputs.get_mut(&part) else { return };
+        let is_read = attendance.attendant.is_some() && !self.ledger.jobs[part.job()].detached;
+        let is_complete = is_read && end == Some(output.inbox.received());
+        if end.is_none() {
+            attendance.held_up = Some(self.now);
+        } else if std::mem::replace(&mut output.was_complete, is_complete) && is_complete {
+            self.send_to(part, ToDaemon::OutputAck(part.attempt, Inbox::ACK_ALL));
+        }
+    }
+
+    pub(super) fn consume_output(&mut self, id: JobId, counts: Vec<(PartId, u64)>) {
+        for (part, count) in counts {
+            if let Some(output) =
+                self.streams(id).and_then(|streams| streams.outputs.get_mut(&part))
+            {
+                output.inbox.consume_up_to(count);
+                let ack = output.inbox.ack();
+                self.send_to(part, ToDaemon::OutputAck(part.attempt, ack));
+            }
         }
     }
 
     pub(super) fn discard_output(&mut self, id: JobId) {
-        self.jobs[id].streams.discarding = true;
-        self.consume_output(id, usize::MAX);
+        self.attendance_of(id).streams.discarding = true;
+        self.acknowledge_all(id, |_| Inbox::ACK_ALL);
     }
 
-    /// The job goes on without its front end.
-    pub(super) fn detach(&mut self, id: JobId) {
-        let Some(job) = self.jobs.get_mut(id) else { return };
-        job.client = None;
-        self.discard_output(id);
-        self.request_stdin(id);
+    /// For a new attendant: it gets all that the last one had not written.
+    pub(super) fn rewind_output(&mut self, id: JobId) {
+        self.acknowledge_all(id, Inbox::rewind);
+    }
+
+    fn acknowledge_all(&mut self, id: JobId, ack: fn(&mut Inbox) -> Ack) {
+        let outputs = self.streams(id).into_iter().flat_map(|streams| &mut streams.outputs);
+        for (part, ack) in
+            Vec::from_iter(outputs.map(|(&part, output)| (part, ack(&mut output.inbox))))
+        {
+            self.send_to(part, ToDaemon::OutputAck(part.attempt, ack));
+        }
     }
 
     /// Input waits until every host has started, since its lane could overtake the order to.
     pub(super) fn request_stdin(&mut self, id: JobId) {
-        let job = &mut self.jobs[id];
-        let streams = &mut job.streams;
-        if !job.starting.is_empty() || streams.readers.is_empty() {
-            return;
-        }
-        if job.client.is_none() {
-            self.send_stdin(id, Bytes::new());
-        } else if streams.full.is_empty() && !std::mem::replace(&mut streams.stdin_requested, true)
+        let Some(attendance) = self.attendance.get_mut(&id) else { return };
+        let streams = &mut attendance.streams;
+        let has_room = attendance.starting.is_empty() && streams.full.is_empty();
+        if let Some(attendant) =
+            attendance.attendant.filter(|_| has_room && !streams.stdin_requested)
+            && let Some(consumed) = streams.readers.values().map(Outbox::consumed).min()
         {
-            self.out.reply(job.client, Reply::StdinWanted);
+            streams.stdin_requested = true;
+            self.out.reply(attendant, Reply::StdinWanted(consumed));
         }
     }
 
-    pub(super) fn send_stdin(&mut self, id: JobId, bytes: Bytes) {
-        let job = &mut self.jobs[id];
-        job.streams.stdin_requested = false;
-        for &position in &job.streams.readers {
-            let stdin = job.parts.get_mut(&position).and_then(|part| part.streams.stdin.as_mut());
-            let (Some(stdin), Some(session)) = (stdin, &self.hosts[position].session) else {
-                continue;
-            };
-            let number = stdin.push(bytes.clone(), bytes.len());
-            self.out.send(session.id, ToDaemon::Stdin(id, Segment::Item(number, bytes.clone())));
-            if stdin.kept_bytes() >= STDIN_WINDOW_BYTES {
-                job.streams.full.insert(position);
+    pub(super) fn send_stdin(&mut self, id: JobId, number: u64, bytes: Bytes) {
+        let Some(streams) = self.streams(id) else { return };
+        streams.stdin_requested = false;
+        for (&part, stdin) in &mut streams.readers {
+            if stdin.sent() < number {
+                // All before it was consumed under the last head.
+                *stdin = Outbox::starting_at(number);
             }
+            stdin.push(bytes.clone(), bytes.len());
+            streams.full.extend((stdin.kept_bytes() >= STDIN_WINDOW_BYTES).then_some(part));
         }
-        if bytes.is_empty() {
-            job.streams.close_stdin();
+        for part in Vec::from_iter(streams.readers.keys().copied()) {
+            self.send_to(part, ToDaemon::Stdin(part.attempt, Segment::Item(number, bytes.clone())));
         }
         self.request_stdin(id);
     }
 
-    pub(super) fn handle_stdin_ack(&mut self, daemon: DaemonId, id: JobId, ack: Ack) {
-        let Some(PartStreams { stdin: Some(stdin), .. }) = self.jobs.streams_of(id, daemon) else {
-            return;
-        };
-        for segment in stdin.handle_ack(ack) {
-            self.out.send(daemon, ToDaemon::Stdin(id, segment));
-        }
+    pub(super) fn handle_stdin_ack(&mut self, part: PartId, ack: Ack) {
+        let Some(streams) = self.streams(part.job()) else { return };
+        let Some(stdin) = streams.readers.get_mut(&part) else { return };
+        let missing = stdin.handle_ack(ack);
         if stdin.kept_bytes() < STDIN_WINDOW_BYTES {
-            self.jobs[id].streams.full.remove(&daemon.position);
-            self.request_stdin(id);
+            streams.full.remove(&part);
         }
+        missing
+            .into_iter()
+            .for_each(|segment| self.send_to(part, ToDaemon::Stdin(part.attempt, segment)));
+        self.request_stdin(part.job());
+    }
+
+    pub(super) fn follow_up_stdin(&mut self, part: PartId, rerouted: bool) {
+        let stdin = self.streams(part.job()).and_then(|streams| streams.readers.get(&part));
+        for segment in stdin.map(|stdin| stdin.follow_up(rerouted)).unwrap_or_default() {
+            self.send_to(part, ToDaemon::Stdin(part.attempt, segment));
+        }
+    }
+
+    pub(super) fn handle_readers_exit(&mut self, id: JobId, rank: Rank) {
+        if self.ledger.jobs[id].request.launch.stdin == Stdin::Rank(rank) {
+            self.attendance_of(id).streams.readers.clear();
+        }
+    }
+
+    pub(super) fn close_stdin(&mut self, id: JobId) {
+        let readers = self.streams(id).map(|streams| std::mem::take(&mut streams.readers));
+        self.order_parts(
+            &Vec::from_iter(readers.unwrap_or_default().into_keys()),
+            Order::CloseStdin,
+        );
     }
 }

@@ -1,25 +1,21 @@
 //! Where a job's output goes, and what is put before its lines.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::collections::HashMap;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use rlaunch_actors::os::describe;
+use rlaunch_core::attendant::Written;
 use rlaunch_wire::Rank;
-use rlaunch_wire::client::Reply;
-use rlaunch_wire::job::{Chunk, Stream};
+use rlaunch_wire::client::{JobControl, JobStatus, Reply};
+use rlaunch_wire::job::{Chunk, Stream, Transcript};
 
-use super::progress::ProgressLine;
-use crate::cli::options::StreamOptions;
-use crate::failure::{Failure, format_message};
-
-/// Fits under any limit on open files that a job could run with.
-const MAX_OPEN_FILES: usize = 32;
+use super::directory::Directory;
+use crate::connection::Control;
+use crate::failure::format_message;
+use crate::front_end::progress::ProgressLine;
 
 pub struct Output {
     label: bool,
@@ -28,6 +24,8 @@ pub struct Output {
     /// For each destination that ends in an unfinished line, whose line that is.
     unfinished: HashMap<Destination, Rank>,
     progress: ProgressLine,
+    written: Written,
+    control: Control,
 }
 
 /// A stream of ours, or of one rank's files.
@@ -35,21 +33,38 @@ type Destination = (Stream, Option<Rank>);
 const OUR_STDERR: Destination = (Stream::Stderr, None);
 
 impl Output {
-    pub fn open(options: &StreamOptions) -> Result<Self, Failure> {
-        Ok(Self {
-            label: options.label,
-            timestamp: options.timestamp_output,
-            directory: options.output_dir.clone().map(Directory::create).transpose()?,
+    pub fn new(transcript: &Transcript, directory: Option<Directory>, control: Control) -> Self {
+        Self {
+            label: transcript.label,
+            timestamp: transcript.timestamp,
+            directory,
             unfinished: HashMap::new(),
             progress: ProgressLine::new(),
-        })
+            written: Written::default(),
+            control,
+        }
     }
 
-    pub(super) fn show(&mut self, reply: &Reply) -> io::Result<()> {
+    /// Tells the head how far the writing has come, which gives the hosts room for more.
+    pub fn acknowledge(&mut self) {
+        if let Some(news) = self.written.news() {
+            self.control.say(|_| news);
+        }
+    }
+
+    pub fn show(&mut self, reply: &Reply) -> io::Result<()> {
         self.progress.show(if let Reply::Progress(text) = reply { text.as_deref() } else { None });
-        match (reply, &self.directory) {
-            (Reply::Output(chunk), _) => self.write(chunk),
-            (Reply::Placed(size), Some(directory)) => directory.begin(*size),
+        match (reply, &mut self.directory) {
+            (&Reply::Output(part, number, ref chunk), _) if self.written.admit(part, number) => {
+                self.write(chunk)
+            }
+            (Reply::Job(JobStatus { attempt: Some(_), size, output_dir, .. }), Some(directory)) => {
+                directory.begin(*size, output_dir.is_none())?;
+                if output_dir.is_none() {
+                    self.control.say(|_| JobControl::FilesReady(directory.path.clone().into()));
+                }
+                Ok(())
+            }
             (Reply::Note(note), _) => {
                 self.make_way_for_message()?;
                 write_fully(io::stderr().as_fd(), format_message(note).as_bytes())
@@ -116,52 +131,4 @@ fn write_fully(fd: BorrowedFd, mut bytes: &[u8]) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-/// `--output-dir`.
-struct Directory {
-    path: PathBuf,
-    open: BTreeMap<(Rank, Stream), File>,
-}
-
-impl Directory {
-    fn create(path: PathBuf) -> Result<Self, Failure> {
-        fs::create_dir_all(&path).map_err(|error| {
-            Failure::usage(format!(
-                "--output-dir: cannot create {}: {}",
-                path.display(),
-                describe(&error)
-            ))
-        })?;
-        Ok(Self { path, open: BTreeMap::new() })
-    }
-
-    fn file(&self, rank: Rank, stream: Stream) -> PathBuf {
-        self.path.join(format!("{rank}.{}", if stream == Stream::Stdout { "out" } else { "err" }))
-    }
-
-    /// Every rank gets both files, so that none is left over from an earlier job.
-    fn begin(&self, size: u32) -> io::Result<()> {
-        let files =
-            (0..size).flat_map(|rank| [Stream::Stdout, Stream::Stderr].map(|s| self.file(rank, s)));
-        files
-            .into_iter()
-            .try_for_each(|path| fs::write(&path, "").map_err(|error| naming(&path, &error)))
-    }
-
-    fn append(&mut self, rank: Rank, stream: Stream, bytes: &[u8]) -> io::Result<()> {
-        let path = self.file(rank, stream);
-        let file = self.open.remove(&(rank, stream));
-        let file = file.map_or_else(|| File::options().append(true).create(true).open(&path), Ok);
-        let file = file.and_then(|mut file| file.write_all(bytes).map(|()| file));
-        if self.open.len() == MAX_OPEN_FILES {
-            self.open.pop_first();
-        }
-        self.open.insert((rank, stream), file.map_err(|error| naming(&path, &error))?);
-        Ok(())
-    }
-}
-
-fn naming(path: &Path, error: &io::Error) -> io::Error {
-    io::Error::other(format!("{}: {}", path.display(), describe(error)))
 }

@@ -1,0 +1,89 @@
+//! What a job's front end remembers, so that the head's death loses nothing and repeats nothing.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::Bytes;
+use rlaunch_wire::PartId;
+use rlaunch_wire::client::JobControl;
+use rlaunch_wire::job::Signal;
+
+/// Far more than anybody sends while one head gives way to the next.
+const SIGNALS_KEPT: usize = 16;
+
+/// Numbers what the front end says, and keeps what a new head may need to hear again.
+#[derive(Debug, Default)]
+pub struct Said {
+    signals: VecDeque<JobControl>,
+    signal_count: u32,
+    stdin: VecDeque<(u64, Bytes)>,
+    stdin_count: u64,
+    stdin_ended: bool,
+    standing: Vec<JobControl>,
+}
+
+impl Said {
+    pub fn signal(&mut self, signal: Signal) -> JobControl {
+        self.signal_count += 1;
+        let control = JobControl::Signal(self.signal_count, signal);
+        if self.signals.len() == SIGNALS_KEPT {
+            self.signals.pop_front();
+        }
+        self.signals.push_back(control.clone());
+        control
+    }
+
+    /// `None` past the end of the input, which a new head may not know of yet.
+    pub fn stdin(&mut self, bytes: Bytes) -> Option<JobControl> {
+        if self.stdin_ended {
+            return None;
+        }
+        self.stdin_ended = bytes.is_empty();
+        self.stdin.push_back((self.stdin_count, bytes.clone()));
+        self.stdin_count += 1;
+        Some(JobControl::Stdin(self.stdin_count - 1, bytes))
+    }
+
+    /// Returns whether there may be more to read.
+    pub fn forget_stdin(&mut self, consumed: u64) -> bool {
+        while self.stdin.pop_front_if(|(number, _)| *number < consumed).is_some() {}
+        !self.stdin_ended
+    }
+
+    /// For what holds until the job's end.
+    pub fn for_good(&mut self, control: JobControl) -> JobControl {
+        if !self.standing.contains(&control) {
+            self.standing.push(control.clone());
+        }
+        control
+    }
+
+    pub fn again(&self) -> impl Iterator<Item = JobControl> {
+        let stdin =
+            self.stdin.iter().map(|(number, bytes)| JobControl::Stdin(*number, bytes.clone()));
+        self.signals.iter().cloned().chain(stdin).chain(self.standing.iter().cloned())
+    }
+}
+
+/// How far each part's output has been written.
+#[derive(Debug, Default)]
+pub struct Written {
+    counts: BTreeMap<PartId, u64>,
+    untold: BTreeMap<PartId, u64>,
+}
+
+impl Written {
+    /// Returns whether the chunk is new. Either way it counts as written from now on.
+    pub fn admit(&mut self, part: PartId, number: u64) -> bool {
+        let count = self.counts.entry(part).or_default();
+        let is_new = number >= *count;
+        *count = (number + 1).max(*count);
+        self.untold.insert(part, *count);
+        is_new
+    }
+
+    /// What the head has yet to hear.
+    pub fn news(&mut self) -> Option<JobControl> {
+        let untold = Vec::from_iter(std::mem::take(&mut self.untold));
+        (!untold.is_empty()).then_some(JobControl::OutputWritten(untold))
+    }
+}

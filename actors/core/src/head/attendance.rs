@@ -1,0 +1,244 @@
+//! Who attends each job: its front end or, once it is detached, a scribe that writes its files.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use rlaunch_wire::client::{EventKind, JobControl, JobState, JobStatus, Outcome, Reply};
+use rlaunch_wire::job::{JobRequest, Signal};
+use rlaunch_wire::tree::Order;
+use rlaunch_wire::{JobId, PartId, Position, exit};
+
+use super::clients::{Answer, Client, usage};
+use super::ledger::Change;
+use super::streams::Streams;
+use super::{Action, ClientId, Head, Timer};
+use crate::Time;
+use crate::text::count;
+
+/// How long a scribe has to come, and how long a new head waits for the last one's attendants.
+const ARRIVAL_WAIT: Duration = Duration::from_secs(10);
+/// Keeps a scribe that dies at once from keeping a core busy.
+const REPLACEMENT_DELAY: Duration = Duration::from_millis(100);
+
+/// What the head knows of a job beyond the ledger.
+#[derive(Debug, Default)]
+pub(super) struct Attendance {
+    pub attendant: Option<ClientId>,
+    waiters: BTreeSet<ClientId>,
+    recorded: bool,
+    pub streams: Streams,
+    pub starting: BTreeSet<PartId>,
+    pub warnings: Vec<(Position, String)>,
+    pub wait_announced: bool,
+    pub stranded_since: Option<Time>,
+    /// When a stalled reader or a silent host last held some of its ranks up.
+    pub held_up: Option<Time>,
+}
+
+impl Head {
+    pub(super) fn attendance_of(&mut self, id: JobId) -> &mut Attendance {
+        self.attendance.get_mut(&id).expect("every unfinished job has one")
+    }
+
+    pub(super) fn answer_submit(&mut self, client: ClientId, request: JobRequest) -> Answer {
+        let wants_to_stay = !request.detached;
+        let id = match (self.ledger.jobs.with_ticket(request.ticket), self.refusal()) {
+            (Some(id), _) => id,
+            (None, Some(refusal)) => return Err(refusal),
+            (None, None) => self.submit(request)?,
+        };
+        if !wants_to_stay {
+            return Ok(Some(Client::Detach(id)));
+        } else if self.ledger.jobs.get(id).is_some_and(|job| job.detached) {
+            let note = format!(
+                "job {id} was detached meanwhile; `rlaunch ctl attach {id}` shows its output"
+            );
+            self.out.reply(client, Reply::Note(note));
+            return self.answer_wait(client, id);
+        }
+        let answer = self.attend(client, id);
+        let ahead = self.ledger.jobs.queued.range(..id).count();
+        if ahead > 0 && self.ledger.jobs.queued.contains(&id) {
+            self.announce_wait(id, &format!("{} ahead of it", count(ahead, "job")));
+        }
+        answer
+    }
+
+    pub(super) fn answer_scribe(&mut self, client: ClientId, id: JobId) -> Answer {
+        if let Some(job) = self.ledger.jobs.get(id) {
+            if !job.detached || self.attendance[&id].attendant.is_some() {
+                return Ok(None);
+            }
+            let JobRequest { transcript, launch, .. } = &*job.request;
+            self.out.reply(client, Reply::Transcript(transcript.clone(), launch.umask));
+        }
+        self.attend(client, id)
+    }
+
+    fn attend(&mut self, client: ClientId, id: JobId) -> Answer {
+        let status = self.show_job(client, id)?;
+        self.timers.cancel(Timer::Attendant(id));
+        self.attendance_of(id).attendant = Some(client);
+        if self.ledger.jobs[id].verdict.as_ref().is_some_and(|v| v.state == JobState::Cancelled) {
+            self.out.reply(client, Reply::Cancelled);
+        }
+        self.rewind_output(id);
+        self.request_stdin(id);
+        Ok(Some(Client::Job(status.id)))
+    }
+
+    pub(super) fn answer_wait(&mut self, client: ClientId, id: JobId) -> Answer {
+        self.show_job(client, id)?;
+        self.attendance_of(id).waiters.insert(client);
+        Ok(Some(Client::Wait(id)))
+    }
+
+    /// Fails with the job's outcome if there is nothing more to wait for.
+    fn show_job(&mut self, client: ClientId, id: JobId) -> Result<JobStatus, Outcome> {
+        let status = self.find_job(id).map_err(usage)?;
+        self.out.reply(client, Reply::Job(status.clone()));
+        if self.ledger.jobs.get(id).is_some() { Ok(status) } else { Err(outcome_of(&status)) }
+    }
+
+    /// In a DVM of its own, a job keeps its submitter until it has started, so that errors show.
+    pub(super) fn release_submitter(&mut self, client: ClientId, id: JobId) -> Option<Outcome> {
+        let status = self.find_job(id).ok()?;
+        let outcome = match status.attempt {
+            None if status.exit_code.is_some() => return Some(outcome_of(&status)),
+            None if !self.phase.is_running() => return None,
+            _ => Outcome::default(),
+        };
+        self.out.reply(client, Reply::Job(status));
+        Some(outcome)
+    }
+
+    pub(super) fn control_job(&mut self, id: JobId, control: JobControl) {
+        match control {
+            JobControl::Signal(number, signal) => self.signal(id, number, signal),
+            JobControl::Stop(signal, Outcome { exit_code, message: Some(failure) }) => {
+                self.call_off(id, signal, JobState::Failed, exit_code, failure);
+            }
+            JobControl::Stop(signal, Outcome { exit_code, .. }) => {
+                self.cancel(id, signal, exit_code, format!("stopped by {signal}"));
+            }
+            JobControl::Stdin(number, bytes) => self.send_stdin(id, number, bytes),
+            JobControl::OutputWritten(counts) => self.consume_output(id, counts),
+            JobControl::DiscardOutput => self.discard_output(id),
+            JobControl::FilesReady(directory) => {
+                self.ledger.change_job(id, Change::OutputDir(directory));
+                self.tell(id, Reply::Job(self.job_status(id)));
+            }
+            JobControl::Recorded => {
+                self.attendance_of(id).recorded = true;
+                self.ending.insert(id);
+            }
+        }
+    }
+
+    fn signal(&mut self, id: JobId, number: u32, signal: Signal) {
+        if number > self.ledger.jobs[id].signals {
+            self.ledger.change_job(id, Change::Signalled(number));
+        }
+        let parts =
+            self.ledger.jobs[id].parts.iter().filter(|(_, part)| part.signals_before < number);
+        let parts = Vec::from_iter(parts.map(|(&part, _)| part));
+        self.order_parts(&parts, |attempt| Order::Signal(attempt, number, signal));
+    }
+
+    /// To the job's attendant and all who wait for it.
+    pub(super) fn tell(&mut self, id: JobId, reply: Reply) {
+        let attendance = &self.attendance[&id];
+        for &client in attendance.attendant.iter().chain(&attendance.waiters) {
+            self.out.reply(client, reply.clone());
+        }
+    }
+
+    pub(super) fn announce(
+        &mut self,
+        id: JobId,
+        kind: EventKind,
+        host: Option<Position>,
+        message: String,
+    ) {
+        self.tell(id, Reply::Note(message.clone()));
+        self.event(kind, host, Some(id), message);
+    }
+
+    pub(super) fn handle_start(&mut self, id: JobId) {
+        self.attendance_of(id).stranded_since = None;
+        self.tell(id, Reply::Job(self.job_status(id)));
+        self.summon_scribe(id);
+    }
+
+    /// A detached job is not over until its scribe has put all of it on disk.
+    pub(super) fn is_recorded(&mut self, id: JobId) -> bool {
+        if !self.needs_scribe(id) || self.attendance[&id].recorded {
+            return true;
+        }
+        self.out.reply(self.attendance[&id].attendant, Reply::Job(self.job_status(id)));
+        self.summon_scribe(id);
+        false
+    }
+
+    fn needs_scribe(&self, id: JobId) -> bool {
+        let job = &self.ledger.jobs[id];
+        let owes_result = job.is_ending && job.request.transcript.result_file.is_some();
+        job.detached && (job.start.is_some() || owes_result)
+    }
+
+    fn summon_scribe(&mut self, id: JobId) {
+        let is_served =
+            self.attendance[&id].attendant.is_some() || self.timers.is_set(Timer::Attendant(id));
+        if self.needs_scribe(id) && !is_served {
+            self.out.act(Action::StartScribe(id));
+            self.await_attendant(id);
+        }
+    }
+
+    pub(super) fn await_attendant(&mut self, id: JobId) {
+        if !self.ledger.jobs[id].detached || self.needs_scribe(id) {
+            self.timers.set(Timer::Attendant(id), self.now + ARRIVAL_WAIT);
+        }
+    }
+
+    /// The job goes on without the attendant that it had.
+    pub(super) fn detach(&mut self, id: JobId) {
+        if !self.ledger.jobs[id].detached {
+            self.ledger.change_job(id, Change::Detached);
+            let message = "its front end is gone, so its output goes to files from here on";
+            self.event(EventKind::JobDetached, None, Some(id), message.into());
+            self.close_stdin(id);
+        }
+        self.summon_scribe(id);
+    }
+
+    pub(super) fn leave_audience(&mut self, client: ClientId, id: JobId) {
+        let Some(attendance) = self.attendance.get_mut(&id) else { return };
+        attendance.waiters.remove(&client);
+        if attendance.attendant.take_if(|attendant| *attendant == client).is_none() {
+            return;
+        }
+        if client == ClientId::FIRST && !self.settings.standing {
+            self.discard_output(id);
+        } else if self.ledger.jobs[id].detached {
+            self.timers.set(Timer::Attendant(id), self.now + REPLACEMENT_DELAY);
+        } else {
+            self.detach(id);
+        }
+    }
+
+    pub(super) fn dismiss_audience(&mut self, status: &JobStatus) {
+        let Some(Attendance { attendant, waiters, .. }) = self.attendance.remove(&status.id) else {
+            return;
+        };
+        for client in attendant.into_iter().chain(waiters) {
+            self.out.reply(client, Reply::Job(status.clone()));
+            self.conclude(client, outcome_of(status));
+        }
+    }
+}
+
+fn outcome_of(status: &JobStatus) -> Outcome {
+    let message = status.cause.as_ref().map(|cause| cause.explain());
+    Outcome { exit_code: status.exit_code.unwrap_or(exit::FAILED), message }
+}

@@ -1,0 +1,279 @@
+//! What has been decided about one job.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use rlaunch_wire::client::{Cause, JobState};
+use rlaunch_wire::job::{JobRequest, Share, Stop};
+use rlaunch_wire::policy::{OnFailure, Recovery};
+use rlaunch_wire::tree::KeyValues;
+use rlaunch_wire::{AttemptId, PartId, Position, Rank};
+use serde::{Deserialize, Serialize};
+
+use crate::Time;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub request: Arc<JobRequest>,
+    pub recovery: Recovery,
+    /// The hosts from this position on were added after the job came.
+    pub hosts_end: u32,
+    pub detached: bool,
+    pub output_dir: Option<OsString>,
+    pub signals: u32,
+    /// The last start of all its ranks. `None` while it is queued.
+    pub start: Option<Start>,
+    /// The highest attempt that any rank has reached.
+    pub attempt: u32,
+    pub parts: BTreeMap<PartId, Part>,
+    /// All ranks are to start again, once no part is left.
+    pub restart: Option<Retry>,
+    pub reruns: BTreeMap<Rank, Rerun>,
+    pub barrier: Barrier,
+    /// A rank that began PMI and exited without saying that it was done.
+    pub unfinalized: Option<Culprit>,
+    /// Under some policies the job runs on with one.
+    pub verdict: Option<Verdict>,
+    /// Its ranks have been told to stop for good. What they do from here on does not count.
+    pub is_ending: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    pub attempt: AttemptId,
+    /// When the job first started.
+    pub since: Time,
+    pub size: u32,
+    pub universe_size: u32,
+    pub process_mapping: Option<String>,
+    pub homes: Vec<(Position, Share)>,
+    /// When the restarts that led here were charged to the budget.
+    pub charges: Vec<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    pub share: Share,
+    pub attempt: u32,
+    /// The restarts that its ranks have each had alone.
+    pub charges: Vec<Time>,
+    /// How many of the job's signals came before it.
+    pub signals_before: u32,
+    pub has_started: bool,
+    /// The ranks whose exit no longer counts.
+    pub fates: BTreeMap<Rank, Fate>,
+    /// It gives up a rank's slot to that rank's rerun.
+    pub slots: u32,
+    pub stop: Option<Stop>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fate {
+    /// It has exited, or ends with its part.
+    Settled,
+    /// Its daemon has been told to end all that is left of it.
+    Clearing,
+    Cleared,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Retry {
+    pub due: Time,
+    pub charges: Vec<Time>,
+    pub cause: Cause,
+}
+
+/// One rank that is to start again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rerun {
+    pub last: PartId,
+    pub share: Share,
+    pub attempt: u32,
+    pub retry: Retry,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Barrier {
+    pub ordinal: u32,
+    /// Hosts by name rather than a count of children, which a rewire would falsify.
+    pub arrived: BTreeSet<Position>,
+    pub entries: KeyValues,
+    /// The last barrier's, which a host may have missed when its head died.
+    pub released: KeyValues,
+    /// Of the ranks that are gone, the one that entered the fewest barriers, with that number.
+    pub first_to_leave: Option<(u32, Culprit)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Culprit {
+    pub part: PartId,
+    pub rank: Rank,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub state: JobState,
+    pub exit_code: u8,
+    pub cause: Cause,
+    pub culprit: Option<Culprit>,
+    /// If a rank could not be started, all the hosts where that failed in the same words.
+    pub unstartable: Vec<Position>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Change {
+    Recovery(Recovery),
+    Detached,
+    OutputDir(OsString),
+    Signalled(u32),
+    Started(Start),
+    PartStarted(PartId),
+    Fate(PartId, Vec<Rank>, Fate),
+    /// One part, or all.
+    Stop(Option<PartId>, Stop),
+    PartEnded(PartId),
+    Restart(Retry),
+    Rerun(Culprit, Retry),
+    Reran(PartId, Share),
+    Put(KeyValues),
+    Arrived(Position),
+    Released,
+    Left(u32, Culprit),
+    Unfinalized(Culprit),
+    Verdict(Verdict),
+    AlsoUnstartable(Position),
+    Ending,
+}
+
+impl Part {
+    fn new(share: Share, attempt: u32, charges: Vec<Time>, signals_before: u32) -> Self {
+        let (slots, fates) = (share.size(), BTreeMap::new());
+        Self {
+            share,
+            attempt,
+            charges,
+            signals_before,
+            has_started: false,
+            fates,
+            slots,
+            stop: None,
+        }
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = Rank> {
+        self.share.ranks().map(|(rank, _)| rank).filter(|rank| !self.fates.contains_key(rank))
+    }
+}
+
+impl Job {
+    pub(super) fn new(request: Arc<JobRequest>, hosts_end: u32) -> Self {
+        let (recovery, detached) = (request.recovery, request.detached);
+        Self { request, recovery, detached, hosts_end, ..Self::default() }
+    }
+
+    pub(super) fn apply(&mut self, change: Change) -> Option<()> {
+        match change {
+            Change::Recovery(recovery) => self.recovery = recovery,
+            Change::Detached => self.detached = true,
+            Change::OutputDir(directory) => self.output_dir = Some(directory),
+            Change::Signalled(count) => self.signals = count,
+            Change::Started(start) => self.begin(start),
+            Change::PartStarted(part) => self.parts.get_mut(&part)?.has_started = true,
+            Change::Fate(part, ranks, fate) => {
+                self.parts.get_mut(&part)?.fates.extend(ranks.into_iter().map(|rank| (rank, fate)));
+            }
+            Change::Stop(Some(part), stop) => self.parts.get_mut(&part)?.stop = Some(stop),
+            Change::Stop(None, stop) => {
+                self.parts.values_mut().for_each(|part| part.stop = Some(stop))
+            }
+            Change::PartEnded(part) => drop(self.parts.remove(&part)),
+            Change::Restart(retry) => {
+                // A rank that had failed for good gets another chance with the rest.
+                (self.restart, self.verdict) = (Some(retry), None);
+                self.reruns.clear();
+            }
+            Change::Rerun(Culprit { part: last, rank }, retry) => {
+                let part = self.parts.get_mut(&last)?;
+                let (share, attempt) = (part.share.only(rank)?, part.attempt + 1);
+                part.slots -= 1;
+                self.reruns.insert(rank, Rerun { last, share, attempt, retry });
+            }
+            Change::Reran(part, share) => {
+                let Rerun { attempt, retry, .. } = self.reruns.remove(&share.ranks().next()?.0)?;
+                self.attempt = self.attempt.max(attempt);
+                self.parts.insert(part, Part::new(share, attempt, retry.charges, self.signals));
+            }
+            Change::Put(entries) => self.barrier.entries.extend(entries),
+            Change::Arrived(position) => drop(self.barrier.arrived.insert(position)),
+            Change::Released => {
+                self.barrier.released = std::mem::take(&mut self.barrier.entries);
+                self.barrier.arrived.clear();
+                self.barrier.ordinal += 1;
+            }
+            Change::Left(entered, culprit) => {
+                self.barrier.first_to_leave = Some((entered, culprit))
+            }
+            Change::Unfinalized(culprit) => self.unfinalized = Some(culprit),
+            Change::Verdict(verdict) => self.verdict = Some(verdict),
+            Change::AlsoUnstartable(position) => self.verdict.as_mut()?.unstartable.push(position),
+            Change::Ending => {
+                (self.is_ending, self.restart) = (true, None);
+                self.reruns.clear();
+            }
+        }
+        Some(())
+    }
+
+    fn begin(&mut self, start: Start) {
+        self.attempt += u32::from(self.restart.take().is_some());
+        (self.barrier, self.unfinalized) = (Barrier::default(), None);
+        for (position, share) in start.homes.iter().cloned() {
+            let part = Part::new(share, self.attempt, Vec::new(), self.signals);
+            self.parts.insert(PartId { attempt: start.attempt, position }, part);
+        }
+        self.start = Some(start);
+    }
+
+    /// For a job of one rank the two kinds of restart are the same, and this one serves PMI.
+    pub fn policy(&self) -> OnFailure {
+        match (self.recovery.on_failure, &self.start) {
+            (OnFailure::RestartRank, Some(Start { size: 1, .. })) => OnFailure::RestartJob,
+            (policy, _) => policy,
+        }
+    }
+
+    /// Whether all its ranks have been told to stop, for good or for a restart.
+    pub fn is_stopping(&self) -> bool {
+        self.is_ending || self.restart.is_some()
+    }
+
+    pub fn is_restarting(&self) -> bool {
+        self.restart.is_some() || !self.reruns.is_empty()
+    }
+
+    pub fn has_work_left(&self) -> bool {
+        self.is_restarting() || self.parts.values().any(|part| part.running().next().is_some())
+    }
+
+    /// Whether nothing of the rank's last attempt can still be running.
+    pub fn is_clear_for(&self, rank: Rank, rerun: &Rerun) -> bool {
+        self.parts.get(&rerun.last).is_none_or(|part| part.fates.get(&rank) == Some(&Fate::Cleared))
+    }
+
+    /// The slots that it uses, or keeps for a restart.
+    pub fn claims(&self) -> BTreeMap<Position, u32> {
+        let mut claims = BTreeMap::new();
+        let parts = self.parts.iter().map(|(id, part)| (id.position, part.slots));
+        for (position, slots) in parts.chain(self.reruns.values().map(|r| (r.last.position, 1))) {
+            *claims.entry(position).or_default() += slots;
+        }
+        let may_restart =
+            self.restart.is_some() || (self.policy() == OnFailure::RestartJob && !self.is_ending);
+        for (position, share) in self.start.iter().filter(|_| may_restart).flat_map(|s| &s.homes) {
+            let claim: &mut u32 = claims.entry(*position).or_default();
+            *claim = share.size().max(*claim);
+        }
+        claims
+    }
+}

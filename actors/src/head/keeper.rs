@@ -1,0 +1,92 @@
+//! The parent of a standing DVM's head. It holds the sockets and keys, so that when a head dies the
+//! next is the same to everybody else, and meanwhile whatever is sent to it just waits.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signalfd::SignalFd;
+use nix::unistd::{Pid, getsid};
+use rlaunch_core::backoff;
+use rlaunch_wire::job::{self, ExitStatus};
+
+use super::{Premises, become_head};
+use crate::os::{self, offspring};
+
+/// A head that crashes this often, each time this soon after its start, will always do so. One
+/// that was killed may have been unlucky, and is replaced without end.
+const MAX_EARLY_CRASHES: u32 = 8;
+const EARLY: Duration = Duration::from_secs(10);
+const CRASH_DELAYS: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(1));
+/// How long the agents that dead heads left have to end with the DVM.
+const ORPHAN_WAIT: Duration = Duration::from_secs(2);
+
+/// Returns when the DVM has ended.
+pub(super) fn keep(premises: Premises, first_client: UnixStream) -> io::Result<()> {
+    nix::sys::prctl::set_name(c"rlaunch-keeper")?;
+    offspring::adopt_orphans()?;
+    let handled = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
+    handled.thread_block()?;
+    let signals = SignalFd::new(&handled)?;
+    // `dvm stop` waits for this lock, which goes with the DVM's last process.
+    let log = File::open(premises.state_dir.log(&premises.plan.settings.name))?;
+    log.lock()?;
+    std::mem::forget(log);
+
+    let (mut first_client, mut early_crashes) = (Some(first_client), 0);
+    while early_crashes < MAX_EARLY_CRASHES {
+        let started = os::now();
+        let Some(head) = os::fork()? else { become_head(premises, first_client) };
+        first_client = None;
+        let ExitStatus::Signal(signal) = await_exit(head, &signals)? else { break };
+        if signal == job::Signal::KILL || os::now() - started >= EARLY {
+            early_crashes = 0;
+        } else {
+            early_crashes += 1;
+            std::thread::sleep(backoff::steady_delay(
+                CRASH_DELAYS.0,
+                CRASH_DELAYS.1,
+                early_crashes,
+            ));
+        }
+    }
+    // With the sockets closed, daemons and front ends are refused, and know that it is over.
+    let Premises { state_dir, listener, port, .. } = premises;
+    drop((listener, port));
+    state_dir.live_dvms()?;
+    see_orphans_out(&signals)
+}
+
+fn await_exit(head: Pid, signals: &SignalFd) -> io::Result<ExitStatus> {
+    loop {
+        if signals.read_signal()?.is_some_and(|info| info.ssi_signo == Signal::SIGTERM as u32) {
+            kill(head, Signal::SIGTERM)?;
+        }
+        if let Some((_, status)) = std::iter::from_fn(offspring::reap).find(|&(pid, _)| pid == head)
+        {
+            return Ok(status);
+        }
+    }
+}
+
+/// One that has left our session, such as ssh's ControlPersist master, is meant to stay.
+fn see_orphans_out(signals: &SignalFd) -> io::Result<()> {
+    let (session, deadline) = (getsid(None)?, os::now() + ORPHAN_WAIT);
+    loop {
+        while offspring::reap().is_some() {}
+        let orphans =
+            Vec::from_iter(offspring::children().into_iter().filter(|c| c.session == session));
+        let left = PollTimeout::try_from(deadline - os::now()).unwrap_or(PollTimeout::ZERO);
+        if orphans.is_empty()
+            || poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], left)? == 0
+        {
+            orphans.iter().for_each(|orphan| os::signal_group(orphan.pid, job::Signal::TERM));
+            return Ok(());
+        }
+        signals.read_signal()?;
+    }
+}

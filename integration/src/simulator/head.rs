@@ -1,0 +1,106 @@
+//! The head's journal, its death at any moment, and its successor.
+
+use std::collections::VecDeque;
+use std::time::SystemTime;
+
+use rlaunch_core::head::{self, Head, Ledger, Record, Surroundings};
+use rlaunch_wire::journal;
+
+use super::{Event, HEAD, Role, Work, World, network};
+
+#[derive(Default)]
+pub(super) struct Journal {
+    pub epoch: u32,
+    records: Vec<Record>,
+    /// How many more steps the head takes before it is killed.
+    pub fuse: Option<u32>,
+}
+
+pub(super) fn surroundings(identity: u64) -> Surroundings {
+    let addresses = vec![network::address_of(HEAD)];
+    Surroundings { host: "head".into(), pid: 0, addresses, date: SystemTime::UNIX_EPOCH, identity }
+}
+
+impl World {
+    /// What is on its way to a head is lost with it.
+    pub(super) fn tell_head(&mut self, input: head::Input) {
+        self.schedule(Default::default(), Event::In(HEAD, Work::Head(self.journal.epoch, input)));
+    }
+
+    fn head(&mut self) -> Option<&mut Head> {
+        match &mut self.processes[HEAD].role {
+            Role::Head(head) => Some(head),
+            _ => None,
+        }
+    }
+
+    /// Journals the head's decisions and then acts on them, unless it dies somewhere in between.
+    pub(super) fn serve_head(&mut self) {
+        let records = self.head().map(Head::take_records).unwrap_or_default();
+        if !records.is_empty() && self.burn_fuse() {
+            return self.replace_head();
+        }
+        for record in &records {
+            if let Record::Event(event) = record {
+                self.check_event(event);
+            }
+        }
+        self.journal.records.extend(records);
+        while let Some(action) = self.head().and_then(Head::poll_action) {
+            if self.burn_fuse() {
+                let replayed =
+                    Record::Snapshot(Ledger::replay(self.journal.records.clone()).into());
+                assert!(
+                    replayed == self.head().unwrap().snapshot(),
+                    "journal: it gives another ledger"
+                );
+                return self.replace_head();
+            }
+            self.perform_for_head(action);
+        }
+    }
+
+    fn burn_fuse(&mut self) -> bool {
+        let fuse = self.journal.fuse.take();
+        self.journal.fuse = fuse.and_then(|steps| steps.checked_sub(1));
+        fuse == Some(0)
+    }
+
+    fn replace_head(&mut self) {
+        let bytes = [journal::HEADER, &journal::encode(&self.journal.records)].concat();
+        let ledger = Ledger::replay(journal::decode::<Vec<Record>>(&bytes).unwrap().0.concat());
+        if self.rng.bool() {
+            self.journal.records = vec![Record::Snapshot(ledger.clone().into())];
+        }
+        let (settings, surroundings) =
+            (self.scenario.settings.clone(), surroundings(self.scenario.seed));
+        self.processes[HEAD].role =
+            Role::Head(Head::resume(self.now, settings, surroundings, ledger).into());
+        self.journal.epoch += 1;
+        self.summary.heads_killed += 1;
+        self.network.forget_children_of(HEAD);
+        self.orphan_agents();
+        self.reconnect_front_ends();
+        // The time that it takes to come up.
+        self.processes[HEAD].paused.get_or_insert_with(VecDeque::new);
+        let delay = self.up_to(100);
+        self.schedule(delay, Event::Resume(HEAD));
+        self.serve_head();
+    }
+
+    fn perform_for_head(&mut self, action: head::Action) {
+        match action {
+            head::Action::SendDown(child, message) => self.send_down(HEAD, child, message),
+            head::Action::StartAgent(host, assignment) => self.start_agent(&host.name, assignment),
+            head::Action::EndAgent(agent) => self.end_agent(agent),
+            head::Action::Probe(daemon, addresses) => {
+                let delay = self.latency();
+                self.schedule(delay, Event::Probe(daemon, network::pid_at(addresses[0])));
+            }
+            head::Action::Reply(client, reply) => self.send_reply(client, reply),
+            head::Action::StartScribe(job) => self.start_scribe(job),
+            head::Action::StopListening => {}
+            head::Action::Exit => self.processes[HEAD].role = Role::Dead,
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! `rlaunch ctl attach`: follows a detached job's files.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use rlaunch_core::lines::MAX_LINE_BYTES;
+use rlaunch_wire::JobId;
+use rlaunch_wire::client::{JobStatus, Reply, Request};
+use rlaunch_wire::job::Stream;
+
+use crate::connection::Connection;
+use crate::failure::{Failure, say};
+use crate::transcript::directory::{files, naming};
+
+/// As long as an unfinished line waits anyway. A job of many ranks is looked at less often, so
+/// that looking takes at most a fifth of the time.
+const LOOK_AGAIN: Duration = Duration::from_millis(50);
+
+struct Followed {
+    stream: Stream,
+    path: PathBuf,
+    shown: u64,
+    /// Its length at the last look.
+    seen: u64,
+}
+
+pub(super) fn attach(dvm: Option<&str>, job: JobId) -> Result<(), Failure> {
+    let mut connection = Connection::open(dvm, &Request::Wait(job))?;
+    let (replies, received) = mpsc::channel();
+    std::thread::spawn(move || {
+        loop {
+            let reply =
+                connection.receive().unwrap_or_else(|Failure(outcome)| Reply::Done(outcome));
+            let is_last = matches!(reply, Reply::Done(_));
+            if replies.send(reply).is_err() || is_last {
+                return;
+            }
+        }
+    });
+    let (mut followed, mut pause) = (Vec::<Followed>::new(), LOOK_AGAIN);
+    loop {
+        let (reply, began) = (received.recv_timeout(pause), Instant::now());
+        let is_over = matches!(reply, Ok(Reply::Done(_)) | Err(RecvTimeoutError::Disconnected));
+        followed.iter_mut().try_for_each(|file| file.catch_up(is_over))?;
+        pause = LOOK_AGAIN.max(began.elapsed() * 4).min(Duration::from_secs(2));
+        match reply {
+            Ok(Reply::Job(JobStatus { output_dir: Some(directory), size, .. }))
+                if followed.is_empty() =>
+            {
+                let follow = |(stream, path)| Followed { stream, path, shown: 0, seen: 0 };
+                followed.extend(files(directory.as_ref(), size).map(follow));
+            }
+            Ok(Reply::Job(JobStatus { output_dir: None, detached: false, .. })) => {
+                return Err(Failure::usage(format!(
+                    "job {job} is not detached, so its output is in no file; `rlaunch ctl wait {job}` waits for it"
+                )));
+            }
+            Ok(Reply::Note(note)) => say(&note),
+            Ok(Reply::Done(outcome)) => return Failure::check(outcome),
+            _ => {}
+        }
+    }
+}
+
+impl Followed {
+    /// An unfinished line is held back until the file has stopped growing.
+    fn catch_up(&mut self, is_over: bool) -> io::Result<()> {
+        let length = self.path.metadata().map_err(|error| naming(&self.path, &error))?.len();
+        let is_quiet = std::mem::replace(&mut self.seen, length) == length || is_over;
+        while self.shown < length {
+            let mut bytes = self.read().map_err(|error| naming(&self.path, &error))?;
+            let lines = bytes.iter().rposition(|&byte| byte == b'\n').map(|newline| newline + 1);
+            let is_shown_anyway = is_quiet || bytes.len() > MAX_LINE_BYTES;
+            bytes.truncate(lines.unwrap_or(if is_shown_anyway { bytes.len() } else { 0 }));
+            if bytes.is_empty() {
+                break;
+            }
+            self.shown += bytes.len() as u64;
+            match self.stream {
+                Stream::Stdout => {
+                    io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush())?
+                }
+                Stream::Stderr => io::stderr().write_all(&bytes)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&self) -> io::Result<Vec<u8>> {
+        let (mut file, mut bytes) = (File::open(&self.path)?, Vec::new());
+        file.seek(SeekFrom::Start(self.shown))?;
+        file.take(MAX_LINE_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+    }
+}

@@ -1,0 +1,79 @@
+//! Stands in for a detached job's front end, and writes its output and result to files.
+//!
+//! It is a process of its own, so that a slow disk never holds up the head, and so that it knows
+//! what it has written when a new head sends some of that again.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use nix::sys::stat::{Mode, umask};
+use rlaunch_wire::JobId;
+use rlaunch_wire::client::{JobControl, JobStatus, Reply, Request};
+use rlaunch_wire::job::{Signal, Transcript};
+
+use crate::connection::Connection;
+use crate::failure::{Failure, say};
+use crate::transcript::directory::Directory;
+use crate::transcript::{Output, result_file};
+
+pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
+    let (dvm, job) = (dvm.to_string_lossy(), job.to_string_lossy());
+    let mut connection = Connection::open(
+        Some(&dvm),
+        &Request::Record(JobId(job.parse().map_err(Failure::usage)?)),
+    )?;
+    let Reply::Transcript(transcript, mask) = connection.receive()? else { return Ok(()) };
+    let _ = nix::sys::prctl::set_name(c"rlaunch-scribe");
+    umask(Mode::from_bits_truncate(mask));
+    let path = match &transcript.output_dir {
+        Some(chosen) => PathBuf::from(chosen),
+        None => Path::new(&transcript.submit_dir).join(format!("rlaunch-{dvm}-{job}")),
+    };
+    let control = connection.control();
+    let mut output =
+        Output::new(&transcript, Some(Directory::new(path.clone(), true)), control.clone());
+    let (mut recorded, mut has_failed) = (None, false);
+    loop {
+        if connection.is_idle() {
+            output.acknowledge();
+        }
+        let reply = connection.receive()?;
+        let mut result =
+            if has_failed { Ok(()) } else { output.show(&reply).map_err(Failure::unwritable) };
+        let ended = match reply {
+            Reply::Done(_) => return Ok(()),
+            Reply::Job(status) => Some(status).filter(|status| status.exit_code.is_some()),
+            _ => None,
+        };
+        if let Some(status) = ended.clone().filter(|_| result.is_ok()) {
+            let output_dir = status.attempt.map(|_| path.clone().into());
+            result = record(&transcript, JobStatus { output_dir, ..status }, &mut recorded);
+        }
+        match result {
+            // The head then says how the job stands after that.
+            Err(Failure(outcome)) if !std::mem::replace(&mut has_failed, true) => {
+                control.say(|said| said.for_good(JobControl::DiscardOutput));
+                control.say(|said| said.for_good(JobControl::Stop(Signal::TERM, outcome)));
+            }
+            _ => control.say(|_| ended.map(|_| JobControl::Recorded)),
+        }
+    }
+}
+
+/// The head may tell of the same end more than once.
+fn record(
+    transcript: &Transcript,
+    status: JobStatus,
+    last: &mut Option<JobStatus>,
+) -> Result<(), Failure> {
+    if last.replace(status.clone()).as_ref() == Some(&status) {
+        return Ok(());
+    }
+    if let Some(cause) = status.cause.as_ref().filter(|_| status.attempt.is_some()) {
+        say(&cause.explain());
+    }
+    transcript
+        .result_file
+        .as_ref()
+        .map_or(Ok(()), |path| result_file::write(path.as_ref(), &status))
+}

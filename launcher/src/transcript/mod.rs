@@ -1,0 +1,8 @@
+//! Writes down what comes of a job, for its front end or its scribe.
+
+pub mod directory;
+pub mod result_file;
+
+mod output;
+
+pub use output::Output;
