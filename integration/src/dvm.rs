@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::{Finished, Launch, Process, Sandbox, wait_until};
+use crate::{Finished, Launch, Process, Sandbox, Signal, wait_until};
 
 pub struct Dvm<'a> {
     pub sandbox: &'a Sandbox,
@@ -53,12 +53,35 @@ impl<'a> Dvm<'a> {
         Process(self.host(host)["pid"].as_i64().expect("the host has a daemon") as i32)
     }
 
-    /// The hosts named by events of this kind, in order.
-    pub fn hosts_with_event(&self, kind: &str) -> Vec<String> {
+    /// Returns once the next head answers.
+    pub fn kill_head(&self) {
+        let head = self.head();
+        head.signal(Signal::SIGKILL);
+        wait_until("another head answers", || self.head() != head);
+    }
+
+    pub fn kill_head_and_keeper(&self) {
+        let head = self.head();
+        [head.parent(), head].into_iter().for_each(|process| process.signal(Signal::SIGKILL));
+    }
+
+    #[track_caller]
+    pub fn await_job(&self, id: usize, field: &str, value: impl Into<Value>) {
+        let value = value.into();
+        wait_until(&format!("job {id} has {field} {value}"), || {
+            self.status()["jobs"][id - 1][field] == value
+        });
+    }
+
+    pub fn events(&self, kind: &str) -> Vec<Value> {
         let events = self.ctl("events --json").succeeds().stdout;
         let events = events.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        let events = events.filter(|event| event["kind"] == kind);
-        events.map(|event| event["host"].as_str().unwrap().to_owned()).collect()
+        events.filter(|event| event["kind"] == kind).collect()
+    }
+
+    /// The hosts named by events of this kind, in order.
+    pub fn hosts_with_event(&self, kind: &str) -> Vec<String> {
+        self.events(kind).iter().map(|event| event["host"].as_str().unwrap().to_owned()).collect()
     }
 
     #[track_caller]

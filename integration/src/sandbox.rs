@@ -58,6 +58,13 @@ impl Sandbox {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
+    #[track_caller]
+    pub fn await_lines(&self, name: &str, count: usize) {
+        wait_until(&format!("{name} has {count} lines"), || {
+            self.read(name).matches('\n').count() >= count
+        });
+    }
+
     /// Puts a shell script in the `PATH`.
     pub fn script(&self, name: &str, body: &str) {
         // Had this process opened it for writing, another test's fork could keep it "busy".
@@ -65,15 +72,11 @@ impl Sandbox {
         self.command("install").arg("draft").arg(self.path("bin").join(name)).run().succeeds();
     }
 
-    /// Puts a program from `programs/` in the `PATH`.
+    /// Puts a C program in the `PATH`. It is named without `.c`, from `programs/`.
     pub fn compile(&self, compiler: impl AsRef<OsStr>, name: &str) {
         let source = format!("{}/programs/{name}.c", env!("CARGO_MANIFEST_DIR"));
-        Command::new(compiler)
-            .arg(source)
-            .arg("-o")
-            .arg(self.path("bin").join(name))
-            .run()
-            .ends(0, &[]);
+        let program = self.path("bin").join(Path::new(name).file_name().unwrap());
+        Command::new(compiler).arg(source).arg("-o").arg(program).run().ends(0, &[]);
     }
 
     /// An `ssh` that logs its arguments to `ssh.log`, runs `before` with `$host` set, and then

@@ -2,12 +2,15 @@
 
 use bytes::BytesMut;
 use proptest::prelude::*;
+use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 use rlaunch_wire::bootstrap::Bootstrap;
 use rlaunch_wire::job::{Chunk, Stream};
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::tree::{Down, Origin, Segment, ToHead, Up};
-use rlaunch_wire::{AttemptId, DaemonId, Incarnation, JobId, Position, client, frame, pmi};
+use rlaunch_wire::{
+    AttemptId, DaemonId, Incarnation, JobId, Position, client, frame, journal, pmi,
+};
 
 const DAEMON: DaemonId = DaemonId {
     position: Position(300),
@@ -87,6 +90,26 @@ proptest! {
             received.extend(std::iter::from_fn(|| frame::take::<Up>(&mut buffer).unwrap()));
         }
         prop_assert_eq!(received, sent);
+    }
+
+    #[test]
+    fn a_journal_that_is_cut_anywhere_gives_its_whole_entries(entries: Vec<String>, cut: Index) {
+        let encoded = Vec::from_iter(entries.iter().map(journal::encode));
+        let body = encoded.concat();
+        let bytes = [journal::HEADER, &body[..cut.index(body.len() + 1)]].concat();
+        let (read, length) = journal::decode::<String>(&bytes).unwrap();
+        prop_assert_eq!(&read, &entries[..read.len()]);
+        prop_assert_eq!(length, journal::HEADER.len() + encoded[..read.len()].concat().len());
+        prop_assert!(encoded.get(read.len()).is_none_or(|next| length + next.len() > bytes.len()));
+    }
+
+    #[test]
+    fn a_flipped_bit_is_damage_unless_it_is_in_the_last_entry(entry: String, at: Index, bit in 0..8u8) {
+        let entry = journal::encode(&entry);
+        let mut bytes = [journal::HEADER, &entry, &entry].concat();
+        bytes[journal::HEADER.len() + at.index(entry.len())] ^= 1u8 << bit;
+        let damaged = journal::JournalError::Damaged(journal::HEADER.len());
+        prop_assert_eq!(journal::decode::<String>(&bytes), Err(damaged));
     }
 
     #[test]

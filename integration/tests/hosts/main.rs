@@ -4,6 +4,8 @@
 //! `cargo test --workspace --test hosts -- --ignored`.
 
 mod faults;
+mod head;
 mod mpi;
 mod network;
+mod restarts;
 mod soak;

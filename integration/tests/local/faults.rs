@@ -90,7 +90,10 @@ fn a_host_that_keeps_crashing_is_quarantined_until_it_is_added() {
             if crash == 2 { daemon.parent() } else { daemon }.signal(Signal::SIGKILL);
         }
         dvm.await_host("a", "state", "quarantined");
-        wait_until("only the head is left", || sandbox.processes() == [dvm.head()]);
+        let head = dvm.head();
+        wait_until("only the head and its keeper are left", || {
+            sandbox.processes().iter().all(|process| [head, head.parent()].contains(process))
+        });
         dvm.ctl("add a").succeeds();
         dvm.job("true").run().succeeds();
         dvm.stop();

@@ -2,13 +2,17 @@
 
 mod command_line;
 mod configuration;
+mod detached;
 mod drain;
 mod endings;
 mod environment;
 mod faults;
+mod hangs;
+mod head;
 mod hostfiles;
 mod layout;
 mod pmi;
+mod restarts;
 mod standing;
 mod start_up;
 mod streams;

@@ -39,7 +39,8 @@ fn status_and_jobs_have_the_promised_fields() {
     assert_eq!([dvm.head().name(), a.name()], ["rlaunch-head", "rlaunch-daemon"]);
     let jobs = json!([{
         "id": 1, "state": "failed", "command": "sh -c exit 4", "size": 1, "attempt": 0, "exit_code": 4,
-        "cause": { "message": "rank 0 on a exited with code 4", "rank": 0, "host": "a" },
+        "cause": { "message": "rank 0 on a exited with code 4", "rank": 0, "host": "a", "stderr": null },
+        "on_failure": "abort", "output_dir": null,
     }]);
     let hosts = json!([
         { "name": "localhost", "state": "up", "parent": null, "slots": 1, "used": 0, "pid": root.0, "incarnation": 1 },
@@ -95,25 +96,13 @@ fn stop_refuses_while_jobs_run_unless_forced() {
 #[test]
 fn a_dead_dvm_cleans_up_and_is_not_in_the_way() {
     let sandbox = Sandbox::default();
-    Dvm::start(&sandbox, "-H a,b --set tree.fanout=1").head().signal(Signal::SIGKILL);
+    Dvm::start(&sandbox, "-H a,b --set tree.fanout=1").kill_head_and_keeper();
     sandbox.await_nothing_left();
     let dvm = Dvm::start(&sandbox, "-H a");
     dvm.job("true").run().succeeds();
-    dvm.head().signal(Signal::SIGKILL);
+    dvm.kill_head_and_keeper();
     sandbox.await_nothing_left();
     assert_eq!(sandbox.rlaunch("dvm list --json").run().json(), json!([]));
-}
-
-#[test]
-fn a_job_outlives_its_front_end() {
-    let sandbox = Sandbox::default();
-    let dvm = Dvm::start(&sandbox, "-H a");
-    sandbox.script("chatty", "echo; await go; seq 1000000; cat");
-    let job = dvm.job("chatty").stdin(std::process::Stdio::piped()).start();
-    job.await_lines(1);
-    job.signal(Signal::SIGKILL);
-    sandbox.write("go", "");
-    wait_until("the job succeeds", || dvm.status()["jobs"][0]["state"] == "succeeded");
 }
 
 #[test]

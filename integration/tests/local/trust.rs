@@ -10,6 +10,7 @@ use quinn::ConnectionError;
 use quinn::crypto::rustls::QuicClientConfig;
 use rlaunch_integration::{Counter, Dvm, Launch, PATIENCE, Sandbox};
 use rlaunch_wire::bootstrap::Bootstrap;
+use rlaunch_wire::client::Greeting;
 use rlaunch_wire::frame;
 use rlaunch_wire::tree::{Down, Up};
 use rustls::pki_types::PrivateKeyDer;
@@ -101,7 +102,10 @@ fn the_control_socket_hangs_up_on_garbage() {
         socket.write_all(bytes).unwrap();
         let mut answer = Vec::new();
         socket.read_to_end(&mut answer).unwrap();
-        assert_eq!(answer, frame::encode(&rlaunch_wire::PROTOCOL));
+        let mut answer = &answer[..];
+        assert_eq!(frame::read::<u32>(&mut answer).unwrap(), rlaunch_wire::PROTOCOL);
+        frame::read::<Greeting>(&mut answer).unwrap();
+        assert_eq!(answer, b"");
     }
     counter.finish();
 }
