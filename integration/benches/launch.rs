@@ -1,11 +1,11 @@
-//! Times start-up beside Hydra, and the pause in a job's output while the tree is repaired.
+//! Times start-up beside Hydra, and how long a fault holds a job up.
 //!
 //! It needs root, sshd, and `mpiexec.hydra` in the `PATH` or `$RLAUNCH_BENCH_HYDRA`.
 
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rlaunch_integration::{Counter, Dvm, Launch, Sandbox, Testbed};
+use rlaunch_integration::{Counter, Dvm, Launch, Process, Sandbox, Signal, Testbed};
 
 const START_UP_RUNS: usize = 21;
 const RECOVERY_RUNS: usize = 7;
@@ -36,6 +36,10 @@ fn main() {
     recovery("every process on both relays killed", |bed, _| bed.kill_everything_on(&[2, 3]));
     recovery("both relays lose power", |bed, _| bed.lose_power(&[2, 3]));
     recovery("its parent drained", |_, dvm| drop(dvm.ctl("drain host3").succeeds()));
+    recovery("the head killed", |_, dvm| dvm.kill_head());
+
+    restart("a daemon's kill", RECOVERY_RUNS, |_, daemon| daemon.signal(Signal::SIGKILL));
+    restart("a power loss", 3, |bed, _| bed.lose_power(&[3]));
 }
 
 /// The two take turns, so that whatever else the machine does falls on both.
@@ -67,6 +71,22 @@ fn recovery(name: &str, fault: fn(&Testbed, &Dvm)) {
         counter.finish()
     });
     println!("longest pause, {name}: {}", spread(pauses.collect()).1);
+}
+
+/// From a fault on host3 until all ranks of the next attempt run, on three hosts and a spare.
+fn restart(name: &str, runs: usize, fault: fn(&Testbed, Process)) {
+    let times = (0..runs).map(|_| {
+        let bed = Testbed::new(5);
+        let dvm = Dvm::start(&bed, "-H host[2-5]");
+        let job =
+            dvm.job("--on-failure restart-job --spares 1 sh -c 'echo; exec sleep 600'").start();
+        job.await_lines(3);
+        let (daemon, began) = (dvm.daemon("host3"), Instant::now());
+        fault(&bed, daemon);
+        job.await_lines(6);
+        job.last_output() - began
+    });
+    println!("running again after {name}: {}", spread(times.collect()).1);
 }
 
 /// The median, and words for it with the range.

@@ -120,6 +120,10 @@ impl Running {
         wait_until(&format!("stderr has {wanted}"), || self.stderr.text().contains(wanted));
     }
 
+    pub fn last_output(&self) -> Instant {
+        self.stdout.pieces.lock().unwrap().last().expect("there has been some").0
+    }
+
     pub fn longest_pause(&self) -> Duration {
         let pieces = self.stdout.pieces.lock().unwrap();
         pieces.windows(2).map(|pair| pair[1].0 - pair[0].0).max().unwrap_or_default()

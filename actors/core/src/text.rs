@@ -74,8 +74,13 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
-pub fn seconds(duration: Duration) -> String {
-    format!("{}s", duration.as_millis() as f64 / 1000.0)
+/// As a user would have written it.
+pub fn span(duration: Duration) -> String {
+    match duration.as_millis() {
+        millis @ 1.. if millis % 3_600_000 == 0 => format!("{}h", millis / 3_600_000),
+        millis @ 120_000.. if millis % 60_000 == 0 => format!("{}m", millis / 60_000),
+        millis => format!("{}s", millis as f64 / 1000.0),
+    }
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use rlaunch_core::daemon::{
     Action, Daemon, Departure, FIRST_CONTACT_TIMEOUT, Input, JobAction, JobInput, LinkId,
 };
-use rlaunch_core::text::seconds;
+use rlaunch_core::text::span;
 use rlaunch_wire::bootstrap::Bootstrap;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::tree::{Contact, Profile};
@@ -148,7 +148,7 @@ impl DaemonActor {
                 "the agent worked, but no UDP packet got through to the head and back \
                  (tried {tried} for {})\n\
                  a firewall may be in the way: open a range of UDP ports and set network.ports",
-                seconds(FIRST_CONTACT_TIMEOUT),
+                span(FIRST_CONTACT_TIMEOUT),
             )));
         }
         let (endpoint, processes) = (self.endpoint.clone(), self.processes.clone());

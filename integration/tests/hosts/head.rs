@@ -55,11 +55,11 @@ fn hosts_clean_up_after_a_head_whose_machine_is_gone_unless_told_to_dial_without
 #[ignore = "needs root"]
 fn a_full_disk_refuses_new_jobs_and_spares_those_that_run() {
     let bed = Testbed::with_sshd(1, None);
-    bed.on(1, "mkdir state; mount -t tmpfs -o size=1m,mode=700 none state");
-    let fill = || bed.on(1, "cat /dev/zero >state/ballast 2>/dev/null || true");
+    bed.on(1, "mkdir ~/state; mount -t tmpfs -o size=1m,mode=700 none ~/state");
+    let fill = || bed.on(1, "! head -c 2M /dev/zero >~/state/ballast 2>/dev/null");
     fill();
     bed.rlaunch("dvm start").run().ends(125, &["journal", "No space left"]);
-    bed.on(1, "rm state/ballast");
+    bed.on(1, "rm ~/state/ballast");
 
     let dvm = Dvm::start(&bed, "-H host1");
     let counter = Counter::start(&dvm, "host1");
@@ -70,7 +70,7 @@ fn a_full_disk_refuses_new_jobs_and_spares_those_that_run() {
     refused.ends(125, &["cannot write the journal", "No space left", "make room"]);
     counter.await_progress();
 
-    bed.on(1, "rm state/ballast");
+    bed.on(1, "rm ~/state/ballast");
     dvm.job("true").run().succeeds();
     dvm.kill_head();
     counter.finish();

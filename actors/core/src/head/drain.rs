@@ -12,7 +12,7 @@ use rlaunch_wire::{JobId, Peer, Position};
 
 use super::ledger::{Absence, DrainStep, Intent};
 use super::{Head, Timer};
-use crate::text::{count, fold, seconds};
+use crate::text::{count, fold, span};
 
 impl Head {
     pub(super) fn cordon(&mut self, position: Position) {
@@ -126,7 +126,7 @@ impl Head {
         let mut steps = Vec::from_iter(self.drain_obstacles(position).map(|ranks| match after {
             None => format!("wait for {ranks}"),
             Some(Duration::ZERO) => format!("stop {ranks}"),
-            Some(after) => format!("wait {} for {ranks}, then stop them", seconds(after)),
+            Some(after) => format!("wait {} for {ranks}, then stop them", span(after)),
         }));
         if self.dependants.contains_key(&position) {
             let children =

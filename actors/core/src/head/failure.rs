@@ -10,7 +10,7 @@ use rlaunch_wire::{PartId, Rank, exit};
 
 use super::Head;
 use super::ledger::{Change, Culprit, Fate, Retry, Verdict};
-use crate::text::{count, seconds};
+use crate::text::{count, span};
 use crate::{Time, backoff};
 
 /// By then a delay that doubles has reached any maximum, so an endless budget need count no more.
@@ -57,7 +57,7 @@ impl Head {
         // It may have been waiting for a rank that rlaunch held up. If not, it is reported again.
         let excused = timeout.saturating_add(self.settings.policy.tick());
         if self.attendance[&id].held_up.is_none_or(|at| at + excused <= self.now) {
-            let how = format!("showed no sign of life for {} (--hang-timeout)", seconds(timeout));
+            let how = format!("showed no sign of life for {} (--hang-timeout)", span(timeout));
             self.blame(culprit, Kind::Hang, exit::TIMEOUT, &how);
         }
     }
@@ -231,7 +231,7 @@ impl Head {
         let id = failure.part.job();
         let mut message = format!("{}; restarting {whom} as attempt {attempt}", headline(failure));
         if retry.due - self.now >= Duration::from_secs(1) {
-            message += &format!(" in {}", seconds(retry.due - self.now));
+            message += &format!(" in {}", span(retry.due - self.now));
         }
         if let Tries::Limited(budget) = self.ledger.jobs[id].recovery.max_restarts
             && !matches!(failure.kind, Kind::Drain(_))

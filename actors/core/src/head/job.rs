@@ -12,7 +12,7 @@ use rlaunch_wire::{JobId, PartId, exit};
 use super::failure::Kind;
 use super::ledger::{Change, Culprit, Fate, Record, Verdict};
 use super::{Head, Timer};
-use crate::text::{fold_messages, seconds};
+use crate::text::{fold_messages, span};
 
 /// How long the other ranks may outlive one that began PMI and left without finalizing. If they
 /// need it they will hang, but a program that skips `MPI_Finalize` everywhere has done no harm.
@@ -147,7 +147,7 @@ impl Head {
     pub(super) fn time_out(&mut self, id: JobId) {
         let job = &self.ledger.jobs[id];
         if job.has_work_left() {
-            let limit = seconds(job.request.timeout.unwrap_or_default());
+            let limit = span(job.request.timeout.unwrap_or_default());
             let message = format!("the job ran out of time after {limit} (--timeout)");
             self.call_off(id, Signal::TERM, JobState::Failed, exit::TIMEOUT, message);
         }

@@ -9,7 +9,7 @@ use rlaunch_wire::{DaemonId, Incarnation, Position};
 
 use super::ledger::Absence;
 use super::{Action, AgentId, Head, Timer};
-use crate::text::{count, seconds};
+use crate::text::{count, span};
 use crate::{Time, backoff};
 
 const FIRST_DELAY: Duration = Duration::from_millis(200);
@@ -95,7 +95,7 @@ impl Head {
             self.launches.by_company.entry(launch.company).or_default().push_back(position);
         } else {
             let agent = AgentId { position, launch: self.ledger.hosts[position].launches_made };
-            let timeout = seconds(self.settings.launch.timeout);
+            let timeout = span(self.settings.launch.timeout);
             let reason = format!("no daemon came up within {timeout} (launch.timeout)");
             self.out.act(Action::EndAgent(agent));
             self.fail_launch(agent, reason, true);
@@ -173,7 +173,7 @@ impl Head {
         launch.stage = Stage::Resting;
         let delay = backoff::delay(first_delay, max_delay, launch.failures, &mut self.rng);
         self.timers.set(Timer::Launch(position), self.now + delay);
-        let message = format!("trying again in {}: {reason}", seconds(delay));
+        let message = format!("trying again in {}: {reason}", span(delay));
         self.host_event(EventKind::LaunchRetry, position, message);
     }
 }

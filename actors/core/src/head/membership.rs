@@ -10,7 +10,7 @@ use rlaunch_wire::{DaemonId, Incarnation, Position};
 use super::ledger::{Absence, DrainStep, Intent};
 use super::session::Session;
 use super::{Action, AgentId, Head, Timer};
-use crate::text::seconds;
+use crate::text::span;
 
 enum Loss {
     /// The keeper has ended the ranks, and starts a new daemon if the budget allows.
@@ -139,7 +139,7 @@ impl Head {
         let (silence, deadline) =
             (self.now - session.heard, session.heard + policy.lease + policy.head_margin());
         if deadline <= self.now {
-            let reason = format!("no word from it for its lease of {}", seconds(policy.lease));
+            let reason = format!("no word from it for its lease of {}", span(policy.lease));
             return self.lose(position, Loss::LeaseLapsed, &reason);
         } else if deadline < self.now + policy.tick() {
             self.timers.set(Timer::Lease(position), deadline);
@@ -147,7 +147,7 @@ impl Head {
         // An orphan needs one link timeout to notice, and its relay may have held a renewal.
         let overdue = silence > policy.link_timeout.saturating_add(policy.tick() * 3);
         if overdue && !std::mem::replace(&mut session.unreachable, true) {
-            let message = format!("no word from it for {}", seconds(silence));
+            let message = format!("no word from it for {}", span(silence));
             self.host_event(EventKind::HostUnreachable, position, message);
         }
         if silence > policy.tick() * 3 {

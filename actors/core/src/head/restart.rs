@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rlaunch_wire::client::{Cause, EventKind, JobState};
 use rlaunch_wire::job::{Share, Signal, Stop};
+use rlaunch_wire::policy::NEVER;
 use rlaunch_wire::{JobId, PartId, Position, Rank, exit};
 
 use super::ledger::{Change, Job, Verdict};
 use super::scheduler::Usage;
 use super::{Head, Timer};
 use crate::placement::{Placement, Rooms};
-use crate::text::{count, seconds};
+use crate::text::{count, span};
 
 /// The ranks that found no room, and why they needed it.
 struct Stranded {
@@ -161,7 +162,7 @@ impl Head {
         if deadline <= self.now {
             cause.message += &format!(
                 "\nthere was no room to restart {ranks} within {} (job.restart_timeout)",
-                seconds(timeout)
+                span(timeout)
             );
             let stop = Stop { signal: Signal::TERM, grace: job.request.launch.kill_grace };
             let (state, exit_code, unstartable) = (JobState::Failed, exit::FAILED, Vec::new());
@@ -173,10 +174,14 @@ impl Head {
         self.timers.set_at_latest(Timer::Restart(id), deadline);
         if !std::mem::replace(&mut attendance.wait_announced, true) {
             let host = cause.host.unwrap_or_default();
+            let limit = if timeout == NEVER {
+                String::new()
+            } else {
+                format!(", for up to {}", span(timeout))
+            };
             let message = format!(
-                "job {id} is waiting for room to restart {ranks}, for up to {}: \
-                 free slots, {host} back, or a host from `rlaunch ctl add`",
-                seconds(timeout)
+                "job {id} is waiting for room to restart {ranks}{limit}: \
+                 free slots on its hosts, {host} back, or a new host from `rlaunch ctl add`"
             );
             self.announce(id, EventKind::RestartWaiting, None, message);
         }
