@@ -6,6 +6,7 @@
 pub mod daemon;
 pub mod head;
 pub mod os;
+pub mod pmix;
 pub mod state_dir;
 
 mod driver;

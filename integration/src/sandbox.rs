@@ -73,10 +73,15 @@ impl Sandbox {
     }
 
     /// Puts a C program in the `PATH`. It is named without `.c`, from `programs/`.
-    pub fn compile(&self, compiler: impl AsRef<OsStr>, name: &str) {
+    pub fn compile(&self, compiler_and_flags: &str, name: &str) {
         let source = format!("{}/programs/{name}.c", env!("CARGO_MANIFEST_DIR"));
         let program = self.path("bin").join(Path::new(name).file_name().unwrap());
-        Command::new(compiler).arg(source).arg("-o").arg(program).run().ends(0, &[]);
+        let (compiler, flags) =
+            compiler_and_flags.split_once(' ').unwrap_or((compiler_and_flags, ""));
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!(r#"{compiler} "$0" -o "$1" {flags}"#), &source]).arg(program);
+        // conda-forge's wrappers would look for a compiler of its own.
+        shell.env("MPICH_CC", "cc").env("OMPI_CC", "cc").run().ends(0, &[]);
     }
 
     /// An `ssh` that logs its arguments to `ssh.log`, runs `before` with `$host` set, and then

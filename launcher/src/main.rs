@@ -16,6 +16,7 @@ use std::process::ExitCode;
 
 use rlaunch_actors::daemon::{self, DAEMON_FLAG};
 use rlaunch_actors::head::SCRIBE_FLAG;
+use rlaunch_actors::pmix::{self, SERVER_FLAG};
 
 use crate::cli::Invocation;
 use crate::failure::Failure;
@@ -24,6 +25,10 @@ fn main() -> ExitCode {
     let words = Vec::from_iter(std::env::args_os().skip(1));
     if words == [DAEMON_FLAG] {
         return daemon::run_keeper().into();
+    } else if let [flag, directory] = &words[..]
+        && flag == SERVER_FLAG
+    {
+        return pmix::run_server(directory.as_ref()).into();
     }
     let result = match &words[..] {
         [flag, dvm, job] if flag == SCRIBE_FLAG => scribe::run(dvm, job),

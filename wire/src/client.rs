@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::HostSpec;
 use crate::job::{Chunk, JobRequest, Signal, Transcript};
+use crate::pmix::Process;
 use crate::policy::{OnFailure, Tries};
 use crate::{JobId, PartId, Rank};
 
@@ -43,6 +44,9 @@ pub enum Request {
     Kill(JobId, Signal),
     Set(JobId, Vec<Setting>),
     Wait(JobId),
+    /// Of one job, or of all that run.
+    Processes(Option<JobId>),
+    Release(JobId),
     Shutdown {
         force: bool,
     },
@@ -106,6 +110,8 @@ pub enum Reply {
     /// The job was told to stop, so a stuck reader no longer holds up its end.
     Cancelled,
     Status(Status),
+    /// Some of them.
+    Processes(Vec<Process>),
     /// With its number, from 1.
     Event(u64, Event),
     Done(Outcome),
@@ -178,6 +184,7 @@ vocabulary!(EventKind {
     Drain = "drain",
     Drained = "drained",
     JobStarted = "job_started",
+    JobSpawned = "job_spawned",
     JobDetached = "job_detached",
     JobChanged = "job_changed",
     RankFailed = "rank_failed",
@@ -195,6 +202,9 @@ pub struct JobStatus {
     pub state: JobState,
     pub command: String,
     pub size: u32,
+    /// Those that were spawned, and debuggers. They are numbered after its own.
+    #[serde(default)]
+    pub added_ranks: u32,
     /// The highest that any rank has reached. `None` if the job has never started.
     pub attempt: Option<u32>,
     pub on_failure: OnFailure,

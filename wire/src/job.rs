@@ -53,6 +53,36 @@ pub struct Launch {
     pub merge_stderr: bool,
     pub kill_grace: Duration,
     pub hang_timeout: Option<Duration>,
+    #[serde(default)]
+    pub pmix: PmixOptions,
+    #[serde(default)]
+    pub debugging: Debugging,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PmixOptions {
+    /// `None` means the ranks' own, or else the system's.
+    pub library: Option<OsString>,
+    pub setup: Setup,
+    pub ulfm: bool,
+}
+
+/// Whether libpmix prepares the fabric for a job before its ranks start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Setup {
+    #[default]
+    Never,
+    /// If one of its hosts has a fabric that needs it, and there is a libpmix.
+    Auto,
+    Always,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Debugging {
+    pub stop_in_init: bool,
+    pub stop_on_exec: bool,
+    /// Runs once on each of the job's hosts.
+    pub debugger: Option<Program>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -132,9 +162,10 @@ pub struct JobSpec {
     pub id: AttemptId,
     /// What the ranks are told: it counts from 0.
     pub attempt: u32,
-    /// Unique across attempts and DVMs, since MPICH names shared memory after it.
-    pub namespace: String,
+    pub dvm_identity: u64,
     pub launch: Launch,
+    /// The job's number for the rank that is 0 to its own world.
+    pub first_rank: Rank,
     pub size: u32,
     pub universe_size: u32,
     pub host_count: u32,
@@ -142,6 +173,13 @@ pub struct JobSpec {
     pub process_mapping: Option<String>,
     /// How much output each host may have on its way to the reader.
     pub output_window_bytes: u32,
+}
+
+impl JobSpec {
+    /// Unique across attempts and DVMs, since MPICH names shared memory after it.
+    pub fn namespace(&self) -> String {
+        crate::pmix::namespace(self.dvm_identity, self.id)
+    }
 }
 
 /// One host's part of a job.

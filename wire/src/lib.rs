@@ -31,6 +31,8 @@ pub mod job;
 pub mod journal;
 pub mod notice;
 pub mod pmi;
+pub mod pmi2;
+pub mod pmix;
 pub mod policy;
 pub mod tree;
 

@@ -24,6 +24,16 @@ pub enum Request {
     Get {
         key: Bytes,
     },
+    /// This and the next two are PMI-2's alone.
+    GetIdentity,
+    PutOnHost {
+        key: Bytes,
+        value: Bytes,
+    },
+    GetOnHost {
+        key: Bytes,
+        wait: bool,
+    },
     Barrier,
     Finalize,
     Abort {
@@ -35,12 +45,20 @@ pub enum Request {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reply {
-    Init { accepted: bool },
+    /// With the version that both will speak, if there is one.
+    Init(Option<u32>),
+    Identity {
+        rank: crate::Rank,
+        size: u32,
+        appnum: usize,
+    },
     Maxes,
     Appnum(usize),
     UniverseSize(u32),
     Namespace(String),
-    Put { accepted: bool },
+    Put {
+        accepted: bool,
+    },
     Get(Option<Bytes>),
     Barrier,
     Finalize,
@@ -111,11 +129,18 @@ fn number<T: std::str::FromStr>(line: &[u8], name: &str) -> Option<T> {
 
 impl Reply {
     pub fn encode(&self) -> Vec<u8> {
-        let rc = |accepted: &bool| if *accepted { 0 } else { -1 };
+        let rc = |accepted| if accepted { 0 } else { -1 };
         let text = match self {
-            Self::Init { accepted } => {
-                format!("response_to_init pmi_version=1 pmi_subversion=1 rc={}", rc(accepted))
+            Self::Init(Some(2)) => {
+                "response_to_init pmi_version=2 pmi_subversion=0 rc=0".to_owned()
             }
+            Self::Init(version) => {
+                format!(
+                    "response_to_init pmi_version=1 pmi_subversion=1 rc={}",
+                    rc(version.is_some())
+                )
+            }
+            Self::Identity { .. } => return Self::Unsupported("error").encode(),
             Self::Maxes => format!(
                 "maxes rc=0 kvsname_max={MAX_NAMESPACE_BYTES} keylen_max={MAX_KEY_BYTES} \
                  vallen_max={MAX_VALUE_BYTES}"
@@ -123,7 +148,7 @@ impl Reply {
             Self::Appnum(appnum) => format!("appnum rc=0 appnum={appnum}"),
             Self::UniverseSize(size) => format!("universe_size rc=0 size={size}"),
             Self::Namespace(name) => format!("my_kvsname rc=0 kvsname={name}"),
-            Self::Put { accepted } => format!("put_result rc={}", rc(accepted)),
+            Self::Put { accepted } => format!("put_result rc={}", rc(*accepted)),
             Self::Get(Some(value)) => {
                 return [b"cmd=get_result rc=0 value=", &value[..], b"\n"].concat();
             }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::{Chunk, ExitStatus, JobSpec, Share, Signal, Stop};
 use crate::policy::Tries;
-use crate::{AttemptId, DaemonId, Peer, Rank};
+use crate::{AttemptId, DaemonId, Peer, Rank, pmix};
 
 /// From a child to its parent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -123,6 +123,9 @@ pub struct Profile {
     pub addresses: Vec<SocketAddr>,
     pub pid: u32,
     pub cores: u32,
+    /// Whether its network needs each job to be set up.
+    #[serde(default)]
+    pub has_fabric: bool,
 }
 
 /// A possible parent, and where to dial it.
@@ -171,6 +174,8 @@ pub enum Order {
     Publish(AttemptId, u32, KeyValues),
     /// Every rank has entered the barrier with this ordinal.
     Release(AttemptId, u32),
+    /// For the PMIx server, with a number that rises from each to the next.
+    Mail(AttemptId, u64, Arc<pmix::Mail>),
     Leave,
 }
 
@@ -187,6 +192,8 @@ pub enum JobReport {
     /// Every rank here was started, or has failed to start.
     Started {
         warnings: Vec<String>,
+        /// In the order of their local ranks.
+        pids: Vec<u32>,
     },
     /// Keys for the barrier with this ordinal.
     Put(u32, KeyValues),
@@ -196,6 +203,7 @@ pub enum JobReport {
         rank: Rank,
         code: i32,
     },
+    Pmix(pmix::Report),
     Exited(RankExit),
     /// The rank has shown no sign of life for the hang timeout.
     Hung(Rank),
@@ -215,4 +223,5 @@ pub struct RankExit {
     pub barriers: u32,
     /// It began to speak PMI and never said that it was done.
     pub unfinalized: bool,
+    pub has_joined_pmix: bool,
 }

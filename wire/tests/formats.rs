@@ -9,7 +9,7 @@ use rlaunch_wire::job::{Chunk, Stream};
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::tree::{Down, Origin, Segment, ToHead, Up};
 use rlaunch_wire::{
-    AttemptId, DaemonId, Incarnation, JobId, Position, client, frame, journal, pmi,
+    AttemptId, DaemonId, Incarnation, JobId, Position, client, frame, journal, pmi, pmi2, pmix,
 };
 
 const DAEMON: DaemonId = DaemonId {
@@ -110,6 +110,34 @@ proptest! {
         bytes[journal::HEADER.len() + at.index(entry.len())] ^= 1u8 << bit;
         let damaged = journal::JournalError::Damaged(journal::HEADER.len());
         prop_assert_eq!(journal::decode::<String>(&bytes), Err(damaged));
+    }
+
+    #[test]
+    fn a_pmi2_value_comes_back_as_it_was_put(value in "[a=; ]{0,12}") {
+        let put = format!("cmd=kvs-put;key=k;value={};", value.replace(';', ";;"));
+        let expected = pmi::Request::Put { key: "k".into(), value: value.clone().into() };
+        prop_assert_eq!(pmi2::Message::parse(put.as_bytes()).request(), expected);
+        let answer = pmi2::Message::parse(b"cmd=kvs-get;").answer(&pmi::Reply::Get(Some(value.clone().into())));
+        let (header, body) = answer.split_at(pmi2::HEADER_BYTES);
+        prop_assert_eq!(pmi2::body_length(header), Some(body.len()));
+        let expected = format!("cmd=kvs-get-response;rc=0;found=TRUE;value={};", value.replace(';', ";;"));
+        prop_assert_eq!(body, expected.as_bytes());
+    }
+
+    #[test]
+    fn an_unknown_pmi2_request_is_refused_under_its_own_name(rest in "(key=|value=|[;= x]){0,8}") {
+        let message = pmi2::Message::parse(format!("cmd=ring;thrid=7;a=b;x{rest}").as_bytes());
+        let pmi::Request::Unsupported(name) = message.request() else { panic!("it is served") };
+        let answer = message.answer(&pmi::Reply::Unsupported(name));
+        prop_assert!(answer[pmi2::HEADER_BYTES..].starts_with(b"cmd=ring-response;rc=-1;thrid=7;"));
+    }
+
+    #[test]
+    fn a_name_space_names_its_world_in_its_own_dvm_only(identity: u64, serial: u64, job: u64) {
+        let world = AttemptId { serial, job: JobId(job) };
+        let name = pmix::namespace(identity, world);
+        prop_assert_eq!(pmix::world_named(identity, &name), Some(world));
+        prop_assert_eq!(pmix::world_named(!identity, &name), None);
     }
 
     #[test]

@@ -66,7 +66,7 @@ pub fn place_job(job: &JobRequest, offers: &[Offer]) -> Result<Placement, Placem
     }
 }
 
-fn place(layout: &Layout, offers: &[Offer]) -> Result<Placement, PlacementError> {
+pub(crate) fn place(layout: &Layout, offers: &[Offer]) -> Result<Placement, PlacementError> {
     let mut offers = offers.to_vec();
     if let Some(per_host) = layout.ranks_per_host {
         // Where other jobs leave room for only some of a host's ranks, there is none.

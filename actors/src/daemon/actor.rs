@@ -20,7 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::job::JobHandle;
 use super::keeper::{self, Feeding};
-use super::processes::{Command, Processes};
+use super::processes::{Command, Processes, Site};
 use crate::driver::{Alarm, Feed};
 use crate::net::child::{ChildEvent, Children};
 use crate::net::{Endpoint, Port, link};
@@ -32,6 +32,7 @@ pub(super) struct DaemonActor {
     endpoint: Endpoint,
     uplinks: BTreeMap<LinkId, (link::Sender, SpawnHandle)>,
     children: Children,
+    host: String,
     processes: Addr<Processes>,
     jobs: BTreeMap<AttemptId, JobHandle>,
     keeper: UnixStream,
@@ -59,13 +60,16 @@ impl DaemonActor {
         feed_at_end_of(io::stdin(), Input::AgentGone, me.clone())?;
         feed_at_end_of(&keeper, Input::KeeperGone, me.clone())?;
         let addresses = endpoint.addresses.clone();
-        let profile = Profile { addresses, pid: std::process::id(), cores: os::cores() };
+        let site = Site { host: host.clone(), cores: os::cores(), is_alone: network.loopback_only };
+        let (pid, has_fabric) = (std::process::id(), os::has_fabric());
+        let profile = Profile { addresses, pid, cores: site.cores, has_fabric };
         let mut daemon = Self {
             children: Children::accept(&endpoint, me.recipient(), assignment.policy.lease),
             core: Daemon::new(os::now(), assignment, profile, os::random_seed()),
             alarm: Alarm::default(),
             uplinks: BTreeMap::new(),
-            processes: Processes::launch(host)?,
+            processes: Processes::launch(site)?,
+            host,
             jobs: BTreeMap::new(),
             endpoint,
             keeper,
@@ -106,7 +110,13 @@ impl DaemonActor {
             }
             Action::SendDown(child, message) => self.children.send(child, &message),
             Action::Job(id, JobAction::Spawn(spec, share)) => {
-                let job = JobHandle::start(spec, share, ctx.address(), self.processes.clone());
+                let job = JobHandle::start(
+                    spec,
+                    share,
+                    self.host.clone(),
+                    ctx.address(),
+                    self.processes.clone(),
+                );
                 self.jobs.insert(id, job);
             }
             Action::Job(id, action) => {

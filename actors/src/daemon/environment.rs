@@ -1,12 +1,16 @@
 //! Which variables belong to a host, which to a launcher, and which a rank is given.
 
 use std::ffi::{OsStr, OsString};
+use std::path::Path;
 
 use rlaunch_wire::Rank;
-use rlaunch_wire::job::{JobSpec, Share};
+use rlaunch_wire::job::{Environment, JobSpec, Share};
+
+use super::scratch;
+use crate::pmix::SERVER_NAME;
 
 /// Set in every rank, and unique to its attempt. With the next, it marks the rank's descendants too.
-pub(super) const NAMESPACE: &str = "RLAUNCH_NAMESPACE";
+pub(crate) const NAMESPACE: &str = "RLAUNCH_NAMESPACE";
 pub(super) const RANK: &str = "RLAUNCH_RANK";
 pub(super) const HEARTBEAT: &str = "RLAUNCH_HEARTBEAT";
 /// A single digit, so that any shell can redirect to it, and one that scripts rarely pick.
@@ -33,6 +37,16 @@ const OF_A_LAUNCHER: &[&str] = &[
     NAMESPACE,
 ];
 
+const SHARED_MEMORY_DIRECTORIES: [&str; 4] = [
+    "OMPI_MCA_btl_vader_backing_directory",
+    "OMPI_MCA_btl_sm_backing_directory",
+    "OMPI_MCA_osc_sm_backing_directory",
+    "OMPI_MCA_osc_rdma_backing_directory",
+];
+
+/// So that Open MPI needs no network when the whole DVM is on one machine.
+const LOOPBACK_ONLY: (&str, &str) = ("OMPI_MCA_btl_tcp_if_include", "lo");
+
 /// A pattern is a name, or a prefix and `*`.
 pub fn matches(name: &OsStr, pattern: &str) -> bool {
     match pattern.strip_suffix('*') {
@@ -50,8 +64,11 @@ fn is_a_launchers(name: &OsStr) -> bool {
 }
 
 /// Whether a variable of the caller's means the same on another host and in another job.
-pub fn travels(name: &OsStr) -> bool {
-    !is_among(name, OF_A_HOST) && !is_a_launchers(name)
+pub fn travels(name: &OsStr, value: &OsStr) -> bool {
+    let is_scratch = value.as_encoded_bytes().starts_with(scratch::PREFIX.as_bytes());
+    let is_loopback = name == LOOPBACK_ONLY.0 && value == LOOPBACK_ONLY.1;
+    let is_ours = is_scratch || (is_loopback && std::env::var_os(NAMESPACE).is_some());
+    !is_among(name, OF_A_HOST) && !is_a_launchers(name) && !is_ours
 }
 
 /// For a daemon that starts without an agent, so that the caller's variables reach its ranks only
@@ -73,7 +90,7 @@ pub(super) fn of_rank(
     (rank, local_rank): (Rank, u32),
 ) -> Vec<(&'static str, String)> {
     let numbers: [(&[&str], u64); 10] = [
-        (&[RANK, "OMPI_COMM_WORLD_RANK", "PMI_RANK"], rank.into()),
+        (&[RANK, "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"], (rank - spec.first_rank).into()),
         (&["RLAUNCH_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"], spec.size.into()),
         (
             &[
@@ -98,7 +115,51 @@ pub(super) fn of_rank(
     let numbers = numbers
         .into_iter()
         .flat_map(|(names, value)| names.iter().map(move |&name| (name, value.to_string())));
+    let texts = [("RLAUNCH_HOST", host.to_owned()), ("PMIX_HOSTNAME", host.to_owned())];
     numbers
-        .chain([("RLAUNCH_HOST", host.to_owned()), (NAMESPACE, spec.namespace.clone())])
+        .chain(texts)
+        .chain([NAMESPACE, "PMIX_NAMESPACE"].map(|name| (name, spec.namespace())))
         .collect()
+}
+
+/// How things stand for a job's MPI library on this host.
+pub(super) struct Conditions<'a> {
+    pub pmix_port: u16,
+    pub scratch: Option<&'a Path>,
+    pub is_crowded: bool,
+    /// The whole DVM is on this machine.
+    pub is_alone: bool,
+}
+
+/// What lets any MPI start with no flag. The user's own value for any of them wins.
+pub(super) fn for_mpi(spec: &JobSpec, conditions: &Conditions) -> Environment {
+    let mut env = Environment::new();
+    let mut set = |names: &[&str], value: &dyn AsRef<OsStr>| {
+        env.extend(names.iter().map(|name| (name.into(), value.as_ref().into())));
+    };
+    let address = format!("{SERVER_NAME}.0;tcp4://127.0.0.1:{}", conditions.pmix_port);
+    set(
+        &["PMIX_SERVER_URI41", "PMIX_SERVER_URI4", "PMIX_SERVER_URI3", "PMIX_SERVER_URI21"],
+        &address,
+    );
+    set(&["PMIX_GDS_MODULE"], &"hash");
+    set(&["PMIX_SECURITY_MODE"], &"native");
+    // Without the first, Open MPI 4 runs as worlds of one. Without the second, MPICH 5 aborts.
+    set(&["OMPI_MCA_schizo"], &"ompi");
+    set(&["MPIR_CVAR_PMI_VERSION"], &"1");
+    if let Some(scratch) = &conditions.scratch {
+        set(&SHARED_MEMORY_DIRECTORIES, scratch);
+    }
+    if conditions.is_crowded {
+        set(&["OMPI_MCA_mpi_yield_when_idle", "MPIR_CVAR_ENABLE_HEAVY_YIELD"], &"1");
+    }
+    if spec.launch.pmix.ulfm {
+        set(&["OMPI_MCA_mpi_ft_enable"], &"1");
+    }
+    // Open MPI refuses to have both a list to include and one to exclude.
+    let mut given = spec.launch.env.iter().chain(spec.launch.programs.iter().flat_map(|p| &p.env));
+    if conditions.is_alone && !given.any(|(name, _)| matches(name, "OMPI_MCA_btl_tcp_if_*")) {
+        set(&[LOOPBACK_ONLY.0], &LOOPBACK_ONLY.1);
+    }
+    env
 }

@@ -8,15 +8,18 @@ use actix::prelude::*;
 use bytes::Bytes;
 use rlaunch_core::daemon::{Input, JobAction, JobInput};
 use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, StartError};
+use rlaunch_wire::pmix::Mail;
 use rlaunch_wire::{AttemptId, Rank, exit};
 use tokio::sync::watch;
 
 use super::actor::DaemonActor;
+use super::gateway::{Gateway, GatewayMessage};
 use super::processes::{Command, Processes, Scope};
 use super::rank::{RankActor, RankMessage};
 use super::spawn::Pipes;
 use super::vitals::Vitals;
 use crate::driver::Feed;
+use crate::pmix::Briefing;
 
 /// How long a rank's children may go on writing to its pipes once they are due to be
 /// swept. It lets a `tee` finish, and is too short to hold the job up.
@@ -33,6 +36,7 @@ impl JobHandle {
     pub fn start(
         spec: Arc<JobSpec>,
         share: Share,
+        host: String,
         daemon: Addr<DaemonActor>,
         processes: Addr<Processes>,
     ) -> Self {
@@ -45,9 +49,25 @@ impl JobHandle {
                 throttled: throttled.subscribe(),
             };
             let running = share.size();
-            processes.do_send(Command::Spawn(spec, share, ctx.address()));
+            let briefing = Briefing { host, spec: spec.clone(), share: share.clone() };
+            let (gateway, port) = match Gateway::open(briefing, context.clone(), processes.clone())
+            {
+                Ok((gateway, port)) => (Some(gateway), Ok(port)),
+                Err(error) => (None, Err(error)),
+            };
+            processes.do_send(Command::Spawn(spec, share, port, ctx.address()));
             let (ranks, writing, vitals, endings) = Default::default();
-            Job { context, processes, ranks, running, writing, vitals, killed: false, endings }
+            Job {
+                context,
+                processes,
+                gateway,
+                ranks,
+                running,
+                writing,
+                vitals,
+                killed: false,
+                endings,
+            }
         });
         Self { job, throttled }
     }
@@ -63,7 +83,7 @@ impl JobHandle {
 /// What a job shares with its ranks.
 #[derive(Clone)]
 pub(super) struct JobContext {
-    id: AttemptId,
+    pub id: AttemptId,
     daemon: Addr<DaemonActor>,
     pub job: Addr<Job>,
     pub throttled: watch::Receiver<bool>,
@@ -97,9 +117,7 @@ impl Drop for StdinChunk {
 pub(super) enum JobMessage {
     Perform(JobAction),
     Spawned(Rank, Pipes),
-    AllSpawned {
-        warnings: Vec<String>,
-    },
+    AllSpawned(JobInput),
     /// Also for a rank that never started.
     Reaped(Rank, ExitStatus),
     ExitReported,
@@ -110,6 +128,7 @@ pub(super) enum JobMessage {
 pub(super) struct Job {
     context: JobContext,
     processes: Addr<Processes>,
+    gateway: Option<Addr<Gateway>>,
     ranks: BTreeMap<Rank, Addr<RankActor>>,
     /// The ranks whose exit the daemon has yet to hear of.
     running: u32,
@@ -141,9 +160,7 @@ impl Handler<JobMessage> for Job {
         match message {
             JobMessage::Perform(action) => self.perform(action, ctx),
             JobMessage::Spawned(rank, pipes) => self.adopt(rank, pipes),
-            JobMessage::AllSpawned { warnings } => {
-                self.context.tell(JobInput::Started { warnings })
-            }
+            JobMessage::AllSpawned(started) => self.context.tell(started),
             JobMessage::Reaped(rank, status) => match self.ranks.remove(&rank) {
                 Some(actor) => actor.do_send(RankMessage::Reaped(status)),
                 None => {
@@ -202,6 +219,14 @@ impl Job {
                     rank.do_send(RankMessage::Pmi(reply));
                 }
             }
+            JobAction::Pmix(mail) => {
+                if let Mail::Release(ranks) = &mail {
+                    self.processes.do_send(Command::Release(id, ranks.clone()));
+                }
+                self.gateway
+                    .iter()
+                    .for_each(|gateway| gateway.do_send(GatewayMessage::Mail(mail.clone())));
+            }
             JobAction::Spawn(..) | JobAction::Throttle(_) => {}
         }
     }
@@ -240,6 +265,7 @@ impl Job {
             (Some(Stage::Draining), Scope::Job) if is_quiet => {
                 self.endings.insert(scope, Stage::Finished);
                 self.context.tell(JobInput::Finished);
+                self.gateway.iter().for_each(|gateway| gateway.do_send(GatewayMessage::Close));
                 ctx.stop();
             }
             _ => {}

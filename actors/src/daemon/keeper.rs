@@ -68,6 +68,7 @@ fn keep() -> Result<(), Box<dyn std::error::Error>> {
         let assignment = &mut bootstrap.assignment;
         let crash = watch(daemon, feed, &signals, &mut assignment.respawns);
         offspring::end_all();
+        super::scratch::remove_abandoned();
         let Some(how) = crash? else { return Ok(()) };
         tell_head(&Notice::Crashed { respawn: assignment.id.incarnation.respawn, how });
         if assignment.respawns.is_spent() {

@@ -3,10 +3,13 @@
 pub mod environment;
 
 mod actor;
+mod gateway;
 mod job;
 mod keeper;
 mod processes;
 mod rank;
+mod scratch;
+mod server;
 mod spawn;
 mod vitals;
 

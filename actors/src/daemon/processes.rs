@@ -6,24 +6,35 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::RangeInclusive;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use actix::prelude::*;
 use nix::unistd::Pid;
-use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal};
-use rlaunch_wire::{AttemptId, Rank};
+use rlaunch_wire::job::{Environment, ExitStatus, JobSpec, Share, Signal, StartError};
+use rlaunch_wire::{AttemptId, Rank, exit};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::environment::{NAMESPACE, RANK};
+use super::environment::{self, Conditions, NAMESPACE, RANK};
+use super::gateway::{Gateway, GatewayMessage};
 use super::job::{Job, JobMessage};
+use super::scratch::Scratch;
+use super::server;
 use super::spawn::Spawner;
 use crate::os::{self, offspring};
 
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(super) enum Command {
-    Spawn(Arc<JobSpec>, Share, Addr<Job>),
+    /// With the port of the job's gateway.
+    Spawn(Arc<JobSpec>, Share, io::Result<u16>, Addr<Job>),
+    /// The fabric has been prepared.
+    Proceed(AttemptId, Vec<(Rank, Environment)>),
     SpawnNext(AttemptId),
+    /// With its end of the socket to its gateway.
+    StartServer(AttemptId, OwnedFd, Addr<Gateway>),
+    /// These ranks, or all, are no longer to be stopped for a debugger.
+    Release(AttemptId, Option<Vec<Rank>>),
     Signal(AttemptId, Signal),
     Stop(AttemptId, Signal),
     StopRank(AttemptId, Rank, Signal),
@@ -49,8 +60,17 @@ impl Scope {
     }
 }
 
+/// What a daemon knows of its host.
+#[derive(Clone)]
+pub(super) struct Site {
+    pub host: String,
+    pub cores: u32,
+    /// The whole DVM is on this machine.
+    pub is_alone: bool,
+}
+
 pub(super) struct Processes {
-    host: String,
+    site: Site,
     jobs: BTreeMap<AttemptId, Family>,
     ranks: BTreeMap<Pid, (AttemptId, Rank)>,
     /// A sweep reads all of /proc, so the many that are asked for together are done as one.
@@ -60,7 +80,9 @@ pub(super) struct Processes {
 /// One job's processes.
 struct Family {
     actor: Addr<Job>,
-    namespace: String,
+    spec: Arc<JobSpec>,
+    scratch: io::Result<Scratch>,
+    server: Option<(Pid, Addr<Gateway>)>,
     spawner: Option<Spawner>,
     /// Each rank leads a session, which its descendants stay in unless they leave.
     sessions: BTreeMap<Pid, Rank>,
@@ -72,10 +94,10 @@ impl Actor for Processes {
 }
 
 impl Processes {
-    pub fn launch(host: String) -> io::Result<Addr<Self>> {
+    pub fn launch(site: Site) -> io::Result<Addr<Self>> {
         let mut exits = signal(SignalKind::child())?;
         let new = |_: &mut _| Self {
-            host,
+            site,
             jobs: BTreeMap::new(),
             ranks: BTreeMap::new(),
             sweep_planned: false,
@@ -88,11 +110,59 @@ impl Processes {
         Ok(processes)
     }
 
+    fn found_family(
+        &mut self,
+        spec: Arc<JobSpec>,
+        share: Share,
+        port: io::Result<u16>,
+        actor: Addr<Job>,
+    ) {
+        let (Site { cores, is_alone, .. }, scratch) = (self.site.clone(), Scratch::new());
+        let ranks = self.ranks.len() as u32 + if is_alone { spec.size } else { share.size() };
+        let conditions = Conditions {
+            pmix_port: *port.as_ref().unwrap_or(&0),
+            scratch: scratch.as_ref().ok().map(|scratch| &*scratch.path),
+            is_crowded: ranks > cores,
+            is_alone,
+        };
+        let spawner =
+            Some(Spawner::new(spec.clone(), share, environment::for_mpi(&spec, &conditions)));
+        let (sessions, sweeping, server) = Default::default();
+        let mut family = Family { actor, spec, scratch, server, spawner, sessions, sweeping };
+        if let Err(error) = port {
+            let why = os::limits::explain(&error).unwrap_or_else(|| os::describe(&error));
+            let message = format!("cannot listen on 127.0.0.1 for PMIx: {why}");
+            family.stop_spawning(&ExitStatus::NotStarted(StartError {
+                exit_code: exit::FAILED,
+                message,
+            }));
+        }
+        self.jobs.insert(family.spec.id, family);
+    }
+
+    fn release(&mut self, id: AttemptId, ranks: Option<Vec<Rank>>) {
+        let Some(family) = self.jobs.get_mut(&id).filter(|f| f.spec.launch.debugging.stop_on_exec)
+        else {
+            return;
+        };
+        let is_released = |rank: &Rank| ranks.as_ref().is_none_or(|ranks| ranks.contains(rank));
+        if let Some(spawner) = &mut family.spawner {
+            spawner.stopping.retain(|rank| !is_released(rank));
+        }
+        for (&pid, _) in
+            self.ranks.iter().filter(|(_, (job, rank))| *job == id && is_released(rank))
+        {
+            os::signal_group(pid, Signal::CONT);
+        }
+    }
+
     /// One rank for each message, so that an order to stop need not wait for thousands.
     fn spawn_next(&mut self, id: AttemptId, ctx: &mut Context<Self>) {
         let Some(family) = self.jobs.get_mut(&id) else { return };
-        let Some(spawner) = &mut family.spawner else { return };
-        match spawner.spawn_next(&self.host) {
+        let Some(spawner) = family.spawner.as_mut().filter(|s| s.of_fabric.is_some()) else {
+            return;
+        };
+        match spawner.spawn_next(&self.site.host) {
             Some((rank, Ok((pid, pipes)))) => {
                 self.ranks.insert(pid, (id, rank));
                 family.sessions.insert(pid, rank);
@@ -128,6 +198,8 @@ impl Processes {
                 && let Some(family) = self.jobs.get(&id)
             {
                 family.actor.do_send(JobMessage::Reaped(rank, status));
+            } else {
+                self.jobs.values_mut().for_each(|family| family.check_server(pid, &status));
             }
         }
     }
@@ -148,11 +220,18 @@ impl Processes {
             offspring::children().into_iter().filter(|c| !self.ranks.contains_key(&c.pid));
         let doomed = orphans.filter(|&orphan| all_over || self.is_doomed(orphan));
         if doomed.filter(|orphan| orphan.kill()).count() == 0 {
-            self.jobs.retain(|_, family| {
-                let swept = std::mem::take(&mut family.sweeping);
-                swept.iter().for_each(|&scope| family.actor.do_send(JobMessage::Swept(scope)));
-                !swept.contains(&Scope::Job)
-            });
+            for family in self.jobs.values_mut() {
+                if family.sweeping.contains(&Scope::Job) {
+                    // Its files go before the word that nothing is left.
+                    family.scratch = Err(io::ErrorKind::NotFound.into());
+                }
+                family
+                    .sweeping
+                    .iter()
+                    .for_each(|&scope| family.actor.do_send(JobMessage::Swept(scope)));
+            }
+            self.jobs
+                .retain(|_, family| !std::mem::take(&mut family.sweeping).contains(&Scope::Job));
         }
     }
 
@@ -161,15 +240,13 @@ impl Processes {
             Some(family.is_sweeping(family.sessions.get(&orphan.session).copied()?))
         };
         self.jobs.values().find_map(by_session).unwrap_or_else(|| {
-            let namespace = orphan.variable(NAMESPACE);
-            let rank =
-                orphan.variable(RANK).and_then(|rank| rank.parse().ok()).unwrap_or(Rank::MAX);
-            let is_its = |family: &&Family| Some(&family.namespace) == namespace.as_ref();
-            // Ranks that start again alone can share a namespace, and each has its own family.
-            let mut families = self.jobs.values().filter(is_its);
-            let own =
-                families.clone().find(|family| family.sessions.values().any(|&own| own == rank));
-            own.or_else(|| families.next()).is_some_and(|family| family.is_sweeping(rank))
+            let namespace = offspring::variable(orphan.pid, NAMESPACE);
+            let family =
+                self.jobs.values().find(|family| Some(family.spec.namespace()) == namespace);
+            let rank = offspring::variable(orphan.pid, RANK).and_then(|rank| rank.parse().ok());
+            family.is_some_and(|f| {
+                f.is_sweeping(f.spec.first_rank.saturating_add(rank.unwrap_or(Rank::MAX)))
+            })
         })
     }
 }
@@ -179,11 +256,34 @@ impl Family {
         self.sweeping.contains(&Scope::Job) || self.sweeping.contains(&Scope::Rank(rank))
     }
 
+    fn start_server(&mut self, socket: OwnedFd, gateway: Addr<Gateway>) {
+        let started = match &self.scratch {
+            Ok(scratch) => server::start(&self.spec, &scratch.path, socket)
+                .map_err(|error| format!("its server cannot be started: {}", os::describe(&error))),
+            Err(error) => Err(format!(
+                "its server cannot have a directory in /dev/shm: {}",
+                os::describe(error)
+            )),
+        };
+        match started {
+            Ok(pid) => self.server = Some((pid, gateway)),
+            Err(why) => gateway.do_send(GatewayMessage::Failed(why)),
+        }
+    }
+
+    fn check_server(&mut self, reaped: Pid, status: &ExitStatus) {
+        if let Some((_, gateway)) = self.server.take_if(|(pid, _)| *pid == reaped)
+            && let (Ok(scratch), false) = (&self.scratch, self.sweeping.contains(&Scope::Job))
+        {
+            gateway.do_send(GatewayMessage::Failed(server::explain_end(&scratch.path, status)));
+        }
+    }
+
     /// The ranks that have not been started end with this status.
     fn stop_spawning(&mut self, status: &ExitStatus) {
         let Some(spawner) = self.spawner.take() else { return };
-        let (warnings, unstarted) = spawner.finish();
-        self.actor.do_send(JobMessage::AllSpawned { warnings });
+        let (started, unstarted) = spawner.finish();
+        self.actor.do_send(JobMessage::AllSpawned(started));
         unstarted.for_each(|rank| self.actor.do_send(JobMessage::Reaped(rank, status.clone())));
     }
 }
@@ -193,13 +293,25 @@ impl Handler<Command> for Processes {
 
     fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
         match command {
-            Command::Spawn(spec, share, actor) => {
-                let (id, namespace) = (spec.id, spec.namespace.clone());
-                let spawner = Some(Spawner::new(spec, share));
-                let (sessions, sweeping) = Default::default();
-                self.jobs.insert(id, Family { actor, namespace, spawner, sessions, sweeping });
+            Command::Spawn(spec, share, port, actor) => {
+                let id = spec.id;
+                self.found_family(spec, share, port, actor);
                 self.spawn_next(id, ctx);
             }
+            Command::Proceed(id, variables) => {
+                if let Some(spawner) =
+                    self.jobs.get_mut(&id).and_then(|family| family.spawner.as_mut())
+                {
+                    spawner.of_fabric = Some(variables.into_iter().collect());
+                }
+                self.spawn_next(id, ctx);
+            }
+            Command::StartServer(id, socket, gateway) => {
+                if let Some(family) = self.jobs.get_mut(&id) {
+                    family.start_server(socket, gateway);
+                }
+            }
+            Command::Release(id, ranks) => self.release(id, ranks),
             Command::SpawnNext(id) => self.spawn_next(id, ctx),
             Command::Signal(id, signal) => self.signal(id, Scope::Job, signal),
             Command::Stop(id, signal) => {
@@ -219,8 +331,8 @@ impl Handler<Command> for Processes {
                 self.plan_sweep(ctx);
             }
             Command::EndEverything => {
-                self.jobs.clear();
                 offspring::end_all();
+                self.jobs.clear();
             }
         }
     }

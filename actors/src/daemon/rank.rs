@@ -8,7 +8,7 @@ use actix::prelude::*;
 use rlaunch_core::daemon::JobInput;
 use rlaunch_core::lines::LineBuffer;
 use rlaunch_wire::job::{Chunk, ExitStatus, Stream};
-use rlaunch_wire::{Rank, pmi};
+use rlaunch_wire::{Rank, pmi, pmi2};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, watch};
@@ -151,15 +151,32 @@ async fn serve_pmi(
     mut replies: mpsc::UnboundedReceiver<pmi::Reply>,
     context: JobContext,
 ) {
+    let mut serve = async |request| {
+        let has_reply = !matches!(request, pmi::Request::Abort { .. });
+        context.tell_and_wait(JobInput::Pmi(rank, request)).await;
+        if has_reply { replies.recv().await } else { None }
+    };
     let mut parser = pmi::Parser::default();
     while let Some(line) = socket.read_line(pmi::MAX_LINE_BYTES).await {
         let Some(request) = parser.parse(&line) else { continue };
-        let has_reply = !matches!(request, pmi::Request::Abort { .. });
-        context.tell_and_wait(JobInput::Pmi(rank, request)).await;
-        if has_reply && let Some(reply) = replies.recv().await {
-            socket.write(&reply.encode()).await;
+        let Some(reply) = serve(request).await else { continue };
+        socket.write(&reply.encode()).await;
+        while reply == pmi::Reply::Init(Some(2))
+            && let Some(message) = read_pmi2(&mut socket).await
+        {
+            let Some(reply) = serve(message.request()).await else { continue };
+            socket.write(&message.answer(&reply)).await;
+            // The rank may be a script, whose next program begins again with PMI-1.
+            if reply == pmi::Reply::Finalize {
+                break;
+            }
         }
     }
+}
+
+async fn read_pmi2(socket: &mut Source) -> Option<pmi2::Message> {
+    let length = pmi2::body_length(&socket.read_exactly(pmi2::HEADER_BYTES).await?)?;
+    Some(pmi2::Message::parse(&socket.read_exactly(length).await?))
 }
 
 /// Ends at the empty chunk, or when the rank has closed its input.

@@ -1,6 +1,6 @@
 //! Makes the processes for one host's share of a job.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -17,7 +17,10 @@ use nix::fcntl::OFlag;
 use nix::sys::resource::Resource;
 use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
 use nix::unistd::{AccessFlags, Pid, access};
-use rlaunch_wire::job::{JobSpec, Program, Share, StartError, Stream, TerminalSize};
+use rlaunch_core::daemon::JobInput;
+use rlaunch_wire::job::{
+    Environment, JobSpec, Program, Setup, Share, StartError, Stream, TerminalSize,
+};
 use rlaunch_wire::{Rank, exit};
 
 use super::environment::{self, HEARTBEAT, PMI_FD};
@@ -44,6 +47,13 @@ pub(super) struct Spawner {
     limits: Vec<(Resource, u64, u64)>,
     warnings: Vec<String>,
     prepared: BTreeMap<usize, Prepared>,
+    /// These and the next give way to the job's own.
+    defaults: Environment,
+    /// `None` while the PMIx server is preparing them.
+    pub of_fabric: Option<BTreeMap<Rank, Environment>>,
+    /// The ranks that are to stop before their first instruction.
+    pub stopping: BTreeSet<Rank>,
+    pids: Vec<u32>,
 }
 
 /// What all ranks of one program have in common here.
@@ -53,22 +63,44 @@ struct Prepared {
 }
 
 impl Spawner {
-    pub fn new(spec: Arc<JobSpec>, share: Share) -> Self {
+    pub fn new(spec: Arc<JobSpec>, share: Share, defaults: Environment) -> Self {
         let (limits, warnings) = limits::clip(&spec.launch.limits);
         let (pending, next_local_rank) =
             (Vec::from_iter(share.ranks()).into_iter(), share.first_local_rank);
-        Self { spec, share, pending, next_local_rank, limits, warnings, prepared: BTreeMap::new() }
+        let of_fabric = (spec.launch.pmix.setup == Setup::Never).then(BTreeMap::new);
+        let stopping = share
+            .ranks()
+            .map(|(rank, _)| rank)
+            .filter(|_| spec.launch.debugging.stop_on_exec)
+            .collect();
+        let (prepared, pids) = Default::default();
+        Self {
+            spec,
+            share,
+            pending,
+            next_local_rank,
+            limits,
+            warnings,
+            prepared,
+            defaults,
+            of_fabric,
+            stopping,
+            pids,
+        }
     }
 
-    /// The warnings for the user, and the ranks that were never started.
-    pub fn finish(self) -> (Vec<String>, impl Iterator<Item = Rank>) {
-        (self.warnings, self.pending.map(|(rank, _)| rank))
+    /// What to tell the daemon, and the ranks that were never started.
+    pub fn finish(self) -> (JobInput, impl Iterator<Item = Rank>) {
+        let started = JobInput::Started { warnings: self.warnings, pids: self.pids };
+        (started, self.pending.map(|(rank, _)| rank))
     }
 
     pub fn spawn_next(&mut self, host: &str) -> Option<(Rank, Spawned)> {
         let (rank, program) = self.pending.next()?;
         self.next_local_rank += 1;
-        Some((rank, self.spawn(host, rank, self.next_local_rank - 1, program)))
+        let spawned = self.spawn(host, rank, self.next_local_rank - 1, program);
+        self.pids.extend(spawned.as_ref().map(|(pid, _)| pid.as_raw().cast_unsigned()));
+        Some((rank, spawned))
     }
 
     fn spawn(&mut self, host: &str, rank: Rank, local_rank: u32, index: usize) -> Spawned {
@@ -80,12 +112,9 @@ impl Spawner {
         let numbers = (rank, local_rank);
         let mut command = Command::new(path);
         command.arg0(&program.argv[0]).args(&program.argv[1..]).current_dir(&program.directory);
-        command.env_clear().envs(env).envs(environment::of_rank(
-            &self.spec,
-            &self.share,
-            host,
-            numbers,
-        ));
+        let of_fabric = self.of_fabric.iter().filter_map(|all| all.get(&rank)).flatten();
+        command.env_clear().envs(self.defaults.iter().chain(of_fabric).cloned());
+        command.envs(env).envs(environment::of_rank(&self.spec, &self.share, host, numbers));
         self.wire_and_spawn(command, rank).map_err(|error| explain_failure(path, &error))
     }
 
@@ -114,9 +143,14 @@ impl Spawner {
 
         let (pmi, rank_pmi) = UnixStream::pair()?;
         let inherit = (rank_pmi.as_raw_fd(), PMI_FD);
-        RankSetup { inherit, umask: launch.umask, limits: self.limits.clone() }
+        let is_debugged = launch.debugging.stop_in_init || launch.debugging.stop_on_exec;
+        let (limits, is_traced) = (self.limits.clone(), self.stopping.contains(&rank));
+        RankSetup { inherit, umask: launch.umask, limits, is_debugged, is_traced }
             .attach_to(&mut command);
         let pid = Pid::from_raw(command.spawn()?.id().cast_signed());
+        if is_traced {
+            os::leave_stopped(pid);
+        }
         Ok((pid, Pipes { stdin, outputs, pmi: pmi.into(), vitals }))
     }
 }

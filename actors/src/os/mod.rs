@@ -2,6 +2,7 @@
 
 pub mod limits;
 pub(crate) mod offspring;
+pub(crate) mod peer;
 pub(crate) mod pipe;
 mod raw;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::stat::{Mode, umask};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 use rlaunch_core::Time;
@@ -48,11 +50,24 @@ pub fn cores() -> u32 {
     BTreeSet::from_iter(siblings).len().max(1) as u32
 }
 
+/// Omni-Path, whose ranks need a key that is made for each job.
+pub(crate) fn has_fabric() -> bool {
+    std::path::Path::new("/sys/class/infiniband/hfi1_0").exists()
+}
+
 /// There is no way to read it but to set it, so call this before any thread starts.
 pub fn current_umask() -> u32 {
     let current = umask(Mode::empty());
     umask(current);
     current.bits()
+}
+
+/// For a child that we trace: lets go of it at the end of its exec, so that a debugger can attach.
+pub(crate) fn leave_stopped(child: Pid) {
+    // If it has died instead, that stays to be reaped.
+    let flags = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+    let _ = waitid(Id::Pid(child), flags);
+    let _ = nix::sys::ptrace::detach(child, nix::sys::signal::SIGSTOP);
 }
 
 pub(crate) fn exit_status(status: std::process::ExitStatus) -> ExitStatus {

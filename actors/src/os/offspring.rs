@@ -1,6 +1,6 @@
 //! Finds and ends what a subreaper has started or inherited.
 //!
-//! Only direct children are ever looked at. When one is killed its own children become ours, and
+//! Only direct children are ever killed. When one is killed its own children become ours, and
 //! a child's pid cannot be reused before we reap it, so no stranger is ever signalled.
 
 use std::{fs, io};
@@ -22,15 +22,20 @@ impl Child {
     pub fn kill(self) -> bool {
         kill(self.pid, Signal::SIGKILL).is_ok()
     }
+}
 
-    /// The value that a variable had when the process last called exec.
-    pub fn variable(self, name: &str) -> Option<String> {
-        let environment = fs::read(format!("/proc/{}/environ", self.pid)).ok()?;
-        let mut entries = environment.split(|&byte| byte == 0);
-        let value =
-            entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
-        Some(String::from_utf8_lossy(value?).into())
-    }
+/// Every process of the host, the oldest first unless pids have wrapped round.
+pub(crate) fn all() -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
+}
+
+/// The value that a variable had when the process last called exec.
+pub(crate) fn variable(pid: Pid, name: &str) -> Option<String> {
+    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let mut entries = environment.split(|&byte| byte == 0);
+    let value = entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+    Some(String::from_utf8_lossy(value?).into())
 }
 
 pub(crate) fn adopt_orphans() -> io::Result<()> {
@@ -44,9 +49,7 @@ pub(crate) fn children() -> Vec<Child> {
         return Vec::new();
     }
     let me = Pid::this();
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let children = pids.map(Pid::from_raw).filter_map(|pid| {
+    let children = all().filter_map(|pid| {
         let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
         // The name in brackets may hold anything. After it: state, parent, group, session.
         let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;

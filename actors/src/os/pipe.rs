@@ -21,14 +21,14 @@ pub(crate) struct Source {
     /// Once this is set, what is already in the pipe is all there is.
     writer_gone: watch::Receiver<bool>,
     leftover_bytes: usize,
-    unfinished_line: BytesMut,
+    unread: BytesMut,
 }
 
 impl Source {
     pub fn new(fd: OwnedFd, writer_gone: watch::Receiver<bool>) -> io::Result<Self> {
         fcntl(&fd, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         let fd = super::register(fd, Interest::READABLE | Interest::WRITABLE)?;
-        Ok(Self { fd, writer_gone, leftover_bytes: 0, unfinished_line: BytesMut::new() })
+        Ok(Self { fd, writer_gone, leftover_bytes: 0, unread: BytesMut::new() })
     }
 
     /// `None` at the end, which a pseudo-terminal reports as an error. Safe to cancel.
@@ -50,17 +50,25 @@ impl Source {
     /// A line without its newline. One longer than `max_bytes` comes in pieces.
     pub async fn read_line(&mut self, max_bytes: usize) -> Option<BytesMut> {
         loop {
-            let held = &mut self.unfinished_line;
+            let held = &mut self.unread;
             if let Some(end) = held.iter().take(max_bytes).position(|&byte| byte == b'\n') {
                 return Some(held.split_to(end + 1).split_to(end));
             } else if held.len() >= max_bytes {
                 return Some(held.split_to(max_bytes));
             }
             match self.read().await {
-                Some(bytes) => self.unfinished_line.extend(bytes),
-                None => return Some(self.unfinished_line.split()).filter(|line| !line.is_empty()),
+                Some(bytes) => self.unread.extend(bytes),
+                None => return Some(self.unread.split()).filter(|line| !line.is_empty()),
             }
         }
+    }
+
+    pub async fn read_exactly(&mut self, length: usize) -> Option<BytesMut> {
+        while self.unread.len() < length {
+            let bytes = self.read().await?;
+            self.unread.extend(bytes);
+        }
+        Some(self.unread.split_to(length))
     }
 
     /// For a socket. It gives up when the other side has gone.

@@ -1,4 +1,4 @@
-//! All of rlaunch's `unsafe` code.
+//! All of rlaunch's `unsafe` code, but for the edge to libpmix.
 
 #![allow(unsafe_code)]
 
@@ -89,6 +89,10 @@ pub(crate) struct RankSetup {
     pub umask: u32,
     /// Each with its soft and hard value.
     pub limits: Vec<(Resource, u64, u64)>,
+    /// A debugger that is not its ancestor is to attach to it.
+    pub is_debugged: bool,
+    /// It stops when its exec has succeeded, with the calling thread as its tracer.
+    pub is_traced: bool,
 }
 
 impl RankSetup {
@@ -110,6 +114,13 @@ impl RankSetup {
         umask(Mode::from_bits_truncate(self.umask));
         for &(resource, soft, hard) in &self.limits {
             setrlimit(resource, soft, hard)?;
+        }
+        if self.is_debugged {
+            // SAFETY: it takes integers. It fails where there is no Yama, and so no need.
+            unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY, 0, 0, 0) };
+        }
+        if self.is_traced {
+            nix::sys::ptrace::traceme()?;
         }
         Ok(())
     }

@@ -76,8 +76,12 @@ impl World {
             (self.processes.len(), self.up_to(1 << 30), self.rng.u64(..));
         let keeper = self.keepers.get_mut(&agent).unwrap();
         (keeper.daemon, keeper.deadline) = (Some(pid), Time::NEVER);
-        let profile =
-            Profile { addresses: vec![network::address_of(pid)], pid: pid as u32, cores: 2 };
+        let profile = Profile {
+            addresses: vec![network::address_of(pid)],
+            pid: pid as u32,
+            cores: 2,
+            has_fabric: false,
+        };
         let core =
             daemon::Daemon::new(self.now + clock_ahead, keeper.assignment.clone(), profile, seed);
         let (machine, agent_ended) = (keeper.machine, keeper.agent_ended);

@@ -83,7 +83,7 @@ impl World {
         let daemon = self.daemon(pid).unwrap();
         daemon.jobs.insert(spec.id, job);
         daemon.jobs_run += 1;
-        self.tell_job(pid, spec.id, JobInput::Started { warnings: Vec::new() });
+        self.tell_job(pid, spec.id, JobInput::Started { warnings: Vec::new(), pids: Vec::new() });
     }
 
     /// On odd ranks only SIGKILL has any effect.
@@ -157,6 +157,7 @@ impl World {
             JobAction::Pmi(_, reply) => {
                 assert_ne!(reply, pmi::Reply::Get(None), "barriers: a put is missing")
             }
+            JobAction::Pmix(_) => {}
             JobAction::Spawn(..) => unreachable!("it was served above"),
         }
     }

@@ -3,6 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
+use rlaunch_integration::toolchains::{MPICH_4, OPEN_MPI_4, open_mpi_5};
 use rlaunch_integration::{Dvm, Launch, Signal, Testbed};
 
 const SHORT_LEASE: &str = "--set link.timeout=1s --set reconnect.lease=3s";
@@ -42,10 +43,14 @@ fn no_line_of_an_old_attempt_follows_one_of_a_new_attempt() {
 }
 
 #[test]
-#[ignore = "needs root, sshd and Debian's MPICH"]
+#[ignore = "needs root, sshd, Debian's MPICH and both Open MPIs"]
 fn a_checkpointing_mpi_program_gets_the_same_answer_when_a_host_loses_power() {
+    [MPICH_4, OPEN_MPI_4, &open_mpi_5()].into_iter().for_each(lose_a_host_under_heat);
+}
+
+fn lose_a_host_under_heat(compiler: &str) {
     let bed = Testbed::new(5);
-    bed.compile("mpicc.mpich", "../../examples/heat");
+    bed.compile(compiler, "../../examples/heat");
     bed.write("hf", "host[2-5] slots=1\n");
     let line = format!("--hostfile hf {SHORT_LEASE} --on-failure restart-job --spares 1 heat 1000");
     let undisturbed = bed.rlaunch(&line).run().succeeds().stdout;

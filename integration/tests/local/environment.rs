@@ -83,3 +83,29 @@ fn the_program_is_sought_in_the_path_and_then_in_the_directory() {
     assert_eq!(sandbox.rlaunch("app").run().succeeds().stdout, "in the path\n");
     assert_eq!(sandbox.rlaunch("-x PATH=/bin app").run().succeeds().stdout, "in the directory\n");
 }
+
+#[test]
+fn crowded_ranks_yield_the_cpu_unless_the_user_says_otherwise() {
+    let sandbox = Sandbox::default();
+    let crowd = std::thread::available_parallelism().unwrap().get() + 1;
+    let yields = |options: &str| {
+        let job = sandbox.rlaunch(&format!("{options} sh -c 'echo $OMPI_MCA_mpi_yield_when_idle'"));
+        { job }.run().succeeds().stdout.lines().next().unwrap().to_owned()
+    };
+    let refused = format!("-n {crowd} --mca mpi_yield_when_idle 0");
+    assert_eq!([yields("-n 1"), yields(&format!("-n {crowd}")), yields(&refused)], ["", "1", "0"]);
+}
+
+#[test]
+fn each_job_has_its_own_directory_for_shared_memory_until_it_ends() {
+    let sandbox = Sandbox::default();
+    sandbox.script(
+        "rank",
+        r#"d=$OMPI_MCA_btl_sm_backing_directory; touch "$d/file" && echo "$d" && "$@""#,
+    );
+    let output = sandbox.rlaunch("rank rlaunch rank true").run().succeeds().stdout;
+    let [outer, inner] = Vec::from_iter(output.lines().map(std::path::Path::new))[..] else {
+        panic!("{output}")
+    };
+    assert!(outer != inner && !outer.exists() && !inner.exists());
+}

@@ -2,6 +2,7 @@
 
 mod command_line;
 mod configuration;
+mod debugging;
 mod detached;
 mod drain;
 mod endings;

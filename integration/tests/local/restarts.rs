@@ -223,3 +223,13 @@ fn a_drain_now_that_would_end_a_job_needs_force_or_another_policy() {
     job.finish().ends(125, &["b was drained"]);
     dvm.ctl("set 1 on_failure=abort").ends(2, &["job 1 has ended"]);
 }
+
+#[test]
+fn under_ulfm_the_survivors_decide_the_result_if_there_are_any() {
+    let sandbox = Sandbox::default();
+    sandbox.script("die", "kill -9 $$");
+    for (programs, code) in [("die : true", 0), ("die : sh -c 'exit 3'", 3), ("-n 2 die", 137)] {
+        sandbox.rlaunch(&format!("--with-ft ulfm {programs}")).run().ends(code, &[]);
+    }
+    sandbox.rlaunch("--with-ft ulfm --on-failure abort true").run().ends(2, &["--with-ft"]);
+}

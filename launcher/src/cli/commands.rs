@@ -108,6 +108,15 @@ pub enum CtlCommand {
     Wait { job: u64 },
     /// Show a detached job's output from its start, and exit with its code
     Attach { job: u64 },
+    /// List the ranks that run, each with its host and pid
+    Ps {
+        /// [default: all]
+        job: Option<u64>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Let ranks go that are stopped for a debugger
+    Release { job: u64 },
 }
 
 #[derive(Debug, Args)]

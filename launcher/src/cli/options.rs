@@ -12,7 +12,7 @@ use crate::config::values;
 const USAGE: &str = "\
 rlaunch [OPTIONS] PROGRAM [ARGS...] [: [OPTIONS] PROGRAM [ARGS...]]...
        rlaunch dvm start|stop|list
-       rlaunch ctl status|jobs|events|cordon|uncordon|drain|add|kill|set|wait|attach
+       rlaunch ctl status|jobs|events|cordon|uncordon|drain|add|kill|set|wait|attach|ps|release
        rlaunch config";
 
 const EXAMPLES: &str = "\
@@ -43,6 +43,8 @@ pub struct RunOptions {
     pub job: JobOptions,
     #[command(flatten, next_help_heading = "When something fails")]
     pub faults: FaultOptions,
+    #[command(flatten, next_help_heading = "Debugging")]
+    pub debugging: DebuggingOptions,
     #[command(flatten, next_help_heading = "Configuration")]
     pub config: ConfigOptions,
 }
@@ -167,6 +169,22 @@ pub struct FaultOptions {
     /// A rank that neither prints nor touches $RLAUNCH_HEARTBEAT for this long has failed
     #[arg(long, value_name = "DURATION", value_parser = values::timeout_from_text)]
     pub hang_timeout: Option<Duration>,
+    /// ulfm: run on without ranks that are lost, and tell Open MPI 5 of each
+    #[arg(long, value_name = "ulfm", value_parser = ["ulfm", "mpi", "no"], ignore_case = true, hide_possible_values = true)]
+    pub with_ft: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct DebuggingOptions {
+    /// Hold ranks in MPI_Init until `rlaunch ctl release` or a debugger lets them go
+    #[arg(long)]
+    pub stop_in_init: bool,
+    /// Stop ranks before their first instruction, until the same
+    #[arg(long)]
+    pub stop_on_exec: bool,
+    /// Start this once on each of the job's hosts; implies --stop-in-init
+    #[arg(long, value_name = "COMMAND")]
+    pub debugger: Option<String>,
 }
 
 #[derive(Debug, Args)]

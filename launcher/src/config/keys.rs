@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rlaunch_core::head::LaunchPolicy;
+use rlaunch_wire::job::Setup;
 use rlaunch_wire::policy::{Network, Policy, Recovery, Tries};
 use toml::Value;
 
@@ -23,6 +24,8 @@ pub struct Config {
     pub policy: Policy,
     pub recovery: Recovery,
     pub kill_grace: Duration,
+    pub pmix_library: Option<PathBuf>,
+    pub pmix_setup: Setup,
 }
 
 impl Config {
@@ -54,6 +57,8 @@ impl Config {
             },
             recovery: Recovery::default(),
             kill_grace: time,
+            pmix_library: None,
+            pmix_setup: Setup::Never,
         }
     }
 }
@@ -102,4 +107,6 @@ pub(super) const KEYS: &[Key] = keys! {
     "job.max_restart_delay" = "30s", delay => recovery.max_delay;
     "job.restart_timeout" = "1h", duration => recovery.timeout;
     "job.kill_grace" = "3s", duration => kill_grace;
+    "pmix.library" = "auto", auto_or_path => pmix_library;
+    "pmix.setup" = "auto", setup => pmix_setup;
 };

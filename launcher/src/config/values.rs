@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rlaunch_wire::job::Setup;
 use rlaunch_wire::policy::{Interface, NEVER, OnFailure, Tries};
 use toml::Value;
 
@@ -60,6 +61,16 @@ pub fn failure_policy(value: &Value) -> Parsed<OnFailure> {
     let policy =
         value.as_str().and_then(|word| OnFailure::named(&word.to_lowercase().replace('_', "-")));
     policy.ok_or("expected abort, continue, restart-rank or restart-job")
+}
+
+pub(super) fn setup(value: &Value) -> Parsed<Setup> {
+    match value.as_bool() {
+        Some(true) => Ok(Setup::Always),
+        Some(false) => Ok(Setup::Never),
+        None => {
+            is_word(value, "auto").then_some(Setup::Auto).ok_or(r#"expected true, false or "auto""#)
+        }
+    }
 }
 
 fn count(value: &Value) -> Option<u32> {

@@ -47,11 +47,16 @@ pub(super) fn attach(dvm: Option<&str>, job: JobId) -> Result<(), Failure> {
         followed.iter_mut().try_for_each(|file| file.catch_up(is_over))?;
         pause = LOOK_AGAIN.max(began.elapsed() * 4).min(Duration::from_secs(2));
         match reply {
-            Ok(Reply::Job(JobStatus { output_dir: Some(directory), size, .. }))
-                if followed.is_empty() =>
-            {
-                let follow = |(stream, path)| Followed { stream, path, shown: 0, seen: 0 };
-                followed.extend(files(directory.as_ref(), size).map(follow));
+            Ok(Reply::Job(JobStatus {
+                output_dir: Some(directory), size, added_ranks, ..
+            })) => {
+                let new = files(directory.as_ref(), 0..size + added_ranks).skip(followed.len());
+                followed.extend(new.map(|(stream, path)| Followed {
+                    stream,
+                    path,
+                    shown: 0,
+                    seen: 0,
+                }));
             }
             Ok(Reply::Job(JobStatus { output_dir: None, detached: false, .. })) => {
                 return Err(Failure::usage(format!(
@@ -68,7 +73,11 @@ pub(super) fn attach(dvm: Option<&str>, job: JobId) -> Result<(), Failure> {
 impl Followed {
     /// An unfinished line is held back until the file has stopped growing.
     fn catch_up(&mut self, is_over: bool) -> io::Result<()> {
-        let length = self.path.metadata().map_err(|error| naming(&self.path, &error))?.len();
+        let length = match self.path.metadata() {
+            // A rank that was just spawned has none yet.
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !is_over => 0,
+            file => file.map_err(|error| naming(&self.path, &error))?.len(),
+        };
         let is_quiet = std::mem::replace(&mut self.seen, length) == length || is_over;
         while self.shown < length {
             let mut bytes = self.read().map_err(|error| naming(&self.path, &error))?;

@@ -1,6 +1,7 @@
 //! What `--json` prints. Scripts depend on these fields, so they are kept apart from the wire's.
 
 use rlaunch_wire::client::{Event, HostStatus, JobStatus, Status};
+use rlaunch_wire::pmix::Process;
 use serde_json::{Value, json};
 
 pub fn status(status: &Status) -> Value {
@@ -50,5 +51,18 @@ pub fn event(event: &Event) -> Value {
         "message": event.message,
         "host": event.host,
         "job": event.job.map(|job| job.0),
+    })
+}
+
+pub fn process(process: &Process) -> Value {
+    let server = process.server.as_ref();
+    json!({
+        "job": process.world.job.0,
+        "rank": process.rank,
+        "host": process.host,
+        "pid": process.pid,
+        "program": process.program,
+        "namespace": process.namespace,
+        "pmix_server": server.map(|server| json!({ "pid": server.pid, "directory": server.directory })),
     })
 }

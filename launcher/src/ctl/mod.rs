@@ -6,6 +6,7 @@ pub mod table;
 mod attach;
 mod status;
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -42,6 +43,8 @@ pub fn execute(CtlOptions { dvm, command }: CtlOptions) -> Result<(), Failure> {
         CtlCommand::Kill { job, signal } => Request::Kill(JobId(job), signal),
         CtlCommand::Set { job, settings } => Request::Set(JobId(job), settings),
         CtlCommand::Wait { job } => Request::Wait(JobId(job)),
+        CtlCommand::Ps { job, format } => return show_processes(dvm, job.map(JobId), format.json),
+        CtlCommand::Release { job } => Request::Release(JobId(job)),
         CtlCommand::Attach { job } => return attach::attach(dvm, JobId(job)),
     };
     Connection::open(dvm, &request)?.finish(|_| Ok(()))
@@ -61,6 +64,21 @@ fn show_events(dvm: Option<&str>, follow: bool, as_json: bool) -> Result<(), Fai
         }
         _ => Ok(()),
     })
+}
+
+fn show_processes(dvm: Option<&str>, job: Option<JobId>, as_json: bool) -> Result<(), Failure> {
+    // By job and rank, which also drops what a new head repeats.
+    let mut all = BTreeMap::new();
+    Connection::open(dvm, &Request::Processes(job))?.finish(|reply| {
+        if let Reply::Processes(some) = reply {
+            all.extend(
+                some.into_iter().map(|process| ((process.world.job, process.rank), process)),
+            );
+        }
+        Ok(())
+    })?;
+    let json = || format!("{}\n", serde_json::Value::from_iter(all.values().map(json::process)));
+    Ok(print(&if as_json { json() } else { status::render_processes(all.values()) })?)
 }
 
 fn drain(options: &DrainOptions) -> Result<Request, Failure> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use rlaunch_core::text::{count, fold};
 use rlaunch_wire::client::{HostState, HostStatus, JobStatus, Status};
+use rlaunch_wire::pmix::Process;
 
 use super::table;
 
@@ -43,6 +44,20 @@ pub(super) fn render_jobs<'a>(jobs: impl Iterator<Item = &'a JobStatus>) -> Stri
         ]
     });
     table::render(["JOB", "STATE", "RANKS", "ATTEMPT", "EXIT", "COMMAND", "CAUSE"], rows)
+}
+
+pub(super) fn render_processes<'a>(processes: impl Iterator<Item = &'a Process>) -> String {
+    let rows = processes.map(|Process { world, rank, host, pid, program, .. }| {
+        let pid = pid.map_or("-".into(), |pid| pid.to_string());
+        [
+            world.job.to_string(),
+            rank.to_string(),
+            host.clone(),
+            pid,
+            program.replace(char::is_control, " "),
+        ]
+    });
+    table::render(["JOB", "RANK", "HOST", "PID", "PROGRAM"], rows)
 }
 
 fn tree(status: &Status) -> Vec<Row> {

@@ -12,9 +12,10 @@ use rlaunch_wire::job::Environment;
 use crate::failure::{Failure, quote, say};
 
 pub(super) fn forwarded(excluded: &[String]) -> Environment {
-    let wanted =
-        |name: &OsStr| travels(name) && !excluded.iter().any(|pattern| matches(name, pattern));
-    std::env::vars_os().filter(|(name, _)| wanted(name)).collect()
+    let wanted = |(name, value): &(OsString, OsString)| {
+        travels(name, value) && !excluded.iter().any(|pattern| matches(name, pattern))
+    };
+    std::env::vars_os().filter(wanted).collect()
 }
 
 /// Each of `NAME=VALUE`, `NAME` and `PREFIX*`.

@@ -14,11 +14,13 @@ use rlaunch_actors::os;
 use rlaunch_core::placement::{self, Offer};
 use rlaunch_wire::client::Request;
 use rlaunch_wire::host::{HostSpec, Slots};
-use rlaunch_wire::job::{Demand, JobRequest, Launch, Layout, Program, Stdin, Transcript};
-use rlaunch_wire::policy::NEVER;
+use rlaunch_wire::job::{
+    Debugging, Demand, JobRequest, Launch, Layout, PmixOptions, Program, Stdin, Transcript,
+};
+use rlaunch_wire::policy::{NEVER, OnFailure};
 
 use crate::cli::ProgramLine;
-use crate::cli::options::RunOptions;
+use crate::cli::options::{DebuggingOptions, RunOptions};
 use crate::config::{Config, Layers, values};
 use crate::connection::Connection;
 use crate::failure::{Failure, quote};
@@ -32,6 +34,9 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
     }
     let mut layers = Layers::load(&options.config)?;
     let mca = mca::translate(&options.job.mca, &mut layers)?;
+    if wants_ulfm(options) {
+        layers.set("job.on_failure", "continue".into(), "--with-ft")?;
+    }
     if let Some(policy) = &options.faults.on_failure {
         layers.set("job.on_failure", policy.as_str().into(), "--on-failure")?;
     }
@@ -39,6 +44,9 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
         layers.set("job.max_restarts", values::from_text(budget), "--max-restarts")?;
     }
     let config = layers.finish()?;
+    if wants_ulfm(options) && config.recovery.on_failure != OnFailure::Continue {
+        return Err(Failure::usage("--with-ft ulfm means --on-failure continue; give only one"));
+    }
     let mapping = options.placement.map_by.unwrap_or_default();
     let ranks_per_host = mapping.ranks_per_host.or(options.placement.ppn);
     let (hosts, demands) = choose_hosts(options, programs, &config, ranks_per_host.is_some())?;
@@ -190,7 +198,38 @@ fn launch(
         merge_stderr: streams.merge_stderr_to_stdout,
         kill_grace: config.kill_grace,
         hang_timeout: options.faults.hang_timeout.filter(|&timeout| timeout != NEVER),
+        pmix: PmixOptions {
+            library: config.pmix_library.clone().map(OsString::from),
+            setup: config.pmix_setup,
+            ulfm: wants_ulfm(options),
+        },
+        debugging: debugging(options)?,
     })
+}
+
+/// mpirun's "mpi" is another word for it.
+fn wants_ulfm(options: &RunOptions) -> bool {
+    options.faults.with_ft.as_ref().is_some_and(|kind| !kind.eq_ignore_ascii_case("no"))
+}
+
+fn debugging(options: &RunOptions) -> Result<Debugging, Failure> {
+    let &DebuggingOptions { stop_in_init, stop_on_exec, ref debugger } = &options.debugging;
+    let debugger = debugger.as_ref().map(|line| -> Result<_, Failure> {
+        let words = shlex::split(line).filter(|words| !words.is_empty()).ok_or_else(|| {
+            Failure::usage(format!(
+                "--debugger {}: expected a command, with its quotes closed",
+                quote(line)
+            ))
+        })?;
+        let directory = environment::working_directory(options.program.wdir.as_deref())?.into();
+        Ok(Program {
+            argv: words.into_iter().map(OsString::from).collect(),
+            env: Vec::new(),
+            directory,
+        })
+    });
+    let debugger = debugger.transpose()?;
+    Ok(Debugging { stop_in_init: stop_in_init || debugger.is_some(), stop_on_exec, debugger })
 }
 
 fn timeout(options: &RunOptions) -> Result<Option<Duration>, Failure> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::dup2_stderr;
@@ -18,13 +19,14 @@ const MESSAGES: &str = "rlaunch.log";
 pub struct Directory {
     pub path: PathBuf,
     takes_messages: bool,
-    has_begun: bool,
+    /// How many ranks have files that are this job's.
+    ranks: u32,
     open: BTreeMap<(Rank, Stream), File>,
 }
 
 /// Each rank's two files.
-pub fn files(directory: &Path, size: u32) -> impl Iterator<Item = (Stream, PathBuf)> {
-    let streams = (0..size).flat_map(|rank| [(rank, Stream::Stdout), (rank, Stream::Stderr)]);
+pub fn files(directory: &Path, ranks: Range<Rank>) -> impl Iterator<Item = (Stream, PathBuf)> {
+    let streams = ranks.flat_map(|rank| [(rank, Stream::Stdout), (rank, Stream::Stderr)]);
     streams.map(|(rank, stream)| (stream, file(directory, rank, stream)))
 }
 
@@ -35,20 +37,22 @@ fn file(directory: &Path, rank: Rank, stream: Stream) -> PathBuf {
 impl Directory {
     /// With `takes_messages`, this process's stderr goes there too.
     pub fn new(path: PathBuf, takes_messages: bool) -> Self {
-        Self { path, takes_messages, has_begun: false, open: BTreeMap::new() }
+        Self { path, takes_messages, ranks: 0, open: BTreeMap::new() }
     }
 
-    /// A job that is new here empties every rank's files, so that nothing is left of an earlier one.
-    pub(super) fn begin(&mut self, size: u32, is_new: bool) -> io::Result<()> {
-        if std::mem::replace(&mut self.has_begun, true) {
-            return Ok(());
-        }
+    /// Empties the files of ranks that are new, so that nothing is left of an earlier job. A job that
+    /// is not new here has done so for the ranks that it had.
+    pub(super) fn make_room(&mut self, ranks: u32, is_new: bool) -> io::Result<()> {
+        let known = std::mem::replace(&mut self.ranks, ranks);
         fs::create_dir_all(&self.path).map_err(|error| naming(&self.path, &error))?;
-        let messages = self.takes_messages.then(|| self.path.join(MESSAGES));
-        for path in
-            files(&self.path, size).map(|(_, path)| path).chain(messages.clone()).filter(|_| is_new)
-        {
-            fs::write(&path, "").map_err(|error| naming(&path, &error))?;
+        let messages = (self.takes_messages && known == 0).then(|| self.path.join(MESSAGES));
+        for path in files(&self.path, known..ranks).map(|(_, path)| path).chain(messages.clone()) {
+            let made = if is_new || known > 0 {
+                File::create(&path)
+            } else {
+                File::options().append(true).create(true).open(&path)
+            };
+            made.map_err(|error| naming(&path, &error))?;
         }
         messages.map_or(Ok(()), |path| Ok(dup2_stderr(append_to(&path)?)?))
     }

@@ -58,8 +58,11 @@ impl Output {
             (&Reply::Output(part, number, ref chunk), _) if self.written.admit(part, number) => {
                 self.write(chunk)
             }
-            (Reply::Job(JobStatus { attempt: Some(_), size, output_dir, .. }), Some(directory)) => {
-                directory.begin(*size, output_dir.is_none())?;
+            (
+                Reply::Job(JobStatus { attempt: Some(_), size, added_ranks, output_dir, .. }),
+                Some(directory),
+            ) => {
+                directory.make_room(size + added_ranks, output_dir.is_none())?;
                 if output_dir.is_none() {
                     self.control.say(|_| JobControl::FilesReady(directory.path.clone().into()));
                 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use rlaunch_wire::Rank;
 use rlaunch_wire::job::{Chunk, ExitStatus, JobSpec, Share, Signal, Stop, Stream};
+use rlaunch_wire::pmix::{self, Mail};
 use rlaunch_wire::tree::{Ack, JobReport, Segment, ToHead};
+use rlaunch_wire::{PartId, Rank};
 
 use super::channel::Channel;
 use super::last_words::LastWords;
@@ -26,6 +27,7 @@ pub(super) struct Job {
     stdin: Inbox,
     pub pmi: PmiServer,
     last_signal: u32,
+    last_mail: u64,
     suspended: bool,
     stopped_by: Option<Signal>,
     /// The ranks that the head wants cleared. Once one is swept, where its output ends.
@@ -69,6 +71,7 @@ impl Job {
             flow: Flow::Open,
             stdin: Inbox::default(),
             last_signal: 0,
+            last_mail: 0,
             suspended: false,
             stopped_by: None,
             clearing: BTreeMap::new(),
@@ -132,6 +135,21 @@ impl Job {
         }
     }
 
+    pub fn receive_mail(&mut self, number: u64, mail: Arc<Mail>, channel: &mut Channel) {
+        channel.report_job(self.spec.id, JobReport::Pmix(pmix::Report::Received(number)));
+        if number > self.last_mail {
+            self.last_mail = number;
+            let mut mail = Arc::unwrap_or_clone(mail);
+            let own = PartId { attempt: self.spec.id, position: channel.origin.daemon.position };
+            match &mut mail {
+                Mail::Release(ranks) => self.pmi.let_go(ranks.as_deref(), channel),
+                Mail::Answer(callers, _) => callers.retain(|caller| caller.part == own),
+                _ => {}
+            }
+            self.act(JobAction::Pmix(mail), channel);
+        }
+    }
+
     pub fn ring(&self, timer: Timer, channel: &mut Channel) {
         let action = match timer {
             Timer::Grace => JobAction::Stop(Signal::KILL),
@@ -144,8 +162,8 @@ impl Job {
     pub fn handle(&mut self, now: Time, input: JobInput, channel: &mut Channel) {
         let id = self.spec.id;
         match input {
-            JobInput::Started { warnings } => {
-                channel.report_job(id, JobReport::Started { warnings });
+            JobInput::Started { warnings, pids } => {
+                channel.report_job(id, JobReport::Started { warnings, pids });
                 self.plan_pulse(now, channel);
             }
             JobInput::Output(chunk) => {
@@ -157,6 +175,8 @@ impl Job {
                 self.update_throttle(channel);
             }
             JobInput::Pmi(rank, request) => self.pmi.serve(rank, request, channel),
+            JobInput::PmixPresence(rank, is_present) => self.pmi.note_pmix(rank, is_present),
+            JobInput::Pmix(report) => channel.report_job(id, JobReport::Pmix(report)),
             JobInput::Exited(rank, status) => self.handle_exit(rank, status, channel),
             JobInput::StdinConsumed => {
                 self.stdin.consume();

@@ -20,7 +20,7 @@ use rlaunch_wire::policy::{Policy, Tries};
 use rlaunch_wire::tree::{
     Contact, Down, Order, Profile, Renewal, Report, Segment, ToDaemon, ToHead, Up,
 };
-use rlaunch_wire::{AttemptId, Position, Rank};
+use rlaunch_wire::{AttemptId, Position, Rank, pmix};
 
 use self::channel::Channel;
 use self::job::Job;
@@ -56,9 +56,13 @@ pub enum Input {
 pub enum JobInput {
     Started {
         warnings: Vec<String>,
+        pids: Vec<u32>,
     },
     Output(Chunk),
     Pmi(Rank, rlaunch_wire::pmi::Request),
+    /// A rank has connected to the PMIx server, or has said that it is done with it.
+    PmixPresence(Rank, bool),
+    Pmix(pmix::Report),
     Exited(Rank, ExitStatus),
     /// Every rank that reads stdin is done with the oldest [`JobAction::Stdin`].
     StdinConsumed,
@@ -101,6 +105,7 @@ pub enum JobAction {
     Throttle(bool),
     Stdin(Bytes),
     Pmi(Rank, rlaunch_wire::pmi::Reply),
+    Pmix(pmix::Mail),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -386,6 +391,9 @@ impl Daemon {
             }
             Order::Release(id, ordinal) => {
                 self.with_job(id, |job, channel| job.pmi.release(ordinal, channel));
+            }
+            Order::Mail(id, number, mail) => {
+                self.with_job(id, |job, channel| job.receive_mail(number, mail, channel));
             }
             Order::Leave => self.leave(Departure::Done),
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use rlaunch_wire::Rank;
-use rlaunch_wire::job::{ExitStatus, JobSpec, Share};
+use rlaunch_wire::job::{Debugging, ExitStatus, JobSpec, Share};
 use rlaunch_wire::pmi::{Reply, Request};
 use rlaunch_wire::tree::{JobReport, KeyValues, RankExit};
 
@@ -23,6 +23,7 @@ pub(super) struct PmiServer {
     /// The ranks that have not exited.
     clients: BTreeMap<Rank, Client>,
     store: BTreeMap<Bytes, Bytes>,
+    host_store: BTreeMap<Bytes, Bytes>,
     unpublished: KeyValues,
     waiting: BTreeSet<Rank>,
     barriers_reported: u32,
@@ -35,6 +36,19 @@ struct Client {
     barriers: u32,
     put_bytes: usize,
     initialized: bool,
+    has_joined_pmix: bool,
+    /// Stopped for a debugger, or due to be.
+    is_held: bool,
+    /// It is served again when what it waits for may have happened.
+    deferred: Option<Request>,
+}
+
+impl Client {
+    /// Returns whether it may put that much.
+    fn charge(&mut self, key: &Bytes, value: &Bytes) -> bool {
+        self.put_bytes += size_of::<(Bytes, Bytes)>() + key.len() + value.len();
+        self.put_bytes <= MAX_PUT_BYTES_PER_RANK
+    }
 }
 
 impl PmiServer {
@@ -47,6 +61,7 @@ impl PmiServer {
                 .collect(),
             spec,
             clients: BTreeMap::new(),
+            host_store: BTreeMap::new(),
             unpublished: Vec::new(),
             waiting: BTreeSet::new(),
             barriers_reported: 0,
@@ -55,7 +70,9 @@ impl PmiServer {
     }
 
     pub fn expect(&mut self, share: &Share) {
-        let client = |(rank, program)| (rank, Client { program, ..Client::default() });
+        let Debugging { stop_in_init, stop_on_exec, .. } = self.spec.launch.debugging;
+        let is_held = stop_in_init || stop_on_exec;
+        let client = |(rank, program)| (rank, Client { program, is_held, ..Client::default() });
         self.clients.extend(share.ranks().map(client));
     }
 
@@ -63,25 +80,53 @@ impl PmiServer {
         self.clients.contains_key(&rank)
     }
 
-    /// The ranks that run, and are not waiting for a barrier's release.
+    /// The ranks that run, and are waiting for neither a barrier nor a debugger.
     pub fn unhindered(&self) -> impl Iterator<Item = Rank> {
-        self.clients.keys().copied().filter(|rank| !self.waiting.contains(rank))
+        let unheld = self.clients.iter().filter(|(_, client)| !client.is_held);
+        unheld.map(|(&rank, _)| rank).filter(|rank| !self.waiting.contains(rank))
+    }
+
+    pub fn note_pmix(&mut self, rank: Rank, is_present: bool) {
+        if let Some(client) = self.clients.get_mut(&rank) {
+            (client.initialized, client.has_joined_pmix) = (is_present, true);
+        }
+    }
+
+    pub fn let_go(&mut self, ranks: Option<&[Rank]>, channel: &mut Channel) {
+        for (rank, client) in &mut self.clients {
+            client.is_held &= ranks.is_some_and(|ranks| !ranks.contains(rank));
+        }
+        self.serve_deferred(channel);
+    }
+
+    fn serve_deferred(&mut self, channel: &mut Channel) {
+        let deferred =
+            self.clients.iter_mut().filter_map(|(&rank, c)| Some((rank, c.deferred.take()?)));
+        for (rank, request) in Vec::from_iter(deferred) {
+            self.serve(rank, request, channel);
+        }
     }
 
     pub fn serve(&mut self, rank: Rank, request: Request, channel: &mut Channel) {
         let Some(client) = self.clients.get_mut(&rank) else { return };
         let reply = match request {
+            Request::Init { .. } if client.is_held && self.spec.launch.debugging.stop_in_init => {
+                return client.deferred = Some(request);
+            }
             Request::Init { version } => {
-                client.initialized = version == 1;
-                Reply::Init { accepted: client.initialized }
+                client.initialized = matches!(version, 1 | 2);
+                Reply::Init(client.initialized.then_some(version))
+            }
+            Request::GetIdentity => {
+                let (rank, size) = (rank - self.spec.first_rank, self.spec.size);
+                Reply::Identity { rank, size, appnum: client.program }
             }
             Request::GetMaxes => Reply::Maxes,
             Request::GetAppnum => Reply::Appnum(client.program),
             Request::GetUniverseSize => Reply::UniverseSize(self.spec.universe_size),
-            Request::GetNamespace => Reply::Namespace(self.spec.namespace.clone()),
+            Request::GetNamespace => Reply::Namespace(self.spec.namespace()),
             Request::Put { key, value } => {
-                client.put_bytes += size_of::<(Bytes, Bytes)>() + key.len() + value.len();
-                let accepted = client.put_bytes <= MAX_PUT_BYTES_PER_RANK;
+                let accepted = client.charge(&key, &value);
                 if accepted {
                     self.store.insert(key.clone(), value.clone());
                     self.unpublished.push((key, value));
@@ -89,6 +134,16 @@ impl PmiServer {
                 Reply::Put { accepted }
             }
             Request::Get { key } => Reply::Get(self.store.get(&key).cloned()),
+            Request::PutOnHost { key, value } => {
+                let accepted = client.charge(&key, &value);
+                self.host_store.extend(accepted.then_some((key, value)));
+                self.serve_deferred(channel);
+                Reply::Put { accepted }
+            }
+            Request::GetOnHost { ref key, wait } => match self.host_store.get(key) {
+                None if wait => return client.deferred = Some(request),
+                value => Reply::Get(value.cloned()),
+            },
             Request::Finalize => {
                 client.initialized = false;
                 Reply::Finalize
@@ -107,9 +162,13 @@ impl PmiServer {
     }
 
     pub fn handle_exit(&mut self, rank: Rank, status: ExitStatus, channel: &mut Channel) {
-        let Some(Client { barriers, initialized, .. }) = self.clients.remove(&rank) else { return };
+        let Some(Client { barriers, initialized, has_joined_pmix, .. }) =
+            self.clients.remove(&rank)
+        else {
+            return;
+        };
         self.waiting.remove(&rank);
-        let exit = RankExit { rank, status, barriers, unfinalized: initialized };
+        let exit = RankExit { rank, status, barriers, unfinalized: initialized, has_joined_pmix };
         channel.report_job(self.spec.id, JobReport::Exited(exit));
         // The head must learn that the others are waiting for a rank that will never come.
         self.report_barrier_once_full(channel);

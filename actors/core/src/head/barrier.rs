@@ -19,13 +19,11 @@ impl Head {
 
     pub(super) fn enter_barrier(&mut self, part: PartId, ordinal: u32) {
         let job = &self.ledger.jobs[part.job()];
-        if job.start.as_ref().is_some_and(|start| start.attempt != part.attempt) {
-            let rank = job.parts[&part].running().next();
-            let how = "was restarted alone, so it cannot meet the others in a PMI barrier\n\
-                       an MPI program needs --on-failure restart-job";
-            rank.inspect(|&rank| {
-                self.blame(Culprit { part, rank }, Kind::Collective, exit::FAILED, how)
-            });
+        if job.added_world(part.attempt).is_some() {
+            let how = "entered a PMI barrier, which only the job's own ranks can";
+            self.blame_part(part, Kind::Collective, exit::FAILED, how);
+        } else if !job.worlds.contains_key(&part.attempt) {
+            self.blame_loner(part);
         } else if ordinal == job.barrier.ordinal {
             self.ledger.change_job(part.job(), Change::Arrived(part.position));
             self.advance_barrier(part.job());
@@ -34,8 +32,10 @@ impl Head {
 
     /// The rank is gone, having `entered` this many.
     pub(super) fn leave_barriers(&mut self, culprit: Culprit, entered: u32) {
-        let id = culprit.part.job();
-        if self.ledger.jobs[id].barrier.first_to_leave.is_none_or(|(fewest, _)| entered < fewest) {
+        let (id, job) = (culprit.part.job(), &self.ledger.jobs[culprit.part.job()]);
+        if job.added_world(culprit.part.attempt).is_none()
+            && job.barrier.first_to_leave.is_none_or(|(fewest, _)| entered < fewest)
+        {
             self.ledger.change_job(id, Change::Left(entered, culprit));
         }
         self.advance_barrier(id);
@@ -53,10 +53,10 @@ impl Head {
             let how = "exited while other ranks waited for it in a PMI barrier, as in MPI_Init";
             return self.blame(culprit, Kind::Collective, exit::FAILED, how);
         }
-        if barrier.arrived.len() >= job.parts.len()
-            && job.parts.keys().all(|part| barrier.arrived.contains(&part.position))
-        {
-            let parts = Vec::from_iter(job.parts.keys().copied());
+        let own = job.parts.keys().filter(|part| job.added_world(part.attempt).is_none());
+        let may_be_full = barrier.arrived.len() >= job.parts.len() || job.added_ranks > 0;
+        if may_be_full && own.clone().all(|part| barrier.arrived.contains(&part.position)) {
+            let parts = Vec::from_iter(own.copied());
             self.ledger.change_job(id, Change::Released);
             self.publish_and_release(&parts);
         }
@@ -64,7 +64,8 @@ impl Head {
 
     /// Tells these parts of one attempt about the last barrier that was completed.
     pub(super) fn publish_and_release(&mut self, parts: &[PartId]) {
-        let (attempt, hosts) = (parts[0].attempt, parts.iter().map(|part| part.position));
+        let Some(&PartId { attempt, .. }) = parts.first() else { return };
+        let hosts = parts.iter().map(|part| part.position);
         let barrier = &self.ledger.jobs[attempt.job].barrier;
         let Some(ordinal) = barrier.ordinal.checked_sub(1) else { return };
         let keys = barrier.released.chunks(ENTRIES_PER_MESSAGE);

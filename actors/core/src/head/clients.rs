@@ -68,6 +68,8 @@ impl Head {
             Request::Record(job) => return self.answer_scribe(client, job),
             Request::Wait(job) => return self.answer_wait(client, job),
             Request::Set(job, settings) => self.set(job, &settings).map_err(usage)?,
+            Request::Processes(job) => self.send_processes(client, job).map_err(usage)?,
+            Request::Release(job) => self.let_go(job).map_err(usage)?,
             Request::AwaitStart => return Ok(Some(Client::Start)),
             Request::Status => self.out.reply(client, Reply::Status(self.status())),
             Request::Events { follow } => {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rlaunch_wire::client::{Cause, EventKind, JobState};
 use rlaunch_wire::job::{Signal, StartError, Stop};
+use rlaunch_wire::pmix::Role;
 use rlaunch_wire::policy::{OnFailure, Recovery, Tries};
 use rlaunch_wire::tree::Order;
 use rlaunch_wire::{PartId, Rank, exit};
@@ -47,8 +48,19 @@ impl Head {
         exit_code: u8,
         how: &str,
     ) {
-        let message = format!("rank {rank} on {} {how}", self.ledger.hosts.name(part.position));
+        let who = match self.ledger.jobs[part.job()].role_of(part.attempt) {
+            Role::Main => format!("rank {rank}"),
+            Role::Spawned { .. } => format!("spawned rank {rank}"),
+            Role::Debugger { .. } => "the debugger".to_owned(),
+        };
+        let message = format!("{who} on {} {how}", self.ledger.hosts.name(part.position));
         self.handle_failure(Failure { part, ranks: vec![rank], kind, exit_code, message });
+    }
+
+    /// For what concerns all of a part's ranks. The first stands for them.
+    pub(super) fn blame_part(&mut self, part: PartId, kind: Kind, exit_code: u8, how: &str) {
+        let first = self.ledger.jobs[part.job()].parts[&part].running().next();
+        first.inspect(|&rank| self.blame(Culprit { part, rank }, kind, exit_code, how));
     }
 
     pub(super) fn handle_hang(&mut self, culprit: Culprit) {
@@ -118,11 +130,16 @@ impl Head {
             Kind::Abort => Stop { signal: Signal::KILL, grace },
             _ => Stop { signal: Signal::TERM, grace },
         };
-        let concerns_all = matches!(failure.kind, Kind::Collective | Kind::Abort);
+        // Nothing can start an added world's rank again alone, and somebody waits for it to start.
+        let is_added = job.added_world(failure.part.attempt).is_some();
+        let concerns_all = matches!(failure.kind, Kind::Collective | Kind::Abort)
+            || (is_added && failure.kind == Kind::Unstartable);
         let charges = match policy {
             _ if failure.kind == Kind::Unstartable || failure.exit_code == 0 => None,
             OnFailure::RestartJob => Some(&start.charges),
-            OnFailure::RestartRank if !concerns_all => Some(&job.parts[&failure.part].charges),
+            OnFailure::RestartRank if !concerns_all && !is_added => {
+                Some(&job.parts[&failure.part].charges)
+            }
             _ => None,
         };
         let retry = charges.and_then(|charges| {
@@ -177,13 +194,38 @@ impl Head {
 
     fn go_on_without(&mut self, failure: &Failure) {
         let id = failure.part.job();
-        self.pass_verdict(failure);
+        if !self.count_casualties(failure) {
+            self.pass_verdict(failure);
+        }
+        self.report_losses(failure.part, &failure.ranks);
         self.write_off(failure);
         let job = &self.ledger.jobs[id];
         if job.has_work_left() && !job.is_stopping() && failure.kind != Kind::Unstartable {
             let message = format!("{}; the other ranks run on", headline(failure));
             self.announce(id, EventKind::RankFailed, Some(failure.part.position), message);
         }
+    }
+
+    /// Under ULFM only the survivors decide the result, so long as there are any. Returns whether
+    /// that is so. A shell turns its child's death by a signal into an exit code above 128.
+    fn count_casualties(&mut self, failure: &Failure) -> bool {
+        let job = &self.ledger.jobs[failure.part.job()];
+        let was_killed = match failure.kind {
+            Kind::Exit => failure.exit_code > 128,
+            kind => kind != Kind::Unstartable,
+        };
+        let own = if job.added_world(failure.part.attempt).is_some() {
+            0
+        } else {
+            failure.ranks.len() as u32
+        };
+        let has_survivors =
+            job.start.as_ref().is_some_and(|start| job.casualties + own < start.size);
+        let is_excused = job.request.launch.pmix.ulfm && was_killed && has_survivors;
+        if is_excused {
+            self.ledger.change_job(failure.part.job(), Change::Casualties(own));
+        }
+        is_excused
     }
 
     /// Ends the failure's ranks, and no others.
@@ -200,6 +242,7 @@ impl Head {
             self.order([part.position], Order::Clear(part.attempt, rank));
         }
         self.leave_barriers(Culprit { part: *part, rank }, self.ledger.jobs[id].barrier.ordinal);
+        self.leave_gatherings_if_done(*part);
     }
 
     /// The first failure for good is the job's. What follows is most likely its echo.

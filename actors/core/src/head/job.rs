@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rlaunch_wire::client::{Cause, EventKind, JobState, Reply};
-use rlaunch_wire::job::{ExitStatus, JobSpec, Launch, Signal, Stdin, Stop};
+use rlaunch_wire::job::{Debugging, ExitStatus, JobSpec, Launch, Signal, Stdin, Stop};
+use rlaunch_wire::pmix::Role;
 use rlaunch_wire::policy::OnFailure;
 use rlaunch_wire::tree::{JobReport, Order, RankExit};
 use rlaunch_wire::{JobId, PartId, exit};
@@ -40,25 +41,44 @@ impl Head {
     }
 
     fn spec_of(&self, part: PartId) -> Option<JobSpec> {
-        let (id, job) = (part.job(), &self.ledger.jobs[part.job()]);
-        let (start, attempt) = (job.start.as_ref()?, job.parts[&part].attempt);
-        let host_count = start.homes.len() as u32;
-        let sharers = if part.attempt == start.attempt { host_count } else { start.size };
-        // A new attempt could only be given the input from some arbitrary point on.
-        let stdin =
-            if attempt == 0 && !job.detached { job.request.launch.stdin } else { Stdin::None };
+        let (id, job) = (part.attempt, &self.ledger.jobs[part.job()]);
+        let (start, homes) = (job.start.as_ref()?, job.homes_of(id));
+        let host_count = homes.len() as u32;
+        let sharers = if job.worlds.contains_key(&id) { host_count } else { start.size };
         Some(JobSpec {
-            id: part.attempt,
-            attempt,
-            namespace: format!("rlaunch-{:x}-{id}-{attempt}", self.ledger.head.identity),
-            launch: Launch { stdin, ..job.request.launch.clone() },
-            size: start.size,
+            id,
+            attempt: job.parts[&part].attempt,
+            dvm_identity: self.ledger.head.identity,
+            launch: self.launch_of(part),
+            first_rank: job.first_rank_of(id),
+            size: homes.iter().map(|(_, share)| share.size()).sum(),
             universe_size: start.universe_size,
             host_count,
-            process_mapping: start.process_mapping.clone(),
+            process_mapping: start
+                .process_mapping
+                .clone()
+                .filter(|_| job.added_world(id).is_none()),
             output_window_bytes: (JOB_WINDOW_BYTES / sharers)
                 .clamp(PART_WINDOW_BYTES.0, PART_WINDOW_BYTES.1),
         })
+    }
+
+    /// The job's own, less what does not apply to this part.
+    fn launch_of(&self, part: PartId) -> Launch {
+        let (id, job) = (part.attempt, &self.ledger.jobs[part.job()]);
+        let mut launch =
+            Launch { programs: job.programs_of(id).to_vec(), ..job.request.launch.clone() };
+        let role = job.role_of(id);
+        // A new attempt could only be given the input from some arbitrary point on.
+        if job.parts[&part].attempt > 0 || job.detached || role != Role::Main {
+            launch.stdin = Stdin::None;
+        }
+        if job.is_let_go || role != Role::Main {
+            launch.debugging = Debugging::default();
+        }
+        launch.pmix.setup = self.setup_of(id);
+        launch.hang_timeout.take_if(|_| matches!(role, Role::Debugger { .. }));
+        launch
     }
 
     pub(super) fn handle_job_report(&mut self, part: PartId, report: JobReport) {
@@ -68,10 +88,12 @@ impl Head {
         };
         let fate = |rank| job.parts[&part].fates.get(&rank).copied();
         match report {
-            JobReport::Started { warnings } => {
+            JobReport::Started { warnings, pids } => {
                 self.ledger.change_job(id, Change::PartStarted(part));
+                self.record_pids(part, pids);
                 self.handle_started(part, warnings);
             }
+            JobReport::Pmix(report) => self.handle_pmix_report(part, report),
             JobReport::Put(ordinal, entries) => self.put(part, ordinal, entries),
             JobReport::Barrier(ordinal) => self.enter_barrier(part, ordinal),
             JobReport::Aborted { rank, code } if fate(rank).is_none() => {
@@ -102,15 +124,25 @@ impl Head {
     }
 
     fn handle_exit(&mut self, part: PartId, exit: RankExit) {
-        let RankExit { rank, status, barriers, unfinalized } = exit;
+        let RankExit { rank, status, barriers, unfinalized, has_joined_pmix } = exit;
         let (id, culprit) = (part.job(), Culprit { part, rank });
         self.ledger.change_job(id, Change::Fate(part, vec![rank], Fate::Settled));
         self.handle_readers_exit(id, rank);
-        let how = status.to_string();
+        let (how, job) = (status.to_string(), &self.ledger.jobs[id]);
+        let has_peers = !matches!(job.role_of(part.attempt), Role::Debugger { .. });
+        let is_first_absentee =
+            job.worlds.get(&part.attempt).is_some_and(|world| world.absentee.is_none());
+        if has_peers && !has_joined_pmix && is_first_absentee {
+            self.ledger.change_job(id, Change::Absent(culprit));
+            self.arm_unfinalized(id);
+        }
         match status {
-            ExitStatus::Code(0) if unfinalized && self.ledger.jobs[id].unfinalized.is_none() => {
-                self.ledger.change_job(id, Change::Unfinalized(culprit));
-                self.arm_unfinalized(id);
+            ExitStatus::Code(0) if unfinalized && has_peers => {
+                self.report_losses(part, &[rank]);
+                if self.ledger.jobs[id].unfinalized.is_none() {
+                    self.ledger.change_job(id, Change::Unfinalized(culprit));
+                    self.arm_unfinalized(id);
+                }
             }
             ExitStatus::Code(0) => {}
             ExitStatus::Code(code) => self.blame(culprit, Kind::Exit, code, &how),
@@ -120,21 +152,28 @@ impl Head {
             ExitStatus::NotStarted(error) => self.handle_start_failure(culprit, error),
         }
         self.leave_barriers(culprit, barriers);
+        self.leave_gatherings_if_done(part);
     }
 
     pub(super) fn arm_unfinalized(&mut self, id: JobId) {
-        if self.ledger.jobs[id].unfinalized.is_some() {
-            self.timers.set(Timer::Unfinalized(id), self.now + UNFINALIZED_WAIT);
+        let job = &self.ledger.jobs[id];
+        if job.unfinalized.or(job.absentee()).is_some() {
+            self.timers.set_at_latest(Timer::Unfinalized(id), self.now + UNFINALIZED_WAIT);
         }
     }
 
     pub(super) fn fail_unfinalized(&mut self, id: JobId) {
         let job = &self.ledger.jobs[id];
         let depends_on_all = matches!(job.policy(), OnFailure::Abort | OnFailure::RestartJob);
-        if let Some(culprit) = job.unfinalized.filter(|_| depends_on_all && job.has_work_left()) {
-            let how = "exited without calling MPI_Finalize, while other ranks ran on";
-            self.blame(culprit, Kind::Collective, exit::FAILED, how);
-        }
+        let (culprit, call) = match (job.absentee(), job.unfinalized) {
+            (Some(culprit), _) => (culprit, "MPI_Init"),
+            (None, Some(culprit)) if depends_on_all && job.has_work_left() => {
+                (culprit, "MPI_Finalize")
+            }
+            _ => return,
+        };
+        let how = format!("exited without calling {call}, while other ranks ran on");
+        self.blame(culprit, Kind::Collective, exit::FAILED, &how);
     }
 
     pub(super) fn arm_timeout(&mut self, id: JobId) {
@@ -200,6 +239,8 @@ impl Head {
         }
         self.close_streams(part);
         self.advance_barrier(id);
+        self.leave_exchange(part);
+        self.see_debuggers_out(id);
         self.reconsider();
         self.ending.insert(id);
     }

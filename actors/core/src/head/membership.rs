@@ -64,7 +64,8 @@ impl Head {
                 host.count_restart(now, &policy);
             }
             host.admissions += 1;
-            (host.cores, host.member) = (profile.cores, Some((incarnation, profile)));
+            (host.cores, host.has_fabric) = (profile.cores, profile.has_fabric);
+            host.member = Some((incarnation, profile));
         });
         let admissions = self.ledger.hosts[position].admissions;
         let message = format!("its daemon is up, as incarnation {admissions}");

@@ -6,6 +6,7 @@ mod attendance;
 mod barrier;
 mod clients;
 mod drain;
+mod exchange;
 mod failure;
 mod job;
 mod launch;
@@ -20,6 +21,7 @@ mod session;
 mod status;
 mod streams;
 mod wiring;
+mod worlds;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -30,12 +32,14 @@ use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::client::{EventKind, Greeting, Reply, Request};
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::notice::Notice;
+use rlaunch_wire::pmix::Caller;
 use rlaunch_wire::policy::{Policy, Tries};
 use rlaunch_wire::tree::{Down, Origin, Renewal, Report, Segment, ToDaemon, ToHead, Up};
 use rlaunch_wire::{DaemonId, JobId, PartId, Position};
 
 use self::attendance::Attendance;
 use self::clients::Client;
+use self::exchange::Gathering;
 use self::launch::Launches;
 use self::ledger::Kept;
 pub use self::ledger::{Ledger, Record};
@@ -150,8 +154,10 @@ enum Timer {
     Restart(JobId),
     /// Nobody has come to attend the job.
     Attendant(JobId),
-    /// The others have outlived a rank that never finalized.
+    /// The others have outlived a rank that never finalized, or never joined them.
     Unfinalized(JobId),
+    /// A PMIx request's own time limit.
+    Call(Caller),
     /// The end of whatever the DVM's phase is waiting for.
     Phase,
 }
@@ -178,6 +184,7 @@ pub struct Head {
     worth_a_look: bool,
     /// The jobs that may have become able to finish.
     ending: BTreeSet<JobId>,
+    gatherings: Vec<Gathering>,
     clients: BTreeMap<ClientId, Client>,
     followers: BTreeSet<ClientId>,
     timers: Timers<Timer>,
@@ -241,6 +248,7 @@ impl Head {
             attendance: BTreeMap::new(),
             worth_a_look: false,
             ending: BTreeSet::new(),
+            gatherings: Vec::new(),
             clients: BTreeMap::new(),
             followers: BTreeSet::new(),
             timers,
@@ -338,6 +346,7 @@ impl Head {
                 Timer::Attendant(job) => self.detach(job),
                 Timer::JobTimeout(job) => self.time_out(job),
                 Timer::Unfinalized(job) => self.fail_unfinalized(job),
+                Timer::Call(caller) => self.time_out_call(caller),
                 Timer::Phase => self.handle_phase_timer(),
             }
         }

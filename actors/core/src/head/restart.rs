@@ -190,7 +190,8 @@ impl Head {
 }
 
 fn neighbours(job: &Job) -> BTreeMap<Position, Neighbours> {
-    let running = job.parts.iter().map(|(id, part)| (id.position, &part.share));
+    let own = job.parts.iter().filter(|(id, _)| job.added_world(id.attempt).is_none());
+    let running = own.map(|(id, part)| (id.position, &part.share));
     let waiting = job.reruns.values().map(|rerun| (rerun.last.position, &rerun.share));
     let mut all = BTreeMap::new();
     for (position, share) in running.chain(waiting) {

@@ -28,6 +28,7 @@ impl Head {
             self.publish_and_release(parts);
             parts.iter().for_each(|&part| self.resume_part(part));
         }
+        self.resume_exchange();
         self.reconsider();
         if let Stage::Ending(reason) = self.ledger.stage.clone() {
             self.wind_down(&reason);

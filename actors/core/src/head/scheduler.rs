@@ -27,7 +27,11 @@ impl Head {
 
     pub(super) fn submit(&mut self, request: JobRequest) -> Result<JobId, Outcome> {
         let programs = &request.launch.programs;
-        let complete = !programs.is_empty() && programs.iter().all(|p| !p.argv.is_empty());
+        let complete = !programs.is_empty()
+            && programs
+                .iter()
+                .chain(&request.launch.debugging.debugger)
+                .all(|p| !p.argv.is_empty());
         if !complete || programs.len() != request.layout.demands.len() {
             return Err(Outcome::failure(exit::USAGE, "the job does not say what to run"));
         } else if self.ledger.jobs.unfinished().len() >= MAX_UNFINISHED_JOBS {
@@ -138,8 +142,9 @@ impl Head {
         if job.start.is_some() {
             message += &format!(", as attempt {}", job.attempt + 1);
         }
+        let attempt = self.ledger.jobs.next_attempt(id);
         let start = Start {
-            attempt: self.ledger.jobs.next_attempt(id),
+            attempt,
             since: job.start.as_ref().map_or(self.now, |last| last.since),
             size,
             universe_size: slots.sum::<u64>().clamp(size.into(), MAX_RANKS.into()) as u32,
@@ -151,6 +156,7 @@ impl Head {
         self.event(EventKind::JobStarted, None, Some(id), message);
         self.handle_start(id);
         self.arm_timeout(id);
-        self.launch(&Vec::from_iter(self.ledger.jobs[id].parts.keys().copied()));
+        self.launch_world(attempt);
+        self.start_debuggers(attempt);
     }
 }

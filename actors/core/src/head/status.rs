@@ -88,6 +88,7 @@ impl Head {
                 .start
                 .as_ref()
                 .map_or_else(|| asked.fold(0, u32::saturating_add), |start| start.size),
+            added_ranks: job.added_ranks,
             attempt: job.start.as_ref().map(|_| job.attempt),
             on_failure: job.recovery.on_failure,
             detached: job.detached,

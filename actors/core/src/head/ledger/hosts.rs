@@ -30,6 +30,8 @@ pub struct Host {
     /// When its daemon was restarted.
     restarts: Vec<Time>,
     pub cores: u32,
+    #[serde(default)]
+    pub has_fabric: bool,
 }
 
 /// What the user wants of a host.
@@ -121,6 +123,7 @@ impl Hosts {
             admissions: 0,
             restarts: Vec::new(),
             cores: 1,
+            has_fabric: false,
         };
         self.replace(position, host);
     }

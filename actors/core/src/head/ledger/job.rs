@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use rlaunch_wire::client::{Cause, JobState};
-use rlaunch_wire::job::{JobRequest, Share, Stop};
+use rlaunch_wire::job::{JobRequest, Program, Share, Stop};
+use rlaunch_wire::pmix::{Role, Server};
 use rlaunch_wire::policy::{OnFailure, Recovery};
 use rlaunch_wire::tree::KeyValues;
 use rlaunch_wire::{AttemptId, PartId, Position, Rank};
@@ -37,6 +38,30 @@ pub struct Job {
     pub verdict: Option<Verdict>,
     /// Its ranks have been told to stop for good. What they do from here on does not count.
     pub is_ending: bool,
+    /// Those that still have a part. A rank that starts again alone belongs to none.
+    #[serde(default)]
+    pub worlds: BTreeMap<AttemptId, World>,
+    #[serde(default)]
+    pub added_ranks: u32,
+    /// Under ULFM, how many of its own ranks have been lost.
+    #[serde(default)]
+    pub casualties: u32,
+    /// The user has released it, so no later start is held for a debugger either.
+    #[serde(default)]
+    pub is_let_go: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct World {
+    pub role: Role,
+    pub first_rank: Rank,
+    /// This and the next are empty for the job's own ranks, since the job has them.
+    pub programs: Vec<Program>,
+    pub homes: Vec<(Position, Share)>,
+    /// Some rank of it has connected to a PMIx server.
+    pub is_served: bool,
+    /// A rank that exited without ever joining one.
+    pub absentee: Option<Culprit>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,6 +91,10 @@ pub struct Part {
     /// It gives up a rank's slot to that rank's rerun.
     pub slots: u32,
     pub stop: Option<Stop>,
+    #[serde(default)]
+    pub pids: Vec<u32>,
+    #[serde(default)]
+    pub server: Option<Server>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -143,6 +172,13 @@ pub enum Change {
     Unfinalized(Culprit),
     Verdict(Verdict),
     AlsoUnstartable(Position),
+    Pids(PartId, Vec<u32>),
+    WorldAdded(AttemptId, World),
+    Served(AttemptId),
+    Serving(PartId, Server),
+    Absent(Culprit),
+    Casualties(u32),
+    LetGo,
     Ending,
 }
 
@@ -158,6 +194,8 @@ impl Part {
             fates,
             slots,
             stop: None,
+            pids: Vec::new(),
+            server: None,
         }
     }
 
@@ -187,7 +225,12 @@ impl Job {
             Change::Stop(None, stop) => {
                 self.parts.values_mut().for_each(|part| part.stop = Some(stop))
             }
-            Change::PartEnded(part) => drop(self.parts.remove(&part)),
+            Change::PartEnded(part) => {
+                self.parts.remove(&part);
+                if self.parts_of(part.attempt).next().is_none() {
+                    self.worlds.remove(&part.attempt);
+                }
+            }
             Change::Restart(retry) => {
                 // A rank that had failed for good gets another chance with the rest.
                 (self.restart, self.verdict) = (Some(retry), None);
@@ -217,6 +260,15 @@ impl Job {
             Change::Unfinalized(culprit) => self.unfinalized = Some(culprit),
             Change::Verdict(verdict) => self.verdict = Some(verdict),
             Change::AlsoUnstartable(position) => self.verdict.as_mut()?.unstartable.push(position),
+            Change::Pids(part, pids) => self.parts.get_mut(&part)?.pids = pids,
+            Change::WorldAdded(attempt, world) => self.add_world(attempt, world),
+            Change::Served(world) => self.worlds.get_mut(&world)?.is_served = true,
+            Change::Serving(part, server) => self.parts.get_mut(&part)?.server = Some(server),
+            Change::Absent(culprit) => {
+                self.worlds.get_mut(&culprit.part.attempt)?.absentee = Some(culprit);
+            }
+            Change::Casualties(ranks) => self.casualties += ranks,
+            Change::LetGo => self.is_let_go = true,
             Change::Ending => {
                 (self.is_ending, self.restart) = (true, None);
                 self.reruns.clear();
@@ -232,7 +284,55 @@ impl Job {
             let part = Part::new(share, self.attempt, Vec::new(), self.signals);
             self.parts.insert(PartId { attempt: start.attempt, position }, part);
         }
-        self.start = Some(start);
+        self.worlds.insert(start.attempt, World::default());
+        (self.start, self.casualties) = (Some(start), 0);
+    }
+
+    fn add_world(&mut self, attempt: AttemptId, world: World) {
+        for (position, share) in world.homes.iter().cloned() {
+            self.added_ranks += share.size();
+            let mut part = Part::new(share, self.attempt, Vec::new(), self.signals);
+            if let Role::Debugger { .. } = world.role {
+                part.slots = 0;
+            }
+            self.parts.insert(PartId { attempt, position }, part);
+        }
+        self.worlds.insert(attempt, world);
+    }
+
+    pub fn parts_of(&self, attempt: AttemptId) -> impl Iterator<Item = (PartId, &Part)> {
+        let [first, last] = [0, u32::MAX].map(|at| PartId { attempt, position: Position(at) });
+        self.parts.range(first..=last).map(|(&id, part)| (id, part))
+    }
+
+    /// A world other than the job's own ranks.
+    pub fn added_world(&self, attempt: AttemptId) -> Option<&World> {
+        self.worlds.get(&attempt).filter(|world| world.role != Role::Main)
+    }
+
+    pub fn role_of(&self, attempt: AttemptId) -> Role {
+        self.added_world(attempt).map_or(Role::Main, |world| world.role)
+    }
+
+    pub fn first_rank_of(&self, attempt: AttemptId) -> Rank {
+        self.added_world(attempt).map_or(0, |world| world.first_rank)
+    }
+
+    pub fn programs_of(&self, attempt: AttemptId) -> &[Program] {
+        self.added_world(attempt).map_or(&self.request.launch.programs, |world| &world.programs)
+    }
+
+    pub fn homes_of(&self, attempt: AttemptId) -> &[(Position, Share)] {
+        let own = self.start.as_ref().map_or(&[][..], |start| &start.homes);
+        self.added_world(attempt).map_or(own, |world| &world.homes)
+    }
+
+    /// A rank that its world's other ranks will wait for in vain.
+    pub fn absentee(&self) -> Option<Culprit> {
+        let runs = |world| self.parts_of(world).any(|(_, part)| part.running().next().is_some());
+        self.worlds
+            .iter()
+            .find_map(|(&id, world)| world.absentee.filter(|_| world.is_served && runs(id)))
     }
 
     /// For a job of one rank the two kinds of restart are the same, and this one serves PMI.

@@ -37,6 +37,7 @@ impl Jobs {
                 self.started.insert(id);
             }
             Change::Reran(part, _) => self.attempts = part.attempt.serial,
+            Change::WorldAdded(world, _) => self.attempts = world.serial,
             Change::Ending => drop(self.queued.remove(&id)),
             _ => {}
         }

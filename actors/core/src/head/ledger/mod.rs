@@ -3,6 +3,7 @@
 //!
 //! These types are the journal's format. A name must stay, and a new field needs a default.
 
+mod exchange;
 mod hosts;
 mod job;
 mod jobs;
@@ -17,8 +18,10 @@ use rlaunch_wire::job::JobRequest;
 use rlaunch_wire::{JobId, Position};
 use serde::{Deserialize, Serialize};
 
+use self::exchange::Exchange;
+pub(super) use self::exchange::Step;
 pub(super) use self::hosts::{Absence, DrainStep, Host, Hosts, Intent};
-pub(super) use self::job::{Change, Culprit, Fate, Job, Retry, Start, Verdict};
+pub(super) use self::job::{Change, Culprit, Fate, Job, Retry, Start, Verdict, World};
 use self::jobs::Jobs;
 
 const EVENTS_KEPT: usize = 10_000;
@@ -31,6 +34,8 @@ pub struct Ledger {
     pub(super) jobs: Jobs,
     pub(super) events: VecDeque<Event>,
     pub(super) event_count: u64,
+    #[serde(default)]
+    pub(super) exchange: Exchange,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,6 +60,7 @@ pub enum Record {
     Job(JobId, Change),
     Ended(JobStatus),
     Event(Event),
+    Exchange(Step),
 }
 
 impl Ledger {
@@ -77,8 +83,19 @@ impl Ledger {
             Record::HostAdded(spec) => self.hosts.insert(spec),
             Record::Host(position, host) => self.hosts.replace(position, *host),
             Record::Submitted(request) => self.jobs.insert(Job::new(request, self.hosts.end())),
-            Record::Job(id, change) => self.jobs.apply(id, change),
-            Record::Ended(status) => self.jobs.retire(status),
+            Record::Job(id, change) => {
+                match change {
+                    Change::PartEnded(part) => self.exchange.forget_part(part),
+                    Change::Restart(_) => self.exchange.forget_publications(id),
+                    _ => {}
+                }
+                self.jobs.apply(id, change);
+            }
+            Record::Ended(status) => {
+                self.exchange.forget_publications(status.id);
+                self.jobs.retire(status);
+            }
+            Record::Exchange(step) => self.exchange.apply(step),
             Record::Event(event) => {
                 if self.events.len() == EVENTS_KEPT {
                     self.events.pop_front();
@@ -112,6 +129,10 @@ impl Kept {
 
     pub fn change_job(&mut self, id: JobId, change: Change) {
         self.commit(Record::Job(id, change));
+    }
+
+    pub fn take_step(&mut self, step: Step) {
+        self.commit(Record::Exchange(step));
     }
 
     pub fn change_host(&mut self, position: Position, change: impl FnOnce(&mut Host)) {

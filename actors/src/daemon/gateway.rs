@@ -1,0 +1,217 @@
+//! The actor that stands between one job's ranks here and their PMIx server.
+//!
+//! It listens in the server's place and starts it for the first rank that connects, so a job that
+//! does not speak PMIx costs one socket. From then on it relays their bytes.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use actix::prelude::*;
+use rlaunch_core::daemon::JobInput;
+use rlaunch_wire::job::{Chunk, Setup, Stream};
+use rlaunch_wire::pmix::{FromServer, Mail, Report, ToServer};
+use rlaunch_wire::{frame, pmi};
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::watch;
+
+use super::job::JobContext;
+use super::processes::{Command, Processes};
+use crate::frames::{self, Backlog, Queue};
+use crate::os;
+use crate::pmix::Briefing;
+
+/// All of a host's ranks may connect at once. The kernel lowers it to its own limit.
+const BACKLOG: u32 = 65_535;
+
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(super) enum GatewayMessage {
+    Mail(Mail),
+    Connected(TcpStream),
+    /// In words that follow "but".
+    Failed(String),
+    Close,
+}
+
+pub(super) struct Gateway {
+    context: JobContext,
+    processes: Addr<Processes>,
+    to_server: Queue,
+    /// `None` once the server has been started.
+    unstarted: Option<(Briefing, Backlog)>,
+    port: watch::Sender<Option<u16>>,
+    /// Whether ranks are waiting for the server, or may call on it.
+    is_needed: bool,
+    has_clients: bool,
+    failure: Option<String>,
+}
+
+impl Actor for Gateway {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.serve_if_needed(ctx);
+    }
+}
+
+impl Gateway {
+    /// Also returns the port that the ranks are to dial.
+    pub fn open(
+        briefing: Briefing,
+        context: JobContext,
+        processes: Addr<Processes>,
+    ) -> io::Result<(Addr<Self>, u16)> {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        let listener = socket.listen(BACKLOG)?;
+        let port = listener.local_addr()?.port();
+        let gateway = Self::create(|ctx| {
+            ctx.spawn(fut::wrap_future(accept(listener, ctx.address())));
+            let (to_server, backlog) = frames::queue();
+            let is_needed = briefing.spec.launch.pmix.setup != Setup::Never;
+            let (unstarted, port) = (Some((briefing, backlog)), watch::Sender::new(None));
+            Self {
+                context,
+                processes,
+                to_server,
+                unstarted,
+                port,
+                is_needed,
+                has_clients: false,
+                failure: None,
+            }
+        });
+        Ok((gateway, port))
+    }
+
+    fn serve_if_needed(&mut self, ctx: &mut Context<Self>) {
+        if let Some((briefing, backlog)) = self.unstarted.take_if(|_| self.is_needed)
+            && let Err(error) = self.start_server(&briefing, backlog, ctx)
+        {
+            self.failure = Some(format!("its server cannot be started: {}", os::describe(&error)));
+        }
+        if let Some(failure) = self.failure.take_if(|_| self.is_needed) {
+            self.context.tell(JobInput::Pmix(Report::Failed(failure)));
+        }
+    }
+
+    fn start_server(
+        &self,
+        briefing: &Briefing,
+        backlog: Backlog,
+        ctx: &mut Context<Self>,
+    ) -> io::Result<()> {
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        let (reader, mut writer) = tokio::net::UnixStream::from_std(ours)?.into_split();
+        self.processes.do_send(Command::StartServer(self.context.id, theirs.into(), ctx.address()));
+        ctx.add_stream(frames::read::<FromServer, _>(reader));
+        let briefing = frame::encode(briefing);
+        ctx.spawn(fut::wrap_future(async move {
+            // If the server has died, its exit says why.
+            if writer.write_all(&briefing).await.is_ok() {
+                let _ = backlog.write_to(writer).await;
+            }
+        }));
+        Ok(())
+    }
+
+    fn note_client(&mut self) {
+        if !std::mem::replace(&mut self.has_clients, true) {
+            self.context.tell(JobInput::Pmix(Report::Wanted));
+        }
+    }
+}
+
+async fn accept(listener: TcpListener, gateway: Addr<Gateway>) {
+    loop {
+        let admitted =
+            listener.accept().await.and_then(|(rank, _)| Ok((os::peer::is_ours(&rank)?, rank)));
+        match admitted {
+            Ok((true, rank)) => gateway.do_send(GatewayMessage::Connected(rank)),
+            Ok((false, _)) => {}
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotConnected | io::ErrorKind::ConnectionAborted
+                ) => {}
+            Err(error) => {
+                let why = os::limits::explain(&error).unwrap_or_else(|| os::describe(&error));
+                gateway.do_send(GatewayMessage::Failed(format!("it cannot be let in: {why}")));
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+}
+
+/// Without a server the rank is kept waiting: turned away, it would carry on as a world of one.
+async fn relay(
+    mut rank: TcpStream,
+    mut port: watch::Receiver<Option<u16>>,
+    gateway: Addr<Gateway>,
+) {
+    let port = port.wait_for(Option::is_some).await.ok().and_then(|port| *port);
+    match TcpStream::connect((Ipv4Addr::LOCALHOST, port.unwrap_or_default())).await {
+        Ok(mut server) => {
+            let _ = rank.set_nodelay(true).and(server.set_nodelay(true));
+            let _ = tokio::io::copy_bidirectional(&mut rank, &mut server).await;
+        }
+        Err(error) => {
+            let why = os::limits::explain(&error).unwrap_or_else(|| os::describe(&error));
+            gateway.do_send(GatewayMessage::Failed(format!("its server cannot be reached: {why}")));
+            std::future::pending().await
+        }
+    }
+}
+
+impl Handler<GatewayMessage> for Gateway {
+    type Result = ();
+
+    fn handle(&mut self, message: GatewayMessage, ctx: &mut Context<Self>) {
+        match message {
+            GatewayMessage::Mail(mail) => self.to_server.push(&ToServer::Mail(mail)),
+            GatewayMessage::Connected(rank) => {
+                self.is_needed = true;
+                self.note_client();
+                ctx.spawn(fut::wrap_future(relay(rank, self.port.subscribe(), ctx.address())));
+            }
+            GatewayMessage::Failed(why) => self.failure = Some(why),
+            GatewayMessage::Close => return ctx.stop(),
+        }
+        self.serve_if_needed(ctx);
+    }
+}
+
+impl StreamHandler<io::Result<FromServer>> for Gateway {
+    fn handle(&mut self, message: io::Result<FromServer>, _: &mut Context<Self>) {
+        let input = match message {
+            Ok(FromServer::Prepared(variables)) => {
+                self.is_needed = self.has_clients;
+                return self.processes.do_send(Command::Proceed(self.context.id, variables));
+            }
+            Ok(FromServer::Listening { port }) => {
+                return self.port.send_modify(|known| *known = Some(port));
+            }
+            Ok(FromServer::Joined(rank)) => JobInput::PmixPresence(rank, true),
+            Ok(FromServer::Finalized(rank)) => {
+                self.to_server.push(&ToServer::Noted);
+                JobInput::PmixPresence(rank, false)
+            }
+            Ok(FromServer::Aborted(rank, code)) => {
+                JobInput::Pmi(rank, pmi::Request::Abort { code })
+            }
+            Ok(FromServer::Logged(rank, bytes)) => {
+                JobInput::Output(Chunk { rank, stream: Stream::Stderr, bytes })
+            }
+            Ok(FromServer::Report(report)) => JobInput::Pmix(report),
+            Err(_) => return,
+        };
+        self.context.tell(input);
+    }
+
+    /// The server's exit says why.
+    fn finished(&mut self, _: &mut Context<Self>) {}
+}

@@ -1,0 +1,102 @@
+//! Finds and loads libpmix.
+
+use std::error::Error;
+use std::ffi::{CStr, OsStr, OsString, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::OnceLock;
+
+use rlaunch_wire::job::JobSpec;
+
+use super::abi::{
+    Buffer, EventHandler, Info, OnDone, OnFetched, OnSetUp, Proc, Status, Token, Value, status,
+};
+use crate::daemon::environment::NAMESPACE;
+use crate::os::offspring;
+
+const SONAME: &str = "libpmix.so.2";
+
+static LIBRARY: OnceLock<Library> = OnceLock::new();
+
+macro_rules! functions {
+    ($($field:ident = $symbol:literal ($($argument:ty),*) $(-> $result:ty)?;)*) => {
+        pub struct Library {
+            $(pub $field: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+        }
+
+        impl Library {
+            fn open(path: &OsStr) -> Result<Self, libloading::Error> {
+                // SAFETY: these are the signatures of the PMIx standard, and the library stays loaded.
+                unsafe {
+                    let library = Box::leak(Box::new(libloading::Library::new(path)?));
+                    Ok(Self { $($field: *library.get($symbol)?,)* })
+                }
+            }
+        }
+    };
+}
+
+functions! {
+    init = "PMIx_server_init" (*const *const (), *const Info, usize) -> Status;
+    register_world = "PMIx_server_register_nspace" (*const u8, c_int, *const Info, usize, Option<OnDone>, Token) -> Status;
+    register_client = "PMIx_server_register_client" (*const Proc, libc::uid_t, libc::gid_t, Token, Option<OnDone>, Token) -> Status;
+    deregister_client = "PMIx_server_deregister_client" (*const Proc, Option<OnDone>, Token);
+    setup_fork = "PMIx_server_setup_fork" (*const Proc, *mut *const *const c_char) -> Status;
+    setup_application = "PMIx_server_setup_application" (*const u8, *const Info, usize, OnSetUp, Token) -> Status;
+    setup_local_support = "PMIx_server_setup_local_support" (*const u8, *const Info, usize, Option<OnDone>, Token) -> Status;
+    fetch = "PMIx_server_dmodex_request" (*const Proc, OnFetched, Token) -> Status;
+    notify = "PMIx_Notify_event" (Status, *const Proc, u8, *const Info, usize, Option<OnDone>, Token) -> Status;
+    register_handler = "PMIx_Register_event_handler" (*const Status, usize, *const Info, usize, EventHandler, *const (), Token) -> Status;
+    load_info = "PMIx_Info_load" (*mut Info, *const c_char, *const c_void, u16) -> Status;
+    destroy_value = "PMIx_Value_destruct" (*mut Value);
+    pack = "PMIx_Data_pack" (*const Proc, *mut Buffer, *const c_void, i32, u16) -> Status;
+    unpack = "PMIx_Data_unpack" (*const Proc, *mut Buffer, *mut c_void, *mut i32, u16) -> Status;
+    error_string = "PMIx_Error_string" (Status) -> *const c_char;
+}
+
+pub fn library() -> &'static Library {
+    LIBRARY.get().expect("nothing calls this before the library is loaded")
+}
+
+/// The one that the configuration names, or else the ranks' own, or else the system's.
+pub fn load(spec: &JobSpec) -> Result<(), String> {
+    let candidates = match &spec.launch.pmix.library {
+        Some(chosen) => vec![chosen.clone()],
+        None => loaded_by_ranks(spec).into_iter().chain([SONAME.into()]).collect(),
+    };
+    let mut failures = Vec::new();
+    for path in candidates {
+        match Library::open(&path) {
+            Ok(library) => {
+                LIBRARY.get_or_init(|| library);
+                return Ok(());
+            }
+            Err(error) => failures.push(error.source().unwrap_or(&error).to_string()),
+        }
+    }
+    Err(format!(
+        "libpmix cannot be loaded: {}\ninstall libpmix 4.2 or later there, or set pmix.library",
+        failures.join("; ")
+    ))
+}
+
+/// The rank that has just connected is among the newest processes, and has its library mapped.
+fn loaded_by_ranks(spec: &JobSpec) -> Option<OsString> {
+    let namespace = Some(spec.namespace());
+    let ranks = Vec::from_iter(offspring::all()).into_iter().rev();
+    ranks.filter(|&pid| offspring::variable(pid, NAMESPACE) == namespace).find_map(|pid| {
+        let maps = std::fs::read(format!("/proc/{pid}/maps")).ok()?;
+        let mut paths = maps.split(|&byte| byte == b'\n').filter_map(|line| {
+            Some(OsStr::from_bytes(&line[line.iter().position(|&byte| byte == b'/')?..]))
+        });
+        paths.find(|path| path.to_string_lossy().contains("/libpmix.so")).map(OsString::from)
+    })
+}
+
+pub fn check(function: &str, status: Status) -> Result<(), String> {
+    if matches!(status, status::SUCCESS | status::DONE_AT_ONCE) {
+        return Ok(());
+    }
+    // SAFETY: it returns a static string for any number.
+    let name = unsafe { CStr::from_ptr((library().error_string)(status)) };
+    Err(format!("libpmix failed in {function}: {}", name.to_string_lossy()))
+}

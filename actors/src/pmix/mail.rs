@@ -1,0 +1,138 @@
+//! Acts on what comes from the daemon.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::io::BufReader;
+use std::os::unix::net::UnixStream;
+use std::ptr::null_mut;
+
+use bytes::Bytes;
+use rlaunch_wire::pmix::{self, Answer, Caller, Event, FromServer, Mail, Report, ToServer, World};
+use rlaunch_wire::{AttemptId, Rank, frame};
+
+use super::abi::{Info, Proc, Status, Token, range, status};
+use super::library::{check, library};
+use super::server::{on_library_thread, server};
+use super::values::{Infos, slice};
+use super::{SERVER_NAME, describe};
+
+pub struct Mailbox {
+    daemon: BufReader<UnixStream>,
+    /// What came while the server was not ready for it.
+    put_off: VecDeque<ToServer>,
+    known: BTreeSet<AttemptId>,
+}
+
+impl Mailbox {
+    pub fn new(daemon: UnixStream) -> Self {
+        Self {
+            daemon: BufReader::new(daemon),
+            put_off: VecDeque::new(),
+            known: [server().spec.id].into(),
+        }
+    }
+
+    pub fn await_own_world(&mut self) -> Result<World, String> {
+        self.await_mail(|mail| match mail {
+            Mail::World(world) if world.id == server().spec.id => Some(world.clone()),
+            _ => None,
+        })
+    }
+
+    /// For the one request that is made before any rank can make one.
+    pub fn await_answer(&mut self) -> Result<Answer, String> {
+        self.await_mail(|mail| {
+            if let Mail::Answer(_, answer) = mail { Some(answer.clone()) } else { None }
+        })
+    }
+
+    fn await_mail<T>(&mut self, pick: impl Fn(&Mail) -> Option<T>) -> Result<T, String> {
+        loop {
+            match frame::read(&mut self.daemon).map_err(|_| "its daemon has gone")? {
+                ToServer::Mail(mail) if let Some(picked) = pick(&mail) => return Ok(picked),
+                other => self.put_off.push_back(other),
+            }
+        }
+    }
+
+    pub fn serve(mut self) -> Result<(), String> {
+        while let Some(message) =
+            self.put_off.pop_front().or_else(|| frame::read(&mut self.daemon).ok())
+        {
+            match message {
+                ToServer::Mail(mail) => self.act_on(mail)?,
+                ToServer::Noted => {
+                    let finalized = server().state().finalizing.pop_front();
+                    finalized.into_iter().for_each(|then| on_library_thread(|| then(Answer::Done)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn act_on(&mut self, mail: Mail) -> Result<(), String> {
+        match mail {
+            Mail::World(world) if self.known.insert(world.id) => describe::register_other(world)?,
+            Mail::World(_) => {}
+            Mail::Answer(callers, answer) => {
+                for caller in callers {
+                    let (then, answer) =
+                        (server().state().unanswered.remove(&caller.number), answer.clone());
+                    if let Some(then) = then {
+                        on_library_thread(|| then(answer));
+                    }
+                }
+            }
+            Mail::Fetch(caller, rank) => fetch(caller, rank)?,
+            Mail::Event(Event { code, source, range, details }) => {
+                notify(code, &Proc::new(&source.0, source.1), range, &Infos::unpack(&details));
+            }
+            Mail::Lost(procs) => procs.into_iter().for_each(announce_loss),
+            Mail::Release(ranks) => {
+                let ranks =
+                    ranks.unwrap_or_else(|| server().share.ranks().map(|(rank, _)| rank).collect());
+                server().state().released.extend(ranks.into_iter().map(|rank| server().own(rank)));
+                release();
+            }
+        }
+        Ok(())
+    }
+}
+
+fn fetch(caller: Caller, rank: Rank) -> Result<(), String> {
+    unsafe extern "C" fn fetched(status: Status, data: *const u8, length: usize, caller: Token) {
+        // SAFETY: the data is libpmix's until we return, and the token is the box from below.
+        let (data, caller) =
+            unsafe { (slice(data, length), Box::from_raw(caller.cast::<Caller>())) };
+        let data = (status == status::SUCCESS).then(|| Bytes::copy_from_slice(data));
+        server().tell(FromServer::Report(Report::Fetched(*caller, data)));
+    }
+    let proc = server().to_native(pmix::Proc { world: server().spec.id, rank: Some(rank) });
+    // SAFETY: the name is copied.
+    check("PMIx_server_dmodex_request", unsafe {
+        (library().fetch)(&proc, fetched, Box::into_raw(caller.into()).cast())
+    })
+}
+
+fn announce_loss(proc: pmix::Proc) {
+    let mut infos = Infos::default();
+    infos.proc("pmix.evproc", &server().to_native(proc));
+    notify(status::PROC_TERM_WO_SYNC, &Proc::new(SERVER_NAME, 0), range::LOCAL, &infos);
+}
+
+/// A rank that is not waiting yet may miss it, so it is repeated when they all are.
+pub fn release() {
+    let mut infos = Infos::default();
+    let released = server().state().released.clone();
+    if server().spec.launch.debugging.stop_in_init && !released.is_empty() {
+        infos.procs("pmix.evrange", &released).flag("pmix.evnondef");
+        notify(status::DEBUGGER_RELEASE, &Proc::new(SERVER_NAME, 0), range::CUSTOM, &infos);
+    }
+}
+
+fn notify(code: Status, source: &Proc, range: u8, infos: &[Info]) {
+    unsafe extern "C" fn sent(_: Status, _: Token) {}
+    // SAFETY: a server copies the name and the details. With a callback, it does not block.
+    unsafe {
+        (library().notify)(code, source, range, infos.as_ptr(), infos.len(), Some(sent), null_mut())
+    };
+}

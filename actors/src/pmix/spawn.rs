@@ -1,0 +1,81 @@
+//! Reads a request to spawn.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+use rlaunch_wire::Rank;
+use rlaunch_wire::job::{Demand, MapBy, Program};
+use rlaunch_wire::pmix::Call;
+
+use super::abi::{App, Info, Status, status};
+use super::values::{find, find_text, os_string, os_strings, slice};
+use crate::daemon::environment::travels;
+
+/// They would change where ranks run, so to ignore them would be worse than to refuse.
+const UNSUPPORTED: [&str; 4] = ["pmix.hostfile", "pmix.addhost", "pmix.addhostfile", "pmix.ppr"];
+
+pub fn split_variable(entry: &OsStr) -> Option<(OsString, OsString)> {
+    let mut halves = entry.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+    Some((halves.next()?.into(), halves.next()?.into()))
+}
+
+/// # Safety
+/// `apps` are as libpmix has made them.
+pub unsafe fn read(parent: Rank, for_job: &[Info], apps: &[App]) -> Result<Call, Status> {
+    let (mut programs, mut mapping) = (Vec::new(), find_text(for_job, "pmix.mapby"));
+    for app in apps {
+        // SAFETY: as the caller has promised.
+        let (own, mut argv, env, command, directory) = unsafe {
+            let own = slice(app.infos, app.info_count);
+            (
+                own,
+                os_strings(app.argv),
+                os_strings(app.env),
+                os_string(app.command),
+                os_string(app.directory),
+            )
+        };
+        let either = |key: &str| find(own, key).or(find(for_job, key));
+        if UNSUPPORTED.into_iter().any(|key| either(key).is_some()) {
+            return Err(status::NOT_SUPPORTED);
+        }
+        argv.splice(..argv.len().min(1), [command]);
+        let set = for_job
+            .iter()
+            .chain(own)
+            .filter(|info| info.key() == "pmix.envar.set")
+            .filter_map(Info::variable);
+        let env = env.iter().filter_map(|entry| split_variable(entry)).chain(set);
+        let env = env.filter(|(name, value)| travels(name, value)).collect();
+        let directory = either("pmix.wdir").and_then(Info::text).unwrap_or(directory);
+
+        let hosts = either("pmix.host").and_then(Info::text).unwrap_or_default();
+        let hosts = hosts.to_string_lossy();
+        let hosts = hosts.split(',').filter(|host| !host.is_empty()).map(|host| {
+            let counted = host
+                .split_once(':')
+                .and_then(|(name, slots)| Some((name, Some(slots.parse().ok()?))));
+            let (name, slots) = counted.unwrap_or((host, None));
+            (name.to_owned(), slots)
+        });
+        let ranks = u32::try_from(app.max_procs).map_err(|_| status::BAD_PARAM)?;
+        programs.push((
+            Program { argv, env, directory },
+            Demand { ranks: Some(ranks), hosts: hosts.collect() },
+        ));
+        mapping = mapping.or(find_text(own, "pmix.mapby"));
+    }
+
+    let (mut map_by, mut oversubscribe) = (None, false);
+    for word in mapping.unwrap_or_default().to_ascii_lowercase().split([':', ',']) {
+        match word {
+            "slot" => map_by = Some(MapBy::Slot),
+            "node" => map_by = Some(MapBy::Node),
+            "oversubscribe" => oversubscribe = true,
+            "" => {}
+            _ => return Err(status::NOT_SUPPORTED),
+        }
+    }
+    let call = Call::Spawn { parent, programs, map_by, oversubscribe };
+    if apps.is_empty() { Err(status::BAD_PARAM) } else { Ok(call) }
+}

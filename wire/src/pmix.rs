@@ -1,0 +1,234 @@
+//! What a host's PMIx server and the head say to each other.
+//!
+//! A world is a PMIx name space: a job's own ranks, those that it has spawned, or its debuggers.
+//! Within a job, each world's ranks are numbered after the last one's, except in a [`Proc`].
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Demand, Environment, MapBy, Program, Share};
+use crate::{AttemptId, JobId, PartId, Rank};
+
+/// Open MPI 5 hashes what comes before the `@` to 16 bits, and takes the rest as it is.
+pub fn namespace(dvm_identity: u64, world: AttemptId) -> String {
+    format!("rlaunch-{dvm_identity:x}-{}@{}", world.job, world.serial)
+}
+
+/// `None` unless it names a world of this DVM.
+pub fn world_named(dvm_identity: u64, name: &str) -> Option<AttemptId> {
+    let (job, serial) = name.rsplit('-').next()?.split_once('@')?;
+    let world = AttemptId { serial: serial.parse().ok()?, job: JobId(job.parse().ok()?) };
+    (namespace(dvm_identity, world) == name).then_some(world)
+}
+
+/// One rank of a world, counted within it, or all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Proc {
+    pub world: AttemptId,
+    pub rank: Option<Rank>,
+}
+
+/// A process as PMIx names it, which may be a tool of no world.
+pub type Name = (String, u32);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    #[default]
+    Main,
+    Spawned {
+        parent: Proc,
+    },
+    Debugger {
+        target: AttemptId,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct World {
+    pub id: AttemptId,
+    pub role: Role,
+    pub first_rank: Rank,
+    pub universe_size: u32,
+    /// Each program's command line.
+    pub commands: Vec<String>,
+    pub hosts: Vec<(String, Share)>,
+}
+
+/// One request, by its number among those of its part's server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Caller {
+    pub part: PartId,
+    pub number: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub call: Call,
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Call {
+    /// Answered once every host that still runs one of these has made the same call.
+    Gather(Collective, Vec<Proc>, Bytes),
+    /// What a rank of another server has committed.
+    Fetch(Proc),
+    Publish(Vec<(String, Publication)>),
+    Lookup {
+        keys: Vec<String>,
+        wait: bool,
+    },
+    /// With no keys, all that are the owner's.
+    Unpublish {
+        owner: Name,
+        keys: Vec<String>,
+    },
+    Spawn {
+        parent: Rank,
+        programs: Vec<(Program, Demand)>,
+        map_by: Option<MapBy>,
+        oversubscribe: bool,
+    },
+    Notify(Audience, Event),
+    /// Lets ranks go that were stopped for a debugger.
+    Release(Audience),
+    ProcessTable {
+        world: AttemptId,
+        on_this_host: bool,
+    },
+    Worlds,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Collective {
+    Fence,
+    Connect,
+    Disconnect,
+    FormGroup(String),
+    DissolveGroup(String),
+    /// Shares what `PMIx_server_setup_application` returned.
+    Setup,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Audience {
+    Procs(Vec<Proc>),
+    /// Every world of the caller's job.
+    Job,
+    JobOnThisHost,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub code: i32,
+    pub source: Name,
+    pub range: u8,
+    /// As libpmix packs them.
+    pub details: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Publication {
+    pub owner: Name,
+    /// As libpmix packs it.
+    pub value: Bytes,
+    pub is_read_once: bool,
+    /// Whether other jobs of the DVM can look it up.
+    pub is_shared: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    Done,
+    Refused(Refusal),
+    /// With a number that no other gathering in the DVM has.
+    Gathered(Bytes, u64),
+    Fetched(Bytes),
+    Found(Vec<(String, Publication)>),
+    Spawned(AttemptId),
+    Processes(Vec<Process>),
+    Worlds(Vec<AttemptId>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    NotFound,
+    Duplicate,
+    TimedOut,
+    NoRoom,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub world: AttemptId,
+    pub namespace: String,
+    pub rank: Rank,
+    pub rank_in_world: Rank,
+    pub host: String,
+    pub program: String,
+    /// `None` until it has started.
+    pub pid: Option<u32>,
+    pub is_running: bool,
+    pub server: Option<Server>,
+}
+
+/// What a tool needs to find a server.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Server {
+    pub pid: u32,
+    pub directory: String,
+}
+
+/// From the head. Each arrives once and in order, whatever becomes of links and heads.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Mail {
+    /// A server's own comes first. Others come before the answer that needs them.
+    World(World),
+    Answer(Vec<Caller>, Answer),
+    /// Another server wants this rank's data.
+    Fetch(Caller, Rank),
+    Event(Event),
+    /// Under ULFM, these have failed.
+    Lost(Vec<Proc>),
+    /// These ranks, or all, need wait no longer for a debugger.
+    Release(Option<Vec<Rank>>),
+}
+
+/// To the head.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Report {
+    /// A rank has connected, so the server needs its world, and all the other ranks must come too.
+    Wanted,
+    Serving(Server),
+    Failed(String),
+    Request(u64, Request),
+    Fetched(Caller, Option<Bytes>),
+    /// The mail with this number has come.
+    Received(u64),
+}
+
+/// From a daemon to its server.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToServer {
+    Mail(Mail),
+    /// Answers the oldest [`FromServer::Finalized`]. Only now may that rank exit.
+    Noted,
+}
+
+/// From a server to its daemon.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FromServer {
+    /// The variables that the fabric has for each rank, which may now start.
+    Prepared(Vec<(Rank, Environment)>),
+    Listening {
+        port: u16,
+    },
+    Joined(Rank),
+    Finalized(Rank),
+    Aborted(Rank, i32),
+    /// What a rank has asked to have shown on stderr.
+    Logged(Rank, Bytes),
+    Report(Report),
+}
