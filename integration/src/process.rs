@@ -52,6 +52,7 @@ impl Process {
 
     /// A process that has just ended is no error.
     pub fn signal(self, signal: Signal) {
+        assert!(self.0 > 1, "that is no process of this test's");
         let _ = kill(Pid::from_raw(self.0), signal);
     }
 }
