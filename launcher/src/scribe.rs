@@ -13,7 +13,7 @@ use rlaunch_wire::job::{Signal, Transcript};
 
 use crate::connection::Connection;
 use crate::failure::{Failure, say};
-use crate::transcript::directory::Directory;
+use crate::transcript::directory::{Directory, Owner};
 use crate::transcript::{Output, result_file};
 
 pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
@@ -25,29 +25,43 @@ pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
     let Reply::Transcript(transcript, mask) = connection.receive()? else { return Ok(()) };
     let _ = nix::sys::prctl::set_name(c"rlaunch-scribe");
     umask(Mode::from_bits_truncate(mask));
-    let path = match &transcript.output_dir {
-        Some(chosen) => PathBuf::from(chosen),
-        None => Path::new(&transcript.submit_dir).join(format!("rlaunch-{dvm}-{job}")),
+    let (path, owner) = match &transcript.output_dir {
+        Some(chosen) => (PathBuf::from(chosen), Owner::User),
+        None => {
+            (Path::new(&transcript.submit_dir).join(format!("rlaunch-{dvm}-{job}")), Owner::Rlaunch)
+        }
     };
     let control = connection.control();
-    let mut output =
-        Output::new(&transcript, Some(Directory::new(path.clone(), true)), control.clone());
-    let (mut recorded, mut has_failed) = (None, false);
+    let directory = Directory::of_detached_job(path.clone(), owner);
+    let mut output = Output::new(&transcript, Some(directory), control.clone());
+    let (mut known, mut recorded, mut has_failed) = (None, None, false);
     loop {
         if connection.is_idle() {
             output.acknowledge();
         }
-        let reply = connection.receive()?;
+        let reply = match (connection.receive(), known.clone()) {
+            (Err(Failure(outcome)), Some(status)) => {
+                return record(
+                    &transcript,
+                    result_file::concluded(status, &outcome),
+                    &mut recorded,
+                );
+            }
+            (reply, _) => reply?,
+        };
         let mut result =
             if has_failed { Ok(()) } else { output.show(&reply).map_err(Failure::unwritable) };
         let ended = match reply {
             Reply::Done(_) => return Ok(()),
-            Reply::Job(status) => Some(status).filter(|status| status.exit_code.is_some()),
+            Reply::Job(status) => {
+                let output_dir = status.attempt.map(|_| path.clone().into());
+                known = Some(JobStatus { output_dir, ..status });
+                known.clone().filter(|status| status.exit_code.is_some())
+            }
             _ => None,
         };
         if let Some(status) = ended.clone().filter(|_| result.is_ok()) {
-            let output_dir = status.attempt.map(|_| path.clone().into());
-            result = record(&transcript, JobStatus { output_dir, ..status }, &mut recorded);
+            result = record(&transcript, status, &mut recorded);
         }
         match result {
             // The head then says how the job stands after that.

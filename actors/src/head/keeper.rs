@@ -54,6 +54,9 @@ pub(super) fn keep(premises: Premises, first_client: UnixStream) -> io::Result<(
             ));
         }
     }
+    if early_crashes == MAX_EARLY_CRASHES {
+        eprintln!("rlaunch: the DVM ends, since its head crashed {early_crashes} times in a row");
+    }
     // With the sockets closed, daemons and front ends are refused, and know that it is over.
     let Premises { state_dir, listener, port, .. } = premises;
     drop((listener, port));

@@ -36,7 +36,9 @@ fn a_release_holds_for_ranks_that_have_not_started_yet() {
         dvm.job("--detach --stop-on-exec true").run().succeeds();
         assert_eq!(dvm.status()["jobs"][job - 1]["exit_code"], serde_json::Value::Null);
     }
-    ["release 2", "release 1", "wait 1", "wait 2"].map(|line| dvm.ctl(line).succeeds());
+    for line in ["release 2", "release 1", "wait 1", "wait 2"] {
+        dvm.ctl(line).succeeds();
+    }
 }
 
 #[test]

@@ -109,3 +109,61 @@ fn a_detached_job_whose_output_cannot_be_written_fails_and_says_why() {
     dvm.ctl("wait 1").ends(125, &["out/0.out", "No space left"]);
     assert_eq!(result(&sandbox)["exit_code"], 125);
 }
+
+#[test]
+fn the_files_of_an_earlier_dvms_job_are_set_aside() {
+    let sandbox = Sandbox::default();
+    for word in ["one", "two", "three"] {
+        let dvm = Dvm::start(&sandbox, "-H a");
+        dvm.job(&format!("--detach echo {word}")).run().succeeds();
+        dvm.ctl("wait 1").succeeds();
+        dvm.stop();
+    }
+    let outputs =
+        [".1", ".2", ""].map(|end| sandbox.read(&format!("rlaunch-default-1{end}/0.out")));
+    assert_eq!(outputs, ["one\n", "two\n", "three\n"]);
+}
+
+#[test]
+fn a_detached_job_has_a_result_even_if_its_head_is_gone_for_good() {
+    let sandbox = Sandbox::default();
+    let dvm = Dvm::start(&sandbox, "-H a");
+    dvm.job("--detach --result-file result sh -c 'echo; sleep 600'").run().succeeds();
+    sandbox.await_lines("rlaunch-default-1/0.out", 1);
+    dvm.kill_head_and_keeper();
+    assert_eq!(result(&sandbox)["exit_code"], 125);
+    sandbox.await_nothing_left();
+}
+
+#[test]
+fn a_result_follows_the_output_on_a_descriptor_and_is_refused_where_it_would_be_lost() {
+    let sandbox = Sandbox::default();
+    sandbox
+        .shell("rlaunch --result-file /dev/stdout echo first >log; mkfifo fifo")
+        .run()
+        .succeeds();
+    assert!(sandbox.read("log").starts_with("first\n{"));
+    sandbox.rlaunch("--detach --result-file /dev/stdout true").run().ends(2, &["name a file"]);
+    sandbox.rlaunch("--result-file fifo true").run().ends(2, &["named pipe"]);
+}
+
+#[test]
+fn a_suspended_job_does_not_restart_and_goes_on_when_its_front_end_dies() {
+    let sandbox = Sandbox::default();
+    let dvm = Dvm::start(&sandbox, "-H a,b");
+    sandbox.script("work", "echo; await go");
+    let job = dvm.job("--on-failure restart-rank --set job.restart_delay=0 work").start();
+    job.await_lines(2);
+    let ranks = sandbox.processes_named("work").into_iter();
+    let ranks = Vec::from_iter(ranks.filter(|rank| rank.parent().name() == "rlaunch-daemon"));
+    job.signal(Signal::SIGTSTP);
+    wait_until("the ranks stop", || ranks.iter().all(|rank| rank.is_stopped()));
+    ranks[0].signal(Signal::SIGKILL);
+    dvm.await_job(1, "state", "restarting");
+    dvm.job("-H b --oversubscribe true").run().succeeds();
+    assert_eq!(dvm.status()["jobs"][0]["attempt"], 0);
+
+    sandbox.write("go", "");
+    job.signal(Signal::SIGKILL);
+    dvm.ctl("wait 1").ends(0, &[]);
+}

@@ -22,6 +22,41 @@ fn under_continue_the_others_finish_and_the_code_reports_the_failure() {
 }
 
 #[test]
+fn under_continue_the_last_rank_to_fail_is_named_too() {
+    let sandbox = Sandbox::default();
+    sandbox.script("late", "await go; exit 4");
+    let job =
+        sandbox.rlaunch("--on-failure continue --max-restarts 1 -H a false : -H b late").start();
+    job.await_stderr("the other ranks run on");
+    sandbox.write("go", "");
+    job.finish().ends(1, &["rank 1 on b exited with code 4", "--max-restarts does nothing"]);
+}
+
+#[test]
+fn a_second_drain_can_cut_the_grace_period_short() {
+    let sandbox = Sandbox::default();
+    let dvm = Dvm::start(&sandbox, "-H a,b");
+    sandbox.script("deaf", "trap 'echo TERM' TERM; echo; [ $RLAUNCH_HOST = b ] || await never");
+    let job = dvm.job("-n 1 --on-failure restart-job deaf").start();
+    job.await_lines(1);
+    dvm.ctl("drain a --now --grace 1h --no-wait").ends(0, &[]);
+    job.await_text("TERM");
+    dvm.ctl("drain a --now --grace 0").ends(0, &[]);
+    job.finish().ends(0, &["a was drained"]);
+}
+
+#[test]
+fn more_slots_on_a_host_that_is_up_let_a_queued_job_start() {
+    let sandbox = sandbox_with_who();
+    let dvm = Dvm::start(&sandbox, "-H a:1");
+    dvm.job("--detach who").run().succeeds();
+    let queued = dvm.job("-n 1 true").start();
+    queued.await_stderr("waiting for free slots");
+    dvm.ctl("add a:2").succeeds();
+    queued.finish().ends(0, &[]);
+}
+
+#[test]
 fn restart_rank_runs_only_the_failed_rank_again_and_each_has_its_own_budget() {
     let sandbox = Sandbox::default();
     sandbox.script(

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 use rlaunch_actors::os;
-use rlaunch_wire::client::{Cause, JobControl, JobState, JobStatus, Outcome, Reply};
+use rlaunch_wire::client::{JobControl, JobStatus, Outcome, Reply};
 use rlaunch_wire::exit;
 use rlaunch_wire::job::{Signal, Transcript};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
@@ -47,7 +47,7 @@ pub fn attend(
     own_head: Option<Pid>,
 ) -> Result<(), Failure> {
     let control = connection.control();
-    let directory = transcript.output_dir.as_ref().map(|path| Directory::new(path.into(), false));
+    let directory = transcript.output_dir.as_ref().map(|path| Directory::new(path.into()));
     let output = Output::new(transcript, directory, control.clone());
     let (happenings, happened) = mpsc::channel();
     watch_signals(happenings.clone())?;
@@ -64,23 +64,9 @@ pub fn attend(
     let outcome = session.ending.into_outcome();
     session.writer.say_last(outcome.message.clone(), READER_PATIENCE);
     if let (Some(path), Some(status)) = (&transcript.result_file, session.status) {
-        result_file::write(path.as_ref(), &concluded(status, &outcome))?;
+        result_file::write(path.as_ref(), &result_file::concluded(status, &outcome))?;
     }
     Failure::check(Outcome { message: None, ..outcome })
-}
-
-/// For when the head was gone, or not waited for, before it could say how the job ended.
-fn concluded(status: JobStatus, outcome: &Outcome) -> JobStatus {
-    if status.exit_code.is_some() {
-        return status;
-    }
-    let state = if outcome.message.is_some() { JobState::Failed } else { JobState::Cancelled };
-    JobStatus {
-        state,
-        exit_code: Some(outcome.exit_code),
-        cause: outcome.message.clone().map(Cause::new),
-        ..status
-    }
 }
 
 fn watch_signals(happenings: Sender<Happening>) -> io::Result<()> {

@@ -23,7 +23,7 @@ use crate::cli::ProgramLine;
 use crate::cli::options::{DebuggingOptions, RunOptions};
 use crate::config::{Config, Layers, values};
 use crate::connection::Connection;
-use crate::failure::{Failure, quote};
+use crate::failure::{Failure, quote, say};
 use crate::transcript::directory::naming;
 use crate::transcript::result_file;
 use crate::{dvm, front_end, hosts};
@@ -46,6 +46,11 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
     let config = layers.finish()?;
     if wants_ulfm(options) && config.recovery.on_failure != OnFailure::Continue {
         return Err(Failure::usage("--with-ft ulfm means --on-failure continue; give only one"));
+    }
+    if options.faults.max_restarts.is_some()
+        && matches!(config.recovery.on_failure, OnFailure::Abort | OnFailure::Continue)
+    {
+        say("--max-restarts does nothing without --on-failure restart-job or restart-rank");
     }
     let mapping = options.placement.map_by.unwrap_or_default();
     let ranks_per_host = mapping.ranks_per_host.or(options.placement.ppn);
@@ -115,7 +120,10 @@ fn prepare_files(JobRequest { transcript, detached, .. }: &JobRequest) -> Result
             "--detach: cannot write to {error}; give --output-dir"
         )));
     }
-    transcript.result_file.as_ref().map_or(Ok(()), |path| result_file::prepare(path.as_ref()))
+    transcript
+        .result_file
+        .as_ref()
+        .map_or(Ok(()), |path| result_file::prepare(path.as_ref(), *detached))
 }
 
 /// The hosts of a DVM made for this job, and what each program asks of them.

@@ -16,8 +16,16 @@ const MAX_OPEN_FILES: usize = 32;
 /// What rlaunch itself has to say about a detached job.
 const MESSAGES: &str = "rlaunch.log";
 
+/// Who chose a directory's name.
+#[derive(PartialEq)]
+pub enum Owner {
+    User,
+    Rlaunch,
+}
+
 pub struct Directory {
     pub path: PathBuf,
+    owner: Owner,
     takes_messages: bool,
     /// How many ranks have files that are this job's.
     ranks: u32,
@@ -35,15 +43,29 @@ fn file(directory: &Path, rank: Rank, stream: Stream) -> PathBuf {
 }
 
 impl Directory {
-    /// With `takes_messages`, this process's stderr goes there too.
-    pub fn new(path: PathBuf, takes_messages: bool) -> Self {
-        Self { path, takes_messages, ranks: 0, open: BTreeMap::new() }
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, owner: Owner::User, takes_messages: false, ranks: 0, open: BTreeMap::new() }
+    }
+
+    /// This process's stderr goes there too.
+    pub fn of_detached_job(path: PathBuf, owner: Owner) -> Self {
+        Self { owner, takes_messages: true, ..Self::new(path) }
+    }
+
+    /// Job numbers begin again in each DVM, so a directory that rlaunch has named may be an old job's.
+    fn set_aside(&self) -> io::Result<()> {
+        let mut names = (1..).map(|number| self.path.with_added_extension(number.to_string()));
+        let free = names.find(|name| !name.exists()).unwrap_or_default();
+        fs::rename(&self.path, free).map_err(|error| naming(&self.path, &error))
     }
 
     /// Empties the files of ranks that are new, so that nothing is left of an earlier job. A job that
     /// is not new here has done so for the ranks that it had.
     pub(super) fn make_room(&mut self, ranks: u32, is_new: bool) -> io::Result<()> {
         let known = std::mem::replace(&mut self.ranks, ranks);
+        if is_new && known == 0 && self.owner == Owner::Rlaunch && self.path.exists() {
+            self.set_aside()?;
+        }
         fs::create_dir_all(&self.path).map_err(|error| naming(&self.path, &error))?;
         let messages = (self.takes_messages && known == 0).then(|| self.path.join(MESSAGES));
         for path in files(&self.path, known..ranks).map(|(_, path)| path).chain(messages.clone()) {

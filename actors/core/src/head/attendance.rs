@@ -138,6 +138,10 @@ impl Head {
     fn signal(&mut self, id: JobId, number: u32, signal: Signal) {
         if number > self.ledger.jobs[id].signals {
             self.ledger.change_job(id, Change::Signalled(number));
+            if matches!(signal, Signal::STOP | Signal::CONT) {
+                self.ledger.change_job(id, Change::Suspended(signal == Signal::STOP));
+                self.reconsider();
+            }
         }
         let parts =
             self.ledger.jobs[id].parts.iter().filter(|(_, part)| part.signals_before < number);
@@ -208,6 +212,10 @@ impl Head {
             let message = "its front end is gone, so its output goes to files from here on";
             self.event(EventKind::JobDetached, None, Some(id), message.into());
             self.close_stdin(id);
+            // Nobody is left to type `fg`.
+            if self.ledger.jobs[id].is_suspended {
+                self.signal(id, self.ledger.jobs[id].signals + 1, Signal::CONT);
+            }
         }
         self.summon_scribe(id);
     }

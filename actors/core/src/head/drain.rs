@@ -86,10 +86,21 @@ impl Head {
     ) {
         for part in self.sessions.parts_on(position) {
             let job = &self.ledger.jobs[part.job()];
-            // Its policy may have been changed since the drain was allowed.
-            if force || job.policy() != OnFailure::Abort {
-                let grace = grace.unwrap_or(job.request.launch.kill_grace);
-                self.interrupt(part, Stop { signal, grace }, why);
+            let stop = Stop { signal, grace: grace.unwrap_or(job.request.launch.kill_grace) };
+            match job.parts[&part].stop {
+                Some(earlier) if stop.grace < earlier.grace => self.stop_part(part, stop),
+                Some(_) => {}
+                None if force || job.policy() != OnFailure::Abort => {
+                    self.interrupt(part, stop, why)
+                }
+                // Its policy has been changed since the drain was allowed.
+                None => {
+                    let job = part.job();
+                    let note = format!(
+                        "the drain waits for job {job}, which would now end if its ranks were stopped"
+                    );
+                    self.host_event(EventKind::Drain, position, note);
+                }
             }
         }
     }
@@ -195,12 +206,13 @@ impl Head {
 
     fn add_one(&mut self, spec: HostSpec, known: Option<Position>) -> Position {
         let position = known.unwrap_or_else(|| self.ledger.add_host(spec.clone()));
+        // A bare name brings a host back as it was.
+        if let Slots::Declared(_) = spec.slots {
+            self.ledger.change_host(position, |host| host.spec.slots = spec.slots);
+            self.reconsider();
+        }
         if !self.sessions.contains_key(&position) {
             self.ledger.change_host(position, |host| {
-                // A bare name brings a host back as it was.
-                if let Slots::Declared(_) = spec.slots {
-                    host.spec.slots = spec.slots;
-                }
                 host.spec.user = spec.user.or(host.spec.user.take());
                 (host.intent, host.absence, host.eviction) =
                     (Intent::Serve, Absence::Starting, None);

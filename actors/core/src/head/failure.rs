@@ -194,16 +194,22 @@ impl Head {
 
     fn go_on_without(&mut self, failure: &Failure) {
         let id = failure.part.job();
-        if !self.count_casualties(failure) {
+        let is_the_verdict =
+            !self.count_casualties(failure) && self.ledger.jobs[id].verdict.is_none();
+        if is_the_verdict {
             self.pass_verdict(failure);
         }
         self.report_losses(failure.part, &failure.ranks);
         self.write_off(failure);
         let job = &self.ledger.jobs[id];
-        if job.has_work_left() && !job.is_stopping() && failure.kind != Kind::Unstartable {
-            let message = format!("{}; the other ranks run on", headline(failure));
-            self.announce(id, EventKind::RankFailed, Some(failure.part.position), message);
-        }
+        let message = match job.has_work_left() {
+            _ if job.is_stopping() || failure.kind == Kind::Unstartable => return,
+            true => format!("{}; the other ranks run on", headline(failure)),
+            // The job's end is about to say it.
+            false if is_the_verdict => return,
+            false => headline(failure).to_owned(),
+        };
+        self.announce(id, EventKind::RankFailed, Some(failure.part.position), message);
     }
 
     /// Under ULFM only the survivors decide the result, so long as there are any. Returns whether
@@ -234,8 +240,7 @@ impl Head {
         let fate = if is_alone { Fate::Clearing } else { Fate::Settled };
         self.ledger.change_job(id, Change::Fate(*part, ranks.clone(), fate));
         if let Kind::Drain(stop) = *kind {
-            self.ledger.change_job(id, Change::Stop(Some(*part), stop));
-            self.order([part.position], Order::Stop(part.attempt, stop));
+            self.stop_part(*part, stop);
         }
         let Some(&rank) = ranks.first() else { return };
         if is_alone {

@@ -231,6 +231,11 @@ impl Head {
         self.order_parts(&parts, |attempt| Order::Stop(attempt, stop));
     }
 
+    pub(super) fn stop_part(&mut self, part: PartId, stop: Stop) {
+        self.ledger.change_job(part.job(), Change::Stop(Some(part), stop));
+        self.order([part.position], Order::Stop(part.attempt, stop));
+    }
+
     pub(super) fn end_part(&mut self, part: PartId) {
         let id = part.job();
         self.ledger.change_job(id, Change::PartEnded(part));

@@ -33,6 +33,9 @@ impl Head {
     /// Returns whether the job waits for slots that other jobs hold.
     pub(super) fn advance_restart(&mut self, id: JobId) -> bool {
         let job = &self.ledger.jobs[id];
+        if job.is_suspended {
+            return false;
+        }
         let retries = job.restart.iter().chain(job.reruns.values().map(|rerun| &rerun.retry));
         if let Some(next) = retries.map(|retry| retry.due).filter(|&due| due > self.now).min() {
             self.timers.set_at_latest(Timer::Restart(id), next);
@@ -181,7 +184,7 @@ impl Head {
             };
             let message = format!(
                 "job {id} is waiting for room to restart {ranks}{limit}: \
-                 free slots on its hosts, {host} back, or a new host from `rlaunch ctl add`"
+                 free slots on its hosts, the return of {host}, or a new host from `rlaunch ctl add`"
             );
             self.announce(id, EventKind::RestartWaiting, None, message);
         }

@@ -76,7 +76,12 @@ impl Head {
                 Ok(placement) => self.start_attempt(id, &positions, &placement, Vec::new()),
                 Err(_) => match self.check_feasible(request) {
                     Ok(()) => return self.announce_wait(id, "free slots on hosts that are up"),
-                    Err(why) => self.call_off(id, Signal::TERM, JobState::Failed, exit::USAGE, why),
+                    Err(mut why) => {
+                        if self.settings.standing {
+                            why.insert_str(0, "hosts have left the DVM since the job came: ");
+                        }
+                        self.call_off(id, Signal::TERM, JobState::Failed, exit::USAGE, why);
+                    }
                 },
             }
         }

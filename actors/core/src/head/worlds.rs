@@ -7,7 +7,6 @@ use std::path::Path;
 use rlaunch_wire::client::EventKind;
 use rlaunch_wire::job::{Demand, Layout, MAX_RANKS, MapBy, Program, Setup, Signal, Stop};
 use rlaunch_wire::pmix::{self, Answer, Mail, Proc, Refusal, Role};
-use rlaunch_wire::tree::Order;
 use rlaunch_wire::{AttemptId, JobId, PartId, Position, Rank, exit};
 
 use super::Head;
@@ -155,8 +154,7 @@ impl Head {
             Vec::from_iter(unstopped.map(|(&id, part)| (id, part.running().collect())))
         {
             self.ledger.change_job(id, Change::Fate(part, ranks, Fate::Settled));
-            self.ledger.change_job(id, Change::Stop(Some(part), stop));
-            self.order([part.position], Order::Stop(part.attempt, stop));
+            self.stop_part(part, stop);
         }
     }
 

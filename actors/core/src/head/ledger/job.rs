@@ -49,6 +49,9 @@ pub struct Job {
     /// The user has released it, so no later start is held for a debugger either.
     #[serde(default)]
     pub is_let_go: bool,
+    /// By Ctrl-Z. Nothing restarts meanwhile.
+    #[serde(default)]
+    pub is_suspended: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -156,6 +159,7 @@ pub enum Change {
     Detached,
     OutputDir(OsString),
     Signalled(u32),
+    Suspended(bool),
     Started(Start),
     PartStarted(PartId),
     Fate(PartId, Vec<Rank>, Fate),
@@ -216,6 +220,7 @@ impl Job {
             Change::Detached => self.detached = true,
             Change::OutputDir(directory) => self.output_dir = Some(directory),
             Change::Signalled(count) => self.signals = count,
+            Change::Suspended(is_suspended) => self.is_suspended = is_suspended,
             Change::Started(start) => self.begin(start),
             Change::PartStarted(part) => self.parts.get_mut(&part)?.has_started = true,
             Change::Fate(part, ranks, fate) => {
