@@ -19,10 +19,10 @@ fn ranks_know_their_place() {
 #[test]
 fn the_environment_travels_but_for_what_is_excluded() {
     let sandbox = Sandbox::default();
-    sandbox.script("show", "echo $PLAIN $MY_A $MY_B $PMIX_RANK $PMIX_MCA_x");
+    sandbox.script("show", "echo $PLAIN $MY_A $MY_B $PMIX_STALE $PMIX_MCA_x");
     let seen = |options: &str| {
         let variables =
-            ["PLAIN", "MY_A", "MY_B", "PMIX_RANK", "PMIX_MCA_x"].map(|name| (name, name));
+            ["PLAIN", "MY_A", "MY_B", "PMIX_STALE", "PMIX_MCA_x"].map(|name| (name, name));
         sandbox.rlaunch(&format!("{options} show")).envs(variables).run().succeeds().stdout
     };
     assert_eq!(seen(""), "PLAIN MY_A MY_B PMIX_MCA_x\n");
