@@ -117,7 +117,8 @@ impl Processes {
         port: io::Result<u16>,
         actor: Addr<Job>,
     ) {
-        let (Site { cores, is_alone, .. }, scratch) = (self.site.clone(), Scratch::new());
+        let (Site { cores, is_alone, .. }, scratch) =
+            (self.site.clone(), Scratch::new(&spec.namespace()));
         let ranks = self.ranks.len() as u32 + if is_alone { spec.size } else { share.size() };
         let conditions = Conditions {
             pmix_port: *port.as_ref().unwrap_or(&0),

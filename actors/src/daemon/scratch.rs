@@ -18,9 +18,10 @@ pub(super) struct Scratch {
 }
 
 impl Scratch {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(namespace: &str) -> io::Result<Self> {
+        let mark = mpich_mark(namespace);
         loop {
-            let path = PathBuf::from(format!("{PREFIX}{:016x}", os::random_seed()));
+            let path = PathBuf::from(format!("{PREFIX}{mark:08x}{:08x}", os::random_seed() as u32));
             DirBuilder::new().mode(0o700).create(&path)?;
             match Self::claim(path) {
                 // A keeper has taken it for abandoned.
@@ -49,16 +50,33 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
+        if let Some(mark) = mark_in(&self.path) {
+            let starts = ["shm", "vci"].map(|kind| format!("/dev/shm/mpich_{kind}_{mark:x}_"));
+            let is_ours =
+                |path: &PathBuf| starts.iter().any(|s| path.to_string_lossy().starts_with(s));
+            neighbours().filter(is_ours).for_each(|path| drop(fs::remove_file(path)));
+        }
         let _ = fs::remove_dir_all(&self.path);
     }
 }
 
+/// MPICH 5 cannot be told where to keep its shared memory, and names it by this FNV-1a hash.
+fn mpich_mark(namespace: &str) -> u32 {
+    namespace
+        .bytes()
+        .fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}
+
+/// `None` unless it is the path of a scratch directory.
+fn mark_in(path: &Path) -> Option<u32> {
+    let suffix = path.to_str()?.strip_prefix(PREFIX).filter(|suffix| suffix.len() == 16)?;
+    Some((u64::from_str_radix(suffix, 16).ok()? >> 32) as u32)
+}
+
+fn neighbours() -> impl Iterator<Item = PathBuf> {
+    fs::read_dir("/dev/shm").into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
 pub(super) fn remove_abandoned() {
-    let entries = Path::new(PREFIX).parent().and_then(|parent| fs::read_dir(parent).ok());
-    let paths = entries.into_iter().flatten().flatten().map(|entry| entry.path());
-    let is_scratch = |path: &PathBuf| {
-        let suffix = path.to_str().and_then(|path| path.strip_prefix(PREFIX));
-        suffix.is_some_and(|suffix| suffix.len() == 16 && u64::from_str_radix(suffix, 16).is_ok())
-    };
-    paths.filter(is_scratch).for_each(|path| drop(Scratch::claim(path)));
+    neighbours().filter(|path| mark_in(path).is_some()).for_each(|path| drop(Scratch::claim(path)));
 }

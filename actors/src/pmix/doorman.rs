@@ -29,7 +29,8 @@ unsafe extern "C" fn accept(
         return stream.into_raw_fd();
     }
     drop(stream);
-    Errno::ECONNABORTED.set();
+    // After any graver error, libpmix 5 stops listening.
+    Errno::EAGAIN.set();
     -1
 }
 

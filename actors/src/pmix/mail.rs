@@ -3,13 +3,14 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::io::BufReader;
 use std::os::unix::net::UnixStream;
-use std::ptr::null_mut;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use rlaunch_wire::pmix::{self, Answer, Caller, Event, FromServer, Mail, Report, ToServer, World};
 use rlaunch_wire::{AttemptId, Rank, frame};
 
-use super::abi::{Info, Proc, Status, Token, range, status};
+use super::abi::{Proc, Status, Token, range, status};
 use super::library::{check, library};
 use super::server::{on_library_thread, server};
 use super::values::{Infos, slice};
@@ -84,7 +85,7 @@ impl Mailbox {
             }
             Mail::Fetch(caller, rank) => fetch(caller, rank)?,
             Mail::Event(Event { code, source, range, details }) => {
-                notify(code, &Proc::new(&source.0, source.1), range, &Infos::unpack(&details));
+                notify(code, Proc::new(&source.0, source.1), range, Infos::unpack(&details));
             }
             Mail::Lost(procs) => procs.into_iter().for_each(announce_loss),
             Mail::Release(ranks) => {
@@ -116,7 +117,7 @@ fn fetch(caller: Caller, rank: Rank) -> Result<(), String> {
 fn announce_loss(proc: pmix::Proc) {
     let mut infos = Infos::default();
     infos.proc("pmix.evproc", &server().to_native(proc));
-    notify(status::PROC_TERM_WO_SYNC, &Proc::new(SERVER_NAME, 0), range::LOCAL, &infos);
+    notify(status::PROC_TERM_WO_SYNC, Proc::new(SERVER_NAME, 0), range::LOCAL, infos);
 }
 
 /// A rank that is not waiting yet may miss it, so it is repeated when they all are.
@@ -125,14 +126,24 @@ pub fn release() {
     let released = server().state().released.clone();
     if server().spec.launch.debugging.stop_in_init && !released.is_empty() {
         infos.procs("pmix.evrange", &released).flag("pmix.evnondef");
-        notify(status::DEBUGGER_RELEASE, &Proc::new(SERVER_NAME, 0), range::CUSTOM, &infos);
+        notify(status::DEBUGGER_RELEASE, Proc::new(SERVER_NAME, 0), range::CUSTOM, infos);
     }
 }
 
-fn notify(code: Status, source: &Proc, range: u8, infos: &[Info]) {
-    unsafe extern "C" fn sent(_: Status, _: Token) {}
-    // SAFETY: a server copies the name and the details. With a callback, it does not block.
-    unsafe {
-        (library().notify)(code, source, range, infos.as_ptr(), infos.len(), Some(sent), null_mut())
-    };
+fn notify(code: Status, source: Proc, range: u8, infos: Infos) {
+    static EVENTS: AtomicUsize = AtomicUsize::new(0);
+    // The token is a number rather than a box, since libpmix may call this twice.
+    extern "C" fn sent(_: Status, number: Token) {
+        server().state().unsent.remove(&number.addr());
+    }
+    let (number, event) = (EVENTS.fetch_add(1, Relaxed), Box::new((source, infos)));
+    let (source, infos, count) = (&raw const event.0, event.1.as_ptr(), event.1.len());
+    server().state().unsent.insert(number, event);
+    let token = std::ptr::without_provenance_mut(number);
+    // SAFETY: the name and the details stay until the callback. With one, it does not block.
+    let status =
+        unsafe { (library().notify)(code, source, range, infos, count, Some(sent), token) };
+    if status != status::SUCCESS {
+        sent(status, token);
+    }
 }

@@ -40,6 +40,8 @@ pub struct State {
     pub finalizing: VecDeque<Completion>,
     /// The ranks that have been released, to be told again when the last is ready to hear it.
     pub released: Vec<Proc>,
+    /// The source and the details of each event that libpmix is still reading.
+    pub unsent: BTreeMap<usize, Box<(Proc, Infos)>>,
 }
 
 pub fn server() -> &'static Server {
@@ -53,9 +55,15 @@ pub fn serve(
     daemon: UnixStream,
 ) -> Result<(), Box<dyn Error>> {
     let Briefing { host, spec, share } = briefing;
-    let (unanswered, finalizing, released) = Default::default();
-    let state =
-        State { daemon: daemon.try_clone()?, requests_made: 0, unanswered, finalizing, released };
+    let (unanswered, finalizing, released, unsent) = Default::default();
+    let state = State {
+        daemon: daemon.try_clone()?,
+        requests_made: 0,
+        unanswered,
+        finalizing,
+        released,
+        unsent,
+    };
     SERVER.get_or_init(|| Server {
         host,
         spec,
