@@ -14,7 +14,7 @@ use super::abi::{Proc, Status, Token, range, status};
 use super::library::{check, library};
 use super::server::{on_library_thread, server};
 use super::values::{Infos, slice};
-use super::{SERVER_NAME, describe};
+use super::{SERVER_NAME, debugging, describe};
 
 pub struct Mailbox {
     daemon: BufReader<UnixStream>,
@@ -88,12 +88,7 @@ impl Mailbox {
                 notify(code, Proc::new(&source.0, source.1), range, Infos::unpack(&details));
             }
             Mail::Lost(procs) => procs.into_iter().for_each(announce_loss),
-            Mail::Release(ranks) => {
-                let ranks =
-                    ranks.unwrap_or_else(|| server().share.ranks().map(|(rank, _)| rank).collect());
-                server().state().released.extend(ranks.into_iter().map(|rank| server().own(rank)));
-                release();
-            }
+            Mail::Release(ranks) => debugging::release(ranks),
         }
         Ok(())
     }
@@ -120,17 +115,7 @@ fn announce_loss(proc: pmix::Proc) {
     notify(status::PROC_TERM_WO_SYNC, Proc::new(SERVER_NAME, 0), range::LOCAL, infos);
 }
 
-/// A rank that is not waiting yet may miss it, so it is repeated when they all are.
-pub fn release() {
-    let mut infos = Infos::default();
-    let released = server().state().released.clone();
-    if server().spec.launch.debugging.stop_in_init && !released.is_empty() {
-        infos.procs("pmix.evrange", &released).flag("pmix.evnondef");
-        notify(status::DEBUGGER_RELEASE, Proc::new(SERVER_NAME, 0), range::CUSTOM, infos);
-    }
-}
-
-fn notify(code: Status, source: Proc, range: u8, infos: Infos) {
+pub fn notify(code: Status, source: Proc, range: u8, infos: Infos) {
     static EVENTS: AtomicUsize = AtomicUsize::new(0);
     // The token is a number rather than a box, since libpmix may call this twice.
     extern "C" fn sent(_: Status, number: Token) {

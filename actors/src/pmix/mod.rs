@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod abi;
+mod debugging;
 mod describe;
 mod doorman;
 mod library;

@@ -18,7 +18,7 @@ use super::abi::{Proc, RANK_WILDCARD, Status, Token, status};
 use super::library::{self, check, library};
 use super::mail::Mailbox;
 use super::values::{Infos, os_strings};
-use super::{Briefing, SERVER_NAME, describe, doorman, setup, upcalls};
+use super::{Briefing, SERVER_NAME, debugging, describe, doorman, setup, upcalls};
 use crate::os;
 
 static SERVER: OnceLock<Server> = OnceLock::new();
@@ -38,7 +38,7 @@ pub struct State {
     requests_made: u64,
     pub unanswered: BTreeMap<u64, Completion>,
     pub finalizing: VecDeque<Completion>,
-    /// The ranks that have been released, to be told again when the last is ready to hear it.
+    /// The ranks that have been released, to be told again as each is ready to hear it.
     pub released: Vec<Proc>,
     /// The source and the details of each event that libpmix is still reading.
     pub unsent: BTreeMap<usize, Box<(Proc, Infos)>>,
@@ -101,7 +101,7 @@ fn start_library() -> Result<(), String> {
     let rendezvous = |host: &str| format!("pmix.{host}.tool.{}", std::process::id());
     let _ =
         std::os::unix::fs::symlink(rendezvous(host), directory.join(rendezvous(&os::host_name())));
-    upcalls::watch_local_releases()
+    debugging::watch()
 }
 
 fn register_clients() -> Result<(), String> {

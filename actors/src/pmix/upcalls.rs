@@ -6,7 +6,7 @@
 #![expect(clippy::undocumented_unsafe_blocks, reason = "the rules above are the reason for each")]
 
 use std::ffi::{c_char, c_int};
-use std::ptr::{null, null_mut};
+use std::ptr::null;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -16,16 +16,13 @@ use rlaunch_wire::pmix::{
     self, Answer, Audience, Call, Collective, Event, FromServer, Process, Publication, Refusal,
 };
 
-use super::abi::{
-    self, App, Info, OnData, OnDone, OnFound, OnHandled, OnInfos, OnNamed, OnSpawned,
-};
+use super::SERVER_NAME;
+use super::abi::{self, App, Info, OnData, OnDone, OnFound, OnInfos, OnNamed, OnSpawned};
 use super::abi::{Proc, ProcInfo, Published, Query, Slot, Status, Token, range, status};
-use super::library::{check, library};
 use super::server::{on_library_thread, server};
 use super::values::{
     Infos, c_string, find, find_text, os_string, os_strings, pack, slice, to_field,
 };
-use super::{SERVER_NAME, mail};
 
 const GROUP_DATA: &str = "pmix.grp.endpt";
 
@@ -368,9 +365,7 @@ unsafe extern "C" fn notify_event(
     count: usize,
 ) -> Status {
     let infos = unsafe { slice(infos, count) };
-    if code == status::READY_FOR_DEBUG {
-        mail::release();
-    } else if source.name().0 != SERVER_NAME && range != range::RESOURCE_MANAGER {
+    if source.name().0 != SERVER_NAME && range != range::RESOURCE_MANAGER {
         let named = find(infos, "pmix.evrange").map_or(&[][..], Info::procs);
         let audience = match range {
             range::CUSTOM => {
@@ -390,38 +385,6 @@ unsafe extern "C" fn notify_event(
         server().ask(call, None, drop);
     }
     status::DONE_AT_ONCE
-}
-
-/// libpmix keeps an event of local range from its host, but a debugger's ranks have another server.
-pub fn watch_local_releases() -> Result<(), String> {
-    unsafe extern "C" fn handle(
-        _: usize,
-        _: Status,
-        _: *const Proc,
-        infos: *const Info,
-        count: usize,
-        _: *const Info,
-        _: usize,
-        done: Option<OnHandled>,
-        token: Token,
-    ) {
-        if find(unsafe { slice(infos, count) }, "pmix.evrange").is_none() {
-            server().ask(Call::Release(Audience::JobOnThisHost), None, drop);
-        }
-        done.inspect(|done| unsafe { done(status::SUCCESS, null(), 0, None, null_mut(), token) });
-    }
-    let id = unsafe {
-        (library().register_handler)(
-            &status::DEBUGGER_RELEASE,
-            1,
-            null(),
-            0,
-            handle,
-            null(),
-            null_mut(),
-        )
-    };
-    check("PMIx_Register_event_handler", id.min(status::SUCCESS))
 }
 
 unsafe extern "C" fn query(

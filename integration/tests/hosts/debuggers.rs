@@ -82,7 +82,7 @@ fn a_tool_that_rlaunch_did_not_start_gets_the_full_table() {
         let processes = await_processes(&dvm, "pmix_server");
         let (server, mut tool) = (&processes[0]["pmix_server"], bed.command("debugger_daemon"));
         tool.env("DBG_SERVER_PID", server["pid"].to_string());
-        tool.env("PMIX_SERVER_TMPDIR", server["directory"].as_str().unwrap());
+        tool.env("PMIX_SYSTEM_TMPDIR", server["directory"].as_str().unwrap());
         let output = tool
             .env("DBG_TARGET", processes[0]["namespace"].as_str().unwrap())
             .run()
