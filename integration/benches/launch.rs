@@ -1,20 +1,23 @@
-//! Times start-up beside Hydra, and how long a fault holds a job up.
+//! Times start-up beside its peers, and how long a fault holds a job up.
 //!
-//! It needs root, sshd, and `mpiexec.hydra` in the `PATH` or `$RLAUNCH_BENCH_HYDRA`.
+//! It needs root, and what `.ci/run` installs.
 
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use rlaunch_integration::toolchains::{open_mpi_5, prefix};
 use rlaunch_integration::{Counter, Dvm, Launch, Process, Sandbox, Signal, Testbed};
 
 const START_UP_RUNS: usize = 21;
 const RECOVERY_RUNS: usize = 7;
 
 fn main() {
-    let hydra = std::env::var("RLAUNCH_BENCH_HYDRA").unwrap_or("mpiexec.hydra".into());
+    let hydra = format!("{}/bin/mpiexec.hydra", prefix("mpich5"));
+    let mpirun = format!("{}/bin/mpirun", prefix("openmpi5"));
     let version = Command::new(&hydra).arg("--version").run().stdout;
     let version = version.lines().find_map(|line| line.trim().strip_prefix("Version:"));
-    println!("Median (least - most) in ms. Hydra {}.\n", version.unwrap_or_default().trim());
+    println!("Median (least - most) in ms. Hydra {}.", version.unwrap_or_default().trim());
+    println!("{}", Command::new(&mpirun).arg("--version").run().stdout);
 
     let bed = Testbed::with_sshd(32, None);
     let rsh = bed.rsh();
@@ -25,6 +28,14 @@ fn main() {
         &bed,
         &format!("rlaunch --launch-agent {rsh} -f hf true"),
         &format!("{hydra} -launcher rsh -launcher-exec {rsh} -f hf true"),
+    );
+    bed.compile(&open_mpi_5(), "allreduce");
+    let hosts = Vec::from_iter((1..=8).map(|n| format!("host{n}"))).join(",");
+    compare(
+        "Open MPI allreduce on 8 hosts",
+        &bed,
+        &format!("rlaunch --launch-agent {rsh} -H {hosts} allreduce 8"),
+        &format!("{mpirun} --allow-run-as-root --mca plm_ssh_agent {rsh} -H {hosts} allreduce 8"),
     );
     drop(bed);
 
@@ -47,12 +58,12 @@ fn compare(work: &str, sandbox: &Sandbox, ours: &str, theirs: &str) {
     let turns = (0..START_UP_RUNS).map(|_| (time(sandbox, ours), time(sandbox, theirs)));
     let (ours, theirs) = turns.unzip();
     let (ours, theirs) = (spread(ours), spread(theirs));
-    println!("{work}: {}, Hydra {}, ratio {:.2}", ours.1, theirs.1, ours.0 / theirs.0);
+    println!("{work}: {}, peer {}, ratio {:.2}", ours.1, theirs.1, ours.0 / theirs.0);
 }
 
 fn time(sandbox: &Sandbox, line: &str) -> Duration {
     let mut command = sandbox.command("timeout");
-    command.arg("60").args(line.split(' ')).stdin(Stdio::piped());
+    command.arg("60").args(line.split(' ')).stdin(Stdio::piped()).stdout(Stdio::null());
     let began = Instant::now();
     let mut child = command.spawn().unwrap();
     // Hydra can fail if its input ends before its ranks have started.
