@@ -17,7 +17,8 @@ fn main() {
     let version = Command::new(&hydra).arg("--version").run().stdout;
     let version = version.lines().find_map(|line| line.trim().strip_prefix("Version:"));
     println!("Median (least - most) in ms. Hydra {}.", version.unwrap_or_default().trim());
-    println!("{}", Command::new(&mpirun).arg("--version").run().stdout);
+    let version = Command::new(&mpirun).arg("--version").run().stdout;
+    println!("{}", version.lines().next().unwrap_or_default());
 
     let bed = Testbed::with_sshd(32, None);
     let rsh = bed.rsh();

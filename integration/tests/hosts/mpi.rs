@@ -70,6 +70,17 @@ fn open_mpi_spawns_and_connects() {
         dvm.job("-n 1 --detach --output-dir out dynamic spawn 1 host host3").run().succeeds();
         assert!(dvm.ctl("attach 2").succeeds().stdout.contains("child 0/1 on host3 met 2\n"));
 
+        bed.script("telltale", "echo \"in $PWD with $COLOUR\"; exec dynamic");
+        for (info, expected) in [
+            ("wdir /usr", "in /usr with \n"),
+            ("env COLOUR=teal", " with teal\n"),
+            ("map_by node", "child 2/3 on host3 met 4\n"),
+        ] {
+            let job = dvm.job(&format!("-n 1 -x CHILD=telltale dynamic spawn 3 {info}")).run();
+            let output = job.succeeds().stdout;
+            assert!(output.contains(expected), "{info}: {output}");
+        }
+
         let refused =
             dvm.job("-n 1 dynamic spawn 6").run().ends(0, &["could not spawn: not enough slots"]);
         assert_eq!(refused.stdout, "refused\n");
