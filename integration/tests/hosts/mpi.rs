@@ -77,7 +77,8 @@ fn open_mpi_spawns_and_connects() {
             ("map_by node", "child 2/3 on host3 met 4\n"),
         ] {
             let job = dvm.job(&format!("-n 1 -x CHILD=telltale dynamic spawn 3 {info}")).run();
-            let output = job.succeeds().stdout;
+            // Open MPI 5 warns that it prefers another spelling of `env`.
+            let output = job.ends(0, &[]).stdout;
             assert!(output.contains(expected), "{info}: {output}");
         }
 
