@@ -230,6 +230,10 @@ unsafe extern "C" fn group(
         unsafe { (os_string(name), slice(procs, count), slice(infos, info_count)) };
     let (name, members) = (name.to_string_lossy().into(), procs.to_vec());
     if operation != abi::GROUP_CONSTRUCT {
+        // libpmix 5.0.8 asks twice for a group within one host, unless it is answered at once.
+        if find(infos, "pmix.grp.lcl").is_some() {
+            return status::DONE_AT_ONCE;
+        }
         return gather(
             Collective::DissolveGroup(name),
             procs,

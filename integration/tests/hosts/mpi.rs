@@ -107,8 +107,10 @@ fn open_mpi_spawns_and_connects() {
 fn open_mpi_5_has_sessions() {
     let bed = Testbed::new(2);
     bed.compile(&open_mpi_5(), "dynamic");
-    let job = bed.rlaunch("-H host1:2,host2:2 dynamic session").run().succeeds();
-    assert_eq!(job.stdout, "session of 4\n".repeat(4));
+    for hosts in ["host1:2,host2:2", "host2:4"] {
+        let job = bed.rlaunch(&format!("-H {hosts} dynamic session")).run().succeeds();
+        assert_eq!(job.stdout, "session of 4\n".repeat(4), "on {hosts}");
+    }
 }
 
 #[test]
