@@ -33,6 +33,8 @@ pub(super) enum GatewayMessage {
     Connected(TcpStream),
     /// In words that follow "but".
     Failed(String),
+    /// The same, for the server's exit, which may overtake the last that it sent.
+    ServerExited(String),
     Close,
 }
 
@@ -47,6 +49,9 @@ pub(super) struct Gateway {
     is_needed: bool,
     has_clients: bool,
     failure: Option<String>,
+    /// Why the server has exited, kept until all that it sent has been read.
+    exit: Option<String>,
+    has_read_all: bool,
 }
 
 impl Actor for Gateway {
@@ -82,6 +87,8 @@ impl Gateway {
                 is_needed,
                 has_clients: false,
                 failure: None,
+                exit: None,
+                has_read_all: false,
             }
         });
         Ok((gateway, port))
@@ -92,6 +99,9 @@ impl Gateway {
             && let Err(error) = self.start_server(&briefing, backlog, ctx)
         {
             self.failure = Some(format!("its server cannot be started: {}", os::describe(&error)));
+        }
+        if let Some(why) = self.exit.take_if(|_| self.has_read_all) {
+            self.failure = Some(why);
         }
         if let Some(failure) = self.failure.take_if(|_| self.is_needed) {
             self.context.tell(JobInput::Pmix(Report::Failed(failure)));
@@ -179,6 +189,7 @@ impl Handler<GatewayMessage> for Gateway {
                 ctx.spawn(fut::wrap_future(relay(rank, self.port.subscribe(), ctx.address())));
             }
             GatewayMessage::Failed(why) => self.failure = Some(why),
+            GatewayMessage::ServerExited(why) => self.exit = Some(why),
             GatewayMessage::Close => return ctx.stop(),
         }
         self.serve_if_needed(ctx);
@@ -212,6 +223,8 @@ impl StreamHandler<io::Result<FromServer>> for Gateway {
         self.context.tell(input);
     }
 
-    /// The server's exit says why.
-    fn finished(&mut self, _: &mut Context<Self>) {}
+    fn finished(&mut self, ctx: &mut Context<Self>) {
+        self.has_read_all = true;
+        self.serve_if_needed(ctx);
+    }
 }

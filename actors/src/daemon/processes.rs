@@ -276,7 +276,8 @@ impl Family {
         if let Some((_, gateway)) = self.server.take_if(|(pid, _)| *pid == reaped)
             && let (Ok(scratch), false) = (&self.scratch, self.sweeping.contains(&Scope::Job))
         {
-            gateway.do_send(GatewayMessage::Failed(server::explain_end(&scratch.path, status)));
+            gateway
+                .do_send(GatewayMessage::ServerExited(server::explain_end(&scratch.path, status)));
         }
     }
 

@@ -140,8 +140,10 @@ fn all_ranks_of_a_job_get_one_omni_path_key_and_another_job_a_different_one() {
     dvm.daemon("host3").signal(Signal::SIGKILL);
     dvm.await_host("host3", "incarnation", 2);
     assert!(matches!(&keys("")[..], [key] if key.len() == 33));
-    // A job that did not ask for it is not failed for want of a library.
-    assert_eq!(keys("--set pmix.library=/no"), [""]);
+    // A job that did not ask for it is not failed for want of a library, however soon the servers exit.
+    for _ in 0..50 {
+        assert_eq!(keys("--set pmix.library=/no"), [""]);
+    }
 }
 
 #[test]
