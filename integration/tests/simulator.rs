@@ -16,6 +16,12 @@ fn every_promise_holds_under_random_faults() {
 }
 
 #[test]
+fn a_job_ends_though_its_front_end_and_the_head_die_before_anyone_hears_of_it() {
+    let summary = run(Scenario::random(66_703));
+    assert_eq!(summary.jobs_succeeded + summary.jobs_failed, 1);
+}
+
+#[test]
 fn a_seed_replays_its_run() {
     for seed in 0..10 {
         assert_eq!(run(Scenario::random(seed)), run(Scenario::random(seed)));

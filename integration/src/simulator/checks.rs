@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use rlaunch_wire::client::{Event, EventKind, HostState, JobStatus, Outcome};
+use rlaunch_wire::client::{Event, EventKind, HostState, JobStatus, Outcome, Status};
 use rlaunch_wire::job::{Chunk, JobSpec};
 use rlaunch_wire::policy::{OnFailure, Tries};
 use rlaunch_wire::tree::{JobReport, Report, Segment, ToHead, Up};
@@ -258,7 +258,11 @@ impl World {
     /// Every host has one daemon or none, is below its nearest live ancestor, and keeps nothing.
     pub(super) fn is_at_rest(&self) -> bool {
         let Role::Head(head) = &self.processes[HEAD].role else { panic!("the head has exited") };
-        let (hosts, settings) = (head.status().hosts, &self.scenario.settings);
+        let (Status { hosts, jobs, .. }, settings) = (head.status(), &self.scenario.settings);
+        // The head may have a job whose front end died before it heard of it.
+        if !jobs.iter().all(|job| self.truth.ended.contains(&job.id)) {
+            return false;
+        }
         let is_up = |position: usize| hosts[position - 1].state == HostState::Up;
         let tries_for_ever =
             [settings.policy.reconnects, settings.policy.respawns] == [Tries::Endless; 2];
