@@ -86,10 +86,6 @@ impl Truth {
         self.tickets[&job]
     }
 
-    pub fn all_jobs_ended(&self) -> bool {
-        self.tickets.keys().all(|job| self.ended.contains(job))
-    }
-
     pub fn observe_spawn(
         &mut self,
         spec: &JobSpec,
@@ -255,14 +251,21 @@ impl World {
         self.summary.jobs_failed += u32::from(![0, exit::USAGE].contains(&outcome.exit_code));
     }
 
+    fn status(&self) -> Status {
+        let Role::Head(head) = &self.processes[HEAD].role else { panic!("the head has exited") };
+        head.status()
+    }
+
+    /// Neither list is enough: a head might forget a job, and a front end may die before it hears of its own.
+    pub(super) fn all_jobs_ended(&self) -> bool {
+        let heard_of = self.truth.tickets.keys().copied();
+        let held = self.status().jobs.into_iter().map(|job| job.id);
+        heard_of.chain(held).all(|job| self.truth.ended.contains(&job))
+    }
+
     /// Every host has one daemon or none, is below its nearest live ancestor, and keeps nothing.
     pub(super) fn is_at_rest(&self) -> bool {
-        let Role::Head(head) = &self.processes[HEAD].role else { panic!("the head has exited") };
-        let (Status { hosts, jobs, .. }, settings) = (head.status(), &self.scenario.settings);
-        // The head may have a job whose front end died before it heard of it.
-        if !jobs.iter().all(|job| self.truth.ended.contains(&job.id)) {
-            return false;
-        }
+        let (hosts, settings) = (self.status().hosts, &self.scenario.settings);
         let is_up = |position: usize| hosts[position - 1].state == HostState::Up;
         let tries_for_ever =
             [settings.policy.reconnects, settings.policy.respawns] == [Tries::Endless; 2];

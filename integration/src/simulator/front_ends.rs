@@ -123,7 +123,7 @@ impl World {
 
     pub(super) fn all_answered(&self) -> bool {
         self.front_ends.all.iter().all(|front_end| front_end.call.is_none())
-            && self.truth.all_jobs_ended()
+            && self.all_jobs_ended()
     }
 
     fn control(
