@@ -112,6 +112,23 @@ impl Testbed {
         self.run_in(&self.switch, &format!("ip -batch - <<END\n{ip_commands}\nEND"));
     }
 
+    /// Gives the host a `/dev` of its own, with empty files of these names in it.
+    pub fn fake_devices(&self, host: usize, names: &str) {
+        let real = "cp -a /dev/null /dev/urandom /dev/fd .; mkdir shm";
+        self.on(
+            host,
+            &format!("mkdir /run/dev; cd /run/dev; {real}; touch {names}; mount --bind . /dev"),
+        );
+    }
+
+    /// How many bytes the host has sent.
+    pub fn bytes_sent(&self, host: usize) -> u64 {
+        let table = Process(self.hosts[host - 1].0.id().cast_signed()).read("net/dev");
+        let table = String::from_utf8_lossy(&table);
+        let counters = table.lines().find_map(|line| line.trim().strip_prefix("eth0:")).unwrap();
+        counters.split_whitespace().nth(8).unwrap().parse().unwrap()
+    }
+
     /// Drops the incoming packets that match an nftables expression.
     pub fn drop_packets(&self, host: usize, matching: &str) {
         let chain = format!("type filter hook input priority 0; iif eth0 {matching} drop;");

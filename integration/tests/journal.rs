@@ -47,7 +47,14 @@ fn a_head_takes_over_from_format_1() {
         respawn_window: time,
     };
     let launch = LaunchPolicy { concurrency: 1, timeout: time, attempts: tries, min_hosts: None };
-    let settings = Settings { name: "default".into(), standing: true, fanout: 2, policy, launch };
+    let settings = Settings {
+        name: "default".into(),
+        standing: true,
+        fanout: 2,
+        policy,
+        launch,
+        fabric: Default::default(),
+    };
     let (host, date) = ("localhost".into(), SystemTime::UNIX_EPOCH);
     let surroundings = Surroundings { host, pid: 1, addresses: Vec::new(), date, identity: 1 };
     let (entries, _) = journal::decode::<Vec<Record>>(FORMAT_1).unwrap();

@@ -45,7 +45,8 @@ pub fn create(
     }
     let Config { fanout, policy, launch, .. } = config;
     let standing = !matches!(first_request, Request::Submit(_));
-    let settings = Settings { name: name.to_owned(), standing, fanout, policy, launch };
+    let fabric = config.fabric.clone();
+    let settings = Settings { name: name.to_owned(), standing, fanout, policy, launch, fabric };
     let request = frame::encode(&first_request);
     let plan =
         Plan { settings, hosts, agent: agent(&config)?, network: config.network, first_request };

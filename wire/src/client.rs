@@ -148,6 +148,8 @@ pub struct HostStatus {
     pub used: u32,
     pub pid: Option<u32>,
     pub incarnation: u32,
+    /// Why it is cordoned, unless the user did that.
+    pub reason: Option<String>,
 }
 
 vocabulary!(HostState {

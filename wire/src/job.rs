@@ -8,6 +8,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::cpus::Binding;
+use crate::needs::{FolderUse, Needs};
 use crate::policy::Recovery;
 use crate::{AttemptId, Rank};
 
@@ -57,6 +59,8 @@ pub struct Launch {
     pub pmix: PmixOptions,
     #[serde(default)]
     pub debugging: Debugging,
+    #[serde(default)]
+    pub needs: Needs,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -89,9 +93,11 @@ pub struct Debugging {
 pub struct Program {
     /// The program's name, then its arguments.
     pub argv: Vec<OsString>,
-    /// Set on top of the job's environment.
+    /// What the user has set by name, on top of the job's environment.
     pub env: Environment,
     pub directory: OsString,
+    #[serde(default)]
+    pub folder: FolderUse,
 }
 
 /// Which ranks get the front end's standard input.
@@ -139,6 +145,8 @@ pub struct Layout {
     pub oversubscribe: bool,
     /// How many of the last hosts to leave empty at the start.
     pub spares: u32,
+    #[serde(default)]
+    pub binding: Option<Binding>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -164,6 +172,7 @@ pub struct JobSpec {
     pub attempt: u32,
     pub dvm_identity: u64,
     pub launch: Launch,
+    pub binding: Option<Binding>,
     /// The job's number for the rank that is 0 to its own world.
     pub first_rank: Rank,
     pub size: u32,

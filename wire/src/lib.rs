@@ -25,10 +25,12 @@ macro_rules! vocabulary {
 
 pub mod bootstrap;
 pub mod client;
+pub mod cpus;
 pub mod frame;
 pub mod host;
 pub mod job;
 pub mod journal;
+pub mod needs;
 pub mod notice;
 pub mod pmi;
 pub mod pmi2;
@@ -41,7 +43,7 @@ mod ids;
 pub use ids::{AttemptId, DaemonId, Incarnation, JobId, PartId, Peer, Position, Rank};
 
 /// All processes of one DVM speak the same protocol, and refuse any other.
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 
 /// The exit codes that are rlaunch's own, rather than a rank's.
 pub mod exit {

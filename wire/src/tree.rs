@@ -9,9 +9,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::cpus::Shape;
 use crate::job::{Chunk, ExitStatus, JobSpec, Share, Signal, Stop};
 use crate::policy::Tries;
-use crate::{AttemptId, DaemonId, Peer, Rank, pmix};
+use crate::{AttemptId, DaemonId, JobId, Peer, Rank, pmix};
 
 /// From a child to its parent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +42,8 @@ pub enum Down {
     /// One order for many daemons, each with its own sequence number. It crosses a link once.
     Order(Vec<(DaemonId, u64)>, Arc<Order>),
     ToDaemon(DaemonId, ToDaemon),
+    /// Some of a job's preloaded files. This too crosses a link once.
+    Piece(Vec<(DaemonId, ())>, JobId, Segment<Bytes>),
 }
 
 /// Each lane is a QUIC stream of its own, so that bulk data never delays a lease or a signal.
@@ -62,7 +65,7 @@ impl Up {
 impl Down {
     pub fn lane(&self) -> Lane {
         match self {
-            Self::ToDaemon(_, ToDaemon::Stdin(..)) => Lane::Bulk,
+            Self::ToDaemon(_, ToDaemon::Stdin(..)) | Self::Piece(..) => Lane::Bulk,
             _ => Lane::Control,
         }
     }
@@ -103,6 +106,7 @@ pub enum ToHead {
     },
     OrdersAck(Ack),
     StdinAck(AttemptId, Ack),
+    PiecesAck(JobId, Ack),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -126,6 +130,9 @@ pub struct Profile {
     /// Whether its network needs each job to be set up.
     #[serde(default)]
     pub has_fabric: bool,
+    /// `None` in a journal from before ranks could be bound.
+    #[serde(default)]
+    pub shape: Option<Shape>,
 }
 
 /// A possible parent, and where to dial it.
@@ -164,6 +171,8 @@ pub enum Order {
     Respawns(Tries),
     Define(Arc<JobSpec>),
     Run(AttemptId, Share),
+    /// Every host is prepared, so the ranks may start.
+    Go(AttemptId),
     /// With its number among the job's signals.
     Signal(AttemptId, u32, Signal),
     Stop(AttemptId, Stop),
@@ -176,6 +185,8 @@ pub enum Order {
     Release(AttemptId, u32),
     /// For the PMIx server, with a number that rises from each to the next.
     Mail(AttemptId, u64, Arc<pmix::Mail>),
+    /// Give up what was kept for the job's next attempt, and report [`Report::Vacated`].
+    Vacate(JobId),
     Leave,
 }
 
@@ -183,12 +194,20 @@ pub enum Order {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Report {
     Job(AttemptId, JobReport),
+    /// With warnings.
+    Vacated(JobId, Vec<String>),
     /// The daemon got SIGTERM, as when its machine shuts down.
     Retiring,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum JobReport {
+    /// The host has all that the job needs.
+    Prepared,
+    /// Why the job would do better on another host. Its ranks then fail to start.
+    Unfit(String),
+    /// For the user, at once.
+    Notes(Vec<String>),
     /// Every rank here was started, or has failed to start.
     Started {
         warnings: Vec<String>,

@@ -7,6 +7,7 @@
 
 pub mod attendant;
 pub mod backoff;
+pub mod binding;
 pub mod daemon;
 pub mod head;
 pub mod lines;

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 
 use rlaunch_wire::Rank;
+use rlaunch_wire::cpus::{Level, Shape};
 use rlaunch_wire::host::{HostSpec, Slots};
 use rlaunch_wire::job::{Demand, JobRequest, Layout, MAX_RANKS, MapBy, Run, Share, Stdin};
 use rlaunch_wire::pmi;
@@ -17,9 +18,57 @@ use crate::text::{count, nearest};
 #[derive(Clone, Copy, Debug)]
 pub struct Offer<'a> {
     pub host: &'a HostSpec,
+    pub shape: Shape,
+    pub used: Use,
+    /// How many of the slots in use have just been given to the job that is being placed.
+    placed: u32,
+}
+
+/// What jobs hold of a host.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Use {
+    pub slots: u32,
+    /// Those that ranks are bound to.
     pub cores: u32,
-    /// Slots that other jobs hold.
-    pub used: u32,
+}
+
+impl<'a> Offer<'a> {
+    pub fn new(host: &'a HostSpec, shape: Shape, used: Use) -> Self {
+        Self { host, shape, used, placed: 0 }
+    }
+
+    fn occupy(&mut self, ranks: u32) {
+        self.used.slots += ranks;
+        self.placed += ranks;
+    }
+
+    /// How many more ranks can have cores to themselves, if the job asks for that.
+    fn bindable(&self, layout: &Layout) -> u32 {
+        let strict = layout.binding.filter(|b| b.bind_to.is_some() && !b.may_overload);
+        strict.map_or(u32::MAX, |binding| {
+            let free = self.shape.count(Level::Core).saturating_sub(self.used.cores);
+            binding.ranks_on(free, self.shape).saturating_sub(self.placed)
+        })
+    }
+
+    /// What `--ppn` or `ppr` comes to here.
+    fn ranks_asked(&self, layout: &Layout) -> Option<u32> {
+        let per_object = layout.binding.and_then(|binding| {
+            Some(binding.ranks_per_object?.saturating_mul(self.shape.count(binding.map_by)))
+        });
+        per_object.or(layout.ranks_per_host)
+    }
+
+    /// `selected` is the number of slots that a program asked for here.
+    fn slots(&self, layout: &Layout, selected: Option<u32>) -> (Slots, u32) {
+        let kind = match self.host.slots {
+            Slots::Declared(_) => self.host.slots,
+            guess => selected.or(self.ranks_asked(layout)).map_or(guess, Slots::Declared),
+        };
+        let cores = self.shape.count(Level::Core);
+        let fitting = layout.binding.map_or(cores, |b| b.ranks_on(cores, self.shape).max(1));
+        (kind, kind.count(fitting).min(max_slots(self.host)))
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -34,6 +83,12 @@ pub enum PlacementError {
         count(*.room, "rank")
     )]
     HostTooSmall { host: String, ranks: u32, room: u32 },
+    #[error(
+"not enough cores to bind {} to: there is room for {room}\n\
+ask for fewer ranks or CPUs, or let ranks share cores with --oversubscribe",
+count(*.ranks, "rank")
+)]
+    TooFewCores { ranks: u64, room: u64 },
     #[error("the hosts have no slots for this job")]
     NoSlots,
     #[error("--spares {spares} leaves no host for the ranks: there are only {hosts}")]
@@ -68,13 +123,12 @@ pub fn place_job(job: &JobRequest, offers: &[Offer]) -> Result<Placement, Placem
 
 pub(crate) fn place(layout: &Layout, offers: &[Offer]) -> Result<Placement, PlacementError> {
     let mut offers = offers.to_vec();
-    if let Some(per_host) = layout.ranks_per_host {
-        // Where other jobs leave room for only some of a host's ranks, there is none.
-        for offer in offers.iter_mut().filter(|offer| offer.used > 0) {
-            let slots = slots(layout, offer);
-            if offer.used.saturating_add(per_host) > slots {
-                offer.used = offer.used.max(slots);
-            }
+    // Where other jobs leave room for only some of a host's ranks, there is none.
+    for offer in offers.iter_mut().filter(|offer| offer.used.slots > 0) {
+        let (slots, used) = (slots(layout, offer), offer.used.slots);
+        let room = slots.saturating_sub(used).min(offer.bindable(layout));
+        if offer.ranks_asked(layout).is_some_and(|asked| asked > room) {
+            offer.used.slots = used.max(slots);
         }
     }
     let mut placement = Placement::default();
@@ -84,7 +138,7 @@ pub(crate) fn place(layout: &Layout, offers: &[Offer]) -> Result<Placement, Plac
         seats.retain(|seat| !spares.contains(&seat.offer));
         let ranks = match demand.ranks {
             Some(ranks) => ranks.into(),
-            None => total(&seats, |seat| layout.ranks_per_host.unwrap_or(seat.slots)),
+            None => total(&seats, |seat| seat.asked.unwrap_or(seat.slots)),
         };
         let size = placement.hosts.len() as u64 + ranks;
         if ranks == 0 {
@@ -94,7 +148,7 @@ pub(crate) fn place(layout: &Layout, offers: &[Offer]) -> Result<Placement, Plac
         }
         for seat in arrange(layout, &seats, ranks as u32)? {
             placement.hosts.push(seats[seat].offer);
-            offers[seats[seat].offer].used += 1;
+            offers[seats[seat].offer].occupy(1);
         }
         placement.program_sizes.push(ranks as u32);
     }
@@ -118,14 +172,7 @@ fn spares(layout: &Layout, offers: &[Offer]) -> Result<BTreeSet<usize>, Placemen
 
 /// The slots that a host has in the eyes of a job.
 pub fn slots(layout: &Layout, offer: &Offer) -> u32 {
-    effective_slots(layout, offer.host, None).count(offer.cores).min(max_slots(offer.host))
-}
-
-fn effective_slots(layout: &Layout, host: &HostSpec, selected: Option<u32>) -> Slots {
-    match host.slots {
-        Slots::Declared(_) => host.slots,
-        guess => selected.or(layout.ranks_per_host).map_or(guess, Slots::Declared),
-    }
+    offer.slots(layout, None).1
 }
 
 fn max_slots(host: &HostSpec) -> u32 {
@@ -141,14 +188,16 @@ struct Seat<'a> {
     free: u32,
     /// The most ranks that it takes when the free slots of all hosts are not enough.
     limit: u32,
+    /// Whether it is for want of cores that the limit is no higher.
+    lacks_cores: bool,
+    asked: Option<u32>,
 }
 
 impl<'a> Seat<'a> {
     /// `selected` is the number of slots that the program asked for on this host.
     fn new(layout: &Layout, offers: &[Offer<'a>], offer: usize, selected: Option<u32>) -> Self {
-        let Offer { host, cores, used } = offers[offer];
-        let kind = effective_slots(layout, host, selected);
-        let on_host = kind.count(cores).min(max_slots(host));
+        let Offer { host, used: Use { slots: used, .. }, .. } = offers[offer];
+        let (kind, on_host) = offers[offer].slots(layout, selected);
         let slots = on_host.min(selected.unwrap_or(u32::MAX));
         let free = on_host.saturating_sub(used).min(slots);
         let limit = match kind {
@@ -156,7 +205,10 @@ impl<'a> Seat<'a> {
             Slots::Declared(_) if !layout.oversubscribe => free,
             _ => max_slots(host).saturating_sub(used),
         };
-        Self { offer, host, slots, free, limit }
+        let (bindable, asked) = (offers[offer].bindable(layout), offers[offer].ranks_asked(layout));
+        let (lacks_cores, free, limit) =
+            (bindable < limit, free.min(bindable), limit.min(bindable));
+        Self { offer, host, slots, free, limit, lacks_cores, asked }
     }
 }
 
@@ -191,16 +243,15 @@ fn seats<'a>(
 
 /// The seat of each of one program's ranks.
 fn arrange(layout: &Layout, seats: &[Seat], ranks: u32) -> Result<Vec<usize>, PlacementError> {
-    let first_choice = match layout.ranks_per_host {
-        Some(per_host) => per_host_quotas(layout, seats, per_host, ranks)?,
-        None => seats.iter().map(|seat| seat.free).collect(),
-    };
-    let limits: Vec<_> = match layout.ranks_per_host {
-        Some(_) if !layout.oversubscribe => first_choice.clone(),
-        _ => seats.iter().map(|seat| seat.limit).collect(),
-    };
+    let first_choice = quotas(layout, seats, ranks)?;
+    let limits = Vec::from_iter(seats.iter().zip(&first_choice).map(|(seat, &quota)| {
+        if seat.asked.is_some() && !layout.oversubscribe { quota } else { seat.limit }
+    }));
     let room = total(&limits, |&limit| limit);
-    if room < ranks.into() {
+    if room < ranks.into() && seats.iter().zip(&limits).any(|(s, &l)| s.lacks_cores && s.limit == l)
+    {
+        return Err(PlacementError::TooFewCores { ranks: ranks.into(), room });
+    } else if room < ranks.into() {
         let advice = if layout.oversubscribe { RAISE_MAX_SLOTS } else { ADD_SLOTS };
         return Err(PlacementError::TooFewSlots { ranks: ranks.into(), room, advice });
     }
@@ -219,14 +270,11 @@ fn arrange(layout: &Layout, seats: &[Seat], ranks: u32) -> Result<Vec<usize>, Pl
     })
 }
 
-fn per_host_quotas(
-    layout: &Layout,
-    seats: &[Seat],
-    per_host: u32,
-    ranks: u32,
-) -> Result<Vec<u32>, PlacementError> {
+/// What each seat takes before any goes past its slots.
+fn quotas(layout: &Layout, seats: &[Seat], ranks: u32) -> Result<Vec<u32>, PlacementError> {
     let mut left = ranks;
     let quotas = seats.iter().map(|seat| {
+        let Some(per_host) = seat.asked else { return Ok(seat.free) };
         let needed = per_host.min(left);
         if seat.slots < needed && !layout.oversubscribe {
             let host = seat.host.name.clone();

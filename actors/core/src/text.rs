@@ -1,7 +1,11 @@
 //! The wording that rlaunch's messages share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
+
+/// Enough for the end of a Python traceback.
+const TAIL_LINES: usize = 10;
+pub(crate) const TAIL_BYTES: usize = 2048;
 
 /// `host[2-5,9],login` for a list of names.
 pub fn fold<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
@@ -25,6 +29,12 @@ pub fn fold<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     groups.collect::<Vec<_>>().join(",")
 }
 
+/// `0-3,8`.
+pub fn ranges_of(numbers: &BTreeSet<u32>) -> String {
+    let numbers = Vec::from_iter(numbers.iter().map(u32::to_string));
+    ranges(&Vec::from_iter(numbers.iter().map(String::as_str)))
+}
+
 fn ranges(numbers: &[&str]) -> String {
     let follows = |previous: &&str, next: &&str| {
         let width = previous.len();
@@ -39,15 +49,19 @@ fn ranges(numbers: &[&str]) -> String {
 
 /// One `hosts: message` for each distinct message. That each names its own host is no difference.
 pub fn fold_messages<'a>(messages: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<String> {
-    let mut alike = BTreeMap::<_, Vec<_>>::new();
-    for (host, message) in messages {
+    let mut alike = BTreeMap::new();
+    for (index, (host, message)) in messages.into_iter().enumerate() {
         let words = message.split(' ').map(|word| match word.strip_prefix(host) {
             Some(rest @ ("" | ":")) => format!("HOST{rest}"),
             _ => word.to_owned(),
         });
-        alike.entry(Vec::from_iter(words).join(" ")).or_default().push((host, message));
+        let (_, group) =
+            alike.entry(Vec::from_iter(words).join(" ")).or_insert((index, Vec::new()));
+        group.push((host, message));
     }
-    let folded = alike.into_iter().map(|(masked, group)| {
+    let mut alike = Vec::from_iter(alike);
+    alike.sort_by_key(|&(_, (first, _))| first);
+    let folded = alike.into_iter().map(|(masked, (_, group))| {
         let identical = group.iter().all(|&(_, message)| message == group[0].1);
         let message = if identical { group[0].1 } else { &masked };
         format!("{}: {message}", fold(group.iter().map(|&(host, _)| host)))
@@ -71,6 +85,24 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match number.try_into().unwrap_or(u64::MAX) {
         1 => format!("1 {noun}"),
         number => format!("{number} {noun}s"),
+    }
+}
+
+/// As a terminal would show them: of a line that was redrawn, only its last form.
+pub fn last_lines(output: &[u8]) -> String {
+    let text = String::from_utf8_lossy(&output[output.len().saturating_sub(TAIL_BYTES)..]);
+    let lines =
+        text.lines().filter_map(|line| line.rsplit('\r').find(|form| !form.trim().is_empty()));
+    let lines = Vec::from_iter(lines);
+    lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
+}
+
+/// `512 B`, `1.5 MB`.
+pub fn size(bytes: u64) -> String {
+    let units = [("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)];
+    match units.into_iter().find(|&(_, each)| bytes as f64 >= each) {
+        Some((unit, each)) => format!("{:.1} {unit}", bytes as f64 / each),
+        None => format!("{bytes} B"),
     }
 }
 

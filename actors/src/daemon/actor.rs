@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::rc::Rc;
 
 use actix::prelude::*;
 use nix::sys::signal::Signal;
 use rlaunch_core::daemon::{
     Action, Daemon, Departure, FIRST_CONTACT_TIMEOUT, Input, JobAction, JobInput, LinkId,
+    TenancyAction, TenancyInput,
 };
 use rlaunch_core::text::span;
 use rlaunch_wire::bootstrap::Bootstrap;
+use rlaunch_wire::cpus::Level;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::tree::{Contact, Profile};
 use rlaunch_wire::{AttemptId, frame};
@@ -21,10 +24,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::job::JobHandle;
 use super::keeper::{self, Feeding};
 use super::processes::{Command, Processes, Site};
+use super::provisions::Provisions;
 use crate::driver::{Alarm, Feed};
 use crate::net::child::{ChildEvent, Children};
 use crate::net::{Endpoint, Port, link};
-use crate::os::{self, offspring};
+use crate::os::{self, hardware, offspring};
 
 pub(super) struct DaemonActor {
     core: Daemon,
@@ -34,6 +38,7 @@ pub(super) struct DaemonActor {
     children: Children,
     host: String,
     processes: Addr<Processes>,
+    provisions: Rc<Provisions>,
     jobs: BTreeMap<AttemptId, JobHandle>,
     keeper: UnixStream,
 }
@@ -60,15 +65,27 @@ impl DaemonActor {
         feed_at_end_of(io::stdin(), Input::AgentGone, me.clone())?;
         feed_at_end_of(&keeper, Input::KeeperGone, me.clone())?;
         let addresses = endpoint.addresses.clone();
-        let site = Site { host: host.clone(), cores: os::cores(), is_alone: network.loopback_only };
+        let site = Site {
+            host: host.clone(),
+            hardware: hardware::discover().into(),
+            is_alone: network.loopback_only,
+        };
         let (pid, has_fabric) = (std::process::id(), os::has_fabric());
-        let profile = Profile { addresses, pid, cores: site.cores, has_fabric };
+        let (shape, processes) = (site.hardware.shape(), Processes::launch(site.clone())?);
+        let profile = Profile {
+            addresses,
+            pid,
+            cores: shape.count(Level::Core),
+            has_fabric,
+            shape: Some(shape),
+        };
         let mut daemon = Self {
+            provisions: Provisions::new(site, me.clone(), processes.clone()).into(),
             children: Children::accept(&endpoint, me.recipient(), assignment.policy.lease),
             core: Daemon::new(os::now(), assignment, profile, os::random_seed()),
             alarm: Alarm::default(),
             uplinks: BTreeMap::new(),
-            processes: Processes::launch(site)?,
+            processes,
             host,
             jobs: BTreeMap::new(),
             endpoint,
@@ -83,6 +100,7 @@ impl DaemonActor {
         match input {
             Input::ParentLost { link, .. } => drop(self.uplinks.remove(&link)),
             Input::Job(job, JobInput::Finished) => drop(self.jobs.remove(&job)),
+            Input::Tenancy(job, TenancyInput::Discarded) => self.provisions.forget_download(job),
             _ => {}
         }
         self.core.handle(os::now(), input);
@@ -116,6 +134,7 @@ impl DaemonActor {
                     self.host.clone(),
                     ctx.address(),
                     self.processes.clone(),
+                    &self.provisions,
                 );
                 self.jobs.insert(id, job);
             }
@@ -123,6 +142,13 @@ impl DaemonActor {
                 if let Some(job) = self.jobs.get(&id) {
                     job.perform(action);
                 }
+            }
+            Action::Tenancy(job, TenancyAction::Store(piece)) => self.provisions.store(job, piece),
+            Action::Tenancy(job, TenancyAction::Vacate) => {
+                let vacated = self.provisions.vacate(Some(job)).into_actor(self);
+                ctx.spawn(vacated.map(move |warnings, daemon, ctx| {
+                    daemon.feed(Input::Tenancy(job, TenancyInput::Vacated(warnings)), ctx);
+                }));
             }
             Action::FeedKeeper { deadline, respawns } => {
                 let feeding: Feeding = (deadline.as_micros(), respawns);
@@ -162,10 +188,12 @@ impl DaemonActor {
             )));
         }
         let (endpoint, processes) = (self.endpoint.clone(), self.processes.clone());
+        let provisions = self.provisions.clone();
         actix::spawn(async move {
             // A port that refuses is taken as proof that the ranks are dead, so they go first.
             let _ = processes.send(Command::EndEverything).await;
             endpoint.close().await;
+            provisions.vacate(None).await;
             std::process::exit(0)
         });
     }

@@ -1,10 +1,11 @@
 //! Which variables belong to a host, which to a launcher, and which a rank is given.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use rlaunch_wire::Rank;
-use rlaunch_wire::job::{Environment, JobSpec, Share};
+use rlaunch_wire::job::{Environment, JobSpec, Program, Share};
 
 use super::scratch;
 use crate::pmix::SERVER_NAME;
@@ -13,6 +14,7 @@ use crate::pmix::SERVER_NAME;
 pub(crate) const NAMESPACE: &str = "RLAUNCH_NAMESPACE";
 pub(super) const RANK: &str = "RLAUNCH_RANK";
 pub(super) const HEARTBEAT: &str = "RLAUNCH_HEARTBEAT";
+pub(super) const PRELOAD_DIR: &str = "RLAUNCH_PRELOAD_DIR";
 /// A single digit, so that any shell can redirect to it, and one that scripts rarely pick.
 pub(super) const PMI_FD: i32 = 7;
 
@@ -29,6 +31,7 @@ const OF_A_LAUNCHER: &[&str] = &[
     "MPI_LOCALNRANKS",
     RANK,
     HEARTBEAT,
+    PRELOAD_DIR,
     "RLAUNCH_SIZE",
     "RLAUNCH_LOCAL_*",
     "RLAUNCH_HOST*",
@@ -81,6 +84,19 @@ pub(crate) fn as_at_login() -> impl Iterator<Item = (OsString, OsString)> {
 /// What a rank has before its job's variables are added.
 pub(super) fn of_this_host() -> impl Iterator<Item = (OsString, OsString)> {
     std::env::vars_os().filter(|(name, _)| !is_a_launchers(name))
+}
+
+/// Credentials replace what was merely forwarded, and give way to what the user has set by name.
+pub(super) fn of_program(
+    spec: &JobSpec,
+    program: &Program,
+    credentials: &[(OsString, OsString)],
+) -> BTreeMap<OsString, OsString> {
+    let mut env = BTreeMap::from_iter(of_this_host());
+    env.extend(spec.launch.env.iter().chain(credentials).cloned());
+    env.insert("PWD".into(), program.directory.clone());
+    env.extend(program.env.iter().cloned());
+    env
 }
 
 pub(super) fn of_rank(

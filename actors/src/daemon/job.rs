@@ -1,6 +1,7 @@
 //! The actor for one job on this host. It knows when nothing of the job is left.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,11 +11,12 @@ use rlaunch_core::daemon::{Input, JobAction, JobInput};
 use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, StartError};
 use rlaunch_wire::pmix::Mail;
 use rlaunch_wire::{AttemptId, Rank, exit};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use super::actor::DaemonActor;
 use super::gateway::{Gateway, GatewayMessage};
 use super::processes::{Command, Processes, Scope};
+use super::provisions::{Holdings, Provisions};
 use super::rank::{RankActor, RankMessage};
 use super::spawn::Pipes;
 use super::vitals::Vitals;
@@ -39,6 +41,7 @@ impl JobHandle {
         host: String,
         daemon: Addr<DaemonActor>,
         processes: Addr<Processes>,
+        provisions: &Rc<Provisions>,
     ) -> Self {
         let throttled = watch::Sender::new(false);
         let job = Job::create(|ctx| {
@@ -55,8 +58,11 @@ impl JobHandle {
                 Ok((gateway, port)) => (Some(gateway), Ok(port)),
                 Err(error) => (None, Err(error)),
             };
-            processes.do_send(Command::Spawn(spec, share, port, ctx.address()));
-            let (ranks, writing, vitals, endings) = Default::default();
+            let is_plain = !spec.launch.needs.are_any() && spec.binding.is_none();
+            let go = (!is_plain).then(|| Job::prepare(&spec, &share, provisions, &context, ctx));
+            let outfit = is_plain.then(Box::default);
+            processes.do_send(Command::Spawn(spec, share, outfit, port, ctx.address()));
+            let (ranks, writing, vitals, endings, holdings) = Default::default();
             Job {
                 context,
                 processes,
@@ -67,6 +73,8 @@ impl JobHandle {
                 vitals,
                 killed: false,
                 endings,
+                go,
+                holdings,
             }
         });
         Self { job, throttled }
@@ -137,6 +145,8 @@ pub(super) struct Job {
     vitals: BTreeMap<Rank, Arc<Vitals>>,
     killed: bool,
     endings: BTreeMap<Scope, Stage>,
+    go: Option<oneshot::Sender<()>>,
+    holdings: Holdings,
 }
 
 /// How far the cleaning up after ranks that have exited has come.
@@ -175,6 +185,7 @@ impl Handler<JobMessage> for Job {
             }
             JobMessage::Swept(scope) => {
                 self.endings.insert(scope, Stage::Draining);
+                self.holdings.give_up(|rank| scope.ranks().contains(rank));
                 self.writing
                     .range(scope.ranks())
                     .for_each(|(_, swept)| _ = swept.send_replace(true));
@@ -189,9 +200,31 @@ impl Handler<JobMessage> for Job {
 }
 
 impl Job {
+    /// Returns the means to let the ranks start.
+    fn prepare(
+        spec: &Arc<JobSpec>,
+        share: &Share,
+        provisions: &Rc<Provisions>,
+        context: &JobContext,
+        ctx: &mut Context<Self>,
+    ) -> oneshot::Sender<()> {
+        let (go, on_go) = oneshot::channel();
+        let prepared =
+            provisions.clone().prepare(spec.clone(), share.clone(), context.clone(), on_go);
+        ctx.spawn(fut::wrap_future(prepared).map(|prepared, job: &mut Self, _| {
+            let outfit = prepared.map(|(outfit, holdings)| {
+                job.holdings = holdings;
+                outfit.into()
+            });
+            job.processes.do_send(Command::Provide(job.context.id, outfit));
+        }));
+        go
+    }
+
     fn perform(&mut self, action: JobAction, ctx: &mut Context<Self>) {
         let id = self.context.id;
         match action {
+            JobAction::Go => drop(self.go.take().map(|go| go.send(()))),
             JobAction::Signal(signal) => self.processes.do_send(Command::Signal(id, signal)),
             JobAction::Stop(signal) => {
                 self.killed |= signal == Signal::KILL;

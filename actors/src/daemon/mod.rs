@@ -4,9 +4,12 @@ pub mod environment;
 
 mod actor;
 mod gateway;
+mod helper;
 mod job;
 mod keeper;
 mod processes;
+mod program;
+mod provisions;
 mod rank;
 mod scratch;
 mod server;

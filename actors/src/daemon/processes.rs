@@ -11,23 +11,35 @@ use std::sync::Arc;
 
 use actix::prelude::*;
 use nix::unistd::Pid;
+use rlaunch_core::binding::Hardware;
+use rlaunch_wire::cpus::Level;
 use rlaunch_wire::job::{Environment, ExitStatus, JobSpec, Share, Signal, StartError};
 use rlaunch_wire::{AttemptId, Rank, exit};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
 
 use super::environment::{self, Conditions, NAMESPACE, RANK};
 use super::gateway::{Gateway, GatewayMessage};
 use super::job::{Job, JobMessage};
+use super::provisions::Outfit;
 use super::scratch::Scratch;
 use super::server;
 use super::spawn::Spawner;
 use crate::os::{self, offspring};
 
+type ExitReport = oneshot::Sender<io::Result<ExitStatus>>;
+
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(super) enum Command {
-    /// With the port of the job's gateway.
-    Spawn(Arc<JobSpec>, Share, io::Result<u16>, Addr<Job>),
+    /// With the port of the job's gateway. Without an outfit, it waits for [`Self::Provide`].
+    Spawn(Arc<JobSpec>, Share, Option<Box<Outfit>>, io::Result<u16>, Addr<Job>),
+    /// Or why the host could not be prepared.
+    Provide(AttemptId, Result<Box<Outfit>, String>),
+    /// It must lead a process group.
+    StartHelper(Box<std::process::Command>, ExitReport),
+    /// Those whose exit nobody waits for any more.
+    EndAbandonedHelpers,
     /// The fabric has been prepared.
     Proceed(AttemptId, Vec<(Rank, Environment)>),
     SpawnNext(AttemptId),
@@ -64,7 +76,7 @@ impl Scope {
 #[derive(Clone)]
 pub(super) struct Site {
     pub host: String,
-    pub cores: u32,
+    pub hardware: Arc<Hardware>,
     /// The whole DVM is on this machine.
     pub is_alone: bool,
 }
@@ -73,6 +85,7 @@ pub(super) struct Processes {
     site: Site,
     jobs: BTreeMap<AttemptId, Family>,
     ranks: BTreeMap<Pid, (AttemptId, Rank)>,
+    helpers: BTreeMap<Pid, ExitReport>,
     /// A sweep reads all of /proc, so the many that are asked for together are done as one.
     sweep_planned: bool,
 }
@@ -100,6 +113,7 @@ impl Processes {
             site,
             jobs: BTreeMap::new(),
             ranks: BTreeMap::new(),
+            helpers: BTreeMap::new(),
             sweep_planned: false,
         };
         let processes = Self::start_in_arbiter(&Arbiter::new().handle(), new);
@@ -114,29 +128,29 @@ impl Processes {
         &mut self,
         spec: Arc<JobSpec>,
         share: Share,
+        outfit: Option<Outfit>,
         port: io::Result<u16>,
         actor: Addr<Job>,
     ) {
-        let (Site { cores, is_alone, .. }, scratch) =
-            (self.site.clone(), Scratch::new(&spec.namespace()));
+        let (is_alone, scratch) = (self.site.is_alone, Scratch::new(&spec.namespace()));
         let ranks = self.ranks.len() as u32 + if is_alone { spec.size } else { share.size() };
         let conditions = Conditions {
             pmix_port: *port.as_ref().unwrap_or(&0),
             scratch: scratch.as_ref().ok().map(|scratch| &*scratch.path),
-            is_crowded: ranks > cores,
+            is_crowded: ranks > self.site.hardware.shape().count(Level::Core),
             is_alone,
         };
-        let spawner =
-            Some(Spawner::new(spec.clone(), share, environment::for_mpi(&spec, &conditions)));
+        let spawner = Some(Spawner::new(
+            spec.clone(),
+            share,
+            environment::for_mpi(&spec, &conditions),
+            outfit,
+        ));
         let (sessions, sweeping, server) = Default::default();
         let mut family = Family { actor, spec, scratch, server, spawner, sessions, sweeping };
         if let Err(error) = port {
             let why = os::limits::explain(&error).unwrap_or_else(|| os::describe(&error));
-            let message = format!("cannot listen on 127.0.0.1 for PMIx: {why}");
-            family.stop_spawning(&ExitStatus::NotStarted(StartError {
-                exit_code: exit::FAILED,
-                message,
-            }));
+            family.give_up(format!("cannot listen on 127.0.0.1 for PMIx: {why}"));
         }
         self.jobs.insert(family.spec.id, family);
     }
@@ -157,10 +171,23 @@ impl Processes {
         }
     }
 
+    /// `change` may let it go on.
+    fn change_spawner(
+        &mut self,
+        id: AttemptId,
+        ctx: &mut Context<Self>,
+        change: impl FnOnce(&mut Spawner),
+    ) {
+        if let Some(spawner) = self.jobs.get_mut(&id).and_then(|family| family.spawner.as_mut()) {
+            change(spawner);
+            self.spawn_next(id, ctx);
+        }
+    }
+
     /// One rank for each message, so that an order to stop need not wait for thousands.
     fn spawn_next(&mut self, id: AttemptId, ctx: &mut Context<Self>) {
         let Some(family) = self.jobs.get_mut(&id) else { return };
-        let Some(spawner) = family.spawner.as_mut().filter(|s| s.of_fabric.is_some()) else {
+        let Some(spawner) = family.spawner.as_mut().filter(|spawner| spawner.is_ready()) else {
             return;
         };
         match spawner.spawn_next(&self.site.host) {
@@ -199,6 +226,8 @@ impl Processes {
                 && let Some(family) = self.jobs.get(&id)
             {
                 family.actor.do_send(JobMessage::Reaped(rank, status));
+            } else if let Some(report) = self.helpers.remove(&pid) {
+                let _ = report.send(Ok(status));
             } else {
                 self.jobs.values_mut().for_each(|family| family.check_server(pid, &status));
             }
@@ -217,8 +246,9 @@ impl Processes {
         self.sweep_planned = false;
         // An orphan that has shed its marks is spared while any rank runs that may own it.
         let all_over = self.jobs.values().all(|family| family.sweeping.contains(&Scope::Job));
-        let orphans =
-            offspring::children().into_iter().filter(|c| !self.ranks.contains_key(&c.pid));
+        let orphans = offspring::children()
+            .into_iter()
+            .filter(|c| !self.ranks.contains_key(&c.pid) && !self.helpers.contains_key(&c.pid));
         let doomed = orphans.filter(|&orphan| all_over || self.is_doomed(orphan));
         if doomed.filter(|orphan| orphan.kill()).count() == 0 {
             for family in self.jobs.values_mut() {
@@ -281,6 +311,13 @@ impl Family {
         }
     }
 
+    fn give_up(&mut self, message: String) {
+        self.stop_spawning(&ExitStatus::NotStarted(StartError {
+            exit_code: exit::FAILED,
+            message,
+        }));
+    }
+
     /// The ranks that have not been started end with this status.
     fn stop_spawning(&mut self, status: &ExitStatus) {
         let Some(spawner) = self.spawner.take() else { return };
@@ -295,18 +332,32 @@ impl Handler<Command> for Processes {
 
     fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
         match command {
-            Command::Spawn(spec, share, port, actor) => {
+            Command::Spawn(spec, share, outfit, port, actor) => {
                 let id = spec.id;
-                self.found_family(spec, share, port, actor);
+                self.found_family(spec, share, outfit.map(|outfit| *outfit), port, actor);
                 self.spawn_next(id, ctx);
             }
-            Command::Proceed(id, variables) => {
-                if let Some(spawner) =
-                    self.jobs.get_mut(&id).and_then(|family| family.spawner.as_mut())
-                {
-                    spawner.of_fabric = Some(variables.into_iter().collect());
+            Command::Provide(id, Ok(outfit)) => {
+                self.change_spawner(id, ctx, |spawner| spawner.outfit = Some(*outfit))
+            }
+            Command::Provide(id, Err(why)) => {
+                if let Some(family) = self.jobs.get_mut(&id) {
+                    family.give_up(why);
                 }
-                self.spawn_next(id, ctx);
+            }
+            Command::Proceed(id, variables) => self.change_spawner(id, ctx, |spawner| {
+                spawner.of_fabric = Some(variables.into_iter().collect());
+            }),
+            Command::StartHelper(mut command, report) => match command.spawn() {
+                Ok(child) => {
+                    drop(self.helpers.insert(Pid::from_raw(child.id().cast_signed()), report))
+                }
+                Err(error) => drop(report.send(Err(error))),
+            },
+            Command::EndAbandonedHelpers => {
+                for (pid, _) in self.helpers.extract_if(.., |_, report| report.is_closed()) {
+                    os::signal_group(pid, Signal::KILL);
+                }
             }
             Command::StartServer(id, socket, gateway) => {
                 if let Some(family) = self.jobs.get_mut(&id) {
@@ -315,7 +366,14 @@ impl Handler<Command> for Processes {
             }
             Command::Release(id, ranks) => self.release(id, ranks),
             Command::SpawnNext(id) => self.spawn_next(id, ctx),
-            Command::Signal(id, signal) => self.signal(id, Scope::Job, signal),
+            Command::Signal(id, signal) => {
+                self.signal(id, Scope::Job, signal);
+                if matches!(signal, Signal::STOP | Signal::CONT) {
+                    self.change_spawner(id, ctx, |spawner| {
+                        spawner.is_suspended = signal == Signal::STOP
+                    });
+                }
+            }
             Command::Stop(id, signal) => {
                 if let Some(family) = self.jobs.get_mut(&id) {
                     family.stop_spawning(&ExitStatus::Signal(signal));
@@ -334,6 +392,7 @@ impl Handler<Command> for Processes {
             }
             Command::EndEverything => {
                 offspring::end_all();
+                self.helpers.clear();
                 self.jobs.clear();
             }
         }

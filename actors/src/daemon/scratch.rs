@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 use crate::os;
 
 pub(super) const PREFIX: &str = "/dev/shm/rlaunch-";
+/// A link to a directory elsewhere that goes with this one.
+const ANNEX: &str = "annex";
 
 pub(super) struct Scratch {
     pub path: PathBuf,
@@ -35,6 +37,14 @@ impl Scratch {
         }
     }
 
+    /// Makes a private directory in `parent`, for what is too large for memory.
+    pub fn add_annex(&self, parent: &Path) -> io::Result<PathBuf> {
+        let annex =
+            std::path::absolute(parent.join(format!("rlaunch-files-{:016x}", os::random_seed())))?;
+        std::os::unix::fs::symlink(&annex, self.path.join(ANNEX))?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&annex).map(|()| annex)
+    }
+
     fn claim(path: PathBuf) -> io::Result<Self> {
         let lock = File::options()
             .read(true)
@@ -56,6 +66,7 @@ impl Drop for Scratch {
                 |path: &PathBuf| starts.iter().any(|s| path.to_string_lossy().starts_with(s));
             neighbours().filter(is_ours).for_each(|path| drop(fs::remove_file(path)));
         }
+        let _ = fs::read_link(self.path.join(ANNEX)).and_then(fs::remove_dir_all);
         let _ = fs::remove_dir_all(&self.path);
     }
 }

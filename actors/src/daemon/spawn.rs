@@ -1,29 +1,29 @@
 //! Makes the processes for one host's share of a job.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{OsStr, OsString};
+
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::vec;
 
 use nix::fcntl::OFlag;
+use nix::sched::CpuSet;
 use nix::sys::resource::Resource;
 use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
-use nix::unistd::{AccessFlags, Pid, access};
+use nix::unistd::Pid;
 use rlaunch_core::daemon::JobInput;
-use rlaunch_wire::job::{
-    Environment, JobSpec, Program, Setup, Share, StartError, Stream, TerminalSize,
-};
-use rlaunch_wire::{Rank, exit};
+use rlaunch_wire::Rank;
+use rlaunch_wire::job::{Environment, JobSpec, Setup, Share, StartError, Stream, TerminalSize};
 
 use super::environment::{self, HEARTBEAT, PMI_FD};
+use super::program::Located;
+use super::provisions::Outfit;
 use super::vitals::Vitals;
 use crate::os::{self, RankSetup, limits};
 
@@ -46,7 +46,11 @@ pub(super) struct Spawner {
     next_local_rank: u32,
     limits: Vec<(Resource, u64, u64)>,
     warnings: Vec<String>,
-    prepared: BTreeMap<usize, Prepared>,
+    programs: BTreeMap<usize, Located>,
+    /// `None` while the host is being prepared.
+    pub outfit: Option<Outfit>,
+    /// By Ctrl-Z.
+    pub is_suspended: bool,
     /// These and the next give way to the job's own.
     defaults: Environment,
     /// `None` while the PMIx server is preparing them.
@@ -56,14 +60,13 @@ pub(super) struct Spawner {
     pids: Vec<u32>,
 }
 
-/// What all ranks of one program have in common here.
-struct Prepared {
-    path: PathBuf,
-    env: BTreeMap<OsString, OsString>,
-}
-
 impl Spawner {
-    pub fn new(spec: Arc<JobSpec>, share: Share, defaults: Environment) -> Self {
+    pub fn new(
+        spec: Arc<JobSpec>,
+        share: Share,
+        defaults: Environment,
+        outfit: Option<Outfit>,
+    ) -> Self {
         let (limits, warnings) = limits::clip(&spec.launch.limits);
         let (pending, next_local_rank) =
             (Vec::from_iter(share.ranks()).into_iter(), share.first_local_rank);
@@ -73,7 +76,7 @@ impl Spawner {
             .map(|(rank, _)| rank)
             .filter(|_| spec.launch.debugging.stop_on_exec)
             .collect();
-        let (prepared, pids) = Default::default();
+        let (programs, pids, is_suspended) = Default::default();
         Self {
             spec,
             share,
@@ -81,12 +84,18 @@ impl Spawner {
             next_local_rank,
             limits,
             warnings,
-            prepared,
+            programs,
+            outfit,
+            is_suspended,
             defaults,
             of_fabric,
             stopping,
             pids,
         }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.outfit.is_some() && self.of_fabric.is_some() && !self.is_suspended
     }
 
     /// What to tell the daemon, and the ranks that were never started.
@@ -104,21 +113,32 @@ impl Spawner {
     }
 
     fn spawn(&mut self, host: &str, rank: Rank, local_rank: u32, index: usize) -> Spawned {
-        let program = &self.spec.launch.programs[index];
-        if !self.prepared.contains_key(&index) {
-            self.prepared.insert(index, prepare(&self.spec, program)?);
+        let outfit = &*self.outfit.get_or_insert_default();
+        if !self.programs.contains_key(&index) {
+            let program = &self.spec.launch.programs[index];
+            self.programs.insert(index, Located::new(&self.spec, program, outfit)?);
         }
-        let Prepared { path, env } = &self.prepared[&index];
-        let numbers = (rank, local_rank);
-        let mut command = Command::new(path);
-        command.arg0(&program.argv[0]).args(&program.argv[1..]).current_dir(&program.directory);
+        let (program, numbers) = (&self.programs[&index], (rank, local_rank));
+        let mut command = program.command();
         let of_fabric = self.of_fabric.iter().filter_map(|all| all.get(&rank)).flatten();
-        command.env_clear().envs(self.defaults.iter().chain(of_fabric).cloned());
-        command.envs(env).envs(environment::of_rank(&self.spec, &self.share, host, numbers));
-        self.wire_and_spawn(command, rank).map_err(|error| explain_failure(path, &error))
+        command.envs(self.defaults.iter().chain(of_fabric).cloned());
+        command.envs(&program.env).envs(environment::of_rank(
+            &self.spec,
+            &self.share,
+            host,
+            numbers,
+        ));
+        outfit.gpus.get(&rank).inspect(|gpus| gpus.apply_to(&mut command));
+        let cpus = outfit.cpus.get(&rank).copied();
+        self.wire_and_spawn(command, rank, cpus).map_err(|error| program.explain_failure(&error))
     }
 
-    fn wire_and_spawn(&self, mut command: Command, rank: Rank) -> io::Result<(Pid, Pipes)> {
+    fn wire_and_spawn(
+        &self,
+        mut command: Command,
+        rank: Rank,
+        cpus: Option<CpuSet>,
+    ) -> io::Result<(Pid, Pipes)> {
         let launch = &self.spec.launch;
         let stdin = launch.stdin.reaches(rank).then(pipe).transpose()?;
         let (rank_stdin, stdin) = stdin.unzip();
@@ -145,7 +165,7 @@ impl Spawner {
         let inherit = (rank_pmi.as_raw_fd(), PMI_FD);
         let is_debugged = launch.debugging.stop_in_init || launch.debugging.stop_on_exec;
         let (limits, is_traced) = (self.limits.clone(), self.stopping.contains(&rank));
-        RankSetup { inherit, umask: launch.umask, limits, is_debugged, is_traced }
+        RankSetup { inherit, umask: launch.umask, cpus, limits, is_debugged, is_traced }
             .attach_to(&mut command);
         let pid = Pid::from_raw(command.spawn()?.id().cast_signed());
         if is_traced {
@@ -153,58 +173,6 @@ impl Spawner {
         }
         Ok((pid, Pipes { stdin, outputs, pmi: pmi.into(), vitals }))
     }
-}
-
-fn prepare(spec: &JobSpec, program: &Program) -> Result<Prepared, StartError> {
-    let directory = Path::new(&program.directory);
-    // With the dot, a plain file fails as well.
-    access(&directory.join("."), AccessFlags::X_OK).map_err(|error| {
-        let (directory, error) = (directory.display(), error.desc());
-        let message = format!(
-            "cannot enter the working directory {directory}: {error}\n\
-             create it there, or choose another with --wdir"
-        );
-        StartError { exit_code: exit::FAILED, message }
-    })?;
-    let mut env = BTreeMap::from_iter(environment::of_this_host());
-    env.extend(spec.launch.env.iter().cloned());
-    env.insert("PWD".into(), program.directory.clone());
-    env.extend(program.env.iter().cloned());
-    let search_path = env.get(OsStr::new("PATH")).cloned().unwrap_or_default();
-    Ok(Prepared { path: find(Path::new(&program.argv[0]), &search_path, directory)?, env })
-}
-
-fn find(name: &Path, search_path: &OsStr, directory: &Path) -> Result<PathBuf, StartError> {
-    let is_bare = !name.as_os_str().as_encoded_bytes().contains(&b'/');
-    let searched = std::env::split_paths(search_path).filter(|_| is_bare);
-    let candidates = searched.map(|entry| directory.join(entry)).chain([directory.to_owned()]);
-    let present = candidates.map(|folder| folder.join(name).components().collect::<PathBuf>());
-    let present = present.filter(|path| if is_bare { path.is_file() } else { path.exists() });
-    // If none can be run, the first is tried so that the error says why.
-    present.min_by_key(|path| access(path, AccessFlags::X_OK).is_err()).ok_or_else(|| {
-        let place = match (is_bare, name.is_absolute()) {
-            (true, _) => format!(" in PATH or in {}", directory.display()),
-            (false, false) => format!(" in {}", directory.display()),
-            (false, true) => String::new(),
-        };
-        let message = format!("the program {} was not found{place}", name.display());
-        StartError { exit_code: exit::NOT_FOUND, message }
-    })
-}
-
-fn explain_failure(program: &Path, error: &io::Error) -> StartError {
-    if let Some(limit) = limits::explain(error) {
-        return StartError {
-            exit_code: exit::FAILED,
-            message: format!("cannot start all ranks: {limit}"),
-        };
-    }
-    let why = match error.kind() {
-        ErrorKind::NotFound => "the interpreter on its #! line, or its loader, is missing".into(),
-        _ => os::describe(error),
-    };
-    let message = format!("cannot run {}: {why}", program.display());
-    StartError { exit_code: exit::CANNOT_RUN, message }
 }
 
 /// The reading end, then the writing end.

@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use super::agent::{AgentOrder, Agents, EndAll};
 use super::client::{self, ClientHandle, Connected};
 use super::journal::Journal;
-use super::{Agent, Plan, Premises};
+use super::{Agent, Plan, Premises, preload};
 use crate::driver::{Alarm, Feed};
 use crate::net::Endpoint;
 use crate::net::child::{ChildEvent, Children};
@@ -168,6 +168,18 @@ impl HeadActor {
             }
             Action::StartScribe(job) => {
                 self.agents.do_send(AgentOrder::Scribe(self.name.clone(), job))
+            }
+            Action::ReadPiece(job, request, number) => {
+                let me = ctx.address();
+                tokio::task::spawn_blocking(move || {
+                    if let Some(files) = &request.launch.needs.preload {
+                        me.do_send(Feed(Input::Piece(
+                            job,
+                            number,
+                            preload::read_piece(files, number),
+                        )));
+                    }
+                });
             }
             Action::StopListening => {
                 self.journal = None;

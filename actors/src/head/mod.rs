@@ -6,6 +6,7 @@ mod client;
 mod journal;
 mod keeper;
 mod locate;
+mod preload;
 
 use std::fs::File;
 use std::io::{self, Write};

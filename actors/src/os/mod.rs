@@ -1,17 +1,16 @@
 //! What rlaunch needs from Linux beyond the standard library.
 
+pub mod hardware;
 pub mod limits;
 pub(crate) mod offspring;
 pub(crate) mod peer;
 pub(crate) mod pipe;
 mod raw;
 
-use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
-use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::stat::{Mode, umask};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::time::ClockId;
@@ -37,17 +36,6 @@ pub fn random_seed() -> u64 {
 
 pub fn host_name() -> String {
     nix::unistd::gethostname().map_or("localhost".into(), |name| name.to_string_lossy().into())
-}
-
-/// The cores, rather than hardware threads, that this process may run on.
-pub fn cores() -> u32 {
-    let allowed = sched_getaffinity(Pid::this()).unwrap_or_default();
-    let cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
-    let siblings = cpus.map(|cpu| {
-        let path = format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list");
-        std::fs::read_to_string(path).unwrap_or_else(|_| cpu.to_string())
-    });
-    BTreeSet::from_iter(siblings).len().max(1) as u32
 }
 
 /// Omni-Path, whose ranks need a key that is made for each job.

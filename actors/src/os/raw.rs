@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 
+use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
@@ -87,6 +88,7 @@ pub(crate) struct RankSetup {
     /// A descriptor that stays open until the spawn, and the number that the rank finds it under.
     pub inherit: (RawFd, RawFd),
     pub umask: u32,
+    pub cpus: Option<CpuSet>,
     /// Each with its soft and hard value.
     pub limits: Vec<(Resource, u64, u64)>,
     /// A debugger that is not its ancestor is to attach to it.
@@ -112,6 +114,9 @@ impl RankSetup {
             return Err(io::Error::last_os_error());
         }
         umask(Mode::from_bits_truncate(self.umask));
+        if let Some(cpus) = &self.cpus {
+            sched_setaffinity(Pid::from_raw(0), cpus)?;
+        }
         for &(resource, soft, hard) in &self.limits {
             setrlimit(resource, soft, hard)?;
         }

@@ -60,7 +60,7 @@ pub unsafe fn read(parent: Rank, for_job: &[Info], apps: &[App]) -> Result<Call,
         });
         let ranks = u32::try_from(app.max_procs).map_err(|_| status::BAD_PARAM)?;
         programs.push((
-            Program { argv, env, directory },
+            Program { argv, env, directory, ..Program::default() },
             Demand { ranks: Some(ranks), hosts: hosts.collect() },
         ));
         mapping = mapping.or(find_text(own, "pmix.mapby"));

@@ -13,7 +13,7 @@ use rlaunch_wire::{JobId, PartId};
 
 use super::ranks::numbered;
 use super::scenario::{JobPlan, name_of};
-use super::{Event, World, checks};
+use super::{Event, World, checks, preload};
 
 const STDIN_CHUNK_BYTES: usize = 128 << 10;
 /// Several times the longest that a healthy rank is quiet.
@@ -90,6 +90,7 @@ impl World {
             stdin: if plan.stdin_chunks > 0 { Stdin::All } else { Stdin::None },
             kill_grace: Duration::from_secs(3),
             hang_timeout: plan.hangs.then_some(HANG_TIMEOUT),
+            needs: preload::needs(plan.pieces),
             ..Launch::default()
         };
         let hosts = plan.hosts.iter().map(|&machine| (name_of(machine), None)).collect();

@@ -99,6 +99,7 @@ impl World {
             }
             head::Action::Reply(client, reply) => self.send_reply(client, reply),
             head::Action::StartScribe(job) => self.start_scribe(job),
+            head::Action::ReadPiece(job, _, number) => self.read_piece(job, number),
             head::Action::StopListening => {}
             head::Action::Exit => self.processes[HEAD].role = Role::Dead,
         }

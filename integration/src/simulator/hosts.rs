@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use rlaunch_core::head::{self, AgentId};
 use rlaunch_core::{Time, daemon};
-use rlaunch_wire::AttemptId;
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::policy::Tries;
 use rlaunch_wire::tree::Profile;
+use rlaunch_wire::{AttemptId, JobId};
 
+use super::preload::Folder;
 use super::ranks::Job;
 use super::scenario::machine_named;
 use super::{Event, MachineId, Pid, Role, World, network};
@@ -38,6 +39,7 @@ pub(super) struct Daemon {
     pub agent: AgentId,
     pub jobs: BTreeMap<AttemptId, Job>,
     pub jobs_run: usize,
+    pub folders: BTreeMap<JobId, Folder>,
 }
 
 fn ended(agent: AgentId) -> head::Input {
@@ -81,11 +83,13 @@ impl World {
             pid: pid as u32,
             cores: 2,
             has_fabric: false,
+            shape: None,
         };
         let core =
             daemon::Daemon::new(self.now + clock_ahead, keeper.assignment.clone(), profile, seed);
         let (machine, agent_ended) = (keeper.machine, keeper.agent_ended);
-        let daemon = Daemon { core, agent, jobs: BTreeMap::new(), jobs_run: 0 };
+        let daemon =
+            Daemon { core, agent, jobs: BTreeMap::new(), jobs_run: 0, folders: BTreeMap::new() };
         self.spawn(machine, Role::Daemon(daemon.into()), clock_ahead);
         if agent_ended {
             self.tell_daemon(pid, daemon::Input::AgentGone);

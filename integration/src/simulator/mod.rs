@@ -10,6 +10,7 @@ mod front_ends;
 mod head;
 mod hosts;
 mod network;
+mod preload;
 mod ranks;
 mod scenario;
 
@@ -22,7 +23,7 @@ use rlaunch_core::head::{AgentId, Head, Input as HeadInput};
 use rlaunch_core::{Time, daemon};
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::client::Request;
-use rlaunch_wire::{AttemptId, DaemonId, Rank};
+use rlaunch_wire::{AttemptId, DaemonId, JobId, Rank};
 
 use self::checks::Truth;
 use self::front_ends::{FrontEndId, FrontEnds};
@@ -80,6 +81,8 @@ enum Work {
     Daemon(daemon::Input),
     Alarm(Time),
     Rank(AttemptId, Rank),
+    /// The disk has taken a piece of this job's files.
+    Stored(JobId),
 }
 
 struct Process {
@@ -130,6 +133,7 @@ pub fn run(scenario: Scenario) -> Summary {
     world.run_until("every job and request ends", World::all_answered);
     world.run_until("the tree comes to rest", World::is_at_rest);
     world.summary.simulated = world.now - start;
+    world.run_until("no host keeps a job's files", World::is_vacated);
 
     world.journal.fuse = None;
     world.request(Request::Shutdown { force: false });
@@ -269,6 +273,7 @@ impl World {
             }
             (Work::Daemon(input), Role::Daemon(daemon)) => daemon.core.handle(now, input),
             (Work::Rank(job, rank), Role::Daemon(_)) => self.step_rank(pid, job, rank),
+            (Work::Stored(job), Role::Daemon(_)) => self.finish_storing(pid, job),
             _ => {}
         }
         self.drain_actions(pid);
@@ -306,6 +311,7 @@ impl World {
             daemon::Action::HangUp(link) => self.hang_up((pid, link)),
             daemon::Action::SendDown(child, message) => self.send_down(pid, child, message),
             daemon::Action::Job(job, action) => self.perform_for_job(pid, job, action),
+            daemon::Action::Tenancy(job, action) => self.perform_for_tenancy(pid, job, action),
             daemon::Action::FeedKeeper { deadline, respawns } => {
                 self.feed_keeper(pid, deadline, respawns)
             }

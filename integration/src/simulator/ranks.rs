@@ -48,7 +48,7 @@ fn key(barrier: u64, rank: Rank) -> Bytes {
 }
 
 impl World {
-    fn tell_job(&mut self, pid: Pid, job: AttemptId, input: JobInput) {
+    pub(super) fn tell_job(&mut self, pid: Pid, job: AttemptId, input: JobInput) {
         let now = self.now + self.processes[pid].clock_ahead;
         self.daemon(pid).unwrap().core.handle(now, Input::Job(job, input));
     }
@@ -96,6 +96,7 @@ impl World {
     }
 
     pub(super) fn perform_for_job(&mut self, pid: Pid, id: AttemptId, action: JobAction) {
+        let Some(action) = self.hold_back(pid, id, action) else { return };
         if let JobAction::Spawn(spec, share) = action {
             return self.spawn_ranks(pid, &spec, &share);
         }
@@ -157,7 +158,7 @@ impl World {
             JobAction::Pmi(_, reply) => {
                 assert_ne!(reply, pmi::Reply::Get(None), "barriers: a put is missing")
             }
-            JobAction::Pmix(_) => {}
+            JobAction::Pmix(_) | JobAction::Go => {}
             JobAction::Spawn(..) => unreachable!("it was served above"),
         }
     }

@@ -67,6 +67,8 @@ pub(super) struct JobPlan {
     pub detached: bool,
     /// After up to this many milliseconds.
     pub front_end_dies: Option<u64>,
+    /// Of files to preload.
+    pub pieces: u64,
 }
 
 impl Scenario {
@@ -226,6 +228,8 @@ impl JobPlan {
             signals: if is_attended && on_failure == Abort { rng.u32(..4) } else { 0 },
             pace: [5, 100, 400][rng.usize(..3)],
             reader_pace: [1, 2000][rng.usize(..2)],
+            // From a copy, so that this draw moves no other.
+            pieces: rng.clone().u64(..60).saturating_sub(40),
         }
     }
 }
@@ -243,5 +247,12 @@ fn default_settings(fanout: u32) -> Settings {
     let timeout = Duration::from_secs(30);
     let launch =
         LaunchPolicy { concurrency: 64, timeout, attempts: Tries::Limited(3), min_hosts: None };
-    Settings { name: "simulated".into(), standing: true, fanout, policy, launch }
+    Settings {
+        name: "simulated".into(),
+        standing: true,
+        fanout,
+        policy,
+        launch,
+        fabric: Default::default(),
+    }
 }

@@ -3,11 +3,14 @@
 //! They need root and the packages that `.ci/run` installs, so they run only when asked:
 //! `cargo test --workspace --test hosts -- --ignored`.
 
+mod binding;
 mod debuggers;
+mod fabric;
 mod faults;
 mod head;
 mod mpi;
 mod network;
 mod pmix;
+mod preload;
 mod restarts;
 mod soak;

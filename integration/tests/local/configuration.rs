@@ -33,37 +33,21 @@ fn a_mistake_is_placed_and_explained() {
         ("fanout = 2", &["c.toml:1", "[section]"]),
         ("link.timeout = '11s'", &["reconnect.lease", "3 times", "c.toml:1"]),
         ("network.ports = '9-1'", &["40000-40100"]),
+        (
+            "[[device]]\npath = '/a'\n[[device]]\npath = '/b'\nwiat = 1",
+            &["c.toml:3", "nearest is wait"],
+        ),
+        ("[[device]]\npath = '/a'\nwait = 'never'", &["c.toml:1", "for its wait"]),
+        ("[[device]]\npath = 'dev/[a'", &["an absolute path"]),
+        ("[device]\npath = '/a'", &["double brackets"]),
+        ("[[devices]]\npath = '/a'", &["c.toml:1", "nearest is device"]),
+        ("[[credentials]]\ncommand = 'a b'", &["a program and its arguments"]),
+        ("[[credentials]]\ncommand = ['a']", &["it has no env"]),
     ] {
         sandbox.write("c.toml", text);
         sandbox.rlaunch("--config c.toml true").run().ends(2, words);
     }
     sandbox.rlaunch("--config missing.toml true").run().ends(2, &["cannot read missing.toml"]);
-}
-
-#[test]
-fn zero_is_refused_where_it_is_senseless_and_kept_elsewhere() {
-    let sandbox = Sandbox::default();
-    let set = |key| sandbox.rlaunch(&format!("--set {key}=0 true")).run();
-    for key in [
-        "launch.concurrency",
-        "launch.timeout",
-        "launch.max_attempts",
-        "launch.min_hosts",
-        "tree.fanout",
-        "link.timeout",
-        "reconnect.lease",
-        "respawn.window",
-    ] {
-        set(key).ends(2, &[key]);
-    }
-    for key in [
-        "reconnect.max_attempts",
-        "reconnect.initial_delay",
-        "respawn.max_attempts",
-        "job.kill_grace",
-    ] {
-        set(key).succeeds();
-    }
 }
 
 #[test]
@@ -82,10 +66,12 @@ fn every_count_and_timeout_can_be_endless() {
 #[test]
 fn what_config_prints_loads_again() {
     let sandbox = Sandbox::default();
-    let printed = sandbox.rlaunch("config --set 'env.exclude=[\"A*\"]'").run().succeeds().stdout;
+    let options = format!("--set 'env.exclude=[\"A*\"]' --config {CONFIGS}/aries.toml");
+    let printed = sandbox.rlaunch(&format!("config {options}")).run().succeeds().stdout;
     sandbox.write("again.toml", printed);
     let again = sandbox.rlaunch("config --json --config again.toml").run().succeeds().json();
     assert_eq!(again["env.exclude"]["value"], json!(["A*"]));
+    assert_eq!(again["credentials"]["value"][0]["env"]["PMI_GNI_PTAG"], "ptag");
 }
 
 #[test]

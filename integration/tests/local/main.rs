@@ -2,6 +2,7 @@
 
 mod command_line;
 mod configuration;
+mod credentials;
 mod debugging;
 mod detached;
 mod drain;
@@ -13,9 +14,11 @@ mod head;
 mod hostfiles;
 mod layout;
 mod pmi;
+mod preload;
 mod restarts;
 mod standing;
 mod start_up;
 mod streams;
 mod terminal;
 mod trust;
+mod zero;

@@ -43,8 +43,8 @@ fn status_and_jobs_have_the_promised_fields() {
         "on_failure": "abort", "output_dir": null,
     }]);
     let hosts = json!([
-        { "name": "localhost", "state": "up", "parent": null, "slots": 1, "used": 0, "pid": root.0, "incarnation": 1 },
-        { "name": "a", "state": "up", "parent": "localhost", "slots": 3, "used": 0, "pid": a.0, "incarnation": 1 },
+        { "name": "localhost", "state": "up", "parent": null, "slots": 1, "used": 0, "pid": root.0, "incarnation": 1, "reason": null },
+        { "name": "a", "state": "up", "parent": "localhost", "slots": 3, "used": 0, "pid": a.0, "incarnation": 1, "reason": null },
     ]);
     let head = json!({ "host": "localhost", "pid": dvm.head().0 });
     assert_eq!(

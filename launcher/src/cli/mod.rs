@@ -1,6 +1,7 @@
 //! The command line.
 
 pub mod commands;
+pub mod mapping;
 pub mod options;
 
 mod words;

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser};
-use rlaunch_wire::job::{MAX_RANKS, MapBy, Stdin};
+use rlaunch_wire::job::{MAX_RANKS, Stdin};
 
+use super::mapping::{BindTo, Mapping, bind_to, device_count, mapping};
 use crate::config::values;
 
 const USAGE: &str = "\
@@ -37,6 +38,8 @@ pub struct RunOptions {
     pub hostfile: HostfileOptions,
     #[command(flatten)]
     pub placement: PlacementOptions,
+    #[command(flatten, next_help_heading = "CPUs, GPUs and files")]
+    pub provisions: ProvisionOptions,
     #[command(flatten, next_help_heading = "Input and output")]
     pub streams: StreamOptions,
     #[command(flatten, next_help_heading = "For the job")]
@@ -88,21 +91,44 @@ pub struct PlacementOptions {
     /// Ranks per host, and the slots of hosts that declare none
     #[arg(short = 'N', long, visible_alias = "npernode", value_name = "N", value_parser = rank_count)]
     pub ppn: Option<u32>,
-    /// slot (fill each host in turn), node (deal ranks round) or ppr:N:node
+    /// slot (fill each host in turn), node (deal ranks round), core, socket, numa or ppr:N:OBJECT; :PE=N may follow
     #[arg(long, value_name = "POLICY", value_parser = mapping)]
     pub map_by: Option<Mapping>,
     /// Go past declared slots, never past max_slots
     #[arg(long)]
     pub oversubscribe: bool,
-    /// Ranks are not bound to CPUs, so only none is taken
-    #[arg(long, value_name = "none", value_parser = ["none"], hide_possible_values = true)]
-    pub bind_to: Option<String>,
+
     /// Show the placement and start nothing
     #[arg(long)]
     pub dry_run: bool,
     /// With --dry-run, show it as JSON
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct ProvisionOptions {
+    /// none (the default), hwthread, core, l3cache, numa or socket
+    #[arg(long, value_name = "OBJECT", value_parser = bind_to)]
+    pub bind_to: Option<BindTo>,
+    /// Give each rank this many cores, and bind it to them
+    #[arg(long, visible_alias = "cpus-per-proc", value_name = "N", value_parser = device_count)]
+    pub cpus_per_rank: Option<u32>,
+    /// Say where each rank is bound
+    #[arg(long)]
+    pub report_bindings: bool,
+    /// Give each rank this many GPUs of its own
+    #[arg(long, value_name = "N", value_parser = device_count)]
+    pub gpus_per_rank: Option<u32>,
+    /// Copy this file to each host, into a folder where the ranks start
+    #[arg(long, value_name = "FILE")]
+    pub preload: Vec<PathBuf>,
+    /// The same, for a list
+    #[arg(long, value_name = "FILE,...", value_delimiter = ',')]
+    pub preload_files: Vec<PathBuf>,
+    /// Copy PROGRAM to each host
+    #[arg(short = 's', long)]
+    pub preload_binary: bool,
 }
 
 #[derive(Debug, Args)]
@@ -200,33 +226,7 @@ pub struct ConfigOptions {
     pub set: Vec<String>,
 }
 
-/// What `--map-by` says.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Mapping {
-    pub by: MapBy,
-    pub ranks_per_host: Option<u32>,
-    pub oversubscribe: bool,
-}
-
-fn mapping(text: &str) -> Result<Mapping, String> {
-    let text = text.to_ascii_lowercase();
-    let parts = Vec::from_iter(text.split([':', ',']));
-    let (by, ranks_per_host, modifiers) = match &parts[..] {
-        ["" | "slot", modifiers @ ..] => (MapBy::Slot, None, modifiers),
-        ["node", modifiers @ ..] => (MapBy::Node, None, modifiers),
-        ["ppr", count, "node", modifiers @ ..] => {
-            (MapBy::Slot, Some(rank_count(count)?), modifiers)
-        }
-        _ => return Err("only slot, node and ppr:N:node are supported".into()),
-    };
-    match modifiers {
-        [] | ["nooversubscribe"] => Ok(Mapping { by, ranks_per_host, oversubscribe: false }),
-        ["oversubscribe"] => Ok(Mapping { by, ranks_per_host, oversubscribe: true }),
-        _ => Err("the only modifier that is supported is :oversubscribe".into()),
-    }
-}
-
-fn rank_count(text: &str) -> Result<u32, String> {
+pub(super) fn rank_count(text: &str) -> Result<u32, String> {
     let count = text.parse().ok().filter(|count| (1..=MAX_RANKS).contains(count));
     count.ok_or(format!("expected a number from 1 to the limit of {MAX_RANKS} ranks"))
 }

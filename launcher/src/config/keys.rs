@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use rlaunch_core::head::LaunchPolicy;
 use rlaunch_wire::job::Setup;
+use rlaunch_wire::needs::Fabric;
 use rlaunch_wire::policy::{Network, Policy, Recovery, Tries};
 use toml::Value;
 
-use super::values::{self, Parsed};
+use super::tables::{credentials, devices};
+use super::values::*;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -26,6 +28,8 @@ pub struct Config {
     pub kill_grace: Duration,
     pub pmix_library: Option<PathBuf>,
     pub pmix_setup: Setup,
+    pub preload_directory: Option<PathBuf>,
+    pub fabric: Fabric,
 }
 
 impl Config {
@@ -59,6 +63,8 @@ impl Config {
             kill_grace: time,
             pmix_library: None,
             pmix_setup: Setup::Never,
+            preload_directory: None,
+            fabric: Fabric::default(),
         }
     }
 }
@@ -66,7 +72,7 @@ impl Config {
 pub(super) struct Key {
     pub name: &'static str,
     pub default: &'static str,
-    pub apply: fn(&mut Config, &Value) -> Parsed<()>,
+    pub apply: fn(&mut Config, &Value) -> Result<(), String>,
 }
 
 /// `name = default, parser => field`.
@@ -75,7 +81,10 @@ macro_rules! keys {
         &[$(Key {
             name: $name,
             default: $default,
-            apply: |config, value| values::$parse(value).map(|parsed| config.$($field).+ = parsed),
+            apply: |config, value| {
+                config.$($field).+ = $parse(value)?;
+                Ok(())
+            },
         }),*]
     };
 }
@@ -109,4 +118,7 @@ pub(super) const KEYS: &[Key] = keys! {
     "job.kill_grace" = "3s", duration => kill_grace;
     "pmix.library" = "auto", auto_or_path => pmix_library;
     "pmix.setup" = "auto", setup => pmix_setup;
+    "preload.directory" = "auto", auto_or_path => preload_directory;
+    "device" = "[]", devices => fabric.devices;
+    "credentials" = "[]", credentials => fabric.credentials;
 };

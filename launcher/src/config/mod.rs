@@ -3,6 +3,7 @@
 pub mod values;
 
 mod keys;
+mod tables;
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read, Write};
@@ -10,6 +11,8 @@ use std::path::{Path, PathBuf};
 
 use rlaunch_actors::os::describe;
 use rlaunch_core::text::nearest;
+use serde::Deserialize;
+use toml::de::{DeTable, DeValue, ValueDeserializer};
 use toml::{Spanned, Value};
 
 pub use self::keys::Config;
@@ -73,21 +76,44 @@ impl Layers {
     fn read_file(&mut self, path: &Path) -> Result<(), Failure> {
         let text = read_text(path, MAX_FILE_BYTES)?;
         let place = |offset| format!("{}:{}", path.display(), text[..offset].split('\n').count());
-        let sections: BTreeMap<String, BTreeMap<String, Spanned<Value>>> = toml::from_str(&text)
-            .map_err(|error| {
-                let offset = text.floor_char_boundary(error.span().unwrap_or_default().start);
-                let line = text.split('\n').nth(text[..offset].matches('\n').count());
-                let (line, problem) = (quote(line.unwrap_or_default().trim()), error.message());
-                let problem = match problem.ends_with("expected a map") {
-                    true => "expected a [section] line above it",
-                    false => problem,
-                };
-                Failure::usage(format!("{}: {line}: {problem}", place(offset)))
-            })?;
-        for (section, settings) in sections {
-            for (key, value) in settings {
-                let source = place(value.span().start);
-                self.set(&format!("{section}.{key}"), value.into_inner(), &source)?;
+        let quote_line = |offset: usize| {
+            let line = text.split('\n').nth(text[..offset].matches('\n').count());
+            format!("{}: {}", place(offset), quote(line.unwrap_or_default().trim()))
+        };
+        let explain = |error: toml::de::Error| {
+            let offset = text.floor_char_boundary(error.span().unwrap_or_default().start);
+            Failure::usage(format!("{}: {}", quote_line(offset), error.message()))
+        };
+        let mut set = |name: &str, value: &Spanned<DeValue>| {
+            let source = place(value.span().start);
+            let value =
+                Value::deserialize(ValueDeserializer::from(value.clone())).map_err(explain)?;
+            self.set(name, value, &source)
+        };
+        for (name, value) in DeTable::parse(&text).map_err(explain)?.get_ref() {
+            let (name, offset) = (name.get_ref(), name.span().start);
+            let is_key = KEYS.iter().any(|key| key.name.eq_ignore_ascii_case(name));
+            match value.get_ref() {
+                DeValue::Table(section) if !is_key => section
+                    .iter()
+                    .try_for_each(|(key, value)| set(&format!("{name}.{key}"), value))?,
+                DeValue::Array(tables)
+                    if is_key || tables.iter().any(|t| t.get_ref().is_table()) =>
+                {
+                    // Each alone first, so that a mistake is given its own table's line.
+                    for table in tables {
+                        let alone = DeValue::Array([table.clone()].into_iter().collect());
+                        set(name, &Spanned::new(table.span(), alone))?;
+                    }
+                    set(name, value)?;
+                }
+                _ if is_key => set(name, value)?,
+                _ => {
+                    return Err(Failure::usage(format!(
+                        "{}: expected a [section] line above it",
+                        quote_line(offset)
+                    )));
+                }
             }
         }
         Ok(())

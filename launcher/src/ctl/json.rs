@@ -22,6 +22,7 @@ fn host(host: &HostStatus) -> Value {
         "used": host.used,
         "pid": host.pid,
         "incarnation": host.incarnation,
+        "reason": host.reason,
     })
 }
 

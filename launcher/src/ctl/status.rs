@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rlaunch_core::text::{count, fold};
+use rlaunch_core::text::{count, fold, fold_messages};
 use rlaunch_wire::client::{HostState, HostStatus, JobStatus, Status};
 use rlaunch_wire::pmix::Process;
 
@@ -23,6 +23,8 @@ pub(super) fn render(status: &Status) -> String {
     let (size, states) = (count(hosts.len(), "host"), Vec::from_iter(states).join(", "));
     let mut text = format!("DVM {dvm}, head on {head_host} (pid {head_pid}), {size}: {states}\n\n");
     text += &table::render(["HOST", "STATE", "SLOTS USED"], tree(status).into_iter());
+    let reasons = hosts.iter().filter_map(|host| Some((&*host.name, host.reason.as_deref()?)));
+    text.extend(fold_messages(reasons).iter().map(|reason| format!("\n{reason}\n")));
     let unfinished = jobs.iter().filter(|job| job.exit_code.is_none());
     if unfinished.clone().next().is_some() {
         text += &format!("\n{}", render_jobs(unfinished));
@@ -119,6 +121,7 @@ mod tests {
 
     fn dvm(size: u32, fanout: u32, lost: u32) -> Status {
         let hosts = (0..size).map(|at| HostStatus {
+            reason: None,
             name: format!("n{at}"),
             state: if at == lost { HostState::Lost } else { HostState::Up },
             parent: (at != 0 && at != lost).then(|| format!("n{}", (at - 1) / fanout)),

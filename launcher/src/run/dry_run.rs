@@ -3,9 +3,10 @@
 use std::io::{self, BufWriter, Write};
 
 use rlaunch_actors::os;
-use rlaunch_core::placement::{self, Offer, Placement};
+use rlaunch_core::placement::{self, Offer, Placement, Use};
 use rlaunch_core::text::{count, fold};
 use rlaunch_wire::client::HostState;
+use rlaunch_wire::cpus::Level;
 use rlaunch_wire::host::{HostSpec, Slots};
 use rlaunch_wire::job::{JobRequest, Layout};
 use serde_json::json;
@@ -21,15 +22,22 @@ pub(super) fn show(
     as_json: bool,
 ) -> Result<(), Failure> {
     let hosts = if dvm.is_some() { hosts_that_are_up(dvm)? } else { hosts };
-    let cores = os::cores();
-    let offers = Vec::from_iter(hosts.iter().map(|host| Offer { host, cores, used: 0 }));
+    let shape = os::hardware::discover().shape();
+    let offers = Vec::from_iter(hosts.iter().map(|host| Offer::new(host, shape, Use::default())));
     let placement = placement::place_job(request, &offers).map_err(Failure::usage)?;
 
     let here = os::host_name();
-    let guessed = hosts.iter().filter(|host| host.slots == Slots::PerCore && host.name != here);
+    let Layout { binding, ranks_per_host, .. } = request.layout;
+    let matters = |host: &HostSpec| {
+        binding.is_some() || (host.slots == Slots::PerCore && ranks_per_host.is_none())
+    };
+    let guessed = hosts.iter().filter(|host| matters(host) && host.name != here);
     let guessed = fold(guessed.map(|host| host.name.as_str()));
-    if !guessed.is_empty() && request.layout.ranks_per_host.is_none() {
-        say(&format!("assuming {} on {guessed}, as this machine has", count(cores, "core")));
+    if !guessed.is_empty() {
+        say(&format!(
+            "assuming {} on {guessed}, as this machine has",
+            count(shape.count(Level::Core), "core")
+        ));
     }
     let mut out = BufWriter::new(io::stdout().lock());
     let write = if as_json { write_json } else { write_table };

@@ -1,8 +1,10 @@
 //! `rlaunch PROGRAM`: from options to a job on a DVM.
 
+mod binding;
 mod dry_run;
 mod environment;
 mod mca;
+mod preload;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -11,12 +13,15 @@ use std::time::Duration;
 
 use nix::unistd::{AccessFlags, access};
 use rlaunch_actors::os;
-use rlaunch_core::placement::{self, Offer};
+use rlaunch_core::placement::{self, Offer, Use};
 use rlaunch_wire::client::Request;
+use rlaunch_wire::cpus::Shape;
 use rlaunch_wire::host::{HostSpec, Slots};
 use rlaunch_wire::job::{
-    Debugging, Demand, JobRequest, Launch, Layout, PmixOptions, Program, Stdin, Transcript,
+    Debugging, Demand, Environment, JobRequest, Launch, Layout, PmixOptions, Program, Stdin,
+    Transcript,
 };
+use rlaunch_wire::needs::Needs;
 use rlaunch_wire::policy::{NEVER, OnFailure};
 
 use crate::cli::ProgramLine;
@@ -53,15 +58,34 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
         say("--max-restarts does nothing without --on-failure restart-job or restart-rank");
     }
     let mapping = options.placement.map_by.unwrap_or_default();
-    let ranks_per_host = mapping.ranks_per_host.or(options.placement.ppn);
-    let (hosts, demands) = choose_hosts(options, programs, &config, ranks_per_host.is_some())?;
+    let ranks_per_host =
+        mapping.ranks_per_object.filter(|_| mapping.object.is_none()).or(options.placement.ppn);
+    if mapping.object.and(mapping.ranks_per_object).and(ranks_per_host).is_some() {
+        return Err(Failure::usage(
+            "--ppn and --map-by ppr both say how many ranks a host gets; give only one",
+        ));
+    }
+    let (hosts, demands) = choose_hosts(
+        options,
+        programs,
+        &config,
+        ranks_per_host.or(mapping.ranks_per_object).is_some(),
+    )?;
     let oversubscribe =
         options.placement.oversubscribe || mapping.oversubscribe || mca.oversubscribe;
-    let spares = options.faults.spares;
+    let (spares, binding) =
+        (options.faults.spares, binding::resolve(&options.provisions, &mapping, oversubscribe)?);
     let request = JobRequest {
         ticket: os::random_seed(),
         launch: launch(options, programs, &config, &mca)?,
-        layout: Layout { demands, map_by: mapping.by, ranks_per_host, oversubscribe, spares },
+        layout: Layout {
+            demands,
+            map_by: mapping.by,
+            ranks_per_host,
+            oversubscribe,
+            spares,
+            binding,
+        },
         timeout: timeout(options)?,
         recovery: config.recovery,
         detached: options.job.detach,
@@ -70,7 +94,7 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
     if options.placement.dry_run {
         return dry_run::show(&request, hosts, options.job.dvm.as_deref(), options.placement.json);
     }
-    if options.job.dvm.is_none() {
+    if options.job.dvm.is_none() && binding.is_none() {
         refuse_early(&request, &hosts)?;
     }
     prepare_files(&request)?;
@@ -167,9 +191,10 @@ fn choose_hosts(
     Ok((hosts, demands))
 }
 
-/// Only declared slots can be too few, so the hosts' real cores cannot change this answer.
+/// Without binding only declared slots can be too few, so the hosts' real cores cannot change this answer.
 fn refuse_early(request: &JobRequest, hosts: &[HostSpec]) -> Result<(), Failure> {
-    let offers = Vec::from_iter(hosts.iter().map(|host| Offer { host, cores: 1, used: 0 }));
+    let offers =
+        Vec::from_iter(hosts.iter().map(|host| Offer::new(host, Shape::plain(1), Use::default())));
     match placement::place_job(request, &offers) {
         Err(placement::PlacementError::NoReader { .. }) | Ok(_) => Ok(()),
         Err(error) => Err(Failure::usage(error)),
@@ -178,26 +203,32 @@ fn refuse_early(request: &JobRequest, hosts: &[HostSpec]) -> Result<(), Failure>
 
 fn launch(
     options: &RunOptions,
-    programs: &[ProgramLine],
+    lines: &[ProgramLine],
     config: &Config,
     mca: &mca::Translated,
 ) -> Result<Launch, Failure> {
-    let programs = programs.iter().map(|ProgramLine { options, argv }| {
-        Ok(Program {
-            argv: argv.clone(),
-            env: environment::exports(options.export.iter().chain(&options.env))?,
-            directory: environment::working_directory(options.wdir.as_deref())?.into(),
-        })
+    let for_all = environment::exports(mca.exports.iter().chain(&options.job.genv))?;
+    let programs = lines.iter().map(|ProgramLine { options, argv }| {
+        let own = environment::exports(options.export.iter().chain(&options.env))?;
+        let directory = environment::working_directory(options.wdir.as_deref())?.into();
+        let (argv, env) = (argv.clone(), [for_all.clone(), own].concat());
+        Ok(Program { argv, env, directory, ..Program::default() })
     });
-    let mut env = match options.job.no_forward_env {
-        true => Vec::new(),
-        false => environment::forwarded(&config.excluded_variables),
-    };
-    env.extend(environment::exports(mca.exports.iter().chain(&options.job.genv))?);
-    let streams = &options.streams;
+    let mut programs = programs.collect::<Result<Vec<_>, Failure>>()?;
+    let (provisions, streams) = (&options.provisions, &options.streams);
+    let preload =
+        preload::plan(provisions, lines, &mut programs, config.preload_directory.as_deref())?;
     Ok(Launch {
-        programs: programs.collect::<Result<_, Failure>>()?,
-        env,
+        programs,
+        env: match options.job.no_forward_env {
+            true => Vec::new(),
+            false => environment::forwarded(&config.excluded_variables),
+        },
+        needs: Needs {
+            fabric: config.fabric.clone(),
+            gpus_per_rank: provisions.gpus_per_rank,
+            preload,
+        },
         umask: os::current_umask(),
         limits: os::limits::soft_limits(),
         stdin: if options.job.detach { Stdin::None } else { streams.stdin },
@@ -211,7 +242,7 @@ fn launch(
             setup: config.pmix_setup,
             ulfm: wants_ulfm(options),
         },
-        debugging: debugging(options)?,
+        debugging: debugging(options, for_all)?,
     })
 }
 
@@ -220,7 +251,7 @@ fn wants_ulfm(options: &RunOptions) -> bool {
     options.faults.with_ft.as_ref().is_some_and(|kind| !kind.eq_ignore_ascii_case("no"))
 }
 
-fn debugging(options: &RunOptions) -> Result<Debugging, Failure> {
+fn debugging(options: &RunOptions, env: Environment) -> Result<Debugging, Failure> {
     let &DebuggingOptions { stop_in_init, stop_on_exec, ref debugger } = &options.debugging;
     let debugger = debugger.as_ref().map(|line| -> Result<_, Failure> {
         let words = shlex::split(line).filter(|words| !words.is_empty()).ok_or_else(|| {
@@ -232,8 +263,9 @@ fn debugging(options: &RunOptions) -> Result<Debugging, Failure> {
         let directory = environment::working_directory(options.program.wdir.as_deref())?.into();
         Ok(Program {
             argv: words.into_iter().map(OsString::from).collect(),
-            env: Vec::new(),
+            env,
             directory,
+            ..Program::default()
         })
     });
     let debugger = debugger.transpose()?;

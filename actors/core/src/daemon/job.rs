@@ -20,8 +20,11 @@ use crate::delivery::{Arrival, Inbox, Outbox};
 
 #[derive(Debug)]
 pub(super) struct Job {
-    spec: Arc<JobSpec>,
+    pub spec: Arc<JobSpec>,
     stage: Stage,
+    is_prepared: bool,
+    has_started: bool,
+    is_stdin_closed: bool,
     output: Outbox<Chunk>,
     flow: Flow,
     stdin: Inbox,
@@ -67,6 +70,9 @@ impl Job {
             watchdog: spec.launch.hang_timeout.map(Watchdog::new),
             spec,
             stage: Stage::Defined,
+            is_prepared: false,
+            has_started: false,
+            is_stdin_closed: false,
             output: Outbox::default(),
             flow: Flow::Open,
             stdin: Inbox::default(),
@@ -104,6 +110,9 @@ impl Job {
             self.stage = Stage::Running;
             self.pmi.expect(&share);
             self.act(JobAction::Spawn(self.spec.clone(), share), channel);
+        } else if self.is_prepared {
+            // Only a new head asks again, and it does not know.
+            channel.report_job(self.spec.id, JobReport::Prepared);
         }
     }
 
@@ -162,12 +171,24 @@ impl Job {
     pub fn handle(&mut self, now: Time, input: JobInput, channel: &mut Channel) {
         let id = self.spec.id;
         match input {
+            JobInput::Prepared => {
+                self.is_prepared = true;
+                channel.report_job(id, JobReport::Prepared);
+            }
+            JobInput::Unfit(reason) => channel.report_job(id, JobReport::Unfit(reason)),
+            JobInput::Notes(notes) => channel.report_job(id, JobReport::Notes(notes)),
             JobInput::Started { warnings, pids } => {
                 channel.report_job(id, JobReport::Started { warnings, pids });
+                self.has_started = true;
+                if self.is_stdin_closed {
+                    self.close_stdin(channel);
+                }
                 self.plan_pulse(now, channel);
             }
             JobInput::Output(chunk) => {
-                if chunk.stream == Stream::Stderr {
+                // Last words reach the journal, where a rank must not be able to put its credentials.
+                let has_secrets = !self.spec.launch.needs.fabric.credentials.is_empty();
+                if chunk.stream == Stream::Stderr && !has_secrets {
                     self.last_words.hear(chunk.rank, &chunk.bytes);
                 }
                 let number = self.output.push(chunk.clone(), chunk.bytes.len());
@@ -245,6 +266,14 @@ impl Job {
             Arrival::Next(bytes) => self.act(JobAction::Stdin(bytes), channel),
             Arrival::Probed(ack) => channel.send(ToHead::StdinAck(self.spec.id, ack)),
             Arrival::OutOfTurn => {}
+        }
+    }
+
+    /// Ranks that are still to start must see the end too, so it waits for the last of them.
+    pub fn close_stdin(&mut self, channel: &mut Channel) {
+        self.is_stdin_closed = true;
+        if self.has_started {
+            self.act(JobAction::Stdin(Bytes::new()), channel);
         }
     }
 

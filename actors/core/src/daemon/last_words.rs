@@ -4,9 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rlaunch_wire::Rank;
 
-/// Enough for the end of a Python traceback.
-const LINES_KEPT: usize = 10;
-const BYTES_KEPT: usize = 2048;
+use crate::text::{TAIL_BYTES, last_lines};
 
 #[derive(Debug, Default)]
 pub(super) struct LastWords {
@@ -17,8 +15,8 @@ pub(super) struct LastWords {
 impl LastWords {
     pub fn hear(&mut self, rank: Rank, stderr: &[u8]) {
         let tail = self.tails.entry(rank).or_default();
-        tail.extend(&stderr[stderr.len().saturating_sub(BYTES_KEPT)..]);
-        tail.drain(..tail.len().saturating_sub(BYTES_KEPT));
+        tail.extend(&stderr[stderr.len().saturating_sub(TAIL_BYTES)..]);
+        tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
     }
 
     pub fn suspect(&mut self, rank: Rank) {
@@ -29,15 +27,6 @@ impl LastWords {
         let tails = self.failed.iter().filter_map(|&rank| Some((rank, self.tails.get(&rank)?)));
         tails.map(|(rank, tail)| (rank, last_lines(tail))).filter(|(_, lines)| !lines.is_empty())
     }
-}
-
-/// As a terminal would show them: of a line that was redrawn, only its last form.
-fn last_lines(tail: &[u8]) -> String {
-    let text = String::from_utf8_lossy(tail);
-    let lines =
-        text.lines().filter_map(|line| line.rsplit('\r').find(|form| !form.trim().is_empty()));
-    let lines = Vec::from_iter(lines);
-    lines[lines.len().saturating_sub(LINES_KEPT)..].join("\n")
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ mod job;
 mod last_words;
 mod pmi;
 mod relay;
+mod tenancies;
 mod uplink;
 mod watchdog;
 
@@ -20,11 +21,12 @@ use rlaunch_wire::policy::{Policy, Tries};
 use rlaunch_wire::tree::{
     Contact, Down, Order, Profile, Renewal, Report, Segment, ToDaemon, ToHead, Up,
 };
-use rlaunch_wire::{AttemptId, Position, Rank, pmix};
+use rlaunch_wire::{AttemptId, JobId, Position, Rank, pmix};
 
 use self::channel::Channel;
 use self::job::Job;
 use self::relay::Relay;
+use self::tenancies::Tenancies;
 pub use self::uplink::LinkId;
 use self::uplink::UplinkEvent;
 use crate::Time;
@@ -45,6 +47,7 @@ pub enum Input {
     Child(Position, Up),
     ChildLost(Position),
     Job(AttemptId, JobInput),
+    Tenancy(JobId, TenancyInput),
     /// The agent's end of standard input was closed.
     AgentGone,
     KeeperGone,
@@ -54,6 +57,10 @@ pub enum Input {
 
 #[derive(Debug)]
 pub enum JobInput {
+    /// The host has all that the job needs, and waits for [`JobAction::Go`].
+    Prepared,
+    Unfit(String),
+    Notes(Vec<String>),
     Started {
         warnings: Vec<String>,
         pids: Vec<u32>,
@@ -75,6 +82,16 @@ pub enum JobInput {
 }
 
 #[derive(Debug)]
+pub enum TenancyInput {
+    /// The oldest [`TenancyAction::Store`] is done.
+    Stored,
+    /// The files could not be stored. Another attempt begins them afresh.
+    Discarded,
+    /// With warnings.
+    Vacated(Vec<String>),
+}
+
+#[derive(Debug)]
 pub enum Action {
     /// The link takes messages at once, and sends them when it is up.
     Dial(LinkId, Contact),
@@ -82,6 +99,7 @@ pub enum Action {
     HangUp(LinkId),
     SendDown(Position, Down),
     Job(AttemptId, JobAction),
+    Tenancy(JobId, TenancyAction),
     /// Unless it hears more by the deadline, the keeper must kill this daemon and its ranks.
     FeedKeeper {
         deadline: Time,
@@ -94,6 +112,7 @@ pub enum Action {
 #[derive(Debug)]
 pub enum JobAction {
     Spawn(Arc<JobSpec>, Share),
+    Go,
     Signal(Signal),
     /// Start no more ranks, and signal those that run.
     Stop(Signal),
@@ -106,6 +125,14 @@ pub enum JobAction {
     Stdin(Bytes),
     Pmi(Rank, rlaunch_wire::pmi::Reply),
     Pmix(pmix::Mail),
+}
+
+#[derive(Debug)]
+pub enum TenancyAction {
+    /// The next piece of the job's files.
+    Store(Bytes),
+    /// Also for a job that keeps nothing here.
+    Vacate,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -145,6 +172,7 @@ pub struct Daemon {
     relay: Relay,
     orders: Inbox,
     jobs: BTreeMap<AttemptId, Job>,
+    tenancies: Tenancies,
     /// Attempts are defined in order, so an older one than this is a repeat.
     newest_attempt: Option<AttemptId>,
     /// Jobs of the last incarnation that still have processes.
@@ -164,6 +192,7 @@ impl Daemon {
             relay: Relay::new(assignment.id.position),
             orders: Inbox::default(),
             jobs: BTreeMap::new(),
+            tenancies: Tenancies::default(),
             newest_attempt: None,
             fenced: BTreeSet::new(),
             respawns: assignment.respawns,
@@ -222,6 +251,7 @@ impl Daemon {
             Input::Child(child, message) => self.relay.up(child, message, &mut self.channel),
             Input::ChildLost(child) => self.relay.forget(child),
             Input::Job(id, input) => self.handle_job(now, id, input),
+            Input::Tenancy(id, input) => self.tenancies.handle(id, input, &mut self.channel),
             Input::AgentGone => {
                 self.agent_gone = true;
                 // If the head died with the agent, this draws the refusal that says so.
@@ -315,6 +345,9 @@ impl Daemon {
         match self.relay.down(me, message, &mut self.channel) {
             Some(relay::Mine::Grant(stamp)) => self.extend_lease(Time::from_micros(stamp)),
             Some(relay::Mine::Order(segment)) => self.receive_order(now, segment),
+            Some(relay::Mine::Piece(id, segment)) => {
+                self.tenancies.receive(id, segment, &mut self.channel)
+            }
             Some(relay::Mine::Direct(message)) => self.receive_direct(now, message),
             None => {}
         }
@@ -375,7 +408,14 @@ impl Daemon {
                 self.jobs.insert(spec.id, Job::new(spec));
             }
             Order::Define(_) => {}
-            Order::Run(id, share) => self.with_job(id, |job, channel| job.run(share, channel)),
+            Order::Run(id, share) => {
+                if let Some(job) = self.jobs.get_mut(&id) {
+                    self.tenancies.open(&job.spec, &mut self.channel);
+                    job.run(share, &mut self.channel);
+                }
+            }
+            Order::Go(id) => self.channel.act(Action::Job(id, JobAction::Go)),
+            Order::Vacate(id) => self.tenancies.vacate(id, &mut self.channel),
             Order::Signal(id, number, signal) => {
                 self.with_job(id, |job, channel| job.signal(number, signal, channel));
             }
@@ -383,9 +423,7 @@ impl Daemon {
             Order::Clear(id, rank) => {
                 self.with_job(id, |job, channel| job.clear(now, rank, channel))
             }
-            Order::CloseStdin(id) => {
-                self.channel.act(Action::Job(id, JobAction::Stdin(Bytes::new())))
-            }
+            Order::CloseStdin(id) => self.with_job(id, Job::close_stdin),
             Order::Publish(id, ordinal, entries) => {
                 self.with_job(id, |job, _| job.pmi.publish(ordinal, entries));
             }
@@ -432,6 +470,7 @@ impl Daemon {
 
     fn rejoin_once_fenced(&mut self, now: Time) {
         if self.phase == Phase::Fencing && self.fenced.is_empty() {
+            self.tenancies.vacate_all(&mut self.channel);
             self.phase = Phase::Joining;
             self.feed_keeper(now + self.policy.lease);
             self.follow_up(now, false);

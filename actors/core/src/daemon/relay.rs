@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use rlaunch_wire::tree::{Down, Order, Renewal, Segment, ToDaemon, Up};
-use rlaunch_wire::{DaemonId, Position};
+use rlaunch_wire::{DaemonId, JobId, Position};
 
 use super::Action;
 use super::channel::Channel;
@@ -23,6 +24,7 @@ pub(super) struct Relay {
 pub(super) enum Mine {
     Grant(u64),
     Order(Segment<Arc<Order>>),
+    Piece(JobId, Segment<Bytes>),
     Direct(ToDaemon),
 }
 
@@ -84,6 +86,15 @@ impl Relay {
                 let number = self.share(me, targets, wrap, channel)?;
                 Some(Mine::Order(Segment::Item(number, order)))
             }
+            Down::Piece(targets, job, segment) => {
+                self.share(
+                    me,
+                    targets,
+                    |targets| Down::Piece(targets, job, segment.clone()),
+                    channel,
+                )?;
+                Some(Mine::Piece(job, segment))
+            }
             Down::ToDaemon(target, message) if target == me => Some(Mine::Direct(message)),
             Down::ToDaemon(target, _) => {
                 channel.act(Action::SendDown(self.routes.child_towards(target)?, message));
@@ -94,13 +105,13 @@ impl Relay {
     }
 
     /// Sends each child its targets, and returns this daemon's own number.
-    fn share(
+    fn share<T: Copy>(
         &self,
         me: DaemonId,
-        targets: Vec<(DaemonId, u64)>,
-        wrap: impl Fn(Vec<(DaemonId, u64)>) -> Down,
+        targets: Vec<(DaemonId, T)>,
+        wrap: impl Fn(Vec<(DaemonId, T)>) -> Down,
         channel: &mut Channel,
-    ) -> Option<u64> {
+    ) -> Option<T> {
         let mine = targets.iter().rfind(|(target, _)| *target == me).map(|&(_, number)| number);
         for (child, targets) in self.routes.split(targets) {
             channel.act(Action::SendDown(child, wrap(targets)));

@@ -10,15 +10,20 @@ use rlaunch_wire::{JobId, PartId, Position, exit};
 
 use super::clients::{Answer, Client, usage};
 use super::ledger::Change;
+use super::preload::Transfer;
+use super::preparation::Preparation;
 use super::streams::Streams;
 use super::{Action, ClientId, Head, Timer};
 use crate::Time;
-use crate::text::count;
+use crate::text::{count, fold_messages};
 
 /// How long a scribe has to come, and how long a new head waits for the last one's attendants.
 const ARRIVAL_WAIT: Duration = Duration::from_secs(10);
 /// Keeps a scribe that dies at once from keeping a core busy.
 const REPLACEMENT_DELAY: Duration = Duration::from_millis(100);
+
+/// Long enough for all hosts to say the same thing, and too short for a person to notice.
+const NOTE_DELAY: Duration = Duration::from_millis(50);
 
 /// What the head knows of a job beyond the ledger.
 #[derive(Debug, Default)]
@@ -28,11 +33,15 @@ pub(super) struct Attendance {
     recorded: bool,
     pub streams: Streams,
     pub starting: BTreeSet<PartId>,
-    pub warnings: Vec<(Position, String)>,
+
     pub wait_announced: bool,
     pub stranded_since: Option<Time>,
     /// When a stalled reader or a silent host last held some of its ranks up.
     pub held_up: Option<Time>,
+    pub preparation: Preparation,
+    pub transfer: Transfer,
+    /// From hosts, and held for a moment so that those which are alike can be folded.
+    pub notes: Vec<(Position, String)>,
 }
 
 impl Head {
@@ -155,6 +164,19 @@ impl Head {
         for &client in attendance.attendant.iter().chain(&attendance.waiters) {
             self.out.reply(client, reply.clone());
         }
+    }
+
+    pub(super) fn note(&mut self, id: JobId, host: Position, notes: Vec<String>) {
+        self.attendance_of(id).notes.extend(notes.into_iter().map(|note| (host, note)));
+        self.timers.set_at_latest(Timer::Notes(id), self.now + NOTE_DELAY);
+    }
+
+    pub(super) fn tell_notes(&mut self, id: JobId) {
+        self.timers.cancel(Timer::Notes(id));
+        let mut notes = std::mem::take(&mut self.attendance_of(id).notes);
+        notes.sort_by_key(|&(host, _)| host);
+        let notes = notes.iter().map(|(at, text)| (self.ledger.hosts.name(*at), &**text));
+        fold_messages(notes).into_iter().for_each(|note| self.tell(id, Reply::Note(note)));
     }
 
     pub(super) fn announce(

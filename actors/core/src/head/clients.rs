@@ -82,7 +82,7 @@ impl Head {
                     .find_all(&names)
                     .map_err(usage)?
                     .into_iter()
-                    .for_each(|at| self.cordon(at));
+                    .for_each(|at| self.cordon(at, None));
             }
             Request::Uncordon(names) => {
                 let positions = self.ledger.hosts.find_all(&names).map_err(usage)?;
@@ -140,7 +140,11 @@ impl Head {
             if let Some((after, eviction)) = eviction {
                 self.plan_eviction(position, after, eviction);
             }
-            if position == Position::ROOT { self.cordon(position) } else { self.drain(position) }
+            if position == Position::ROOT {
+                self.cordon(position, None)
+            } else {
+                self.drain(position)
+            }
         }
         positions.retain(|&position| position != Position::ROOT);
         Ok((mode == DrainMode::Wait).then_some(Client::Drain(positions)))

@@ -15,10 +15,13 @@ use super::{Head, Timer};
 use crate::text::{count, fold, span};
 
 impl Head {
-    pub(super) fn cordon(&mut self, position: Position) {
+    pub(super) fn cordon(&mut self, position: Position, reason: Option<String>) {
         if self.ledger.hosts[position].intent == Intent::Serve {
-            self.ledger.change_host(position, |host| host.intent = Intent::Cordon);
-            self.host_event(EventKind::Cordon, position, "it takes no new ranks".into());
+            let why = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+            self.ledger.change_host(position, |host| {
+                (host.intent, host.cordon_reason) = (Intent::Cordon, reason)
+            });
+            self.host_event(EventKind::Cordon, position, format!("it takes no new ranks{why}"));
         }
     }
 

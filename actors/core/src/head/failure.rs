@@ -10,7 +10,7 @@ use rlaunch_wire::tree::Order;
 use rlaunch_wire::{PartId, Rank, exit};
 
 use super::Head;
-use super::ledger::{Change, Culprit, Fate, Retry, Verdict};
+use super::ledger::{Change, Culprit, Fate, Grounds, Retry, Verdict};
 use crate::text::{count, span};
 use crate::{Time, backoff};
 
@@ -26,6 +26,8 @@ pub(super) enum Kind {
     Loss,
     /// No fault of the job's, so it costs nothing.
     Drain(Stop),
+    /// Nor is this. The ranks never started, since their host lacks something.
+    Unfit,
     /// The other ranks cannot go on.
     Collective,
     /// The same, and `MPI_Abort` does not wait.
@@ -103,6 +105,27 @@ impl Head {
         }
     }
 
+    /// Unless this moves them, the ranks fail as any that cannot start.
+    pub(super) fn move_off_unfit_host(&mut self, part: PartId, reason: &str) {
+        let (id, job) = (part.job(), &self.ledger.jobs[part.job()]);
+        let Some(start) = job.start.as_ref().filter(|_| !job.is_stopping()) else { return };
+        let ranks = Vec::from_iter(job.parts[&part].running());
+        let message = format!("{}: {reason}", self.ledger.hosts.name(part.position));
+        let failure = Failure { part, ranks, kind: Kind::Unfit, exit_code: exit::FAILED, message };
+        let is_alone = job.reruns.is_empty() && job.attempt == job.parts[&part].attempt;
+        if part.attempt == start.attempt && is_alone && job.verdict.is_none() {
+            let (charges, cause) = (start.charges.clone(), self.cause_of(&failure));
+            let stop = Stop { signal: Signal::KILL, grace: Duration::ZERO };
+            let retry = Retry { due: self.now, charges, cause, grounds: Grounds::FalseStart };
+            self.ledger.change_job(id, Change::Restart(retry));
+            // What has not been read yet is still there for the ranks' real start.
+            self.close_stdin(id);
+            self.stop_all(id, stop);
+        } else if matches!(job.policy(), OnFailure::RestartJob | OnFailure::RestartRank) {
+            self.handle_failure(failure);
+        }
+    }
+
     pub(super) fn lose_part(&mut self, id: PartId, reason: &str) {
         let job = &self.ledger.jobs[id.job()];
         let part = &job.parts[&id];
@@ -133,7 +156,7 @@ impl Head {
         // Nothing can start an added world's rank again alone, and somebody waits for it to start.
         let is_added = job.added_world(failure.part.attempt).is_some();
         let concerns_all = matches!(failure.kind, Kind::Collective | Kind::Abort)
-            || (is_added && failure.kind == Kind::Unstartable);
+            || (is_added && matches!(failure.kind, Kind::Unstartable | Kind::Unfit));
         let charges = match policy {
             _ if failure.kind == Kind::Unstartable || failure.exit_code == 0 => None,
             OnFailure::RestartJob => Some(&start.charges),
@@ -144,10 +167,12 @@ impl Head {
         };
         let retry = charges.and_then(|charges| {
             let (due, charges) = match failure.kind {
-                Kind::Drain(_) => (self.now, charges.clone()),
+                Kind::Drain(_) | Kind::Unfit => (self.now, charges.clone()),
                 _ => charge(self.now, &job.recovery, charges)?,
             };
-            Some(Retry { due, charges, cause: self.cause_of(&failure) })
+            let grounds =
+                if failure.kind == Kind::Unfit { Grounds::UnfitHost } else { Grounds::Failure };
+            Some(Retry { due, charges, cause: self.cause_of(&failure), grounds })
         });
         if charges.is_some() && retry.is_none() {
             let message = format!("{}; no restart is left (--max-restarts)", headline(&failure));
@@ -282,7 +307,7 @@ impl Head {
             message += &format!(" in {}", span(retry.due - self.now));
         }
         if let Tries::Limited(budget) = self.ledger.jobs[id].recovery.max_restarts
-            && !matches!(failure.kind, Kind::Drain(_))
+            && !matches!(failure.kind, Kind::Drain(_) | Kind::Unfit)
         {
             message += &format!(" (restart {} of {budget})", retry.charges.len());
         }

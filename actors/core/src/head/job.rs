@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rlaunch_wire::client::{Cause, EventKind, JobState, Reply};
+use rlaunch_wire::cpus::Binding;
 use rlaunch_wire::job::{Debugging, ExitStatus, JobSpec, Launch, Signal, Stdin, Stop};
 use rlaunch_wire::pmix::Role;
 use rlaunch_wire::policy::OnFailure;
@@ -13,7 +14,7 @@ use rlaunch_wire::{JobId, PartId, exit};
 use super::failure::Kind;
 use super::ledger::{Change, Culprit, Fate, Record, Verdict};
 use super::{Head, Timer};
-use crate::text::{fold_messages, span};
+use crate::text::span;
 
 /// How long the other ranks may outlive one that began PMI and left without finalizing. If they
 /// need it they will hang, but a program that skips `MPI_Finalize` everywhere has done no harm.
@@ -32,6 +33,7 @@ impl Head {
         self.order(parts.iter().map(|part| part.position), Order::Define(Arc::new(spec)));
         for &id in parts {
             self.open_streams(id, stdin);
+            self.await_preparation(id);
             if let Some(session) = self.sessions.get_mut(&id.position) {
                 session.parts.insert(id);
             }
@@ -50,6 +52,11 @@ impl Head {
             attempt: job.parts[&part].attempt,
             dvm_identity: self.ledger.head.identity,
             launch: self.launch_of(part),
+            binding: match job.role_of(id) {
+                Role::Main => job.request.layout.binding,
+                Role::Spawned { .. } => job.request.layout.binding.map(Binding::for_any_number),
+                Role::Debugger { .. } => None,
+            },
             first_rank: job.first_rank_of(id),
             size: homes.iter().map(|(_, share)| share.size()).sum(),
             universe_size: start.universe_size,
@@ -77,6 +84,7 @@ impl Head {
             launch.debugging = Debugging::default();
         }
         launch.pmix.setup = self.setup_of(id);
+        launch.needs = job.needs_of(id);
         launch.hang_timeout.take_if(|_| matches!(role, Role::Debugger { .. }));
         launch
     }
@@ -93,6 +101,9 @@ impl Head {
                 self.record_pids(part, pids);
                 self.handle_started(part, warnings);
             }
+            JobReport::Prepared => self.stop_awaiting(part),
+            JobReport::Unfit(reason) => self.handle_unfit(part, reason),
+            JobReport::Notes(notes) => self.note(id, part.position, notes),
             JobReport::Pmix(report) => self.handle_pmix_report(part, report),
             JobReport::Put(ordinal, entries) => self.put(part, ordinal, entries),
             JobReport::Barrier(ordinal) => self.enter_barrier(part, ordinal),
@@ -243,6 +254,8 @@ impl Head {
             session.parts.remove(&part);
         }
         self.close_streams(part);
+        self.stop_awaiting(part);
+        self.leave_transfer(part);
         self.advance_barrier(id);
         self.leave_exchange(part);
         self.see_debuggers_out(id);
@@ -258,7 +271,7 @@ impl Head {
     /// Only here does a job leave the ledger, so no other code need fear that it has.
     pub(super) fn finish_jobs(&mut self) {
         while let Some(id) = self.ending.pop_first() {
-            if self.is_over(id) && self.is_recorded(id) {
+            if self.is_over(id) && self.is_vacated(id) && self.is_recorded(id) {
                 self.finish(id);
             }
         }
@@ -268,6 +281,7 @@ impl Head {
         for timer in [Timer::JobTimeout, Timer::Unfinalized, Timer::Restart, Timer::Attendant] {
             self.timers.cancel(timer(id));
         }
+        self.tell_notes(id);
         let status = self.job_status(id);
         let summary = match &status.cause {
             Some(cause) => format!("{}: {}", status.state, cause.message),
@@ -287,16 +301,10 @@ impl Head {
         let id = part.job();
         let Some(attendance) = self.attendance.get_mut(&id) else { return };
         if self.ledger.jobs[id].attempt == 0 {
-            attendance
-                .warnings
-                .extend(warnings.into_iter().map(|warning| (part.position, warning)));
+            attendance.notes.extend(warnings.into_iter().map(|warning| (part.position, warning)));
         }
         if attendance.starting.remove(&part) && attendance.starting.is_empty() {
-            let warnings = std::mem::take(&mut attendance.warnings);
-            let warnings = warnings.iter().map(|(at, text)| (self.ledger.hosts.name(*at), &**text));
-            fold_messages(warnings)
-                .into_iter()
-                .for_each(|warning| self.tell(id, Reply::Note(warning)));
+            self.tell_notes(id);
             self.request_stdin(id);
         }
     }

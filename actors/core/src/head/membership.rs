@@ -64,7 +64,8 @@ impl Head {
                 host.count_restart(now, &policy);
             }
             host.admissions += 1;
-            (host.cores, host.has_fabric) = (profile.cores, profile.has_fabric);
+            (host.cores, host.shape) = (profile.cores, profile.shape);
+            host.has_fabric = profile.has_fabric;
             host.member = Some((incarnation, profile));
         });
         let admissions = self.ledger.hosts[position].admissions;
@@ -116,7 +117,10 @@ impl Head {
         if session.respawns.replace(respawns) != Some(respawns) {
             self.order([position], Order::Respawns(respawns));
         }
-        parts.into_iter().for_each(|part| self.follow_up_stdin(part, rerouted));
+        for part in parts {
+            self.follow_up_stdin(part, rerouted);
+            self.follow_up_preload(part);
+        }
         if was_unreachable {
             self.host_event(EventKind::HostReachable, position, "it answers again".into());
             self.reconsider();
@@ -213,6 +217,7 @@ impl Head {
                 self.host_event(EventKind::HostLost, position, reason.to_owned());
             }
             session.parts.into_iter().for_each(|part| self.lose_part(part, reason));
+            self.forget_tenancies_on(position);
         }
         let is_lost =
             matches!(self.ledger.hosts[position].absence, Absence::Lost | Absence::Returning);

@@ -14,6 +14,8 @@ mod ledger;
 mod life_cycle;
 mod membership;
 mod outlet;
+mod preload;
+mod preparation;
 mod restart;
 mod resume;
 mod scheduler;
@@ -26,11 +28,16 @@ mod worlds;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
 
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::client::{EventKind, Greeting, Reply, Request};
 use rlaunch_wire::host::HostSpec;
+use rlaunch_wire::job::JobRequest;
+use rlaunch_wire::needs::Fabric;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::pmix::Caller;
 use rlaunch_wire::policy::{Policy, Tries};
@@ -58,6 +65,8 @@ pub struct Settings {
     pub fanout: u32,
     pub policy: Policy,
     pub launch: LaunchPolicy,
+    /// What all jobs need, besides their own.
+    pub fabric: Fabric,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -122,6 +131,8 @@ pub enum Input {
     Refused(DaemonId),
     Client(ClientId, Request),
     ClientGone(ClientId),
+    /// Answers [`Action::ReadPiece`].
+    Piece(JobId, u64, Result<Bytes, String>),
     /// Why the journal cannot be written, or that it can be again.
     Journal(Result<(), String>),
     Sigterm,
@@ -136,6 +147,8 @@ pub enum Action {
     Probe(DaemonId, Vec<SocketAddr>),
     Reply(ClientId, Reply),
     StartScribe(JobId),
+    /// The piece with this number of the files that the job preloads.
+    ReadPiece(JobId, Arc<JobRequest>, u64),
     /// New clients will find the DVM gone.
     StopListening,
     Exit,
@@ -154,6 +167,7 @@ enum Timer {
     Restart(JobId),
     /// Nobody has come to attend the job.
     Attendant(JobId),
+    Notes(JobId),
     /// The others have outlived a rank that never finalized, or never joined them.
     Unfinalized(JobId),
     /// A PMIx request's own time limit.
@@ -294,6 +308,7 @@ impl Head {
             Input::Refused(daemon) => self.handle_refusal(daemon),
             Input::Client(client, request) => self.handle_request(client, request),
             Input::ClientGone(client) => self.forget_client(client),
+            Input::Piece(job, number, piece) => self.send_piece(job, number, piece),
             Input::Journal(health) => self.handle_journal(health.err()),
             Input::Sigterm => self.wind_down("the head got SIGTERM"),
             Input::Timeout => {}
@@ -336,6 +351,7 @@ impl Head {
                     self.timers.set(Timer::Tick, self.now + self.settings.policy.tick());
                     self.check_leases(late);
                     self.show_progress();
+                    self.show_transfers();
                 }
                 Timer::Launch(position) => self.handle_launch_timer(position),
                 // A head that was paused leaves it to the tick, which makes up for the pause.
@@ -344,6 +360,7 @@ impl Head {
                 Timer::Eviction(position) => self.evict(position),
                 Timer::Restart(_) => self.reconsider(),
                 Timer::Attendant(job) => self.detach(job),
+                Timer::Notes(job) => self.tell_notes(job),
                 Timer::JobTimeout(job) => self.time_out(job),
                 Timer::Unfinalized(job) => self.fail_unfinalized(job),
                 Timer::Call(caller) => self.time_out_call(caller),
@@ -389,6 +406,9 @@ impl Head {
                 self.handle_waiting_output(part(attempt), end)
             }
             (ToHead::StdinAck(attempt, ack), Some(_)) => self.handle_stdin_ack(part(attempt), ack),
+            (ToHead::PiecesAck(job, ack), Some(_)) => {
+                self.handle_pieces_ack(job, daemon.position, ack)
+            }
         }
     }
 
@@ -397,6 +417,9 @@ impl Head {
         match session.reports.accept_and_consume(segment) {
             Arrival::Next(Report::Job(attempt, report)) => {
                 self.handle_job_report(PartId { attempt, position: daemon.position }, report);
+            }
+            Arrival::Next(Report::Vacated(job, warnings)) => {
+                self.handle_vacated(job, daemon.position, warnings)
             }
             Arrival::Next(Report::Retiring) => self.retire(daemon.position),
             Arrival::Probed(ack) => self.out.send(daemon, ToDaemon::ReportsAck(ack)),

@@ -36,10 +36,10 @@ impl Outlet {
         }
     }
 
-    pub fn multicast(
+    pub fn multicast<T>(
         &mut self,
-        targets: impl IntoIterator<Item = (DaemonId, u64)>,
-        wrap: impl Fn(Vec<(DaemonId, u64)>) -> Down,
+        targets: impl IntoIterator<Item = (DaemonId, T)>,
+        wrap: impl Fn(Vec<(DaemonId, T)>) -> Down,
     ) {
         for (child, targets) in self.routes.split(targets) {
             self.send_down(child, wrap(targets));

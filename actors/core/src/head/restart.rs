@@ -3,12 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rlaunch_wire::client::{Cause, EventKind, JobState};
+use rlaunch_wire::client::{EventKind, JobState};
 use rlaunch_wire::job::{Share, Signal, Stop};
 use rlaunch_wire::policy::NEVER;
 use rlaunch_wire::{JobId, PartId, Position, Rank, exit};
 
-use super::ledger::{Change, Job, Verdict};
+use super::ledger::{Change, Grounds, Job, Retry, Verdict};
 use super::scheduler::Usage;
 use super::{Head, Timer};
 use crate::placement::{Placement, Rooms};
@@ -17,7 +17,7 @@ use crate::text::{count, span};
 /// The ranks that found no room, and why they needed it.
 struct Stranded {
     ranks: u32,
-    cause: Cause,
+    retry: Retry,
     /// There would be room if other jobs made way.
     is_crowded_out: bool,
 }
@@ -59,7 +59,7 @@ impl Head {
             }
             Err(ranks) => {
                 let is_crowded_out = self.place_again(job, &Usage::new()).is_ok();
-                Some(Stranded { ranks, cause: retry.cause, is_crowded_out })
+                Some(Stranded { ranks, retry, is_crowded_out })
             }
         }
     }
@@ -109,7 +109,7 @@ impl Head {
         let mut placed = Vec::from_iter(staying.iter().map(|r| (r.last.position, r.share.clone())));
         let mut stranded = None;
         if !moving.is_empty() {
-            let (own, mut neighbours) = (job.claims(), neighbours(job));
+            let (own, mut neighbours) = (self.usage_by([job]), neighbours(job));
             let (positions, mut rooms) = self.rooms(job, &self.usage(None), &own);
             let mut full = BTreeSet::new();
             for rerun in moving {
@@ -123,7 +123,7 @@ impl Head {
                         full.insert(program);
                         let first = || Stranded {
                             ranks: 0,
-                            cause: rerun.retry.cause.clone(),
+                            retry: rerun.retry.clone(),
                             is_crowded_out: self
                                 .rooms(job, &own, &own)
                                 .1
@@ -146,7 +146,7 @@ impl Head {
 
     fn rooms<'a>(&'a self, job: &'a Job, usage: &Usage, own: &Usage) -> (Vec<Position>, Rooms<'a>) {
         let (positions, offers) = self.offers(usage, |position| self.is_up(position));
-        let own = positions.iter().map(|position| own.get(position).copied().unwrap_or_default());
+        let own = positions.iter().map(|position| own.get(position).map_or(0, |used| used.slots));
         let latecomers =
             Vec::from_iter((0..positions.len()).filter(|&at| positions[at].0 >= job.hosts_end));
         let rooms = Rooms::new(&job.request.layout, offers, own.collect(), &latecomers);
@@ -156,17 +156,21 @@ impl Head {
     fn wait_for_room(
         &mut self,
         id: JobId,
-        Stranded { ranks, mut cause, is_crowded_out }: Stranded,
+        Stranded { ranks, retry: Retry { mut cause, grounds, .. }, is_crowded_out }: Stranded,
     ) -> bool {
         let job = &self.ledger.jobs[id];
         let (timeout, ranks) = (job.recovery.timeout, count(ranks, "rank"));
         let Some(attendance) = self.attendance.get_mut(&id) else { return false };
         let deadline = *attendance.stranded_since.get_or_insert(self.now) + timeout;
-        if deadline <= self.now {
-            cause.message += &format!(
-                "\nthere was no room to restart {ranks} within {} (job.restart_timeout)",
-                span(timeout)
-            );
+        let is_hopeless = grounds != Grounds::Failure && !is_crowded_out;
+        if is_hopeless || deadline <= self.now {
+            cause.message += &match is_hopeless {
+                true => format!("\nno other host has room for {ranks}"),
+                false => format!(
+                    "\nthere was no room to restart {ranks} within {} (job.restart_timeout)",
+                    span(timeout)
+                ),
+            };
             let stop = Stop { signal: Signal::TERM, grace: job.request.launch.kill_grace };
             let (state, exit_code, unstartable) = (JobState::Failed, exit::FAILED, Vec::new());
             let verdict = Verdict { state, exit_code, cause, culprit: None, unstartable };

@@ -59,6 +59,8 @@ impl Head {
     fn resume_job(&mut self, id: JobId) {
         self.attendance.insert(id, Attendance::default());
         self.await_attendant(id);
+        self.resume_tenancies(id);
+        self.ending.insert(id);
         self.arm_timeout(id);
         self.arm_unfinalized(id);
     }

@@ -8,16 +8,15 @@ use rlaunch_wire::{JobId, Position, exit};
 
 use super::Head;
 use super::attendance::Attendance;
-use super::ledger::{Change, Record, Start};
+use super::ledger::{Change, Job, Record, Start};
 use crate::Time;
-use crate::placement::{self, Offer, Placement};
+use crate::placement::{self, Offer, Placement, Use};
 use crate::text::count;
 
 /// Each holds its submitter's environment, in memory and in the journal.
 const MAX_UNFINISHED_JOBS: usize = 10_000;
 
-/// The slots that are taken on each host.
-pub(super) type Usage = BTreeMap<Position, u32>;
+pub(super) type Usage = BTreeMap<Position, Use>;
 
 impl Head {
     /// Something has changed that may let a job start.
@@ -25,7 +24,8 @@ impl Head {
         self.worth_a_look = true;
     }
 
-    pub(super) fn submit(&mut self, request: JobRequest) -> Result<JobId, Outcome> {
+    pub(super) fn submit(&mut self, mut request: JobRequest) -> Result<JobId, Outcome> {
+        request.launch.needs.fabric.complete_with(&self.settings.fabric);
         let programs = &request.launch.programs;
         let complete = !programs.is_empty()
             && programs
@@ -110,10 +110,19 @@ impl Head {
     }
 
     pub(super) fn usage(&self, except: Option<JobId>) -> Usage {
-        let (jobs, mut usage) = (&self.ledger.jobs, Usage::new());
-        let others = jobs.started.iter().filter(|&&id| Some(id) != except);
-        for (position, slots) in others.flat_map(|&id| jobs[id].claims()) {
-            *usage.entry(position).or_default() += slots;
+        let jobs = &self.ledger.jobs;
+        self.usage_by(jobs.started.iter().filter(|&&id| Some(id) != except).map(|&id| &jobs[id]))
+    }
+
+    pub(super) fn usage_by<'a>(&self, jobs: impl IntoIterator<Item = &'a Job>) -> Usage {
+        let mut usage = Usage::new();
+        for job in jobs {
+            for (position, slots) in job.claims() {
+                let (used, shape) =
+                    (usage.entry(position).or_default(), self.ledger.hosts[position].shape());
+                let cores = job.request.layout.binding.map_or(0, |b| b.cores_held_by(slots, shape));
+                *used = Use { slots: used.slots + slots, cores: used.cores.saturating_add(cores) };
+            }
         }
         usage
     }
@@ -125,9 +134,7 @@ impl Head {
     ) -> (Vec<Position>, Vec<Offer<'_>>) {
         let hosts = self.ledger.hosts.listed().filter(|&(position, _)| usable(position));
         let used = |position| usage.get(&position).copied().unwrap_or_default();
-        hosts
-            .map(|(at, host)| (at, Offer { host: &host.spec, cores: host.cores, used: used(at) }))
-            .unzip()
+        hosts.map(|(at, host)| (at, Offer::new(&host.spec, host.shape(), used(at)))).unzip()
     }
 
     /// Starts all the job's ranks, for the first time or again.
@@ -144,8 +151,8 @@ impl Head {
             offers.iter().map(|offer| u64::from(placement::slots(&job.request.layout, offer)));
         let (shares, size) = (placement.shares(), placement.hosts.len() as u32);
         let mut message = format!("{} on {}", count(size, "rank"), count(shares.len(), "host"));
-        if job.start.is_some() {
-            message += &format!(", as attempt {}", job.attempt + 1);
+        if job.next_attempt() > 0 {
+            message += &format!(", as attempt {}", job.next_attempt());
         }
         let attempt = self.ledger.jobs.next_attempt(id);
         let start = Start {

@@ -27,9 +27,10 @@ impl Head {
                     .slots
                     .count(host.cores)
                     .min(host.spec.max_slots.unwrap_or(u32::MAX)),
-                used: session.and(usage.get(&position)).copied().unwrap_or_default(),
+                used: session.and(usage.get(&position)).map_or(0, |used| used.slots),
                 pid: host.member.as_ref().map(|(_, profile)| profile.pid),
                 incarnation: host.admissions,
+                reason: host.cordon_reason.clone().filter(|_| host.intent == Intent::Cordon),
             }
         });
         let mut jobs = Vec::from_iter(self.ledger.jobs.finished().cloned());

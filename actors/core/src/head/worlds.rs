@@ -5,7 +5,9 @@
 use std::path::Path;
 
 use rlaunch_wire::client::EventKind;
+use rlaunch_wire::cpus::Binding;
 use rlaunch_wire::job::{Demand, Layout, MAX_RANKS, MapBy, Program, Setup, Signal, Stop};
+use rlaunch_wire::needs::FolderUse;
 use rlaunch_wire::pmix::{self, Answer, Mail, Proc, Refusal, Role};
 use rlaunch_wire::{AttemptId, JobId, PartId, Position, Rank, exit};
 
@@ -86,6 +88,7 @@ impl Head {
                     argv: program.argv,
                     env: [model.env.clone(), program.env].concat(),
                     directory,
+                    folder: FolderUse { binary: None, ..model.folder },
                 },
                 demand,
             )
@@ -95,6 +98,9 @@ impl Head {
             demands,
             map_by: map_by.unwrap_or(given.map_by),
             oversubscribe: oversubscribe || given.oversubscribe,
+            binding: given
+                .binding
+                .map(|binding| Binding { may_overload: true, ..binding.for_any_number() }),
             ..Layout::default()
         };
         let (positions, offers) = self.offers(&self.usage(None), |position| self.is_up(position));

@@ -43,12 +43,13 @@ impl<'a> Rooms<'a> {
     pub fn take(&mut self, program: usize, ranks: u32) -> Option<(usize, u32)> {
         let candidates = self.selections[program].iter().filter_map(|(&offer, &selected)| {
             let seat = Seat::new(self.layout, &self.offers, offer, selected);
-            let asked = selected.into_iter().chain(self.layout.ranks_per_host).min();
+            let asked = selected.into_iter().chain(seat.asked).min();
             let allowed = asked.map_or(u32::MAX, |asked| asked.saturating_sub(self.own[offer]));
             let free = seat.free.min(allowed);
             let is_spare = self.own[offer] == 0 && free >= ranks;
             (seat.limit > 0 && (allowed > 0 || self.layout.oversubscribe)).then(|| {
-                let crowding = u64::from(self.offers[offer].used) * 1000 / u64::from(seat.slots);
+                let crowding =
+                    u64::from(self.offers[offer].used.slots) * 1000 / u64::from(seat.slots);
                 (is_spare, free, Reverse((crowding, offer)))
             })
         });
@@ -59,7 +60,7 @@ impl<'a> Rooms<'a> {
     }
 
     fn occupy(&mut self, offer: usize, ranks: u32) {
-        self.offers[offer].used += ranks;
+        self.offers[offer].occupy(ranks);
         self.own[offer] += ranks;
     }
 }

@@ -10,7 +10,10 @@ fn layout(map_by: MapBy, ranks: &[u32]) -> Layout {
 }
 
 fn place_idle(layout: &Layout, hosts: &[HostSpec]) -> Result<Placement, PlacementError> {
-    place(layout, &Vec::from_iter(hosts.iter().map(|host| Offer { host, cores: 2, used: 0 })))
+    place(
+        layout,
+        &Vec::from_iter(hosts.iter().map(|host| Offer::new(host, Shape::plain(2), Use::default()))),
+    )
 }
 
 /// The host of each rank, as a string of host names.
@@ -102,4 +105,33 @@ fn every_rank_gets_one_place_within_the_limits() {
         ranks.sort_unstable();
         assert!(ranks.into_iter().eq(0..sizes.iter().sum()), "seed {seed}");
     }
+}
+
+#[test]
+fn bound_ranks_go_only_where_there_are_free_cores() {
+    use rlaunch_wire::cpus::Binding;
+    let (hosts, two_sockets) = (hosts(&[Slots::PerCore; 2]), Shape([16, 8, 2, 2, 2]));
+    let spell = |binding, ranks, cores| {
+        let demands = vec![Demand { ranks, hosts: Vec::new() }];
+        let layout = Layout { demands, binding: Some(binding), ..Layout::default() };
+        let uses = [Use { slots: u32::from(cores > 0), cores }, Use::default()];
+        let offers = [0, 1].map(|at| Offer::new(&hosts[at], two_sockets, uses[at]));
+        place(&layout, &offers)
+            .map(|p| String::from_iter(p.hosts.iter().map(|&at| &*hosts[at].name)))
+    };
+    let quads = Binding {
+        map_by: Level::Core,
+        ranks_per_object: None,
+        bind_to: Some(Level::Core),
+        cpus_per_rank: 4,
+        may_overload: false,
+        is_reported: false,
+    };
+    assert_eq!(spell(quads, None, 0).unwrap(), "aabb");
+    assert_eq!(spell(quads, Some(2), 6).unwrap(), "bb");
+    assert_eq!(spell(quads, Some(5), 0), Err(PlacementError::TooFewCores { ranks: 5, room: 4 }));
+    assert_eq!(spell(Binding { may_overload: true, ..quads }, Some(5), 0).unwrap(), "aabba");
+    assert_eq!(spell(Binding { map_by: Level::HwThread, ..quads }, None, 0).unwrap(), "aaaabbbb");
+    let per_socket = Binding { map_by: Level::Socket, ranks_per_object: Some(1), ..quads };
+    assert_eq!(spell(per_socket, None, 0).unwrap(), "aabb");
 }

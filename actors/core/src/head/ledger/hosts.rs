@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Index;
 
 use rlaunch_wire::client::Eviction;
+use rlaunch_wire::cpus::Shape;
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::policy::{Policy, Tries};
 use rlaunch_wire::tree::Profile;
@@ -32,6 +33,11 @@ pub struct Host {
     pub cores: u32,
     #[serde(default)]
     pub has_fabric: bool,
+    #[serde(default)]
+    pub shape: Option<Shape>,
+    /// Why it is cordoned, unless the user did that.
+    #[serde(default)]
+    pub cordon_reason: Option<String>,
 }
 
 /// What the user wants of a host.
@@ -60,6 +66,10 @@ pub enum Absence {
 }
 
 impl Host {
+    pub fn shape(&self) -> Shape {
+        self.shape.unwrap_or(Shape::plain(self.cores))
+    }
+
     pub fn is_leaving(&self) -> bool {
         matches!(self.intent, Intent::Drain(_))
     }
@@ -124,6 +134,8 @@ impl Hosts {
             restarts: Vec::new(),
             cores: 1,
             has_fabric: false,
+            shape: None,
+            cordon_reason: None,
         };
         self.replace(position, host);
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rlaunch_wire::client::{Cause, JobState};
 use rlaunch_wire::job::{JobRequest, Program, Share, Stop};
+use rlaunch_wire::needs::Needs;
 use rlaunch_wire::pmix::{Role, Server};
 use rlaunch_wire::policy::{OnFailure, Recovery};
 use rlaunch_wire::tree::KeyValues;
@@ -114,6 +115,18 @@ pub struct Retry {
     pub due: Time,
     pub charges: Vec<Time>,
     pub cause: Cause,
+    #[serde(default)]
+    pub grounds: Grounds,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Grounds {
+    #[default]
+    Failure,
+    /// A host lacks what the job needs. The job moves at once, or not at all.
+    UnfitHost,
+    /// The same, before any rank had started, so it is still the same attempt.
+    FalseStart,
 }
 
 /// One rank that is to start again.
@@ -283,7 +296,8 @@ impl Job {
     }
 
     fn begin(&mut self, start: Start) {
-        self.attempt += u32::from(self.restart.take().is_some());
+        self.attempt = self.next_attempt();
+        self.restart = None;
         (self.barrier, self.unfinalized) = (Barrier::default(), None);
         for (position, share) in start.homes.iter().cloned() {
             let part = Part::new(share, self.attempt, Vec::new(), self.signals);
@@ -291,6 +305,13 @@ impl Job {
         }
         self.worlds.insert(start.attempt, World::default());
         (self.start, self.casualties) = (Some(start), 0);
+    }
+
+    /// The number that the next start of all its ranks will have.
+    pub fn next_attempt(&self) -> u32 {
+        let counts =
+            self.restart.as_ref().is_some_and(|retry| retry.grounds != Grounds::FalseStart);
+        self.attempt + u32::from(counts)
     }
 
     fn add_world(&mut self, attempt: AttemptId, world: World) {
@@ -325,6 +346,16 @@ impl Job {
 
     pub fn programs_of(&self, attempt: AttemptId) -> &[Program] {
         self.added_world(attempt).map_or(&self.request.launch.programs, |world| &world.programs)
+    }
+
+    pub fn needs_of(&self, attempt: AttemptId) -> Needs {
+        let all = self.request.launch.needs.clone();
+        match self.role_of(attempt) {
+            Role::Main => all,
+            // They would wait for their own parents to give some up.
+            Role::Spawned { .. } => Needs { gpus_per_rank: None, ..all },
+            Role::Debugger { .. } => Needs::default(),
+        }
     }
 
     pub fn homes_of(&self, attempt: AttemptId) -> &[(Position, Share)] {

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use self::exchange::Exchange;
 pub(super) use self::exchange::Step;
 pub(super) use self::hosts::{Absence, DrainStep, Host, Hosts, Intent};
-pub(super) use self::job::{Change, Culprit, Fate, Job, Retry, Start, Verdict, World};
+pub(super) use self::job::{Change, Culprit, Fate, Grounds, Job, Retry, Start, Verdict, World};
 use self::jobs::Jobs;
 
 const EVENTS_KEPT: usize = 10_000;

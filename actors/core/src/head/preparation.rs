@@ -1,0 +1,93 @@
+//! Holds a job's ranks until all their hosts are prepared, and its end until all are vacated.
+//!
+//! None of this is in the ledger. A new head asks every host again.
+
+use std::collections::BTreeSet;
+
+use rlaunch_wire::policy::OnFailure;
+use rlaunch_wire::tree::Order;
+use rlaunch_wire::{JobId, PartId, Position};
+
+use super::Head;
+
+#[derive(Debug, Default)]
+pub(super) struct Preparation {
+    awaited: BTreeSet<PartId>,
+    /// The hosts that may be keeping something for the job.
+    tenancies: BTreeSet<Position>,
+    is_vacating: bool,
+}
+
+impl Head {
+    pub(super) fn await_preparation(&mut self, part: PartId) {
+        let needs = self.ledger.jobs[part.job()].needs_of(part.attempt);
+        let preparation = &mut self.attendance_of(part.job()).preparation;
+        preparation.awaited.extend(needs.are_any().then_some(part));
+        preparation.tenancies.extend(needs.outlast_attempts().then_some(part.position));
+        if needs.preload.is_some() {
+            self.join_transfer(part);
+        }
+    }
+
+    /// The part is prepared, or has ended.
+    pub(super) fn stop_awaiting(&mut self, part: PartId) {
+        let Some(attendance) = self.attendance.get_mut(&part.job()) else { return };
+        let awaited = &mut attendance.preparation.awaited;
+        let first = PartId { position: Position::ROOT, ..part };
+        if awaited.remove(&part)
+            && awaited.range(first..).next().is_none_or(|p| p.attempt != part.attempt)
+        {
+            let parts = self.ledger.jobs[part.job()].parts_of(part.attempt);
+            let unstopped = parts.filter(|(_, part)| part.stop.is_none()).map(|(id, _)| id);
+            self.order_parts(&Vec::from_iter(unstopped), Order::Go);
+        }
+    }
+
+    pub(super) fn handle_unfit(&mut self, part: PartId, reason: String) {
+        let job = &self.ledger.jobs[part.job()];
+        let restarts = matches!(job.policy(), OnFailure::RestartJob | OnFailure::RestartRank);
+        if (restarts || job.request.layout.spares > 0) && !job.is_ending {
+            let headline = reason.lines().next().unwrap_or_default();
+            self.note(part.job(), part.position, vec![format!("cordoned, since {headline}")]);
+            self.cordon(part.position, Some(headline.to_owned()));
+            self.move_off_unfit_host(part, &reason);
+        }
+    }
+
+    /// The last head may have run it anywhere.
+    pub(super) fn resume_tenancies(&mut self, id: JobId) {
+        let job = &self.ledger.jobs[id];
+        if job.start.is_some() && job.request.launch.needs.outlast_attempts() {
+            self.attendance_of(id).preparation.tenancies = self.sessions.keys().copied().collect();
+        }
+    }
+
+    /// For a job that is over.
+    pub(super) fn is_vacated(&mut self, id: JobId) -> bool {
+        let preparation = &mut self.attendance_of(id).preparation;
+        let hosts = preparation.tenancies.clone();
+        if !hosts.is_empty() && !std::mem::replace(&mut preparation.is_vacating, true) {
+            self.order(hosts.iter().copied(), Order::Vacate(id));
+        }
+        hosts.is_empty()
+    }
+
+    pub(super) fn handle_vacated(&mut self, id: JobId, host: Position, warnings: Vec<String>) {
+        let Some(Preparation { tenancies, is_vacating: true, .. }) =
+            self.attendance.get_mut(&id).map(|attendance| &mut attendance.preparation)
+        else {
+            return;
+        };
+        if tenancies.remove(&host) {
+            self.ending.extend(tenancies.is_empty().then_some(id));
+            self.note(id, host, warnings);
+        }
+    }
+
+    /// A daemon that is written off gives up all that it kept, or its keeper does.
+    pub(super) fn forget_tenancies_on(&mut self, host: Position) {
+        for (&id, attendance) in &mut self.attendance {
+            self.ending.extend(attendance.preparation.tenancies.remove(&host).then_some(id));
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Runs a command of the site's to its end, and collects what it prints.
+
+use std::io;
+use std::process::Stdio;
+use std::time::Duration;
+
+use actix::Addr;
+use rlaunch_core::text::span;
+use rlaunch_wire::job::ExitStatus;
+use tokio::sync::{oneshot, watch};
+
+use super::processes::{Command, Processes};
+use crate::os::{self, pipe::Source};
+
+/// Of each stream. Anything more is read and dropped.
+pub(super) const MAX_OUTPUT_BYTES: usize = 16 << 20;
+
+pub(super) struct Outcome {
+    /// How it failed, in words that follow its name.
+    pub failure: Option<String>,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+}
+
+/// Dropping it kills the command.
+struct Running {
+    exit: oneshot::Receiver<io::Result<ExitStatus>>,
+    processes: Addr<Processes>,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.exit.close();
+        self.processes.do_send(Command::EndAbandonedHelpers);
+    }
+}
+
+pub(super) async fn run(
+    command: std::process::Command,
+    timeout: Duration,
+    processes: &Addr<Processes>,
+) -> Outcome {
+    try_run(command, timeout, processes).await.unwrap_or_else(|error| Outcome {
+        failure: Some(format!("cannot be run: {}", os::describe(&error))),
+        stdout: Vec::new(),
+        stderr: Vec::new(),
+    })
+}
+
+async fn try_run(
+    mut command: std::process::Command,
+    timeout: Duration,
+    processes: &Addr<Processes>,
+) -> io::Result<Outcome> {
+    let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
+    command.stdin(Stdio::null()).stdout(stdout_end).stderr(stderr_end);
+    let exited = watch::Sender::new(false);
+    let stdout = Source::new(stdout.into(), exited.subscribe())?;
+    let stderr = Source::new(stderr.into(), exited.subscribe())?;
+    // It must be started by the thread that reaps.
+    let (report_exit, exit) = oneshot::channel();
+    processes.do_send(Command::StartHelper(command.into(), report_exit));
+    let mut running = Running { exit, processes: processes.clone() };
+    let wait = async {
+        let exit = tokio::time::timeout(timeout, &mut running.exit).await;
+        exited.send_replace(true);
+        exit
+    };
+    let (exit, stdout, stderr) = tokio::join!(wait, collect(stdout), collect(stderr));
+    let failure = match exit {
+        Ok(exit) => Some(exit.map_err(io::Error::other)??)
+            .filter(|status| *status != ExitStatus::Code(0))
+            .map(|status| status.to_string()),
+        Err(_) => Some(format!("did not end within its timeout of {}", span(timeout))),
+    };
+    Ok(Outcome { failure, stdout, stderr })
+}
+
+async fn collect(mut source: Source) -> Vec<u8> {
+    let mut all = Vec::new();
+    while let Some(bytes) = source.read().await {
+        all.extend(&bytes[..bytes.len().min(MAX_OUTPUT_BYTES - all.len())]);
+    }
+    all
+}

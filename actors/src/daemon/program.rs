@@ -1,0 +1,115 @@
+//! Finds a program on this host, with the directory and variables that it starts with.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::unistd::{AccessFlags, access};
+use rlaunch_wire::exit;
+use rlaunch_wire::job::{JobSpec, Program, StartError};
+use rlaunch_wire::needs::When;
+
+use super::environment::{self, PRELOAD_DIR};
+use super::provisions::Outfit;
+use crate::os::{self, limits};
+
+/// What all ranks of one program have in common here.
+pub(super) struct Located {
+    path: PathBuf,
+    argv: Vec<OsString>,
+    directory: PathBuf,
+    pub env: BTreeMap<OsString, OsString>,
+    /// The job's folder, if the program is in there.
+    folder: Option<PathBuf>,
+}
+
+impl Located {
+    pub fn new(spec: &JobSpec, program: &Program, outfit: &Outfit) -> Result<Self, StartError> {
+        let (own, folder) = (Path::new(&program.directory), outfit.folder.as_deref());
+        let mut env = environment::of_program(spec, program, &outfit.credentials);
+        let directory = match (folder, program.folder.as_directory, check_directory(own)) {
+            (Some(folder), When::Always, _) | (Some(folder), When::IfItsOwnIsMissing, Err(_)) => {
+                env.insert("PWD".into(), folder.into());
+                folder
+            }
+            (.., checked) => checked.map(|()| own)?,
+        };
+        env.extend(folder.map(|folder| (PRELOAD_DIR.into(), folder.into())));
+        let mut argv = program.argv.clone();
+        if let Some((folder, name)) = folder.zip(program.folder.binary.as_ref()) {
+            argv[0] = folder.join(name).into();
+        }
+        let search_path = env.get(OsStr::new("PATH")).cloned().unwrap_or_default();
+        let path = find(Path::new(&argv[0]), &search_path, folder, own)?;
+        let folder = folder.filter(|folder| path.starts_with(folder)).map(Into::into);
+        Ok(Self { path, argv, directory: directory.into(), env, folder })
+    }
+
+    /// With an empty environment.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.path);
+        command.arg0(&self.argv[0]).args(&self.argv[1..]).current_dir(&self.directory).env_clear();
+        command
+    }
+
+    pub fn explain_failure(&self, error: &io::Error) -> StartError {
+        if let Some(limit) = limits::explain(error) {
+            let message = format!("cannot start all ranks: {limit}");
+            return StartError { exit_code: exit::FAILED, message };
+        }
+        let why = match (error.kind(), self.folder.as_deref().and_then(Path::parent)) {
+            (ErrorKind::NotFound, _) => {
+                "the interpreter on its #! line, or its loader, is missing".into()
+            }
+            (ErrorKind::PermissionDenied, Some(parent)) => format!(
+                "Permission denied\nif {} is mounted noexec, set preload.directory",
+                parent.display()
+            ),
+            _ => os::describe(error),
+        };
+        // Each host's folder has another name, and the message must read the same for all.
+        let shown = self.folder.as_ref().and_then(|folder| self.path.strip_prefix(folder).ok());
+        let message = format!("cannot run {}: {why}", shown.unwrap_or(&self.path).display());
+        StartError { exit_code: exit::CANNOT_RUN, message }
+    }
+}
+
+fn check_directory(directory: &Path) -> Result<(), StartError> {
+    // With the dot, a plain file fails as well.
+    access(&directory.join("."), AccessFlags::X_OK).map_err(|error| {
+        let (directory, error) = (directory.display(), error.desc());
+        let message = format!(
+            "cannot enter the working directory {directory}: {error}\n\
+             create it there, or choose another with --wdir"
+        );
+        StartError { exit_code: exit::FAILED, message }
+    })
+}
+
+fn find(
+    name: &Path,
+    search_path: &OsStr,
+    folder: Option<&Path>,
+    directory: &Path,
+) -> Result<PathBuf, StartError> {
+    let is_bare = !name.as_os_str().as_encoded_bytes().contains(&b'/');
+    let searched = std::env::split_paths(search_path).filter(|_| is_bare);
+    let candidates = searched
+        .map(|entry| directory.join(entry))
+        .chain(folder.into_iter().chain([directory]).map(Path::to_owned));
+    let present = candidates.map(|folder| folder.join(name).components().collect::<PathBuf>());
+    let present = present.filter(|path| if is_bare { path.is_file() } else { path.exists() });
+    // If none can be run, the first is tried so that the error says why.
+    present.min_by_key(|path| access(path, AccessFlags::X_OK).is_err()).ok_or_else(|| {
+        let place = match (is_bare, name.is_absolute()) {
+            (true, _) => format!(" in PATH or in {}", directory.display()),
+            (false, false) => format!(" in {}", directory.display()),
+            (false, true) => String::new(),
+        };
+        let message = format!("the program {} was not found{place}", name.display());
+        StartError { exit_code: exit::NOT_FOUND, message }
+    })
+}

@@ -1,0 +1,157 @@
+//! Asks the site's commands for fabric credentials, once for each scope, and gives them back.
+//!
+//! No message made here may quote what such a command has printed on its standard output.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::rc::Rc;
+
+use actix::Addr;
+use futures_util::future::{join_all, try_join_all};
+use rlaunch_core::text::last_lines;
+use rlaunch_wire::JobId;
+use rlaunch_wire::job::{Environment, JobSpec};
+use rlaunch_wire::needs::{CredentialSource, Scope};
+use serde_json::Value;
+use tokio::sync::OnceCell;
+
+use super::off_thread;
+use crate::daemon::processes::Processes;
+use crate::daemon::{environment, helper};
+
+/// The job is `None` for the daemon's scope.
+type Key = (Option<JobId>, CredentialSource);
+
+pub(super) struct Wallet {
+    host: String,
+    processes: Addr<Processes>,
+    /// A cell has one fetch under way at a time, and stays empty if that fails.
+    cells: RefCell<BTreeMap<Key, Rc<OnceCell<Grant>>>>,
+}
+
+struct Grant {
+    variables: Environment,
+    /// The release runs in the same.
+    surroundings: Surroundings,
+}
+
+struct Surroundings {
+    env: BTreeMap<OsString, OsString>,
+    directory: PathBuf,
+}
+
+impl Surroundings {
+    async fn command(&self, words: &[String]) -> Command {
+        let directory = self.directory.clone();
+        let directory = off_thread(move || directory.is_dir().then_some(directory)).await;
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).env_clear().envs(&self.env).process_group(0);
+        command.current_dir(directory.as_deref().unwrap_or(Path::new("/")));
+        command
+    }
+}
+
+impl Wallet {
+    pub fn new(host: String, processes: Addr<Processes>) -> Self {
+        Self { host, processes, cells: RefCell::default() }
+    }
+
+    pub async fn fetch_all(&self, spec: &JobSpec) -> Result<Environment, String> {
+        let fetches = spec.launch.needs.fabric.credentials.iter().map(async |source| {
+            let job = (source.scope == Scope::Job).then_some(spec.id.job);
+            let cell = self.cells.borrow_mut().entry((job, source.clone())).or_default().clone();
+            let grant = cell.get_or_try_init(|| self.fetch(source, spec, job)).await;
+            grant.map(|grant| grant.variables.clone())
+        });
+        Ok(try_join_all(fetches).await?.concat())
+    }
+
+    async fn fetch(
+        &self,
+        source: &CredentialSource,
+        spec: &JobSpec,
+        job: Option<JobId>,
+    ) -> Result<Grant, String> {
+        let program = &spec.launch.programs[0];
+        let mut env = environment::of_program(spec, program, &[]);
+        env.insert("RLAUNCH_HOST".into(), self.host.clone().into());
+        env.insert("RLAUNCH_DVM_ID".into(), format!("{:016x}", spec.dvm_identity).into());
+        env.extend(job.map(|job| ("RLAUNCH_JOB".into(), job.to_string().into())));
+        let surroundings = Surroundings { env, directory: program.directory.clone().into() };
+        let command = surroundings.command(&source.command).await;
+        let outcome = helper::run(command, source.timeout, &self.processes).await;
+        match outcome.failure.map_or_else(|| variables(source, &outcome.stdout), Err) {
+            Ok(variables) => Ok(Grant { variables, surroundings }),
+            Err(how) => {
+                let (name, stderr) = (&source.command[0], last_lines(&outcome.stderr));
+                Err(format!("the credentials command {name} {how}\n{stderr}").trim_end().into())
+            }
+        }
+    }
+
+    /// Of one job, or all. Resolves to warnings.
+    pub fn release(&self, job: Option<JobId>) -> impl Future<Output = Vec<String>> + use<> {
+        let mut cells = self.cells.borrow_mut();
+        let cells = cells.extract_if(.., |(owner, _), _| job.is_none() || *owner == job);
+        let releases = Vec::from_iter(cells.map(|((_, source), cell)| {
+            let processes = self.processes.clone();
+            async move {
+                let (name, grant) = source.release.first().zip(cell.get())?;
+                let mut command = grant.surroundings.command(&source.release).await;
+                command.envs(grant.variables.iter().cloned());
+                // It has been given the values, so what it prints is not safe to show.
+                let how = helper::run(command, source.timeout, &processes).await.failure?;
+                Some(format!("the command {name}, which releases credentials, {how}"))
+            }
+        }));
+        async { join_all(releases).await.into_iter().flatten().collect() }
+    }
+}
+
+/// An error follows the command's name.
+fn variables(source: &CredentialSource, stdout: &[u8]) -> Result<Environment, String> {
+    const EXPECTED: &str = "expected a JSON array with one object for each NIC";
+    let nics = match serde_json::from_slice(stdout) {
+        _ if stdout.len() >= helper::MAX_OUTPUT_BYTES => {
+            return Err(format!(
+                "printed more than the limit of {} MiB",
+                helper::MAX_OUTPUT_BYTES >> 20
+            ));
+        }
+        Ok(Value::Array(nics)) if nics.is_empty() => return Err("listed no NIC".into()),
+        Ok(Value::Array(nics)) => nics,
+        Ok(_) => return Err(format!("printed other JSON; {EXPECTED}")),
+        Err(error) => {
+            let (line, column) = (error.line(), error.column());
+            return Err(format!("printed no JSON at line {line}, column {column}; {EXPECTED}"));
+        }
+    };
+    let lists = source.fields.iter().map(|(variable, field)| {
+        let entries = (1..).zip(&nics).map(|(number, nic)| {
+            entry(nic.get(field), &source.separator).map_err(|problem| {
+                let all = nics.len();
+                format!("gave NIC {number} of {all} {problem} `{field}`, which {variable} lists")
+            })
+        });
+        let entries: Vec<_> = entries.collect::<Result<_, _>>()?;
+        Ok((variable.into(), entries.join(&source.separator).into()))
+    });
+    lists.collect()
+}
+
+fn entry(value: Option<&Value>, separator: &str) -> Result<String, &'static str> {
+    let text = match value {
+        None | Some(Value::Null) => return Err("no field"),
+        Some(Value::String(text)) => text.clone(),
+        Some(Value::Number(number)) => number.to_string(),
+        Some(_) => return Err("neither a string nor a number as its field"),
+    };
+    match text.is_empty() || text.contains(separator) || text.contains('\0') {
+        true => Err("an empty value, or one with the separator or a NUL in it, as its field"),
+        false => Ok(text),
+    }
+}

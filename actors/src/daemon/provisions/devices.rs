@@ -1,0 +1,48 @@
+//! Checks that devices exist, and waits for those that the user has said may be late.
+
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use rlaunch_core::daemon::JobInput;
+use rlaunch_core::text::span;
+use rlaunch_wire::needs::Device;
+
+use super::off_thread;
+use crate::daemon::job::JobContext;
+
+/// inotify hears nothing from sysfs, where many devices show up.
+const LOOK_AGAIN: Duration = Duration::from_millis(10);
+
+pub(super) async fn await_all(devices: &[Device], context: &JobContext) -> Result<(), String> {
+    try_join_all(devices.iter().map(|device| await_one(device, context))).await.map(drop)
+}
+
+async fn await_one(Device { path, wait }: &Device, context: &JobContext) -> Result<(), String> {
+    let look = || {
+        let path = path.clone();
+        off_thread(move || exists(&path))
+    };
+    if look().await {
+        return Ok(());
+    } else if wait.is_zero() {
+        return Err(format!(
+            "the device {path} is missing\n\
+             load its driver there, or give its [[device]] a wait if it comes up late"
+        ));
+    }
+    let limit = span(*wait);
+    context.tell(JobInput::Notes(vec![format!("waiting up to {limit} for the device {path}")]));
+    let appearance = async {
+        while !look().await {
+            tokio::time::sleep(LOOK_AGAIN).await;
+        }
+    };
+    tokio::time::timeout(*wait, appearance)
+        .await
+        .map_err(|_| format!("the device {path} is still missing after {limit}"))
+}
+
+/// A link to nothing does not count.
+pub(super) fn exists(pattern: &str) -> bool {
+    glob::glob(pattern).is_ok_and(|paths| paths.flatten().any(|path| path.exists()))
+}

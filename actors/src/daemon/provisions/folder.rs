@@ -1,0 +1,129 @@
+//! Writes a job's preloaded files into a folder of its own, and removes that afterwards.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use actix::Addr;
+use bytes::Bytes;
+use rlaunch_core::daemon::{Input, TenancyInput};
+use rlaunch_core::text::size;
+use rlaunch_wire::JobId;
+use rlaunch_wire::needs::{Preload, PreloadedFile};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
+
+use crate::daemon::actor::DaemonActor;
+use crate::daemon::scratch::Scratch;
+use crate::driver::Feed;
+use crate::os;
+
+type Completion = Option<Result<PathBuf, String>>;
+
+/// A thread that lives as long as the folder.
+pub(super) struct Download {
+    pieces: mpsc::UnboundedSender<Bytes>,
+    completion: watch::Receiver<Completion>,
+    thread: JoinHandle<Option<String>>,
+}
+
+impl Download {
+    pub fn start(job: JobId, preload: Preload, daemon: Addr<DaemonActor>) -> Self {
+        let (pieces, mut arrivals) = mpsc::unbounded_channel();
+        let (complete, completion) = watch::channel(None);
+        let tell = move |input| daemon.do_send(Feed(Input::Tenancy(job, input)));
+        let thread = tokio::task::spawn_blocking(move || {
+            let pieces = std::iter::from_fn(|| arrivals.blocking_recv());
+            match receive(&preload, pieces, || tell(TenancyInput::Stored)) {
+                Ok(folder) => {
+                    let (_scratch, path) = folder?;
+                    complete.send_replace(Some(Ok(path.clone())));
+                    while arrivals.blocking_recv().is_some() {}
+                    leftovers(&path, &preload)
+                }
+                Err(why) => {
+                    tell(TenancyInput::Discarded);
+                    complete.send_replace(Some(Err(why)));
+                    None
+                }
+            }
+        });
+        Self { pieces, completion, thread }
+    }
+
+    pub fn store(&self, piece: Bytes) {
+        let _ = self.pieces.send(piece);
+    }
+
+    /// Resolves to the folder, once all is in it.
+    pub fn completion(&self) -> impl Future<Output = Result<PathBuf, String>> + use<> {
+        let mut completion = self.completion.clone();
+        async move {
+            let outcome = completion.wait_for(Option::is_some).await.ok().and_then(|c| c.clone());
+            outcome.unwrap_or(Err("its preloaded files were given up".into()))
+        }
+    }
+
+    /// May return a warning.
+    pub async fn remove(self) -> Option<String> {
+        drop(self.pieces);
+        self.thread.await.ok()?
+    }
+}
+
+/// `None` if the pieces end before the files do.
+fn receive(
+    preload: &Preload,
+    mut pieces: impl Iterator<Item = Bytes>,
+    stored: impl Fn(),
+) -> Result<Option<(Scratch, PathBuf)>, String> {
+    let parent = preload.directory.clone().map_or_else(std::env::temp_dir, PathBuf::from);
+    let explain = |error: io::Error| {
+        let (all, parent, why) = (size(preload.bytes()), parent.display(), os::describe(&error));
+        format!(
+            "cannot store {all} of preloaded files in {parent}: {why}\n\
+             make room there, or set preload.directory"
+        )
+    };
+    let scratch = Scratch::new("")
+        .map_err(|error| format!("cannot use /dev/shm: {}", os::describe(&error)))?;
+    let folder = scratch.add_annex(&parent).map_err(explain)?;
+    let Some(mut piece) = pieces.next() else { return Ok(None) };
+    for PreloadedFile { source, name, bytes, mode, crc32 } in &preload.files {
+        let mut file = File::create_new(folder.join(name)).map_err(explain)?;
+        let (mut left, mut checksum) = (*bytes, crc32fast::Hasher::new());
+        while left > 0 {
+            if piece.is_empty() {
+                stored();
+                let Some(next) = pieces.next() else { return Ok(None) };
+                piece = next;
+            }
+            let own = piece.split_to(left.min(piece.len() as u64) as usize);
+            file.write_all(&own).map_err(explain)?;
+            checksum.update(&own);
+            left -= own.len() as u64;
+        }
+        if checksum.finalize() != *crc32 {
+            return Err(format!(
+                "{} arrived with the wrong checksum\nit must not change until the job has ended",
+                source.display()
+            ));
+        }
+        file.set_permissions(Permissions::from_mode(*mode)).map_err(explain)?;
+    }
+    stored();
+    Ok(Some((scratch, folder)))
+}
+
+/// Ranks that start in the folder may take it for a place to keep their results.
+fn leftovers(folder: &Path, preload: &Preload) -> Option<String> {
+    let names = fs::read_dir(folder).ok()?.flatten().map(|entry| entry.file_name());
+    let is_new = |name: &_| preload.files.iter().all(|file| file.name != *name);
+    let first = names.filter(|name| is_new(name) && name != "__pycache__").min()?;
+    Some(format!(
+        "{} was removed with the job's preloaded files\n\
+         to keep what ranks write, give --wdir and find the files in $RLAUNCH_PRELOAD_DIR",
+        first.display()
+    ))
+}

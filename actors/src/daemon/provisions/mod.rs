@@ -1,0 +1,133 @@
+//! Gets a host ready for a job's ranks. Whatever may block is done off the daemon's thread.
+
+mod cpus;
+mod credentials;
+mod devices;
+mod folder;
+mod gpus;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use actix::Addr;
+use bytes::Bytes;
+use futures_util::future::{OptionFuture, join_all};
+use nix::sched::CpuSet;
+use rlaunch_core::daemon::JobInput;
+use rlaunch_wire::job::{Environment, JobSpec, Share};
+use rlaunch_wire::{JobId, Rank};
+use tokio::sync::oneshot;
+
+use self::credentials::Wallet;
+use self::folder::Download;
+pub(super) use self::gpus::Visibility;
+use super::actor::DaemonActor;
+use super::job::JobContext;
+use super::processes::{Processes, Site};
+
+/// What the ranks of one part are started with.
+#[derive(Debug, Default)]
+pub(super) struct Outfit {
+    pub credentials: Environment,
+    pub folder: Option<PathBuf>,
+    pub gpus: BTreeMap<Rank, Visibility>,
+    pub cpus: BTreeMap<Rank, CpuSet>,
+}
+
+/// What each rank keeps from other ranks, until its entry is dropped.
+#[derive(Default)]
+pub(super) struct Holdings {
+    gpus: BTreeMap<Rank, gpus::Claim>,
+    cpus: BTreeMap<Rank, cpus::Claim>,
+}
+
+impl Holdings {
+    pub fn give_up(&mut self, is_gone: impl Fn(&Rank) -> bool) {
+        self.gpus.retain(|rank, _| !is_gone(rank));
+        self.cpus.retain(|rank, _| !is_gone(rank));
+    }
+}
+
+/// All that a daemon hands out.
+pub(super) struct Provisions {
+    site: Site,
+    daemon: Addr<DaemonActor>,
+    wallet: Wallet,
+    gpus: gpus::Pool,
+    downloads: RefCell<BTreeMap<JobId, Download>>,
+}
+
+impl Provisions {
+    pub fn new(site: Site, daemon: Addr<DaemonActor>, processes: Addr<Processes>) -> Self {
+        let wallet = Wallet::new(site.host.clone(), processes);
+        Self { site, daemon, wallet, gpus: gpus::Pool::default(), downloads: RefCell::default() }
+    }
+
+    /// Returns once the head has said `go`. The files' first piece may come right after the call.
+    pub fn prepare(
+        self: Rc<Self>,
+        spec: Arc<JobSpec>,
+        share: Share,
+        context: JobContext,
+        go: oneshot::Receiver<()>,
+    ) -> impl Future<Output = Result<(Outfit, Holdings), String>> {
+        let files = spec.launch.needs.preload.as_ref().map(|preload| {
+            let start = || Download::start(spec.id.job, preload.clone(), self.daemon.clone());
+            self.downloads.borrow_mut().entry(spec.id.job).or_insert_with(start).completion()
+        });
+        async move {
+            let (needs, mut outfit, mut holdings) =
+                (&spec.launch.needs, Outfit::default(), Holdings::default());
+            let fabric = async {
+                let devices = devices::await_all(&needs.fabric.devices, &context).await;
+                devices.inspect_err(|reason| context.tell(JobInput::Unfit(reason.clone())))?;
+                self.wallet.fetch_all(&spec).await
+            };
+            let files = async { OptionFuture::from(files).await.transpose() };
+            // GPUs come first, so that jobs queue for them in the same order on every host.
+            let gpus = self.gpus.claim(&spec, &share, &context);
+            ((outfit.gpus, holdings.gpus), outfit.credentials, outfit.folder) =
+                tokio::try_join!(biased; gpus, fabric, files)?;
+            if needs.are_any() {
+                context.tell(JobInput::Prepared);
+                let _ = go.await;
+            }
+            if let Some(binding) = spec.binding.filter(|b| b.bind_to.is_some() || b.is_reported) {
+                let site = self.site.clone();
+                let bound = off_thread(move || cpus::bind(&site, &binding, &share)).await;
+                if !bound.notes.is_empty() {
+                    context.tell(JobInput::Notes(bound.notes));
+                }
+                (outfit.cpus, holdings.cpus) = (bound.masks, bound.claims);
+            }
+            Ok((outfit, holdings))
+        }
+    }
+
+    pub fn store(&self, job: JobId, piece: Bytes) {
+        self.downloads.borrow().get(&job).inspect(|download| download.store(piece));
+    }
+
+    pub fn forget_download(&self, job: JobId) {
+        self.downloads.borrow_mut().remove(&job);
+    }
+
+    /// Gives up what one job has here, or all that the daemon has. Resolves to warnings.
+    pub fn vacate(&self, job: Option<JobId>) -> impl Future<Output = Vec<String>> + use<> {
+        let mut downloads = self.downloads.borrow_mut();
+        let downloads = downloads.extract_if(.., |&id, _| job.is_none_or(|job| job == id));
+        let removals = Vec::from_iter(downloads.map(|(_, download)| download.remove()));
+        let releases = self.wallet.release(job);
+        async move {
+            let (removals, releases) = tokio::join!(join_all(removals), releases);
+            removals.into_iter().flatten().chain(releases).collect()
+        }
+    }
+}
+
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.expect("a panic ends the process")
+}

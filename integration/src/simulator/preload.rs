@@ -1,0 +1,121 @@
+//! Files to preload, and the hosts that store them before their ranks may start.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rlaunch_core::daemon::{Input, JobAction, JobInput, TenancyAction, TenancyInput};
+use rlaunch_core::head;
+use rlaunch_wire::job::{ExitStatus, JobSpec, Share};
+use rlaunch_wire::needs::{Needs, Preload, PreloadedFile};
+use rlaunch_wire::{AttemptId, JobId};
+
+use super::ranks::{number_of, numbered};
+use super::{Event, HEAD, Pid, Role, Work, World};
+
+#[derive(Default)]
+pub(super) struct Folder {
+    pieces: u64,
+    received: u64,
+    stored: u64,
+    /// The parts that have yet to start.
+    waiting: BTreeMap<AttemptId, (Arc<JobSpec>, Share)>,
+}
+
+pub(super) fn needs(pieces: u64) -> Needs {
+    let (source, name, mode, crc32) = Default::default();
+    let files =
+        vec![PreloadedFile { source, name, bytes: pieces * Preload::PIECE_BYTES, mode, crc32 }];
+    Needs {
+        preload: (pieces > 0).then_some(Preload { files, directory: None }),
+        ..Needs::default()
+    }
+}
+
+impl World {
+    pub(super) fn read_piece(&mut self, job: JobId, number: u64) {
+        let piece = head::Input::Piece(job, number, Ok(numbered(number, 8)));
+        let delay = self.up_to(20);
+        self.schedule(delay, Event::In(HEAD, Work::Head(self.journal.epoch, piece)));
+    }
+
+    /// Hands the action back, unless it is about a part that has not started.
+    pub(super) fn hold_back(
+        &mut self,
+        pid: Pid,
+        id: AttemptId,
+        action: JobAction,
+    ) -> Option<JobAction> {
+        let folders = &mut self.daemon(pid)?.folders;
+        if let JobAction::Spawn(spec, share) = &action
+            && let Some(preload) = &spec.launch.needs.preload
+        {
+            let folder = folders.entry(id.job).or_default();
+            folder.pieces = preload.pieces();
+            folder.waiting.insert(id, (spec.clone(), share.clone()));
+            if folder.stored == folder.pieces {
+                self.tell_job(pid, id, JobInput::Prepared);
+            }
+            return None;
+        }
+        let Some(folder) = folders.get_mut(&id.job).filter(|f| f.waiting.contains_key(&id)) else {
+            return Some(action);
+        };
+        match action {
+            JobAction::Go => {
+                assert_eq!(
+                    folder.stored, folder.pieces,
+                    "preload: a rank starts without its files"
+                );
+                folder.waiting.remove(&id).map(|(spec, share)| JobAction::Spawn(spec, share))
+            }
+            JobAction::Stop(signal) => {
+                let (_, share) = folder.waiting.remove(&id)?;
+                self.tell_job(
+                    pid,
+                    id,
+                    JobInput::Started { warnings: Vec::new(), pids: Vec::new() },
+                );
+                for (rank, _) in share.ranks() {
+                    self.tell_job(pid, id, JobInput::Exited(rank, ExitStatus::Signal(signal)));
+                }
+                self.tell_job(pid, id, JobInput::Finished);
+                None
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn perform_for_tenancy(&mut self, pid: Pid, job: JobId, action: TenancyAction) {
+        let folders = &mut self.daemon(pid).unwrap().folders;
+        match action {
+            TenancyAction::Store(piece) => {
+                let folder = folders.get_mut(&job).unwrap();
+                assert_eq!(number_of(&piece), folder.received, "preload: a duplicate or a hole");
+                folder.received += 1;
+                let delay = self.up_to(300);
+                self.schedule(delay, Event::In(pid, Work::Stored(job)));
+            }
+            TenancyAction::Vacate => {
+                folders.remove(&job);
+                self.tell_daemon(pid, Input::Tenancy(job, TenancyInput::Vacated(Vec::new())));
+            }
+        }
+    }
+
+    pub(super) fn finish_storing(&mut self, pid: Pid, job: JobId) {
+        let folder = self.daemon(pid).unwrap().folders.get_mut(&job);
+        let Some(folder) = folder.filter(|folder| folder.stored < folder.received) else { return };
+        folder.stored += 1;
+        let prepared = folder.waiting.keys().filter(|_| folder.stored == folder.pieces);
+        let prepared = Vec::from_iter(prepared.copied());
+        self.tell_daemon(pid, Input::Tenancy(job, TenancyInput::Stored));
+        prepared.into_iter().for_each(|id| self.tell_job(pid, id, JobInput::Prepared));
+    }
+
+    pub(super) fn is_vacated(&self) -> bool {
+        self.processes.iter().all(|process| match &process.role {
+            Role::Daemon(daemon) => daemon.folders.is_empty(),
+            _ => true,
+        })
+    }
+}

@@ -1,0 +1,106 @@
+//! The keys that hold a list of tables: `[[device]]` and `[[credentials]]`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rlaunch_core::text::nearest;
+use rlaunch_wire::needs::{CredentialSource, Device, Scope};
+use toml::Value;
+
+use super::values::{self, Parsed};
+use crate::failure::quote;
+
+const CREDENTIALS_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// One table, with its keys in lower case.
+struct Table<'a>(BTreeMap<String, &'a Value>);
+
+impl<'a> Table<'a> {
+    fn new(value: &'a Value, known: &[&str]) -> Result<Self, String> {
+        let entries = value.as_table().ok_or("expected a table")?.iter();
+        let table = BTreeMap::from_iter(entries.map(|(key, value)| (key.to_lowercase(), value)));
+        match table.keys().find(|key| !known.contains(&key.as_str())) {
+            None => Ok(Self(table)),
+            Some(key) => {
+                let nearest = nearest(key, known.iter().copied()).unwrap_or_default();
+                Err(format!("unknown key {}; the nearest is {nearest}", quote(key)))
+            }
+        }
+    }
+
+    fn get<T>(&self, key: &str, parse: fn(&Value) -> Parsed<T>) -> Result<Option<T>, String> {
+        let parsed = self.0.get(key).map(|value| parse(value));
+        parsed.transpose().map_err(|expected| format!("for its {key}, {expected}"))
+    }
+
+    fn require<T>(&self, key: &str, parse: fn(&Value) -> Parsed<T>) -> Result<T, String> {
+        self.get(key, parse)?.ok_or(format!("it has no {key}"))
+    }
+}
+
+fn each<T>(
+    value: &Value,
+    known: &[&str],
+    read: fn(&Table) -> Result<T, String>,
+) -> Result<Vec<T>, String> {
+    let tables =
+        value.as_array().ok_or("expected tables, each under a line with double brackets")?;
+    tables.iter().map(|table| read(&Table::new(table, known)?)).collect()
+}
+
+pub(super) fn devices(value: &Value) -> Result<Vec<Device>, String> {
+    each(value, &["path", "wait"], |table| {
+        let wait = table.get("wait", values::delay)?.unwrap_or_default();
+        Ok(Device { path: table.require("path", pattern)?, wait })
+    })
+}
+
+pub(super) fn credentials(value: &Value) -> Result<Vec<CredentialSource>, String> {
+    each(value, &["command", "env", "release", "scope", "separator", "timeout"], |table| {
+        Ok(CredentialSource {
+            command: table.require("command", command)?,
+            release: table.get("release", words)?.unwrap_or_default(),
+            scope: table.get("scope", scope)?.unwrap_or(Scope::Daemon),
+            timeout: table.get("timeout", values::timeout)?.unwrap_or(CREDENTIALS_TIMEOUT),
+            separator: table.get("separator", separator)?.unwrap_or(":".into()),
+            fields: table.require("env", fields)?,
+        })
+    })
+}
+
+fn pattern(value: &Value) -> Parsed<String> {
+    // `**` could have each look at the device walk a whole file system.
+    let is_sound = |path: &&str| {
+        path.starts_with('/') && !path.contains("**") && glob::Pattern::new(path).is_ok()
+    };
+    let path = value.as_str().filter(is_sound).map(String::from);
+    path.ok_or("expected an absolute path, in which *, ? and [0-9] may stand")
+}
+
+fn words(value: &Value) -> Parsed<Vec<String>> {
+    values::texts(value)
+        .map_err(|_| r#"expected a program and its arguments, as in ["prog", "-a"]"#)
+}
+
+fn command(value: &Value) -> Parsed<Vec<String>> {
+    Some(words(value)?).filter(|words| !words.is_empty()).ok_or("expected at least a program")
+}
+
+fn scope(value: &Value) -> Parsed<Scope> {
+    let scope = value.as_str().and_then(|word| Scope::named(&word.to_lowercase()));
+    scope.ok_or(r#"expected "daemon" or "job""#)
+}
+
+fn separator(value: &Value) -> Parsed<String> {
+    let separator = value.as_str().filter(|text| !text.is_empty() && !text.contains('\0'));
+    separator.map(String::from).ok_or(r#"expected a string such as ":" or ",""#)
+}
+
+fn fields(value: &Value) -> Parsed<Vec<(String, String)>> {
+    let is_name = |name: &String| !name.is_empty() && !name.contains(['=', '\0']);
+    let fields = value.clone().try_into::<BTreeMap<String, String>>().ok();
+    let fields = fields.filter(|fields| !fields.is_empty() && fields.keys().all(is_name));
+    fields
+        .map(Vec::from_iter)
+        .ok_or(r#"expected variables with their fields, as in { PMI_GNI_PTAG = "ptag" }"#)
+}
