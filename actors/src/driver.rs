@@ -61,3 +61,8 @@ pub(crate) fn run_system<E>(start: impl FnOnce() -> Result<(), E>) -> E {
         }
     })
 }
+
+/// For whatever may block, which an actor that owns a state machine must never do.
+pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.expect("a panic ends the process")
+}

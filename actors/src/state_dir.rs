@@ -1,5 +1,6 @@
 //! The private directory in which a user's DVMs keep their control sockets, logs and journals.
 
+use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, RawFd};
@@ -18,8 +19,7 @@ pub struct StateDir {
 impl StateDir {
     /// Creates it if need be, and refuses one that another user could reach.
     pub fn open() -> io::Result<Self> {
-        let path = std::env::var_os("RLAUNCH_STATE_DIR").filter(|path| !path.is_empty());
-        let path = path.map_or_else(|| format!("/tmp/rlaunch-{}", geteuid()).into(), PathBuf::from);
+        let path = path_or_default(chosen());
         let handle = open_private(&path).map_err(|error| {
             let path = path.display();
             io::Error::other(format!(
@@ -100,7 +100,16 @@ impl StateDir {
     }
 }
 
-fn open_private(path: &Path) -> io::Result<File> {
+pub(crate) fn chosen() -> Option<OsString> {
+    let path = std::env::var_os("RLAUNCH_STATE_DIR")?;
+    std::path::absolute(path).ok().map(Into::into)
+}
+
+pub(crate) fn path_or_default(chosen: Option<OsString>) -> PathBuf {
+    chosen.map_or_else(|| format!("/tmp/rlaunch-{}", geteuid()).into(), PathBuf::from)
+}
+
+pub(crate) fn open_private(path: &Path) -> io::Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     let handle = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path)?;
     let (link, directory) = (path.symlink_metadata()?, handle.metadata()?);

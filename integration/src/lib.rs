@@ -1,6 +1,7 @@
 //! What the tests and the benchmark are built from.
 
 pub mod simulator;
+pub mod slurm;
 pub mod toolchains;
 
 mod binary;

@@ -32,6 +32,11 @@ impl Terminal {
         terminal
     }
 
+    /// All that has been written to it.
+    pub fn screen(&self) -> String {
+        self.screen.text()
+    }
+
     pub fn press(&mut self, keys: &str) {
         self.keyboard.write_all(keys.as_bytes()).unwrap();
     }

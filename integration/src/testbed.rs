@@ -121,6 +121,11 @@ impl Testbed {
         );
     }
 
+    pub fn uninstall_rlaunch(&self, host: usize) {
+        let binary = crate::binary().canonicalize().unwrap();
+        self.on(host, &format!("mount -t tmpfs none {}", binary.parent().unwrap().display()));
+    }
+
     /// How many bytes the host has sent.
     pub fn bytes_sent(&self, host: usize) -> u64 {
         let table = Process(self.hosts[host - 1].0.id().cast_signed()).read("net/dev");

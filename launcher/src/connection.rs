@@ -1,5 +1,6 @@
 //! A front end's line to a DVM. If the head dies, it asks the next one the same.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -8,6 +9,7 @@ use rlaunch_actors::state_dir::StateDir;
 use rlaunch_core::attendant::Said;
 use rlaunch_core::text::nearest;
 use rlaunch_wire::client::{Greeting, JobControl, Reply, Request, Status};
+use rlaunch_wire::survey::{Answer, Load, Question};
 use rlaunch_wire::{PROTOCOL, frame};
 
 use crate::failure::{Failure, say};
@@ -183,4 +185,16 @@ pub fn choose_dvm(name: Option<&str>) -> Result<String, Failure> {
             several.join(", ")
         ))),
     }
+}
+
+/// Each host's that answers in time.
+pub fn loads_of(dvm: Option<&str>) -> Result<BTreeMap<String, Load>, Failure> {
+    let mut loads = BTreeMap::new();
+    Connection::open(dvm, &Request::Survey(Question::Load))?.finish(|reply| {
+        if let Reply::Answer(host, Answer::Load(load)) = reply {
+            loads.insert(host, load);
+        }
+        Ok(())
+    })?;
+    Ok(loads)
 }

@@ -15,12 +15,14 @@ use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::{exit, frame};
 
 use crate::cli::commands::{DvmCommand, StartOptions};
+use crate::config::values::AgentChoice;
 use crate::config::{Config, Layers};
 use crate::connection::{Connection, choose_dvm, status_of};
 use crate::ctl::{json, table};
 use crate::failure::{Failure, say};
 use crate::front_end::progress::ProgressLine;
 use crate::hosts;
+use crate::voice::Narrator;
 
 pub fn execute(command: DvmCommand) -> Result<(), Failure> {
     match command {
@@ -30,7 +32,7 @@ pub fn execute(command: DvmCommand) -> Result<(), Failure> {
     }
 }
 
-/// Forks a head that serves `first_request`. The DVM ends with that request's job, if it is one.
+/// Forks a head that serves `first_request`. The DVM ends with that, unless it only awaits the start.
 pub fn create(
     name: &str,
     hosts: Vec<HostSpec>,
@@ -43,13 +45,17 @@ pub fn create(
             "launch.min_hosts is {needed}, but the list has {listed}"
         )));
     }
-    let Config { fanout, policy, launch, .. } = config;
-    let standing = !matches!(first_request, Request::Submit(_));
+    let (Config { fanout, policy, mut launch, .. }, agent) =
+        (config.clone(), agent(&config, &hosts)?);
+    if agent.kind == AgentKind::Slurm {
+        // They are all one srun.
+        launch.concurrency = u32::MAX;
+    }
+    let standing = first_request == Request::AwaitStart;
     let fabric = config.fabric.clone();
     let settings = Settings { name: name.to_owned(), standing, fanout, policy, launch, fabric };
     let request = frame::encode(&first_request);
-    let plan =
-        Plan { settings, hosts, agent: agent(&config)?, network: config.network, first_request };
+    let plan = Plan { settings, hosts, agent, network: config.network, first_request };
     match head::start(plan, StateDir::open()?) {
         Ok((stream, head)) => Ok((Connection::new(name, stream, request)?, head)),
         Err(error) if error.kind() == ErrorKind::AddrInUse => Err(Failure::usage(format!(
@@ -59,25 +65,35 @@ pub fn create(
     }
 }
 
-fn agent(config: &Config) -> io::Result<Agent> {
-    let kind = match config.agent.first().map(Path::new) {
-        None => AgentKind::Local,
-        Some(program) if program.ends_with("ssh") => AgentKind::Ssh,
-        Some(_) => AgentKind::Command,
+fn agent(config: &Config, hosts: &[HostSpec]) -> Result<Agent, Failure> {
+    let (kind, command) = match &config.agent {
+        AgentChoice::Local => (AgentKind::Local, Vec::new()),
+        // Arguments that were written for ssh would mean something else to srun.
+        AgentChoice::Auto
+            if !config.agent_args.is_empty() || !hosts::are_in_slurm_allocation(hosts) =>
+        {
+            (AgentKind::Ssh, vec!["ssh".into()])
+        }
+        AgentChoice::Slurm if std::env::var_os("SLURM_JOB_ID").is_none() => {
+            return Err(Failure::usage(
+                "the slurm agent needs an allocation; run rlaunch under salloc or sbatch",
+            ));
+        }
+        AgentChoice::Auto | AgentChoice::Slurm => (AgentKind::Slurm, vec!["srun".into()]),
+        AgentChoice::Command(words) if Path::new(&words[0]).ends_with("ssh") => {
+            (AgentKind::Ssh, words.clone())
+        }
+        AgentChoice::Command(words) => (AgentKind::Command, words.clone()),
     };
     let binary = config.binary.clone().map_or_else(std::env::current_exe, Ok)?;
-    Ok(Agent { kind, command: [&config.agent[..], &config.agent_args].concat(), binary })
+    let cache = (config.binary.is_none() && kind != AgentKind::Local).then(|| config.cache.clone());
+    Ok(Agent { kind, command: [command, config.agent_args.clone()].concat(), binary, cache })
 }
 
 fn start(options: &StartOptions) -> Result<(), Failure> {
-    let config = Layers::load(&options.config)?.finish()?;
-    let listed = hosts::from_lists(&options.host)?;
-    let hosts = match hosts::from_file(&options.hostfile, &config, options.host.is_empty())? {
-        Some(in_file) if listed.is_empty() => in_file,
-        Some(in_file) => hosts::select(in_file, &listed)?,
-        None if listed.is_empty() => vec![hosts::this_machine()],
-        None => listed,
-    };
+    options.voice.apply();
+    let config = Layers::load(&options.hosts.config)?.finish()?;
+    let hosts = hosts::of_dvm(&options.hosts, &config)?;
     let (connection, keeper) = create(&options.name, hosts, config, Request::AwaitStart)?;
     await_start(connection, Some(keeper)).map(drop)
 }
@@ -89,13 +105,18 @@ pub fn await_start(
     own: Option<Pid>,
 ) -> Result<Option<JobStatus>, Failure> {
     let (mut progress, mut job) = (ProgressLine::new(), None);
+    let mut narrator = Narrator::new(&connection.control());
     let outcome = loop {
         match connection.receive().unwrap_or_else(|Failure(outcome)| Reply::Done(outcome)) {
             Reply::Progress(text) => progress.show(text.as_deref()),
-            Reply::Note(note) => say(&note),
             Reply::Job(status) => job = Some(status),
             Reply::Done(outcome) => break outcome,
-            _ => {}
+            reply => {
+                if let Some(message) = narrator.message_for(&reply) {
+                    progress.show(None);
+                    say(&message);
+                }
+            }
         }
     };
     progress.show(None);

@@ -4,33 +4,37 @@ mod cli;
 mod config;
 mod connection;
 mod ctl;
+mod doctor;
 mod dvm;
 mod failure;
 mod front_end;
 mod hosts;
 mod run;
 mod scribe;
+mod top;
 mod transcript;
+mod voice;
 
 use std::process::ExitCode;
 
 use rlaunch_actors::daemon::{self, DAEMON_FLAG};
 use rlaunch_actors::head::SCRIBE_FLAG;
-use rlaunch_actors::pmix::{self, SERVER_FLAG};
+use rlaunch_actors::pmix::{self, PROBE_FLAG, SERVER_FLAG};
 
-use crate::cli::Invocation;
+use crate::cli::commands::Command;
+use crate::cli::{Invocation, manual};
 use crate::failure::Failure;
 
 fn main() -> ExitCode {
     let words = Vec::from_iter(std::env::args_os().skip(1));
-    if words == [DAEMON_FLAG] {
-        return daemon::run_keeper().into();
-    } else if let [flag, directory] = &words[..]
-        && flag == SERVER_FLAG
-    {
-        return pmix::run_server(directory.as_ref()).into();
-    }
     let result = match &words[..] {
+        [flag] if flag == DAEMON_FLAG => return daemon::run_keeper().into(),
+        [flag, directory] if flag == SERVER_FLAG => {
+            return pmix::run_server(directory.as_ref()).into();
+        }
+        [flag, library @ ..] if flag == PROBE_FLAG => {
+            return pmix::run_probe(library.first()).into();
+        }
         [flag, dvm, job] if flag == SCRIBE_FLAG => scribe::run(dvm, job),
         _ => cli::parse(words).and_then(execute),
     };
@@ -43,8 +47,14 @@ fn main() -> ExitCode {
 fn execute(invocation: Invocation) -> Result<(), Failure> {
     match invocation {
         Invocation::Run(options, programs) => run::run(&options, &programs),
-        Invocation::Dvm(command) => dvm::execute(command),
-        Invocation::Ctl(options) => ctl::execute(options),
-        Invocation::Config(options) => config::show(&options),
+        Invocation::Manual => Ok(manual::print_man_page()?),
+        Invocation::Command(command) => match *command {
+            Command::Dvm(command) => dvm::execute(command),
+            Command::Ctl(options) => ctl::execute(options),
+            Command::Config(options) => config::show(&options),
+            Command::Doctor(options) => doctor::run(&options),
+            Command::Top(choice) => top::run(choice.dvm.as_deref()),
+            Command::Completions { shell } => Ok(manual::print_completions(shell)?),
+        },
     }
 }

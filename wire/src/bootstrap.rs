@@ -1,5 +1,6 @@
 //! What a new keeper reads from its agent's standard input.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::io::{self, Read};
 use std::net::SocketAddr;
@@ -11,12 +12,23 @@ use crate::tree::Contact;
 use crate::{DaemonId, PROTOCOL, frame};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Welcome {
+    Personal(Bootstrap),
+    /// srun gives all its tasks the same input. Each takes its own entry in place of the first's, and
+    /// signs a certificate for itself with the credentials.
+    Shared(Bootstrap, Vec<(String, DaemonId, Tries)>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bootstrap {
     pub assignment: Assignment,
     /// The host's name as the user wrote it.
     pub host: String,
     pub network: Network,
     pub credentials: Credentials,
+    pub dvm: String,
+    /// The head's `$RLAUNCH_STATE_DIR`, which is where logs go on every host.
+    pub state_dir: Option<OsString>,
 }
 
 /// A daemon's place in the DVM.
@@ -34,7 +46,8 @@ pub struct Assignment {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Credentials {
     pub authority: Vec<u8>,
-    pub certificate: Vec<u8>,
+    /// The peer's own certificate first.
+    pub chain: Vec<Vec<u8>>,
     pub private_key: Vec<u8>,
 }
 
@@ -51,20 +64,30 @@ pub enum BootstrapError {
          install the same version on every host"
     )]
     Protocol(u32),
+    #[error("its rlaunch is another build than the head's")]
+    Build,
     #[error("the daemon could not read its settings ({0})\nthe agent must pass standard input on")]
     Unreadable(#[from] io::Error),
 }
 
-impl Bootstrap {
-    /// The protocol number has a frame to itself, which every version can read.
-    pub fn encode(&self) -> Vec<u8> {
-        [frame::encode(&PROTOCOL), frame::encode(self)].concat()
+impl Welcome {
+    /// The protocol number has a frame to itself, which every version can read. With a `build`, no
+    /// other will do.
+    pub fn encode(&self, build: Option<&str>) -> Vec<u8> {
+        [frame::encode(&PROTOCOL), frame::encode(&build), frame::encode(self)].concat()
     }
 
-    pub fn read(reader: &mut impl Read) -> Result<Self, BootstrapError> {
+    pub fn read(
+        reader: &mut impl Read,
+        is_own_build: impl Fn(&str) -> bool,
+    ) -> Result<Self, BootstrapError> {
         match frame::read(reader)? {
-            PROTOCOL => Ok(frame::read(reader)?),
-            other => Err(BootstrapError::Protocol(other)),
+            PROTOCOL => {}
+            other => return Err(BootstrapError::Protocol(other)),
+        }
+        match frame::read::<Option<String>>(reader)? {
+            Some(build) if !is_own_build(&build) => Err(BootstrapError::Build),
+            _ => Ok(frame::read(reader)?),
         }
     }
 }

@@ -14,6 +14,7 @@ use crate::host::HostSpec;
 use crate::job::{Chunk, JobRequest, Signal, Transcript};
 use crate::pmix::Process;
 use crate::policy::{OnFailure, Tries};
+use crate::survey::{Answer, Question};
 use crate::{JobId, PartId, Rank};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +48,7 @@ pub enum Request {
     /// Of one job, or of all that run.
     Processes(Option<JobId>),
     Release(JobId),
+    Survey(Question),
     Shutdown {
         force: bool,
     },
@@ -68,6 +70,8 @@ pub enum JobControl {
     FilesReady(OsString),
     /// The scribe has written down how the job ended.
     Recorded,
+    /// Send events as they happen.
+    Watch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,6 +118,8 @@ pub enum Reply {
     Processes(Vec<Process>),
     /// With its number, from 1.
     Event(u64, Event),
+    /// With the host that gave it.
+    Answer(String, Answer),
     Done(Outcome),
 }
 
@@ -136,6 +142,8 @@ pub struct Status {
     pub head_pid: u32,
     pub hosts: Vec<HostStatus>,
     pub jobs: Vec<JobStatus>,
+    /// Since the DVM started.
+    pub event_counts: Vec<(EventKind, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -150,6 +158,8 @@ pub struct HostStatus {
     pub incarnation: u32,
     /// Why it is cordoned, unless the user did that.
     pub reason: Option<String>,
+    /// Where its daemon's log is, on that host.
+    pub log: Option<String>,
 }
 
 vocabulary!(HostState {

@@ -10,11 +10,6 @@ vocabulary!(Level {
     Socket = "socket",
 });
 
-impl Level {
-    pub const ALL: [Self; 5] =
-        [Self::HwThread, Self::Core, Self::L3Cache, Self::Numa, Self::Socket];
-}
-
 /// How many objects of each [`Level`] a daemon may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape(pub [u32; Level::ALL.len()]);

@@ -20,6 +20,15 @@ pub enum Peer {
     Daemon(Position),
 }
 
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Head => f.write_str("the head"),
+            Self::Daemon(Position(position)) => write!(f, "the daemon at position {position}"),
+        }
+    }
+}
+
 /// Tells apart the daemons that a host has had. Each begins with no ranks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Incarnation {

@@ -10,6 +10,8 @@ macro_rules! vocabulary {
         pub enum $name { $($variant),* }
 
         impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
             pub fn named(word: &str) -> Option<Self> {
                 match word { $($word => Some(Self::$variant),)* _ => None }
             }
@@ -36,6 +38,7 @@ pub mod pmi;
 pub mod pmi2;
 pub mod pmix;
 pub mod policy;
+pub mod survey;
 pub mod tree;
 
 mod ids;

@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::policy::Tries;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Needs {
     pub fabric: Fabric,
     pub gpus_per_rank: Option<u32>,
     pub preload: Option<Preload>,
+    pub torch: Option<Torch>,
 }
 
 impl Needs {
@@ -22,6 +25,19 @@ impl Needs {
     pub fn outlast_attempts(&self) -> bool {
         self.preload.is_some() || self.fabric.credentials.iter().any(|c| c.scope == Scope::Job)
     }
+}
+
+/// The ranks are to have torchrun's variables.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Torch {
+    pub max_restarts: Tries,
+}
+
+/// A port that is free on rank 0's host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rendezvous {
+    pub address: String,
+    pub port: u16,
 }
 
 /// What a site's configuration asks for.

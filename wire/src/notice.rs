@@ -7,6 +7,8 @@ const MARKER: &str = "@rlaunch ";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
+    /// The right rlaunch runs there, and has its settings.
+    Started,
     /// The daemon cannot start, and another try would end the same way.
     Failed(String),
     /// The daemon with this [`crate::Incarnation::respawn`] died, and so has all that it started.
@@ -21,6 +23,7 @@ impl Notice {
         let text = match self {
             Self::Failed(reason) => format!("failed {}", reason.replace('\n', "\t")),
             Self::Crashed { respawn, how } => format!("crashed {respawn} {how}"),
+            Self::Started => "started".to_owned(),
             Self::Gone => "gone".to_owned(),
         };
         format!("\n{MARKER}{text}\n")
@@ -34,6 +37,7 @@ impl Notice {
                 let (respawn, how) = rest.split_once(' ')?;
                 Some(Self::Crashed { respawn: respawn.parse().ok()?, how: how.to_owned() })
             }
+            ("started", _) => Some(Self::Started),
             ("gone", _) => Some(Self::Gone),
             _ => None,
         }

@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::cpus::Shape;
 use crate::job::{Chunk, ExitStatus, JobSpec, Share, Signal, Stop};
+use crate::needs::Rendezvous;
 use crate::policy::Tries;
+use crate::survey::{Answer, Question};
 use crate::{AttemptId, DaemonId, JobId, Peer, Rank, pmix};
 
 /// From a child to its parent.
@@ -133,6 +135,9 @@ pub struct Profile {
     /// `None` in a journal from before ranks could be bound.
     #[serde(default)]
     pub shape: Option<Shape>,
+    /// The path of its log.
+    #[serde(default)]
+    pub log: Option<String>,
 }
 
 /// A possible parent, and where to dial it.
@@ -172,7 +177,7 @@ pub enum Order {
     Define(Arc<JobSpec>),
     Run(AttemptId, Share),
     /// Every host is prepared, so the ranks may start.
-    Go(AttemptId),
+    Go(AttemptId, Option<Rendezvous>),
     /// With its number among the job's signals.
     Signal(AttemptId, u32, Signal),
     Stop(AttemptId, Stop),
@@ -187,6 +192,8 @@ pub enum Order {
     Mail(AttemptId, u64, Arc<pmix::Mail>),
     /// Give up what was kept for the job's next attempt, and report [`Report::Vacated`].
     Vacate(JobId),
+    /// With a number to answer under, and the parents to try, each by name.
+    Ask(u64, Arc<Question>, Vec<(String, Contact)>),
     Leave,
 }
 
@@ -196,14 +203,15 @@ pub enum Report {
     Job(AttemptId, JobReport),
     /// With warnings.
     Vacated(JobId, Vec<String>),
+    Answer(u64, Answer),
     /// The daemon got SIGTERM, as when its machine shuts down.
     Retiring,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum JobReport {
-    /// The host has all that the job needs.
-    Prepared,
+    /// The host has all that the job needs. Rank 0's may have chosen where the ranks meet.
+    Prepared(Option<Rendezvous>),
     /// Why the job would do better on another host. Its ranks then fail to start.
     Unfit(String),
     /// For the user, at once.

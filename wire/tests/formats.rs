@@ -4,7 +4,7 @@ use bytes::BytesMut;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
-use rlaunch_wire::bootstrap::Bootstrap;
+use rlaunch_wire::bootstrap::Welcome;
 use rlaunch_wire::job::{Chunk, Stream};
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::tree::{Down, Origin, Segment, ToHead, Up};
@@ -50,14 +50,14 @@ fn a_small_frame_cannot_ask_for_much_memory() {
 
 #[test]
 fn another_protocol_is_refused_with_both_numbers() {
-    let error = Bootstrap::read(&mut &frame::encode(&99u32)[..]).unwrap_err().to_string();
+    let error = Welcome::read(&mut &frame::encode(&99u32)[..], |_| true).unwrap_err().to_string();
     assert!(error.contains("protocol 2") && error.contains("protocol 99"), "{error}");
 }
 
 #[test]
 fn notices_survive_shell_noise() {
     let crashed = Notice::Crashed { respawn: 2, how: "was killed".into() };
-    for notice in [Notice::Failed("two\nlines".into()), crashed, Notice::Gone] {
+    for notice in [Notice::Failed("two\nlines".into()), crashed, Notice::Started, Notice::Gone] {
         let printed = format!("hi{}", notice.encode());
         assert_eq!(Vec::from_iter(printed.lines().filter_map(Notice::parse)), [notice]);
     }

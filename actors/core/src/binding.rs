@@ -47,7 +47,9 @@ impl Hardware {
     }
 
     pub fn shape(&self) -> Shape {
-        Shape(Level::ALL.map(|level| self.objects(level, self.cpus()).len().max(1) as u32))
+        Shape(std::array::from_fn(|at| {
+            self.objects(Level::ALL[at], self.cpus()).len().max(1) as u32
+        }))
     }
 
     pub fn cpus(&self) -> impl Iterator<Item = u32> {

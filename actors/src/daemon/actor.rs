@@ -23,8 +23,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::job::JobHandle;
 use super::keeper::{self, Feeding};
+use super::log::Log;
 use super::processes::{Command, Processes, Site};
 use super::provisions::Provisions;
+use super::survey;
 use crate::driver::{Alarm, Feed};
 use crate::net::child::{ChildEvent, Children};
 use crate::net::{Endpoint, Port, link};
@@ -49,7 +51,8 @@ impl Actor for DaemonActor {
 
 impl DaemonActor {
     pub fn launch(bootstrap: Bootstrap, keeper: UnixStream) -> io::Result<()> {
-        let Bootstrap { assignment, host, network, credentials } = bootstrap;
+        let log = Log::of(&bootstrap);
+        let Bootstrap { assignment, host, network, credentials, .. } = bootstrap;
         nix::sys::prctl::set_name(c"rlaunch-daemon")?;
         // A daemon that was stopped must still notice that its keeper has died.
         nix::sys::prctl::set_pdeathsig(Signal::SIGCONT)?;
@@ -68,16 +71,21 @@ impl DaemonActor {
         let site = Site {
             host: host.clone(),
             hardware: hardware::discover().into(),
+            log,
+            addresses: addresses.clone(),
             is_alone: network.loopback_only,
         };
         let (pid, has_fabric) = (std::process::id(), os::has_fabric());
         let (shape, processes) = (site.hardware.shape(), Processes::launch(site.clone())?);
+        let message = format!("a daemon of build {} listens at {addresses:?}", os::build_id());
+        processes.do_send(Command::Log { is_warning: false, message });
         let profile = Profile {
             addresses,
             pid,
             cores: shape.count(Level::Core),
             has_fabric,
             shape: Some(shape),
+            log: Some(site.log.path.display().to_string()),
         };
         let mut daemon = Self {
             provisions: Provisions::new(site, me.clone(), processes.clone()).into(),
@@ -150,6 +158,20 @@ impl DaemonActor {
                     daemon.feed(Input::Tenancy(job, TenancyInput::Vacated(warnings)), ctx);
                 }));
             }
+            Action::Ask(number, question, parents) => {
+                let answer = survey::answer(
+                    question,
+                    parents,
+                    self.endpoint.clone(),
+                    self.processes.clone(),
+                );
+                ctx.spawn(answer.into_actor(self).map(move |answer, daemon, ctx| {
+                    daemon.feed(Input::Answer(number, answer), ctx)
+                }));
+            }
+            Action::Log { is_warning, message } => {
+                self.processes.do_send(Command::Log { is_warning, message })
+            }
             Action::FeedKeeper { deadline, respawns } => {
                 let feeding: Feeding = (deadline.as_micros(), respawns);
                 // A keeper that does not read is stopped, and one that is dead is noticed anyway.
@@ -193,7 +215,9 @@ impl DaemonActor {
             // A port that refuses is taken as proof that the ranks are dead, so they go first.
             let _ = processes.send(Command::EndEverything).await;
             endpoint.close().await;
-            provisions.vacate(None).await;
+            for message in provisions.vacate(None).await {
+                let _ = processes.send(Command::Log { is_warning: true, message }).await;
+            }
             std::process::exit(0)
         });
     }

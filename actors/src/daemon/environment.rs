@@ -8,6 +8,7 @@ use rlaunch_wire::Rank;
 use rlaunch_wire::job::{Environment, JobSpec, Program, Share};
 
 use super::scratch;
+use crate::os;
 use crate::pmix::SERVER_NAME;
 
 /// Set in every rank, and unique to its attempt. With the next, it marks the rank's descendants too.
@@ -40,6 +41,24 @@ const OF_A_LAUNCHER: &[&str] = &[
     NAMESPACE,
 ];
 
+/// What Slurm tells one task about itself. To a rank it would be a lie, whether the task is the
+/// caller's batch script or its own daemon.
+const OF_A_SLURM_TASK: &[&str] = &[
+    "SLURM_PROCID",
+    "SLURM_LOCALID",
+    "SLURM_NODEID",
+    "SLURM_GTIDS",
+    "SLURM_TASK_PID",
+    "SLURM_STEP*",
+    "SLURM_SRUN_*",
+    "SLURM_LAUNCH_NODE_IPADDR",
+    "SLURM_CPU_BIND*",
+    "SLURM_MPI_TYPE",
+    "SLURM_PMI*",
+    "SLURM_PTY_*",
+];
+/// Of the variables that srun gives a daemon, these are as true of its ranks.
+const OF_A_SLURM_NODE: &[&str] = &["SLURM_CPUS_ON_NODE", "SLURM_TOPOLOGY_*", "SLURMD_NODENAME"];
 const SHARED_MEMORY_DIRECTORIES: [&str; 4] = [
     "OMPI_MCA_btl_vader_backing_directory",
     "OMPI_MCA_btl_sm_backing_directory",
@@ -58,12 +77,13 @@ pub fn matches(name: &OsStr, pattern: &str) -> bool {
     }
 }
 
-fn is_among(name: &OsStr, patterns: &[&str]) -> bool {
+pub(crate) fn is_among(name: &OsStr, patterns: &[&str]) -> bool {
     patterns.iter().any(|pattern| matches(name, pattern))
 }
 
 fn is_a_launchers(name: &OsStr) -> bool {
-    is_among(name, OF_A_LAUNCHER) && !matches(name, "PMIX_MCA_*")
+    (is_among(name, OF_A_LAUNCHER) && !matches(name, "PMIX_MCA_*"))
+        || is_among(name, OF_A_SLURM_TASK)
 }
 
 /// Whether a variable of the caller's means the same on another host and in another job.
@@ -71,7 +91,11 @@ pub fn travels(name: &OsStr, value: &OsStr) -> bool {
     let is_scratch = value.as_encoded_bytes().starts_with(scratch::PREFIX.as_bytes());
     let is_loopback = name == LOOPBACK_ONLY.0 && value == LOOPBACK_ONLY.1;
     let is_ours = is_scratch || (is_loopback && std::env::var_os(NAMESPACE).is_some());
-    !is_among(name, OF_A_HOST) && !is_a_launchers(name) && !is_ours
+
+    !is_among(name, OF_A_HOST)
+        && !is_a_launchers(name)
+        && !is_ours
+        && !is_among(name, OF_A_SLURM_NODE)
 }
 
 /// For a daemon that starts without an agent, so that the caller's variables reach its ranks only
@@ -83,7 +107,14 @@ pub(crate) fn as_at_login() -> impl Iterator<Item = (OsString, OsString)> {
 
 /// What a rank has before its job's variables are added.
 pub(super) fn of_this_host() -> impl Iterator<Item = (OsString, OsString)> {
-    std::env::vars_os().filter(|(name, _)| !is_a_launchers(name))
+    let is_in_step = os::is_in_slurm_step();
+    std::env::vars_os().filter(move |(name, _)| match is_in_step {
+        // Slurm has opened the fabric to this step, which the ranks are in.
+        true if matches(name, "SLINGSHOT_*") => true,
+        // The rest describe a step of one task on each host. The caller's describe the job.
+        true if is_among(name, &["SLURM*", "SRUN_*"]) => is_among(name, OF_A_SLURM_NODE),
+        _ => !is_a_launchers(name),
+    })
 }
 
 /// Credentials replace what was merely forwarded, and give way to what the user has set by name.

@@ -9,6 +9,7 @@ use actix::prelude::*;
 use bytes::Bytes;
 use rlaunch_core::daemon::{Input, JobAction, JobInput};
 use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, StartError};
+use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::pmix::Mail;
 use rlaunch_wire::{AttemptId, Rank, exit};
 use tokio::sync::{oneshot, watch};
@@ -145,7 +146,7 @@ pub(super) struct Job {
     vitals: BTreeMap<Rank, Arc<Vitals>>,
     killed: bool,
     endings: BTreeMap<Scope, Stage>,
-    go: Option<oneshot::Sender<()>>,
+    go: Option<oneshot::Sender<Option<Rendezvous>>>,
     holdings: Holdings,
 }
 
@@ -207,7 +208,7 @@ impl Job {
         provisions: &Rc<Provisions>,
         context: &JobContext,
         ctx: &mut Context<Self>,
-    ) -> oneshot::Sender<()> {
+    ) -> oneshot::Sender<Option<Rendezvous>> {
         let (go, on_go) = oneshot::channel();
         let prepared =
             provisions.clone().prepare(spec.clone(), share.clone(), context.clone(), on_go);
@@ -224,7 +225,7 @@ impl Job {
     fn perform(&mut self, action: JobAction, ctx: &mut Context<Self>) {
         let id = self.context.id;
         match action {
-            JobAction::Go => drop(self.go.take().map(|go| go.send(()))),
+            JobAction::Go(rendezvous) => drop(self.go.take().map(|go| go.send(rendezvous))),
             JobAction::Signal(signal) => self.processes.do_send(Command::Signal(id, signal)),
             JobAction::Stop(signal) => {
                 self.killed |= signal == Signal::KILL;

@@ -2,6 +2,7 @@
 //!
 //! It has no threads and no runtime, which keeps it small and lets it fork the next daemon.
 
+use std::error::Error;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
@@ -11,14 +12,16 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
 use rlaunch_core::{Time, backoff};
-use rlaunch_wire::bootstrap::Bootstrap;
+use rlaunch_wire::bootstrap::{Bootstrap, Welcome};
 use rlaunch_wire::job::ExitStatus;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::policy::{Policy, Tries};
 use rlaunch_wire::{exit, frame};
 
 use super::actor::DaemonActor;
+use super::log::Log;
 use crate::driver;
+use crate::net::tls;
 use crate::os::{self, offspring};
 
 /// From a daemon to its keeper: its deadline in microseconds, and the respawns that it has left.
@@ -31,16 +34,17 @@ pub(super) fn handled_signals() -> SigSet {
 
 /// Returns the exit code.
 pub fn run() -> u8 {
-    match keep() {
-        Ok(()) => {
-            tell_head(&Notice::Gone);
-            0
-        }
-        Err(error) => {
-            tell_head(&Notice::Failed(error.to_string()));
-            exit::FAILED
-        }
-    }
+    let kept = settle_in().and_then(|bootstrap| {
+        tell_head(&Notice::Started);
+        let log = Log::of(&bootstrap);
+        keep(bootstrap, &log).inspect_err(|error| log.write(true, &error.to_string()))?;
+        log.remove_if_uneventful();
+        Ok(())
+    });
+    tell_head(
+        &kept.as_ref().map_or_else(|error| Notice::Failed(error.to_string()), |()| Notice::Gone),
+    );
+    if kept.is_ok() { 0 } else { exit::FAILED }
 }
 
 pub(super) fn tell_head(notice: &Notice) {
@@ -48,10 +52,23 @@ pub(super) fn tell_head(notice: &Notice) {
     let _ = io::stdout().write_all(notice.encode().as_bytes());
 }
 
-fn keep() -> Result<(), Box<dyn std::error::Error>> {
+fn settle_in() -> Result<Bootstrap, Box<dyn Error>> {
     os::close_descriptors_except(&[])?;
     os::reset_signals()?;
-    let mut bootstrap = Bootstrap::read(&mut io::stdin())?;
+    let (mut bootstrap, roster) = match Welcome::read(&mut io::stdin(), |id| id == os::build_id())?
+    {
+        Welcome::Personal(bootstrap) => return Ok(bootstrap),
+        Welcome::Shared(model, roster) => (model, roster),
+    };
+    let task = std::env::var("SLURM_PROCID").ok().and_then(|task| task.parse().ok());
+    let own = task.and_then(|task| roster.into_iter().nth(task));
+    (bootstrap.host, bootstrap.assignment.id, bootstrap.assignment.respawns) =
+        own.ok_or("srun gave it no task number")?;
+    bootstrap.credentials = tls::issue_by(bootstrap.credentials, bootstrap.assignment.id.position)?;
+    Ok(bootstrap)
+}
+
+fn keep(mut bootstrap: Bootstrap, log: &Log) -> Result<(), Box<dyn Error>> {
     // This fails if the agent has made us a group's leader, which serves as well.
     let _ = nix::unistd::setsid();
     nix::sys::prctl::set_name(c"rlaunch-keeper")?;
@@ -70,7 +87,9 @@ fn keep() -> Result<(), Box<dyn std::error::Error>> {
         offspring::end_all();
         super::scratch::remove_abandoned();
         let Some(how) = crash? else { return Ok(()) };
+        let entry = format!("the daemon {how}");
         tell_head(&Notice::Crashed { respawn: assignment.id.incarnation.respawn, how });
+        log.write(true, &entry);
         if assignment.respawns.is_spent() {
             return Ok(());
         }
@@ -86,6 +105,8 @@ fn keep() -> Result<(), Box<dyn std::error::Error>> {
 }
 
 fn become_daemon(bootstrap: Bootstrap, keeper: UnixStream) -> ! {
+    let log = Log::of(&bootstrap);
+    std::panic::set_hook(Box::new(move |panic| log.write(true, &panic.to_string())));
     let error = match os::close_descriptors_except(&[keeper.as_raw_fd()]) {
         Ok(()) => driver::run_system(|| DaemonActor::launch(bootstrap, keeper)),
         Err(error) => error,

@@ -7,6 +7,7 @@ mod gateway;
 mod helper;
 mod job;
 mod keeper;
+mod log;
 mod processes;
 mod program;
 mod provisions;
@@ -14,6 +15,8 @@ mod rank;
 mod scratch;
 mod server;
 mod spawn;
+mod survey;
+mod torch;
 mod vitals;
 
 pub use keeper::run as run_keeper;

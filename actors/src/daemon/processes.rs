@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use tokio::sync::oneshot;
 use super::environment::{self, Conditions, NAMESPACE, RANK};
 use super::gateway::{Gateway, GatewayMessage};
 use super::job::{Job, JobMessage};
+use super::log::Log;
 use super::provisions::Outfit;
 use super::scratch::Scratch;
 use super::server;
@@ -40,6 +42,11 @@ pub(super) enum Command {
     StartHelper(Box<std::process::Command>, ExitReport),
     /// Those whose exit nobody waits for any more.
     EndAbandonedHelpers,
+    /// A disk can be slow too.
+    Log {
+        is_warning: bool,
+        message: String,
+    },
     /// The fabric has been prepared.
     Proceed(AttemptId, Vec<(Rank, Environment)>),
     SpawnNext(AttemptId),
@@ -77,6 +84,9 @@ impl Scope {
 pub(super) struct Site {
     pub host: String,
     pub hardware: Arc<Hardware>,
+    pub log: Log,
+    /// Where others may dial its daemon.
+    pub addresses: Vec<SocketAddr>,
     /// The whole DVM is on this machine.
     pub is_alone: bool,
 }
@@ -364,6 +374,7 @@ impl Handler<Command> for Processes {
                     family.start_server(socket, gateway);
                 }
             }
+            Command::Log { is_warning, message } => self.site.log.write(is_warning, &message),
             Command::Release(id, ranks) => self.release(id, ranks),
             Command::SpawnNext(id) => self.spawn_next(id, ctx),
             Command::Signal(id, signal) => {

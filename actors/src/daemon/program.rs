@@ -77,7 +77,7 @@ impl Located {
     }
 }
 
-fn check_directory(directory: &Path) -> Result<(), StartError> {
+pub(super) fn check_directory(directory: &Path) -> Result<(), StartError> {
     // With the dot, a plain file fails as well.
     access(&directory.join("."), AccessFlags::X_OK).map_err(|error| {
         let (directory, error) = (directory.display(), error.desc());

@@ -24,6 +24,7 @@ use rlaunch_wire::job::{Environment, JobSpec, Setup, Share, StartError, Stream, 
 use super::environment::{self, HEARTBEAT, PMI_FD};
 use super::program::Located;
 use super::provisions::Outfit;
+use super::torch;
 use super::vitals::Vitals;
 use crate::os::{self, RankSetup, limits};
 
@@ -122,12 +123,19 @@ impl Spawner {
         let mut command = program.command();
         let of_fabric = self.of_fabric.iter().filter_map(|all| all.get(&rank)).flatten();
         command.envs(self.defaults.iter().chain(of_fabric).cloned());
+        let torch = self.spec.launch.needs.torch;
+        if torch.is_some() {
+            command.envs(torch::defaults(&self.share, outfit.rendezvous.as_ref()));
+        }
         command.envs(&program.env).envs(environment::of_rank(
             &self.spec,
             &self.share,
             host,
             numbers,
         ));
+        command.envs(
+            torch.into_iter().flat_map(|t| torch::of_rank(t, &self.spec, &self.share, numbers)),
+        );
         outfit.gpus.get(&rank).inspect(|gpus| gpus.apply_to(&mut command));
         let cpus = outfit.cpus.get(&rank).copied();
         self.wire_and_spawn(command, rank, cpus).map_err(|error| program.explain_failure(&error))

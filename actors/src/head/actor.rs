@@ -16,7 +16,7 @@ use rlaunch_wire::{DaemonId, Peer};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
-use super::agent::{AgentOrder, Agents, EndAll};
+use super::agent::{AgentOrder, Agents, EndAll, Terms};
 use super::client::{self, ClientHandle, Connected};
 use super::journal::Journal;
 use super::{Agent, Plan, Premises, preload};
@@ -42,6 +42,7 @@ pub(super) struct HeadActor {
     children: Children,
     agent: Agent,
     agents: Addr<Agents>,
+    is_deserted: bool,
     clients: BTreeMap<ClientId, ClientHandle>,
     clients_seen: u64,
     name: String,
@@ -81,19 +82,13 @@ impl HeadActor {
 
         let mut ctx = Context::new();
         let me = ctx.address();
-        let (head_port, running) = (endpoint.port, BTreeMap::new());
-        let agents = Agents {
-            agent: agent.clone(),
-            authority,
-            network,
-            head_port,
-            head: me.clone().recipient(),
-            running,
-        };
+        let (dvm, head_port, head) = (name.clone(), endpoint.port, me.clone().recipient());
+        let terms = Terms { agent: agent.clone(), authority, network, dvm, head_port, head };
         let mut head = Self {
             children: Children::accept(&endpoint, me.clone().recipient(), lease),
             alarm: Alarm::default(),
-            agents: Agents::start_in_arbiter(&Arbiter::new().handle(), |_| agents),
+            agents: Agents::start_in_arbiter(&Arbiter::new().handle(), |_| Agents::new(terms)),
+            is_deserted: false,
             clients: BTreeMap::new(),
             clients_seen: ClientId::FIRST.0 + u64::from(first_client.is_none()),
             core,
@@ -112,7 +107,7 @@ impl HeadActor {
         actix::spawn(client::accept(listener, me.clone()));
         actix::spawn(async move {
             terminations.recv().await;
-            me.do_send(Feed(Input::Sigterm));
+            me.do_send(Feed(Input::End("the head got SIGTERM")));
         });
         ctx.run(head);
         Ok(())
@@ -133,6 +128,9 @@ impl HeadActor {
         }
         while let Some(action) = self.core.poll_action() {
             self.perform(action, ctx);
+        }
+        if std::mem::replace(&mut self.is_deserted, self.core.is_deserted()) != self.is_deserted {
+            self.agents.do_send(AgentOrder::Deserted(self.is_deserted));
         }
         self.alarm.set(self.core.poll_timeout(), ctx, |head, ctx| {
             head.alarm.rang();
@@ -166,9 +164,7 @@ impl HeadActor {
                     client.send(&reply);
                 }
             }
-            Action::StartScribe(job) => {
-                self.agents.do_send(AgentOrder::Scribe(self.name.clone(), job))
-            }
+            Action::StartScribe(job) => self.agents.do_send(AgentOrder::Scribe(job)),
             Action::ReadPiece(job, request, number) => {
                 let me = ctx.address();
                 tokio::task::spawn_blocking(move || {

@@ -1,11 +1,14 @@
-//! Trust within one DVM. Its authority's key never leaves the memory of the head and its keeper, and each certificate
-//! names one peer.
+//! Trust within one DVM. Its authority's key never leaves the memory of the head and its keeper,
+//! and each certificate names one peer.
 
 use std::io;
 use std::sync::Arc;
 
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, GeneralSubtree, IsCa, Issuer,
+    KeyPair, NameConstraints,
+};
 use rlaunch_wire::bootstrap::Credentials;
 use rlaunch_wire::{Peer, Position};
 use rustls::crypto::{CryptoProvider, ring};
@@ -20,7 +23,7 @@ pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
 impl Authority {
     pub fn new() -> io::Result<Self> {
         let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(1));
         params.distinguished_name.push(DnType::CommonName, "rlaunch DVM");
         let issuer = new_key().and_then(|key| CertifiedIssuer::self_signed(params, key));
         issuer.map(Self).map_err(io::Error::other)
@@ -29,15 +32,48 @@ impl Authority {
     /// The certificate has no end date, since hosts' clocks may differ. It is worthless once the
     /// DVM that trusts it is gone.
     pub fn issue(&self, peer: Peer) -> io::Result<Credentials> {
-        let key = new_key().map_err(io::Error::other)?;
-        let params = CertificateParams::new([name_of(peer)]).map_err(io::Error::other)?;
-        let certificate = params.signed_by(&key, &self.0).map_err(io::Error::other)?;
-        Ok(Credentials {
-            authority: self.0.der().to_vec(),
-            certificate: certificate.der().to_vec(),
-            private_key: key.serialize_der(),
-        })
+        self.sign(params_of(peer)?)
     }
+
+    /// Credentials with which any daemon can make its own, but nobody the head's.
+    pub fn delegate(&self) -> io::Result<Credentials> {
+        self.sign(params_of_delegate())
+    }
+
+    fn sign(&self, params: CertificateParams) -> io::Result<Credentials> {
+        let (certificate, private_key) = certify(&params, &self.0)?;
+        Ok(Credentials { authority: self.0.der().to_vec(), chain: vec![certificate], private_key })
+    }
+}
+
+/// A daemon's own credentials, from those of [`Authority::delegate`].
+pub(crate) fn issue_by(delegate: Credentials, position: Position) -> io::Result<Credentials> {
+    let key = KeyPair::try_from(delegate.private_key).map_err(io::Error::other)?;
+    let issuer = Issuer::new(params_of_delegate(), key);
+    let (certificate, private_key) = certify(&params_of(Peer::Daemon(position))?, &issuer)?;
+    let chain = [vec![certificate], delegate.chain].concat();
+    Ok(Credentials { authority: delegate.authority, chain, private_key })
+}
+
+/// The certificate, and its new key.
+fn certify(params: &CertificateParams, issuer: &Issuer<KeyPair>) -> io::Result<(Vec<u8>, Vec<u8>)> {
+    let key = new_key().map_err(io::Error::other)?;
+    let certificate = params.signed_by(&key, issuer).map_err(io::Error::other)?;
+    Ok((certificate.der().to_vec(), key.serialize_der()))
+}
+
+fn params_of(peer: Peer) -> io::Result<CertificateParams> {
+    CertificateParams::new([name_of(peer)]).map_err(io::Error::other)
+}
+
+fn params_of_delegate() -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.distinguished_name.push(DnType::CommonName, "rlaunch step");
+    let excluded_subtrees = vec![GeneralSubtree::DnsName(name_of(Peer::Head))];
+    params.name_constraints =
+        Some(NameConstraints { permitted_subtrees: Vec::new(), excluded_subtrees });
+    params
 }
 
 /// P-256 has the fastest signatures in ring; rcgen's default, P-384, is many times slower.
@@ -74,7 +110,7 @@ pub(super) fn configs(
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from(&credentials.authority[..]))?;
     let roots = Arc::new(roots);
-    let chain = || vec![CertificateDer::from(credentials.certificate.clone())];
+    let chain = || credentials.chain.iter().cloned().map(CertificateDer::from).collect();
     let key = || PrivateKeyDer::Pkcs8(credentials.private_key.clone().into());
     let provider = Arc::new(provider());
 

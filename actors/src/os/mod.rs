@@ -7,8 +7,11 @@ pub(crate) mod peer;
 pub(crate) mod pipe;
 mod raw;
 
+use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
+use std::io::Read;
 use std::os::unix::process::ExitStatusExt;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::sys::stat::{Mode, umask};
@@ -36,6 +39,24 @@ pub fn random_seed() -> u64 {
 
 pub fn host_name() -> String {
     nix::unistd::gethostname().map_or("localhost".into(), |name| name.to_string_lossy().into())
+}
+
+/// The linker's hash of this binary's content, in hexadecimal.
+pub fn build_id() -> &'static str {
+    static ID: LazyLock<String> = LazyLock::new(|| {
+        // An ELF note, which linkers put in the first page: two lengths, a type and its owner.
+        let header = [[4, 20, 3].map(u32::to_ne_bytes).as_flattened(), b"GNU\0"].concat();
+        let mut page = [0; 4096];
+        let _ = File::open("/proc/self/exe").and_then(|mut exe| exe.read_exact(&mut page));
+        let note = page.windows(header.len() + 20).find_map(|note| note.strip_prefix(&header[..]));
+        let id = note.map(|id| id.iter().map(|byte| format!("{byte:02x}")).collect());
+        id.unwrap_or_else(|| env!("CARGO_PKG_VERSION").into())
+    });
+    &ID
+}
+
+pub(crate) fn is_in_slurm_step() -> bool {
+    std::env::var_os("SLURM_STEP_ID").is_some()
 }
 
 /// Omni-Path, whose ranks need a key that is made for each job.

@@ -51,6 +51,7 @@ functions! {
     pack = "PMIx_Data_pack" (*const Proc, *mut Buffer, *const c_void, i32, u16) -> Status;
     unpack = "PMIx_Data_unpack" (*const Proc, *mut Buffer, *mut c_void, *mut i32, u16) -> Status;
     error_string = "PMIx_Error_string" (Status) -> *const c_char;
+    version = "PMIx_Get_version" () -> *const c_char;
 }
 
 pub fn library() -> &'static Library {
@@ -63,6 +64,18 @@ pub fn load(spec: &JobSpec) -> Result<(), String> {
         Some(chosen) => vec![chosen.clone()],
         None => loaded_by_ranks(spec).into_iter().chain([SONAME.into()]).collect(),
     };
+    load_first(candidates)
+}
+
+/// Loads this one, or else the system's.
+pub fn version(path: Option<&OsString>) -> Result<String, String> {
+    load_first(vec![path.cloned().unwrap_or(SONAME.into())])?;
+    // SAFETY: it returns a static string.
+    let version = unsafe { CStr::from_ptr((library().version)()) }.to_string_lossy();
+    Ok(version.split(" (").next().unwrap_or_default().to_owned())
+}
+
+fn load_first(candidates: Vec<OsString>) -> Result<(), String> {
     let mut failures = Vec::new();
     for path in candidates {
         match Library::open(&path) {

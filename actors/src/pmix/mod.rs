@@ -28,6 +28,9 @@ use serde::{Deserialize, Serialize};
 /// The first argument with which a daemon runs rlaunch as a PMIx server. Its directory follows.
 pub const SERVER_FLAG: &str = "--pmix-server";
 
+/// The same, to see whether libpmix loads. Its path may follow.
+pub const PROBE_FLAG: &str = "--pmix-probe";
+
 /// What the server calls itself, as rank 0.
 pub(crate) const SERVER_NAME: &str = "rlaunch-server";
 
@@ -53,4 +56,10 @@ pub fn run_server(directory: &std::path::Path) -> u8 {
         },
         |()| 0,
     )
+}
+
+/// Prints the library's version, or why it cannot be loaded. Returns the exit code.
+pub fn run_probe(library: Option<&std::ffi::OsString>) -> u8 {
+    let version = library::version(library).inspect(|version| println!("{version}"));
+    version.inspect_err(|why| eprintln!("{why}")).map_or(exit::FAILED, |_| 0)
 }

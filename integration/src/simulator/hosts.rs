@@ -8,6 +8,7 @@ use rlaunch_core::{Time, daemon};
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::policy::Tries;
+use rlaunch_wire::survey::Check;
 use rlaunch_wire::tree::Profile;
 use rlaunch_wire::{AttemptId, JobId};
 
@@ -43,7 +44,11 @@ pub(super) struct Daemon {
 }
 
 fn ended(agent: AgentId) -> head::Input {
-    head::Input::AgentEnded { agent, reason: "the agent ended".into(), worth_retrying: true }
+    let reason = "the agent ended".into();
+    head::Input::AgentEnded(
+        agent,
+        head::Setback { check: Check::Agent, reason, worth_retrying: true },
+    )
 }
 
 impl World {
@@ -84,6 +89,7 @@ impl World {
             cores: 2,
             has_fabric: false,
             shape: None,
+            log: None,
         };
         let core =
             daemon::Daemon::new(self.now + clock_ahead, keeper.assignment.clone(), profile, seed);
@@ -131,7 +137,7 @@ impl World {
             return self.retry_later(Event::AgentSpeaks(agent));
         }
         match self.keepers.get_mut(&agent).unwrap().unsaid.pop_front().unwrap() {
-            head::Input::AgentEnded { .. } => self.end_agent(agent),
+            head::Input::AgentEnded(..) => self.end_agent(agent),
             notice => self.tell_head(notice),
         }
     }

@@ -315,6 +315,7 @@ impl World {
             daemon::Action::FeedKeeper { deadline, respawns } => {
                 self.feed_keeper(pid, deadline, respawns)
             }
+            daemon::Action::Ask(..) | daemon::Action::Log { .. } => {}
             daemon::Action::Exit(_) => self.leave(pid),
         }
     }

@@ -53,7 +53,7 @@ impl World {
             folder.pieces = preload.pieces();
             folder.waiting.insert(id, (spec.clone(), share.clone()));
             if folder.stored == folder.pieces {
-                self.tell_job(pid, id, JobInput::Prepared);
+                self.tell_job(pid, id, JobInput::Prepared(None));
             }
             return None;
         }
@@ -61,7 +61,7 @@ impl World {
             return Some(action);
         };
         match action {
-            JobAction::Go => {
+            JobAction::Go(_) => {
                 assert_eq!(
                     folder.stored, folder.pieces,
                     "preload: a rank starts without its files"
@@ -109,7 +109,7 @@ impl World {
         let prepared = folder.waiting.keys().filter(|_| folder.stored == folder.pieces);
         let prepared = Vec::from_iter(prepared.copied());
         self.tell_daemon(pid, Input::Tenancy(job, TenancyInput::Stored));
-        prepared.into_iter().for_each(|id| self.tell_job(pid, id, JobInput::Prepared));
+        prepared.into_iter().for_each(|id| self.tell_job(pid, id, JobInput::Prepared(None)));
     }
 
     pub(super) fn is_vacated(&self) -> bool {

@@ -158,7 +158,7 @@ impl World {
             JobAction::Pmi(_, reply) => {
                 assert_ne!(reply, pmi::Reply::Get(None), "barriers: a put is missing")
             }
-            JobAction::Pmix(_) | JobAction::Go => {}
+            JobAction::Pmix(_) | JobAction::Go(_) => {}
             JobAction::Spawn(..) => unreachable!("it was served above"),
         }
     }

@@ -4,7 +4,9 @@
 //! `cargo test --workspace --test hosts -- --ignored`.
 
 mod binding;
+mod copy;
 mod debuggers;
+mod doctor;
 mod fabric;
 mod faults;
 mod head;
@@ -13,4 +15,5 @@ mod network;
 mod pmix;
 mod preload;
 mod restarts;
+mod slurm;
 mod soak;

@@ -1,5 +1,6 @@
 //! Tests that need only this machine and an ordinary user. The `local` agent plays the hosts.
 
+mod allocations;
 mod command_line;
 mod configuration;
 mod credentials;
@@ -13,6 +14,7 @@ mod hangs;
 mod head;
 mod hostfiles;
 mod layout;
+mod observing;
 mod pmi;
 mod preload;
 mod restarts;
@@ -20,5 +22,6 @@ mod standing;
 mod start_up;
 mod streams;
 mod terminal;
+mod torch;
 mod trust;
 mod zero;

@@ -42,9 +42,10 @@ fn status_and_jobs_have_the_promised_fields() {
         "cause": { "message": "rank 0 on a exited with code 4", "rank": 0, "host": "a", "stderr": null },
         "on_failure": "abort", "output_dir": null,
     }]);
+    let log = |host| sandbox.path(&format!("state/default@{host}.log"));
     let hosts = json!([
-        { "name": "localhost", "state": "up", "parent": null, "slots": 1, "used": 0, "pid": root.0, "incarnation": 1, "reason": null },
-        { "name": "a", "state": "up", "parent": "localhost", "slots": 3, "used": 0, "pid": a.0, "incarnation": 1, "reason": null },
+        { "name": "localhost", "state": "up", "parent": null, "slots": 1, "used": 0, "pid": root.0, "incarnation": 1, "reason": null, "log": log("localhost") },
+        { "name": "a", "state": "up", "parent": "localhost", "slots": 3, "used": 0, "pid": a.0, "incarnation": 1, "reason": null, "log": log("a") },
     ]);
     let head = json!({ "host": "localhost", "pid": dvm.head().0 });
     assert_eq!(

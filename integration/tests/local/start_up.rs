@@ -18,8 +18,8 @@ fn names_that_differ_only_in_their_domain_reach_the_agent_whole() {
     assert_eq!(job.sorted_lines(), ["w.east.test", "w.west.test"]);
     let log = sandbox.read("ssh.log");
     assert!(
-        log.contains(" w.east.test exec")
-            && log.contains("-p 2222 -T -x -o BatchMode=yes u@w.west.test exec"),
+        log.contains(" w.east.test test -O")
+            && log.contains("-p 2222 -T -x -o BatchMode=yes u@w.west.test test -O"),
         "{log}"
     );
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use quinn::ConnectionError;
 use quinn::crypto::rustls::QuicClientConfig;
 use rlaunch_integration::{Counter, Dvm, Launch, PATIENCE, Sandbox};
-use rlaunch_wire::bootstrap::Bootstrap;
+use rlaunch_wire::bootstrap::{Bootstrap, Welcome};
 use rlaunch_wire::client::Greeting;
 use rlaunch_wire::frame;
 use rlaunch_wire::tree::{Down, Up};
@@ -29,10 +29,11 @@ fn bootstrap(sandbox: &Sandbox, host: &str) -> Bootstrap {
     let mut read = None;
     rlaunch_integration::wait_until("the agent has made its copy", || {
         let bytes = std::fs::read(sandbox.path(&format!("{host}.bootstrap"))).unwrap_or_default();
-        read = Bootstrap::read(&mut &bytes[..]).ok();
+        read = Welcome::read(&mut &bytes[..], |_| true).ok();
         read.is_some()
     });
-    read.unwrap()
+    let Some(Welcome::Personal(bootstrap)) = read else { panic!("it is not for one host") };
+    bootstrap
 }
 
 /// Dials the head with a certificate and its key, sends the bytes, and returns the first answer.
@@ -72,7 +73,7 @@ fn the_tree_refuses_strangers_and_garbage() {
     // Its certificate stays valid, and now nobody else is using it.
     dvm.ctl("drain b").succeeds();
     let b = bootstrap(&sandbox, "b");
-    let genuine = || Some((b.credentials.certificate.clone(), b.credentials.private_key.clone()));
+    let genuine = || Some((b.credentials.chain[0].clone(), b.credentials.private_key.clone()));
     let attach = frame::encode(&Up::Attach);
     assert_eq!(dial(&b, genuine(), &attach), Ok(Down::Accept));
 

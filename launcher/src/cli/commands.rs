@@ -1,5 +1,6 @@
 //! The subcommands.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
@@ -8,6 +9,19 @@ use rlaunch_wire::job::Signal;
 
 use super::options::{ConfigOptions, HostfileOptions, dvm_name};
 use crate::config::values;
+use crate::voice::Voice;
+
+const DVM_EXAMPLES: &str = "\
+Examples:
+  rlaunch dvm start --hostfile hf
+  rlaunch --dvm default -n 64 ./app
+  rlaunch dvm stop";
+
+const CTL_EXAMPLES: &str = "\
+Examples:
+  rlaunch ctl drain host2 --timeout 10m    retire a host, and stop its ranks if they take longer
+  rlaunch ctl add 'n[17-20]:8'             more hosts, with 8 slots each
+  rlaunch ctl events --follow              what happens, and why";
 
 #[derive(Debug, Parser)]
 #[command(name = "rlaunch", args_override_self = true)]
@@ -19,12 +33,24 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Start, stop and list standing DVMs
-    #[command(subcommand)]
+    #[command(subcommand, after_help = DVM_EXAMPLES)]
     Dvm(DvmCommand),
     /// Look at a running DVM, or change it
+    #[command(after_help = CTL_EXAMPLES)]
     Ctl(CtlOptions),
     /// Print each configuration value and where it came from
     Config(ShowConfigOptions),
+    /// Check that hosts can run jobs, and say what to do if not
+    #[command(after_help = "Example:\n  rlaunch doctor --hostfile hf")]
+    Doctor(DoctorOptions),
+    /// Watch a DVM's hosts, jobs and events
+    #[command(
+        after_help = "Keys: q quits, f folds and unfolds hosts, the arrows and page keys scroll"
+    )]
+    Top(DvmChoice),
+    /// Print completions for a shell
+    #[command(after_help = "Example:\n  source <(rlaunch completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Debug, Subcommand)]
@@ -49,6 +75,28 @@ pub struct StartOptions {
     /// What --dvm will call it
     #[arg(long, default_value = "default", value_parser = dvm_name)]
     pub name: String,
+    #[command(flatten)]
+    pub hosts: HostOptions,
+    #[command(flatten)]
+    pub voice: Voice,
+}
+
+#[derive(Debug, Args)]
+pub struct DoctorOptions {
+    #[command(flatten)]
+    pub hosts: HostOptions,
+    /// Check the hosts of this standing DVM instead
+    #[arg(long, value_name = "NAME", value_parser = dvm_name, conflicts_with_all = ["host", "hostfile", "hydra_hostfile"])]
+    pub dvm: Option<String>,
+    /// The working directory to look for [default: this one]
+    #[arg(long, visible_alias = "wd", value_name = "DIR")]
+    pub wdir: Option<PathBuf>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Debug, Args)]
+pub struct HostOptions {
     /// Hosts, as in a,b:4,n[01-16]; beside a hostfile it selects
     #[arg(short = 'H', long, visible_alias = "hosts", value_name = "LIST")]
     pub host: Vec<String>,
@@ -59,11 +107,17 @@ pub struct StartOptions {
 }
 
 #[derive(Debug, Args)]
-pub struct CtlOptions {
+pub struct DvmChoice {
     /// The DVM [default: $RLAUNCH_DVM, or the only one]
     #[arg(long, global = true, value_name = "NAME", value_parser = dvm_name)]
     #[arg(env = "RLAUNCH_DVM", hide_env = true)]
     pub dvm: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct CtlOptions {
+    #[command(flatten)]
+    pub choice: DvmChoice,
     #[command(subcommand)]
     pub command: CtlCommand,
 }
@@ -117,6 +171,8 @@ pub enum CtlCommand {
     },
     /// Let ranks go that are stopped for a debugger
     Release { job: u64 },
+    /// Print counts of hosts, jobs and events in Prometheus's text format
+    Metrics,
 }
 
 #[derive(Debug, Args)]

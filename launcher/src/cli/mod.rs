@@ -1,6 +1,7 @@
 //! The command line.
 
 pub mod commands;
+pub mod manual;
 pub mod mapping;
 pub mod options;
 
@@ -11,18 +12,14 @@ use std::ffi::OsString;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 
-use self::commands::{Cli, Command, CtlOptions, DvmCommand, ShowConfigOptions};
+use self::commands::{Cli, Command};
 use self::options::{ProgramOptions, RunOptions};
 use crate::failure::Failure;
 
-/// Kept from PROGRAM, so that a script written today means the same when they arrive.
-const RESERVED_COMMANDS: [&str; 3] = ["doctor", "top", "completions"];
-
 pub enum Invocation {
     Run(Box<RunOptions>, Vec<ProgramLine>),
-    Dvm(DvmCommand),
-    Ctl(CtlOptions),
-    Config(ShowConfigOptions),
+    Command(Box<Command>),
+    Manual,
 }
 
 /// One program's part of the command line.
@@ -35,17 +32,10 @@ pub struct ProgramLine {
 pub fn parse(words: Vec<OsString>) -> Result<Invocation, Failure> {
     match words.first().and_then(|word| word.to_str()) {
         Some("run") => parse_run(&words[1..]),
-        Some("dvm" | "ctl" | "config") => {
+        Some("dvm" | "ctl" | "config" | "doctor" | "top" | "completions") => {
             let words = words::with_two_dashes(&Cli::command(), words);
-            Ok(match parse_with_clap::<Cli>(words)?.command {
-                Command::Dvm(command) => Invocation::Dvm(command),
-                Command::Ctl(options) => Invocation::Ctl(options),
-                Command::Config(options) => Invocation::Config(options),
-            })
+            Ok(Invocation::Command(parse_with_clap::<Cli>(words)?.command.into()))
         }
-        Some(word) if RESERVED_COMMANDS.contains(&word) => Err(Failure::usage(format!(
-            "this version has no `rlaunch {word}`; to run a program of that name, say `rlaunch run {word}`"
-        ))),
         _ => parse_run(&words),
     }
 }
@@ -53,7 +43,11 @@ pub fn parse(words: Vec<OsString>) -> Result<Invocation, Failure> {
 fn parse_run(words: &[OsString]) -> Result<Invocation, Failure> {
     let segments = words::split(&RunOptions::command(), words).map_err(Failure::usage)?;
     // An option of the job counts wherever it stands.
-    let job = parse_with_clap(segments.iter().flat_map(|segment| segment.options.clone()))?;
+    let job: RunOptions =
+        parse_with_clap(segments.iter().flat_map(|segment| segment.options.clone()))?;
+    if job.man {
+        return Ok(Invocation::Manual);
+    }
     let programs = segments.into_iter().map(|words::Segment { options, argv }| {
         if argv.is_empty() {
             return Err(Failure::usage("a program to run is missing; see `rlaunch --help`"));

@@ -9,29 +9,35 @@ use rlaunch_wire::job::{MAX_RANKS, Stdin};
 
 use super::mapping::{BindTo, Mapping, bind_to, device_count, mapping};
 use crate::config::values;
+use crate::voice::Voice;
 
-const USAGE: &str = "\
+pub(super) const USAGE: &str = "\
 rlaunch [OPTIONS] PROGRAM [ARGS...] [: [OPTIONS] PROGRAM [ARGS...]]...
        rlaunch dvm start|stop|list
-       rlaunch ctl status|jobs|events|cordon|uncordon|drain|add|kill|set|wait|attach|ps|release
-       rlaunch config";
+       rlaunch ctl status|jobs|events|cordon|uncordon|drain|add|kill|set|wait|attach|ps|release|metrics
+       rlaunch doctor|top|config|completions";
 
-const EXAMPLES: &str = "\
-Every long option takes one dash or two.
-
-Examples:
-  rlaunch -n 4 ./app                     four ranks on this machine
+pub(super) const EXAMPLES: &str =
+    "  rlaunch -n 4 ./app                     four ranks on this machine
   rlaunch --hostfile hf ./app            one rank per slot, over ssh
   rlaunch -H 'n[01-16]' --ppn 8 ./app    eight ranks on each of 16 hosts
   rlaunch -n 1 ./boss : -n 7 ./worker    two programs in one job
   rlaunch --hostfile hf --on-failure restart-job --spares 1 ./app
-                                         start again if a rank or a host fails";
+                                         start again if a rank or a host fails
+  rlaunch --hostfile hf --torch --nproc-per-node 8 train.py
+                                         in place of torchrun
+  rlaunch doctor --hostfile hf           find out why hosts do not work";
 
-/// Run a program on many hosts at once, in place of mpirun
+/// Run a program on many hosts at once, in place of mpirun. Every long option takes one dash or two
 #[derive(Debug, Parser)]
 #[command(name = "rlaunch", version, args_override_self = true)]
-#[command(override_usage = USAGE, after_help = EXAMPLES)]
+#[command(override_usage = USAGE, after_help = format!("Examples:\n{EXAMPLES}"))]
 pub struct RunOptions {
+    #[command(flatten)]
+    pub voice: Voice,
+    /// Print the man page, as for `rlaunch --man | man -l -`
+    #[arg(long)]
+    pub man: bool,
     #[command(flatten, next_help_heading = "For one program")]
     pub program: ProgramOptions,
     #[command(flatten, next_help_heading = "Hosts and placement")]
@@ -46,6 +52,8 @@ pub struct RunOptions {
     pub job: JobOptions,
     #[command(flatten, next_help_heading = "When something fails")]
     pub faults: FaultOptions,
+    #[command(flatten, next_help_heading = "PyTorch")]
+    pub torch: TorchOptions,
     #[command(flatten, next_help_heading = "Debugging")]
     pub debugging: DebuggingOptions,
     #[command(flatten, next_help_heading = "Configuration")]
@@ -201,6 +209,25 @@ pub struct FaultOptions {
 }
 
 #[derive(Debug, Args)]
+pub struct TorchOptions {
+    /// Set torchrun's variables too, and run a PROGRAM that ends in .py with Python
+    #[arg(long)]
+    pub torch: bool,
+    /// The same as --ppn
+    #[arg(long, alias = "nproc_per_node", value_name = "N", value_parser = rank_count, conflicts_with = "ppn")]
+    pub nproc_per_node: Option<u32>,
+    /// PROGRAM is a Python module
+    #[arg(short, long)]
+    pub module: bool,
+    /// Set MASTER_ADDR [default: rank 0's host]
+    #[arg(long, alias = "master_addr", value_name = "HOST")]
+    pub master_addr: Option<String>,
+    /// Set MASTER_PORT [default: one that is free there]
+    #[arg(long, alias = "master_port", value_name = "PORT")]
+    pub master_port: Option<u16>,
+}
+
+#[derive(Debug, Args)]
 pub struct DebuggingOptions {
     /// Hold ranks in MPI_Init until `rlaunch ctl release` or a debugger lets them go
     #[arg(long)]
@@ -215,7 +242,7 @@ pub struct DebuggingOptions {
 
 #[derive(Debug, Args)]
 pub struct ConfigOptions {
-    /// How to reach hosts: ssh, local (this machine plays them all) or a command
+    /// How to reach hosts: ssh, slurm, local (this machine plays them all) or a command
     #[arg(long, value_name = "AGENT")]
     pub launch_agent: Option<String>,
     /// Read this configuration file too

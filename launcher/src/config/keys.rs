@@ -14,11 +14,11 @@ use super::values::*;
 
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// The agent's command, split into words.
-    pub agent: Vec<String>,
+    pub agent: AgentChoice,
     pub agent_args: Vec<String>,
     pub hostfile: Option<PathBuf>,
     pub binary: Option<PathBuf>,
+    pub cache: PathBuf,
     pub launch: LaunchPolicy,
     pub excluded_variables: Vec<String>,
     pub network: Network,
@@ -37,7 +37,8 @@ impl Config {
     pub(super) fn blank() -> Self {
         let (time, tries) = (Duration::ZERO, Tries::Endless);
         Self {
-            agent: Vec::new(),
+            agent: AgentChoice::Auto,
+            cache: PathBuf::new(),
             agent_args: Vec::new(),
             hostfile: None,
             binary: None,
@@ -98,6 +99,7 @@ pub(super) const KEYS: &[Key] = keys! {
     "launch.max_attempts" = "3", positive_tries => launch.attempts;
     "launch.min_hosts" = "all", all_or_positive => launch.min_hosts;
     "launch.binary" = "auto", auto_or_path => binary;
+    "launch.cache" = "~/.cache/rlaunch", remote_directory => cache;
     "env.exclude" = "[]", texts => excluded_variables;
     "network.interfaces" = "[]", interfaces => network.interfaces;
     "network.ports" = "any", ports => network.ports;

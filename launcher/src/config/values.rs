@@ -39,13 +39,27 @@ pub(super) fn auto_or_path(value: &Value) -> Parsed<Option<PathBuf>> {
     }
 }
 
-pub(super) fn agent(value: &Value) -> Parsed<Vec<String>> {
-    if is_word(value, "slurm") {
-        return Err("this version cannot start daemons with srun; use ssh");
-    } else if is_word(value, "auto") || is_word(value, "ssh") {
-        return Ok(vec!["ssh".into()]);
-    } else if is_word(value, "local") {
-        return Ok(Vec::new());
+pub(super) fn remote_directory(value: &Value) -> Parsed<PathBuf> {
+    let path = value.as_str().filter(|path| path.starts_with('/') || path.starts_with("~/"));
+    path.map(PathBuf::from).ok_or("expected a path that begins with / or ~/")
+}
+
+#[derive(Clone, Debug)]
+pub enum AgentChoice {
+    Auto,
+    Local,
+    Slurm,
+    /// Split into words.
+    Command(Vec<String>),
+}
+
+pub(super) fn agent(value: &Value) -> Parsed<AgentChoice> {
+    match &*text(value)?.to_ascii_lowercase() {
+        "auto" => return Ok(AgentChoice::Auto),
+        "local" => return Ok(AgentChoice::Local),
+        "slurm" => return Ok(AgentChoice::Slurm),
+        "ssh" => return Ok(AgentChoice::Command(vec!["ssh".into()])),
+        _ => {}
     }
     let command = text(value)?;
     // A path may hold spaces.
@@ -54,7 +68,10 @@ pub(super) fn agent(value: &Value) -> Parsed<Vec<String>> {
     } else {
         shlex::split(command)
     };
-    words.filter(|words| !words.is_empty()).ok_or("expected ssh, local or a command")
+    words
+        .filter(|words| !words.is_empty())
+        .map(AgentChoice::Command)
+        .ok_or("expected ssh, slurm, local or a command")
 }
 
 pub fn failure_policy(value: &Value) -> Parsed<OnFailure> {

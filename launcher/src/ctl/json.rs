@@ -23,6 +23,7 @@ fn host(host: &HostStatus) -> Value {
         "pid": host.pid,
         "incarnation": host.incarnation,
         "reason": host.reason,
+        "log": host.log,
     })
 }
 

@@ -1,10 +1,11 @@
 //! `rlaunch ctl`.
 
 pub mod json;
+pub mod status;
 pub mod table;
 
 mod attach;
-mod status;
+mod metrics;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -14,12 +15,12 @@ use rlaunch_wire::JobId;
 use rlaunch_wire::client::{DrainMode, Event, Eviction, Reply, Request};
 
 use crate::cli::commands::{CtlCommand, CtlOptions, DrainOptions, HostList};
-use crate::connection::{Connection, status_of};
+use crate::connection::{Connection, loads_of, status_of};
 use crate::failure::Failure;
-use crate::hosts;
+use crate::{hosts, voice};
 
-pub fn execute(CtlOptions { dvm, command }: CtlOptions) -> Result<(), Failure> {
-    let dvm = dvm.as_deref();
+pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure> {
+    let dvm = choice.dvm.as_deref();
     let request = match command {
         CtlCommand::Status(format) => {
             let status = status_of(dvm)?;
@@ -45,6 +46,9 @@ pub fn execute(CtlOptions { dvm, command }: CtlOptions) -> Result<(), Failure> {
         CtlCommand::Wait { job } => Request::Wait(JobId(job)),
         CtlCommand::Ps { job, format } => return show_processes(dvm, job.map(JobId), format.json),
         CtlCommand::Release { job } => Request::Release(JobId(job)),
+        CtlCommand::Metrics => {
+            return Ok(print(&metrics::render(&status_of(dvm)?, &loads_of(dvm)?))?);
+        }
         CtlCommand::Attach { job } => return attach::attach(dvm, JobId(job)),
     };
     Connection::open(dvm, &request)?.finish(|_| Ok(()))
@@ -104,8 +108,8 @@ fn print(text: &str) -> io::Result<()> {
     io::stdout().write_all(text.as_bytes())
 }
 
-fn render_event(Event { time, kind, message, host, job }: &Event) -> String {
-    let subject = job.map(|job| format!("job {job}")).or(host.clone()).unwrap_or("head".into());
+fn render_event(event @ Event { time, kind, message, .. }: &Event) -> String {
+    let subject = voice::subject(event);
     let (time, message) = (humantime::format_rfc3339_millis(*time), message.replace('\n', "; "));
     format!("{time}  {kind:16}  {subject}: {message}\n")
 }

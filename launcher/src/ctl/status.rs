@@ -13,16 +13,50 @@ const MAX_UNFOLDED_HOSTS: usize = 24;
 /// A chain of hosts would otherwise run off the screen.
 const MAX_INDENT_CHARS: usize = 30;
 
-type Row = [String; 3];
+/// One line of the tree.
+pub struct Branch<'a> {
+    /// With the drawing to its left.
+    pub label: String,
+    /// All in one state. There are none for a head whose machine is not listed.
+    pub hosts: Vec<&'a HostStatus>,
+}
 
-pub(super) fn render(status: &Status) -> String {
-    let Status { dvm, head_host, head_pid, hosts, jobs } = status;
+impl<'a> Branch<'a> {
+    fn new(drawing: &str, hosts: Vec<&'a HostStatus>) -> Self {
+        Self {
+            label: format!("{drawing}{}", fold(hosts.iter().map(|host| host.name.as_str()))),
+            hosts,
+        }
+    }
+
+    /// The label, the state and the slots in use.
+    pub fn cells(&self) -> [String; 3] {
+        let sum = |each: fn(&HostStatus) -> u32| {
+            self.hosts.iter().map(|host| u64::from(each(host))).sum::<u64>()
+        };
+        let (label, slots) =
+            (self.label.clone(), format!("{}/{}", sum(|host| host.used), sum(|host| host.slots)));
+        match self.hosts.first() {
+            Some(host) => [label, host.state.to_string(), slots],
+            None => [label, "head".into(), String::new()],
+        }
+    }
+}
+
+/// `7 hosts: 6 up, 1 lost`.
+pub fn census(hosts: &[HostStatus]) -> String {
     let states = by_state(hosts.iter())
         .into_iter()
         .map(|alike| format!("{} {}", alike.len(), alike[0].state));
-    let (size, states) = (count(hosts.len(), "host"), Vec::from_iter(states).join(", "));
-    let mut text = format!("DVM {dvm}, head on {head_host} (pid {head_pid}), {size}: {states}\n\n");
-    text += &table::render(["HOST", "STATE", "SLOTS USED"], tree(status).into_iter());
+    format!("{}: {}", count(hosts.len(), "host"), Vec::from_iter(states).join(", "))
+}
+
+pub(super) fn render(status: &Status) -> String {
+    let Status { dvm, head_host, head_pid, hosts, jobs, .. } = status;
+    let mut text =
+        format!("DVM {dvm}, head on {head_host} (pid {head_pid}), {}\n\n", census(hosts));
+    let branches = tree(status, hosts.len() > MAX_UNFOLDED_HOSTS);
+    text += &table::render(["HOST", "STATE", "SLOTS USED"], branches.iter().map(Branch::cells));
     let reasons = hosts.iter().filter_map(|host| Some((&*host.name, host.reason.as_deref()?)));
     text.extend(fold_messages(reasons).iter().map(|reason| format!("\n{reason}\n")));
     let unfinished = jobs.iter().filter(|job| job.exit_code.is_none());
@@ -62,18 +96,14 @@ pub(super) fn render_processes<'a>(processes: impl Iterator<Item = &'a Process>)
     table::render(["JOB", "RANK", "HOST", "PID", "PROGRAM"], rows)
 }
 
-fn tree(status: &Status) -> Vec<Row> {
-    let folding = status.hosts.len() > MAX_UNFOLDED_HOSTS;
+pub fn tree(status: &Status, folding: bool) -> Vec<Branch<'_>> {
     let (root, others): (Vec<_>, Vec<_>) =
         status.hosts.iter().partition(|h| h.name == status.head_host);
     let mut children = BTreeMap::<_, Vec<_>>::new();
     for host in others {
         children.entry(host.parent.as_deref()).or_default().push(host);
     }
-    let mut rows = vec![match root[..] {
-        [] => [status.head_host.clone(), "head".into(), String::new()],
-        _ => row("", &root),
-    }];
+    let mut rows = vec![Branch { label: status.head_host.clone(), hosts: root }];
     // Each entry is a line's hosts, the drawing to the left of its branch, and whether it is last.
     let mut pending = Vec::new();
     let (mut parent, mut indent) = (status.head_host.as_str(), String::new());
@@ -88,8 +118,8 @@ fn tree(status: &Status) -> Vec<Row> {
         );
 
         let Some((hosts, left, is_last)) = pending.pop() else { break };
-        rows.push(row(&format!("{left}{}", if is_last { "└─ " } else { "├─ " }), &hosts));
         parent = &hosts[0].name;
+        rows.push(Branch::new(&format!("{left}{}", if is_last { "└─ " } else { "├─ " }), hosts));
         indent = left
             .chars()
             .chain(if is_last { "   " } else { "│  " }.chars())
@@ -97,7 +127,9 @@ fn tree(status: &Status) -> Vec<Row> {
             .collect();
     }
     // Hosts with no daemon, and orphans that have yet to find a parent.
-    rows.extend(by_state(children.into_values().flatten()).iter().map(|hosts| row("", hosts)));
+    rows.extend(
+        by_state(children.into_values().flatten()).into_iter().map(|hosts| Branch::new("", hosts)),
+    );
     rows
 }
 
@@ -107,14 +139,6 @@ fn by_state<'a>(hosts: impl Iterator<Item = &'a HostStatus>) -> Vec<Vec<&'a Host
     groups.into_values().collect()
 }
 
-fn row(branch: &str, hosts: &[&HostStatus]) -> Row {
-    let sum =
-        |each: fn(&HostStatus) -> u32| hosts.iter().map(|host| u64::from(each(host))).sum::<u64>();
-    let names = fold(hosts.iter().map(|host| host.name.as_str()));
-    let slots = format!("{}/{}", sum(|host| host.used), sum(|host| host.slots));
-    [format!("{branch}{names}"), hosts[0].state.to_string(), slots]
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -122,6 +146,7 @@ mod tests {
     fn dvm(size: u32, fanout: u32, lost: u32) -> Status {
         let hosts = (0..size).map(|at| HostStatus {
             reason: None,
+            log: None,
             name: format!("n{at}"),
             state: if at == lost { HostState::Lost } else { HostState::Up },
             parent: (at != 0 && at != lost).then(|| format!("n{}", (at - 1) / fanout)),
@@ -132,6 +157,7 @@ mod tests {
         });
         Status {
             dvm: "d".into(),
+            event_counts: Vec::new(),
             head_host: "n0".into(),
             head_pid: 9,
             hosts: hosts.collect(),

@@ -1,15 +1,17 @@
 //! Hosts as users list them: in files, and on the command line.
 
+mod allocation;
 mod file;
 mod pattern;
 mod roster;
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rlaunch_wire::host::{HostSpec, Slots};
 
 use self::roster::Roster;
+use crate::cli::commands::HostOptions;
 use crate::cli::options::HostfileOptions;
 use crate::config::{Config, read_text};
 use crate::failure::Failure;
@@ -30,25 +32,56 @@ pub fn from_lists<'a>(
     Ok(roster.finish(Slots::One))
 }
 
-/// The hosts of the file that the options name. With `use_default`, the configuration and the
-/// environment may name one too.
+/// The hosts of the file that the options name. With `use_default`, a batch system's allocation
+/// comes next, and then a file that the configuration or the environment names.
 pub fn from_file(
     options: &HostfileOptions,
     config: &Config,
     use_default: bool,
 ) -> Result<Option<Vec<HostSpec>>, Failure> {
-    let variable = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(Into::into);
-    // A rank inherits its job's defaults, and must not start that job's hosts again.
-    let use_default = use_default && std::env::var_os("RLAUNCH_RANK").is_none();
-    let sources = [
+    let first_of = |files: &[(Option<PathBuf>, Slots)]| {
+        files.iter().find_map(|(path, bare)| Some(read(path.as_ref()?, *bare))).transpose()
+    };
+    let named = first_of(&[
         (options.hostfile.clone(), Slots::PerCore),
         (options.hydra_hostfile.clone(), Slots::One),
+    ])?;
+    if named.is_some() || !use_default || is_in_rank() {
+        return Ok(named);
+    } else if let Some(allocated) = allocation::hosts()? {
+        return Ok(Some(allocated));
+    }
+    let variable = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(Into::into);
+    first_of(&[
         (config.hostfile.clone(), Slots::PerCore),
         (variable("OMPI_MCA_orte_default_hostfile"), Slots::PerCore),
         (variable("HYDRA_HOST_FILE"), Slots::One),
-    ];
-    let mut sources = sources.into_iter().take(if use_default { usize::MAX } else { 2 });
-    sources.find_map(|(path, bare)| Some(read(&path?, bare))).transpose()
+    ])
+}
+
+/// The hosts of a DVM that is not made for one job.
+pub fn of_dvm(options: &HostOptions, config: &Config) -> Result<Vec<HostSpec>, Failure> {
+    let listed = from_lists(&options.host)?;
+    Ok(match from_file(&options.hostfile, config, options.host.is_empty())? {
+        Some(in_file) if listed.is_empty() => in_file,
+        Some(in_file) => select(in_file, &listed)?,
+        None if listed.is_empty() => vec![this_machine()],
+        None => listed,
+    })
+}
+
+/// A rank inherits its job's defaults, and must not start that job's hosts again.
+fn is_in_rank() -> bool {
+    std::env::var_os("RLAUNCH_RANK").is_some()
+}
+
+/// Whether srun can reach them all, by these names.
+pub fn are_in_slurm_allocation(hosts: &[HostSpec]) -> bool {
+    let nodes = allocation::of_slurm().ok().flatten().filter(|_| !is_in_rank());
+    let nodes = BTreeSet::from_iter(nodes.into_iter().flatten().map(|node| node.name));
+    hosts
+        .iter()
+        .all(|host| nodes.contains(&host.name) && host.user.is_none() && host.port.is_none())
 }
 
 fn read(path: &Path, bare: Slots) -> Result<Vec<HostSpec>, Failure> {

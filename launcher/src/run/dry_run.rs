@@ -13,7 +13,8 @@ use serde_json::json;
 
 use crate::connection::status_of;
 use crate::ctl::table;
-use crate::failure::{Failure, say};
+use crate::failure::Failure;
+use crate::voice::warn;
 
 pub(super) fn show(
     request: &JobRequest,
@@ -34,7 +35,7 @@ pub(super) fn show(
     let guessed = hosts.iter().filter(|host| matters(host) && host.name != here);
     let guessed = fold(guessed.map(|host| host.name.as_str()));
     if !guessed.is_empty() {
-        say(&format!(
+        warn(&format!(
             "assuming {} on {guessed}, as this machine has",
             count(shape.count(Level::Core), "core")
         ));

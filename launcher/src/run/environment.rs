@@ -9,9 +9,10 @@ use rlaunch_actors::daemon::environment::{matches, travels};
 use rlaunch_actors::os::describe;
 use rlaunch_wire::job::Environment;
 
-use crate::failure::{Failure, quote, say};
+use crate::failure::{Failure, quote};
+use crate::voice::warn;
 
-pub(super) fn forwarded(excluded: &[String]) -> Environment {
+pub fn forwarded(excluded: &[String]) -> Environment {
     let wanted = |(name, value): &(OsString, OsString)| {
         travels(name, value) && !excluded.iter().any(|pattern| matches(name, pattern))
     };
@@ -36,7 +37,7 @@ pub(super) fn exports<'a>(
             let before = env.len();
             env.extend(std::env::vars_os().filter(|(name, _)| matches(name, &pattern)));
             if env.len() == before && !pattern.ends_with('*') {
-                say(&format!(
+                warn(&format!(
                     "{} is not set here, so there is nothing to forward",
                     quote(&pattern)
                 ));
@@ -46,7 +47,7 @@ pub(super) fn exports<'a>(
     Ok(env)
 }
 
-pub(super) fn working_directory(chosen: Option<&Path>) -> Result<PathBuf, Failure> {
+pub fn working_directory(chosen: Option<&Path>) -> Result<PathBuf, Failure> {
     match chosen {
         Some(chosen) if chosen.is_absolute() => Ok(chosen.into()),
         Some(chosen) => Ok(current_directory()?.join(chosen).components().collect()),

@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 
 use crate::config::Layers;
-use crate::failure::{Failure, quote, say};
+use crate::failure::{Failure, quote};
+use crate::voice::warn;
 
 /// The frameworks and prefixes that only Open MPI's own launcher reads.
 const LAUNCHER_PREFIXES: [&str; 11] =
@@ -54,7 +55,7 @@ pub(super) fn translate(settings: &[String], layers: &mut Layers) -> Result<Tran
             }
             _ => {
                 if key.split('_').next().is_some_and(|prefix| LAUNCHER_PREFIXES.contains(&prefix)) {
-                    say(&format!(
+                    warn(&format!(
                         "{source} is meant for mpirun's own launcher, and changes nothing here"
                     ));
                 }

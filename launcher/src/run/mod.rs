@@ -2,9 +2,10 @@
 
 mod binding;
 mod dry_run;
-mod environment;
+pub mod environment;
 mod mca;
 mod preload;
+mod torch;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -28,12 +29,14 @@ use crate::cli::ProgramLine;
 use crate::cli::options::{DebuggingOptions, RunOptions};
 use crate::config::{Config, Layers, values};
 use crate::connection::Connection;
-use crate::failure::{Failure, quote, say};
+use crate::failure::{Failure, quote};
 use crate::transcript::directory::naming;
 use crate::transcript::result_file;
+use crate::voice::warn;
 use crate::{dvm, front_end, hosts};
 
 pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure> {
+    options.voice.apply();
     if options.placement.json && !options.placement.dry_run {
         return Err(Failure::usage("--json goes with --dry-run"));
     }
@@ -41,6 +44,8 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
     let mca = mca::translate(&options.job.mca, &mut layers)?;
     if wants_ulfm(options) {
         layers.set("job.on_failure", "continue".into(), "--with-ft")?;
+    } else if options.torch.torch && options.faults.max_restarts.is_some() {
+        layers.set("job.on_failure", "restart-job".into(), "--torch --max-restarts")?;
     }
     if let Some(policy) = &options.faults.on_failure {
         layers.set("job.on_failure", policy.as_str().into(), "--on-failure")?;
@@ -55,11 +60,14 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
     if options.faults.max_restarts.is_some()
         && matches!(config.recovery.on_failure, OnFailure::Abort | OnFailure::Continue)
     {
-        say("--max-restarts does nothing without --on-failure restart-job or restart-rank");
+        warn("--max-restarts does nothing without --on-failure restart-job or restart-rank");
     }
     let mapping = options.placement.map_by.unwrap_or_default();
-    let ranks_per_host =
-        mapping.ranks_per_object.filter(|_| mapping.object.is_none()).or(options.placement.ppn);
+    let ranks_per_host = mapping
+        .ranks_per_object
+        .filter(|_| mapping.object.is_none())
+        .or(options.placement.ppn)
+        .or(options.torch.nproc_per_node);
     if mapping.object.and(mapping.ranks_per_object).and(ranks_per_host).is_some() {
         return Err(Failure::usage(
             "--ppn and --map-by ppr both say how many ranks a host gets; give only one",
@@ -75,7 +83,7 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
         options.placement.oversubscribe || mapping.oversubscribe || mca.oversubscribe;
     let (spares, binding) =
         (options.faults.spares, binding::resolve(&options.provisions, &mapping, oversubscribe)?);
-    let request = JobRequest {
+    let mut request = JobRequest {
         ticket: os::random_seed(),
         launch: launch(options, programs, &config, &mca)?,
         layout: Layout {
@@ -91,6 +99,7 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
         detached: options.job.detach,
         transcript: transcript(options)?,
     };
+    torch::adapt(&options.torch, &mut request)?;
     if options.placement.dry_run {
         return dry_run::show(&request, hosts, options.job.dvm.as_deref(), options.placement.json);
     }
@@ -228,6 +237,7 @@ fn launch(
             fabric: config.fabric.clone(),
             gpus_per_rank: provisions.gpus_per_rank,
             preload,
+            torch: None,
         },
         umask: os::current_umask(),
         limits: os::limits::soft_limits(),

@@ -16,6 +16,7 @@ use super::directory::Directory;
 use crate::connection::Control;
 use crate::failure::format_message;
 use crate::front_end::progress::ProgressLine;
+use crate::voice::Narrator;
 
 pub struct Output {
     label: bool,
@@ -24,6 +25,7 @@ pub struct Output {
     /// For each destination that ends in an unfinished line, whose line that is.
     unfinished: HashMap<Destination, Rank>,
     progress: ProgressLine,
+    narrator: Narrator,
     written: Written,
     control: Control,
 }
@@ -40,6 +42,7 @@ impl Output {
             directory,
             unfinished: HashMap::new(),
             progress: ProgressLine::new(),
+            narrator: Narrator::new(&control),
             written: Written::default(),
             control,
         }
@@ -54,6 +57,10 @@ impl Output {
 
     pub fn show(&mut self, reply: &Reply) -> io::Result<()> {
         self.progress.show(if let Reply::Progress(text) = reply { text.as_deref() } else { None });
+        if let Some(message) = self.narrator.message_for(reply) {
+            self.make_way_for_message()?;
+            return write_fully(io::stderr().as_fd(), format_message(&message).as_bytes());
+        }
         match (reply, &mut self.directory) {
             (&Reply::Output(part, number, ref chunk), _) if self.written.admit(part, number) => {
                 self.write(chunk)
@@ -68,10 +75,7 @@ impl Output {
                 }
                 Ok(())
             }
-            (Reply::Note(note), _) => {
-                self.make_way_for_message()?;
-                write_fully(io::stderr().as_fd(), format_message(note).as_bytes())
-            }
+
             (Reply::Done(outcome), _) if outcome.message.is_some() => self.make_way_for_message(),
             _ => Ok(()),
         }

@@ -36,6 +36,14 @@ impl Channel {
         self.actions.push_back(action);
     }
 
+    pub fn log(&mut self, message: String) {
+        self.act(Action::Log { is_warning: false, message });
+    }
+
+    pub fn warn(&mut self, message: String) {
+        self.act(Action::Log { is_warning: true, message });
+    }
+
     /// Without a parent the message is dropped, as it would be on a broken link.
     pub fn send_up(&mut self, message: Up) {
         if let Some(link) = self.uplink.link() {

@@ -17,12 +17,14 @@ use super::watchdog::Watchdog;
 use super::{Action, JobAction, JobInput};
 use crate::Time;
 use crate::delivery::{Arrival, Inbox, Outbox};
+use crate::text::count;
 
 #[derive(Debug)]
 pub(super) struct Job {
     pub spec: Arc<JobSpec>,
     stage: Stage,
-    is_prepared: bool,
+    /// What it has said of being prepared.
+    prepared: Option<JobReport>,
     has_started: bool,
     is_stdin_closed: bool,
     output: Outbox<Chunk>,
@@ -70,7 +72,7 @@ impl Job {
             watchdog: spec.launch.hang_timeout.map(Watchdog::new),
             spec,
             stage: Stage::Defined,
-            is_prepared: false,
+            prepared: None,
             has_started: false,
             is_stdin_closed: false,
             output: Outbox::default(),
@@ -109,10 +111,12 @@ impl Job {
         if self.stage == Stage::Defined {
             self.stage = Stage::Running;
             self.pmi.expect(&share);
+            let (ranks, JobSpec { id, attempt, .. }) = (count(share.size(), "rank"), &*self.spec);
+            channel.log(format!("job {}: starting {ranks} of attempt {attempt}", id.job));
             self.act(JobAction::Spawn(self.spec.clone(), share), channel);
-        } else if self.is_prepared {
+        } else if let Some(report) = self.prepared.clone() {
             // Only a new head asks again, and it does not know.
-            channel.report_job(self.spec.id, JobReport::Prepared);
+            channel.report_job(self.spec.id, report);
         }
     }
 
@@ -171,10 +175,8 @@ impl Job {
     pub fn handle(&mut self, now: Time, input: JobInput, channel: &mut Channel) {
         let id = self.spec.id;
         match input {
-            JobInput::Prepared => {
-                self.is_prepared = true;
-                channel.report_job(id, JobReport::Prepared);
-            }
+            JobInput::Prepared(rendezvous) => channel
+                .report_job(id, self.prepared.insert(JobReport::Prepared(rendezvous)).clone()),
             JobInput::Unfit(reason) => channel.report_job(id, JobReport::Unfit(reason)),
             JobInput::Notes(notes) => channel.report_job(id, JobReport::Notes(notes)),
             JobInput::Started { warnings, pids } => {
@@ -214,6 +216,7 @@ impl Job {
 
     fn handle_exit(&mut self, rank: Rank, status: ExitStatus, channel: &mut Channel) {
         if status != ExitStatus::Code(0) {
+            channel.log(format!("job {}: rank {rank} {status}", self.spec.id.job));
             self.last_words.suspect(rank);
         }
         if self.clearing.contains_key(&rank) {

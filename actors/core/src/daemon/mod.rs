@@ -17,7 +17,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::job::{Chunk, ExitStatus, JobSpec, Share, Signal};
+use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::policy::{Policy, Tries};
+use rlaunch_wire::survey::{Answer, Question};
 use rlaunch_wire::tree::{
     Contact, Down, Order, Profile, Renewal, Report, Segment, ToDaemon, ToHead, Up,
 };
@@ -48,6 +50,7 @@ pub enum Input {
     ChildLost(Position),
     Job(AttemptId, JobInput),
     Tenancy(JobId, TenancyInput),
+    Answer(u64, Answer),
     /// The agent's end of standard input was closed.
     AgentGone,
     KeeperGone,
@@ -58,7 +61,7 @@ pub enum Input {
 #[derive(Debug)]
 pub enum JobInput {
     /// The host has all that the job needs, and waits for [`JobAction::Go`].
-    Prepared,
+    Prepared(Option<Rendezvous>),
     Unfit(String),
     Notes(Vec<String>),
     Started {
@@ -100,6 +103,13 @@ pub enum Action {
     SendDown(Position, Down),
     Job(AttemptId, JobAction),
     Tenancy(JobId, TenancyAction),
+    /// As in [`Order::Ask`].
+    Ask(u64, Arc<Question>, Vec<(String, Contact)>),
+    /// The log is kept only if it has a warning.
+    Log {
+        is_warning: bool,
+        message: String,
+    },
     /// Unless it hears more by the deadline, the keeper must kill this daemon and its ranks.
     FeedKeeper {
         deadline: Time,
@@ -112,7 +122,7 @@ pub enum Action {
 #[derive(Debug)]
 pub enum JobAction {
     Spawn(Arc<JobSpec>, Share),
-    Go,
+    Go(Option<Rendezvous>),
     Signal(Signal),
     /// Start no more ranks, and signal those that run.
     Stop(Signal),
@@ -230,10 +240,13 @@ impl Daemon {
         match self.phase {
             Phase::Gone => return,
             // Before any input: after a pause, an order may be waiting that is no longer ours.
-            Phase::Member { lease_end } if lease_end <= now => self.fence(now),
+            Phase::Member { lease_end } if lease_end <= now => {
+                self.fence(now, "its lease has run out")
+            }
             _ => {}
         }
         self.handle_timers(now);
+        let old_parent = self.channel.uplink.parent();
         match input {
             Input::Parent(_, Down::Shutdown) => self.shut_down(now),
             Input::Parent(link, message) => {
@@ -252,12 +265,13 @@ impl Daemon {
             Input::ChildLost(child) => self.relay.forget(child),
             Input::Job(id, input) => self.handle_job(now, id, input),
             Input::Tenancy(id, input) => self.tenancies.handle(id, input, &mut self.channel),
+            Input::Answer(number, answer) => self.channel.report(Report::Answer(number, answer)),
             Input::AgentGone => {
                 self.agent_gone = true;
                 // If the head died with the agent, this draws the refusal that says so.
                 self.channel.send_up(Up::Ping(None));
             }
-            Input::KeeperGone => self.leave(Departure::Done),
+            Input::KeeperGone => self.give_up("its keeper has died"),
             Input::Sigterm => self.retire(now),
             Input::Timeout => {}
         }
@@ -267,8 +281,13 @@ impl Daemon {
         if self.phase != Phase::Gone {
             self.channel.uplink.advance(now, &mut self.channel.actions);
         }
+        if let (Some(old), None, Phase::Member { .. }) =
+            (old_parent, self.channel.uplink.parent(), self.phase)
+        {
+            self.channel.warn(format!("lost its link to {old}"));
+        }
         if self.had_contact && self.channel.uplink.is_exhausted() {
-            self.leave(Departure::Done);
+            self.give_up("reconnect.max_attempts has run out");
         }
     }
 
@@ -319,6 +338,9 @@ impl Daemon {
     fn handle_uplink(&mut self, now: Time, event: Option<UplinkEvent>) {
         match event {
             Some(UplinkEvent::Attached) => {
+                if let Some(parent) = self.channel.uplink.parent() {
+                    self.channel.log(format!("attached to {parent}"));
+                }
                 self.had_contact = true;
                 self.channel.timers.cancel(Timer::FirstContact);
                 self.reroute(now);
@@ -326,7 +348,7 @@ impl Daemon {
             Some(UplinkEvent::Message(Down::Rerouted)) => self.reroute(now),
             Some(UplinkEvent::Message(message)) => self.receive(now, message),
             // Neither sign alone is proof that the head has died.
-            Some(UplinkEvent::HeadRefused) if self.agent_gone => self.leave(Departure::Done),
+            Some(UplinkEvent::HeadRefused) if self.agent_gone => self.give_up("the head is gone"),
             Some(UplinkEvent::HeadRefused) | None => {}
         }
     }
@@ -355,7 +377,7 @@ impl Daemon {
 
     fn receive_direct(&mut self, now: Time, message: ToDaemon) {
         match message {
-            ToDaemon::Evict => self.fence(now),
+            ToDaemon::Evict => self.fence(now, "the head has written it off"),
             ToDaemon::Dismiss => self.leave(Departure::Done),
             ToDaemon::OrdersProbe(kept) => self.receive_order(now, Segment::Probe(kept)),
             ToDaemon::ReportsAck(ack) => {
@@ -414,7 +436,12 @@ impl Daemon {
                     job.run(share, &mut self.channel);
                 }
             }
-            Order::Go(id) => self.channel.act(Action::Job(id, JobAction::Go)),
+            Order::Go(id, rendezvous) => {
+                self.channel.act(Action::Job(id, JobAction::Go(rendezvous)))
+            }
+            Order::Ask(number, question, parents) => {
+                self.channel.act(Action::Ask(number, question, parents))
+            }
             Order::Vacate(id) => self.tenancies.vacate(id, &mut self.channel),
             Order::Signal(id, number, signal) => {
                 self.with_job(id, |job, channel| job.signal(number, signal, channel));
@@ -454,7 +481,8 @@ impl Daemon {
     }
 
     /// Gives up this incarnation and all its ranks.
-    fn fence(&mut self, now: Time) {
+    fn fence(&mut self, now: Time, why: &str) {
+        self.channel.warn(format!("ending all ranks, since {why}"));
         for (id, job) in std::mem::take(&mut self.jobs) {
             if job.is_running() {
                 self.fenced.insert(id);
@@ -479,6 +507,7 @@ impl Daemon {
 
     /// The head drains this host. If it cannot be reached in time, the daemon goes anyway.
     fn retire(&mut self, now: Time) {
+        self.channel.log("got SIGTERM".into());
         if !matches!(self.phase, Phase::Member { .. }) {
             return self.leave(Departure::Done);
         }
@@ -491,6 +520,11 @@ impl Daemon {
         self.phase = Phase::ShuttingDown;
         self.relay.broadcast(Down::Shutdown, &mut self.channel);
         self.channel.timers.set_at_latest(Timer::Leave, now + self.policy.tick());
+    }
+
+    fn give_up(&mut self, why: &str) {
+        self.channel.warn(format!("leaving, since {why}"));
+        self.leave(Departure::Done);
     }
 
     fn leave(&mut self, departure: Departure) {

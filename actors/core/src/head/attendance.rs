@@ -137,6 +137,7 @@ impl Head {
                 self.ledger.change_job(id, Change::OutputDir(directory));
                 self.tell(id, Reply::Job(self.job_status(id)));
             }
+            JobControl::Watch => {}
             JobControl::Recorded => {
                 self.attendance_of(id).recorded = true;
                 self.ending.insert(id);

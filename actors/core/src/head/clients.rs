@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rlaunch_wire::client::{
-    DrainMode, EventKind, Eviction, HostState, Outcome, Reply, Request, Setting,
+    DrainMode, EventKind, Eviction, HostState, JobControl, Outcome, Reply, Request, Setting,
 };
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::job::Signal;
@@ -12,6 +12,7 @@ use rlaunch_wire::{JobId, Position, exit};
 use super::drain::name_jobs;
 use super::ledger::Change;
 use super::life_cycle::Unsettled;
+use super::survey::Survey;
 use super::{AgentId, ClientId, Head};
 use crate::text::{count, fold_messages};
 
@@ -31,6 +32,7 @@ pub(super) enum Client {
         pending: Unsettled,
     },
     Drain(Vec<Position>),
+    Survey(Survey),
     /// The DVM's end, with what to tell it then.
     End(Outcome),
 }
@@ -44,7 +46,14 @@ pub(super) fn usage(message: String) -> Outcome {
 
 impl Head {
     pub(super) fn handle_request(&mut self, client: ClientId, request: Request) {
-        if let Request::Job(control) = request {
+        if request == Request::Job(JobControl::Watch) && self.clients.contains_key(&client) {
+            // The DVM's first front end may have missed its first moments.
+            if client == ClientId::FIRST {
+                self.send_events(client, true)
+            } else {
+                self.followers.insert(client);
+            }
+        } else if let Request::Job(control) = request {
             if let Some(&(Client::Job(job) | Client::Wait(job))) = self.clients.get(&client) {
                 self.control_job(job, control);
             }
@@ -94,6 +103,7 @@ impl Head {
             Request::Add(hosts) => return self.answer_add(hosts),
             Request::Kill(job, signal) => return self.answer_kill(job, signal),
             Request::Shutdown { force } => return self.answer_shutdown(force),
+            Request::Survey(question) => return Ok(Some(Client::Survey(Survey::new(question)))),
             Request::Job(_) => {}
         }
         Ok(None)
@@ -206,6 +216,7 @@ impl Head {
             self.wind_down("the job that this DVM was made for has ended");
         } else {
             self.clients.remove(&client);
+            self.followers.remove(&client);
             self.out.reply(client, Reply::Done(outcome));
         }
     }
@@ -234,6 +245,9 @@ impl Head {
             Client::Start if self.phase.is_running() => None,
             Client::Detach(job) => return self.release_submitter(id, *job),
             Client::Kill(job) if self.ledger.jobs.get(*job).is_none() => None,
+            Client::Survey(survey) => {
+                return self.advance_survey(id, survey).then(Outcome::default);
+            }
             Client::Add { added, pending } => {
                 let errors = pending.all_settled(self).then(|| self.launch_errors(added))?;
                 (!errors.is_empty()).then(|| errors.join("\n\n"))

@@ -131,9 +131,11 @@ impl Head {
         let part = &job.parts[&id];
         let (ranks, host) = (Vec::from_iter(part.running()), self.ledger.hosts.name(id.position));
         let lost = count(part.share.size(), "rank");
-        let message = format!(
+        let mut message = format!(
             "{host} was lost: {reason}\nthe job had {lost} there, whose output may be cut short"
         );
+        let log = self.ledger.hosts[id.position].log.iter();
+        message.extend(log.map(|path| format!("\nits daemon's log is {path} there")));
         if !ranks.is_empty() || job.policy() != OnFailure::RestartRank {
             let (kind, exit_code) = (Kind::Loss, exit::FAILED);
             self.handle_failure(Failure { part: id, ranks, kind, exit_code, message });

@@ -101,7 +101,7 @@ impl Head {
                 self.record_pids(part, pids);
                 self.handle_started(part, warnings);
             }
-            JobReport::Prepared => self.stop_awaiting(part),
+            JobReport::Prepared(rendezvous) => self.handle_prepared(part, rendezvous),
             JobReport::Unfit(reason) => self.handle_unfit(part, reason),
             JobReport::Notes(notes) => self.note(id, part.position, notes),
             JobReport::Pmix(report) => self.handle_pmix_report(part, report),

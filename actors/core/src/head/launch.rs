@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::client::EventKind;
+use rlaunch_wire::survey::Check;
 use rlaunch_wire::{DaemonId, Incarnation, Position};
 
 use super::ledger::Absence;
@@ -20,6 +21,15 @@ const MAX_DELAY: Duration = Duration::from_secs(5);
 const QUICK_FAILURE: Duration = Duration::from_secs(1);
 const COMPANY_ON_RETRY: u32 = 8;
 const COMPANY_ON_LAST_RETRY: u32 = 2;
+
+/// Why a daemon did not come up.
+#[derive(Clone, Debug)]
+pub struct Setback {
+    /// The step that failed.
+    pub check: Check,
+    pub reason: String,
+    pub worth_retrying: bool,
+}
 
 #[derive(Debug)]
 struct Launch {
@@ -40,7 +50,7 @@ enum Stage {
 pub(super) struct Launches {
     by_host: BTreeMap<Position, Launch>,
     /// Why a host's last launch failed.
-    pub errors: BTreeMap<Position, String>,
+    pub errors: BTreeMap<Position, Setback>,
     by_company: BTreeMap<u32, VecDeque<Position>>,
     running: BTreeSet<Position>,
 }
@@ -98,7 +108,7 @@ impl Head {
             let timeout = span(self.settings.launch.timeout);
             let reason = format!("no daemon came up within {timeout} (launch.timeout)");
             self.out.act(Action::EndAgent(agent));
-            self.fail_launch(agent, reason, true);
+            self.fail_launch(agent, Setback { check: Check::Agent, reason, worth_retrying: true });
         }
     }
 
@@ -134,7 +144,7 @@ impl Head {
     }
 
     /// Does nothing unless the head is still waiting for this agent's daemon.
-    pub(super) fn fail_launch(&mut self, agent: AgentId, reason: String, worth_retrying: bool) {
+    pub(super) fn fail_launch(&mut self, agent: AgentId, setback: Setback) {
         let position = agent.position;
         let host = &self.ledger.hosts[position];
         // For a host that was up before, the reconnect policy applies rather than the launch policy.
@@ -147,7 +157,8 @@ impl Head {
         let Stage::Running { since } = launch.stage else { return };
         self.launches.running.remove(&position);
         launch.failures = launch.failures.saturating_add(1);
-        self.launches.errors.insert(position, reason.clone());
+        let Setback { reason, worth_retrying, .. } = setback.clone();
+        self.launches.errors.insert(position, setback);
 
         let policy = &self.settings.policy;
         let (tries, first_delay, max_delay) = match is_recovery {

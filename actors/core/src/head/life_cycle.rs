@@ -116,7 +116,7 @@ impl Head {
 
     pub(super) fn launch_errors(&self, positions: &[Position]) -> Vec<String> {
         fold_messages(positions.iter().filter_map(|&position| {
-            Some((self.ledger.hosts.name(position), self.launches.errors.get(&position)?.as_str()))
+            Some((self.ledger.hosts.name(position), &*self.launches.errors.get(&position)?.reason))
         }))
     }
 

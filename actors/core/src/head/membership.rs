@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use rlaunch_wire::client::EventKind;
 use rlaunch_wire::notice::Notice;
+use rlaunch_wire::survey::Check;
 use rlaunch_wire::tree::{Down, Order, Profile, Renewal, ToDaemon};
 use rlaunch_wire::{DaemonId, Incarnation, Position};
 
 use super::ledger::{Absence, DrainStep, Intent};
 use super::session::Session;
-use super::{Action, AgentId, Head, Timer};
+use super::{Action, AgentId, Head, Setback, Timer};
 use crate::text::span;
 
 enum Loss {
@@ -66,6 +67,7 @@ impl Head {
             host.admissions += 1;
             (host.cores, host.shape) = (profile.cores, profile.shape);
             host.has_fabric = profile.has_fabric;
+            host.log.clone_from(&profile.log);
             host.member = Some((incarnation, profile));
         });
         let admissions = self.ledger.hosts[position].admissions;
@@ -186,12 +188,13 @@ impl Head {
         let session = self.sessions.get(&agent.position);
         let in_session = session.is_some_and(|session| AgentId::from(session.id) == agent);
         match notice {
-            Notice::Failed(reason) => self.fail_launch(agent, reason, false),
+            Notice::Failed(reason) => self
+                .fail_launch(agent, Setback { check: Check::Udp, reason, worth_retrying: false }),
             Notice::Crashed { respawn, how } => self.handle_crash(agent, respawn, &how),
             Notice::Gone if in_session => {
                 self.lose(agent.position, Loss::Vanished, "its daemon left")
             }
-            Notice::Gone => {}
+            Notice::Started | Notice::Gone => {}
         }
     }
 

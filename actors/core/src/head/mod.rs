@@ -22,6 +22,7 @@ mod scheduler;
 mod session;
 mod status;
 mod streams;
+mod survey;
 mod wiring;
 mod worlds;
 
@@ -48,6 +49,7 @@ use self::attendance::Attendance;
 use self::clients::Client;
 use self::exchange::Gathering;
 use self::launch::Launches;
+pub use self::launch::Setback;
 use self::ledger::Kept;
 pub use self::ledger::{Ledger, Record};
 use self::life_cycle::Phase;
@@ -122,11 +124,8 @@ pub enum Input {
     Child(Position, Up),
     ChildLost(Position),
     Notice(AgentId, Notice),
-    AgentEnded {
-        agent: AgentId,
-        reason: String,
-        worth_retrying: bool,
-    },
+    /// The setback counts only if its daemon had not come up.
+    AgentEnded(AgentId, Setback),
     /// A probe found that nothing listens at this daemon's addresses.
     Refused(DaemonId),
     Client(ClientId, Request),
@@ -135,7 +134,8 @@ pub enum Input {
     Piece(JobId, u64, Result<Bytes, String>),
     /// Why the journal cannot be written, or that it can be again.
     Journal(Result<(), String>),
-    Sigterm,
+    /// The DVM is to end, for this reason.
+    End(&'static str),
     Timeout,
 }
 
@@ -168,6 +168,7 @@ enum Timer {
     /// Nobody has come to attend the job.
     Attendant(JobId),
     Notes(JobId),
+    Survey(ClientId),
     /// The others have outlived a rank that never finalized, or never joined them.
     Unfinalized(JobId),
     /// A PMIx request's own time limit.
@@ -270,6 +271,11 @@ impl Head {
         }
     }
 
+    /// Whether the DVM runs on with no daemon left.
+    pub fn is_deserted(&self) -> bool {
+        self.phase.is_running() && self.sessions.is_empty()
+    }
+
     pub fn greeting(&self) -> Greeting {
         self.ledger.head
     }
@@ -300,9 +306,9 @@ impl Head {
             Input::Child(child, message) => self.receive(child, message),
             Input::ChildLost(child) => drop(self.children.remove(&child)),
             Input::Notice(agent, notice) => self.handle_notice(agent, notice),
-            Input::AgentEnded { agent, reason, worth_retrying } => {
+            Input::AgentEnded(agent, setback) => {
                 self.agents.remove(&agent);
-                self.fail_launch(agent, reason, worth_retrying);
+                self.fail_launch(agent, setback);
                 self.probe_if_agent_gone(agent.position);
             }
             Input::Refused(daemon) => self.handle_refusal(daemon),
@@ -310,7 +316,7 @@ impl Head {
             Input::ClientGone(client) => self.forget_client(client),
             Input::Piece(job, number, piece) => self.send_piece(job, number, piece),
             Input::Journal(health) => self.handle_journal(health.err()),
-            Input::Sigterm => self.wind_down("the head got SIGTERM"),
+            Input::End(reason) => self.wind_down(reason),
             Input::Timeout => {}
         }
         self.advance();
@@ -361,6 +367,7 @@ impl Head {
                 Timer::Restart(_) => self.reconsider(),
                 Timer::Attendant(job) => self.detach(job),
                 Timer::Notes(job) => self.tell_notes(job),
+                Timer::Survey(_) => {}
                 Timer::JobTimeout(job) => self.time_out(job),
                 Timer::Unfinalized(job) => self.fail_unfinalized(job),
                 Timer::Call(caller) => self.time_out_call(caller),
@@ -420,6 +427,9 @@ impl Head {
             }
             Arrival::Next(Report::Vacated(job, warnings)) => {
                 self.handle_vacated(job, daemon.position, warnings)
+            }
+            Arrival::Next(Report::Answer(client, answer)) => {
+                self.pass_answer_on(ClientId(client), daemon.position, answer)
             }
             Arrival::Next(Report::Retiring) => self.retire(daemon.position),
             Arrival::Probed(ack) => self.out.send(daemon, ToDaemon::ReportsAck(ack)),

@@ -4,9 +4,10 @@
 
 use std::collections::BTreeSet;
 
+use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::policy::OnFailure;
 use rlaunch_wire::tree::Order;
-use rlaunch_wire::{JobId, PartId, Position};
+use rlaunch_wire::{AttemptId, JobId, PartId, Position};
 
 use super::Head;
 
@@ -16,6 +17,7 @@ pub(super) struct Preparation {
     /// The hosts that may be keeping something for the job.
     tenancies: BTreeSet<Position>,
     is_vacating: bool,
+    rendezvous: Option<(AttemptId, Rendezvous)>,
 }
 
 impl Head {
@@ -29,17 +31,26 @@ impl Head {
         }
     }
 
+    pub(super) fn handle_prepared(&mut self, part: PartId, rendezvous: Option<Rendezvous>) {
+        if let Some(rendezvous) = rendezvous {
+            self.attendance_of(part.job()).preparation.rendezvous =
+                Some((part.attempt, rendezvous));
+        }
+        self.stop_awaiting(part);
+    }
+
     /// The part is prepared, or has ended.
     pub(super) fn stop_awaiting(&mut self, part: PartId) {
         let Some(attendance) = self.attendance.get_mut(&part.job()) else { return };
-        let awaited = &mut attendance.preparation.awaited;
+        let Preparation { awaited, rendezvous, .. } = &mut attendance.preparation;
         let first = PartId { position: Position::ROOT, ..part };
         if awaited.remove(&part)
             && awaited.range(first..).next().is_none_or(|p| p.attempt != part.attempt)
         {
             let parts = self.ledger.jobs[part.job()].parts_of(part.attempt);
             let unstopped = parts.filter(|(_, part)| part.stop.is_none()).map(|(id, _)| id);
-            self.order_parts(&Vec::from_iter(unstopped), Order::Go);
+            let rendezvous = rendezvous.take_if(|(of, _)| *of == part.attempt).map(|(_, at)| at);
+            self.order_parts(&Vec::from_iter(unstopped), |id| Order::Go(id, rendezvous.clone()));
         }
     }
 

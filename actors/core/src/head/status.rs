@@ -30,6 +30,7 @@ impl Head {
                 used: session.and(usage.get(&position)).map_or(0, |used| used.slots),
                 pid: host.member.as_ref().map(|(_, profile)| profile.pid),
                 incarnation: host.admissions,
+                log: host.log.clone(),
                 reason: host.cordon_reason.clone().filter(|_| host.intent == Intent::Cordon),
             }
         });
@@ -42,6 +43,7 @@ impl Head {
             head_pid: self.surroundings.pid,
             hosts: hosts.collect(),
             jobs,
+            event_counts: self.ledger.event_counts.clone().into_iter().collect(),
         }
     }
 

@@ -19,9 +19,9 @@ use rlaunch_wire::needs::{CredentialSource, Scope};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::off_thread;
 use crate::daemon::processes::Processes;
 use crate::daemon::{environment, helper};
+use crate::driver::off_thread;
 
 /// The job is `None` for the daemon's scope.
 type Key = (Option<JobId>, CredentialSource);

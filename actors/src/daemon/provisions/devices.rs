@@ -7,8 +7,8 @@ use rlaunch_core::daemon::JobInput;
 use rlaunch_core::text::span;
 use rlaunch_wire::needs::Device;
 
-use super::off_thread;
 use crate::daemon::job::JobContext;
+use crate::driver::off_thread;
 
 /// inotify hears nothing from sysfs, where many devices show up.
 const LOOK_AGAIN: Duration = Duration::from_millis(10);
@@ -43,6 +43,6 @@ async fn await_one(Device { path, wait }: &Device, context: &JobContext) -> Resu
 }
 
 /// A link to nothing does not count.
-pub(super) fn exists(pattern: &str) -> bool {
+pub(in crate::daemon) fn exists(pattern: &str) -> bool {
     glob::glob(pattern).is_ok_and(|paths| paths.flatten().any(|path| path.exists()))
 }

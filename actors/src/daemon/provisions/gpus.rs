@@ -10,9 +10,9 @@ use rlaunch_wire::Rank;
 use rlaunch_wire::job::{JobSpec, Share};
 use tokio::sync::{Mutex, watch};
 
-use super::off_thread;
 use crate::daemon::environment;
 use crate::daemon::job::JobContext;
+use crate::driver::off_thread;
 
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 const ROCR: &str = "ROCR_VISIBLE_DEVICES";
@@ -95,6 +95,12 @@ impl Pool {
         let claims = claims.collect();
         Ok((dealt, claims))
     }
+}
+
+/// torchrun's scripts pick their own among all, by their local rank.
+pub(super) fn share_all(dealt: &mut Dealt) {
+    let all = Vec::from_iter(dealt.values().flat_map(|own| own.ids.clone()));
+    dealt.values_mut().for_each(|own| own.ids.clone_from(&all));
 }
 
 /// What a program may choose from, and words for who says so.

@@ -1,10 +1,12 @@
 //! Gets a host ready for a job's ranks. Whatever may block is done off the daemon's thread.
 
+pub(super) mod devices;
+
 mod cpus;
 mod credentials;
-mod devices;
 mod folder;
 mod gpus;
+mod rendezvous;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -18,6 +20,7 @@ use futures_util::future::{OptionFuture, join_all};
 use nix::sched::CpuSet;
 use rlaunch_core::daemon::JobInput;
 use rlaunch_wire::job::{Environment, JobSpec, Share};
+use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::{JobId, Rank};
 use tokio::sync::oneshot;
 
@@ -27,6 +30,7 @@ pub(super) use self::gpus::Visibility;
 use super::actor::DaemonActor;
 use super::job::JobContext;
 use super::processes::{Processes, Site};
+use crate::driver::off_thread;
 
 /// What the ranks of one part are started with.
 #[derive(Debug, Default)]
@@ -35,6 +39,7 @@ pub(super) struct Outfit {
     pub folder: Option<PathBuf>,
     pub gpus: BTreeMap<Rank, Visibility>,
     pub cpus: BTreeMap<Rank, CpuSet>,
+    pub rendezvous: Option<Rendezvous>,
 }
 
 /// What each rank keeps from other ranks, until its entry is dropped.
@@ -72,7 +77,7 @@ impl Provisions {
         spec: Arc<JobSpec>,
         share: Share,
         context: JobContext,
-        go: oneshot::Receiver<()>,
+        go: oneshot::Receiver<Option<Rendezvous>>,
     ) -> impl Future<Output = Result<(Outfit, Holdings), String>> {
         let files = spec.launch.needs.preload.as_ref().map(|preload| {
             let start = || Download::start(spec.id.job, preload.clone(), self.daemon.clone());
@@ -91,9 +96,18 @@ impl Provisions {
             let gpus = self.gpus.claim(&spec, &share, &context);
             ((outfit.gpus, holdings.gpus), outfit.credentials, outfit.folder) =
                 tokio::try_join!(biased; gpus, fabric, files)?;
+            let mut reserved = None;
+            if needs.torch.is_some() && share.ranks().any(|(rank, _)| rank == 0) {
+                let site = self.site.clone();
+                reserved = Some(off_thread(move || rendezvous::choose(&site)).await?);
+            }
             if needs.are_any() {
-                context.tell(JobInput::Prepared);
-                let _ = go.await;
+                context.tell(JobInput::Prepared(reserved.as_ref().map(|(at, _)| at.clone())));
+                outfit.rendezvous = go.await.unwrap_or_default();
+            }
+            drop(reserved);
+            if needs.torch.is_some() {
+                gpus::share_all(&mut outfit.gpus);
             }
             if let Some(binding) = spec.binding.filter(|b| b.bind_to.is_some() || b.is_reported) {
                 let site = self.site.clone();
@@ -126,8 +140,4 @@ impl Provisions {
             removals.into_iter().flatten().chain(releases).collect()
         }
     }
-}
-
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work).await.expect("a panic ends the process")
 }

@@ -38,6 +38,9 @@ pub struct Host {
     /// Why it is cordoned, unless the user did that.
     #[serde(default)]
     pub cordon_reason: Option<String>,
+    /// Where its last daemon kept its log.
+    #[serde(default)]
+    pub log: Option<String>,
 }
 
 /// What the user wants of a host.
@@ -136,6 +139,7 @@ impl Hosts {
             has_fabric: false,
             shape: None,
             cordon_reason: None,
+            log: None,
         };
         self.replace(position, host);
     }

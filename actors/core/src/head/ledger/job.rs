@@ -352,8 +352,8 @@ impl Job {
         let all = self.request.launch.needs.clone();
         match self.role_of(attempt) {
             Role::Main => all,
-            // They would wait for their own parents to give some up.
-            Role::Spawned { .. } => Needs { gpus_per_rank: None, ..all },
+            // They would wait for their own parents to give up GPUs.
+            Role::Spawned { .. } => Needs { gpus_per_rank: None, torch: None, ..all },
             Role::Debugger { .. } => Needs::default(),
         }
     }

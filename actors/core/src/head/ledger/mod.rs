@@ -8,11 +8,11 @@ mod hosts;
 mod job;
 mod jobs;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use rlaunch_wire::client::{Event, Greeting, JobStatus};
+use rlaunch_wire::client::{Event, EventKind, Greeting, JobStatus};
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::job::JobRequest;
 use rlaunch_wire::{JobId, Position};
@@ -36,6 +36,8 @@ pub struct Ledger {
     pub(super) event_count: u64,
     #[serde(default)]
     pub(super) exchange: Exchange,
+    #[serde(default)]
+    pub(super) event_counts: BTreeMap<EventKind, u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -100,6 +102,7 @@ impl Ledger {
                 if self.events.len() == EVENTS_KEPT {
                     self.events.pop_front();
                 }
+                *self.event_counts.entry(event.kind).or_default() += 1;
                 self.events.push_back(event);
                 self.event_count += 1;
             }

@@ -1,0 +1,37 @@
+//! Answers the head's questions about this host.
+
+mod checks;
+mod load;
+mod logind;
+
+use std::sync::Arc;
+
+use actix::Addr;
+use rlaunch_wire::survey::{Answer, Question};
+use rlaunch_wire::tree::Contact;
+
+use super::processes::Processes;
+use crate::driver::off_thread;
+use crate::net::Endpoint;
+
+pub(super) async fn answer(
+    question: Arc<Question>,
+    parents: Vec<(String, Contact)>,
+    endpoint: Endpoint,
+    processes: Addr<Processes>,
+) -> Answer {
+    match &*question {
+        Question::Load => Answer::Load(off_thread(load::measure).await),
+        Question::Checkup(checkup) => {
+            let own = checkup.clone();
+            let (udp, libpmix, mut findings) = tokio::join!(
+                checks::udp(&endpoint, &parents),
+                checks::libpmix(checkup, &processes),
+                off_thread(move || checks::of_files(&own)),
+            );
+            findings.extend([udp, libpmix]);
+            findings.sort_by_key(|finding| finding.check);
+            Answer::Findings(findings)
+        }
+    }
+}

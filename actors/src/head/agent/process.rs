@@ -1,0 +1,83 @@
+//! One run of an agent: feeds it, hears its lines, and ends it.
+
+use std::io;
+use std::process::Stdio;
+use std::time::Duration;
+
+use bytes::Bytes;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use rlaunch_wire::job::ExitStatus;
+use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, Command};
+use tokio::sync::watch;
+
+use crate::os::{self, pipe::Source};
+
+/// How long an agent has to end by itself once it has been told to.
+pub(super) const END_GRACE: Duration = Duration::from_secs(1);
+const MAX_LINE_BYTES: usize = 4096;
+
+#[derive(Clone)]
+pub(super) enum Input {
+    /// Standard input then stays open: its end is the daemon's hint that the head may be gone.
+    Welcome(Bytes),
+    File(Bytes),
+}
+
+/// `hear` gets each line of both its streams. It is ended when `stop` completes.
+pub(super) async fn run(
+    mut command: Command,
+    input: Input,
+    mut hear: impl FnMut(&str),
+    stop: impl Future,
+) -> io::Result<ExitStatus> {
+    let (output, output_end) = io::pipe()?;
+    command.stdin(Stdio::piped()).stdout(output_end.try_clone()?).stderr(output_end);
+    let child = command.process_group(0).spawn()?;
+    drop(command);
+    let exited = watch::Sender::new(false);
+    let mut output = Source::new(output.into(), exited.subscribe())?;
+    let supervised = async {
+        let status = supervise(child, input, stop).await;
+        exited.send_replace(true);
+        status
+    };
+    let listened = async {
+        while let Some(line) = output.read_line(MAX_LINE_BYTES).await {
+            hear(&String::from_utf8_lossy(&line));
+        }
+    };
+    tokio::join!(supervised, listened).0.map(os::exit_status)
+}
+
+async fn supervise(
+    mut child: Child,
+    input: Input,
+    stop: impl Future,
+) -> io::Result<std::process::ExitStatus> {
+    let mut stdin = child.stdin.take();
+    let feed = async {
+        let (Input::Welcome(bytes) | Input::File(bytes)) = &input;
+        if let Some(stdin) = &mut stdin {
+            // An agent that does not read it has failed, and its exit says how.
+            let _ = stdin.write_all(bytes).await;
+        }
+        stdin.take_if(|_| matches!(input, Input::File(_)));
+        std::future::pending::<()>().await
+    };
+    tokio::select! {
+        biased;
+        () = feed => {}
+        status = child.wait() => return status,
+        _ = stop => {}
+    }
+    drop(stdin);
+    if let Some(pid) = child.id() {
+        killpg(Pid::from_raw(pid.cast_signed()), Signal::SIGTERM)?;
+    }
+    if tokio::time::timeout(END_GRACE, child.wait()).await.is_err() {
+        child.start_kill()?;
+    }
+    child.wait().await
+}

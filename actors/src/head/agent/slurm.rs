@@ -1,0 +1,202 @@
+//! Lets hosts that are started together share one srun, and sees the DVM out with its allocation.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io;
+use std::process::Stdio;
+use std::rc::Rc;
+use std::time::Duration;
+
+use actix::Recipient;
+use futures_util::future::join_all;
+use rlaunch_core::head::Input;
+use rlaunch_wire::bootstrap::{Assignment, Welcome};
+use rlaunch_wire::host::HostSpec;
+use rlaunch_wire::job::ExitStatus;
+use tokio::process::Command;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use super::launch::{AGENT_FAILED, Errand, Launcher};
+use super::process;
+use crate::daemon::environment;
+use crate::driver::Feed;
+use crate::os;
+
+/// One task on each host in the order given, which shares the allocation with the user's own steps,
+/// and lives on whatever becomes of the others.
+const OPTIONS: [&str; 11] = [
+    "--job-name=rlaunch",
+    "--distribution=arbitrary",
+    "--overlap",
+    "--whole",
+    "--cpu-bind=none",
+    "--mpi=none",
+    "--no-kill",
+    "--kill-on-bad-exit=0",
+    "--wait=0",
+    "--label",
+    "--chdir=/",
+];
+/// All else would either shape the step as one of the user's, or reach ranks past `env.exclude`.
+const PASSED_ON: &[&str] = &[
+    "SLURM_JOB_ID",
+    "SLURM_CONF*",
+    "SLURM_CLUSTER_NAME",
+    "SLURM_JWT",
+    "SLURM_SPANK_*",
+    "_SLURM_SPANK_*",
+    "LD_LIBRARY_PATH",
+];
+/// srun has no word for one task's exit that a program could rely on.
+const EXIT_MARK: &str = "@rlaunch exit ";
+/// A step starts once no host has asked for this long.
+const GATHERING: Duration = Duration::from_millis(10);
+const ALLOCATION_CHECKS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
+
+#[derive(Default)]
+pub(super) struct Steps {
+    gathering: RefCell<BTreeMap<Errand, Vec<Task>>>,
+    running: RefCell<Vec<JoinHandle<()>>>,
+}
+
+struct Task {
+    host: String,
+    assignment: Assignment,
+    news: mpsc::UnboundedSender<News>,
+}
+
+enum News {
+    Line(String),
+    End(io::Result<ExitStatus>),
+}
+
+impl Steps {
+    /// As [`process::run`], for one task of a step. The step ends when none is wanted any more.
+    pub async fn join(
+        launcher: &Rc<Launcher>,
+        errand: Errand,
+        host: &HostSpec,
+        assignment: &Assignment,
+        mut hear: impl FnMut(&str),
+        stop: impl Future,
+    ) -> io::Result<ExitStatus> {
+        let (news, mut heard) = mpsc::unbounded_channel();
+        Self::enlist(
+            launcher,
+            errand,
+            Task { host: host.name.clone(), assignment: assignment.clone(), news },
+        );
+        let listened = async {
+            loop {
+                match heard.recv().await {
+                    Some(News::Line(line)) => hear(&line),
+                    Some(News::End(status)) => return status,
+                    None => return Ok(AGENT_FAILED),
+                }
+            }
+        };
+        tokio::select! {
+            status = listened => status,
+            _ = stop => Ok(AGENT_FAILED),
+        }
+    }
+
+    fn enlist(launcher: &Rc<Launcher>, errand: Errand, task: Task) {
+        let Self { gathering, running } = &launcher.steps;
+        if !gathering.borrow().contains_key(&errand) {
+            running.borrow_mut().retain(|step| !step.is_finished());
+            running.borrow_mut().push(actix::spawn(gather_and_run(launcher.clone(), errand)));
+        }
+        gathering.borrow_mut().entry(errand).or_default().push(task);
+    }
+
+    pub async fn all_ended(&self) {
+        join_all(self.running.take()).await;
+    }
+}
+
+async fn gather_and_run(launcher: Rc<Launcher>, errand: Errand) {
+    let (gathering, mut count) = (&launcher.steps.gathering, 0);
+    while std::mem::replace(&mut count, gathering.borrow()[&errand].len()) < count {
+        tokio::time::sleep(GATHERING).await;
+    }
+    let tasks = gathering.borrow_mut().remove(&errand).unwrap_or_default();
+    let status = run_step(&launcher, errand, &tasks).await.map_err(|error| os::describe(&error));
+    for task in tasks {
+        let _ = task.news.send(News::End(status.clone().map_err(io::Error::other)));
+    }
+}
+
+async fn run_step(launcher: &Launcher, errand: Errand, tasks: &[Task]) -> io::Result<ExitStatus> {
+    let terms = &launcher.terms;
+    let (line, input) = match errand {
+        Errand::Copy => terms.copying()?,
+        Errand::Start => {
+            let first = Assignment { ancestors: Vec::new(), ..tasks[0].assignment.clone() };
+            let model = terms.bootstrap("", first, terms.authority.delegate()?);
+            let roster =
+                tasks.iter().map(|t| (t.host.clone(), t.assignment.id, t.assignment.respawns));
+            (terms.agent.daemon_line(), terms.input_for(&Welcome::Shared(model, roster.collect())))
+        }
+    };
+    let hosts = Vec::from_iter(tasks.iter().map(|task| &*task.host)).join(",");
+    let mut srun = slurm_command(&terms.agent.command[0]);
+    srun.args(OPTIONS).arg(format!("--ntasks={}", tasks.len())).arg(format!("--nodelist={hosts}"));
+    let script = [OsStr::new("("), &line, OsStr::new(&format!("); echo {EXIT_MARK}$?"))]
+        .join(OsStr::new(""));
+    srun.args(&terms.agent.command[1..]).args(["/bin/sh", "-c"]).arg(script);
+    let hear = |line: &str| {
+        let labelled = line
+            .split_once(':')
+            .and_then(|(label, rest)| Some((label.trim().parse::<usize>().ok()?, rest.trim())));
+        let (listeners, text) = match labelled {
+            Some((task, text)) => (tasks.get(task..=task).unwrap_or_default(), text),
+            None => (tasks, line),
+        };
+        let code = text.strip_prefix(EXIT_MARK).and_then(|code| code.parse().ok());
+        let news = || {
+            code.map_or_else(
+                || News::Line(text.into()),
+                |code| News::End(Ok(ExitStatus::Code(code))),
+            )
+        };
+        listeners.iter().for_each(|task| drop(task.news.send(news())));
+    };
+    let unwanted = async {
+        join_all(tasks.iter().map(|task| task.news.closed())).await;
+        // Left to end by itself, the step is recorded as completed.
+        tokio::time::sleep(process::END_GRACE).await;
+    };
+    process::run(srun, input, hear, unwanted).await
+}
+
+fn slurm_command(program: &str) -> Command {
+    let mut command = Command::new(program);
+    let passed_on = std::env::vars_os().filter(|(name, _)| environment::is_among(name, PASSED_ON));
+    command.env_clear().envs(environment::as_at_login().chain(passed_on)).env_remove("HOSTNAME");
+    command
+}
+
+/// A head that is not in the allocation's own processes would otherwise outlive it.
+pub(super) async fn end_with_allocation(head: Recipient<Feed<Input>>) {
+    let job = format!("--jobs={}", std::env::var("SLURM_JOB_ID").unwrap_or_default());
+    for checks in 1.. {
+        let mut squeue = slurm_command("squeue");
+        squeue.args([&job, "--noheader", "--format=%T"]).stdin(Stdio::null()).kill_on_drop(true);
+        let has_ended = squeue.output().await.is_ok_and(|output| match output.status.success() {
+            true => !matches!(
+                output.stdout.trim_ascii(),
+                b"RUNNING" | b"SUSPENDED" | b"STOPPED" | b"RESIZING"
+            ),
+            // Any other failure may be that of a controller which is restarting.
+            false => String::from_utf8_lossy(&output.stderr).contains("Invalid job id"),
+        });
+        if has_ended {
+            return head.do_send(Feed(Input::End("its Slurm allocation has ended")));
+        }
+        let (first, longest) = ALLOCATION_CHECKS;
+        tokio::time::sleep(rlaunch_core::backoff::steady_delay(first, longest, checks)).await;
+    }
+}

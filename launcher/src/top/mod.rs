@@ -1,0 +1,121 @@
+//! `rlaunch top`: a live view of a DVM. Threads wait on the head and the keyboard, so that neither
+//! holds up the other.
+
+mod view;
+
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, KeyCode, KeyEvent, KeyModifiers};
+use rlaunch_wire::client::{Event, Reply, Request, Status};
+use rlaunch_wire::exit;
+use rlaunch_wire::job::Signal;
+use rlaunch_wire::survey::Load;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use self::view::View;
+use crate::connection::{Connection, choose_dvm, loads_of, status_of};
+use crate::failure::{Failure, say};
+
+const PERIOD: Duration = Duration::from_secs(1);
+
+enum Update {
+    Sample(Status, BTreeMap<String, Load>),
+    Event(u64, Event),
+    Key(KeyEvent),
+    Resized,
+    Signal(Signal),
+    Ended,
+}
+
+pub fn run(dvm: Option<&str>) -> Result<(), Failure> {
+    if !io::stdout().is_terminal() {
+        return Err(Failure::usage(
+            "top needs a terminal; `rlaunch ctl status` prints the same once",
+        ));
+    }
+    let dvm = choose_dvm(dvm)?;
+    let mut view = View::new(status_of(Some(&dvm))?);
+    let updates = start_threads(dvm.clone())?;
+    let shown = show(&mut ratatui::try_init()?, &mut view, &updates);
+    ratatui::restore();
+    match shown? {
+        Update::Signal(signal) => return Err(Failure::silent(exit::by_signal(signal))),
+        Update::Ended => say(&format!("DVM {dvm} has ended")),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Returns what has ended it.
+fn show(
+    terminal: &mut DefaultTerminal,
+    view: &mut View,
+    updates: &Receiver<Update>,
+) -> io::Result<Update> {
+    loop {
+        terminal.draw(|frame| view.draw(frame))?;
+        for update in
+            [updates.recv().unwrap_or(Update::Ended)].into_iter().chain(updates.try_iter())
+        {
+            match update {
+                Update::Sample(status, loads) => view.update(status, loads),
+                Update::Event(number, event) => view.add_event(number, event),
+                Update::Key(key) if !is_quit(key) => view.press(key.code),
+                Update::Resized => {}
+                end => return Ok(end),
+            }
+        }
+    }
+}
+
+fn is_quit(key: KeyEvent) -> bool {
+    matches!(
+        (key.code, key.modifiers),
+        (KeyCode::Char('q') | KeyCode::Esc, _) | (KeyCode::Char('c'), KeyModifiers::CONTROL)
+    )
+}
+
+fn start_threads(dvm: String) -> Result<Receiver<Update>, Failure> {
+    let (updates, updated) = mpsc::channel();
+    let mut events = Connection::open(Some(&dvm), &Request::Events { follow: true })?;
+    spawn(&updates, move |updates| {
+        while let Reply::Event(number, event) = events.receive().ok()? {
+            updates.send(Update::Event(number, event)).ok()?;
+        }
+        None
+    });
+    spawn(&updates, move |updates| {
+        loop {
+            let (began, loads) = (Instant::now(), loads_of(Some(&dvm)).ok()?);
+            updates.send(Update::Sample(status_of(Some(&dvm)).ok()?, loads)).ok()?;
+            thread::sleep(PERIOD.saturating_sub(began.elapsed()));
+        }
+    });
+    spawn(&updates, |updates| {
+        loop {
+            let key = event::read().ok()?.as_key_press_event();
+            updates.send(key.map_or(Update::Resized, Update::Key)).ok()?;
+        }
+    });
+    // So that the terminal is put back as it was.
+    let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM])?;
+    spawn(&updates, move |updates| {
+        updates.send(Update::Signal(Signal(signals.forever().next()? as u8))).ok()
+    });
+    Ok(updated)
+}
+
+/// `work` fails when the DVM or the terminal is gone.
+fn spawn(
+    updates: &Sender<Update>,
+    work: impl FnOnce(&Sender<Update>) -> Option<()> + Send + 'static,
+) {
+    let updates = updates.clone();
+    thread::spawn(move || work(&updates).or_else(|| updates.send(Update::Ended).ok()));
+}

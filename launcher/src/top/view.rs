@@ -1,0 +1,207 @@
+//! What `rlaunch top` draws: the tree, the jobs and the last events.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::SystemTime;
+
+use ratatui::Frame;
+use ratatui::crossterm::event::KeyCode;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::{Color, Style, Stylize};
+use ratatui::text::Line;
+use ratatui::widgets::{Cell, Row, Table};
+use rlaunch_core::text::size;
+use rlaunch_wire::client::{Event, HostState, JobState, Status};
+use rlaunch_wire::survey::Load;
+
+use crate::ctl::status::{Branch, census, tree};
+use crate::voice::subject;
+
+const EVENTS_KEPT: usize = 50;
+
+pub(super) struct View {
+    status: Status,
+    loads: BTreeMap<String, Load>,
+    /// The share of each host's CPUs that was busy between the last two samples.
+    busy: BTreeMap<String, f64>,
+    /// Newest first, with their numbers.
+    events: VecDeque<(u64, Event)>,
+    /// `None` folds the tree if it does not fit.
+    folding: Option<bool>,
+    is_folded: bool,
+    first_row: usize,
+    page_rows: usize,
+    has_colour: bool,
+}
+
+impl View {
+    pub fn new(status: Status) -> Self {
+        let (loads, busy, events, folding, is_folded, first_row, page_rows) = Default::default();
+        let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        Self { status, loads, busy, events, folding, is_folded, first_row, page_rows, has_colour }
+    }
+
+    pub fn update(&mut self, status: Status, loads: BTreeMap<String, Load>) {
+        let shares = loads.iter().filter_map(|(host, new)| {
+            let old = self.loads.get(host)?;
+            let (busy, idle) =
+                (new.busy_seconds - old.busy_seconds, new.idle_seconds - old.idle_seconds);
+            (busy + idle > 0.0).then(|| (host.clone(), (busy / (busy + idle)).clamp(0.0, 1.0)))
+        });
+        self.busy = shares.collect();
+        (self.status, self.loads) = (status, loads);
+    }
+
+    /// A new head begins again with the oldest.
+    pub fn add_event(&mut self, number: u64, event: Event) {
+        if self.events.front().is_none_or(|&(newest, _)| newest < number) {
+            self.events.push_front((number, event));
+            self.events.truncate(EVENTS_KEPT);
+        }
+    }
+
+    pub fn press(&mut self, key: KeyCode) {
+        let page = self.page_rows as isize;
+        let step = match key {
+            KeyCode::Char('f') => return self.folding = Some(!self.is_folded),
+            KeyCode::Up | KeyCode::Char('k') => -1,
+            KeyCode::Down | KeyCode::Char('j') => 1,
+            KeyCode::PageUp => -page,
+            KeyCode::PageDown | KeyCode::Char(' ') => page,
+            KeyCode::Home => isize::MIN,
+            KeyCode::End => isize::MAX,
+            _ => 0,
+        };
+        self.first_row = self.first_row.saturating_add_signed(step);
+    }
+
+    pub fn draw(&mut self, frame: &mut Frame) {
+        // The tree has what it needs of the room that the others can spare.
+        let quarter = frame.area().height / 4;
+        let jobs = quarter.min(self.status.jobs.len().min(100) as u16 + 1);
+        let room = frame.area().height.saturating_sub(jobs + quarter + 2);
+        let hosts = room.min(self.status.hosts.len().min(1000) as u16 + 2);
+        let [title, hosts, jobs, events, keys] =
+            Layout::vertical([Length(1), Length(hosts), Length(jobs), Fill(1), Length(1)])
+                .areas(frame.area());
+        let heading = format!("DVM {}, {}", self.status.dvm, census(&self.status.hosts));
+        frame.render_widget(Line::from(heading).bold(), title);
+        let rows = self.draw_hosts(frame, hosts);
+        frame.render_widget(self.jobs(), jobs);
+        frame.render_widget(self.events(), events);
+        let fold = if self.is_folded { "unfold" } else { "fold" };
+        let shown = format!(
+            "{}-{} of {rows}",
+            self.first_row + 1,
+            rows.min(self.first_row + self.page_rows)
+        );
+        frame.render_widget(
+            Line::from(format!("q quit   f {fold}   arrows scroll   lines {shown}")).dim(),
+            keys,
+        );
+    }
+
+    /// Returns how many lines the tree has.
+    fn draw_hosts(&mut self, frame: &mut Frame, area: Rect) -> usize {
+        self.page_rows = area.height.saturating_sub(1).into();
+        self.is_folded = self.folding.unwrap_or(self.status.hosts.len() >= self.page_rows);
+        let branches = tree(&self.status, self.is_folded);
+        self.first_row = self.first_row.min(branches.len().saturating_sub(self.page_rows));
+        let rows = branches
+            .iter()
+            .skip(self.first_row)
+            .take(self.page_rows)
+            .map(|branch| self.host_row(branch));
+        let widths = [Fill(1), Length(11), Length(11), Length(4), Length(19)];
+        frame.render_widget(
+            table(["HOST", "STATE", "SLOTS USED", "CPU", "MEMORY"], widths, rows),
+            area,
+        );
+        branches.len()
+    }
+
+    /// Hosts that share a line show their mean.
+    fn host_row(&self, branch: &Branch) -> Row<'static> {
+        let names = || branch.hosts.iter().map(|host| &host.name);
+        let cpu = mean(names().filter_map(|name| self.busy.get(name).copied()));
+        let memory = |bytes: fn(&Load) -> u64| {
+            mean(names().filter_map(|name| Some(bytes(self.loads.get(name)?) as f64)))
+        };
+        let used = memory(|load| load.memory_bytes.saturating_sub(load.available_bytes));
+        let memory = used.zip(memory(|load| load.memory_bytes));
+        let colour = match branch.hosts.first().map(|host| host.state) {
+            None | Some(HostState::Drained) => Color::Reset,
+            Some(HostState::Up) => Color::Green,
+            Some(HostState::Lost | HostState::Quarantined) => Color::Red,
+            Some(_) => Color::Yellow,
+        };
+        let [label, state, slots] = branch.cells();
+        Row::new([
+            label.into(),
+            self.coloured(state, colour),
+            slots.into(),
+            cpu.map(|share| format!("{:3.0}%", share * 100.0)).unwrap_or_default().into(),
+            memory
+                .map(|(used, all)| format!("{} / {}", size(used as u64), size(all as u64)))
+                .unwrap_or_default()
+                .into(),
+        ])
+    }
+
+    /// Those that have not ended, and then the newest of the rest.
+    fn jobs(&self) -> Table<'static> {
+        let (live, ended): (Vec<_>, Vec<_>) =
+            self.status.jobs.iter().partition(|job| job.exit_code.is_none());
+        let rows = live.into_iter().chain(ended.into_iter().rev()).take(100).map(|job| {
+            let colour = match job.state {
+                JobState::Running => Color::Green,
+                JobState::Queued | JobState::Restarting => Color::Yellow,
+                JobState::Failed => Color::Red,
+                JobState::Succeeded | JobState::Cancelled => Color::Reset,
+            };
+            Row::new([
+                job.id.to_string().into(),
+                self.coloured(job.state.to_string(), colour),
+                job.size.to_string().into(),
+                job.attempt.map(|attempt| attempt.to_string()).unwrap_or_default().into(),
+                job.command.replace(char::is_control, " ").into(),
+            ])
+        });
+        table(
+            ["JOB", "STATE", "RANKS", "ATTEMPT", "COMMAND"],
+            [Length(6), Length(11), Length(7), Length(7), Fill(1)],
+            rows,
+        )
+    }
+
+    fn events(&self) -> Table<'static> {
+        let rows = self.events.iter().map(|(_, event)| {
+            let ago =
+                match SystemTime::now().duration_since(event.time).unwrap_or_default().as_secs() {
+                    seconds @ ..120 => format!("{seconds}s"),
+                    seconds @ ..7200 => format!("{}m", seconds / 60),
+                    seconds => format!("{}h", seconds / 3600),
+                };
+            let message = event.message.replace(char::is_control, " ");
+            Row::new([ago, event.kind.to_string(), format!("{}: {message}", subject(event))])
+        });
+        table(["AGO", "EVENT", ""], [Length(6), Length(16), Fill(1)], rows)
+    }
+
+    fn coloured(&self, text: String, colour: Color) -> Cell<'static> {
+        Cell::from(text).fg(if self.has_colour { colour } else { Color::Reset })
+    }
+}
+
+fn table<const N: usize>(
+    header: [&'static str; N],
+    widths: [Constraint; N],
+    rows: impl Iterator<Item = Row<'static>>,
+) -> Table<'static> {
+    Table::new(rows, widths).header(Row::new(header).style(Style::new().reversed()))
+}
+
+fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    (count > 0.0).then(|| sum / count)
+}

@@ -1,0 +1,79 @@
+//! How much rlaunch says of its own accord: `-q` and `-v`.
+
+use std::sync::OnceLock;
+
+use clap::Args;
+use rlaunch_wire::JobId;
+use rlaunch_wire::client::{Event, JobControl, Reply};
+
+use crate::connection::Control;
+use crate::failure::say;
+
+static VOICE: OnceLock<Voice> = OnceLock::new();
+
+#[derive(Clone, Copy, Debug, Default, Args)]
+pub struct Voice {
+    /// Say what happens to the hosts and the job, as it happens
+    #[arg(short, long, overrides_with = "quiet")]
+    verbose: bool,
+    /// Say only why it failed: no warnings, no progress
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+impl Voice {
+    pub fn apply(self) {
+        VOICE.get_or_init(|| self);
+    }
+}
+
+pub fn is_quiet() -> bool {
+    VOICE.get().is_some_and(|voice| voice.quiet)
+}
+
+pub fn warn(text: &str) {
+    if !is_quiet() {
+        say(text);
+    }
+}
+
+/// Picks what to say out of the head's replies.
+#[derive(Default)]
+pub struct Narrator {
+    job: Option<JobId>,
+    last_note: String,
+    last_event: u64,
+}
+
+impl Narrator {
+    pub fn new(control: &Control) -> Self {
+        if VOICE.get().is_some_and(|voice| voice.verbose) {
+            control.say(|said| said.for_good(JobControl::Watch));
+        }
+        Self::default()
+    }
+
+    pub fn message_for(&mut self, reply: &Reply) -> Option<String> {
+        match reply {
+            Reply::Job(status) => self.job = Some(status.id),
+            Reply::Note(note) if !is_quiet() => {
+                self.last_note.clone_from(note);
+                return Some(note.clone());
+            }
+            // What the user must read comes as a note, just before its event.
+            Reply::Event(number, event)
+                if *number > self.last_event && event.message != self.last_note =>
+            {
+                self.last_event = *number;
+                let is_ours = event.job.is_none() || event.job == self.job;
+                return is_ours.then(|| format!("{}: {}", subject(event), event.message));
+            }
+            _ => {}
+        }
+        None
+    }
+}
+
+pub fn subject(Event { job, host, .. }: &Event) -> String {
+    job.map(|job| format!("job {job}")).or(host.clone()).unwrap_or("head".into())
+}
