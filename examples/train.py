@@ -35,11 +35,10 @@ def save(state: dict[str, object], path: Path) -> None:
 def train(checkpoint: Path, steps: int) -> None:
     rank = dist.get_rank()
     torch.manual_seed(0)
-    model = DistributedDataParallel(
-        nn.Sequential(nn.Linear(FEATURES, 128), nn.Tanh(), nn.Linear(128, 1)),
-        # Otherwise gradients are summed in another order in each attempt's first step.
-        find_unused_parameters=True,
-    )
+    # A restart changes the order in which gradients are summed, which float32 would show.
+    torch.set_default_dtype(torch.float64)
+    layers = nn.Sequential(nn.Linear(FEATURES, 128), nn.Tanh(), nn.Linear(128, 1))
+    model = DistributedDataParallel(layers)
     optimizer = torch.optim.Adam(model.parameters())
     done = 0
     if checkpoint.exists():

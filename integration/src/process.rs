@@ -1,6 +1,7 @@
 //! A process, as `/proc` shows it.
 
 use std::fs;
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -44,6 +45,17 @@ impl Process {
     /// A `Vm` or `Rss` field of its status.
     pub fn kilobytes(self, field: &str) -> u64 {
         self.status(field).trim_end_matches(" kB").parse().unwrap_or_default()
+    }
+
+    /// Of the threads that it has now.
+    pub fn cpu_time(self) -> Duration {
+        let threads =
+            fs::read_dir(format!("/proc/{}/task", self.0)).into_iter().flatten().flatten();
+        let counters =
+            threads.flat_map(|thread| fs::read_to_string(thread.path().join("schedstat")));
+        Duration::from_nanos(
+            counters.filter_map(|text| text.split(' ').next()?.parse::<u64>().ok()).sum(),
+        )
     }
 
     pub fn descriptors(self) -> usize {

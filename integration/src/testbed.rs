@@ -4,10 +4,13 @@
 //! only as long as the process that holds it, and that ends when its test does.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+
+use nix::sched::{CloneFlags, setns, unshare};
 
 use crate::{Launch, Process, Sandbox, Signal};
 
@@ -92,6 +95,23 @@ impl Testbed {
             ),
         );
         self.path("bin/rsh")
+    }
+
+    /// `work` makes commands that need no `nsenter`, whose time would count as theirs.
+    pub fn on_first_host<T: Send>(
+        &self,
+        work: impl FnOnce(&dyn Fn(&str) -> Command) -> T + Send,
+    ) -> T {
+        let enter = || {
+            unshare(CloneFlags::CLONE_FS).unwrap();
+            for kind in ["net", "uts", "mnt"] {
+                let namespace =
+                    File::open(format!("/proc/{}/ns/{kind}", self.hosts[0].0.id())).unwrap();
+                setns(namespace, CloneFlags::empty()).unwrap();
+            }
+            work(&|program| self.command_after(&[], program.as_ref()))
+        };
+        std::thread::scope(|scope| scope.spawn(enter).join().unwrap())
     }
 
     /// Runs a shell command on a host, to set it up.

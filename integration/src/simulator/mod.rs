@@ -13,6 +13,7 @@ mod network;
 mod preload;
 mod ranks;
 mod scenario;
+mod weight;
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
@@ -32,6 +33,7 @@ use self::hosts::{Keeper, Machine};
 use self::network::{Network, PipeId};
 pub use self::scenario::Scenario;
 use self::scenario::Step;
+pub use self::weight::{Traffic, Weight, weigh};
 
 /// Long enough for every backoff, lease and reconnect of any scenario to run out.
 const CALM: Duration = Duration::from_secs(600);

@@ -6,9 +6,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use rlaunch_core::{Time, daemon, head};
+use rlaunch_wire::frame;
 use rlaunch_wire::tree::{Contact, Down, Lane, Up};
 use rlaunch_wire::{DaemonId, Position};
 
+use super::weight::Traffic;
 use super::{Event, HEAD, MachineId, Pid, Role, World};
 
 /// The longest wait between two tries to send a packet, in milliseconds.
@@ -26,6 +28,8 @@ pub(super) struct PipeId {
 
 #[derive(Default)]
 pub(super) struct Network {
+    /// Counted only when it is wanted.
+    pub at_head: Option<Traffic>,
     pub blocks: Vec<(Option<MachineId>, Option<MachineId>)>,
     pub max_delay_ms: u64,
     links: BTreeMap<LinkId, Link>,
@@ -146,6 +150,13 @@ impl World {
     fn enqueue(&mut self, pipe: PipeId, message: Message) {
         let delay = self.latency();
         let Some(link) = self.network.links.get_mut(&pipe.link) else { return };
+        if let Some(traffic) = self.network.at_head.as_mut().filter(|_| link.parent == HEAD) {
+            traffic.messages += 1;
+            traffic.bytes += match &message {
+                Message::Up(message) => frame::encode(message).len(),
+                Message::Down(message) => frame::encode(message).len(),
+            } as u64;
+        }
         let queue = link.pipes.entry(pipe).or_default();
         queue.push_back((self.now + delay, message));
         self.summary.messages += 1;

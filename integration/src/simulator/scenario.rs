@@ -158,6 +158,13 @@ impl Scenario {
         Self { seed, hosts, settings: default_settings(32), steps, gentle: false }
     }
 
+    /// No faults, and all agents start at once.
+    pub(super) fn calm(hosts: usize) -> Self {
+        let mut settings = default_settings(32);
+        settings.launch.concurrency = u32::MAX;
+        Self { seed: 1, hosts, settings, steps: Vec::new(), gentle: true }
+    }
+
     pub(super) fn host(&self, machine: MachineId) -> HostSpec {
         HostSpec::new(name_of(machine), Slots::Declared(SLOTS))
     }

@@ -5,19 +5,19 @@ use std::time::SystemTime;
 
 use ratatui::Frame;
 use ratatui::crossterm::event::KeyCode;
-use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::Constraint::{Fill, Length, Min};
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{Cell, Row, Table};
-use rlaunch_core::text::size;
+use rlaunch_core::text::{fold, size};
 use rlaunch_wire::client::{Event, HostState, JobState, Status};
 use rlaunch_wire::survey::Load;
 
 use crate::ctl::status::{Branch, census, tree};
 use crate::voice::subject;
 
-const EVENTS_KEPT: usize = 50;
+const EVENTS_KEPT: usize = 1000;
 
 pub(super) struct View {
     status: Status,
@@ -105,14 +105,16 @@ impl View {
     fn draw_hosts(&mut self, frame: &mut Frame, area: Rect) -> usize {
         self.page_rows = area.height.saturating_sub(1).into();
         self.is_folded = self.folding.unwrap_or(self.status.hosts.len() >= self.page_rows);
-        let branches = tree(&self.status, self.is_folded);
+        let mut branches = tree(&self.status, self.is_folded);
+        // Hosts that have dropped out of the tree must not be scrolled out of sight.
+        branches[1..].sort_by_key(|branch| branch.hosts[0].parent.is_some());
         self.first_row = self.first_row.min(branches.len().saturating_sub(self.page_rows));
         let rows = branches
             .iter()
             .skip(self.first_row)
             .take(self.page_rows)
             .map(|branch| self.host_row(branch));
-        let widths = [Fill(1), Length(11), Length(11), Length(4), Length(19)];
+        let widths = [Min(12), Length(11), Length(11), Length(4), Length(19)];
         frame.render_widget(
             table(["HOST", "STATE", "SLOTS USED", "CPU", "MEMORY"], widths, rows),
             area,
@@ -174,8 +176,14 @@ impl View {
         )
     }
 
+    /// One loss rewires many hosts, which share a line so that the loss stays in view.
     fn events(&self) -> Table<'static> {
-        let rows = self.events.iter().map(|(_, event)| {
+        let events = Vec::from_iter(self.events.iter().map(|(_, event)| event));
+        let runs =
+            events.chunk_by(|a, b| (a.kind, &a.message, a.job) == (b.kind, &b.message, b.job));
+        let rows = runs.map(|run| {
+            let (event, hosts) = (run[0], fold(run.iter().flat_map(|event| event.host.as_deref())));
+            let subject = if event.job.is_none() && run.len() > 1 { hosts } else { subject(event) };
             let ago =
                 match SystemTime::now().duration_since(event.time).unwrap_or_default().as_secs() {
                     seconds @ ..120 => format!("{seconds}s"),
@@ -183,7 +191,7 @@ impl View {
                     seconds => format!("{}h", seconds / 3600),
                 };
             let message = event.message.replace(char::is_control, " ");
-            Row::new([ago, event.kind.to_string(), format!("{}: {message}", subject(event))])
+            Row::new([ago, event.kind.to_string(), format!("{subject}: {message}")])
         });
         table(["AGO", "EVENT", ""], [Length(6), Length(16), Fill(1)], rows)
     }

@@ -1,0 +1,31 @@
+//! Times rlaunch beside its peers, and prints the tables of docs/performance.md.
+//!
+//! It needs root, and what `.ci/run` installs. Arguments choose among its parts.
+
+mod chart;
+mod footprint;
+mod growth;
+mod measure;
+mod peers;
+mod preparation;
+mod recovery;
+mod simulated;
+
+const PARTS: [(&str, fn()); 6] = [
+    ("peers", peers::run),
+    ("footprint", footprint::run),
+    ("growth", growth::run),
+    ("preparation", preparation::run),
+    ("recovery", recovery::run),
+    ("simulated", simulated::run),
+];
+
+fn main() {
+    let words = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
+    for (name, run) in PARTS {
+        if words.is_empty() || words.iter().any(|word| word == name) {
+            println!("\n## {name}\n");
+            run();
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Times commands, and sums the times up.
+
+use std::fmt;
+use std::io;
+use std::process::Stdio;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use rlaunch_integration::{Process, Signal, Testbed};
+
+/// PRRTE sometimes hangs on very short jobs.
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Samples {
+    /// Sorted.
+    times: Vec<Duration>,
+    /// Runs that failed, hung or lost output.
+    left_out: usize,
+}
+
+impl Samples {
+    pub fn of<T: Into<Option<Duration>>>(runs: impl IntoIterator<Item = T>) -> Self {
+        let runs = Vec::from_iter(runs.into_iter().map(Into::into));
+        let mut times = Vec::from_iter(runs.iter().flatten().copied());
+        times.sort();
+        Self { left_out: runs.len() - times.len(), times }
+    }
+
+    /// In milliseconds.
+    pub fn median(&self) -> f64 {
+        self.times.get(self.times.len() / 2).map_or(f64::INFINITY, |time| time.as_secs_f64() * 1e3)
+    }
+}
+
+impl fmt::Display for Samples {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some((least, most)) = self.times.first().zip(self.times.last()) else {
+            return write!(f, "all {} runs left out", self.left_out);
+        };
+        let [least, most] = [least, most].map(|time| time.as_secs_f64() * 1e3);
+        let digits = usize::from(self.median() < 20.0);
+        write!(f, "{:.digits$} ({least:.digits$} - {most:.digits$})", self.median())?;
+        if self.left_out > 0 {
+            write!(f, ", {} left out", self.left_out)?;
+        }
+        Ok(())
+    }
+}
+
+pub fn table(header: &[&str]) {
+    println!("| {} |\n|{}", header.join(" | "), "---|".repeat(header.len()));
+}
+
+/// From start to exit, on host1. `None` unless it succeeds, and prints at least this much.
+pub fn time(bed: &Testbed, line: &str, output_bytes: u64) -> Option<Duration> {
+    bed.on_first_host(|command| {
+        let words = shlex::split(line).unwrap();
+        let mut command = command(&words[0]);
+        command
+            .args(&words[1..])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
+        let began = Instant::now();
+        let mut child = command.spawn().unwrap();
+        // Hydra can fail if its input ends before its ranks have started.
+        let (_input, mut output) = (
+            child.stdin.take(),
+            io::BufReader::with_capacity(1 << 16, child.stdout.take().unwrap()),
+        );
+        let (process, (_running, on_exit)) =
+            (Process(child.id().cast_signed()), mpsc::channel::<()>());
+        std::thread::spawn(move || {
+            if on_exit.recv_timeout(TIMEOUT) == Err(mpsc::RecvTimeoutError::Timeout) {
+                process.signal(Signal::SIGKILL);
+            }
+        });
+        // What a killed peer leaves behind may hold the pipe open, so it is read only if it matters.
+        let is_whole =
+            output_bytes == 0 || io::copy(&mut output, &mut io::sink()).unwrap() >= output_bytes;
+        (child.wait().unwrap().success() && is_whole).then(|| began.elapsed())
+    })
+}
+
+/// They take turns, so that whatever else the machine does falls on all. The first round warms up.
+pub fn in_turn(bed: &Testbed, lines: &[String], runs: usize, output_bytes: u64) -> Vec<Samples> {
+    let round = |_| Vec::from_iter(lines.iter().map(|line| time(bed, line, output_bytes)));
+    let rounds = Vec::from_iter((0..=runs).map(round));
+    (0..lines.len()).map(|at| Samples::of(rounds[1..].iter().map(|round| round[at]))).collect()
+}
+
+/// The largest of rlaunch's own processes at their peak, and all of them together, in MB.
+pub fn peak_memory(bed: &Testbed) -> (f64, f64) {
+    let own = bed.processes().into_iter().filter(|process| process.name().starts_with("rlaunch"));
+    // The binary's pages are shared, and would count once for each process.
+    let peaks =
+        own.map(|p| p.kilobytes("VmHWM").saturating_sub(p.kilobytes("RssFile")) as f64 * 1.024e-3);
+    peaks.fold((0.0, 0.0), |(most, sum), peak| (peak.max(most), sum + peak))
+}

@@ -1,0 +1,160 @@
+//! The same work under rlaunch, Hydra, PRRTE and Open MPI 4, all with their default settings.
+
+use std::process::Command;
+
+use rlaunch_integration::toolchains::{mpich_5, open_mpi_5, prefix};
+use rlaunch_integration::{Dvm, Launch, Running, Testbed, wait_until};
+
+use crate::chart::{self, Bar};
+use crate::measure::{in_turn, table};
+
+const LINES: u64 = 400_000;
+const LINE_BYTES: u64 = 79;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Launcher {
+    Rlaunch,
+    Hydra,
+    Prrte,
+    OpenMpi4,
+}
+use Launcher::*;
+
+const ALL: [Launcher; 4] = [Rlaunch, Hydra, Prrte, OpenMpi4];
+
+impl Launcher {
+    pub fn name(self) -> &'static str {
+        ["rlaunch", "Hydra", "PRRTE", "Open MPI 4"][self as usize]
+    }
+
+    fn program(self) -> String {
+        match self {
+            Rlaunch => "rlaunch".into(),
+            Hydra => format!("{}/bin/mpiexec.hydra", prefix("mpich5")),
+            Prrte => format!("{}/bin/mpirun --allow-run-as-root", prefix("openmpi5")),
+            OpenMpi4 => "mpirun.openmpi --allow-run-as-root".into(),
+        }
+    }
+
+    /// One rank on each of these hosts.
+    pub fn on(self, hosts: &str, agent: &str) -> String {
+        let agent = match self {
+            Rlaunch => format!("--launch-agent {agent} -H"),
+            Hydra => {
+                format!("-launcher {} -launcher-exec {agent} -hosts", &agent[agent.len() - 3..])
+            }
+            Prrte => format!("--mca plm_ssh_agent {agent} -H"),
+            OpenMpi4 => format!("--mca plm_rsh_agent {agent} -H"),
+        };
+        format!("{} {agent} {hosts}", self.program())
+    }
+
+    fn locally(self, ranks: u32) -> String {
+        let crowding = if matches!(self, Prrte | OpenMpi4) { "--oversubscribe" } else { "" };
+        format!("{} {crowding} -n {ranks} true", self.program())
+    }
+}
+
+pub fn hosts(numbers: impl Iterator<Item = usize>) -> String {
+    Vec::from_iter(numbers.map(|n| format!("host{n}"))).join(",")
+}
+
+/// Returns once it takes jobs.
+pub fn start_prte(bed: &Testbed, hosts: &str) -> Running {
+    let (bin, rsh) = (prefix("openmpi5") + "/bin", bed.path("bin/rsh"));
+    let options =
+        format!("--allow-run-as-root --prtemca plm_ssh_agent {} --report-uri uri", rsh.display());
+    let prte = bed.shell(&format!("exec {bin}/prte {options} -H {hosts}")).start();
+    prte.await_text("DVM ready");
+    wait_until("PRRTE says where it is", || !bed.read("uri").is_empty());
+    prte
+}
+
+struct Race<'a> {
+    bed: &'a Testbed,
+    bars: &'a mut Vec<Bar>,
+}
+
+impl Race<'_> {
+    /// `goal` is the peer that rlaunch is held to, with the ratio that it is to reach.
+    fn run(
+        &mut self,
+        work: &'static str,
+        goal: (Launcher, f64),
+        runs: usize,
+        output_bytes: u64,
+        line: impl Fn(Launcher) -> Option<String>,
+    ) {
+        if std::env::var("RLAUNCH_BENCH_ONLY").is_ok_and(|words| !work.contains(&words)) {
+            return;
+        }
+        let (entrants, lines): (Vec<_>, Vec<_>) =
+            ALL.into_iter().filter_map(|l| Some((l, line(l)?))).unzip();
+        let samples = in_turn(self.bed, &lines, runs, output_bytes);
+        let of =
+            |launcher| Some(&samples[entrants.iter().position(|&entrant| entrant == launcher)?]);
+        let cells = ALL.map(|launcher| of(launcher).map(ToString::to_string).unwrap_or_default());
+        let ((peer, target), ratio) = (goal, samples[0].median() / of(goal.0).unwrap().median());
+        println!("| {work} | {} | {ratio:.2} x {} | {target} |", cells.join(" | "), peer.name());
+        self.bars.push(Bar { work, peer: peer.name(), ratio, target });
+    }
+}
+
+pub fn run() {
+    for (name, program) in [
+        ("Hydra", prefix("mpich5") + "/bin/mpichversion"),
+        ("PRRTE", prefix("openmpi5") + "/bin/prte"),
+        ("Open MPI 4", "mpirun.openmpi".into()),
+    ] {
+        println!(
+            "{name}: {}",
+            Command::new(program).arg("--version").run().stdout.lines().next().unwrap_or_default()
+        );
+    }
+    println!();
+    table(&["Work", "rlaunch", "Hydra", "PRRTE", "Open MPI 4", "Ratio", "Target"]);
+    let mut bars = Vec::new();
+    without_handshakes(&mut Race { bed: &Testbed::with_sshd(32, None), bars: &mut bars });
+    let mut race = Race { bed: &Testbed::new(8), bars: &mut bars };
+    race.run("`true` on 8 hosts over ssh", (Hydra, 1.0), 21, 0, |l| {
+        Some(l.on(&hosts(1..=8), "/usr/bin/ssh") + " true")
+    });
+    chart::write(&bars);
+}
+
+fn without_handshakes(race: &mut Race) {
+    let (bed, rsh) = (race.bed, race.bed.rsh().display().to_string());
+    let (all, eight, seven) = (hosts(1..=32), hosts(1..=8), hosts(2..=8));
+    race.run("`true` on 32 hosts", (Hydra, 0.75), 21, 0, |l| Some(l.on(&all, &rsh) + " true"));
+    race.run("One local rank", (Hydra, 1.0), 41, 0, |l| Some(l.locally(1)));
+    race.run("256 ranks on one host", (Hydra, 0.9), 11, 0, |l| Some(l.locally(256)));
+    for (work, compiler, peer) in [
+        ("MPICH allreduce on 8 hosts", mpich_5(), Hydra),
+        ("Open MPI allreduce on 8 hosts", open_mpi_5(), Prrte),
+    ] {
+        bed.compile(&compiler, "allreduce");
+        race.run(work, (peer, 1.0), 11, 0, |l| {
+            [Rlaunch, peer].contains(&l).then(|| l.on(&eight, &rsh) + " allreduce 8")
+        });
+    }
+
+    bed.write("lines", format!("{}\n", "x".repeat(LINE_BYTES as usize - 1)).repeat(LINES as usize));
+    let (bytes, lines) = (7 * LINES * LINE_BYTES, bed.path("lines").display().to_string());
+    race.run("221 MB of lines from 7 hosts", (Hydra, 1.0), 7, bytes, |l| {
+        Some(format!("{} cat {lines}", l.on(&seven, &rsh)))
+    });
+    race.run("The same, labelled", (OpenMpi4, 0.25), 5, bytes, |l| {
+        let option = ["-l", "-l", "--output tag", "--tag-output"][l as usize];
+        Some(format!("{} {option} cat {lines}", l.on(&seven, &rsh)))
+    });
+
+    let _dvms = (Dvm::start(bed, &format!("--launch-agent {rsh} -H {all}")), start_prte(bed, &all));
+    race.run("32 ranks in a standing DVM", (Prrte, 0.75), 41, 0, |l| match l {
+        Rlaunch => Some("rlaunch --dvm default -n 32 true".into()),
+        Prrte => Some(format!(
+            "{}/bin/prun --allow-run-as-root --dvm-uri file:uri -n 32 true",
+            prefix("openmpi5")
+        )),
+        Hydra | OpenMpi4 => None,
+    });
+}
