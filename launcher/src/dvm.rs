@@ -69,9 +69,7 @@ fn agent(config: &Config, hosts: &[HostSpec]) -> Result<Agent, Failure> {
     let (kind, command) = match &config.agent {
         AgentChoice::Local => (AgentKind::Local, Vec::new()),
         // Arguments that were written for ssh would mean something else to srun.
-        AgentChoice::Auto
-            if !config.agent_args.is_empty() || !hosts::are_in_slurm_allocation(hosts) =>
-        {
+        AgentChoice::Auto if !config.agent_args.is_empty() || !can_srun(hosts) => {
             (AgentKind::Ssh, vec!["ssh".into()])
         }
         AgentChoice::Slurm if std::env::var_os("SLURM_JOB_ID").is_none() => {
@@ -88,6 +86,13 @@ fn agent(config: &Config, hosts: &[HostSpec]) -> Result<Agent, Failure> {
     let binary = config.binary.clone().map_or_else(std::env::current_exe, Ok)?;
     let cache = (config.binary.is_none() && kind != AgentKind::Local).then(|| config.cache.clone());
     Ok(Agent { kind, command: [command, config.agent_args.clone()].concat(), binary, cache })
+}
+
+/// A container inherits the allocation's variables, but rarely its commands.
+fn can_srun(hosts: &[HostSpec]) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    hosts::are_in_slurm_allocation(hosts)
+        && std::env::split_paths(&path).any(|entry| entry.join("srun").exists())
 }
 
 fn start(options: &StartOptions) -> Result<(), Failure> {

@@ -26,6 +26,7 @@ use crate::cli::{Invocation, manual};
 use crate::failure::Failure;
 
 fn main() -> ExitCode {
+    rlaunch_actors::os::use_one_malloc_arena();
     let words = Vec::from_iter(std::env::args_os().skip(1));
     let result = match &words[..] {
         [flag] if flag == DAEMON_FLAG => return daemon::run_keeper().into(),

@@ -1,4 +1,4 @@
-//! A host's CPUs, and how a job wants its ranks laid out on them.
+//! A host's CPUs and GPUs, and how a job wants its ranks laid out on them.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,18 +10,22 @@ vocabulary!(Level {
     Socket = "socket",
 });
 
-/// How many objects of each [`Level`] a daemon may use.
+/// What a daemon may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Shape(pub [u32; Level::ALL.len()]);
+pub struct Shape {
+    /// How many of each [`Level`].
+    pub objects: [u32; Level::ALL.len()],
+    pub gpus: u32,
+}
 
 impl Shape {
     /// One socket, with no hardware threads to speak of.
     pub fn plain(cores: u32) -> Self {
-        Self([cores, cores, 1, 1, 1])
+        Self { objects: [cores, cores, 1, 1, 1], gpus: 0 }
     }
 
     pub fn count(self, level: Level) -> u32 {
-        self.0[level as usize].max(1)
+        self.objects[level as usize].max(1)
     }
 }
 
@@ -64,5 +68,19 @@ impl Binding {
     pub fn cores_held_by(&self, ranks: u32, shape: Shape) -> u32 {
         let units = self.bind_to.map_or(0, |_| ranks.saturating_mul(self.cpus_per_rank));
         units.div_ceil(self.units_per_core(shape))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuDemand {
+    pub per_rank: u32,
+    /// How many the job's environment lets it choose from. `None` means all that a host has.
+    pub listed: Option<u32>,
+}
+
+impl GpuDemand {
+    /// How many ranks a host can have, while other ranks hold `taken`.
+    pub fn ranks_on(self, shape: Shape, taken: u32) -> u32 {
+        self.listed.unwrap_or(shape.gpus).saturating_sub(taken) / self.per_rank
     }
 }

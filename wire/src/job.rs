@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::cpus::Binding;
+use crate::cpus::{Binding, GpuDemand};
 use crate::needs::{FolderUse, Needs};
 use crate::policy::Recovery;
 use crate::{AttemptId, Rank};
@@ -147,6 +147,8 @@ pub struct Layout {
     pub spares: u32,
     #[serde(default)]
     pub binding: Option<Binding>,
+    #[serde(default)]
+    pub gpus: Option<GpuDemand>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! Which of a host's CPUs each rank gets.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use rlaunch_wire::cpus::{Binding, Level, Shape};
 
@@ -46,10 +47,9 @@ impl Hardware {
         Self(cpus)
     }
 
-    pub fn shape(&self) -> Shape {
-        Shape(std::array::from_fn(|at| {
-            self.objects(Level::ALL[at], self.cpus()).len().max(1) as u32
-        }))
+    pub fn shape(&self, gpus: u32) -> Shape {
+        let count = |at| self.objects(Level::ALL[at], self.cpus()).len().max(1) as u32;
+        Shape { objects: std::array::from_fn(count), gpus }
     }
 
     pub fn cpus(&self) -> impl Iterator<Item = u32> {
@@ -86,9 +86,18 @@ impl Hardware {
     }
 
     /// A place for each rank, away from the CPUs that other jobs have `taken` if there is room.
-    pub fn assign(&self, binding: &Binding, ranks: u32, taken: &Cpus) -> Vec<Place> {
+    pub fn assign(&self, binding: &Binding, local_ranks: Range<u32>, taken: &Cpus) -> Vec<Place> {
         let (mut units, mut residents) = (self.units(binding, taken), BTreeMap::new());
-        let places = (0..ranks).map(|_| {
+        // A rank that starts again alone goes where its count had put it.
+        if let Some(each) = binding.ranks_per_object {
+            let objects = objects_in_order(&units);
+            for earlier in 0..local_ranks.start {
+                *residents
+                    .entry(objects[(earlier / each) as usize % objects.len()])
+                    .or_default() += 1;
+            }
+        }
+        let places = local_ranks.map(|_| {
             let object = choose_object(binding, &units, &residents);
             *residents.entry(object).or_default() += 1;
             let mut chosen = Vec::from_iter(&mut units);
@@ -138,13 +147,15 @@ fn listed(noun: &str, numbers: &BTreeSet<u32>) -> String {
     format!("{noun}{} {}", if numbers.len() == 1 { "" } else { "s" }, ranges_of(numbers))
 }
 
+/// A NUMA node may span sockets that are not neighbours, so its units need not be together.
+fn objects_in_order(units: &[Unit]) -> Vec<u32> {
+    let mut seen = BTreeSet::new();
+    units.iter().map(|unit| unit.object).filter(|&object| seen.insert(object)).collect()
+}
+
 /// `residents` is how many of the job's ranks each object has so far.
 fn choose_object(binding: &Binding, units: &[Unit], residents: &BTreeMap<u32, u32>) -> u32 {
-    let mut in_order = Vec::from_iter(units.iter().map(|unit| unit.object));
-    let mut seen = BTreeSet::new();
-    // A NUMA node may span sockets that are not neighbours.
-    in_order.retain(|&object| seen.insert(object));
-    let objects = in_order.into_iter().map(|object| {
+    let objects = objects_in_order(units).into_iter().map(|object| {
         let units = Vec::from_iter(units.iter().filter(|unit| unit.object == object));
         let free = units.iter().filter(|unit| unit.users == 0 && !unit.is_crowded).count();
         let is_full = free < units.len().min(binding.cpus_per_rank as usize);

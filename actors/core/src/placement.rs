@@ -30,6 +30,7 @@ pub struct Use {
     pub slots: u32,
     /// Those that ranks are bound to.
     pub cores: u32,
+    pub gpus: u32,
 }
 
 impl<'a> Offer<'a> {
@@ -42,13 +43,17 @@ impl<'a> Offer<'a> {
         self.placed += ranks;
     }
 
-    /// How many more ranks can have cores to themselves, if the job asks for that.
-    fn bindable(&self, layout: &Layout) -> u32 {
+    /// How many more ranks can have cores and GPUs to themselves, with whichever runs out first.
+    fn hardware_limit(&self, layout: &Layout) -> (u32, &'static Scarcity) {
         let strict = layout.binding.filter(|b| b.bind_to.is_some() && !b.may_overload);
-        strict.map_or(u32::MAX, |binding| {
-            let free = self.shape.count(Level::Core).saturating_sub(self.used.cores);
-            binding.ranks_on(free, self.shape).saturating_sub(self.placed)
-        })
+        let free_cores = self.shape.count(Level::Core).saturating_sub(self.used.cores);
+        let limits = [
+            (strict.map(|binding| binding.ranks_on(free_cores, self.shape)), &CORES),
+            (layout.gpus.map(|gpus| gpus.ranks_on(self.shape, self.used.gpus)), &GPUS),
+        ];
+        let limits = limits
+            .map(|(ranks, of)| (ranks.map_or(u32::MAX, |n| n.saturating_sub(self.placed)), of));
+        limits[usize::from(limits[1].0 < limits[0].0)]
     }
 
     /// What `--ppn` or `ppr` comes to here.
@@ -66,29 +71,22 @@ impl<'a> Offer<'a> {
             guess => selected.or(self.ranks_asked(layout)).map_or(guess, Slots::Declared),
         };
         let cores = self.shape.count(Level::Core);
-        let fitting = layout.binding.map_or(cores, |b| b.ranks_on(cores, self.shape).max(1));
+        let fitting = layout.binding.map_or(cores, |binding| binding.ranks_on(cores, self.shape));
+        let fitting =
+            layout.gpus.map_or(fitting, |gpus| gpus.ranks_on(self.shape, 0).min(fitting)).max(1);
         (kind, kind.count(fitting).min(max_slots(self.host)))
     }
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PlacementError {
-    #[error(
-        "not enough slots: {} asked for, with room for {room}\n{advice}",
-        count(*.ranks, "rank")
-    )]
-    TooFewSlots { ranks: u64, room: u64, advice: &'static str },
+    #[error("not enough {}: {} asked for, with room for {room}\n{}", .of.what, count(*.ranks, "rank"), .of.advice)]
+    TooLittle { of: &'static Scarcity, ranks: u64, room: u64 },
     #[error(
         "{host} has room for {}, not the {ranks} asked for on each host\n{ADD_SLOTS}",
         count(*.room, "rank")
     )]
     HostTooSmall { host: String, ranks: u32, room: u32 },
-    #[error(
-"not enough cores to bind {} to: there is room for {room}\n\
-ask for fewer ranks or CPUs, or let ranks share cores with --oversubscribe",
-count(*.ranks, "rank")
-)]
-    TooFewCores { ranks: u64, room: u64 },
     #[error("the hosts have no slots for this job")]
     NoSlots,
     #[error("--spares {spares} leaves no host for the ranks: there are only {hosts}")]
@@ -101,8 +99,25 @@ count(*.ranks, "rank")
     NoReader { rank: Rank, size: usize },
 }
 
+/// What a job can run out of, and what to do then.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Scarcity {
+    what: &'static str,
+    advice: &'static str,
+}
+
 const ADD_SLOTS: &str = "ask for fewer ranks, list more slots, or use --oversubscribe";
-const RAISE_MAX_SLOTS: &str = "ask for fewer ranks, or raise max_slots in the hostfile";
+const SLOTS: Scarcity = Scarcity { what: "slots", advice: ADD_SLOTS };
+const MAX_SLOTS: Scarcity =
+    Scarcity { what: "slots", advice: "ask for fewer ranks, or raise max_slots in the hostfile" };
+const CORES: Scarcity = Scarcity {
+    what: "cores",
+    advice: "ask for fewer ranks or CPUs, or let ranks share cores with --oversubscribe",
+};
+const GPUS: Scarcity = Scarcity {
+    what: "GPUs",
+    advice: "ask for fewer ranks or GPUs; a CUDA_VISIBLE_DEVICES that is set limits each host",
+};
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Placement {
@@ -126,7 +141,7 @@ pub(crate) fn place(layout: &Layout, offers: &[Offer]) -> Result<Placement, Plac
     // Where other jobs leave room for only some of a host's ranks, there is none.
     for offer in offers.iter_mut().filter(|offer| offer.used.slots > 0) {
         let (slots, used) = (slots(layout, offer), offer.used.slots);
-        let room = slots.saturating_sub(used).min(offer.bindable(layout));
+        let room = slots.saturating_sub(used).min(offer.hardware_limit(layout).0);
         if offer.ranks_asked(layout).is_some_and(|asked| asked > room) {
             offer.used.slots = used.max(slots);
         }
@@ -188,8 +203,8 @@ struct Seat<'a> {
     free: u32,
     /// The most ranks that it takes when the free slots of all hosts are not enough.
     limit: u32,
-    /// Whether it is for want of cores that the limit is no higher.
-    lacks_cores: bool,
+    /// What keeps the limit down, if that is not slots.
+    lacks: Option<&'static Scarcity>,
     asked: Option<u32>,
 }
 
@@ -205,10 +220,10 @@ impl<'a> Seat<'a> {
             Slots::Declared(_) if !layout.oversubscribe => free,
             _ => max_slots(host).saturating_sub(used),
         };
-        let (bindable, asked) = (offers[offer].bindable(layout), offers[offer].ranks_asked(layout));
-        let (lacks_cores, free, limit) =
-            (bindable < limit, free.min(bindable), limit.min(bindable));
-        Self { offer, host, slots, free, limit, lacks_cores, asked }
+        let ((most, of), asked) =
+            (offers[offer].hardware_limit(layout), offers[offer].ranks_asked(layout));
+        let lacks = (most < limit).then_some(of);
+        Self { offer, host, slots, free: free.min(most), limit: limit.min(most), lacks, asked }
     }
 }
 
@@ -248,12 +263,13 @@ fn arrange(layout: &Layout, seats: &[Seat], ranks: u32) -> Result<Vec<usize>, Pl
         if seat.asked.is_some() && !layout.oversubscribe { quota } else { seat.limit }
     }));
     let room = total(&limits, |&limit| limit);
-    if room < ranks.into() && seats.iter().zip(&limits).any(|(s, &l)| s.lacks_cores && s.limit == l)
-    {
-        return Err(PlacementError::TooFewCores { ranks: ranks.into(), room });
-    } else if room < ranks.into() {
-        let advice = if layout.oversubscribe { RAISE_MAX_SLOTS } else { ADD_SLOTS };
-        return Err(PlacementError::TooFewSlots { ranks: ranks.into(), room, advice });
+    if room < ranks.into() {
+        let lacks = seats
+            .iter()
+            .zip(&limits)
+            .find_map(|(seat, &limit)| seat.lacks.filter(|_| seat.limit == limit));
+        let of = lacks.unwrap_or(if layout.oversubscribe { &MAX_SLOTS } else { &SLOTS });
+        return Err(PlacementError::TooLittle { of, ranks: ranks.into(), room });
     }
     let fits = total(&first_choice, |&quota| quota) >= ranks.into();
     Ok(match layout.map_by {

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
+use std::time::Duration;
 
 use actix::prelude::*;
 use nix::sys::signal::Signal;
@@ -32,6 +33,9 @@ use crate::net::child::{ChildEvent, Children};
 use crate::net::{Endpoint, Port, link};
 use crate::os::{self, hardware, offspring};
 
+/// A short job that goes well then touches no disk.
+const LOG_DELAY: Duration = Duration::from_millis(500);
+
 pub(super) struct DaemonActor {
     core: Daemon,
     alarm: Alarm,
@@ -42,6 +46,7 @@ pub(super) struct DaemonActor {
     processes: Addr<Processes>,
     provisions: Rc<Provisions>,
     jobs: BTreeMap<AttemptId, JobHandle>,
+    unlogged: String,
     keeper: UnixStream,
 }
 
@@ -76,9 +81,11 @@ impl DaemonActor {
             is_alone: network.loopback_only,
         };
         let (pid, has_fabric) = (std::process::id(), os::has_fabric());
-        let (shape, processes) = (site.hardware.shape(), Processes::launch(site.clone())?);
+        let processes = Processes::launch(site.clone())?;
+        let provisions = Provisions::new(site.clone(), me.clone(), processes.clone());
+        let shape = site.hardware.shape(provisions.gpus.size());
         let message = format!("a daemon of build {} listens at {addresses:?}", os::build_id());
-        processes.do_send(Command::Log { is_warning: false, message });
+
         let profile = Profile {
             addresses,
             pid,
@@ -88,7 +95,7 @@ impl DaemonActor {
             log: Some(site.log.path.display().to_string()),
         };
         let mut daemon = Self {
-            provisions: Provisions::new(site, me.clone(), processes.clone()).into(),
+            provisions: provisions.into(),
             children: Children::accept(&endpoint, me.recipient(), assignment.policy.lease),
             core: Daemon::new(os::now(), assignment, profile, os::random_seed()),
             alarm: Alarm::default(),
@@ -96,9 +103,11 @@ impl DaemonActor {
             processes,
             host,
             jobs: BTreeMap::new(),
+            unlogged: String::new(),
             endpoint,
             keeper,
         };
+        daemon.log(false, &message, &mut ctx);
         daemon.feed(Input::Timeout, &mut ctx);
         ctx.run(daemon);
         Ok(())
@@ -169,15 +178,26 @@ impl DaemonActor {
                     daemon.feed(Input::Answer(number, answer), ctx)
                 }));
             }
-            Action::Log { is_warning, message } => {
-                self.processes.do_send(Command::Log { is_warning, message })
-            }
+            Action::Log { is_warning, message } => self.log(is_warning, &message, ctx),
             Action::FeedKeeper { deadline, respawns } => {
                 let feeding: Feeding = (deadline.as_micros(), respawns);
                 // A keeper that does not read is stopped, and one that is dead is noticed anyway.
                 let _ = frame::write(&mut self.keeper, &feeding);
             }
             Action::Exit(departure) => self.exit(departure),
+        }
+    }
+
+    fn log(&mut self, is_warning: bool, message: &str, ctx: &mut Context<Self>) {
+        let flush = |daemon: &mut Self| {
+            daemon.processes.do_send(Command::Log(std::mem::take(&mut daemon.unlogged)))
+        };
+        if self.unlogged.is_empty() && !is_warning {
+            ctx.run_later(LOG_DELAY, move |daemon, _| flush(daemon));
+        }
+        self.unlogged += &Log::entry(is_warning, message);
+        if is_warning {
+            flush(self);
         }
     }
 
@@ -216,7 +236,7 @@ impl DaemonActor {
             let _ = processes.send(Command::EndEverything).await;
             endpoint.close().await;
             for message in provisions.vacate(None).await {
-                let _ = processes.send(Command::Log { is_warning: true, message }).await;
+                let _ = processes.send(Command::Log(Log::entry(true, &message))).await;
             }
             std::process::exit(0)
         });

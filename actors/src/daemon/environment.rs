@@ -124,7 +124,10 @@ pub(super) fn of_program(
     credentials: &[(OsString, OsString)],
 ) -> BTreeMap<OsString, OsString> {
     let mut env = BTreeMap::from_iter(of_this_host());
-    env.extend(spec.launch.env.iter().chain(credentials).cloned());
+    let is_true_here = |variable: &&_| {
+        !(os::gpus::is_slurms_list(variable, &spec.launch.env) && os::is_in_slurm_step())
+    };
+    env.extend(spec.launch.env.iter().filter(is_true_here).chain(credentials).cloned());
     env.insert("PWD".into(), program.directory.clone());
     env.extend(program.env.iter().cloned());
     env

@@ -37,7 +37,7 @@ pub fn run() -> u8 {
     let kept = settle_in().and_then(|bootstrap| {
         tell_head(&Notice::Started);
         let log = Log::of(&bootstrap);
-        keep(bootstrap, &log).inspect_err(|error| log.write(true, &error.to_string()))?;
+        keep(bootstrap, &log).inspect_err(|error| log.warn(&error.to_string()))?;
         log.remove_if_uneventful();
         Ok(())
     });
@@ -89,7 +89,7 @@ fn keep(mut bootstrap: Bootstrap, log: &Log) -> Result<(), Box<dyn Error>> {
         let Some(how) = crash? else { return Ok(()) };
         let entry = format!("the daemon {how}");
         tell_head(&Notice::Crashed { respawn: assignment.id.incarnation.respawn, how });
-        log.write(true, &entry);
+        log.warn(&entry);
         if assignment.respawns.is_spent() {
             return Ok(());
         }
@@ -106,7 +106,7 @@ fn keep(mut bootstrap: Bootstrap, log: &Log) -> Result<(), Box<dyn Error>> {
 
 fn become_daemon(bootstrap: Bootstrap, keeper: UnixStream) -> ! {
     let log = Log::of(&bootstrap);
-    std::panic::set_hook(Box::new(move |panic| log.write(true, &panic.to_string())));
+    std::panic::set_hook(Box::new(move |panic| log.warn(&panic.to_string())));
     let error = match os::close_descriptors_except(&[keeper.as_raw_fd()]) {
         Ok(()) => driver::run_system(|| DaemonActor::launch(bootstrap, keeper)),
         Err(error) => error,

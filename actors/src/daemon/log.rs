@@ -25,20 +25,28 @@ impl Log {
         }
     }
 
-    pub fn write(&self, is_warning: bool, message: &str) {
+    pub fn entry(is_warning: bool, message: &str) -> String {
         let (time, pid) = (humantime::format_rfc3339_millis(SystemTime::now()), std::process::id());
         let mark = if is_warning { WARNING } else { "" };
-        let _ = self.append(&format!("{time} [{pid}] {mark}{}\n", message.replace('\n', "; ")));
+        format!("{time} [{pid}] {mark}{}\n", message.replace('\n', "; "))
     }
 
-    fn append(&self, line: &str) -> io::Result<()> {
+    pub fn warn(&self, message: &str) {
+        self.write(&Self::entry(true, message));
+    }
+
+    pub fn write(&self, entries: &str) {
+        let _ = self.append(entries);
+    }
+
+    fn append(&self, entries: &str) -> io::Result<()> {
         self.path.parent().map(state_dir::open_private).transpose()?;
         let mut file = File::options().append(true).create(true).open(&self.path)?;
-        if file.metadata()?.len() + line.len() as u64 > MAX_BYTES {
+        if file.metadata()?.len() + entries.len() as u64 > MAX_BYTES {
             fs::rename(&self.path, self.older())?;
             file = File::options().append(true).create(true).open(&self.path)?;
         }
-        file.write_all(line.as_bytes())
+        file.write_all(entries.as_bytes())
     }
 
     fn older(&self) -> PathBuf {

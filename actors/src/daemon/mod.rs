@@ -20,6 +20,7 @@ mod torch;
 mod vitals;
 
 pub use keeper::run as run_keeper;
+pub(crate) use scratch::is_annex;
 
 /// The only argument with which an agent runs rlaunch. All else comes over standard input.
 pub const DAEMON_FLAG: &str = "--daemon";

@@ -43,10 +43,7 @@ pub(super) enum Command {
     /// Those whose exit nobody waits for any more.
     EndAbandonedHelpers,
     /// A disk can be slow too.
-    Log {
-        is_warning: bool,
-        message: String,
-    },
+    Log(String),
     /// The fabric has been prepared.
     Proceed(AttemptId, Vec<(Rank, Environment)>),
     SpawnNext(AttemptId),
@@ -147,7 +144,7 @@ impl Processes {
         let conditions = Conditions {
             pmix_port: *port.as_ref().unwrap_or(&0),
             scratch: scratch.as_ref().ok().map(|scratch| &*scratch.path),
-            is_crowded: ranks > self.site.hardware.shape().count(Level::Core),
+            is_crowded: ranks > self.site.hardware.shape(0).count(Level::Core),
             is_alone,
         };
         let spawner = Some(Spawner::new(
@@ -374,7 +371,7 @@ impl Handler<Command> for Processes {
                     family.start_server(socket, gateway);
                 }
             }
-            Command::Log { is_warning, message } => self.site.log.write(is_warning, &message),
+            Command::Log(entries) => self.site.log.write(&entries),
             Command::Release(id, ranks) => self.release(id, ranks),
             Command::SpawnNext(id) => self.spawn_next(id, ctx),
             Command::Signal(id, signal) => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
-use std::os::unix::process::CommandExt;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -19,7 +19,7 @@ use crate::os::{self, limits};
 /// What all ranks of one program have in common here.
 pub(super) struct Located {
     path: PathBuf,
-    argv: Vec<OsString>,
+    pub argv: Vec<OsString>,
     directory: PathBuf,
     pub env: BTreeMap<OsString, OsString>,
     /// The job's folder, if the program is in there.
@@ -51,7 +51,7 @@ impl Located {
     /// With an empty environment.
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.path);
-        command.arg0(&self.argv[0]).args(&self.argv[1..]).current_dir(&self.directory).env_clear();
+        command.args(&self.argv[1..]).current_dir(&self.directory).env_clear();
         command
     }
 

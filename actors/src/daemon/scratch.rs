@@ -13,6 +13,7 @@ use crate::os;
 pub(super) const PREFIX: &str = "/dev/shm/rlaunch-";
 /// A link to a directory elsewhere that goes with this one.
 const ANNEX: &str = "annex";
+const ANNEX_PREFIX: &str = "rlaunch-files-";
 
 pub(super) struct Scratch {
     pub path: PathBuf,
@@ -40,7 +41,7 @@ impl Scratch {
     /// Makes a private directory in `parent`, for what is too large for memory.
     pub fn add_annex(&self, parent: &Path) -> io::Result<PathBuf> {
         let annex =
-            std::path::absolute(parent.join(format!("rlaunch-files-{:016x}", os::random_seed())))?;
+            std::path::absolute(parent.join(format!("{ANNEX_PREFIX}{:016x}", os::random_seed())))?;
         std::os::unix::fs::symlink(&annex, self.path.join(ANNEX))?;
         DirBuilder::new().recursive(true).mode(0o700).create(&annex).map(|()| annex)
     }
@@ -90,4 +91,9 @@ fn neighbours() -> impl Iterator<Item = PathBuf> {
 
 pub(super) fn remove_abandoned() {
     neighbours().filter(|path| mark_in(path).is_some()).for_each(|path| drop(Scratch::claim(path)));
+}
+
+pub(crate) fn is_annex(path: &Path) -> bool {
+    path.file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(ANNEX_PREFIX.as_bytes()))
 }

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
 use std::vec;
 
@@ -138,44 +139,44 @@ impl Spawner {
         );
         outfit.gpus.get(&rank).inspect(|gpus| gpus.apply_to(&mut command));
         let cpus = outfit.cpus.get(&rank).copied();
-        self.wire_and_spawn(command, rank, cpus).map_err(|error| program.explain_failure(&error))
+        self.wire_and_spawn(command, &program.argv[0], rank, cpus)
+            .map_err(|error| program.explain_failure(&error))
     }
 
     fn wire_and_spawn(
         &self,
         mut command: Command,
+        arg0: &OsStr,
         rank: Rank,
         cpus: Option<CpuSet>,
     ) -> io::Result<(Pid, Pipes)> {
         let launch = &self.spec.launch;
-        let stdin = launch.stdin.reaches(rank).then(pipe).transpose()?;
-        let (rank_stdin, stdin) = stdin.unzip();
-        command.stdin(rank_stdin.map_or_else(Stdio::null, Stdio::from));
+        let (rank_stdin, stdin) = launch.stdin.reaches(rank).then(pipe).transpose()?.unzip();
+        let rank_stdin =
+            rank_stdin.map_or_else(|| File::open("/dev/null").map(OwnedFd::from), Ok)?;
 
         // A host has only so many pseudo-terminals. Past that, ranks merely buffer more.
         let terminal = launch.terminal.and_then(|size| pseudo_terminal(size).ok());
         let (stdout, rank_stdout) = terminal.map_or_else(pipe, Ok)?;
-        let mut outputs = vec![(Stream::Stdout, stdout)];
-        if launch.merge_stderr {
-            command.stderr(rank_stdout.try_clone()?);
-        } else {
-            let (stderr, rank_stderr) = pipe()?;
-            outputs.push((Stream::Stderr, stderr));
-            command.stderr(rank_stderr);
-        }
-        command.stdout(rank_stdout);
+        let (stderr, rank_stderr) = (!launch.merge_stderr).then(pipe).transpose()?.unzip();
+        let rank_stderr = rank_stderr.map_or_else(|| rank_stdout.try_clone(), Ok)?;
+        let outputs = [(Stream::Stdout, stdout)]
+            .into_iter()
+            .chain(stderr.map(|fd| (Stream::Stderr, fd)))
+            .collect();
 
         let vitals = launch.hang_timeout.map(|_| Vitals::new().map(Arc::new)).transpose()?;
         // So that a program can touch it whether or not anybody is watching.
         command.env(HEARTBEAT, vitals.as_ref().map_or("/dev/null".into(), |v| v.heartbeat_path()));
 
         let (pmi, rank_pmi) = UnixStream::pair()?;
-        let inherit = (rank_pmi.as_raw_fd(), PMI_FD);
+        let descriptors =
+            [(rank_stdin, 0), (rank_stdout, 1), (rank_stderr, 2), (rank_pmi.into(), PMI_FD)];
         let is_debugged = launch.debugging.stop_in_init || launch.debugging.stop_on_exec;
-        let (limits, is_traced) = (self.limits.clone(), self.stopping.contains(&rank));
-        RankSetup { inherit, umask: launch.umask, cpus, limits, is_debugged, is_traced }
-            .attach_to(&mut command);
-        let pid = Pid::from_raw(command.spawn()?.id().cast_signed());
+        let (limits, is_traced) = (&self.limits, self.stopping.contains(&rank));
+        let setup =
+            RankSetup { descriptors, umask: launch.umask, cpus, limits, is_debugged, is_traced };
+        let pid = setup.spawn(&command, arg0)?;
         if is_traced {
             os::leave_stopped(pid);
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use quinn::{ClientConfig, ConnectionError, ServerConfig, TransportConfig};
+use quinn::{ClientConfig, ConnectionError, MtuDiscoveryConfig, ServerConfig, TransportConfig};
 use rlaunch_wire::Position;
 use rlaunch_wire::bootstrap::Credentials;
 use rlaunch_wire::policy::{Network, Policy};
@@ -51,9 +51,13 @@ impl Endpoint {
         let port = socket.local_addr()?.port();
         let refusals = Refusals::watch(&socket)?;
 
+        // One probe for Ethernet's size, where a search would add a round trip for each step.
+        let mut mtu_discovery = MtuDiscoveryConfig::default();
+        mtu_discovery.minimum_change(200);
         let mut transport = TransportConfig::default();
         transport
             .initial_rtt(INITIAL_RTT)
+            .mtu_discovery_config(Some(mtu_discovery))
             // The core decides when a link is dead. This only frees those that it has given up.
             .max_idle_timeout(policy.lease.try_into().ok())
             .max_concurrent_bidi_streams(0u8.into())

@@ -53,14 +53,13 @@ fn read_list(path: &Path) -> Option<Cpus> {
 
 #[cfg(test)]
 mod tests {
-    use rlaunch_wire::cpus::Shape;
 
     use super::*;
 
     #[test]
     fn what_sysfs_leaves_out_is_filled_in() {
         let (system, allowed) = (tempfile::tempdir().unwrap(), Cpus::from([0, 1, 2, 3, 4, 6]));
-        assert_eq!(read(system.path(), &allowed).shape(), Shape([6, 6, 1, 1, 1]));
+        assert_eq!(read(system.path(), &allowed).shape(0).objects, [6, 6, 1, 1, 1]);
         let write = |file: String, list: String| {
             let path = system.path().join(file);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -77,6 +76,6 @@ mod tests {
         // One node has only memory, and the first socket belongs to none.
         write("node/node0/cpulist".into(), String::new());
         write("node/node2/cpulist".into(), "2-3,6-7".into());
-        assert_eq!(read(system.path(), &allowed).shape(), Shape([6, 4, 2, 2, 2]));
+        assert_eq!(read(system.path(), &allowed).shape(0).objects, [6, 4, 2, 2, 2]);
     }
 }

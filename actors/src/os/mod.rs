@@ -1,5 +1,7 @@
 //! What rlaunch needs from Linux beyond the standard library.
 
+mod exec;
+pub mod gpus;
 pub mod hardware;
 pub mod limits;
 pub(crate) mod offspring;
@@ -21,11 +23,11 @@ use nix::unistd::Pid;
 use rlaunch_core::Time;
 use rlaunch_wire::job::{ExitStatus, Signal};
 
+pub(crate) use self::exec::RankSetup;
 pub(crate) use self::raw::{
-    RankSetup, close_descriptors_except, fork, register, reset_signals, set_terminal_size,
-    signal_group,
+    close_descriptors_except, fork, register, reset_signals, set_terminal_size, signal_group,
 };
-pub use self::raw::{ignore_signal, is_ignored, terminal_size};
+pub use self::raw::{ignore_signal, is_ignored, terminal_size, use_one_malloc_arena};
 
 /// This clock runs on while the machine is suspended, as a lease does.
 pub(crate) fn now() -> Time {

@@ -1,5 +1,6 @@
 //! Reads what a process writes, without waiting on its children who may hold the pipe open.
 
+use std::cell::RefCell;
 use std::io;
 use std::os::fd::OwnedFd;
 
@@ -87,7 +88,10 @@ impl Source {
 }
 
 fn read_now(fd: &OwnedFd) -> io::Result<Vec<u8>> {
-    let mut buffer = [0; READ_BYTES];
-    let length = nix::unistd::read(fd, &mut buffer)?;
-    Ok(buffer[..length].to_vec())
+    // Clearing a new one would cost more than most reads do.
+    thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]));
+    BUFFER.with_borrow_mut(|buffer| {
+        let length = nix::unistd::read(fd, buffer)?;
+        Ok(buffer[..length].to_vec())
+    })
 }

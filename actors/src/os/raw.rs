@@ -1,16 +1,13 @@
-//! All of rlaunch's `unsafe` code, but for the edge to libpmix.
+//! The system calls that no crate offers safely.
 
 #![allow(unsafe_code)]
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
-use nix::sched::{CpuSet, sched_setaffinity};
-use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::stat::{Mode, umask};
+use nix::sys::signal::SigSet;
 use nix::unistd::{ForkResult, Pid};
 use rlaunch_wire::job::{self, TerminalSize};
 use tokio::io::Interest;
@@ -82,53 +79,13 @@ pub(crate) fn set_terminal_size(terminal: impl AsFd, size: TerminalSize) {
     unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCSWINSZ, &size) };
 }
 
-/// What a rank's process does between fork and exec.
-#[derive(Debug)]
-pub(crate) struct RankSetup {
-    /// A descriptor that stays open until the spawn, and the number that the rank finds it under.
-    pub inherit: (RawFd, RawFd),
-    pub umask: u32,
-    pub cpus: Option<CpuSet>,
-    /// Each with its soft and hard value.
-    pub limits: Vec<(Resource, u64, u64)>,
-    /// A debugger that is not its ancestor is to attach to it.
-    pub is_debugged: bool,
-    /// It stops when its exec has succeeded, with the calling thread as its tracer.
-    pub is_traced: bool,
-}
-
-impl RankSetup {
-    pub fn attach_to(self, command: &mut Command) {
-        // SAFETY: `apply` makes system calls and nothing else: it neither allocates nor locks.
-        unsafe { command.pre_exec(move || self.apply()) };
-    }
-
-    fn apply(&self) -> io::Result<()> {
-        nix::unistd::setsid()?;
-        // A backstop for when daemon and keeper are killed together.
-        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
-        let (from, to) = self.inherit;
-        // SAFETY: whatever `to` was is closed on exec anyway. `dup2` leaves the close-on-exec flag
-        // alone if the two are equal, hence the `fcntl`.
-        if unsafe { libc::dup2(from, to) < 0 || libc::fcntl(to, libc::F_SETFD, 0) < 0 } {
-            return Err(io::Error::last_os_error());
-        }
-        umask(Mode::from_bits_truncate(self.umask));
-        if let Some(cpus) = &self.cpus {
-            sched_setaffinity(Pid::from_raw(0), cpus)?;
-        }
-        for &(resource, soft, hard) in &self.limits {
-            setrlimit(resource, soft, hard)?;
-        }
-        if self.is_debugged {
-            // SAFETY: it takes integers. It fails where there is no Yama, and so no need.
-            unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY, 0, 0, 0) };
-        }
-        if self.is_traced {
-            nix::sys::ptrace::traceme()?;
-        }
-        Ok(())
-    }
+/// glibc maps an arena for each thread, which costs more than the few threads here contend.
+pub fn use_one_malloc_arena() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes two integers.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
 }
 
 /// `waitpid`. The one in nix loses the status of a child that a real-time signal killed.

@@ -2,14 +2,17 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use rlaunch_wire::Rank;
 use rlaunch_wire::job::{Demand, MapBy, Program};
 use rlaunch_wire::pmix::Call;
 
 use super::abi::{App, Info, Status, status};
+use super::server::server;
 use super::values::{find, find_text, os_string, os_strings, slice};
 use crate::daemon::environment::travels;
+use crate::daemon::is_annex;
 
 /// They would change where ranks run, so to ignore them would be worse than to refuse.
 const UNSUPPORTED: [&str; 4] = ["pmix.hostfile", "pmix.addhost", "pmix.addhostfile", "pmix.ppr"];
@@ -46,7 +49,10 @@ pub unsafe fn read(parent: Rank, for_job: &[Info], apps: &[App]) -> Result<Call,
             .filter(|info| info.key() == "pmix.envar.set")
             .filter_map(Info::variable);
         let env = env.iter().filter_map(|entry| split_variable(entry)).chain(set);
-        let env = env.filter(|(name, value)| travels(name, value)).collect();
+        // Each host has its own, and what is in a request reaches the journal.
+        let secrets = server().spec.launch.needs.fabric.credentials.iter().flat_map(|c| &c.fields);
+        let is_secret = |name: &OsStr| secrets.clone().any(|(secret, _)| name == secret.as_str());
+        let env = env.filter(|(name, value)| travels(name, value) && !is_secret(name)).collect();
         let directory = either("pmix.wdir").and_then(Info::text).unwrap_or(directory);
 
         let hosts = either("pmix.host").and_then(Info::text).unwrap_or_default();
@@ -60,7 +66,7 @@ pub unsafe fn read(parent: Rank, for_job: &[Info], apps: &[App]) -> Result<Call,
         });
         let ranks = u32::try_from(app.max_procs).map_err(|_| status::BAD_PARAM)?;
         programs.push((
-            Program { argv, env, directory, ..Program::default() },
+            for_any_host(Program { argv, env, directory, ..Program::default() }),
             Demand { ranks: Some(ranks), hosts: hosts.collect() },
         ));
         mapping = mapping.or(find_text(own, "pmix.mapby"));
@@ -78,4 +84,16 @@ pub unsafe fn read(parent: Rank, for_job: &[Info], apps: &[App]) -> Result<Call,
     }
     let call = Call::Spawn { parent, programs, map_by, oversubscribe };
     if apps.is_empty() { Err(status::BAD_PARAM) } else { Ok(call) }
+}
+
+/// The folder of preloaded files has another name on each host.
+fn for_any_host(mut program: Program) -> Program {
+    let command = Path::new(&program.argv[0]);
+    if command.parent().is_some_and(is_annex) {
+        program.folder.binary = command.file_name().map(Into::into);
+    }
+    if is_annex(program.directory.as_ref()) {
+        program.directory.clear();
+    }
+    program
 }

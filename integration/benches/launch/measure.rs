@@ -6,10 +6,10 @@ use std::process::Stdio;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use rlaunch_integration::{Process, Signal, Testbed};
+use rlaunch_integration::{PATIENCE, Process, Signal, Testbed};
 
-/// PRRTE sometimes hangs on very short jobs.
-const TIMEOUT: Duration = Duration::from_secs(30);
+/// PRRTE sometimes hangs on very short jobs. A peer gets this long, beyond ten times rlaunch's time.
+const HANG: Duration = Duration::from_secs(4);
 
 #[derive(Default)]
 pub struct Samples {
@@ -53,8 +53,9 @@ pub fn table(header: &[&str]) {
 }
 
 /// From start to exit, on host1. `None` unless it succeeds, and prints at least this much.
-pub fn time(bed: &Testbed, line: &str, output_bytes: u64) -> Option<Duration> {
-    bed.on_first_host(|command| {
+pub fn time(bed: &Testbed, line: &str, output_bytes: u64, limit: Duration) -> Option<Duration> {
+    let bystanders = bed.processes();
+    let time = bed.on_first_host(|command| {
         let words = shlex::split(line).unwrap();
         let mut command = command(&words[0]);
         command
@@ -72,7 +73,7 @@ pub fn time(bed: &Testbed, line: &str, output_bytes: u64) -> Option<Duration> {
         let (process, (_running, on_exit)) =
             (Process(child.id().cast_signed()), mpsc::channel::<()>());
         std::thread::spawn(move || {
-            if on_exit.recv_timeout(TIMEOUT) == Err(mpsc::RecvTimeoutError::Timeout) {
+            if on_exit.recv_timeout(limit) == Err(mpsc::RecvTimeoutError::Timeout) {
                 process.signal(Signal::SIGKILL);
             }
         });
@@ -80,12 +81,21 @@ pub fn time(bed: &Testbed, line: &str, output_bytes: u64) -> Option<Duration> {
         let is_whole =
             output_bytes == 0 || io::copy(&mut output, &mut io::sink()).unwrap() >= output_bytes;
         (child.wait().unwrap().success() && is_whole).then(|| began.elapsed())
-    })
+    });
+    // So that none of it runs on into the next one's time.
+    let leftovers = bed.processes().into_iter().filter(|process| !bystanders.contains(process));
+    leftovers.for_each(|process| process.signal(Signal::SIGKILL));
+    time
 }
 
 /// They take turns, so that whatever else the machine does falls on all. The first round warms up.
 pub fn in_turn(bed: &Testbed, lines: &[String], runs: usize, output_bytes: u64) -> Vec<Samples> {
-    let round = |_| Vec::from_iter(lines.iter().map(|line| time(bed, line, output_bytes)));
+    let round = |_| {
+        let own = time(bed, &lines[0], output_bytes, PATIENCE);
+        let limit = own.unwrap_or(PATIENCE) * 10 + HANG;
+        let others = lines[1..].iter().map(|line| time(bed, line, output_bytes, limit));
+        Vec::from_iter([own].into_iter().chain(others))
+    };
     let rounds = Vec::from_iter((0..=runs).map(round));
     (0..lines.len()).map(|at| Samples::of(rounds[1..].iter().map(|round| round[at]))).collect()
 }

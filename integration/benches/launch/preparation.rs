@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use rlaunch_integration::{Launch, Signal, Testbed};
+use rlaunch_integration::{Launch, PATIENCE, Signal, Testbed};
 
 use crate::measure::{Samples, in_turn, peak_memory, table, time};
 
@@ -13,7 +13,12 @@ pub fn run() {
     large_file(&bed);
     (2..=9).for_each(|host| bed.uninstall_rlaunch(host));
     let first_launches = (0..5).map(|run| {
-        time(&bed, &format!("rlaunch -H host[2-9] --set launch.cache=/run/cache{run} true"), 0)
+        time(
+            &bed,
+            &format!("rlaunch -H host[2-9] --set launch.cache=/run/cache{run} true"),
+            0,
+            PATIENCE,
+        )
     });
     println!("| `true` on 8 hosts that lack rlaunch, ms | {} | |", Samples::of(first_launches));
 }

@@ -89,7 +89,7 @@ fn each_rank_has_gpus_of_its_own() {
     let kfd = "/sys/class/kfd/kfd/topology/nodes";
     bed.on(3, &format!("mount -t tmpfs none /sys/class; mkdir -p {kfd}; cd {kfd}; {nodes}"));
     bed.script("gpus", "echo ${CUDA_VISIBLE_DEVICES--} ${ROCR_VISIBLE_DEVICES--}; await ${1:-/}");
-    let run = |options, inherited: Option<&str>| {
+    let run = |options: &str, inherited: Option<&str>| {
         let mut command = bed.rlaunch(&format!("{options} gpus"));
         command.envs(inherited.map(|list| ("CUDA_VISIBLE_DEVICES", list))).run()
     };
@@ -101,16 +101,19 @@ fn each_rank_has_gpus_of_its_own() {
     ] {
         assert_eq!(run(options, inherited).succeeds().sorted_lines(), expected, "{options}");
     }
-    run("-H host2:3 --gpus-per-rank 2", None).ends(125, &["host2: too few GPUs", "it has 4 GPUs"]);
-    run("-H host2 --gpus-per-rank 1", Some("")).ends(125, &["CUDA_VISIBLE_DEVICES lists 0 GPUs"]);
-    run("-H host4 --gpus-per-rank 1", None).ends(125, &["it has 0 GPUs"]);
+    for (options, inherited, room) in
+        [("-H host2:3", None, 2), ("-H host2", Some(""), 0), ("-H host4", None, 0)]
+    {
+        let job = run(&format!("{options} --gpus-per-rank 2"), inherited);
+        job.ends(2, &["not enough GPUs", &format!("room for {room}")]);
+    }
 
     let dvm = Dvm::start(&bed, "-H host2:8");
     let first = dvm.job("-n 1 --gpus-per-rank 3 gpus go").start();
     first.await_text("0,1,2 -");
     assert_eq!(dvm.job("-n 1 --gpus-per-rank 1 gpus").run().succeeds().stdout, "3 -\n");
     let third = dvm.job("-n 1 --gpus-per-rank 2 gpus").start();
-    third.await_stderr("host2: waiting for GPUs");
+    third.await_stderr("is waiting");
     bed.write("go", "");
     assert_eq!(third.finish().ends(0, &[]).stdout, "0,1 -\n");
     first.finish().succeeds();

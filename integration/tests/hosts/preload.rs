@@ -1,5 +1,6 @@
 //! Files that go down the tree. Each host has a `/run` of its own.
 
+use rlaunch_integration::toolchains::open_mpi_5;
 use rlaunch_integration::{Dvm, Launch, Terminal, Testbed, wait_until};
 
 const FILE_BYTES: u64 = 12_000_000;
@@ -89,4 +90,16 @@ fn a_terminal_shows_the_progress_and_ctrl_c_leaves_nothing() {
 
     terminal.await_text("code 130");
     bed.on(2, "rmdir /run/files");
+}
+
+#[test]
+#[ignore = "needs root, sshd and Open MPI 5"]
+fn a_preloaded_program_can_spawn_itself_on_another_host() {
+    let (bed, _) = bed(3);
+    bed.compile(&open_mpi_5(), "dynamic");
+    bed.on(1, "mv bin/dynamic /run");
+    let job = bed
+        .rlaunch("-H host[2-3]:1 -n 1 --preload big --preload-binary /run/dynamic spawn 1")
+        .run();
+    assert!(job.succeeds().stdout.contains("on host3 met 2"));
 }

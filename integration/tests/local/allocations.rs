@@ -73,3 +73,13 @@ fn hosts_outside_the_allocation_are_still_reached_with_ssh() {
     sandbox.shell(&format!("{SLURM} rlaunch -H n08,elsewhere true")).run().succeeds();
     assert_eq!(sandbox.read("ssh.log").lines().count(), 2);
 }
+
+#[test]
+fn a_container_without_srun_still_runs_on_its_own_node() {
+    let (sandbox, variables) =
+        (Sandbox::default(), "SLURM_JOB_ID=1 SLURM_JOB_NODELIST=localhost PATH=~/bin");
+    sandbox
+        .shell(&format!("{variables} rlaunch --launch-agent auto -n 1 /bin/true"))
+        .run()
+        .succeeds();
+}

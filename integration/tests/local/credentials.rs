@@ -79,3 +79,19 @@ fn the_values_reach_no_record_even_if_a_rank_or_the_release_prints_them() {
     let records = sandbox.shell(records).run().succeeds().stdout;
     assert!(records.contains("blurt") && !records.contains("hush"));
 }
+
+#[test]
+fn a_fetch_outlives_the_job_that_asked_and_a_slow_release_is_waited_for() {
+    let sandbox =
+        with_command(&format!("echo asked >>log; await go; {ONE_NIC}"), "release = ['slowly']");
+    sandbox.script("slowly", "sleep 3.5; echo released >>log");
+    let dvm = Dvm::start(&sandbox, "-H a:1");
+    let job = dvm.job("true").start();
+    sandbox.await_lines("log", 1);
+    job.signal(Signal::SIGTERM);
+    job.finish().ends(143, &[]);
+    sandbox.write("go", "");
+    dvm.job("printenv KEY").run().succeeds();
+    dvm.stop();
+    assert_eq!(sandbox.read("log"), "asked\nreleased\n");
+}

@@ -54,7 +54,7 @@ fn a_log_is_named_when_its_host_is_lost_and_kept_only_then() {
     wait_until("a has attached", || sandbox.read(&a).contains("attached to the head"));
     sandbox.write(&a, "x".repeat(1 << 20));
     let job = dvm.job("sh -c 'echo; exec sleep 600'").start();
-    job.await_lines(2);
+    wait_until("the job is logged", || sandbox.read(&a).contains("job 1"));
     dvm.daemon("a").signal(Signal::SIGKILL);
     job.finish().ends(125, &[&format!("its daemon's log is {a} there")]);
     dvm.stop();

@@ -268,3 +268,20 @@ fn under_ulfm_the_survivors_decide_the_result_if_there_are_any() {
     }
     sandbox.rlaunch("--with-ft ulfm --on-failure abort true").run().ends(2, &["--with-ft"]);
 }
+
+#[test]
+fn a_rank_does_not_move_to_a_host_whose_gpus_are_all_in_use() {
+    let sandbox = Sandbox::default();
+    sandbox.script("rank", "echo $RLAUNCH_HOST $CUDA_VISIBLE_DEVICES; await go");
+    let dvm = Dvm::start(&sandbox, "-H a:4,b:4");
+    let job = dvm
+        .job("-n 2 --gpus-per-rank 2 -x CUDA_VISIBLE_DEVICES=0,1 --on-failure restart-rank rank")
+        .start();
+    job.await_lines(2);
+    dvm.ctl("drain b --now").ends(0, &[]);
+    job.await_stderr("waiting for room");
+    dvm.ctl("add c").succeeds();
+    job.await_text("c 0,1\n");
+    sandbox.write("go", "");
+    job.finish().ends(0, &[]);
+}

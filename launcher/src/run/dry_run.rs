@@ -23,7 +23,10 @@ pub(super) fn show(
     as_json: bool,
 ) -> Result<(), Failure> {
     let hosts = if dvm.is_some() { hosts_that_are_up(dvm)? } else { hosts };
-    let shape = os::hardware::discover().shape();
+    let shape = os::hardware::discover().shape(u32::MAX);
+    if request.layout.gpus.is_some_and(|gpus| gpus.listed.is_none()) {
+        warn("assuming that each host has GPUs for all its slots");
+    }
     let offers = Vec::from_iter(hosts.iter().map(|host| Offer::new(host, shape, Use::default())));
     let placement = placement::place_job(request, &offers).map_err(Failure::usage)?;
 

@@ -16,7 +16,7 @@ use nix::unistd::{AccessFlags, access};
 use rlaunch_actors::os;
 use rlaunch_core::placement::{self, Offer, Use};
 use rlaunch_wire::client::Request;
-use rlaunch_wire::cpus::Shape;
+use rlaunch_wire::cpus::{GpuDemand, Shape};
 use rlaunch_wire::host::{HostSpec, Slots};
 use rlaunch_wire::job::{
     Debugging, Demand, Environment, JobRequest, Launch, Layout, PmixOptions, Program, Stdin,
@@ -83,9 +83,17 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
         options.placement.oversubscribe || mapping.oversubscribe || mca.oversubscribe;
     let (spares, binding) =
         (options.faults.spares, binding::resolve(&options.provisions, &mapping, oversubscribe)?);
+    let launch = launch(options, programs, &config, &mca)?;
+    let gpus = options.provisions.gpus_per_rank.map(|per_rank| {
+        let lists = launch
+            .programs
+            .iter()
+            .filter_map(|program| os::gpus::listed(&launch.env, &program.env));
+        GpuDemand { per_rank, listed: lists.min() }
+    });
     let mut request = JobRequest {
         ticket: os::random_seed(),
-        launch: launch(options, programs, &config, &mca)?,
+        launch,
         layout: Layout {
             demands,
             map_by: mapping.by,
@@ -93,6 +101,7 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
             oversubscribe,
             spares,
             binding,
+            gpus,
         },
         timeout: timeout(options)?,
         recovery: config.recovery,
@@ -103,7 +112,7 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
     if options.placement.dry_run {
         return dry_run::show(&request, hosts, options.job.dvm.as_deref(), options.placement.json);
     }
-    if options.job.dvm.is_none() && binding.is_none() {
+    if options.job.dvm.is_none() && binding.is_none() && gpus.is_none() {
         refuse_early(&request, &hosts)?;
     }
     prepare_files(&request)?;
@@ -200,7 +209,7 @@ fn choose_hosts(
     Ok((hosts, demands))
 }
 
-/// Without binding only declared slots can be too few, so the hosts' real cores cannot change this answer.
+/// Without binding or GPUs only declared slots can be too few, so the hosts' real cores cannot change this answer.
 fn refuse_early(request: &JobRequest, hosts: &[HostSpec]) -> Result<(), Failure> {
     let offers =
         Vec::from_iter(hosts.iter().map(|host| Offer::new(host, Shape::plain(1), Use::default())));

@@ -40,7 +40,7 @@ fn by(map_by: Level, bind_to: Level) -> Binding {
 }
 
 fn spell(hardware: &Hardware, binding: Binding, ranks: u32, taken: &[u32]) -> String {
-    let places = hardware.assign(&binding, ranks, &taken.iter().copied().collect());
+    let places = hardware.assign(&binding, 0..ranks, &taken.iter().copied().collect());
     Vec::from_iter(places.iter().map(|place| ranges_of(&place.bound))).join(" ")
 }
 
@@ -48,7 +48,7 @@ fn spell(hardware: &Hardware, binding: Binding, ranks: u32, taken: &[u32]) -> St
 fn ranks_are_dealt_round_the_objects_and_bound_as_asked() {
     use Level::*;
     let epyc = epyc_7451(0..96);
-    assert_eq!(epyc.shape(), Shape([96, 48, 16, 8, 2]));
+    assert_eq!(epyc.shape(0).objects, [96, 48, 16, 8, 2]);
     for (binding, expected) in [
         (by(Core, Core), "0,48 1,49 2,50"),
         (by(HwThread, HwThread), "0 48 1"),
@@ -78,7 +78,7 @@ fn neighbours_are_found_however_the_cpus_are_numbered() {
 #[test]
 fn holes_are_left_out_and_a_small_socket_fills_up() {
     let epyc = epyc_7451([2, 3, 7, 30, 50, 78]);
-    assert_eq!(epyc.shape(), Shape([6, 4, 4, 3, 2]));
+    assert_eq!(epyc.shape(0).objects, [6, 4, 4, 3, 2]);
     assert_eq!(spell(&epyc, by(Level::Socket, Level::Core), 4, &[]), "2,50 30,78 3 7");
     assert_eq!(spell(&epyc, by(Level::Socket, Level::Socket), 2, &[]), "2-3,7,50 30,78");
 }
@@ -88,7 +88,7 @@ fn other_jobs_cores_are_avoided_and_then_shared() {
     let epyc = epyc_7451([0, 1, 2, 48, 49, 50]);
     assert_eq!(spell(&epyc, by(Level::HwThread, Level::HwThread), 5, &[0]), "1 49 2 50 48");
     assert_eq!(spell(&epyc, by(Level::Core, Level::Socket), 1, &[0, 48]), "1-2,49-50");
-    let places = epyc.assign(&by(Level::Core, Level::Core), 3, &[48].into());
+    let places = epyc.assign(&by(Level::Core, Level::Core), 0..3, &[48].into());
     assert_eq!(Vec::from_iter(places.iter().map(|place| place.is_shared)), [false, false, true]);
 }
 
@@ -97,17 +97,23 @@ fn what_the_head_counts_on_fits_without_sharing() {
     for seed in 0..300 {
         let rng = &mut fastrand::Rng::with_seed(seed);
         let epyc = epyc_7451([0].into_iter().chain((1..96).filter(|_| rng.u8(..4) > 0)));
-        let (shape, mut taken) = (epyc.shape(), Cpus::new());
+        let (shape, mut taken) = (epyc.shape(0), Cpus::new());
         let mut free = shape.count(Level::Core);
         for _ in 0..4 {
             let [map_by, bind_to] = [(); 2].map(|()| Level::ALL[rng.usize(1..5)]);
             let binding = Binding { cpus_per_rank: rng.u32(1..8), ..by(map_by, bind_to) };
             let (ranks, others) = (rng.u32(..=binding.ranks_on(free, shape)), taken.clone());
-            for Place { held, bound, is_shared } in epyc.assign(&binding, ranks, &others) {
+            for Place { held, bound, is_shared } in epyc.assign(&binding, 0..ranks, &others) {
                 assert!(!is_shared && bound.is_disjoint(&others), "seed {seed}");
                 assert!(bound.is_superset(&held) && held.iter().all(|&cpu| taken.insert(cpu)));
             }
             free -= binding.cores_held_by(ranks, shape);
         }
     }
+}
+
+#[test]
+fn a_rank_that_starts_again_alone_returns_to_its_socket() {
+    let one_each = Binding { ranks_per_object: Some(1), ..by(Level::Socket, Level::Core) };
+    assert_eq!(epyc_7451(0..96).assign(&one_each, 1..2, &[0, 48].into())[0].bound, [24, 72].into());
 }

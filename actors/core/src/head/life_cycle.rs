@@ -145,7 +145,7 @@ impl Head {
             grace = grace.max(self.ledger.jobs[job].request.launch.kill_grace);
             self.cancel(job, Signal::TERM, exit::FAILED, reason.to_owned());
         }
-        self.timers.set(Timer::Phase, self.now + grace + CLOSING_WAIT);
+        self.timers.set(Timer::Phase, self.now + grace + self.release_time + CLOSING_WAIT);
     }
 
     /// The answer to new work once the DVM is ending.
@@ -173,7 +173,7 @@ impl Head {
     pub(super) fn advance_shutdown(&mut self) {
         if matches!(self.phase, Phase::WindingDown) && self.ledger.jobs.unfinished().len() == 0 {
             self.phase = Phase::Closing;
-            self.timers.set(Timer::Phase, self.now + CLOSING_WAIT);
+            self.timers.set(Timer::Phase, self.now + self.release_time + CLOSING_WAIT);
             self.out.act(Action::StopListening);
             for &child in &self.children {
                 self.out.send_down(child, Down::Shutdown);

@@ -186,6 +186,8 @@ pub struct Head {
     phase: Phase,
     ledger: Kept,
     journal_trouble: Option<String>,
+    /// The longest that a daemon may take to give credentials back.
+    release_time: Duration,
     sessions: Sessions,
     /// How many daemons have each host as their parent.
     dependants: BTreeMap<Position, u32>,
@@ -254,6 +256,7 @@ impl Head {
             phase: Phase::Running,
             ledger,
             journal_trouble: None,
+            release_time: Duration::ZERO,
             sessions: Sessions::default(),
             dependants: BTreeMap::new(),
             launches: Launches::default(),

@@ -3,6 +3,7 @@
 //! None of this is in the ledger. A new head asks every host again.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::policy::OnFailure;
@@ -10,6 +11,9 @@ use rlaunch_wire::tree::Order;
 use rlaunch_wire::{AttemptId, JobId, PartId, Position};
 
 use super::Head;
+
+/// A DVM's end cannot tell a slow release from a host that is out of reach.
+const MAX_RELEASE_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
 pub(super) struct Preparation {
@@ -23,6 +27,9 @@ pub(super) struct Preparation {
 impl Head {
     pub(super) fn await_preparation(&mut self, part: PartId) {
         let needs = self.ledger.jobs[part.job()].needs_of(part.attempt);
+        for source in needs.fabric.credentials.iter().filter(|source| !source.release.is_empty()) {
+            self.release_time = source.timeout.min(MAX_RELEASE_WAIT).max(self.release_time);
+        }
         let preparation = &mut self.attendance_of(part.job()).preparation;
         preparation.awaited.extend(needs.are_any().then_some(part));
         preparation.tenancies.extend(needs.outlast_attempts().then_some(part.position));

@@ -121,7 +121,13 @@ impl Head {
                 let (used, shape) =
                     (usage.entry(position).or_default(), self.ledger.hosts[position].shape());
                 let cores = job.request.layout.binding.map_or(0, |b| b.cores_held_by(slots, shape));
-                *used = Use { slots: used.slots + slots, cores: used.cores.saturating_add(cores) };
+                let gpus =
+                    job.request.layout.gpus.map_or(0, |gpus| slots.saturating_mul(gpus.per_rank));
+                *used = Use {
+                    slots: used.slots + slots,
+                    cores: used.cores.saturating_add(cores),
+                    gpus: used.gpus.saturating_add(gpus),
+                };
             }
         }
         usage

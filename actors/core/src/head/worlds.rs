@@ -7,7 +7,7 @@ use std::path::Path;
 use rlaunch_wire::client::EventKind;
 use rlaunch_wire::cpus::Binding;
 use rlaunch_wire::job::{Demand, Layout, MAX_RANKS, MapBy, Program, Setup, Signal, Stop};
-use rlaunch_wire::needs::FolderUse;
+use rlaunch_wire::needs::{FolderUse, When};
 use rlaunch_wire::pmix::{self, Answer, Mail, Proc, Refusal, Role};
 use rlaunch_wire::{AttemptId, JobId, PartId, Position, Rank, exit};
 
@@ -82,13 +82,17 @@ impl Head {
                     .filter(|name| self.ledger.hosts.find(name).is_some_and(|at| self.is_up(at)));
                 demand.hosts = up.map(|name| (name.clone(), None)).collect();
             }
+            let as_directory = match model.folder.as_directory {
+                When::Always if !program.directory.is_empty() => When::Never,
+                inherited => inherited,
+            };
             let directory = Path::new(&model.directory).join(program.directory).into();
             (
                 Program {
                     argv: program.argv,
                     env: [model.env.clone(), program.env].concat(),
                     directory,
-                    folder: FolderUse { binary: None, ..model.folder },
+                    folder: FolderUse { as_directory, ..program.folder },
                 },
                 demand,
             )

@@ -52,7 +52,7 @@ fn only_declared_slots_are_a_limit() {
     assert_eq!(spell(&six, &hosts(&[Slots::Declared(1), Slots::PerCore])), "abbbbb");
     assert!(matches!(
         place_idle(&six, &hosts(&[2, 3].map(Slots::Declared))),
-        Err(PlacementError::TooFewSlots { ranks: 6, room: 5, .. })
+        Err(PlacementError::TooLittle { ranks: 6, room: 5, .. })
     ));
 }
 
@@ -110,11 +110,12 @@ fn every_rank_gets_one_place_within_the_limits() {
 #[test]
 fn bound_ranks_go_only_where_there_are_free_cores() {
     use rlaunch_wire::cpus::Binding;
-    let (hosts, two_sockets) = (hosts(&[Slots::PerCore; 2]), Shape([16, 8, 2, 2, 2]));
+    let (hosts, two_sockets) =
+        (hosts(&[Slots::PerCore; 2]), Shape { objects: [16, 8, 2, 2, 2], gpus: 0 });
     let spell = |binding, ranks, cores| {
         let demands = vec![Demand { ranks, hosts: Vec::new() }];
         let layout = Layout { demands, binding: Some(binding), ..Layout::default() };
-        let uses = [Use { slots: u32::from(cores > 0), cores }, Use::default()];
+        let uses = [Use { slots: u32::from(cores > 0), cores, gpus: 0 }, Use::default()];
         let offers = [0, 1].map(|at| Offer::new(&hosts[at], two_sockets, uses[at]));
         place(&layout, &offers)
             .map(|p| String::from_iter(p.hosts.iter().map(|&at| &*hosts[at].name)))
@@ -129,7 +130,10 @@ fn bound_ranks_go_only_where_there_are_free_cores() {
     };
     assert_eq!(spell(quads, None, 0).unwrap(), "aabb");
     assert_eq!(spell(quads, Some(2), 6).unwrap(), "bb");
-    assert_eq!(spell(quads, Some(5), 0), Err(PlacementError::TooFewCores { ranks: 5, room: 4 }));
+    assert_eq!(
+        spell(quads, Some(5), 0),
+        Err(PlacementError::TooLittle { of: &CORES, ranks: 5, room: 4 })
+    );
     assert_eq!(spell(Binding { may_overload: true, ..quads }, Some(5), 0).unwrap(), "aabba");
     assert_eq!(spell(Binding { map_by: Level::HwThread, ..quads }, None, 0).unwrap(), "aaaabbbb");
     let per_socket = Binding { map_by: Level::Socket, ranks_per_object: Some(1), ..quads };

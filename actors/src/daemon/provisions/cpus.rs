@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
@@ -35,7 +36,8 @@ pub(super) fn bind(site: &Site, binding: &Binding, share: &Share) -> Bound {
         bound.notes.extend(ranks.map(|rank| format!("rank {rank} is not bound")));
         return bound;
     }
-    let (places, claims) = choose(site, binding, share.size());
+    let (places, claims) =
+        choose(site, binding, share.first_local_rank..share.first_local_rank + share.size());
     if !binding.may_overload && places.iter().any(|place| place.is_shared) {
         bound.notes.push("too few cores are free, so some ranks share theirs with others".into());
     }
@@ -51,7 +53,7 @@ pub(super) fn bind(site: &Site, binding: &Binding, share: &Share) -> Bound {
     bound
 }
 
-fn choose(site: &Site, binding: &Binding, ranks: u32) -> (Vec<Place>, Vec<Claim>) {
+fn choose(site: &Site, binding: &Binding, ranks: Range<u32>) -> (Vec<Place>, Vec<Claim>) {
     // Each host that this machine only plays has all its CPUs.
     let is_real = !site.is_alone || [&os::host_name(), "localhost"].contains(&&*site.host);
     let host: String = site.host.chars().take(if is_real { 0 } else { 64 }).collect();
@@ -61,7 +63,7 @@ fn choose(site: &Site, binding: &Binding, ranks: u32) -> (Vec<Place>, Vec<Claim>
     let mut races = 0;
     loop {
         let taken = Cpus::from_iter(site.hardware.cpus().filter(is_taken));
-        let (places, mut held) = (site.hardware.assign(binding, ranks, &taken), taken);
+        let (places, mut held) = (site.hardware.assign(binding, ranks.clone(), &taken), taken);
         let claims = places.iter().map(|place| {
             let free = place.held.iter().filter(|&&cpu| held.insert(cpu));
             free.map(|&cpu| UnixDatagram::bind_addr(&name(cpu)?)).collect::<io::Result<Claim>>()

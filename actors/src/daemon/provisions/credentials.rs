@@ -9,19 +9,25 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
 use actix::Addr;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::FutureExt;
+use futures_util::future::{LocalBoxFuture, Shared, join_all, try_join_all};
 use rlaunch_core::text::last_lines;
 use rlaunch_wire::JobId;
 use rlaunch_wire::job::{Environment, JobSpec};
 use rlaunch_wire::needs::{CredentialSource, Scope};
 use serde_json::Value;
-use tokio::sync::OnceCell;
+use tokio::task::JoinHandle;
 
 use crate::daemon::processes::Processes;
 use crate::daemon::{environment, helper};
 use crate::driver::off_thread;
+
+/// How long a release waits for a fetch that is still under way. Ctrl-C must not take much longer.
+const FETCH_PATIENCE: Duration = Duration::from_secs(3);
 
 /// The job is `None` for the daemon's scope.
 type Key = (Option<JobId>, CredentialSource);
@@ -29,8 +35,19 @@ type Key = (Option<JobId>, CredentialSource);
 pub(super) struct Wallet {
     host: String,
     processes: Addr<Processes>,
-    /// A cell has one fetch under way at a time, and stays empty if that fails.
-    cells: RefCell<BTreeMap<Key, Rc<OnceCell<Grant>>>>,
+    fetches: RefCell<BTreeMap<Key, Fetch>>,
+}
+
+/// It runs on if the ranks that asked are stopped, since the site may have granted something by then.
+struct Fetch {
+    outcome: Shared<LocalBoxFuture<'static, Result<Rc<Grant>, String>>>,
+    task: JoinHandle<()>,
+}
+
+impl Drop for Fetch {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
 }
 
 struct Grant {
@@ -57,17 +74,25 @@ impl Surroundings {
 
 impl Wallet {
     pub fn new(host: String, processes: Addr<Processes>) -> Self {
-        Self { host, processes, cells: RefCell::default() }
+        Self { host, processes, fetches: RefCell::default() }
     }
 
-    pub async fn fetch_all(&self, spec: &JobSpec) -> Result<Environment, String> {
-        let fetches = spec.launch.needs.fabric.credentials.iter().map(async |source| {
-            let job = (source.scope == Scope::Job).then_some(spec.id.job);
-            let cell = self.cells.borrow_mut().entry((job, source.clone())).or_default().clone();
-            let grant = cell.get_or_try_init(|| self.fetch(source, spec, job)).await;
-            grant.map(|grant| grant.variables.clone())
+    pub async fn fetch_all(self: &Rc<Self>, spec: &Arc<JobSpec>) -> Result<Environment, String> {
+        let outcomes = spec.launch.needs.fabric.credentials.iter().map(|source| {
+            let key = ((source.scope == Scope::Job).then_some(spec.id.job), source.clone());
+            let mut fetches = self.fetches.borrow_mut();
+            fetches.retain(|_, fetch| !matches!(fetch.outcome.peek(), Some(Err(_))));
+            let start = |(job, source): &Key| {
+                let (wallet, source, spec, job) =
+                    (self.clone(), source.clone(), spec.clone(), *job);
+                let outcome = async move { wallet.fetch(&source, &spec, job).await.map(Rc::new) };
+                let outcome = outcome.boxed_local().shared();
+                Fetch { task: actix::spawn(outcome.clone().map(drop)), outcome }
+            };
+            fetches.entry(key).or_insert_with_key(start).outcome.clone()
         });
-        Ok(try_join_all(fetches).await?.concat())
+        let grants = try_join_all(outcomes).await?;
+        Ok(grants.iter().flat_map(|grant| grant.variables.clone()).collect())
     }
 
     async fn fetch(
@@ -95,12 +120,14 @@ impl Wallet {
 
     /// Of one job, or all. Resolves to warnings.
     pub fn release(&self, job: Option<JobId>) -> impl Future<Output = Vec<String>> + use<> {
-        let mut cells = self.cells.borrow_mut();
-        let cells = cells.extract_if(.., |(owner, _), _| job.is_none() || *owner == job);
-        let releases = Vec::from_iter(cells.map(|((_, source), cell)| {
+        let mut fetches = self.fetches.borrow_mut();
+        let fetches = fetches.extract_if(.., |(owner, _), _| job.is_none() || *owner == job);
+        let releases = Vec::from_iter(fetches.map(|((_, source), fetch)| {
             let processes = self.processes.clone();
             async move {
-                let (name, grant) = source.release.first().zip(cell.get())?;
+                let name = source.release.first()?;
+                let grant =
+                    tokio::time::timeout(FETCH_PATIENCE, fetch.outcome.clone()).await.ok()?.ok()?;
                 let mut command = grant.surroundings.command(&source.release).await;
                 command.envs(grant.variables.iter().cloned());
                 // It has been given the values, so what it prints is not safe to show.

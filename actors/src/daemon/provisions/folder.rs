@@ -1,5 +1,6 @@
 //! Writes a job's preloaded files into a folder of its own, and removes that afterwards.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -9,12 +10,13 @@ use actix::Addr;
 use bytes::Bytes;
 use rlaunch_core::daemon::{Input, TenancyInput};
 use rlaunch_core::text::size;
-use rlaunch_wire::JobId;
+use rlaunch_wire::job::JobSpec;
 use rlaunch_wire::needs::{Preload, PreloadedFile};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 
 use crate::daemon::actor::DaemonActor;
+use crate::daemon::environment;
 use crate::daemon::scratch::Scratch;
 use crate::driver::Feed;
 use crate::os;
@@ -29,11 +31,16 @@ pub(super) struct Download {
 }
 
 impl Download {
-    pub fn start(job: JobId, preload: Preload, daemon: Addr<DaemonActor>) -> Self {
+    pub fn start(spec: &JobSpec, mut preload: Preload, daemon: Addr<DaemonActor>) -> Self {
+        let job = spec.id.job;
+        let temporary = environment::of_program(spec, &spec.launch.programs[0], &[])
+            .remove(OsStr::new("TMPDIR"));
         let (pieces, mut arrivals) = mpsc::unbounded_channel();
         let (complete, completion) = watch::channel(None);
         let tell = move |input| daemon.do_send(Feed(Input::Tenancy(job, input)));
         let thread = tokio::task::spawn_blocking(move || {
+            preload.directory =
+                preload.directory.or(temporary.filter(|path| Path::new(path).is_dir()));
             let pieces = std::iter::from_fn(|| arrivals.blocking_recv());
             match receive(&preload, pieces, || tell(TenancyInput::Stored)) {
                 Ok(folder) => {

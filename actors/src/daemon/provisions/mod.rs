@@ -60,15 +60,15 @@ impl Holdings {
 pub(super) struct Provisions {
     site: Site,
     daemon: Addr<DaemonActor>,
-    wallet: Wallet,
-    gpus: gpus::Pool,
+    wallet: Rc<Wallet>,
+    pub gpus: gpus::Pool,
     downloads: RefCell<BTreeMap<JobId, Download>>,
 }
 
 impl Provisions {
     pub fn new(site: Site, daemon: Addr<DaemonActor>, processes: Addr<Processes>) -> Self {
-        let wallet = Wallet::new(site.host.clone(), processes);
-        Self { site, daemon, wallet, gpus: gpus::Pool::default(), downloads: RefCell::default() }
+        let wallet = Wallet::new(site.host.clone(), processes).into();
+        Self { site, daemon, wallet, gpus: gpus::Pool::discover(), downloads: RefCell::default() }
     }
 
     /// Returns once the head has said `go`. The files' first piece may come right after the call.
@@ -80,7 +80,7 @@ impl Provisions {
         go: oneshot::Receiver<Option<Rendezvous>>,
     ) -> impl Future<Output = Result<(Outfit, Holdings), String>> {
         let files = spec.launch.needs.preload.as_ref().map(|preload| {
-            let start = || Download::start(spec.id.job, preload.clone(), self.daemon.clone());
+            let start = || Download::start(&spec, preload.clone(), self.daemon.clone());
             self.downloads.borrow_mut().entry(spec.id.job).or_insert_with(start).completion()
         });
         async move {
@@ -92,10 +92,8 @@ impl Provisions {
                 self.wallet.fetch_all(&spec).await
             };
             let files = async { OptionFuture::from(files).await.transpose() };
-            // GPUs come first, so that jobs queue for them in the same order on every host.
-            let gpus = self.gpus.claim(&spec, &share, &context);
-            ((outfit.gpus, holdings.gpus), outfit.credentials, outfit.folder) =
-                tokio::try_join!(biased; gpus, fabric, files)?;
+            (outfit.credentials, outfit.folder) = tokio::try_join!(fabric, files)?;
+            (outfit.gpus, holdings.gpus) = self.gpus.claim(&spec, &share)?;
             let mut reserved = None;
             if needs.torch.is_some() && share.ranks().any(|(rank, _)| rank == 0) {
                 let site = self.site.clone();

@@ -90,7 +90,7 @@ pub(super) async fn libpmix(checkup: &Checkup, processes: &Addr<Processes>) -> F
 fn resource_limits(checkup: &Checkup) -> Finding {
     let hard = |resource| getrlimit(resource).map_or(RLIM_INFINITY, |(_, hard)| hard);
     let (files, locked) = (hard(Resource::RLIMIT_NOFILE), hard(Resource::RLIMIT_MEMLOCK));
-    let cores = u64::from(hardware::discover().shape().count(Level::Core));
+    let cores = u64::from(hardware::discover().shape(0).count(Level::Core));
     let (_, clipped) = limits::clip(&checkup.limits);
     let (verdict, problem) = if files < (cores + 8) * FILES_PER_RANK {
         (Failed, format!("`ulimit -Hn` is {files}, too few for a rank on each core"))

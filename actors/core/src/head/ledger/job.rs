@@ -352,7 +352,7 @@ impl Job {
         let all = self.request.launch.needs.clone();
         match self.role_of(attempt) {
             Role::Main => all,
-            // They would wait for their own parents to give up GPUs.
+
             Role::Spawned { .. } => Needs { gpus_per_rank: None, torch: None, ..all },
             Role::Debugger { .. } => Needs::default(),
         }

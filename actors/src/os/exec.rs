@@ -1,0 +1,121 @@
+//! Starts a rank as `vfork` would. The standard library must `fork` to do this much before the exec,
+//! and then the daemon pays for copying its page tables, and again for each page that it next writes.
+
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::ffi::{CString, OsStr, c_char};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::process::Command;
+
+use nix::errno::Errno;
+use nix::sched::{CloneFlags, CpuSet, sched_setaffinity};
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::Pid;
+
+/// Besides a pointer for each argument, which `execvpe` needs for a script with no `#!` line.
+const STACK_BYTES: usize = 64 << 10;
+/// All that the daemon or Rust's runtime handles or ignores.
+const HANDLED: [libc::c_int; 7] = [
+    libc::SIGBUS,
+    libc::SIGCHLD,
+    libc::SIGHUP,
+    libc::SIGINT,
+    libc::SIGPIPE,
+    libc::SIGSEGV,
+    libc::SIGTERM,
+];
+
+/// What a rank's process does before its exec.
+pub(crate) struct RankSetup<'a> {
+    /// Each with the number that the rank finds it under, in rising order. None is itself below 3.
+    pub descriptors: [(OwnedFd, RawFd); 4],
+    pub umask: u32,
+    pub cpus: Option<CpuSet>,
+    /// Each with its soft and hard value.
+    pub limits: &'a [(Resource, u64, u64)],
+    /// A debugger that is not its ancestor is to attach to it.
+    pub is_debugged: bool,
+    /// It stops when its exec has succeeded, with the calling thread as its tracer.
+    pub is_traced: bool,
+}
+
+impl RankSetup<'_> {
+    /// Of the command, only its path, arguments, directory and own variables count.
+    pub fn spawn(&self, command: &Command, arg0: &OsStr) -> io::Result<Pid> {
+        let text = |text: &OsStr| CString::new(text.as_bytes());
+        let (path, directory) = (text(command.get_program())?, command.get_current_dir());
+        let directory = text(directory.map_or(".".as_ref(), AsRef::as_ref))?;
+        let argv = [arg0]
+            .into_iter()
+            .chain(command.get_args())
+            .map(text)
+            .collect::<Result<Vec<_>, _>>()?;
+        let variables = command
+            .get_envs()
+            .filter_map(|(name, value)| Some([name, value?].join(OsStr::new("="))));
+        let env = variables.map(|entry| text(&entry)).collect::<Result<Vec<_>, _>>()?;
+        let (argv, env) = (pointers(&argv), pointers(&env));
+
+        let failure = Cell::new(None);
+        let child = Box::new(|| {
+            failure.set(self.apply(&directory).err().or_else(|| {
+                // SAFETY: both lists end with a null, and their strings outlive the child's use of them.
+                unsafe { libc::execvpe(path.as_ptr(), argv.as_ptr(), env.as_ptr()) };
+                Some(Errno::last())
+            }));
+            127
+        });
+        let mut stack = vec![0; STACK_BYTES + size_of_val(&argv[..])];
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;
+        // SAFETY: this thread sleeps until the child has called exec or has exited. The child only makes
+        // system calls, and writes nothing but its own stack, `failure` and this thread's errno. No
+        // handler of ours can run in it, since it resets them all before it lets a signal in.
+        let pid = unsafe { nix::sched::clone(child, &mut stack, flags, Some(libc::SIGCHLD)) };
+        mask.thread_set_mask()?;
+        let pid = pid?;
+        let Some(failure) = failure.get() else { return Ok(pid) };
+        super::raw::wait(Some(pid), 0);
+        Err(failure.into())
+    }
+
+    fn apply(&self, directory: &CString) -> nix::Result<()> {
+        nix::unistd::setsid()?;
+        // A backstop for when daemon and keeper are killed together.
+        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+        for (from, to) in &self.descriptors {
+            // SAFETY: the child has a table of its own. `dup2` leaves the close-on-exec flag alone if
+            // the two are equal, hence the `fcntl`.
+            unsafe {
+                Errno::result(libc::dup2(from.as_raw_fd(), *to))?;
+                Errno::result(libc::fcntl(*to, libc::F_SETFD, 0))?;
+            }
+        }
+        // SAFETY: it reads one string.
+        Errno::result(unsafe { libc::chdir(directory.as_ptr()) })?;
+        umask(Mode::from_bits_truncate(self.umask));
+        self.cpus.iter().try_for_each(|cpus| sched_setaffinity(Pid::from_raw(0), cpus))?;
+        self.limits
+            .iter()
+            .try_for_each(|&(resource, soft, hard)| setrlimit(resource, soft, hard))?;
+        if self.is_debugged {
+            // SAFETY: it takes integers. It fails where there is no Yama, and so no need.
+            unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY, 0, 0, 0) };
+        }
+        for signal in HANDLED {
+            // SAFETY: the default action runs no code of ours.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        SigSet::empty().thread_set_mask()?;
+        if self.is_traced { nix::sys::ptrace::traceme() } else { Ok(()) }
+    }
+}
+
+fn pointers(strings: &[CString]) -> Vec<*const c_char> {
+    strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
+}
