@@ -9,7 +9,7 @@ use crate::measure::table;
 use crate::peers::{Launcher, hosts, start_prte};
 
 const WATCHED: Duration = Duration::from_secs(10);
-const JOBS: u32 = 500;
+const JOBS: u32 = 200;
 
 pub fn run() {
     table(&[
@@ -43,7 +43,7 @@ pub fn run() {
 
         let began = Instant::now();
         let jobs =
-            bed.shell(&format!("seq {JOBS} | timeout 60 xargs -P4 -n1 {submit} -n 1 true")).run();
+            bed.shell(&format!("seq {JOBS} | timeout 20 xargs -P4 -n1 {submit} -n 1 true")).run();
         let rate = f64::from(JOBS) / began.elapsed().as_secs_f64();
         let rate = if jobs.code == 0 { format!("{rate:.0}") } else { "left out".into() };
         println!("| {} | {megabytes:.1} | {:.2}% | {rate} |", launcher.name(), share * 100.0);

@@ -40,7 +40,10 @@ impl fmt::Display for Samples {
         };
         let [least, most] = [least, most].map(|time| time.as_secs_f64() * 1e3);
         let digits = usize::from(self.median() < 20.0);
-        write!(f, "{:.digits$} ({least:.digits$} - {most:.digits$})", self.median())?;
+        write!(f, "{:.digits$}", self.median())?;
+        if self.times.len() > 1 {
+            write!(f, " ({least:.digits$} - {most:.digits$})")?;
+        }
         if self.left_out > 0 {
             write!(f, ", {} left out", self.left_out)?;
         }

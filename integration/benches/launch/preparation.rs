@@ -1,14 +1,16 @@
 //! A device that comes late, a large file, and hosts that lack rlaunch.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use rlaunch_integration::{Launch, PATIENCE, Signal, Testbed};
+use rlaunch_integration::{Launch, PATIENCE, Testbed};
 
-use crate::measure::{Samples, in_turn, peak_memory, table, time};
+use crate::measure::{Samples, peak_memory, table, time};
+
+const TRANSFER_LIMIT: Duration = Duration::from_secs(600);
 
 pub fn run() {
     table(&["Figure", "rlaunch", "Peer"]);
-    let bed = Testbed::new(9);
+    let bed = Testbed::with_sshd(9, Some("Subsystem sftp internal-sftp"));
     late_device(&bed);
     large_file(&bed);
     (2..=9).for_each(|host| bed.uninstall_rlaunch(host));
@@ -43,19 +45,25 @@ fn late_device(bed: &Testbed) {
     );
 }
 
-/// Into memory, since all the hosts have one disk between them.
+/// Into memory, since all the hosts have one disk between them. One run of each takes long enough.
 fn large_file(bed: &Testbed) {
     bed.on(1, "head -c 1000000000 /dev/urandom >/run/large");
-    bed.script(
-        "scp-to-each",
-        "seq 2 9 | xargs -P8 -I@ sh -c 'scp /run/large host@:/run && ssh host@ rm /run/large'",
+    let preload = "rlaunch -H host[2-9] --set preload.directory=/run --preload /run/large true";
+    let mut largest = 0.0;
+    let ours = std::thread::scope(|scope| {
+        let run = scope.spawn(|| time(bed, preload, 0, TRANSFER_LIMIT));
+        while !run.is_finished() {
+            largest = peak_memory(bed).0.max(largest);
+            std::thread::sleep(Duration::from_millis(500));
+        }
+        run.join().unwrap()
+    });
+    let scp =
+        time(bed, "sh -c 'seq 2 9 | xargs -P8 -I@ scp /run/large host@:/run'", 0, TRANSFER_LIMIT);
+    println!(
+        "| 1 GB to 8 hosts, ms | {} | scp to all at once: {} |",
+        Samples::of([ours]),
+        Samples::of([scp])
     );
-    let preload = "-H host[2-9] --set preload.directory=/run --preload /run/large";
-    let times = in_turn(bed, &[format!("rlaunch {preload} true"), "scp-to-each".into()], 3, 0);
-    println!("| 1 GB to 8 hosts, ms | {} | scp to all at once: {} |", times[0], times[1]);
-    let job = bed.rlaunch(&format!("{preload} sh -c 'echo; exec sleep 600'")).start();
-    job.await_lines(8);
-    println!("| The largest process meanwhile, MB | {:.0} | |", peak_memory(bed).0);
-    job.signal(Signal::SIGTERM);
-    job.finish();
+    println!("| The largest process meanwhile, MB | {largest:.0} | |");
 }
