@@ -140,14 +140,15 @@ fn another_user_is_turned_away_from_the_control_socket() {
     let sandbox = Sandbox::default();
     let dvm = Dvm::start(&sandbox, "-H a");
     let counter = Counter::start(&dvm, "a");
-    let script =
-        r#"$s = IO::Socket::UNIX->new("state/default.sock") or die "$!"; print read($s, $_, 1)"#;
-    let bytes_read_by =
-        |uid| sandbox.command("perl").uid(uid).args(["-MIO::Socket::UNIX", "-e", script]).run();
-    assert_eq!(bytes_read_by(0).stdout, "1");
-    assert!(bytes_read_by(65534).stderr.contains("Permission denied"));
-    sandbox.shell("chmod 755 . state; chmod 777 state/default.sock").run().succeeds();
-    assert_eq!(bytes_read_by(65534).stdout, "0");
+    let script = r#"$s = IO::Socket::UNIX->new(shift) or die "$!"; print read($s, $_, 1)"#;
+    let read_by = |uid, socket| {
+        sandbox.command("perl").uid(uid).args(["-MIO::Socket::UNIX", "-e", script, socket]).run()
+    };
+    assert_eq!(read_by(0, "state/default.sock").stdout, "1");
+    assert!(read_by(65534, "state/default.sock").stderr.contains("Permission denied"));
+    // By a link, since a daemon closes the state directory again whenever it writes its log.
+    sandbox.shell("ln state/default.sock open; chmod 755 .; chmod 777 open").run().succeeds();
+    assert_eq!(read_by(65534, "open").succeeds().stdout, "0");
     counter.finish();
 
     sandbox
