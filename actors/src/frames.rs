@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use rlaunch_wire::frame;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -37,7 +37,7 @@ pub(crate) fn queue() -> (Queue, Backlog) {
 }
 
 pub(crate) struct Queue {
-    frames: mpsc::UnboundedSender<Vec<u8>>,
+    frames: mpsc::UnboundedSender<Bytes>,
     bytes: Arc<AtomicUsize>,
 }
 
@@ -45,7 +45,7 @@ impl Queue {
     pub fn push(&self, message: &impl Serialize) {
         let frame = frame::encode(message);
         let length = frame.len();
-        if self.frames.send(frame).is_ok() {
+        if self.frames.send(frame.into()).is_ok() {
             self.bytes.fetch_add(length, Relaxed);
         }
     }
@@ -56,17 +56,21 @@ impl Queue {
 }
 
 pub(crate) struct Backlog {
-    frames: mpsc::UnboundedReceiver<Vec<u8>>,
+    frames: mpsc::UnboundedReceiver<Bytes>,
     bytes: Arc<AtomicUsize>,
 }
 
 impl Backlog {
+    /// `None` once the queue has been dropped and is empty.
+    pub async fn next(&mut self) -> Option<Bytes> {
+        self.frames.recv().await.inspect(|frame| _ = self.bytes.fetch_sub(frame.len(), Relaxed))
+    }
+
     /// Returns once the queue has been dropped and all that was in it is written.
     pub async fn write_to(mut self, writer: impl AsyncWrite + Unpin) -> io::Result<()> {
         let mut writer = BufWriter::new(writer);
-        while let Some(frame) = self.frames.recv().await {
+        while let Some(frame) = self.next().await {
             writer.write_all(&frame).await?;
-            self.bytes.fetch_sub(frame.len(), Relaxed);
             if self.frames.is_empty() {
                 writer.flush().await?;
             }

@@ -26,10 +26,10 @@ use crate::cli::{Invocation, manual};
 use crate::failure::Failure;
 
 fn main() -> ExitCode {
-    rlaunch_actors::os::use_one_malloc_arena();
+    rlaunch_actors::os::tune_malloc();
     let words = Vec::from_iter(std::env::args_os().skip(1));
     let result = match &words[..] {
-        [flag] if flag == DAEMON_FLAG => return daemon::run_keeper().into(),
+        [flag] if flag == DAEMON_FLAG => daemon::run_keeper(),
         [flag, directory] if flag == SERVER_FLAG => {
             return pmix::run_server(directory.as_ref()).into();
         }

@@ -3,9 +3,9 @@
 use std::io::{self, Read, Write};
 
 use bincode::config::{Configuration, Limit, LittleEndian, Varint};
-use bytes::{Buf, BytesMut};
-use serde::Serialize;
+use bytes::{Buf, Bytes, BytesMut};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// Room for the largest message, a list of the greatest allowed number of hosts.
 pub const MAX_FRAME_BYTES: usize = 64 << 20;
@@ -55,13 +55,22 @@ pub fn take<T: DeserializeOwned>(buffer: &mut BytesMut) -> io::Result<Option<T>>
 pub fn read<T: DeserializeOwned>(reader: &mut impl Read) -> io::Result<T> {
     let mut header = [0; HEADER_BYTES];
     reader.read_exact(&mut header)?;
-    let mut body = vec![0; body_length(header)?];
-    reader.read_exact(&mut body)?;
+    let length = body_length(header)?;
+    // Unlike `read_exact`, this needs no cleared buffer.
+    let mut body = Vec::with_capacity(length);
+    if reader.take(length as u64).read_to_end(&mut body)? < length {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
     Ok(decode(&body)?)
 }
 
 pub fn write(writer: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
     writer.write_all(&encode(message))
+}
+
+/// For bulk data, which would otherwise be copied into a buffer that is cleared first.
+pub(crate) fn copy_once<'de, D: Deserializer<'de>>(input: D) -> Result<Bytes, D::Error> {
+    <&[u8]>::deserialize(input).map(Bytes::copy_from_slice)
 }
 
 fn body_length(header: [u8; HEADER_BYTES]) -> Result<usize, FrameError> {
@@ -72,7 +81,7 @@ fn body_length(header: [u8; HEADER_BYTES]) -> Result<usize, FrameError> {
 }
 
 fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, FrameError> {
-    match bincode::serde::decode_from_slice(body, FORMAT)? {
+    match bincode::serde::borrow_decode_from_slice(body, FORMAT)? {
         (message, used) if used == body.len() => Ok(message),
         _ => Err(FrameError::Trailing),
     }

@@ -241,6 +241,7 @@ pub enum Stream {
 pub struct Chunk {
     pub rank: Rank,
     pub stream: Stream,
+    #[serde(deserialize_with = "crate::frame::copy_once")]
     pub bytes: Bytes,
 }
 

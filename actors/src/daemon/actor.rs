@@ -55,8 +55,7 @@ impl Actor for DaemonActor {
 }
 
 impl DaemonActor {
-    pub fn launch(bootstrap: Bootstrap, keeper: UnixStream) -> io::Result<()> {
-        let log = Log::of(&bootstrap);
+    pub fn launch(bootstrap: Bootstrap, log: Log, keeper: UnixStream) -> io::Result<()> {
         let Bootstrap { assignment, host, network, credentials, .. } = bootstrap;
         nix::sys::prctl::set_name(c"rlaunch-daemon")?;
         // A daemon that was stopped must still notice that its keeper has died.
@@ -238,7 +237,7 @@ impl DaemonActor {
             for message in provisions.vacate(None).await {
                 let _ = processes.send(Command::Log(Log::entry(true, &message))).await;
             }
-            std::process::exit(0)
+            os::exit(0)
         });
     }
 }

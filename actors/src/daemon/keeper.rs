@@ -4,7 +4,7 @@
 
 use std::error::Error;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -32,8 +32,7 @@ pub(super) fn handled_signals() -> SigSet {
     SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP])
 }
 
-/// Returns the exit code.
-pub fn run() -> u8 {
+pub fn run() -> ! {
     let kept = settle_in().and_then(|bootstrap| {
         tell_head(&Notice::Started);
         let log = Log::of(&bootstrap);
@@ -44,7 +43,7 @@ pub fn run() -> u8 {
     tell_head(
         &kept.as_ref().map_or_else(|error| Notice::Failed(error.to_string()), |()| Notice::Gone),
     );
-    if kept.is_ok() { 0 } else { exit::FAILED }
+    os::exit(if kept.is_ok() { 0 } else { exit::FAILED })
 }
 
 pub(super) fn tell_head(notice: &Notice) {
@@ -80,7 +79,10 @@ fn keep(mut bootstrap: Bootstrap, log: &Log) -> Result<(), Box<dyn Error>> {
     loop {
         let started = os::now();
         let (feed, daemon_end) = UnixStream::pair()?;
-        let Some(daemon) = os::fork()? else { become_daemon(bootstrap, daemon_end) };
+        let Some(daemon) = os::fork()? else {
+            drop((feed, signals));
+            become_daemon(bootstrap, log.clone(), daemon_end)
+        };
         drop(daemon_end);
         let assignment = &mut bootstrap.assignment;
         let crash = watch(daemon, feed, &signals, &mut assignment.respawns);
@@ -104,15 +106,12 @@ fn keep(mut bootstrap: Bootstrap, log: &Log) -> Result<(), Box<dyn Error>> {
     }
 }
 
-fn become_daemon(bootstrap: Bootstrap, keeper: UnixStream) -> ! {
-    let log = Log::of(&bootstrap);
-    std::panic::set_hook(Box::new(move |panic| log.warn(&panic.to_string())));
-    let error = match os::close_descriptors_except(&[keeper.as_raw_fd()]) {
-        Ok(()) => driver::run_system(|| DaemonActor::launch(bootstrap, keeper)),
-        Err(error) => error,
-    };
+fn become_daemon(bootstrap: Bootstrap, log: Log, keeper: UnixStream) -> ! {
+    let crash_log = log.clone();
+    std::panic::set_hook(Box::new(move |panic| crash_log.warn(&panic.to_string())));
+    let error = driver::run_system(|| DaemonActor::launch(bootstrap, log, keeper));
     tell_head(&Notice::Failed(os::limits::explain(&error).unwrap_or_else(|| error.to_string())));
-    std::process::exit(0)
+    os::exit(0)
 }
 
 /// Returns how the daemon failed, or `None` if it left of its own accord.

@@ -205,7 +205,7 @@ impl HeadActor {
             if let Some(front_end) = own_front_end {
                 front_end.flush().await;
             }
-            std::process::exit(0)
+            os::exit(0)
         });
     }
 }

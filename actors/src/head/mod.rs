@@ -69,7 +69,7 @@ pub fn start(plan: Plan, state_dir: StateDir) -> io::Result<(UnixStream, Pid)> {
         }
         Ok(premises) => {
             let kept = keeper::keep(premises, first_client);
-            std::process::exit(
+            os::exit(
                 kept.inspect_err(|error| eprintln!("rlaunch: the head's keeper failed: {error}"))
                     .is_err()
                     .into(),
@@ -135,7 +135,7 @@ fn become_head(mut premises: Premises, first_client: Option<UnixStream>) -> ! {
         fail_to_start(&error, &state_dir, &name, first_client);
     }
     eprintln!("rlaunch: a new head cannot take over from the journal: {}", os::describe(&error));
-    std::process::exit(exit::FAILED.into())
+    os::exit(exit::FAILED)
 }
 
 fn fail_to_start(error: &io::Error, state_dir: &StateDir, name: &str, mut client: UnixStream) -> ! {
@@ -148,5 +148,5 @@ fn fail_to_start(error: &io::Error, state_dir: &StateDir, name: &str, mut client
     ];
     // If the front end is gone too, there is nobody to tell.
     let _ = client.write_all(&frames.concat());
-    std::process::exit(exit::FAILED.into())
+    os::exit(exit::FAILED)
 }

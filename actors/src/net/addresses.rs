@@ -80,17 +80,3 @@ pub(super) fn offer(network: &Network, port: u16) -> io::Result<Vec<SocketAddr>>
         }
     }
 }
-
-/// The addresses that there is a route to. One that this machine has too goes last: it is most
-/// likely a container bridge that every host has.
-pub(super) fn worth_dialling(addresses: &[SocketAddr]) -> Vec<SocketAddr> {
-    let source_for = |address: SocketAddr| {
-        let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None).ok()?;
-        socket.connect(&address.into()).ok()?;
-        Some(socket.local_addr().ok()?.as_socket()?.ip())
-    };
-    let routed = addresses.iter().filter_map(|&to| Some((source_for(to)? == to.ip(), to)));
-    let mut routed = Vec::from_iter(routed);
-    routed.sort_by_key(|&(is_mine, _)| is_mine);
-    routed.into_iter().map(|(_, address)| address).collect()
-}

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use quinn::{ClientConfig, ConnectionError, MtuDiscoveryConfig, ServerConfig, TransportConfig};
+use quinn::{ClientConfig, ConnectionError, Incoming, ServerConfig, TransportConfig};
 use rlaunch_wire::Position;
 use rlaunch_wire::bootstrap::Credentials;
 use rlaunch_wire::policy::{Network, Policy};
@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::icmp::Refusals;
 use super::link::Connection;
+use super::route::Route;
 use super::socket::Socket;
 use super::{Port, addresses, tls};
 
@@ -29,6 +30,8 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug)]
 pub(crate) struct Endpoint {
     quic: quinn::Endpoint,
+    configs: Arc<(ServerConfig, ClientConfig)>,
+    lease: Duration,
     refusals: Refusals,
     pub port: u16,
     pub addresses: Vec<SocketAddr>,
@@ -51,43 +54,42 @@ impl Endpoint {
         let port = socket.local_addr()?.port();
         let refusals = Refusals::watch(&socket)?;
 
-        // One probe for Ethernet's size, where a search would add a round trip for each step.
-        let mut mtu_discovery = MtuDiscoveryConfig::default();
-        mtu_discovery.minimum_change(200);
-        let mut transport = TransportConfig::default();
-        transport
-            .initial_rtt(INITIAL_RTT)
-            .mtu_discovery_config(Some(mtu_discovery))
-            // The core decides when a link is dead. This only frees those that it has given up.
-            .max_idle_timeout(policy.lease.try_into().ok())
-            .max_concurrent_bidi_streams(0u8.into())
-            .max_concurrent_uni_streams(2u8.into())
-            .datagram_receive_buffer_size(None);
-        let transport = Arc::new(transport);
         let (server, client) = tls::configs(credentials).map_err(io::Error::other)?;
-        let mut server = ServerConfig::with_crypto(Arc::new(server));
-        server.transport_config(transport.clone());
-        let mut client = ClientConfig::new(Arc::new(client));
-        client.transport_config(transport);
+        let configs =
+            (ServerConfig::with_crypto(Arc::new(server)), ClientConfig::new(Arc::new(client)));
 
         let runtime = Arc::new(quinn::TokioRuntime);
         let socket = Socket::new(socket, &*runtime)?;
-        let mut quic = quinn::Endpoint::new_with_abstract_socket(
+        let quic = quinn::Endpoint::new_with_abstract_socket(
             config,
-            Some(server),
+            Some(configs.0.clone()),
             Arc::new(socket),
             runtime,
         )?;
-        quic.set_default_client_config(client);
-        Ok(Self { quic, refusals, port, addresses: addresses::offer(network, port)? })
+        let addresses = addresses::offer(network, port)?;
+        Ok(Self { quic, configs: configs.into(), lease: policy.lease, refusals, port, addresses })
+    }
+
+    fn transport(&self, route: Option<Route>) -> Arc<TransportConfig> {
+        let mut transport = TransportConfig::default();
+        transport
+            .initial_rtt(INITIAL_RTT)
+            // The core decides when a link is dead. This only frees those that it has given up.
+            .max_idle_timeout(self.lease.try_into().ok())
+            .max_concurrent_bidi_streams(0u8.into())
+            .max_concurrent_uni_streams(2u8.into())
+            .datagram_receive_buffer_size(None);
+        route.inspect(|route| route.size_packets(&mut transport));
+        transport.into()
     }
 
     /// Hands over each daemon that has proved who it is and has begun to speak.
     pub async fn accept(self, admit: impl Fn(Position, Connection) + Clone + 'static) {
         while let Some(incoming) = self.quic.accept().await {
+            let Ok(handshake) = self.answer(incoming) else { continue };
             let (admit, refusals) = (admit.clone(), self.refusals.clone());
             actix::spawn(timeout(HANDSHAKE_TIMEOUT, async move {
-                let quic = incoming.await.ok()?;
+                let quic = handshake.await.ok()?;
                 let position = tls::dialler(&quic)?;
                 // A child that raced our addresses speaks only on the winner.
                 let first_stream = quic.accept_uni().await.ok()?;
@@ -97,14 +99,20 @@ impl Endpoint {
         }
     }
 
+    fn answer(&self, incoming: Incoming) -> Result<quinn::Connecting, ConnectionError> {
+        let mut config = self.configs.0.clone();
+        config.transport_config(self.transport(Route::find(incoming.remote_address())));
+        incoming.accept_with(config.into())
+    }
+
     /// Races the peer's addresses. It may never return, so the caller sets the time limit.
     pub async fn dial(&self, contact: &Contact) -> Result<Connection, DialError> {
         let name = tls::name_of(contact.peer);
-        let mut untried = addresses::worth_dialling(&contact.addresses).into_iter();
+        let mut untried = Route::find_all(&contact.addresses).into_iter();
         let mut refused = untried.len() > 0;
         let mut racing = FuturesUnordered::new();
         loop {
-            racing.extend(untried.next().map(|address| self.dial_address(address, &name)));
+            racing.extend(untried.next().map(|route| self.dial_by(route, &name)));
             tokio::select! {
                 finished = racing.next() => match finished {
                     Some(Ok(connection)) => return Ok(connection),
@@ -116,10 +124,14 @@ impl Endpoint {
         }
     }
 
-    async fn dial_address(&self, address: SocketAddr, name: &str) -> Result<Connection, DialError> {
-        let refusal = self.refusals.of(address);
-        let handshake =
-            self.quic.connect(address, name).map_err(|_| DialError { refused: false })?;
+    async fn dial_by(&self, route: Route, name: &str) -> Result<Connection, DialError> {
+        let refusal = self.refusals.of(route.to);
+        let mut config = self.configs.1.clone();
+        config.transport_config(self.transport(Some(route)));
+        let handshake = self
+            .quic
+            .connect_with(config, route.to, name)
+            .map_err(|_| DialError { refused: false })?;
         tokio::select! {
             () = refusal => Err(DialError { refused: true }),
             result = handshake => match result {

@@ -9,6 +9,8 @@ use nix::sys::socket::{ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, 
 use tokio::io::Interest;
 use tokio::sync::broadcast;
 
+use super::route::canonical;
+
 #[derive(Clone, Debug)]
 pub(super) struct Refusals(broadcast::Sender<SocketAddr>);
 
@@ -52,9 +54,4 @@ fn next_error(socket: &OwnedFd) -> io::Result<Option<SocketAddr>> {
         let v4 = to.as_sockaddr_in().map(|&to| SocketAddrV4::from(to).into());
         v4.or(to.as_sockaddr_in6().map(|&to| SocketAddrV6::from(to).into())).map(canonical)
     }))
-}
-
-/// A dual-stack socket shows IPv4 peers in IPv6 form.
-fn canonical(address: SocketAddr) -> SocketAddr {
-    SocketAddr::new(address.ip().to_canonical(), address.port())
 }

@@ -75,10 +75,13 @@ impl Connection {
     }
 }
 
-async fn write(quic: &quinn::Connection, backlog: Backlog, priority: i32) -> io::Result<()> {
-    let stream = quic.open_uni().await?;
+async fn write(quic: &quinn::Connection, mut backlog: Backlog, priority: i32) -> io::Result<()> {
+    let mut stream = quic.open_uni().await?;
     stream.set_priority(priority)?;
-    backlog.write_to(stream).await
+    while let Some(frame) = backlog.next().await {
+        stream.write_chunk(frame).await?;
+    }
+    Ok(())
 }
 
 async fn read<T: DeserializeOwned>(

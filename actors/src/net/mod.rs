@@ -8,6 +8,7 @@ pub(crate) mod tls;
 mod endpoint;
 mod icmp;
 mod port;
+mod route;
 mod socket;
 
 pub(crate) use endpoint::Endpoint;

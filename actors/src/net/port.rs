@@ -12,6 +12,7 @@ use ring::rand::SystemRandom;
 use rlaunch_wire::policy::Network;
 
 use super::addresses;
+use super::route::MAX_PACKET_BYTES;
 
 pub(crate) struct Port {
     pub socket: UdpSocket,
@@ -35,6 +36,7 @@ impl Port {
         config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)));
         // All the children come at once, and a stranger cannot make up an id that draws a reset.
         config.min_reset_interval(Duration::ZERO);
+        config.max_udp_payload_size(MAX_PACKET_BYTES).expect("it is within QUIC's bounds");
         config
     }
 }

@@ -12,6 +12,8 @@ use std::task::{Context, Poll};
 use quinn::udp::{RecvMeta, Transmit, UdpSocketState};
 use quinn::{AsyncUdpSocket, Runtime, UdpPoller};
 
+use super::route::MAX_PACKET_BYTES;
+
 #[derive(Debug)]
 pub(super) struct Socket {
     /// For the first try. quinn's own socket would keep its failure from us.
@@ -54,7 +56,8 @@ impl AsyncUdpSocket for Socket {
     }
 
     fn max_receive_segments(&self) -> usize {
-        self.stock.max_receive_segments()
+        // This sizes quinn's buffers, and the kernel never joins more than one datagram's worth.
+        self.stock.max_receive_segments().min(u16::MAX.div_ceil(MAX_PACKET_BYTES).into())
     }
 
     fn may_fragment(&self) -> bool {

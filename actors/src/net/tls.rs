@@ -14,6 +14,7 @@ use rlaunch_wire::{Peer, Position};
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::TLS13;
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -110,21 +111,23 @@ pub(super) fn configs(
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from(&credentials.authority[..]))?;
     let roots = Arc::new(roots);
-    let chain = || credentials.chain.iter().cloned().map(CertificateDer::from).collect();
-    let key = || PrivateKeyDer::Pkcs8(credentials.private_key.clone().into());
     let provider = Arc::new(provider());
+    let chain = credentials.chain.iter().cloned().map(CertificateDer::from).collect();
+    let key = PrivateKeyDer::Pkcs8(credentials.private_key.clone().into());
+    let own = CertifiedKey::new(chain, provider.key_provider.load_private_key(key)?);
+    let own = Arc::new(SingleCertAndKey::from(own));
 
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
     let mut server = rustls::ServerConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&[&TLS13])?
         .with_client_cert_verifier(verifier.build()?)
-        .with_single_cert(chain(), key())?;
+        .with_cert_resolver(own.clone());
     // Links are rarely made twice, so tickets would only slow every first handshake.
     server.send_tls13_tickets = 0;
     let mut client = rustls::ClientConfig::builder_with_provider(provider)
         .with_protocol_versions(&[&TLS13])?
         .with_root_certificates(roots)
-        .with_client_auth_cert(chain(), key())?;
+        .with_client_cert_resolver(own);
     client.resumption = rustls::client::Resumption::disabled();
     Ok((server.try_into()?, client.try_into()?))
 }

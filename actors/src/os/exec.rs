@@ -18,7 +18,7 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
 
 /// Besides a pointer for each argument, which `execvpe` needs for a script with no `#!` line.
-const STACK_BYTES: usize = 64 << 10;
+const STACK_BYTES: usize = 16 << 10;
 /// All that the daemon or Rust's runtime handles or ignores.
 const HANDLED: [libc::c_int; 7] = [
     libc::SIGBUS,

@@ -1,7 +1,8 @@
 //! A host's GPUs, and the variables that list those which a process may use.
 
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::fs::{self, DirEntry};
+use std::path::Path;
 
 pub(crate) const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 pub(crate) const ROCR: &str = "ROCR_VISIBLE_DEVICES";
@@ -13,13 +14,15 @@ pub(crate) type Installed = Option<(&'static str, usize)>;
 
 /// Both makers number the GPUs that a process can reach from 0, whatever their devices are called.
 pub(crate) fn installed() -> Installed {
-    let paths = |pattern| glob::glob(pattern).into_iter().flatten().flatten();
     if Path::new("/dev/nvidiactl").exists() {
-        return Some((CUDA, paths("/dev/nvidia[0-9]*").count()));
+        return Some((CUDA, glob::glob("/dev/nvidia[0-9]*").ok()?.flatten().count()));
     }
     // The nodes that are CPUs have an id of 0.
-    let is_gpu = |id: &PathBuf| std::fs::read_to_string(id).is_ok_and(|id| id.trim() != "0");
-    let amd = paths("/sys/class/kfd/kfd/topology/nodes/*/gpu_id").filter(is_gpu).count();
+    let is_gpu = |node: &DirEntry| {
+        fs::read_to_string(node.path().join("gpu_id")).is_ok_and(|id| id.trim() != "0")
+    };
+    let amd =
+        fs::read_dir("/sys/class/kfd/kfd/topology/nodes").ok()?.flatten().filter(is_gpu).count();
     (amd > 0).then_some((ROCR, amd))
 }
 

@@ -25,9 +25,9 @@ use rlaunch_wire::job::{ExitStatus, Signal};
 
 pub(crate) use self::exec::RankSetup;
 pub(crate) use self::raw::{
-    close_descriptors_except, fork, register, reset_signals, set_terminal_size, signal_group,
+    close_descriptors_except, exit, fork, register, reset_signals, set_terminal_size, signal_group,
 };
-pub use self::raw::{ignore_signal, is_ignored, terminal_size, use_one_malloc_arena};
+pub use self::raw::{ignore_signal, is_ignored, terminal_size, tune_malloc};
 
 /// This clock runs on while the machine is suspended, as a lease does.
 pub(crate) fn now() -> Time {

@@ -1,11 +1,11 @@
 //! Reads what a process writes, without waiting on its children who may hold the pipe open.
 
-use std::cell::RefCell;
 use std::io;
 use std::os::fd::OwnedFd;
 
 use bytes::BytesMut;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use rustix::buffer::spare_capacity;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::watch;
@@ -88,10 +88,8 @@ impl Source {
 }
 
 fn read_now(fd: &OwnedFd) -> io::Result<Vec<u8>> {
-    // Clearing a new one would cost more than most reads do.
-    thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]));
-    BUFFER.with_borrow_mut(|buffer| {
-        let length = nix::unistd::read(fd, buffer)?;
-        Ok(buffer[..length].to_vec())
-    })
+    // Clearing it would cost more than most reads do.
+    let mut bytes = Vec::with_capacity(READ_BYTES);
+    rustix::io::read(fd, spare_capacity(&mut bytes))?;
+    Ok(bytes)
 }

@@ -13,15 +13,26 @@ use rlaunch_wire::job::{self, TerminalSize};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+// Loading libgcc_s, only for backtraces, would be a tenth of the work of starting a daemon's process.
+#[cfg(target_env = "gnu")]
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
+unsafe extern "C" {}
+
 /// Returns the child's pid in the parent, and `None` in the child.
 pub(crate) fn fork() -> io::Result<Option<Pid>> {
-    let threads = std::fs::read_dir("/proc/self/task")?.count();
-    assert_eq!(threads, 1, "a fork must come before the first thread");
+    let threads = || std::fs::read_dir("/proc/self/task").map_or(1, Iterator::count);
+    debug_assert_eq!(threads(), 1, "a fork must come before the first thread");
     // SAFETY: with one thread, no lock can be held by a thread that the child lacks.
     Ok(match unsafe { nix::unistd::fork() }? {
         ForkResult::Parent { child } => Some(child),
         ForkResult::Child => None,
     })
+}
+
+/// Without libc's tidying, which pages code in only to do nothing. Flushes nothing.
+pub(crate) fn exit(code: u8) -> ! {
+    // SAFETY: it takes an integer.
+    unsafe { libc::_exit(code.into()) }
 }
 
 /// For a process that has just begun. It must never use or drop another handle that it had.
@@ -79,13 +90,18 @@ pub(crate) fn set_terminal_size(terminal: impl AsFd, size: TerminalSize) {
     unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCSWINSZ, &size) };
 }
 
-/// glibc maps an arena for each thread, which costs more than the few threads here contend.
-pub fn use_one_malloc_arena() {
+/// glibc maps an arena for each thread, which costs more than the few threads here contend. And
+/// under a flow of output it would give memory back and fault it in again for each few chunks.
+pub fn tune_malloc() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: it takes two integers.
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1)
-    };
+    for (setting, value) in [
+        (libc::M_ARENA_MAX, 1),
+        (libc::M_MMAP_THRESHOLD, 512 << 10),
+        (libc::M_TRIM_THRESHOLD, 1 << 20),
+    ] {
+        // SAFETY: it takes two integers.
+        unsafe { libc::mallopt(setting, value) };
+    }
 }
 
 /// `waitpid`. The one in nix loses the status of a child that a real-time signal killed.

@@ -10,7 +10,7 @@ mod words;
 use std::ffi::OsString;
 
 use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches};
 
 use self::commands::{Cli, Command};
 use self::options::{ProgramOptions, RunOptions};
@@ -33,18 +33,20 @@ pub fn parse(words: Vec<OsString>) -> Result<Invocation, Failure> {
     match words.first().and_then(|word| word.to_str()) {
         Some("run") => parse_run(&words[1..]),
         Some("dvm" | "ctl" | "config" | "doctor" | "top" | "completions") => {
-            let words = words::with_two_dashes(&Cli::command(), words);
-            Ok(Invocation::Command(parse_with_clap::<Cli>(words)?.command.into()))
+            let mut parser = Cli::command();
+            let words = words::with_two_dashes(&parser, words);
+            Ok(Invocation::Command(parse_with::<Cli>(&mut parser, words)?.command.into()))
         }
         _ => parse_run(&words),
     }
 }
 
 fn parse_run(words: &[OsString]) -> Result<Invocation, Failure> {
-    let segments = words::split(&RunOptions::command(), words).map_err(Failure::usage)?;
+    let mut parser = RunOptions::command();
+    let segments = words::split(&parser, words).map_err(Failure::usage)?;
     // An option of the job counts wherever it stands.
     let job: RunOptions =
-        parse_with_clap(segments.iter().flat_map(|segment| segment.options.clone()))?;
+        parse_with(&mut parser, segments.iter().flat_map(|segment| segment.options.clone()))?;
     if job.man {
         return Ok(Invocation::Manual);
     }
@@ -52,13 +54,17 @@ fn parse_run(words: &[OsString]) -> Result<Invocation, Failure> {
         if argv.is_empty() {
             return Err(Failure::usage("a program to run is missing; see `rlaunch --help`"));
         }
-        Ok(ProgramLine { options: parse_with_clap::<RunOptions>(options)?.program, argv })
+        Ok(ProgramLine { options: parse_with(&mut parser, options)?, argv })
     });
     Ok(Invocation::Run(Box::new(job), programs.collect::<Result<_, _>>()?))
 }
 
-fn parse_with_clap<T: Parser>(words: impl IntoIterator<Item = OsString>) -> Result<T, Failure> {
-    T::try_parse_from(["rlaunch".into()].into_iter().chain(words)).map_err(|error| {
+fn parse_with<T: FromArgMatches>(
+    parser: &mut clap::Command,
+    words: impl IntoIterator<Item = OsString>,
+) -> Result<T, Failure> {
+    let matches = parser.try_get_matches_from_mut(["rlaunch".into()].into_iter().chain(words));
+    matches.and_then(|mut matches| T::from_arg_matches_mut(&mut matches)).map_err(|error| {
         if let ErrorKind::DisplayHelp
         | ErrorKind::DisplayVersion
         | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand = error.kind()

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::SystemTime;
 
+use memchr::memchr_iter;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rlaunch_core::attendant::Written;
@@ -116,11 +117,14 @@ impl Output {
         if unfinished.is_some_and(|rank| rank != chunk.rank) {
             decorated.push(b'\n');
         }
-        for (index, line) in chunk.bytes.split_inclusive(|&byte| byte == b'\n').enumerate() {
-            if index > 0 || unfinished != Some(chunk.rank) {
+        let (mut start, last) = (0, chunk.bytes.len().saturating_sub(1));
+        let ends = memchr_iter(b'\n', &chunk.bytes[..last]).map(|newline| newline + 1);
+        for end in ends.chain([chunk.bytes.len()]).filter(|&end| end > 0) {
+            if start > 0 || unfinished != Some(chunk.rank) {
                 decorated.extend(prefix.as_bytes());
             }
-            decorated.extend(line);
+            decorated.extend(&chunk.bytes[start..end]);
+            start = end;
         }
         decorated
     }

@@ -1,0 +1,59 @@
+//! What the kernel knows of the way to a peer, and the size of packet that follows from it.
+
+use std::net::SocketAddr;
+
+use quinn::{MtuDiscoveryConfig, TransportConfig};
+use rustix::net::sockopt::{ip_mtu, ipv6_mtu};
+use socket2::{Domain, Socket, Type};
+
+/// Output costs more for each packet than for each byte. quinn hands the kernel ten packets at a
+/// time, which together must fit in one UDP datagram.
+pub(super) const MAX_PACKET_BYTES: u16 = 6500;
+/// What QUIC requires of every path.
+const MIN_PACKET_BYTES: u16 = 1200;
+const ETHERNET_MTU: u32 = 1500;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Route {
+    pub to: SocketAddr,
+    /// It leads to this machine.
+    is_loop: bool,
+    mtu: u32,
+}
+
+impl Route {
+    pub fn find(to: SocketAddr) -> Option<Self> {
+        let to = canonical(to);
+        let socket = Socket::new(Domain::for_address(to), Type::DGRAM, None).ok()?;
+        socket.connect(&to.into()).ok()?;
+        let from = socket.local_addr().ok()?.as_socket()?;
+        let mtu = if to.is_ipv4() { ip_mtu(&socket) } else { ipv6_mtu(&socket) };
+        Some(Self { to, is_loop: from.ip() == to.ip(), mtu: mtu.unwrap_or(ETHERNET_MTU) })
+    }
+
+    /// One that leads back here goes last: it is most likely a container bridge that every host has.
+    pub fn find_all(addresses: &[SocketAddr]) -> Vec<Self> {
+        let mut routes = Vec::from_iter(addresses.iter().copied().filter_map(Self::find));
+        routes.sort_by_key(|route| route.is_loop);
+        routes
+    }
+
+    /// Up to Ethernet's size the route is believed, as by TCP, and QUIC falls back if it was wrong.
+    /// Jumbo frames are probed first, since one switch on the way may not pass them.
+    pub fn size_packets(self, transport: &mut TransportConfig) {
+        let believed = if self.is_loop { self.mtu } else { self.mtu.min(ETHERNET_MTU) };
+        let mut discovery = MtuDiscoveryConfig::default();
+        discovery.upper_bound(self.payload_of(self.mtu)).minimum_change(200);
+        transport.initial_mtu(self.payload_of(believed)).mtu_discovery_config(Some(discovery));
+    }
+
+    fn payload_of(self, mtu: u32) -> u16 {
+        let headers = if self.to.is_ipv4() { 28 } else { 48 };
+        mtu.saturating_sub(headers).clamp(MIN_PACKET_BYTES.into(), MAX_PACKET_BYTES.into()) as u16
+    }
+}
+
+/// A dual-stack socket shows IPv4 peers in IPv6 form.
+pub(super) fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}
