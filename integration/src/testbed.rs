@@ -160,6 +160,12 @@ impl Testbed {
         self.on(host, &format!("nft 'table inet test {{ chain input {{ {chain} }}; }}'"));
     }
 
+    /// For the host and its port of the switch.
+    pub fn set_mtu(&self, host: usize, bytes: u32) {
+        self.on(host, &format!("ip link set eth0 mtu {bytes}"));
+        self.on_switch(&format!("link set host{host} mtu {bytes}"));
+    }
+
     /// Its packets vanish, as with a dead switch port.
     pub fn cut(&self, host: usize) {
         self.on_switch(&format!("link set host{host} nomaster"));

@@ -24,6 +24,7 @@ pub struct Connection {
     control: Control,
     /// That of the head that has the request.
     greeting: Option<Greeting>,
+    last_event: u64,
 }
 
 /// The sending half of a connection, which several threads can share.
@@ -60,6 +61,7 @@ impl Connection {
             replies: BufReader::new(stream),
             control,
             greeting: None,
+            last_event: 0,
         })
     }
 
@@ -96,6 +98,12 @@ impl Connection {
         }
         loop {
             match frame::read(&mut self.replies) {
+                // A new head begins again with the oldest.
+                Ok(Reply::Event(number, _)) if number <= self.last_event => {}
+                Ok(reply @ Reply::Event(number, _)) => {
+                    self.last_event = number;
+                    return Ok(reply);
+                }
                 Ok(reply) => return Ok(reply),
                 Err(_) => self.redial()?,
             }

@@ -7,19 +7,16 @@ use rlaunch_actors::os;
 use rlaunch_core::text::{count, fold, fold_messages};
 use rlaunch_wire::client::{Reply, Request};
 use rlaunch_wire::policy::Tries;
-use rlaunch_wire::survey::{Answer, Check, Checkup, Finding, Question, Verdict};
+use rlaunch_wire::survey::{Answer, Checkup, Finding, Question, Verdict};
 use serde_json::{Value, json};
 
 use crate::cli::commands::DoctorOptions;
 use crate::config::Layers;
 use crate::connection::Connection;
 use crate::failure::Failure;
-use crate::front_end::progress::ProgressLine;
+use crate::front_end::progress;
 use crate::run::environment;
 use crate::{dvm, hosts};
-
-const AGENT_ADVICE: &str =
-    "the agent must run a command there without asking anything: try it by hand";
 
 type Findings = BTreeMap<String, Vec<Finding>>;
 
@@ -64,28 +61,17 @@ fn examine(options: &DoctorOptions) -> Result<Findings, Failure> {
             (connection, Some(head))
         }
     };
-    let (mut findings, mut progress) = (Findings::new(), ProgressLine::new());
-    let outcome = loop {
-        match connection.receive()? {
-            Reply::Progress(text) => progress.show(text.as_deref()),
-            Reply::Answer(host, Answer::Findings(found)) if !found.is_empty() => {
-                findings.insert(host, found.into_iter().map(with_advice).collect());
-            }
-            Reply::Done(outcome) => break outcome,
-            _ => {}
+    let mut findings = Findings::new();
+    let outcome = progress::follow(&mut connection, |reply| {
+        if let Reply::Answer(host, Answer::Findings(found)) = reply
+            && !found.is_empty()
+        {
+            findings.insert(host, found);
         }
-    };
+        None
+    });
     own_head.map(|head| nix::sys::wait::waitpid(head, None));
-    Failure::check(outcome).map(|()| findings)
-}
-
-fn with_advice(mut finding: Finding) -> Finding {
-    if (finding.check, finding.verdict) == (Check::Agent, Verdict::Failed)
-        && !finding.message.contains("`rlaunch")
-    {
-        finding.message += &format!("\n{AGENT_ADVICE}");
-    }
-    finding
+    outcome.map(|()| findings)
 }
 
 fn to_json(findings: &Findings) -> Value {

@@ -7,6 +7,7 @@ use std::path::Path;
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 use rlaunch_actors::head::{self, Agent, AgentKind, Plan};
+use rlaunch_actors::os;
 use rlaunch_actors::state_dir::StateDir;
 use rlaunch_core::head::Settings;
 use rlaunch_core::text::count;
@@ -19,8 +20,8 @@ use crate::config::values::AgentChoice;
 use crate::config::{Config, Layers};
 use crate::connection::{Connection, choose_dvm, status_of};
 use crate::ctl::{json, table};
-use crate::failure::{Failure, say};
-use crate::front_end::progress::ProgressLine;
+use crate::failure::Failure;
+use crate::front_end::progress;
 use crate::hosts;
 use crate::voice::Narrator;
 
@@ -90,9 +91,7 @@ fn agent(config: &Config, hosts: &[HostSpec]) -> Result<Agent, Failure> {
 
 /// A container inherits the allocation's variables, but rarely its commands.
 fn can_srun(hosts: &[HostSpec]) -> bool {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    hosts::are_in_slurm_allocation(hosts)
-        && std::env::split_paths(&path).any(|entry| entry.join("srun").exists())
+    hosts::are_in_slurm_allocation(hosts) && os::find_in_path("srun".as_ref()).is_some()
 }
 
 fn start(options: &StartOptions) -> Result<(), Failure> {
@@ -109,23 +108,12 @@ pub fn await_start(
     mut connection: Connection,
     own: Option<Pid>,
 ) -> Result<Option<JobStatus>, Failure> {
-    let (mut progress, mut job) = (ProgressLine::new(), None);
-    let mut narrator = Narrator::new(&connection.control());
-    let outcome = loop {
-        match connection.receive().unwrap_or_else(|Failure(outcome)| Reply::Done(outcome)) {
-            Reply::Progress(text) => progress.show(text.as_deref()),
-            Reply::Job(status) => job = Some(status),
-            Reply::Done(outcome) => break outcome,
-            reply => {
-                if let Some(message) = narrator.message_for(&reply) {
-                    progress.show(None);
-                    say(&message);
-                }
-            }
-        }
-    };
-    progress.show(None);
-    Failure::check(outcome).inspect_err(|_| _ = own.map(|pid| waitpid(pid, None)))?;
+    let (mut narrator, mut job) = (Narrator::new(&connection.control()), None);
+    let outcome = progress::follow(&mut connection, |reply| match reply {
+        Reply::Job(status) => job.replace(status).and(None),
+        reply => narrator.message_for(&reply),
+    });
+    outcome.inspect_err(|_| _ = own.map(|pid| waitpid(pid, None)))?;
     Ok(job)
 }
 

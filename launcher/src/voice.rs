@@ -42,7 +42,6 @@ pub fn warn(text: &str) {
 pub struct Narrator {
     job: Option<JobId>,
     last_note: String,
-    last_event: u64,
 }
 
 impl Narrator {
@@ -61,10 +60,7 @@ impl Narrator {
                 return Some(note.clone());
             }
             // What the user must read comes as a note, just before its event.
-            Reply::Event(number, event)
-                if *number > self.last_event && event.message != self.last_note =>
-            {
-                self.last_event = *number;
+            Reply::Event(_, event) if event.message != self.last_note => {
                 let is_ours = event.job.is_none() || event.job == self.job;
                 return is_ours.then(|| format!("{}: {}", subject(event), event.message));
             }

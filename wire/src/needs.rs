@@ -50,14 +50,12 @@ pub struct Fabric {
 impl Fabric {
     /// Adds those of `other` that are about another path, or other variables.
     pub fn complete_with(&mut self, other: &Self) {
-        let is_new = |new: &&Device| self.devices.iter().all(|own| own.path != new.path);
-        let devices = Vec::from_iter(other.devices.iter().filter(is_new).cloned());
+        add_devices(&mut self.devices, &other.devices);
         let variables = Vec::from_iter(self.credentials.iter().flat_map(|own| &own.fields));
         let is_new = |new: &&CredentialSource| {
             new.fields.iter().any(|(name, _)| variables.iter().all(|(own, _)| own != name))
         };
         let credentials = Vec::from_iter(other.credentials.iter().filter(is_new).cloned());
-        self.devices.extend(devices);
         // Of two that set one variable, the later wins.
         self.credentials.splice(..0, credentials);
     }
@@ -68,6 +66,12 @@ pub struct Device {
     /// A glob, which at least one file must match.
     pub path: String,
     pub wait: Duration,
+}
+
+/// Those of `others` that are about another path.
+pub fn add_devices(devices: &mut Vec<Device>, others: &[Device]) {
+    let new = others.iter().filter(|new| devices.iter().all(|own| own.path != new.path));
+    devices.extend(Vec::from_iter(new.cloned()));
 }
 
 /// A command that prints a JSON array, with one object for each NIC.

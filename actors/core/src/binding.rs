@@ -52,6 +52,10 @@ impl Hardware {
         Shape { objects: std::array::from_fn(count), gpus }
     }
 
+    pub fn cores(&self) -> u32 {
+        self.objects(Level::Core, self.cpus()).len().max(1) as u32
+    }
+
     pub fn cpus(&self) -> impl Iterator<Item = u32> {
         self.0.keys().copied()
     }

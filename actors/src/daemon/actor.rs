@@ -15,7 +15,6 @@ use rlaunch_core::daemon::{
 };
 use rlaunch_core::text::span;
 use rlaunch_wire::bootstrap::Bootstrap;
-use rlaunch_wire::cpus::Level;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::tree::{Contact, Profile};
 use rlaunch_wire::{AttemptId, frame};
@@ -25,8 +24,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::job::JobHandle;
 use super::keeper::{self, Feeding};
 use super::log::Log;
-use super::processes::{Command, Processes, Site};
+use super::processes::{Command, Processes};
 use super::provisions::Provisions;
+use super::site::Site;
 use super::survey;
 use crate::driver::{Alarm, Feed};
 use crate::net::child::{ChildEvent, Children};
@@ -42,7 +42,6 @@ pub(super) struct DaemonActor {
     endpoint: Endpoint,
     uplinks: BTreeMap<LinkId, (link::Sender, SpawnHandle)>,
     children: Children,
-    host: String,
     processes: Addr<Processes>,
     provisions: Rc<Provisions>,
     jobs: BTreeMap<AttemptId, JobHandle>,
@@ -62,8 +61,9 @@ impl DaemonActor {
         nix::sys::prctl::set_pdeathsig(Signal::SIGCONT)?;
         offspring::adopt_orphans()?;
         os::limits::raise_open_files();
-        let endpoint =
-            Endpoint::open(Port::bind(&network)?, &network, &assignment.policy, &credentials)?;
+        let port = Port::bind(&network)?;
+        let addresses = port.addresses(&network)?;
+        let endpoint = Endpoint::open(port, &assignment.policy, &credentials)?;
         keeper.set_nonblocking(true)?;
 
         let mut ctx = Context::new();
@@ -71,9 +71,8 @@ impl DaemonActor {
         watch_signals(me.clone())?;
         feed_at_end_of(io::stdin(), Input::AgentGone, me.clone())?;
         feed_at_end_of(&keeper, Input::KeeperGone, me.clone())?;
-        let addresses = endpoint.addresses.clone();
         let site = Site {
-            host: host.clone(),
+            host,
             hardware: hardware::discover().into(),
             log,
             addresses: addresses.clone(),
@@ -88,7 +87,7 @@ impl DaemonActor {
         let profile = Profile {
             addresses,
             pid,
-            cores: shape.count(Level::Core),
+            cores: site.hardware.cores(),
             has_fabric,
             shape: Some(shape),
             log: Some(site.log.path.display().to_string()),
@@ -100,7 +99,6 @@ impl DaemonActor {
             alarm: Alarm::default(),
             uplinks: BTreeMap::new(),
             processes,
-            host,
             jobs: BTreeMap::new(),
             unlogged: String::new(),
             endpoint,
@@ -147,7 +145,6 @@ impl DaemonActor {
                 let job = JobHandle::start(
                     spec,
                     share,
-                    self.host.clone(),
                     ctx.address(),
                     self.processes.clone(),
                     &self.provisions,
@@ -189,7 +186,9 @@ impl DaemonActor {
 
     fn log(&mut self, is_warning: bool, message: &str, ctx: &mut Context<Self>) {
         let flush = |daemon: &mut Self| {
-            daemon.processes.do_send(Command::Log(std::mem::take(&mut daemon.unlogged)))
+            if !daemon.unlogged.is_empty() {
+                daemon.processes.do_send(Command::Log(std::mem::take(&mut daemon.unlogged)));
+            }
         };
         if self.unlogged.is_empty() && !is_warning {
             ctx.run_later(LOG_DELAY, move |daemon, _| flush(daemon));

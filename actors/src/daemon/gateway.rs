@@ -149,7 +149,7 @@ async fn accept(listener: TcpListener, gateway: Addr<Gateway>) {
                     io::ErrorKind::NotConnected | io::ErrorKind::ConnectionAborted
                 ) => {}
             Err(error) => {
-                let why = os::limits::explain(&error).unwrap_or_else(|| os::describe(&error));
+                let why = os::diagnose(&error);
                 gateway.do_send(GatewayMessage::Failed(format!("it cannot be let in: {why}")));
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
@@ -170,7 +170,7 @@ async fn relay(
             let _ = tokio::io::copy_bidirectional(&mut rank, &mut server).await;
         }
         Err(error) => {
-            let why = os::limits::explain(&error).unwrap_or_else(|| os::describe(&error));
+            let why = os::diagnose(&error);
             gateway.do_send(GatewayMessage::Failed(format!("its server cannot be reached: {why}")));
             std::future::pending().await
         }

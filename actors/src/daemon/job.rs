@@ -39,7 +39,6 @@ impl JobHandle {
     pub fn start(
         spec: Arc<JobSpec>,
         share: Share,
-        host: String,
         daemon: Addr<DaemonActor>,
         processes: Addr<Processes>,
         provisions: &Rc<Provisions>,
@@ -53,6 +52,7 @@ impl JobHandle {
                 throttled: throttled.subscribe(),
             };
             let running = share.size();
+            let host = provisions.site.host.clone();
             let briefing = Briefing { host, spec: spec.clone(), share: share.clone() };
             let (gateway, port) = match Gateway::open(briefing, context.clone(), processes.clone())
             {

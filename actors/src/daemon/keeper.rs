@@ -110,7 +110,7 @@ fn become_daemon(bootstrap: Bootstrap, log: Log, keeper: UnixStream) -> ! {
     let crash_log = log.clone();
     std::panic::set_hook(Box::new(move |panic| crash_log.warn(&panic.to_string())));
     let error = driver::run_system(|| DaemonActor::launch(bootstrap, log, keeper));
-    tell_head(&Notice::Failed(os::limits::explain(&error).unwrap_or_else(|| error.to_string())));
+    tell_head(&Notice::Failed(os::diagnose(&error)));
     os::exit(0)
 }
 

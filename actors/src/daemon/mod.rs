@@ -14,6 +14,7 @@ mod provisions;
 mod rank;
 mod scratch;
 mod server;
+mod site;
 mod spawn;
 mod survey;
 mod torch;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use actix::prelude::*;
@@ -58,16 +59,15 @@ impl HeadActor {
         let Premises { plan, identity, authority, port, listener, state_dir } = premises;
         let Plan { settings, hosts, agent, network, first_request } = plan;
         nix::sys::prctl::set_name(c"rlaunch-head")?;
-        let endpoint =
-            Endpoint::open(port, &network, &settings.policy, &authority.issue(Peer::Head)?)?;
         listener.set_nonblocking(true)?;
         let listener = listener.try_into()?;
         let mut terminations = signal(SignalKind::terminate())?;
         SigSet::empty().thread_set_mask()?;
 
-        let (name, lease) = (settings.name.clone(), settings.policy.lease);
+        let (name, policy) = (settings.name.clone(), settings.policy);
         let (host, pid, addresses) =
-            (os::host_name(), std::process::id(), endpoint.addresses.clone());
+            (os::host_name(), std::process::id(), port.addresses(&network)?);
+        let head_port = addresses[0].port();
         let surroundings = Surroundings { host, pid, addresses, date: SystemTime::now(), identity };
         let mut journal = settings.standing.then(|| Journal::new(state_dir.journal(&name)));
         let mut core = match journal.as_mut().filter(|_| first_client.is_none()) {
@@ -82,12 +82,27 @@ impl HeadActor {
 
         let mut ctx = Context::new();
         let me = ctx.address();
-        let (dvm, head_port, head) = (name.clone(), endpoint.port, me.clone().recipient());
-        let terms = Terms { agent: agent.clone(), authority, network, dvm, head_port, head };
+        let (dvm, head, authority) = (name.clone(), me.clone().recipient(), Arc::new(authority));
+        let terms = Terms {
+            agent: agent.clone(),
+            authority: authority.clone(),
+            network,
+            dvm,
+            head_port,
+            head,
+        };
+        let agents = Agents::start_in_arbiter(&Arbiter::new().handle(), |_| Agents::new(terms));
+        // Agents take longest, so they go first, unless their start must be journalled.
+        while journal.is_none()
+            && let Some((host, assignment)) = core.poll_launch()
+        {
+            agents.do_send(AgentOrder::Start(host, assignment.into()));
+        }
+        let endpoint = Endpoint::open(port, &policy, &authority.issue(Peer::Head)?)?;
         let mut head = Self {
-            children: Children::accept(&endpoint, me.clone().recipient(), lease),
+            children: Children::accept(&endpoint, me.clone().recipient(), policy.lease),
             alarm: Alarm::default(),
-            agents: Agents::start_in_arbiter(&Arbiter::new().handle(), |_| Agents::new(terms)),
+            agents,
             is_deserted: false,
             clients: BTreeMap::new(),
             clients_seen: ClientId::FIRST.0 + u64::from(first_client.is_none()),

@@ -1,7 +1,6 @@
 //! Listens for children and dials ancestors.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +9,7 @@ use futures_util::stream::FuturesUnordered;
 use quinn::{ClientConfig, ConnectionError, Incoming, ServerConfig, TransportConfig};
 use rlaunch_wire::Position;
 use rlaunch_wire::bootstrap::Credentials;
-use rlaunch_wire::policy::{Network, Policy};
+use rlaunch_wire::policy::Policy;
 use rlaunch_wire::tree::Contact;
 use tokio::time::{sleep, timeout};
 
@@ -18,7 +17,7 @@ use super::icmp::Refusals;
 use super::link::Connection;
 use super::route::Route;
 use super::socket::Socket;
-use super::{Port, addresses, tls};
+use super::{Port, tls};
 
 /// The first guess at a round trip. With QUIC's 333 ms, a lost handshake packet costs a second.
 const INITIAL_RTT: Duration = Duration::from_millis(20);
@@ -33,8 +32,6 @@ pub(crate) struct Endpoint {
     configs: Arc<(ServerConfig, ClientConfig)>,
     lease: Duration,
     refusals: Refusals,
-    pub port: u16,
-    pub addresses: Vec<SocketAddr>,
 }
 
 #[derive(Debug)]
@@ -44,14 +41,8 @@ pub(crate) struct DialError {
 }
 
 impl Endpoint {
-    pub fn open(
-        port: Port,
-        network: &Network,
-        policy: &Policy,
-        credentials: &Credentials,
-    ) -> io::Result<Self> {
+    pub fn open(port: Port, policy: &Policy, credentials: &Credentials) -> io::Result<Self> {
         let (config, socket) = (port.config(), port.socket);
-        let port = socket.local_addr()?.port();
         let refusals = Refusals::watch(&socket)?;
 
         let (server, client) = tls::configs(credentials).map_err(io::Error::other)?;
@@ -66,8 +57,7 @@ impl Endpoint {
             Arc::new(socket),
             runtime,
         )?;
-        let addresses = addresses::offer(network, port)?;
-        Ok(Self { quic, configs: configs.into(), lease: policy.lease, refusals, port, addresses })
+        Ok(Self { quic, configs: configs.into(), lease: policy.lease, refusals })
     }
 
     fn transport(&self, route: Option<Route>) -> Arc<TransportConfig> {

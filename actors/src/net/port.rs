@@ -1,7 +1,7 @@
 //! A UDP port that one process after another can serve.
 
 use std::io;
-use std::net::UdpSocket;
+use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use super::addresses;
 use super::route::MAX_PACKET_BYTES;
 
 pub(crate) struct Port {
-    pub socket: UdpSocket,
+    pub(super) socket: UdpSocket,
     /// With the same keys, a new process answers its predecessor's peers with QUIC's stateless
     /// reset, and they dial again at once instead of after a link timeout.
     reset_key: hmac::Key,
@@ -28,6 +28,11 @@ impl Port {
         let reset_key =
             reset_key.map_err(|_| io::Error::other("the kernel gave no random bytes"))?;
         Ok(Self { socket: addresses::bind(network)?, reset_key, id_key: crate::os::random_seed() })
+    }
+
+    /// Where others may dial it. There is at least one.
+    pub fn addresses(&self, network: &Network) -> io::Result<Vec<SocketAddr>> {
+        addresses::offer(network, self.socket.local_addr()?.port())
     }
 
     pub(super) fn config(&self) -> EndpointConfig {

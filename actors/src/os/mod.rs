@@ -9,17 +9,20 @@ pub(crate) mod peer;
 pub(crate) mod pipe;
 mod raw;
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::sys::stat::{Mode, umask};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::time::ClockId;
-use nix::unistd::Pid;
+use nix::unistd::{AccessFlags, Pid, access};
 use rlaunch_core::Time;
 use rlaunch_wire::job::{ExitStatus, Signal};
 
@@ -57,6 +60,13 @@ pub fn build_id() -> &'static str {
     &ID
 }
 
+/// As the caller's shell would.
+pub fn find_in_path(program: &OsStr) -> Option<PathBuf> {
+    let search_path = std::env::var_os("PATH").filter(|_| !program.as_bytes().contains(&b'/'))?;
+    let mut candidates = std::env::split_paths(&search_path).map(|entry| entry.join(program));
+    candidates.find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
+}
+
 pub(crate) fn is_in_slurm_step() -> bool {
     std::env::var_os("SLURM_STEP_ID").is_some()
 }
@@ -86,6 +96,11 @@ pub(crate) fn exit_status(status: std::process::ExitStatus) -> ExitStatus {
         Some(signal) => ExitStatus::Signal(Signal(signal as u8)),
         None => ExitStatus::Code(status.code().unwrap_or_default() as u8),
     }
+}
+
+/// As [`describe`], but where a resource limit is the cause, it says which.
+pub(crate) fn diagnose(error: &std::io::Error) -> String {
+    limits::explain(error).unwrap_or_else(|| describe(error))
 }
 
 /// An error as people word it, without the "(os error 2)".

@@ -43,9 +43,12 @@ pub fn run() {
 
         let began = Instant::now();
         let jobs =
-            bed.shell(&format!("seq {JOBS} | timeout 20 xargs -P4 -n1 {submit} -n 1 true")).run();
-        let rate = f64::from(JOBS) / began.elapsed().as_secs_f64();
-        let rate = if jobs.code == 0 { format!("{rate:.0}") } else { "left out".into() };
+            bed.shell(&format!("seq {JOBS} | timeout 20 xargs -P4 -n1 {submit} -n 1 echo")).run();
+        let done = jobs.stdout.lines().count();
+        let mut rate = format!("{:.0}", done as f64 / began.elapsed().as_secs_f64());
+        if jobs.code != 0 {
+            rate += &format!(", cut short after {done} of {JOBS}");
+        }
         println!("| {} | {megabytes:.1} | {:.2}% | {rate} |", launcher.name(), share * 100.0);
     }
 }

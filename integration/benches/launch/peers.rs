@@ -148,6 +148,12 @@ fn without_handshakes(race: &mut Race) {
         Some(format!("{} {option} cat {lines}", l.on(&seven, &rsh)))
     });
 
+    (1..=32).for_each(|host| bed.set_mtu(host, 9000));
+    race.run("The same, unlabelled, in jumbo frames", (Hydra, 1.0), 7, bytes, |l| {
+        [Rlaunch, Hydra].contains(&l).then(|| format!("{} cat {lines}", l.on(&seven, &rsh)))
+    });
+    (1..=32).for_each(|host| bed.set_mtu(host, 1500));
+
     let _dvms = (Dvm::start(bed, &format!("--launch-agent {rsh} -H {all}")), start_prte(bed, &all));
     race.run("32 ranks in a standing DVM", (Prrte, 0.75), 41, 0, |l| match l {
         Rlaunch => Some("rlaunch --dvm default -n 32 true".into()),

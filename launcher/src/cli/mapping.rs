@@ -37,8 +37,7 @@ pub(super) fn mapping(text: &str) -> Result<Mapping, String> {
             mapping.ranks_per_object = Some(rank_count(count)?);
             (*object, modifiers)
         }
-        [policy, modifiers @ ..] => (*policy, modifiers),
-        [] => ("", &[][..]),
+        all => (all[0], &all[1..]),
     };
     match (policy, level(policy)) {
         ("node", _) if mapping.ranks_per_object.is_none() => mapping.by = MapBy::Node,

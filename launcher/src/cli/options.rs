@@ -97,7 +97,8 @@ pub struct HostfileOptions {
 #[derive(Debug, Args)]
 pub struct PlacementOptions {
     /// Ranks per host, and the slots of hosts that declare none
-    #[arg(short = 'N', long, visible_alias = "npernode", value_name = "N", value_parser = rank_count)]
+    #[arg(short = 'N', long, value_name = "N", value_parser = rank_count)]
+    #[arg(visible_aliases = ["npernode", "nproc-per-node"], alias = "nproc_per_node")]
     pub ppn: Option<u32>,
     /// slot (fill each host in turn), node (deal ranks round), core, socket, numa or ppr:N:OBJECT; :PE=N may follow
     #[arg(long, value_name = "POLICY", value_parser = mapping)]
@@ -213,9 +214,6 @@ pub struct TorchOptions {
     /// Set torchrun's variables too, and run a PROGRAM that ends in .py with Python
     #[arg(long)]
     pub torch: bool,
-    /// The same as --ppn
-    #[arg(long, alias = "nproc_per_node", value_name = "N", value_parser = rank_count, conflicts_with = "ppn")]
-    pub nproc_per_node: Option<u32>,
     /// PROGRAM is a Python module
     #[arg(short, long)]
     pub module: bool,

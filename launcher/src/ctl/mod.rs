@@ -55,17 +55,9 @@ pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure
 }
 
 fn show_events(dvm: Option<&str>, follow: bool, as_json: bool) -> Result<(), Failure> {
-    let mut shown = 0;
     Connection::open(dvm, &Request::Events { follow })?.finish(|reply| match reply {
-        // A new head begins again with the oldest.
-        Reply::Event(number, event) if number > shown => {
-            shown = number;
-            print(&if as_json {
-                format!("{}\n", json::event(&event))
-            } else {
-                render_event(&event)
-            })
-        }
+        Reply::Event(_, event) if as_json => print(&format!("{}\n", json::event(&event))),
+        Reply::Event(_, event) => print(&render_event(&event)),
         _ => Ok(()),
     })
 }

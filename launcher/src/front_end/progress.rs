@@ -4,9 +4,36 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use rlaunch_actors::os;
+use rlaunch_wire::client::Reply;
+
+use crate::connection::Connection;
+use crate::failure::{Failure, say};
 
 const SHOWN_AFTER: Duration = Duration::from_secs(1);
 const ERASE_LINE: &str = "\r\x1b[K";
+
+/// Shows the head's progress until it is done. `handle` gets its other replies, and may return
+/// something to say.
+pub fn follow(
+    connection: &mut Connection,
+    mut handle: impl FnMut(Reply) -> Option<String>,
+) -> Result<(), Failure> {
+    let mut line = ProgressLine::new();
+    let outcome = loop {
+        match connection.receive().unwrap_or_else(|Failure(outcome)| Reply::Done(outcome)) {
+            Reply::Progress(text) => line.show(text.as_deref()),
+            Reply::Done(outcome) => break outcome,
+            reply => {
+                if let Some(message) = handle(reply) {
+                    line.show(None);
+                    say(&message);
+                }
+            }
+        }
+    };
+    line.show(None);
+    Failure::check(outcome)
+}
 
 pub struct ProgressLine {
     began: Instant,

@@ -7,10 +7,11 @@ use std::thread;
 use std::time::Duration;
 
 use bytes::Bytes;
-use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{getpgrp, tcgetpgrp};
 use rlaunch_actors::os;
+use rustix::buffer::spare_capacity;
+use rustix::io::Errno;
 use signal_hook::consts::SIGTTIN;
 
 use crate::connection::Control;
@@ -52,21 +53,21 @@ impl Forwarder {
 
 /// Empty at the end of the input.
 fn read() -> Bytes {
-    let (stdin, mut buffer) = (io::stdin(), vec![0; READ_BYTES]);
+    let (stdin, mut buffer) = (io::stdin(), Vec::with_capacity(READ_BYTES));
     loop {
         let _ = poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
-        match nix::unistd::read(&stdin, &mut buffer) {
-            Ok(length) => return Bytes::copy_from_slice(&buffer[..length]),
-            Err(Errno::EINTR | Errno::EAGAIN) => {}
-            Err(Errno::EIO) if tcgetpgrp(&stdin).is_ok_and(|group| group != getpgrp()) => {
+        match rustix::io::read(&stdin, spare_capacity(&mut buffer)) {
+            Ok(_) => return Bytes::copy_from_slice(&buffer),
+            Err(Errno::INTR | Errno::AGAIN) => {}
+            Err(Errno::IO) if tcgetpgrp(&stdin).is_ok_and(|group| group != getpgrp()) => {
                 thread::sleep(FOREGROUND_CHECK);
             }
             // `nohup` leaves a descriptor that cannot be read, to mean that there is no input.
-            Err(Errno::EBADF) => return Bytes::new(),
+            Err(Errno::BADF) => return Bytes::new(),
             Err(error) => {
                 say(&format!(
                     "cannot read standard input, so the job's input ends here: {}",
-                    error.desc()
+                    os::describe(&error.into())
                 ));
                 return Bytes::new();
             }

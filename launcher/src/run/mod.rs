@@ -63,11 +63,8 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
         warn("--max-restarts does nothing without --on-failure restart-job or restart-rank");
     }
     let mapping = options.placement.map_by.unwrap_or_default();
-    let ranks_per_host = mapping
-        .ranks_per_object
-        .filter(|_| mapping.object.is_none())
-        .or(options.placement.ppn)
-        .or(options.torch.nproc_per_node);
+    let ranks_per_host =
+        mapping.ranks_per_object.filter(|_| mapping.object.is_none()).or(options.placement.ppn);
     if mapping.object.and(mapping.ranks_per_object).and(ranks_per_host).is_some() {
         return Err(Failure::usage(
             "--ppn and --map-by ppr both say how many ranks a host gets; give only one",

@@ -7,8 +7,7 @@ use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{AccessFlags, access};
-use rlaunch_actors::os::describe;
+use rlaunch_actors::os::{describe, find_in_path};
 use rlaunch_wire::client::Outcome;
 use rlaunch_wire::exit;
 use rlaunch_wire::job::Program;
@@ -74,13 +73,8 @@ pub(super) fn plan(
 
 /// As the caller's shell would, and then in the caller's directory.
 fn find(program: &OsStr) -> Result<PathBuf, Failure> {
-    let search_path =
-        std::env::var_os("PATH").filter(|_| !program.as_encoded_bytes().contains(&b'/'));
-    let searched =
-        search_path.iter().flat_map(std::env::split_paths).map(|entry| entry.join(program));
-    let mut candidates =
-        searched.filter(|path| access(path, AccessFlags::X_OK).is_ok()).chain([program.into()]);
-    let Some(path) = candidates.find(|path| path.is_file()) else {
+    let own = || Some(PathBuf::from(program)).filter(|path| path.is_file());
+    let Some(path) = find_in_path(program).or_else(own) else {
         let message = format!(
             "the program {} was not found here, so it cannot be preloaded",
             program.display()

@@ -26,7 +26,7 @@ const PERIOD: Duration = Duration::from_secs(1);
 
 enum Update {
     Sample(Status, BTreeMap<String, Load>),
-    Event(u64, Event),
+    Event(Event),
     Key(KeyEvent),
     Resized,
     Signal(Signal),
@@ -65,7 +65,7 @@ fn show(
         {
             match update {
                 Update::Sample(status, loads) => view.update(status, loads),
-                Update::Event(number, event) => view.add_event(number, event),
+                Update::Event(event) => view.add_event(event),
                 Update::Key(key) if !is_quit(key) => view.press(key.code),
                 Update::Resized => {}
                 end => return Ok(end),
@@ -85,8 +85,8 @@ fn start_threads(dvm: String) -> Result<Receiver<Update>, Failure> {
     let (updates, updated) = mpsc::channel();
     let mut events = Connection::open(Some(&dvm), &Request::Events { follow: true })?;
     spawn(&updates, move |updates| {
-        while let Reply::Event(number, event) = events.receive().ok()? {
-            updates.send(Update::Event(number, event)).ok()?;
+        while let Reply::Event(_, event) = events.receive().ok()? {
+            updates.send(Update::Event(event)).ok()?;
         }
         None
     });

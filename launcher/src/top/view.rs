@@ -24,8 +24,8 @@ pub(super) struct View {
     loads: BTreeMap<String, Load>,
     /// The share of each host's CPUs that was busy between the last two samples.
     busy: BTreeMap<String, f64>,
-    /// Newest first, with their numbers.
-    events: VecDeque<(u64, Event)>,
+    /// Newest first.
+    events: VecDeque<Event>,
     /// `None` folds the tree if it does not fit.
     folding: Option<bool>,
     is_folded: bool,
@@ -52,12 +52,9 @@ impl View {
         (self.status, self.loads) = (status, loads);
     }
 
-    /// A new head begins again with the oldest.
-    pub fn add_event(&mut self, number: u64, event: Event) {
-        if self.events.front().is_none_or(|&(newest, _)| newest < number) {
-            self.events.push_front((number, event));
-            self.events.truncate(EVENTS_KEPT);
-        }
+    pub fn add_event(&mut self, event: Event) {
+        self.events.push_front(event);
+        self.events.truncate(EVENTS_KEPT);
     }
 
     pub fn press(&mut self, key: KeyCode) {
@@ -178,7 +175,7 @@ impl View {
 
     /// One loss rewires many hosts, which share a line so that the loss stays in view.
     fn events(&self) -> Table<'static> {
-        let events = Vec::from_iter(self.events.iter().map(|(_, event)| event));
+        let events = Vec::from_iter(&self.events);
         let runs =
             events.chunk_by(|a, b| (a.kind, &a.message, a.job) == (b.kind, &b.message, b.job));
         let rows = runs.map(|run| {

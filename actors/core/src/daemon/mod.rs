@@ -422,8 +422,9 @@ impl Daemon {
                 self.channel.uplink.set_ancestors(now, ancestors, &mut self.channel.actions);
             }
             Order::Respawns(respawns) => {
-                self.respawns = respawns;
-                self.feed_keeper(lease_end);
+                if std::mem::replace(&mut self.respawns, respawns) != respawns {
+                    self.feed_keeper(lease_end);
+                }
             }
             Order::Define(spec) if self.newest_attempt < Some(spec.id) => {
                 self.newest_attempt = Some(spec.id);

@@ -84,7 +84,7 @@ impl Head {
             launch.debugging = Debugging::default();
         }
         launch.pmix.setup = self.setup_of(id);
-        launch.needs = job.needs_of(id);
+        launch.needs = job.needs_of(id).into_owned();
         launch.hang_timeout.take_if(|_| matches!(role, Role::Debugger { .. }));
         launch
     }

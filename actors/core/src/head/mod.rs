@@ -298,6 +298,14 @@ impl Head {
         self.out.actions.pop_front()
     }
 
+    /// The next action, if it is an [`Action::StartAgent`].
+    pub fn poll_launch(&mut self) -> Option<(HostSpec, Assignment)> {
+        match self.out.actions.pop_front_if(|action| matches!(action, Action::StartAgent(..)))? {
+            Action::StartAgent(host, assignment) => Some((host, assignment)),
+            _ => None,
+        }
+    }
+
     pub fn poll_timeout(&self) -> Time {
         self.timers.next()
     }

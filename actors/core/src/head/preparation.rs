@@ -30,10 +30,12 @@ impl Head {
         for source in needs.fabric.credentials.iter().filter(|source| !source.release.is_empty()) {
             self.release_time = source.timeout.min(MAX_RELEASE_WAIT).max(self.release_time);
         }
+        let (are_any, are_kept) = (needs.are_any(), needs.outlast_attempts());
+        let has_files = needs.preload.is_some();
         let preparation = &mut self.attendance_of(part.job()).preparation;
-        preparation.awaited.extend(needs.are_any().then_some(part));
-        preparation.tenancies.extend(needs.outlast_attempts().then_some(part.position));
-        if needs.preload.is_some() {
+        preparation.awaited.extend(are_any.then_some(part));
+        preparation.tenancies.extend(are_kept.then_some(part.position));
+        if has_files {
             self.join_transfer(part);
         }
     }

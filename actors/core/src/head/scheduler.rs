@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use rlaunch_wire::client::{EventKind, HostState, JobState, Outcome, Reply};
 use rlaunch_wire::job::{JobRequest, MAX_RANKS, Signal};
+use rlaunch_wire::pmix::Role;
 use rlaunch_wire::{JobId, Position, exit};
 
 use super::Head;
@@ -117,17 +118,17 @@ impl Head {
     pub(super) fn usage_by<'a>(&self, jobs: impl IntoIterator<Item = &'a Job>) -> Usage {
         let mut usage = Usage::new();
         for job in jobs {
-            for (position, slots) in job.claims() {
+            for (position, slots) in job.claims(|_| true) {
                 let (used, shape) =
                     (usage.entry(position).or_default(), self.ledger.hosts[position].shape());
                 let cores = job.request.layout.binding.map_or(0, |b| b.cores_held_by(slots, shape));
-                let gpus =
-                    job.request.layout.gpus.map_or(0, |gpus| slots.saturating_mul(gpus.per_rank));
-                *used = Use {
-                    slots: used.slots + slots,
-                    cores: used.cores.saturating_add(cores),
-                    gpus: used.gpus.saturating_add(gpus),
-                };
+                used.slots += slots;
+                used.cores = used.cores.saturating_add(cores);
+            }
+            let Some(gpus) = job.request.layout.gpus else { continue };
+            for (position, slots) in job.claims(|role| role == Role::Main) {
+                let used = usage.entry(position).or_default();
+                used.gpus = used.gpus.saturating_add(slots.saturating_mul(gpus.per_rank));
             }
         }
         usage

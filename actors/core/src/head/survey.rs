@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rlaunch_wire::client::{HostState, Reply};
+use rlaunch_wire::needs::add_devices;
 use rlaunch_wire::survey::{Answer, Check, Question, Verdict};
 use rlaunch_wire::tree::{Contact, Order};
 use rlaunch_wire::{Peer, Position};
@@ -17,6 +18,8 @@ use crate::Time;
 const LOAD_WAIT: Duration = Duration::from_millis(500);
 /// Room for a check that waits for silence, and for one that loads a library from a slow disk.
 const CHECKUP_WAIT: Duration = Duration::from_secs(20);
+const AGENT_ADVICE: &str =
+    "\nthe agent must run a command there without asking anything: try it by hand";
 
 #[derive(Debug)]
 pub(super) struct Survey {
@@ -64,10 +67,7 @@ impl Head {
             }
             Question::Checkup(checkup) => {
                 let mut checkup = checkup.clone();
-                let devices = self.settings.fabric.devices.iter();
-                let devices =
-                    devices.filter(|new| checkup.devices.iter().all(|own| own.path != new.path));
-                checkup.devices.extend(Vec::from_iter(devices.cloned()));
+                add_devices(&mut checkup.devices, &self.settings.fabric.devices);
                 let question = Arc::new(Question::Checkup(checkup));
                 for &position in &present {
                     let named =
@@ -94,7 +94,8 @@ impl Head {
             Some(setback) => {
                 let passed =
                     [Check::Agent, Check::Binary].into_iter().filter(|&c| c < setback.check);
-                let failure = setback.check.found(Verdict::Failed, &setback.reason);
+                let advice = if setback.check == Check::Agent { AGENT_ADVICE } else { "" };
+                let failure = setback.check.found(Verdict::Failed, setback.reason.clone() + advice);
                 passed.map(|check| check.found(Verdict::Ok, "")).chain([failure]).collect()
             }
             None if state == HostState::Drained => Vec::new(),

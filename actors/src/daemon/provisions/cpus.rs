@@ -15,7 +15,7 @@ use rlaunch_wire::Rank;
 use rlaunch_wire::cpus::Binding;
 use rlaunch_wire::job::Share;
 
-use crate::daemon::processes::Site;
+use crate::daemon::site::Site;
 use crate::os::{self, hardware};
 
 /// Each lost race means that another job has won one, so this many are never needed.

@@ -29,7 +29,8 @@ use self::folder::Download;
 pub(super) use self::gpus::Visibility;
 use super::actor::DaemonActor;
 use super::job::JobContext;
-use super::processes::{Processes, Site};
+use super::processes::Processes;
+use super::site::Site;
 use crate::driver::off_thread;
 
 /// What the ranks of one part are started with.
@@ -58,7 +59,7 @@ impl Holdings {
 
 /// All that a daemon hands out.
 pub(super) struct Provisions {
-    site: Site,
+    pub site: Site,
     daemon: Addr<DaemonActor>,
     wallet: Rc<Wallet>,
     pub gpus: gpus::Pool,

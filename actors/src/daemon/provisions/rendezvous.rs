@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, TcpListener, ToSocketAddrs};
 
 use rlaunch_wire::needs::Rendezvous;
 
-use crate::daemon::processes::Site;
+use crate::daemon::site::Site;
 use crate::os;
 
 /// The port stays free for as long as the listener is kept. This may wait for a name server.

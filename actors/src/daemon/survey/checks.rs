@@ -10,7 +10,6 @@ use futures_util::future::join_all;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::unistd::{User, geteuid};
 use rlaunch_core::text::{fold, last_lines, size};
-use rlaunch_wire::cpus::Level;
 use rlaunch_wire::survey::Verdict::{Failed, Ok as Fine, Warning};
 use rlaunch_wire::survey::{Check, Checkup, Finding};
 use rlaunch_wire::tree::Contact;
@@ -90,7 +89,7 @@ pub(super) async fn libpmix(checkup: &Checkup, processes: &Addr<Processes>) -> F
 fn resource_limits(checkup: &Checkup) -> Finding {
     let hard = |resource| getrlimit(resource).map_or(RLIM_INFINITY, |(_, hard)| hard);
     let (files, locked) = (hard(Resource::RLIMIT_NOFILE), hard(Resource::RLIMIT_MEMLOCK));
-    let cores = u64::from(hardware::discover().shape(0).count(Level::Core));
+    let cores = u64::from(hardware::discover().cores());
     let (_, clipped) = limits::clip(&checkup.limits);
     let (verdict, problem) = if files < (cores + 8) * FILES_PER_RANK {
         (Failed, format!("`ulimit -Hn` is {files}, too few for a rank on each core"))

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use actix::Recipient;
 use rlaunch_core::head::{Input, Setback};
@@ -30,7 +31,7 @@ pub(super) const AGENT_FAILED: ExitStatus = ExitStatus::Code(255);
 /// What is the same for all of a DVM's launches.
 pub(in crate::head) struct Terms {
     pub agent: Agent,
-    pub authority: Authority,
+    pub authority: Arc<Authority>,
     pub network: Network,
     pub dvm: String,
     pub head_port: u16,
@@ -95,7 +96,7 @@ impl Launcher {
         dismissed: watch::Receiver<bool>,
     ) {
         let setback = self.bring_up(&host, &assignment, &dismissed).await.unwrap_or_else(|error| {
-            let why = os::limits::explain(&error).unwrap_or_else(|| os::describe(&error));
+            let why = os::diagnose(&error);
             let reason = format!("cannot run {}: {why}", self.terms.agent.name_for(&host));
             Setback { check: Check::Agent, reason, worth_retrying: false }
         });

@@ -1,5 +1,6 @@
 //! What has been decided about one job.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -348,13 +349,14 @@ impl Job {
         self.added_world(attempt).map_or(&self.request.launch.programs, |world| &world.programs)
     }
 
-    pub fn needs_of(&self, attempt: AttemptId) -> Needs {
-        let all = self.request.launch.needs.clone();
+    pub fn needs_of(&self, attempt: AttemptId) -> Cow<'_, Needs> {
+        let all = &self.request.launch.needs;
         match self.role_of(attempt) {
-            Role::Main => all,
-
-            Role::Spawned { .. } => Needs { gpus_per_rank: None, torch: None, ..all },
-            Role::Debugger { .. } => Needs::default(),
+            Role::Main => Cow::Borrowed(all),
+            Role::Spawned { .. } => {
+                Cow::Owned(Needs { gpus_per_rank: None, torch: None, ..all.clone() })
+            }
+            Role::Debugger { .. } => Cow::default(),
         }
     }
 
@@ -397,10 +399,11 @@ impl Job {
         self.parts.get(&rerun.last).is_none_or(|part| part.fates.get(&rank) == Some(&Fate::Cleared))
     }
 
-    /// The slots that it uses, or keeps for a restart.
-    pub fn claims(&self) -> BTreeMap<Position, u32> {
+    /// The slots that it uses in these worlds, or keeps for a restart.
+    pub fn claims(&self, counts: impl Fn(Role) -> bool) -> BTreeMap<Position, u32> {
         let mut claims = BTreeMap::new();
-        let parts = self.parts.iter().map(|(id, part)| (id.position, part.slots));
+        let parts = self.parts.iter().filter(|(id, _)| counts(self.role_of(id.attempt)));
+        let parts = parts.map(|(id, part)| (id.position, part.slots));
         for (position, slots) in parts.chain(self.reruns.values().map(|r| (r.last.position, 1))) {
             *claims.entry(position).or_default() += slots;
         }
