@@ -1,6 +1,5 @@
 //! A front end's line to a DVM. If the head dies, it asks the next one the same.
 
-use std::collections::BTreeMap;
 use std::io::{self, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -8,8 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rlaunch_actors::state_dir::StateDir;
 use rlaunch_core::attendant::Said;
 use rlaunch_core::text::nearest;
-use rlaunch_wire::client::{Greeting, JobControl, Reply, Request, Status};
-use rlaunch_wire::survey::{Answer, Load, Question};
+use rlaunch_wire::client::{Greeting, JobControl, Reply, Request};
 use rlaunch_wire::{PROTOCOL, frame};
 
 use crate::failure::{Failure, say};
@@ -167,16 +165,8 @@ impl Connection {
         }
     }
 
-    fn head_gone(&self) -> Failure {
+    pub fn head_gone(&self) -> Failure {
         Failure::internal(format!("the head of DVM {} is gone; each host ends its ranks", self.dvm))
-    }
-}
-
-pub fn status_of(dvm: Option<&str>) -> Result<Status, Failure> {
-    let mut connection = Connection::open(dvm, &Request::Status)?;
-    match connection.receive()? {
-        Reply::Status(status) => Ok(status),
-        _ => Err(connection.head_gone()),
     }
 }
 
@@ -193,16 +183,4 @@ pub fn choose_dvm(name: Option<&str>) -> Result<String, Failure> {
             several.join(", ")
         ))),
     }
-}
-
-/// Each host's that answers in time.
-pub fn loads_of(dvm: Option<&str>) -> Result<BTreeMap<String, Load>, Failure> {
-    let mut loads = BTreeMap::new();
-    Connection::open(dvm, &Request::Survey(Question::Load))?.finish(|reply| {
-        if let Reply::Answer(host, Answer::Load(load)) = reply {
-            loads.insert(host, load);
-        }
-        Ok(())
-    })?;
-    Ok(loads)
 }

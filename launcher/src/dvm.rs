@@ -18,11 +18,12 @@ use rlaunch_wire::{exit, frame};
 use crate::cli::commands::{DvmCommand, StartOptions};
 use crate::config::values::AgentChoice;
 use crate::config::{Config, Layers};
-use crate::connection::{Connection, choose_dvm, status_of};
+use crate::connection::{Connection, choose_dvm};
 use crate::ctl::{json, table};
 use crate::failure::Failure;
 use crate::front_end::progress;
 use crate::hosts;
+use crate::queries::status_of;
 use crate::voice::Narrator;
 
 pub fn execute(command: DvmCommand) -> Result<(), Failure> {

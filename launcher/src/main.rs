@@ -9,6 +9,7 @@ mod dvm;
 mod failure;
 mod front_end;
 mod hosts;
+mod queries;
 mod run;
 mod scribe;
 mod top;

@@ -53,7 +53,7 @@ impl Hardware {
     }
 
     pub fn cores(&self) -> u32 {
-        self.objects(Level::Core, self.cpus()).len().max(1) as u32
+        self.shape(0).count(Level::Core)
     }
 
     pub fn cpus(&self) -> impl Iterator<Item = u32> {

@@ -15,6 +15,7 @@ use rlaunch_core::daemon::{
 };
 use rlaunch_core::text::span;
 use rlaunch_wire::bootstrap::Bootstrap;
+use rlaunch_wire::cpus::Level;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::tree::{Contact, Profile};
 use rlaunch_wire::{AttemptId, frame};
@@ -63,7 +64,7 @@ impl DaemonActor {
         os::limits::raise_open_files();
         let port = Port::bind(&network)?;
         let addresses = port.addresses(&network)?;
-        let endpoint = Endpoint::open(port, &assignment.policy, &credentials)?;
+        let endpoint = Endpoint::open(port.serve()?, &assignment.policy, &credentials)?;
         keeper.set_nonblocking(true)?;
 
         let mut ctx = Context::new();
@@ -87,7 +88,7 @@ impl DaemonActor {
         let profile = Profile {
             addresses,
             pid,
-            cores: site.hardware.cores(),
+            cores: shape.count(Level::Core),
             has_fabric,
             shape: Some(shape),
             log: Some(site.log.path.display().to_string()),

@@ -61,13 +61,16 @@ impl HeadActor {
         nix::sys::prctl::set_name(c"rlaunch-head")?;
         listener.set_nonblocking(true)?;
         let listener = listener.try_into()?;
+        first_client.map(|stream| stream.set_nonblocking(true)).transpose()?;
+        let first_client = first_client.map(|stream| stream.try_clone()?.try_into()).transpose()?;
         let mut terminations = signal(SignalKind::terminate())?;
         SigSet::empty().thread_set_mask()?;
 
         let (name, policy) = (settings.name.clone(), settings.policy);
         let (host, pid, addresses) =
             (os::host_name(), std::process::id(), port.addresses(&network)?);
-        let head_port = addresses[0].port();
+        // Before any agent, which could leave it without a descriptor.
+        let (head_port, port) = (addresses[0].port(), port.serve()?);
         let surroundings = Surroundings { host, pid, addresses, date: SystemTime::now(), identity };
         let mut journal = settings.standing.then(|| Journal::new(state_dir.journal(&name)));
         let mut core = match journal.as_mut().filter(|_| first_client.is_none()) {
@@ -114,8 +117,7 @@ impl HeadActor {
             state_dir,
         };
         if let Some(stream) = first_client {
-            stream.set_nonblocking(true)?;
-            Handler::handle(&mut head, Connected(stream.try_clone()?.try_into()?), &mut ctx);
+            Handler::handle(&mut head, Connected(stream), &mut ctx);
             head.feed(Input::Client(ClientId::FIRST, first_request), &mut ctx);
         }
         head.feed(Input::Timeout, &mut ctx);

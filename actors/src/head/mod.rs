@@ -140,7 +140,8 @@ fn become_head(mut premises: Premises, first_client: Option<UnixStream>) -> ! {
 
 fn fail_to_start(error: &io::Error, state_dir: &StateDir, name: &str, mut client: UnixStream) -> ! {
     state_dir.release(name);
-    let outcome = Outcome::failure(exit::FAILED, format!("{}: {error}", os::host_name()));
+    let outcome =
+        Outcome::failure(exit::FAILED, format!("{}: {}", os::host_name(), os::diagnose(error)));
     let frames = [
         frame::encode(&PROTOCOL),
         frame::encode(&Greeting::default()),

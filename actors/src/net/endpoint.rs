@@ -15,9 +15,9 @@ use tokio::time::{sleep, timeout};
 
 use super::icmp::Refusals;
 use super::link::Connection;
+use super::port::ServedPort;
 use super::route::Route;
-use super::socket::Socket;
-use super::{Port, tls};
+use super::tls;
 
 /// The first guess at a round trip. With QUIC's 333 ms, a lost handshake packet costs a second.
 const INITIAL_RTT: Duration = Duration::from_millis(20);
@@ -41,16 +41,13 @@ pub(crate) struct DialError {
 }
 
 impl Endpoint {
-    pub fn open(port: Port, policy: &Policy, credentials: &Credentials) -> io::Result<Self> {
-        let (config, socket) = (port.config(), port.socket);
-        let refusals = Refusals::watch(&socket)?;
-
+    pub fn open(port: ServedPort, policy: &Policy, credentials: &Credentials) -> io::Result<Self> {
+        let ServedPort { config, socket, refusals } = port;
         let (server, client) = tls::configs(credentials).map_err(io::Error::other)?;
         let configs =
             (ServerConfig::with_crypto(Arc::new(server)), ClientConfig::new(Arc::new(client)));
 
         let runtime = Arc::new(quinn::TokioRuntime);
-        let socket = Socket::new(socket, &*runtime)?;
         let quic = quinn::Endpoint::new_with_abstract_socket(
             config,
             Some(configs.0.clone()),

@@ -12,14 +12,22 @@ use ring::rand::SystemRandom;
 use rlaunch_wire::policy::Network;
 
 use super::addresses;
+use super::icmp::Refusals;
 use super::route::MAX_PACKET_BYTES;
+use super::socket::Socket;
 
 pub(crate) struct Port {
-    pub(super) socket: UdpSocket,
+    socket: UdpSocket,
     /// With the same keys, a new process answers its predecessor's peers with QUIC's stateless
     /// reset, and they dial again at once instead of after a link timeout.
     reset_key: hmac::Key,
     id_key: u64,
+}
+
+pub(crate) struct ServedPort {
+    pub(super) config: EndpointConfig,
+    pub(super) socket: Socket,
+    pub(super) refusals: Refusals,
 }
 
 impl Port {
@@ -35,7 +43,13 @@ impl Port {
         addresses::offer(network, self.socket.local_addr()?.port())
     }
 
-    pub(super) fn config(&self) -> EndpointConfig {
+    /// For the current runtime.
+    pub fn serve(self) -> io::Result<ServedPort> {
+        let (config, refusals) = (self.config(), Refusals::watch(&self.socket)?);
+        Ok(ServedPort { config, refusals, socket: Socket::new(self.socket, &quinn::TokioRuntime)? })
+    }
+
+    fn config(&self) -> EndpointConfig {
         let (mut config, id_key) =
             (EndpointConfig::new(Arc::new(self.reset_key.clone())), self.id_key);
         config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)));

@@ -1,7 +1,9 @@
 //! What the kernel knows of the way to a peer, and the size of packet that follows from it.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
+use quinn::congestion::CubicConfig;
 use quinn::{MtuDiscoveryConfig, TransportConfig};
 use rustix::net::sockopt::{ip_mtu, ipv6_mtu};
 use socket2::{Domain, Socket, Type};
@@ -45,6 +47,11 @@ impl Route {
         let mut discovery = MtuDiscoveryConfig::default();
         discovery.upper_bound(self.payload_of(self.mtu)).minimum_change(200);
         transport.initial_mtu(self.payload_of(believed)).mtu_discovery_config(Some(discovery));
+        // quinn counts its ten first packets at the smallest size. One large one would then wait
+        // alone for an acknowledgement, which the peer holds back until it has two.
+        let mut congestion = CubicConfig::default();
+        congestion.initial_window(10 * u64::from(self.payload_of(self.mtu)));
+        transport.congestion_controller_factory(Arc::new(congestion));
     }
 
     fn payload_of(self, mtu: u32) -> u16 {

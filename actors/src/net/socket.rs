@@ -14,6 +14,9 @@ use quinn::{AsyncUdpSocket, Runtime, UdpPoller};
 
 use super::route::MAX_PACKET_BYTES;
 
+/// All that IPv4 leaves for a UDP datagram, and so for a batch of packets.
+const MAX_DATAGRAM_BYTES: u16 = 65_507;
+
 #[derive(Debug)]
 pub(super) struct Socket {
     /// For the first try. quinn's own socket would keep its failure from us.
@@ -52,7 +55,7 @@ impl AsyncUdpSocket for Socket {
     }
 
     fn max_transmit_segments(&self) -> usize {
-        self.stock.max_transmit_segments()
+        self.stock.max_transmit_segments().min((MAX_DATAGRAM_BYTES / MAX_PACKET_BYTES).into())
     }
 
     fn max_receive_segments(&self) -> usize {

@@ -17,8 +17,9 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
 
-/// Besides a pointer for each argument, which `execvpe` needs for a script with no `#!` line.
-const STACK_BYTES: usize = 16 << 10;
+/// Besides a pointer for each argument, which `execvpe` needs for a script with no `#!` line. At
+/// this size it is mapped, not cleared, so only the part that is used costs anything.
+const STACK_BYTES: usize = 1 << 20;
 /// All that the daemon or Rust's runtime handles or ignores.
 const HANDLED: [libc::c_int; 7] = [
     libc::SIGBUS,
@@ -70,13 +71,18 @@ impl RankSetup<'_> {
             }));
             127
         });
-        let mut stack = vec![0; STACK_BYTES + size_of_val(&argv[..])];
+        thread_local!(static STACK: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+        let (mut stack, needed) = (STACK.take(), STACK_BYTES + size_of_val(&argv[..]));
+        if stack.len() < needed {
+            stack = vec![0; needed];
+        }
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
         let flags = CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK;
         // SAFETY: this thread sleeps until the child has called exec or has exited. The child only makes
         // system calls, and writes nothing but its own stack, `failure` and this thread's errno. No
         // handler of ours can run in it, since it resets them all before it lets a signal in.
         let pid = unsafe { nix::sched::clone(child, &mut stack, flags, Some(libc::SIGCHLD)) };
+        STACK.set(stack);
         mask.thread_set_mask()?;
         let pid = pid?;
         let Some(failure) = failure.get() else { return Ok(pid) };

@@ -4,6 +4,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
@@ -20,8 +21,9 @@ unsafe extern "C" {}
 
 /// Returns the child's pid in the parent, and `None` in the child.
 pub(crate) fn fork() -> io::Result<Option<Pid>> {
-    let threads = || std::fs::read_dir("/proc/self/task").map_or(1, Iterator::count);
-    debug_assert_eq!(threads(), 1, "a fork must come before the first thread");
+    // A directory has two links, and one for each directory in it.
+    let threads = std::fs::metadata("/proc/self/task")?.nlink().saturating_sub(2);
+    assert!(threads <= 1, "a fork must come before the first thread");
     // SAFETY: with one thread, no lock can be held by a thread that the child lacks.
     Ok(match unsafe { nix::unistd::fork() }? {
         ForkResult::Parent { child } => Some(child),

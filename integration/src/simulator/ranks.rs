@@ -1,6 +1,7 @@
 //! Ranks that print numbered lines, meet in barriers, read their input to its end, and fail.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
@@ -17,6 +18,8 @@ pub(super) struct Job {
     /// The ranks that have shown life since the last pulse.
     lively: BTreeSet<Rank>,
     pub ranks: BTreeMap<Rank, State>,
+    /// From the lowest rank that it began with to the highest.
+    span: RangeInclusive<Rank>,
     throttled: bool,
     stdin_chunks: u64,
     stdin_ended: bool,
@@ -74,6 +77,7 @@ impl World {
             plan,
             attempt: spec.attempt,
             lively: BTreeSet::new(),
+            span: *ranks.keys().min().unwrap()..=*ranks.keys().max().unwrap(),
             ranks,
             throttled: false,
             stdin_chunks: 0,
@@ -208,8 +212,8 @@ impl World {
         let ranks = &mut jobs.get_mut(&id).unwrap().ranks;
         ranks.remove(&rank);
         if ranks.is_empty() {
-            jobs.remove(&id);
-            self.truth.observe_sweep(id, 0..=Rank::MAX, pid);
+            let span = jobs.remove(&id).unwrap().span;
+            self.truth.observe_sweep(id, span, pid);
             self.tell_job(pid, id, JobInput::Finished);
         }
     }

@@ -15,8 +15,9 @@ use rlaunch_wire::JobId;
 use rlaunch_wire::client::{DrainMode, Event, Eviction, Reply, Request};
 
 use crate::cli::commands::{CtlCommand, CtlOptions, DrainOptions, HostList};
-use crate::connection::{Connection, loads_of, status_of};
+use crate::connection::Connection;
 use crate::failure::Failure;
+use crate::queries::{loads_of, status_of};
 use crate::{hosts, voice};
 
 pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure> {

@@ -11,9 +11,9 @@ use rlaunch_wire::host::{HostSpec, Slots};
 use rlaunch_wire::job::{JobRequest, Layout};
 use serde_json::json;
 
-use crate::connection::status_of;
 use crate::ctl::table;
 use crate::failure::Failure;
+use crate::queries::status_of;
 use crate::voice::warn;
 
 pub(super) fn show(

@@ -19,8 +19,9 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use self::view::View;
-use crate::connection::{Connection, choose_dvm, loads_of, status_of};
+use crate::connection::{Connection, choose_dvm};
 use crate::failure::{Failure, say};
+use crate::queries::{loads_of, status_of};
 
 const PERIOD: Duration = Duration::from_secs(1);
 

@@ -68,7 +68,7 @@ impl Family {
     pub fn start_server(&mut self, socket: OwnedFd, gateway: Addr<Gateway>) {
         let started = match &self.scratch {
             Ok(scratch) => server::start(&self.spec, &scratch.path, socket)
-                .map_err(|error| format!("its server cannot be started: {}", os::describe(&error))),
+                .map_err(|error| format!("its server cannot be started: {}", os::diagnose(&error))),
             Err(error) => Err(format!(
                 "its server cannot have a directory in /dev/shm: {}",
                 os::describe(error)
