@@ -129,11 +129,11 @@ fn each_rank_has_gpus_of_its_own() {
 fn a_spawned_rank_takes_no_gpu() {
     let bed = Testbed::with_sshd(1, None);
     bed.compile(&open_mpi_5(), "dynamic");
+    bed.script("parent", "dynamic spawn 1; await go");
     bed.script("child", "dynamic; echo waiting; await go");
     let dvm = Dvm::start(&bed, "-H host1:4");
     let one_gpu = "-n 1 --gpus-per-rank 1 -x CUDA_VISIBLE_DEVICES=0,1";
-    let first =
-        dvm.job(&format!("{one_gpu} -x CHILD=child sh -c 'dynamic spawn 1; await go'")).start();
+    let first = dvm.job(&format!("{one_gpu} -x CHILD=child parent")).start();
     first.await_text("waiting");
     assert_eq!(
         dvm.job(&format!("{one_gpu} printenv CUDA_VISIBLE_DEVICES")).run().succeeds().stdout,

@@ -74,8 +74,10 @@ fn scancel_leaves_nothing() {
     bed.shell("scancel 1").run().succeeds();
     bed.await_nothing_left();
 
+    // Slurm signals a rank before its daemon. One that died of that could end the job first.
+    bed.script("stubborn", "trap '' TERM; rank");
     let dvm = allocate(&bed);
-    let job = dvm.job("rank").start();
+    let job = dvm.job("stubborn").start();
     job.await_lines(6);
     bed.shell("scancel 2").run().succeeds();
     job.finish().ends(125, &[]);
