@@ -10,6 +10,7 @@ use crate::peers::{Launcher, hosts, start_prte};
 
 const WATCHED: Duration = Duration::from_secs(10);
 const JOBS: u32 = 200;
+const BOUNDED: &str = "timeout --signal=KILL 20";
 
 pub fn run() {
     table(&[
@@ -29,7 +30,8 @@ pub fn run() {
                 format!("{}/bin/prun --allow-run-as-root --dvm-uri file:uri", prefix("openmpi5"));
             (Some(start_prte(&bed, &all)), prun)
         };
-        bed.shell(&format!("{submit} -n 8 true")).run().ends(0, &[]);
+        // Not `true`, on which PRRTE can hang.
+        bed.shell(&format!("{BOUNDED} {submit} -n 8 sleep 1")).run().ends(0, &[]);
         // The agent's own processes stand in for sshd's.
         let own = Vec::from_iter(
             bed.processes_on(8).into_iter().filter(|p| p.name().starts_with(['r', 'p'])),
@@ -43,7 +45,7 @@ pub fn run() {
 
         let began = Instant::now();
         let jobs =
-            bed.shell(&format!("seq {JOBS} | timeout 20 xargs -P4 -n1 {submit} -n 1 echo")).run();
+            bed.shell(&format!("seq {JOBS} | {BOUNDED} xargs -P4 -n1 {submit} -n 1 echo")).run();
         let done = jobs.stdout.lines().count();
         let mut rate = format!("{:.0}", done as f64 / began.elapsed().as_secs_f64());
         if jobs.code != 0 {
