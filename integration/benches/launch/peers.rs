@@ -149,7 +149,7 @@ fn without_handshakes(race: &mut Race) {
     });
 
     (1..=32).for_each(|host| bed.set_mtu(host, 9000));
-    race.run("The same, unlabelled, in jumbo frames", (Hydra, 1.0), 7, bytes, |l| {
+    race.run("Unlabelled, in jumbo frames", (Hydra, 1.0), 7, bytes, |l| {
         [Rlaunch, Hydra].contains(&l).then(|| format!("{} cat {lines}", l.on(&seven, &rsh)))
     });
     (1..=32).for_each(|host| bed.set_mtu(host, 1500));
