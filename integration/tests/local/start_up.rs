@@ -156,10 +156,15 @@ fn a_missing_binary_or_another_protocol_is_named_and_not_retried() {
 #[test]
 fn ports_stay_in_their_range_or_the_error_says_that_they_cannot() {
     let sandbox = Sandbox::default();
-    // Below the ports that the kernel hands out, so that no other test takes one meanwhile.
     let take = |port| UdpSocket::bind(("127.0.0.1", port));
+    // A trial bind would live on in any child of another test that has yet to exec.
+    let tables = ["udp", "udp6"]
+        .map(|table| std::fs::read(format!("/proc/net/{table}")).unwrap_or_default());
+    let in_use = String::from_utf8(tables.concat()).unwrap();
+    let is_free = |port| !in_use.contains(&format!(":{port:04X} "));
+    // Below the ports that the kernel hands out, so that no other test takes one meanwhile.
     let mut ranges = (20000 + std::process::id() as u16 % 3000 * 3..32000).step_by(3);
-    let first = ranges.find(|&first| (first..first + 3).all(|port| take(port).is_ok())).unwrap();
+    let first = ranges.find(|&first| (first..first + 3).all(is_free)).unwrap();
     let _taken = take(first).unwrap();
     let line = format!("--set network.ports={first}-{} sh -c 'echo; sleep $0'", first + 2);
 
