@@ -61,7 +61,7 @@ impl DaemonActor {
         // A daemon that was stopped must still notice that its keeper has died.
         nix::sys::prctl::set_pdeathsig(Signal::SIGCONT)?;
         offspring::adopt_orphans()?;
-        os::limits::raise_open_files();
+        os::limits::make_room_for_descriptors();
         let port = Port::bind(&network)?;
         let addresses = port.addresses(&network)?;
         let endpoint = Endpoint::open(port.serve()?, &assignment.policy, &credentials)?;

@@ -91,9 +91,9 @@ fn settle_in(
     ])?;
     leave_terminal(&plan, state_dir)?;
     os::reset_signals()?;
-    os::limits::raise_open_files();
     // Looking hosts up takes threads, which a keeper may not have, so a standing head does it.
     if !plan.settings.standing {
+        os::limits::make_room_for_descriptors();
         locate::mark_this_machine(&mut plan.hosts, &plan.agent);
     }
     plan.network.loopback_only = plan.agent.kind == AgentKind::Local
@@ -126,8 +126,11 @@ fn leave_terminal(plan: &Plan, state_dir: &StateDir) -> io::Result<()> {
 /// Only a DVM's first head has a first client.
 fn become_head(mut premises: Premises, first_client: Option<UnixStream>) -> ! {
     let Plan { settings, hosts, agent, .. } = &mut premises.plan;
-    if settings.standing && first_client.is_some() {
-        locate::mark_this_machine(hosts, agent);
+    if settings.standing {
+        os::limits::make_room_for_descriptors();
+        if first_client.is_some() {
+            locate::mark_this_machine(hosts, agent);
+        }
     }
     let (name, state_dir) = (settings.name.clone(), premises.state_dir.try_clone());
     let error = driver::run_system(|| HeadActor::launch(premises, first_client.as_ref()));

@@ -1,5 +1,7 @@
 //! Resource limits: the user's soft ones, which travel with a job, and rlaunch's own.
 
+use std::os::fd::RawFd;
+
 use nix::sys::resource::{RLIM_INFINITY, Resource as Native, getrlimit, setrlimit};
 use rlaunch_wire::job::Resource;
 
@@ -15,6 +17,9 @@ const TRAVELLING: [(Resource, Native, &str, u64); 9] = [
     (Resource::Processes, Native::RLIMIT_NPROC, "-u", 1),
     (Resource::StackSize, Native::RLIMIT_STACK, "-s", 1024),
 ];
+
+/// Enough for a thousand ranks or agents, in 32 KB of the kernel's memory.
+const READY_DESCRIPTORS: u64 = 4096;
 
 pub fn soft_limits() -> Vec<(Resource, u64)> {
     let known = TRAVELLING.into_iter();
@@ -38,11 +43,14 @@ pub(crate) fn clip(wanted: &[(Resource, u64)]) -> (Vec<(Native, u64, u64)>, Vec<
     (limits, warnings)
 }
 
-/// rlaunch needs a few descriptors for each rank and each agent.
-pub fn raise_open_files() {
+/// rlaunch needs a few descriptors for each rank and each agent. Call it before the first thread.
+pub(crate) fn make_room_for_descriptors() {
     let hard = open_files();
     // If this fails, so will an open, with a message that names the limit.
     let _ = setrlimit(Native::RLIMIT_NOFILE, hard, hard);
+    // Once threads share the table, Linux waits out an RCU grace period each time that it doubles.
+    let highest = hard.min(READY_DESCRIPTORS).saturating_sub(1);
+    drop(rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), highest as RawFd));
 }
 
 fn open_files() -> u64 {
