@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
-
 use std::path::{Path, PathBuf};
 use std::process::Command;
 

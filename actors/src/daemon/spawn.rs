@@ -1,14 +1,12 @@
 //! Makes the processes for one host's share of a job.
 
 use std::collections::{BTreeMap, BTreeSet};
-
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
-
 use std::process::Command;
 use std::sync::Arc;
 use std::vec;

@@ -53,7 +53,6 @@ fn read_list(path: &Path) -> Option<Cpus> {
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
 
     #[test]

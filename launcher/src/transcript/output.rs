@@ -76,7 +76,6 @@ impl Output {
                 }
                 Ok(())
             }
-
             (Reply::Done(outcome), _) if outcome.message.is_some() => self.make_way_for_message(),
             _ => Ok(()),
         }
