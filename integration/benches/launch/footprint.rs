@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rlaunch_integration::toolchains::prefix;
-use rlaunch_integration::{Dvm, Launch, Process, Testbed};
+use rlaunch_integration::{Dvm, Launch, Process, Testbed, wait_until};
 
 use crate::measure::table;
 use crate::peers::{Launcher, hosts, start_prte};
@@ -43,15 +43,23 @@ pub fn run() {
         let megabytes =
             own.iter().map(|&process| own_kilobytes(process)).sum::<u64>() as f64 * 1.024e-3;
 
-        let began = Instant::now();
-        let jobs =
-            bed.shell(&format!("seq {JOBS} | {BOUNDED} xargs -P4 -n1 {submit} -n 1 echo")).run();
-        let done = jobs.stdout.lines().count();
-        let mut rate = format!("{:.0}", done as f64 / began.elapsed().as_secs_f64());
-        if jobs.code != 0 {
-            rate += &format!(", cut short after {done} of {JOBS}");
-        }
+        let rate = jobs_per_second(&bed, &submit);
         println!("| {} | {megabytes:.1} | {:.2}% | {rate} |", launcher.name(), share * 100.0);
+    }
+}
+
+/// Up to the last job's output, so that a submitter that hangs after it does not count.
+fn jobs_per_second(bed: &Testbed, submit: &str) -> String {
+    let began = Instant::now();
+    let jobs =
+        bed.shell(&format!("seq {JOBS} | {BOUNDED} xargs -P4 -n1 {submit} -n 1 echo")).start();
+    wait_until("the jobs end", || !jobs.process().is_alive());
+    let (took, jobs) = (jobs.last_output() - began, jobs.finish());
+    let done = jobs.stdout.lines().count();
+    let rate = done as f64 / took.as_secs_f64();
+    match jobs.code {
+        0 => format!("{rate:.0}"),
+        _ => format!("{rate:.0}, with a hang or failure in {done} jobs"),
     }
 }
 
