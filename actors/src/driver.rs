@@ -1,11 +1,19 @@
 //! What the two actors that own a state machine have in common.
 
+use std::io;
+use std::thread;
 use std::time::Duration;
 
+use actix::dev::channel::channel;
 use actix::prelude::*;
 use rlaunch_core::Time;
+use tokio::runtime::Runtime;
+use tokio::task::LocalSet;
 
 use crate::os;
+
+/// As for any other actor.
+const MAILBOX_CAPACITY: usize = 16;
 
 /// An input for the state machine that the receiving actor owns.
 #[derive(Debug)]
@@ -60,6 +68,21 @@ pub(crate) fn run_system<E>(start: impl FnOnce() -> Result<(), E>) -> E {
             Err(error) => error,
         }
     })
+}
+
+/// Unlike an `Arbiter`, it does not wait for the thread, and leaves the runtime to the caller.
+pub(crate) fn start_on_thread<A: Actor<Context = Context<A>>>(
+    name: &str,
+    runtime: Runtime,
+    new: impl FnOnce() -> A + Send + 'static,
+) -> io::Result<Addr<A>> {
+    let (sender, mailbox) = channel(MAILBOX_CAPACITY);
+    thread::Builder::new().name(name.into()).spawn(move || {
+        LocalSet::new().block_on(&runtime, async {
+            Context::with_receiver(mailbox).into_future(new()).await;
+        });
+    })?;
+    Ok(Addr::new(sender))
 }
 
 /// For whatever may block, which an actor that owns a state machine must never do.

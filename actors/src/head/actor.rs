@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use actix::prelude::*;
@@ -85,7 +84,7 @@ impl HeadActor {
 
         let mut ctx = Context::new();
         let me = ctx.address();
-        let (dvm, head, authority) = (name.clone(), me.clone().recipient(), Arc::new(authority));
+        let (dvm, head) = (name.clone(), me.clone().recipient());
         let terms = Terms {
             agent: agent.clone(),
             authority: authority.clone(),
@@ -94,7 +93,7 @@ impl HeadActor {
             head_port,
             head,
         };
-        let agents = Agents::start_in_arbiter(&Arbiter::new().handle(), |_| Agents::new(terms));
+        let agents = Agents::launch(terms)?;
         // Agents take longest, so they go first, unless their start must be journalled.
         while journal.is_none()
             && let Some((host, assignment)) = core.poll_launch()

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -36,6 +37,8 @@ pub(super) fn keep(premises: Premises, first_client: UnixStream) -> io::Result<(
     let log = File::open(premises.state_dir.log(&premises.plan.settings.name))?;
     log.lock()?;
     std::mem::forget(log);
+    // Or each head would make one of its own.
+    LazyLock::force(&premises.authority);
 
     let (mut first_client, mut early_crashes) = (Some(first_client), 0);
     while early_crashes < MAX_EARLY_CRASHES {

@@ -12,6 +12,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::{Arc, LazyLock};
 
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
 use rlaunch_core::head::Settings;
@@ -45,7 +46,8 @@ pub struct Plan {
 struct Premises {
     plan: Plan,
     identity: u64,
-    authority: Authority,
+    /// Made at its first use, by which time the agents are starting.
+    authority: Arc<LazyLock<Authority>>,
     port: Port,
     listener: UnixListener,
     state_dir: StateDir,
@@ -100,7 +102,7 @@ fn settle_in(
         || (!plan.settings.standing && plan.hosts.iter().all(|host| host.is_here));
     Ok(Premises {
         identity: os::random_seed(),
-        authority: Authority::new()?,
+        authority: Arc::new(LazyLock::new(Authority::new)),
         port: Port::bind(&plan.network)?,
         state_dir: state_dir.try_clone()?,
         listener,

@@ -22,12 +22,12 @@ type Error = Box<dyn std::error::Error + Send + Sync>;
 pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
-    pub fn new() -> io::Result<Self> {
+    pub fn new() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(1));
         params.distinguished_name.push(DnType::CommonName, "rlaunch DVM");
         let issuer = new_key().and_then(|key| CertifiedIssuer::self_signed(params, key));
-        issuer.map(Self).map_err(io::Error::other)
+        Self(issuer.expect("it needs only the kernel's random bytes"))
     }
 
     /// The certificate has no end date, since hosts' clocks may differ. It is worthless once the

@@ -25,6 +25,7 @@ use super::job::{Job, JobMessage};
 use super::provisions::Outfit;
 use super::site::Site;
 use super::spawn::Spawner;
+use crate::driver;
 use crate::os::{self, offspring};
 
 type ExitReport = oneshot::Sender<io::Result<ExitStatus>>;
@@ -75,14 +76,16 @@ impl Actor for Processes {
 impl Processes {
     pub fn launch(site: Site) -> io::Result<Addr<Self>> {
         let mut exits = signal(SignalKind::child())?;
-        let new = |_: &mut _| Self {
+        let new = || Self {
             site,
             jobs: BTreeMap::new(),
             ranks: BTreeMap::new(),
             helpers: BTreeMap::new(),
             sweep_planned: false,
         };
-        let processes = Self::start_in_arbiter(&Arbiter::new().handle(), new);
+        // It waits for nothing but messages. With I/O, it would be woken for each signal as well.
+        let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+        let processes = driver::start_on_thread("rlaunch-ranks", runtime, new)?;
         let reaper = processes.clone();
         actix::spawn(async move {
             while exits.recv().await.is_some() && reaper.send(Command::Reap).await.is_ok() {}

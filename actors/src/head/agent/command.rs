@@ -41,7 +41,10 @@ impl Agent {
         self.command.first().filter(|_| self.is_needed_for(host)).map_or("rlaunch", String::as_str)
     }
 
-    pub(super) fn local_daemon(&self) -> Command {
+    pub(super) fn start_daemon(&self, host: &HostSpec) -> Command {
+        if self.is_needed_for(host) {
+            return self.reach(host, &self.daemon_line());
+        }
         // Not by its path: the installed file may have been replaced since the head began.
         let mut command = Command::new("/proc/self/exe");
         command.arg0(&self.binary).arg(DAEMON_FLAG).env_clear().envs(environment::as_at_login());

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use actix::Recipient;
 use rlaunch_core::head::{Input, Setback};
@@ -31,7 +31,7 @@ pub(super) const AGENT_FAILED: ExitStatus = ExitStatus::Code(255);
 /// What is the same for all of a DVM's launches.
 pub(in crate::head) struct Terms {
     pub agent: Agent,
-    pub authority: Arc<Authority>,
+    pub authority: Arc<LazyLock<Authority>>,
     pub network: Network,
     pub dvm: String,
     pub head_port: u16,
@@ -157,40 +157,27 @@ impl Launcher {
             }
         };
         let stop = async { drop(dismissed.wait_for(|&dismissed| dismissed).await) };
-        let status = if self.terms.agent.kind == AgentKind::Slurm {
+        let agent = &self.terms.agent;
+        let status = if agent.kind == AgentKind::Slurm {
             Steps::join(self, errand, host, assignment, hear, stop).await?
+        } else if errand == Errand::Copy {
+            let (line, binary) = self.terms.copying()?;
+            process::run(agent.reach(host, &line), || Ok(binary), hear, stop).await?
         } else {
-            let (command, input) = self.prepare(errand, host, assignment.clone())?;
-            process::run(command, input, hear, stop).await?
+            let welcome = || self.welcome(host, assignment.clone());
+            process::run(agent.start_daemon(host), welcome, hear, stop).await?
         };
         Ok(Outcome { status, has_started, complaint, last_lines: last_lines.into() })
     }
 
-    fn prepare(
-        &self,
-        errand: Errand,
-        host: &HostSpec,
-        mut assignment: Assignment,
-    ) -> io::Result<(tokio::process::Command, process::Input)> {
-        let terms @ Terms { agent, .. } = &self.terms;
-        if errand == Errand::Copy {
-            return terms.copying().map(|(line, input)| (agent.reach(host, &line), input));
-        }
-        let command = if agent.is_needed_for(host) {
-            agent.reach(host, &agent.daemon_line())
-        } else {
+    fn welcome(&self, host: &HostSpec, mut assignment: Assignment) -> io::Result<process::Input> {
+        let terms = &self.terms;
+        if !terms.agent.is_needed_for(host) {
             assignment.head = addresses::loopback(terms.head_port);
-            agent.local_daemon()
-        };
+        }
         let credentials = terms.authority.issue(Peer::Daemon(assignment.id.position))?;
-        Ok((
-            command,
-            terms.input_for(&Welcome::Personal(terms.bootstrap(
-                &host.name,
-                assignment,
-                credentials,
-            ))),
-        ))
+        let bootstrap = terms.bootstrap(&host.name, assignment, credentials);
+        Ok(terms.input_for(&Welcome::Personal(bootstrap)))
     }
 
     fn explain(

@@ -7,6 +7,7 @@ mod process;
 mod slurm;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::rc::Rc;
 
 use actix::prelude::*;
@@ -23,6 +24,7 @@ pub use self::command::{Agent, AgentKind};
 use self::launch::Launcher;
 pub(super) use self::launch::Terms;
 use super::SCRIBE_FLAG;
+use crate::driver;
 
 pub(super) struct Agents {
     launcher: Rc<Launcher>,
@@ -36,8 +38,13 @@ impl Actor for Agents {
 }
 
 impl Agents {
-    pub fn new(terms: Terms) -> Self {
-        Self { launcher: Launcher::new(terms), running: BTreeMap::new(), allocation_watch: None }
+    pub fn launch(terms: Terms) -> io::Result<Addr<Self>> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        driver::start_on_thread("rlaunch-agents", runtime, || Self {
+            launcher: Launcher::new(terms),
+            running: BTreeMap::new(),
+            allocation_watch: None,
+        })
     }
 }
 

@@ -25,10 +25,11 @@ pub(super) enum Input {
     File(Bytes),
 }
 
-/// `hear` gets each line of both its streams. It is ended when `stop` completes.
+/// `input` is made while the agent loads. `hear` gets each line of both its streams. It is ended when
+/// `stop` completes.
 pub(super) async fn run(
     mut command: Command,
-    input: Input,
+    input: impl FnOnce() -> io::Result<Input>,
     mut hear: impl FnMut(&str),
     stop: impl Future,
 ) -> io::Result<ExitStatus> {
@@ -36,6 +37,7 @@ pub(super) async fn run(
     command.stdin(Stdio::piped()).stdout(output_end.try_clone()?).stderr(output_end);
     let child = command.process_group(0).spawn()?;
     drop(command);
+    let input = input()?;
     let exited = watch::Sender::new(false);
     let mut output = Source::new(output.into(), exited.subscribe())?;
     let supervised = async {

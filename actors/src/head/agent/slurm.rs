@@ -169,7 +169,7 @@ async fn run_step(launcher: &Launcher, errand: Errand, tasks: &[Task]) -> io::Re
         // Left to end by itself, the step is recorded as completed.
         tokio::time::sleep(process::END_GRACE).await;
     };
-    process::run(srun, input, hear, unwanted).await
+    process::run(srun, || Ok(input), hear, unwanted).await
 }
 
 fn slurm_command(program: &str) -> Command {
