@@ -51,7 +51,7 @@ impl Endpoint {
         let quic = quinn::Endpoint::new_with_abstract_socket(
             config,
             Some(configs.0.clone()),
-            Arc::new(socket),
+            socket,
             runtime,
         )?;
         Ok(Self { quic, configs: configs.into(), lease: policy.lease, refusals })

@@ -1,12 +1,14 @@
 //! Hears "port unreachable". A killed QUIC peer is silent, and this is the reset that TCP would get.
 
 use std::io;
-use std::net::{SocketAddr, SocketAddrV4, SocketAddrV6, UdpSocket};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::net::{SocketAddr, SocketAddrV4, SocketAddrV6};
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
 
 use nix::sys::socket::sockopt::{Ipv4RecvErr, Ipv6RecvErr};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, setsockopt};
 use tokio::io::Interest;
+use tokio::net::UdpSocket;
 use tokio::sync::broadcast;
 
 use super::route::canonical;
@@ -15,16 +17,15 @@ use super::route::canonical;
 pub(super) struct Refusals(broadcast::Sender<SocketAddr>);
 
 impl Refusals {
-    pub fn watch(socket: &UdpSocket) -> io::Result<Self> {
-        setsockopt(socket, Ipv4RecvErr, &true)?;
+    pub fn watch(socket: Arc<UdpSocket>) -> io::Result<Self> {
+        setsockopt(&socket, Ipv4RecvErr, &true)?;
         if socket.local_addr()?.is_ipv6() {
-            setsockopt(socket, Ipv6RecvErr, &true)?;
+            setsockopt(&socket, Ipv6RecvErr, &true)?;
         }
-        let socket = crate::os::register(socket.try_clone()?.into(), Interest::ERROR)?;
         let refusals = Self(broadcast::Sender::new(64));
         let listeners = refusals.0.clone();
         tokio::spawn(async move {
-            while let Ok(refusal) = socket.async_io(Interest::ERROR, next_error).await {
+            while let Ok(refusal) = socket.async_io(Interest::ERROR, || next_error(&socket)).await {
                 refusal.map(|address| listeners.send(address));
             }
         });
@@ -39,7 +40,7 @@ impl Refusals {
 }
 
 /// Takes one entry from the error queue, and returns its destination if it is a refusal.
-fn next_error(socket: &OwnedFd) -> io::Result<Option<SocketAddr>> {
+fn next_error(socket: &UdpSocket) -> io::Result<Option<SocketAddr>> {
     // The packet's own control messages come along, so the error is not alone in here.
     let mut control = [0; 512];
     let flags = MsgFlags::MSG_ERRQUEUE | MsgFlags::MSG_DONTWAIT;

@@ -5,6 +5,7 @@ pub(crate) mod child;
 pub(crate) mod link;
 pub(crate) mod tls;
 
+mod burst;
 mod endpoint;
 mod icmp;
 mod port;

@@ -26,7 +26,7 @@ pub(crate) struct Port {
 
 pub(crate) struct ServedPort {
     pub(super) config: EndpointConfig,
-    pub(super) socket: Socket,
+    pub(super) socket: Arc<Socket>,
     pub(super) refusals: Refusals,
 }
 
@@ -45,8 +45,13 @@ impl Port {
 
     /// For the current runtime.
     pub fn serve(self) -> io::Result<ServedPort> {
-        let (config, refusals) = (self.config(), Refusals::watch(&self.socket)?);
-        Ok(ServedPort { config, refusals, socket: Socket::new(self.socket, &quinn::TokioRuntime)? })
+        self.socket.set_nonblocking(true)?;
+        let (config, io) = (self.config(), Arc::new(tokio::net::UdpSocket::from_std(self.socket)?));
+        Ok(ServedPort {
+            config,
+            refusals: Refusals::watch(io.clone())?,
+            socket: Socket::serve(io)?,
+        })
     }
 
     fn config(&self) -> EndpointConfig {

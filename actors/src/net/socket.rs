@@ -1,44 +1,91 @@
-//! quinn's UDP socket, with a second try for each send that fails.
-//!
-//! The kernel reports an ICMP error by failing the socket's next send, whoever that is for. Left
-//! alone, a dead parent would cost the first packet to its successor, and a wait for the resend.
+//! The UDP socket under quinn. Unlike quinn's own, it joins sends and gives each a second try.
 
 use std::io::{self, IoSliceMut};
-use std::net::{SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Context, Poll, ready};
 
 use quinn::udp::{RecvMeta, Transmit, UdpSocketState};
-use quinn::{AsyncUdpSocket, Runtime, UdpPoller};
+use quinn::{AsyncUdpSocket, UdpPoller};
+use tokio::io::Interest;
+use tokio::net::UdpSocket;
+use tokio::sync::Notify;
+use tokio_util::sync::ReusableBoxFuture;
 
+use super::burst::{Burst, MAX_BURST_BYTES};
 use super::route::MAX_PACKET_BYTES;
 
-/// All that IPv4 leaves for a UDP datagram, and so for a batch of packets.
-const MAX_DATAGRAM_BYTES: u16 = 65_507;
+/// The most that quinn hands over at once. At Ethernet's size that is under a quarter of a burst,
+/// and a send costs nearly the same however much is in it.
+const QUINN_PACKETS: usize = 10;
 
 #[derive(Debug)]
 pub(super) struct Socket {
-    /// For the first try. quinn's own socket would keep its failure from us.
-    direct: (UdpSocket, UdpSocketState),
-    stock: Arc<dyn AsyncUdpSocket>,
+    io: Arc<UdpSocket>,
+    state: UdpSocketState,
+    burst: Mutex<Burst>,
+    /// Rung when a burst has been kept back.
+    is_held: Notify,
 }
 
 impl Socket {
-    pub fn new(socket: UdpSocket, runtime: &impl Runtime) -> io::Result<Self> {
-        let direct = (socket.try_clone()?, UdpSocketState::new((&socket).into())?);
-        Ok(Self { direct, stock: runtime.wrap_udp_socket(socket)? })
+    pub fn serve(io: Arc<UdpSocket>) -> io::Result<Arc<Self>> {
+        let state = UdpSocketState::new((&*io).into())?;
+        let socket = Arc::new(Self { io, state, burst: Mutex::default(), is_held: Notify::new() });
+        tokio::spawn(socket.clone().send_leftovers());
+        Ok(socket)
+    }
+
+    /// A burst waits for more only while this thread has other work.
+    async fn send_leftovers(self: Arc<Self>) {
+        loop {
+            self.is_held.notified().await;
+            tokio::task::yield_now().await;
+            while self.flush(&mut self.burst()).is_err() && self.io.writable().await.is_ok() {}
+        }
+    }
+
+    fn burst(&self) -> MutexGuard<'_, Burst> {
+        self.burst.lock().expect("a panic ends the process")
+    }
+
+    fn flush(&self, burst: &mut Burst) -> io::Result<()> {
+        burst.flush(|transmit| self.send(transmit))
+    }
+
+    /// Fails only if the socket's buffer is full.
+    ///
+    /// The kernel reports an ICMP error by failing the next send, whoever that is for. With one try,
+    /// a dead parent would cost the first packet to its successor, and a wait for the resend.
+    fn send(&self, transmit: &Transmit) -> io::Result<()> {
+        self.state.try_send((&*self.io).into(), transmit).or_else(|_| {
+            self.io.try_io(Interest::WRITABLE, || self.state.send((&*self.io).into(), transmit))
+        })
     }
 }
 
 impl AsyncUdpSocket for Socket {
     fn try_send(&self, transmit: &Transmit) -> io::Result<()> {
-        let (socket, state) = &self.direct;
-        state.try_send(socket.into(), transmit).or_else(|_| self.stock.try_send(transmit))
+        let burst = &mut *self.burst();
+        if !burst.has_room_for(transmit) {
+            self.flush(burst)?;
+        }
+        let bytes = transmit.contents.len();
+        let more_may_follow = bytes <= MAX_BURST_BYTES / 2
+            && transmit.segment_size.is_some_and(|size| bytes == QUINN_PACKETS * size);
+        if burst.is_empty() && !more_may_follow {
+            return self.send(transmit);
+        }
+        burst.add(transmit);
+        if more_may_follow || self.flush(burst).is_err() {
+            self.is_held.notify_one();
+        }
+        Ok(())
     }
 
     fn create_io_poller(self: Arc<Self>) -> Pin<Box<dyn UdpPoller>> {
-        self.stock.clone().create_io_poller()
+        Box::pin(Writable { wait: ReusableBoxFuture::new(writable(self.io.clone())), socket: self })
     }
 
     fn poll_recv(
@@ -47,23 +94,50 @@ impl AsyncUdpSocket for Socket {
         buffers: &mut [IoSliceMut<'_>],
         meta: &mut [RecvMeta],
     ) -> Poll<io::Result<usize>> {
-        self.stock.poll_recv(cx, buffers, meta)
+        loop {
+            ready!(self.io.poll_recv_ready(cx))?;
+            let receive = || self.state.recv((&*self.io).into(), buffers, meta);
+            // An ICMP error fails a receive too, and is read from the error queue.
+            if let Ok(count) = self.io.try_io(Interest::READABLE, receive) {
+                return Poll::Ready(Ok(count));
+            }
+        }
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.stock.local_addr()
+        self.io.local_addr()
     }
 
     fn max_transmit_segments(&self) -> usize {
-        self.stock.max_transmit_segments().min((MAX_DATAGRAM_BYTES / MAX_PACKET_BYTES).into())
+        self.state.max_gso_segments().min(MAX_BURST_BYTES / usize::from(MAX_PACKET_BYTES))
     }
 
     fn max_receive_segments(&self) -> usize {
         // This sizes quinn's buffers, and the kernel never joins more than one datagram's worth.
-        self.stock.max_receive_segments().min(u16::MAX.div_ceil(MAX_PACKET_BYTES).into())
+        self.state.gro_segments().min(u16::MAX.div_ceil(MAX_PACKET_BYTES).into())
     }
 
     fn may_fragment(&self) -> bool {
-        self.stock.may_fragment()
+        self.state.may_fragment()
+    }
+}
+
+/// One connection's wait for room. tokio's `poll_send_ready` would wake only the last that asked.
+#[derive(Debug)]
+struct Writable {
+    socket: Arc<Socket>,
+    wait: ReusableBoxFuture<'static, io::Result<()>>,
+}
+
+async fn writable(io: Arc<UdpSocket>) -> io::Result<()> {
+    io.writable().await
+}
+
+impl UdpPoller for Writable {
+    fn poll_writable(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        let Self { socket, wait } = self.get_mut();
+        let result = ready!(wait.poll(cx));
+        wait.set(writable(socket.io.clone()));
+        Poll::Ready(result)
     }
 }

@@ -12,6 +12,7 @@ mod faults;
 mod head;
 mod mpi;
 mod network;
+mod packets;
 mod pmix;
 mod preload;
 mod restarts;

@@ -134,46 +134,6 @@ fn killing_everything_on_the_heads_machine_leaves_nothing_on_the_others() {
     bed.await_nothing_left();
 }
 
-/// Sends 1.3 MB to host2 and back.
-#[track_caller]
-fn assert_bulk_data_crosses(bed: &Testbed) {
-    let rsh = bed.rsh().display().to_string();
-    let job = format!(
-        "seq 200000 | rlaunch --launch-agent {rsh} -H host2 cat | cksum; seq 200000 | cksum"
-    );
-    let job = bed.shell(&job).run().succeeds();
-    let sums = job.sorted_lines();
-    assert!(sums.len() == 2 && sums[0] == sums[1], "{sums:?}");
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_path_may_be_narrower_than_its_route_says() {
-    for (mtus, widest) in [([1500, 1500], 1300), ([9000, 9000], 1500), ([9000, 1400], 9000)] {
-        let bed = Testbed::with_sshd(2, None);
-        for (host, mtu) in (1..).zip(mtus) {
-            bed.set_mtu(host, mtu);
-            // Otherwise a batch of packets would cross as one.
-            bed.on(host, "ip link set eth0 gso_max_segs 1");
-            bed.drop_packets(host, &format!("meta length gt {widest}"));
-        }
-        assert_bulk_data_crosses(&bed);
-    }
-}
-
-#[test]
-#[ignore = "needs root"]
-fn jumbo_frames_are_used() {
-    let bed = Testbed::with_sshd(2, None);
-    for host in 1..=2 {
-        bed.set_mtu(host, 9000);
-        bed.on(host, "ip link set eth0 gso_max_segs 1");
-        bed.on(host, "nft 'table inet t { chain c { type filter hook input priority 0; iif eth0 meta length gt 6000 counter; }; }'");
-    }
-    assert_bulk_data_crosses(&bed);
-    (1..=2).for_each(|host| bed.on(host, "nft list table inet t | grep -q 'packets [1-9][0-9]'"));
-}
-
 #[test]
 #[ignore = "needs root and perl"]
 fn another_user_is_turned_away_from_the_control_socket() {
