@@ -8,6 +8,8 @@ use rlaunch_integration::{Dvm, Launch, Running, Testbed, wait_until};
 use crate::chart::{self, Bar};
 use crate::measure::{in_turn, table};
 
+/// By its path, or a shell would use its own.
+const TRUE: &str = "/bin/true";
 const LINES: u64 = 400_000;
 const LINE_BYTES: u64 = 79;
 
@@ -59,6 +61,11 @@ pub fn hosts(numbers: impl Iterator<Item = usize>) -> String {
     Vec::from_iter(numbers.map(|n| format!("host{n}"))).join(",")
 }
 
+/// Like the launchers, it needs no agent for the host that it is on.
+fn true_on(hosts: usize, agent: &str) -> impl Iterator<Item = String> {
+    (2..=hosts).map(move |n| format!("{agent} host{n} exec {TRUE}")).chain([TRUE.into()])
+}
+
 /// Returns once it takes jobs.
 pub fn start_prte(bed: &Testbed, hosts: &str) -> Running {
     let (bin, rsh) = (prefix("openmpi5") + "/bin", bed.path("bin/rsh"));
@@ -73,9 +80,16 @@ pub fn start_prte(bed: &Testbed, hosts: &str) -> Running {
 struct Race<'a> {
     bed: &'a Testbed,
     bars: &'a mut Vec<Bar>,
+    floor: Option<String>,
 }
 
 impl Race<'_> {
+    /// The next work as a shell does it, with no launcher: all these commands at once.
+    fn with_floor(&mut self, commands: impl Iterator<Item = String>) -> &mut Self {
+        self.floor = Some(format!("sh -c '{} & wait'", Vec::from_iter(commands).join(" & ")));
+        self
+    }
+
     /// `goal` is the peer that rlaunch is held to, with the ratio that it is to reach.
     fn run(
         &mut self,
@@ -85,17 +99,21 @@ impl Race<'_> {
         output_bytes: u64,
         line: impl Fn(Launcher) -> Option<String>,
     ) {
+        let floor = self.floor.take();
         if std::env::var("RLAUNCH_BENCH_ONLY").is_ok_and(|words| !work.contains(&words)) {
             return;
         }
-        let (entrants, lines): (Vec<_>, Vec<_>) =
+        let (entrants, mut lines): (Vec<_>, Vec<_>) =
             ALL.into_iter().filter_map(|l| Some((l, line(l)?))).unzip();
+        lines.extend(floor);
         let samples = in_turn(self.bed, &lines, runs, output_bytes);
+        let floor = samples.get(entrants.len()).map(ToString::to_string).unwrap_or_default();
         let of =
             |launcher| Some(&samples[entrants.iter().position(|&entrant| entrant == launcher)?]);
         let cells = ALL.map(|launcher| of(launcher).map(ToString::to_string).unwrap_or_default());
         let ((peer, target), ratio) = (goal, samples[0].median() / of(goal.0).unwrap().median());
-        println!("| {work} | {} | {ratio:.2} x {} | {target} |", cells.join(" | "), peer.name());
+        let (cells, name) = (cells.join(" | "), peer.name());
+        println!("| {work} | {cells} | {floor} | {ratio:.2} x {name} | {target} |");
         self.bars.push(Bar { work, peer: peer.name(), ratio, target });
     }
 }
@@ -112,22 +130,37 @@ pub fn run() {
         );
     }
     println!();
-    table(&["Work", "rlaunch", "Hydra", "PRRTE", "Open MPI 4", "Ratio", "Target"]);
+    table(&["Work", "rlaunch", "Hydra", "PRRTE", "Open MPI 4", "Floor", "Ratio", "Target"]);
     let mut bars = Vec::new();
-    without_handshakes(&mut Race { bed: &Testbed::with_sshd(32, None), bars: &mut bars });
-    let mut race = Race { bed: &Testbed::new(8), bars: &mut bars };
-    race.run("`true` on 8 hosts over ssh", (Hydra, 1.0), 21, 0, |l| {
-        Some(l.on(&hosts(1..=8), "/usr/bin/ssh") + " true")
+    without_handshakes(&mut Race {
+        bed: &Testbed::with_sshd(32, None),
+        bars: &mut bars,
+        floor: None,
     });
+    let mut race = Race { bed: &Testbed::new(8), bars: &mut bars, floor: None };
+    race.with_floor(true_on(8, "ssh")).run(
+        "`true` on 8 hosts over ssh",
+        (Hydra, 1.0),
+        21,
+        0,
+        |l| Some(l.on(&hosts(1..=8), "/usr/bin/ssh") + " true"),
+    );
     chart::write(&bars);
 }
 
 fn without_handshakes(race: &mut Race) {
     let (bed, rsh) = (race.bed, race.bed.rsh().display().to_string());
     let (all, eight, seven) = (hosts(1..=32), hosts(1..=8), hosts(2..=8));
-    race.run("`true` on 32 hosts", (Hydra, 0.75), 21, 0, |l| Some(l.on(&all, &rsh) + " true"));
+    race.with_floor(true_on(32, &rsh))
+        .run("`true` on 32 hosts", (Hydra, 0.75), 21, 0, |l| Some(l.on(&all, &rsh) + " true"));
     race.run("One local rank", (Hydra, 1.0), 41, 0, |l| Some(l.locally(1)));
-    race.run("256 ranks on one host", (Hydra, 0.9), 11, 0, |l| Some(l.locally(256)));
+    race.with_floor(std::iter::repeat_n(TRUE.into(), 256)).run(
+        "256 ranks on one host",
+        (Hydra, 0.9),
+        11,
+        0,
+        |l| Some(l.locally(256)),
+    );
     for (work, compiler, peer) in [
         ("MPICH allreduce on 8 hosts", mpich_5(), Hydra),
         ("Open MPI allreduce on 8 hosts", open_mpi_5(), Prrte),
