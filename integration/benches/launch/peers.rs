@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use rlaunch_integration::toolchains::{mpich_5, open_mpi_5, prefix};
-use rlaunch_integration::{Dvm, Launch, Running, Testbed, wait_until};
+use rlaunch_integration::{Dvm, Launch, Running, Testbed, binary, wait_until};
 
 use crate::chart::{self, Bar};
 use crate::measure::{in_turn, table};
@@ -29,12 +29,13 @@ impl Launcher {
         ["rlaunch", "Hydra", "PRRTE", "Open MPI 4"][self as usize]
     }
 
+    /// All by their paths: `Command` forks to search a changed `PATH`, which is slower.
     fn program(self) -> String {
         match self {
-            Rlaunch => "rlaunch".into(),
+            Rlaunch => binary().display().to_string(),
             Hydra => format!("{}/bin/mpiexec.hydra", prefix("mpich5")),
             Prrte => format!("{}/bin/mpirun --allow-run-as-root", prefix("openmpi5")),
-            OpenMpi4 => "mpirun.openmpi --allow-run-as-root".into(),
+            OpenMpi4 => "/usr/bin/mpirun.openmpi --allow-run-as-root".into(),
         }
     }
 
@@ -189,7 +190,7 @@ fn without_handshakes(race: &mut Race) {
 
     let _dvms = (Dvm::start(bed, &format!("--launch-agent {rsh} -H {all}")), start_prte(bed, &all));
     race.run("32 ranks in a standing DVM", (Prrte, 0.75), 41, 0, |l| match l {
-        Rlaunch => Some("rlaunch --dvm default -n 32 true".into()),
+        Rlaunch => Some(l.program() + " --dvm default -n 32 true"),
         Prrte => Some(format!(
             "{}/bin/prun --allow-run-as-root --dvm-uri file:uri -n 32 true",
             prefix("openmpi5")
