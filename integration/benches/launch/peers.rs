@@ -87,7 +87,7 @@ struct Race<'a> {
 impl Race<'_> {
     /// The next work as a shell does it, with no launcher: all these commands at once.
     fn with_floor(&mut self, commands: impl Iterator<Item = String>) -> &mut Self {
-        self.floor = Some(format!("sh -c '{} & wait'", Vec::from_iter(commands).join(" & ")));
+        self.floor = Some(format!("/bin/sh -c '{} & wait'", Vec::from_iter(commands).join(" & ")));
         self
     }
 
