@@ -8,6 +8,7 @@ use actix::dev::channel::channel;
 use actix::prelude::*;
 use rlaunch_core::Time;
 use tokio::runtime::Runtime;
+use tokio::sync::oneshot;
 use tokio::task::LocalSet;
 
 use crate::os;
@@ -85,7 +86,15 @@ pub(crate) fn start_on_thread<A: Actor<Context = Context<A>>>(
     Ok(Addr::new(sender))
 }
 
-/// For whatever may block, which an actor that owns a state machine must never do.
-pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work).await.expect("a panic ends the process")
+/// For whatever may block, which an actor that owns a state machine must never do. The work begins at
+/// once. It fails if no thread can be had, where tokio's `spawn_blocking` would panic.
+pub(crate) fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> impl Future<Output = io::Result<T>> {
+    let (finish, finished) = oneshot::channel();
+    let thread = thread::Builder::new().spawn(move || drop(finish.send(work()))).map(drop);
+    async move {
+        thread?;
+        Ok(finished.await.expect("a panic ends the process"))
+    }
 }

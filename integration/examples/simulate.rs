@@ -21,19 +21,21 @@ fn main() -> ExitCode {
 }
 
 fn run_seeds(first: u64, count: u64) -> ExitCode {
-    let [mut succeeded, mut failed, mut restarts, mut lost, mut rewires, mut heads] = [0; 6];
+    let [mut succeeded, mut failed, mut restarts, mut lost, mut rewires, mut heads, mut abandoned] =
+        [0; 7];
     for seed in first..first + count {
         let summary = run(Scenario::random(seed));
         succeeded += summary.jobs_succeeded;
         failed += summary.jobs_failed;
         restarts += summary.restarts;
         heads += summary.heads_killed;
+        abandoned += summary.jobs_abandoned;
         lost += summary.hosts_lost;
         rewires += summary.rewires;
     }
     println!(
-        "{count} seeds passed: {succeeded} jobs succeeded, {failed} failed, {restarts} restarts, \
-         {lost} hosts lost, {rewires} rewires, {heads} heads killed"
+        "{count} seeds passed: {succeeded} jobs succeeded, {failed} failed, {abandoned} abandoned, \
+         {restarts} restarts, {lost} hosts lost, {rewires} rewires, {heads} heads killed"
     );
     ExitCode::SUCCESS
 }

@@ -114,6 +114,13 @@ impl Testbed {
         std::thread::scope(|scope| scope.spawn(enter).join().unwrap())
     }
 
+    /// As [`Sandbox::shell`], on any host.
+    pub fn shell_on(&self, host: usize, line: &str) -> Command {
+        let mut shell = self.command_after(&self.hosts[host - 1].enter(), OsStr::new("bash"));
+        shell.args(["-c", line]);
+        shell
+    }
+
     /// Runs a shell command on a host, to set it up.
     #[track_caller]
     pub fn on(&self, host: usize, line: &str) {
@@ -158,6 +165,24 @@ impl Testbed {
     pub fn drop_packets(&self, host: usize, matching: &str) {
         let chain = format!("type filter hook input priority 0; iif eth0 {matching} drop;");
         self.on(host, &format!("nft 'table inet test {{ chain input {{ {chain} }}; }}'"));
+    }
+
+    /// Answers the incoming UDP packets that match with "port unreachable", until [`Self::allow`].
+    pub fn reject(&self, host: usize, matching: &str) {
+        let rule = format!("iif eth0 meta l4proto udp {matching} counter reject;");
+        let chain = format!("type filter hook input priority 0; {rule}");
+        self.on(host, &format!("nft 'table inet firewall {{ chain input {{ {chain} }}; }}'"));
+    }
+
+    pub fn allow(&self, host: usize) {
+        self.on(host, "nft delete table inet firewall");
+    }
+
+    /// Limits what the host sends, to a rate such as `100mbit`. `None` lifts the limit.
+    pub fn throttle(&self, host: usize, rate: Option<&str>) {
+        let limit =
+            |rate| format!("replace dev eth0 root tbf rate {rate} burst 140k latency 100ms");
+        self.on(host, &format!("tc qdisc {}", rate.map_or("delete dev eth0 root".into(), limit)));
     }
 
     /// For the host and its port of the switch.

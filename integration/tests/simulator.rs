@@ -17,8 +17,30 @@ fn every_promise_holds_under_random_faults() {
 
 #[test]
 fn a_job_ends_though_its_front_end_and_the_head_die_before_anyone_hears_of_it() {
-    let summary = run(Scenario::random(66_703));
-    assert_eq!(summary.jobs_succeeded + summary.jobs_failed, 1);
+    let summaries = Vec::from_iter((0..100).map(|seed| run(Scenario::unheard_submission(seed))));
+    assert!(summaries.iter().all(|run| run.jobs_succeeded <= 1 && run.jobs_failed == 0));
+    assert!(summaries.iter().any(|run| run.jobs_succeeded == 1 && run.heads_killed == 1));
+}
+
+#[test]
+fn a_signal_reaches_every_rank_though_the_head_dies_as_they_start() {
+    assert!((0..500).all(|seed| run(Scenario::signal_at_the_start(seed)).jobs_succeeded == 1));
+}
+
+#[test]
+fn a_large_barrier_gets_through_a_slow_link_that_is_cut_again_and_again() {
+    for seed in 0..5 {
+        let summary = run(Scenario::slow_barrier(seed));
+        assert_eq!((summary.jobs_succeeded, summary.hosts_lost), (1, 0));
+    }
+}
+
+#[test]
+fn a_firewall_that_refuses_packets_costs_no_host() {
+    for seed in 0..20 {
+        let summary = run(Scenario::lying_firewall(seed));
+        assert_eq!((summary.jobs_succeeded, summary.hosts_lost, summary.heads_killed), (1, 0, 1));
+    }
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! A front end's line to a DVM. If the head dies, it asks the next one the same.
 
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use rlaunch_actors::state_dir::StateDir;
 use rlaunch_core::attendant::Said;
@@ -11,9 +12,27 @@ use rlaunch_wire::client::{Greeting, JobControl, Reply, Request};
 use rlaunch_wire::{PROTOCOL, frame};
 
 use crate::failure::{Failure, say};
+use crate::handover::hand_over;
+use crate::voice::warn;
 
 /// How many heads in a row may die between taking a call and answering it.
 const MAX_REDIALS: usize = 20;
+/// A head greets a caller before it does any other work, so one that takes this long is in trouble.
+pub const GREETING_WAIT: Duration = Duration::from_secs(3);
+
+/// Why there is no connection.
+pub enum Obstacle {
+    /// The head has not answered in time.
+    Silence,
+    OtherRelease,
+    Failure(Failure),
+}
+
+impl<T: Into<Failure>> From<T> for Obstacle {
+    fn from(failure: T) -> Self {
+        Self::Failure(failure.into())
+    }
+}
 
 pub struct Connection {
     dvm: String,
@@ -39,11 +58,6 @@ impl Control {
         }
     }
 
-    /// Returns whether there may be more to read.
-    pub fn forget_stdin(&self, consumed: u64) -> bool {
-        self.lock().1.forget_stdin(consumed)
-    }
-
     fn lock(&self) -> MutexGuard<'_, (UnixStream, Said)> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -63,17 +77,52 @@ impl Connection {
         })
     }
 
+    /// If the DVM is another release's, that release takes this process over.
     pub fn open(dvm: Option<&str>, request: &Request) -> Result<Self, Failure> {
-        let (dvm, state_dir) = (choose_dvm(dvm)?, StateDir::open()?);
-        let Ok(stream) = state_dir.connect(&dvm) else {
-            let live = state_dir.live_dvms()?;
-            let advice = match nearest(&dvm, live.iter().map(String::as_str)) {
-                Some(nearest) => format!("the nearest name is {nearest}"),
-                None => format!("`rlaunch dvm start --name {dvm}` starts one"),
-            };
-            return Err(Failure::usage(format!("no DVM named {dvm} is running here; {advice}")));
+        let dvm = choose_dvm(dvm)?;
+        Self::open_own(&dvm, request)?.ok_or_else(|| hand_over(&dvm))
+    }
+
+    /// `None` if the DVM is another release's.
+    pub fn open_own(dvm: &str, request: &Request) -> Result<Option<Self>, Failure> {
+        let mut patience = Some(GREETING_WAIT);
+        loop {
+            match Self::try_open(dvm, request, patience.take()) {
+                Ok(connection) => return Ok(Some(connection)),
+                Err(Obstacle::Silence) => warn(&(explain_silence(dvm) + "; waiting for it")),
+                Err(Obstacle::OtherRelease) => return Ok(None),
+                Err(Obstacle::Failure(failure)) => return Err(failure),
+            }
+        }
+    }
+
+    pub fn try_open(
+        dvm: &str,
+        request: &Request,
+        patience: Option<Duration>,
+    ) -> Result<Self, Obstacle> {
+        let state_dir = StateDir::open()?;
+        let is_timeout = |error: &io::Error| error.kind() == ErrorKind::WouldBlock;
+        let stream = match state_dir.connect(dvm, patience) {
+            Ok(stream) => stream,
+            Err(error) if is_timeout(&error) => return Err(Obstacle::Silence),
+            Err(_) => {
+                let live = state_dir.live_dvms()?;
+                let advice = match nearest(dvm, live.iter().map(String::as_str)) {
+                    Some(nearest) => format!("the nearest name is {nearest}"),
+                    None => format!("`rlaunch dvm start --name {dvm}` starts one"),
+                };
+                return Err(Failure::usage(format!(
+                    "no DVM named {dvm} is running here; {advice}"
+                ))
+                .into());
+            }
         };
-        let mut connection = Self::new(&dvm, stream, frame::encode(request))?;
+        let mut connection = Self::new(dvm, stream, frame::encode(request))?;
+        if connection.replies.fill_buf().is_err_and(|error| is_timeout(&error)) {
+            return Err(Obstacle::Silence);
+        }
+        connection.replies.get_ref().set_read_timeout(None)?;
         match connection.read_greeting()? {
             Some(greeting) => connection.ask(greeting)?,
             None => connection.redial()?,
@@ -92,7 +141,7 @@ impl Connection {
 
     pub fn receive(&mut self) -> Result<Reply, Failure> {
         if self.greeting.is_none() {
-            self.greeting = self.read_greeting()?;
+            self.greeting = self.read_greeting().ok().flatten();
         }
         loop {
             match frame::read(&mut self.replies) {
@@ -122,17 +171,13 @@ impl Connection {
         }
     }
 
-    /// The head's end closes only with its process.
-    pub fn await_exit_of_head(mut self) {
-        let _ = io::copy(&mut self.replies, &mut io::sink());
-    }
-
     /// A standing DVM's socket takes calls even between two heads, so a refusal is final.
     fn redial(&mut self) -> Result<(), Failure> {
         for _ in 0..MAX_REDIALS {
-            let Ok(stream) = StateDir::open()?.connect(&self.dvm) else { break };
+            let Ok(stream) = StateDir::open()?.connect(&self.dvm, None) else { break };
             self.replies = BufReader::new(stream);
-            let Some(new) = self.read_greeting()? else { continue };
+            let Ok(new) = self.read_greeting() else { break };
+            let Some(new) = new else { continue };
             // Anything else is another DVM, or the same head, which hung up on purpose.
             if self.greeting.is_none_or(|old| old.identity == new.identity && old.epoch < new.epoch)
             {
@@ -153,21 +198,24 @@ impl Connection {
         Ok(())
     }
 
-    fn read_greeting(&mut self) -> Result<Option<Greeting>, Failure> {
+    fn read_greeting(&mut self) -> Result<Option<Greeting>, Obstacle> {
         match frame::read(&mut self.replies) {
             Ok(PROTOCOL) => Ok(frame::read(&mut self.replies).ok()),
+            Ok(_) => Err(Obstacle::OtherRelease),
             Err(_) => Ok(None),
-            Ok(other) => Err(Failure::internal(format!(
-                "DVM {} speaks protocol {other}, and this rlaunch speaks protocol {PROTOCOL}\n\
-                 use the rlaunch that started it",
-                self.dvm
-            ))),
         }
     }
 
     pub fn head_gone(&self) -> Failure {
         Failure::internal(format!("the head of DVM {} is gone; each host ends its ranks", self.dvm))
     }
+}
+
+pub fn explain_silence(dvm: &str) -> String {
+    format!(
+        "DVM {dvm} does not answer: its head is stopped, or stuck\n\
+         `rlaunch dvm stop --force {dvm}` ends it"
+    )
 }
 
 /// The DVM with this name, or else the user's only one.

@@ -57,7 +57,7 @@ fn examine(options: &DoctorOptions) -> Result<Findings, Failure> {
                 config.launch.attempts = Tries::Limited(3);
             }
             let (connection, head) =
-                dvm::create(&format!("doctor-{}", std::process::id()), hosts, config, request)?;
+                dvm::create(dvm::Name::AfterPid("doctor"), hosts, config, request)?;
             (connection, Some(head))
         }
     };

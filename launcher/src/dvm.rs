@@ -1,9 +1,11 @@
 //! Makes DVMs, and `rlaunch dvm`.
 
-use std::fs::File;
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::net::UnixListener;
 use std::path::Path;
+use std::time::Duration;
 
+use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 use rlaunch_actors::head::{self, Agent, AgentKind, Plan};
@@ -11,20 +13,21 @@ use rlaunch_actors::os;
 use rlaunch_actors::state_dir::StateDir;
 use rlaunch_core::head::Settings;
 use rlaunch_core::text::count;
-use rlaunch_wire::client::{HostState, JobStatus, Reply, Request};
+use rlaunch_wire::client::{JobStatus, Reply, Request};
 use rlaunch_wire::host::HostSpec;
-use rlaunch_wire::{exit, frame};
+use rlaunch_wire::{ProcessId, exit, frame};
+use serde_json::Value;
 
 use crate::cli::commands::{DvmCommand, StartOptions};
 use crate::config::values::AgentChoice;
 use crate::config::{Config, Layers};
-use crate::connection::{Connection, choose_dvm};
+use crate::connection::{Connection, GREETING_WAIT, Obstacle, choose_dvm, explain_silence};
 use crate::ctl::{json, table};
-use crate::failure::Failure;
+use crate::failure::{Failure, say};
 use crate::front_end::progress;
-use crate::hosts;
-use crate::queries::status_of;
+use crate::queries::read_status;
 use crate::voice::Narrator;
+use crate::{handover, hosts, outcomes};
 
 pub fn execute(command: DvmCommand) -> Result<(), Failure> {
     match command {
@@ -34,9 +37,47 @@ pub fn execute(command: DvmCommand) -> Result<(), Failure> {
     }
 }
 
+pub enum Name<'a> {
+    Chosen(&'a str),
+    /// This word and the caller's pid.
+    AfterPid(&'a str),
+}
+
+impl Name<'_> {
+    fn claim(&self, state_dir: &StateDir) -> Result<(String, UnixListener), Failure> {
+        let first = match self {
+            Self::Chosen(name) => name.to_string(),
+            Self::AfterPid(word) => format!("{word}-{}", std::process::id()),
+        };
+        let (mut name, mut tries) = (first.clone(), 1);
+        loop {
+            match (state_dir.listen(&name), self) {
+                (Ok(listener), _) => return Ok((name, listener)),
+                (Err(error), _) if error.kind() != ErrorKind::AddrInUse => {
+                    return Err(cannot_start(error));
+                }
+                (_, Self::Chosen(_)) => {
+                    return Err(Failure::usage(format!(
+                        "a DVM named {name} is already running; stop it, or choose another --name"
+                    )));
+                }
+                // Containers that share the directory have the same pids.
+                (_, Self::AfterPid(_)) => {
+                    tries += 1;
+                    name = format!("{first}-{tries}");
+                }
+            }
+        }
+    }
+}
+
+fn cannot_start(error: io::Error) -> Failure {
+    Failure::internal(format!("cannot start the head: {}", os::diagnose(&error)))
+}
+
 /// Forks a head that serves `first_request`. The DVM ends with that, unless it only awaits the start.
 pub fn create(
-    name: &str,
+    name: Name,
     hosts: Vec<HostSpec>,
     config: Config,
     first_request: Request,
@@ -55,16 +96,14 @@ pub fn create(
     }
     let standing = first_request == Request::AwaitStart;
     let fabric = config.fabric.clone();
-    let settings = Settings { name: name.to_owned(), standing, fanout, policy, launch, fabric };
+    let state_dir = StateDir::claim()?;
+    let (name, listener) = name.claim(&state_dir)?;
+    outcomes::forget(&state_dir, &name);
+    let settings = Settings { name: name.clone(), standing, fanout, policy, launch, fabric };
     let request = frame::encode(&first_request);
     let plan = Plan { settings, hosts, agent, network: config.network, first_request };
-    match head::start(plan, StateDir::open()?) {
-        Ok((stream, head)) => Ok((Connection::new(name, stream, request)?, head)),
-        Err(error) if error.kind() == ErrorKind::AddrInUse => Err(Failure::usage(format!(
-            "a DVM named {name} is already running; stop it, or choose another --name"
-        ))),
-        Err(error) => Err(Failure::internal(format!("cannot start the head: {error}"))),
-    }
+    let (stream, head) = head::start(plan, state_dir, listener).map_err(cannot_start)?;
+    Ok((Connection::new(&name, stream, request)?, head))
 }
 
 fn agent(config: &Config, hosts: &[HostSpec]) -> Result<Agent, Failure> {
@@ -99,7 +138,8 @@ fn start(options: &StartOptions) -> Result<(), Failure> {
     options.voice.apply();
     let config = Layers::load(&options.hosts.config)?.finish()?;
     let hosts = hosts::of_dvm(&options.hosts, &config)?;
-    let (connection, keeper) = create(&options.name, hosts, config, Request::AwaitStart)?;
+    let (connection, keeper) =
+        create(Name::Chosen(&options.name), hosts, config, Request::AwaitStart)?;
     await_start(connection, Some(keeper)).map(drop)
 }
 
@@ -119,31 +159,70 @@ pub fn await_start(
 }
 
 fn stop(name: &str, force: bool) -> Result<(), Failure> {
-    let log = File::open(StateDir::open()?.log(name));
-    let mut connection = Connection::open(Some(name), &Request::Shutdown { force })?;
-    match connection.finish(|_| Ok(())) {
-        // Otherwise the DVM has ended without its last word, which serves as well.
-        Err(refusal) if refusal.0.exit_code == exit::USAGE => return Err(refusal),
-        _ => connection.await_exit_of_head(),
+    let leader = StateDir::open()?.leader(name);
+    let signal = |signal| {
+        let leader = leader.filter(|&leader| force && is_running(leader))?;
+        killpg(Pid::from_raw(leader.pid.cast_signed()), signal).ok()
+    };
+    // A head that is merely stopped can then end its jobs in good order.
+    signal(Signal::SIGCONT);
+    let patience = if force { GREETING_WAIT * 3 } else { GREETING_WAIT };
+    match Connection::try_open(name, &Request::Shutdown { force }, Some(patience)) {
+        Ok(mut connection) => match connection.finish(|_| Ok(())) {
+            Err(refusal) if refusal.0.exit_code == exit::USAGE => return Err(refusal),
+            // A DVM that has ended without its last word serves as well.
+            _ => {}
+        },
+        Err(Obstacle::Silence) => {
+            signal(Signal::SIGKILL).ok_or_else(|| Failure::internal(explain_silence(name)))?;
+            say(&format!(
+                "DVM {name} did not answer, so its head was killed; each host ends its ranks"
+            ));
+        }
+        Err(Obstacle::OtherRelease) => return Err(handover::hand_over(name)),
+        Err(Obstacle::Failure(failure)) => return Err(failure),
     }
-    // The head's keeper holds this lock until it exits.
-    Ok(log.map_or(Ok(()), |log| log.lock_shared())?)
+    let began = std::time::Instant::now();
+    while leader.is_some_and(is_running) && began.elapsed() < patience * 2 {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
+}
+
+fn is_running(process: ProcessId) -> bool {
+    os::process::is_alive(process) == Some(true)
 }
 
 fn list(as_json: bool) -> Result<(), Failure> {
-    // One that ends while it is being asked is not worth an error.
-    let names = StateDir::open()?.live_dvms()?;
-    let dvms = Vec::from_iter(names.iter().filter_map(|name| status_of(Some(name)).ok()));
-    let text = if as_json {
-        format!("{}\n", serde_json::Value::from_iter(dvms.iter().map(json::status)))
-    } else {
-        let rows = dvms.iter().map(|dvm| {
-            let up = dvm.hosts.iter().filter(|host| host.state == HostState::Up).count();
-            let jobs = dvm.jobs.iter().filter(|job| job.exit_code.is_none()).count();
-            let hosts = format!("{up}/{}", dvm.hosts.len());
-            [dvm.dvm.clone(), dvm.head_pid.to_string(), hosts, jobs.to_string()]
-        });
-        table::render(["NAME", "HEAD PID", "HOSTS UP", "JOBS"], rows)
+    let ask =
+        |name: &String| match Connection::try_open(name, &Request::Status, Some(GREETING_WAIT)) {
+            Ok(connection) => read_status(connection).ok().map(|status| json::status(&status)),
+            Err(Obstacle::OtherRelease) => {
+                handover::status_json(name).map_err(Failure::report).ok()
+            }
+            Err(Obstacle::Silence) => {
+                say(&explain_silence(name));
+                None
+            }
+            // One that ends while it is being asked is not worth an error.
+            Err(Obstacle::Failure(_)) => None,
+        };
+    let dvms = Vec::from_iter(StateDir::open()?.live_dvms()?.iter().filter_map(ask));
+    let text = match as_json {
+        true => format!("{}\n", Value::Array(dvms)),
+        false => {
+            table::render(["NAME", "HEAD PID", "HOSTS UP", "JOBS", "VERSION"], dvms.iter().map(row))
+        }
     };
     Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+/// From the JSON, which is what all releases have in common.
+fn row(dvm: &Value) -> [String; 5] {
+    let list = |key| dvm[key].as_array().into_iter().flatten();
+    let text = |key| dvm[key].as_str().unwrap_or_default().to_owned();
+    let up = list("hosts").filter(|host| host["state"] == "up").count();
+    let jobs = list("jobs").filter(|job| job["exit_code"].is_null()).count();
+    let hosts = format!("{up}/{}", list("hosts").count());
+    [text("dvm"), dvm["head"]["pid"].to_string(), hosts, jobs.to_string(), text("version")]
 }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
-use rlaunch_actors::os::describe;
+use rlaunch_actors::os::{describe, diagnose};
 use rlaunch_wire::client::Outcome;
 use rlaunch_wire::exit;
 use rlaunch_wire::job::Signal;
@@ -65,6 +65,14 @@ pub fn format_message(text: &str) -> String {
 pub fn say(text: &str) {
     // With stderr gone, the exit code is all that is left to speak with.
     let _ = io::stderr().write_all(format_message(text).as_bytes());
+}
+
+/// Where `thread::spawn` would panic, as when a job has used up `ulimit -u`.
+pub fn start_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<(), Failure> {
+    let failure = |error| Failure::internal(format!("cannot start a thread: {}", diagnose(&error)));
+    std::thread::Builder::new().spawn(work).map(drop).map_err(failure)
 }
 
 /// A user's text, made safe and short enough to show.

@@ -9,7 +9,11 @@ use crate::connection::Connection;
 use crate::failure::Failure;
 
 pub fn status_of(dvm: Option<&str>) -> Result<Status, Failure> {
-    let mut connection = Connection::open(dvm, &Request::Status)?;
+    read_status(Connection::open(dvm, &Request::Status)?)
+}
+
+/// For a connection that has asked for it.
+pub fn read_status(mut connection: Connection) -> Result<Status, Failure> {
     match connection.receive()? {
         Reply::Status(status) => Ok(status),
         _ => Err(connection.head_gone()),

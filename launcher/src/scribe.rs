@@ -13,7 +13,8 @@ use rlaunch_wire::job::{Signal, Transcript};
 
 use crate::connection::Connection;
 use crate::failure::{Failure, say};
-use crate::transcript::directory::{Directory, Owner};
+use crate::outcomes;
+use crate::transcript::directory::{Directory, OUTCOME, Owner};
 use crate::transcript::{Output, result_file};
 
 pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
@@ -22,7 +23,9 @@ pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
         Some(&dvm),
         &Request::Record(JobId(job.parse().map_err(Failure::usage)?)),
     )?;
-    let Reply::Transcript(transcript, mask) = connection.receive()? else { return Ok(()) };
+    let Reply::Transcript { transcript, umask: mask, ends_dvm } = connection.receive()? else {
+        return Ok(());
+    };
     let _ = nix::sys::prctl::set_name(c"rlaunch-scribe");
     umask(Mode::from_bits_truncate(mask));
     let (path, owner) = match &transcript.output_dir {
@@ -35,17 +38,18 @@ pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
     let directory = Directory::of_detached_job(path.clone(), owner);
     let mut output = Output::new(&transcript, Some(directory), control.clone());
     let (mut known, mut recorded, mut has_failed) = (None, None, false);
+    // The head may tell of the same end more than once.
+    let mut record = |status: JobStatus| match recorded.replace(status.clone()) {
+        Some(last) if last == status => Ok(()),
+        _ => write_down(&transcript, &status, ends_dvm.then_some(&dvm)),
+    };
     loop {
         if connection.is_idle() {
             output.acknowledge();
         }
         let reply = match (connection.receive(), known.clone()) {
             (Err(Failure(outcome)), Some(status)) => {
-                return record(
-                    &transcript,
-                    result_file::concluded(status, &outcome),
-                    &mut recorded,
-                );
+                return record(result_file::concluded(status, &outcome));
             }
             (reply, _) => reply?,
         };
@@ -61,7 +65,7 @@ pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
             _ => None,
         };
         if let Some(status) = ended.clone().filter(|_| result.is_ok()) {
-            result = record(&transcript, status, &mut recorded);
+            result = record(status);
         }
         match result {
             // The head then says how the job stands after that.
@@ -74,20 +78,16 @@ pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
     }
 }
 
-/// The head may tell of the same end more than once.
-fn record(
+fn write_down(
     transcript: &Transcript,
-    status: JobStatus,
-    last: &mut Option<JobStatus>,
+    status: &JobStatus,
+    ending_dvm: Option<&str>,
 ) -> Result<(), Failure> {
-    if last.replace(status.clone()).as_ref() == Some(&status) {
-        return Ok(());
-    }
+    ending_dvm.inspect(|dvm| outcomes::keep(dvm, status));
     if let Some(cause) = status.cause.as_ref().filter(|_| status.attempt.is_some()) {
         say(&cause.explain());
     }
-    transcript
-        .result_file
-        .as_ref()
-        .map_or(Ok(()), |path| result_file::write(path.as_ref(), &status))
+    let asked = transcript.result_file.iter().map(PathBuf::from);
+    let in_folder = status.output_dir.iter().map(|folder| Path::new(folder).join(OUTCOME));
+    asked.chain(in_folder).try_for_each(|path| result_file::write(&path, status))
 }

@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy::{Network, Policy, Tries};
 use crate::tree::Contact;
-use crate::{DaemonId, PROTOCOL, frame};
+use crate::{DaemonId, PROTOCOL, ProcessId, frame};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Welcome {
     Personal(Bootstrap),
     /// srun gives all its tasks the same input. Each takes its own entry in place of the first's, and
     /// signs a certificate for itself with the credentials.
-    Shared(Bootstrap, Vec<(String, DaemonId, Tries)>),
+    Shared(Bootstrap, Vec<(String, DaemonId, Tries, Option<Predecessor>)>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +29,8 @@ pub struct Bootstrap {
     pub dvm: String,
     /// The head's `$RLAUNCH_STATE_DIR`, which is where logs go on every host.
     pub state_dir: Option<OsString>,
+    /// Otherwise the keeper's standard streams lead straight to the head.
+    pub has_agent: bool,
 }
 
 /// A daemon's place in the DVM.
@@ -40,6 +42,15 @@ pub struct Assignment {
     pub head: Vec<SocketAddr>,
     /// Those that were up when the agent started, nearest first.
     pub ancestors: Vec<Contact>,
+    pub predecessor: Option<Predecessor>,
+}
+
+/// The host's last daemon. If it is dead, the new keeper ends all that it has left running.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Predecessor {
+    pub process: ProcessId,
+    /// It still has its lease, so no daemon may start unless this one is seen to be dead.
+    pub is_member: bool,
 }
 
 /// One peer's proof that it belongs to the DVM, in DER.

@@ -60,8 +60,7 @@ pub enum JobControl {
     Signal(u32, Signal),
     /// End the job with it. The outcome has a message if the front end has failed.
     Stop(Signal, Outcome),
-    /// A numbered answer to one [`Reply::StdinWanted`]. Empty at the end of the input.
-    Stdin(u64, Bytes),
+    Stdin(StdinChunk),
     /// How many chunks of each part have reached the reader.
     OutputWritten(Vec<(PartId, u64)>),
     /// The reader is gone or stuck.
@@ -72,6 +71,16 @@ pub enum JobControl {
     Recorded,
     /// Send events as they happen.
     Watch,
+}
+
+/// Answers [`Reply::StdinWanted`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StdinChunk {
+    pub number: u64,
+    /// Empty at the end of the input.
+    pub bytes: Bytes,
+    /// For a terminal, which is never replayed: the chunk at which a restarted rank begins.
+    pub typed_from: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,14 +112,21 @@ pub enum Reply {
     Progress(Option<String>),
     /// Something that the user should read.
     Note(String),
-    /// The first answer to [`Request::Record`], with the job's umask.
-    Transcript(Transcript, u32),
+    /// The first answer to [`Request::Record`].
+    Transcript {
+        transcript: Transcript,
+        umask: u32,
+        /// The DVM ends with this job, and cannot be asked about it afterwards.
+        ends_dvm: bool,
+    },
     /// How the job stands: at once, when it starts, when it gets files, and when it ends.
     Job(JobStatus),
     /// With its number. After a head's restart, some may come again.
     Output(PartId, u64, Chunk),
-    /// The ranks are done with this many chunks, and there is room for one more.
+    /// The chunk with this number. After a broken link or a restart, that is an earlier one.
     StdinWanted(u64),
+    /// The ranks that run are done with this many chunks.
+    StdinConsumed(u64),
     /// The job was told to stop, so a stuck reader no longer holds up its end.
     Cancelled,
     Status(Status),
@@ -140,6 +156,8 @@ pub struct Status {
     pub dvm: String,
     pub head_host: String,
     pub head_pid: u32,
+    /// The release of rlaunch that the DVM runs.
+    pub version: String,
     pub hosts: Vec<HostStatus>,
     pub jobs: Vec<JobStatus>,
     /// Since the DVM started.
@@ -160,7 +178,13 @@ pub struct HostStatus {
     pub reason: Option<String>,
     /// Where its daemon's log is, on that host.
     pub log: Option<String>,
+    /// How often it has lost its link to a parent within [`LINK_DROPS_WINDOW`].
+    pub link_drops: u32,
 }
+
+pub const LINK_DROPS_WINDOW: Duration = Duration::from_secs(300);
+/// A link that has dropped this often within that window is called unstable.
+pub const UNSTABLE_LINK_DROPS: u32 = 3;
 
 vocabulary!(HostState {
     Starting = "starting",
@@ -206,6 +230,9 @@ vocabulary!(EventKind {
     HeadRestarted = "head_restarted",
     JournalFailed = "journal_failed",
     JournalRestored = "journal_restored",
+    LinkUnstable = "link_unstable",
+    JobAbandoned = "job_abandoned",
+    HeadMoved = "head_moved",
 });
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -225,6 +252,14 @@ pub struct JobStatus {
     pub output_dir: Option<OsString>,
     pub exit_code: Option<u8>,
     pub cause: Option<Cause>,
+}
+
+impl JobStatus {
+    /// For a job that has ended.
+    pub fn outcome(&self) -> Outcome {
+        let message = self.cause.as_ref().map(Cause::explain);
+        Outcome { exit_code: self.exit_code.unwrap_or(crate::exit::FAILED), message }
+    }
 }
 
 /// Why a job did not succeed.

@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 
 use bincode::config::{Configuration, Limit, LittleEndian, Varint};
+use bincode::enc::write::SizeWriter;
 use bytes::{Buf, Bytes, BytesMut};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -39,6 +40,14 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
     let length = u32::try_from(length).unwrap_or(u32::MAX);
     frame[..HEADER_BYTES].copy_from_slice(&length.to_le_bytes());
     frame
+}
+
+/// The length of a message's frame, without making it.
+pub fn size(message: &impl Serialize) -> usize {
+    let mut counter = SizeWriter::default();
+    bincode::serde::encode_into_writer(message, &mut counter, FORMAT)
+        .expect("messages are plain data, and counting cannot fail");
+    HEADER_BYTES + counter.bytes_written
 }
 
 /// Takes the first message out of `buffer`, if all of it has arrived.

@@ -46,6 +46,31 @@ pub struct DaemonId {
     pub incarnation: Incarnation,
 }
 
+/// One process, told apart from any other that has had or will have its pid.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessId {
+    /// Stands for one boot of one machine, and one pid namespace.
+    pub space: u64,
+    pub pid: u32,
+    /// In clock ticks since that boot.
+    pub started: u64,
+}
+
+/// As it stands in a rank's environment, and in the state directory.
+impl fmt::Display for ProcessId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:x}-{}-{}", self.space, self.pid, self.started)
+    }
+}
+
+impl ProcessId {
+    pub fn parse(text: &str) -> Option<Self> {
+        let [space, pid, started] = Vec::from_iter(text.split('-'))[..] else { return None };
+        let space = u64::from_str_radix(space, 16).ok()?;
+        Some(Self { space, pid: pid.parse().ok()?, started: started.parse().ok()? })
+    }
+}
+
 /// Counts from 1 in each DVM, and is never used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct JobId(pub u64);

@@ -267,6 +267,14 @@ impl fmt::Display for ExitStatus {
 pub struct StartError {
     pub exit_code: u8,
     pub message: String,
+    /// The host was short of processes, descriptors or memory, so another try may do better.
+    pub is_transient: bool,
+}
+
+impl StartError {
+    pub fn lasting(exit_code: u8, message: String) -> Self {
+        Self { exit_code, message, is_transient: false }
+    }
 }
 
 /// How to end ranks: this signal, and SIGKILL after the grace period.

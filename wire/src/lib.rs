@@ -1,7 +1,8 @@
 //! What rlaunch's processes say to each other, and the bytes they say it in.
 //!
-//! Field and variant order is the format: changing either needs a new [`PROTOCOL`]. Types
-//! that reach the [`journal`] must keep their names as well.
+//! Field and variant order is the format: changing either needs a new [`PROTOCOL`], and
+//! `tests/protocol.rs` fails until it has one. Types that reach the [`journal`] must keep their
+//! names as well.
 
 /// Defines an enum whose variants have the fixed names that users and their scripts see.
 macro_rules! vocabulary {
@@ -43,10 +44,10 @@ pub mod tree;
 
 mod ids;
 
-pub use ids::{AttemptId, DaemonId, Incarnation, JobId, PartId, Peer, Position, Rank};
+pub use ids::{AttemptId, DaemonId, Incarnation, JobId, PartId, Peer, Position, ProcessId, Rank};
 
 /// All processes of one DVM speak the same protocol, and refuse any other.
-pub const PROTOCOL: u32 = 2;
+pub const PROTOCOL: u32 = 3;
 
 /// The exit codes that are rlaunch's own, rather than a rank's.
 pub mod exit {

@@ -14,7 +14,7 @@ use crate::job::{Chunk, ExitStatus, JobSpec, Share, Signal, Stop};
 use crate::needs::Rendezvous;
 use crate::policy::Tries;
 use crate::survey::{Answer, Question};
-use crate::{AttemptId, DaemonId, JobId, Peer, Rank, pmix};
+use crate::{AttemptId, DaemonId, JobId, Peer, ProcessId, Rank, pmix};
 
 /// From a child to its parent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,13 +44,24 @@ pub enum Down {
     /// One order for many daemons, each with its own sequence number. It crosses a link once.
     Order(Vec<(DaemonId, u64)>, Arc<Order>),
     ToDaemon(DaemonId, ToDaemon),
-    /// Some of a job's preloaded files. This too crosses a link once.
-    Piece(Vec<(DaemonId, ())>, JobId, Segment<Bytes>),
+    /// This too crosses a link once.
+    Piece(Vec<(DaemonId, ())>, Payload, Segment<Bytes>),
 }
 
-/// Each lane is a QUIC stream of its own, so that bulk data never delays a lease or a signal.
+/// What goes down the tree in pieces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Payload {
+    /// A job's preloaded files.
+    Files(JobId),
+    /// The [`Order::Large`] with this number.
+    Order(u64),
+}
+
+/// Each lane is a QUIC stream of its own, and is sent before the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
+    /// What keeps links and leases alive. Its receiver also acts on it before other work.
+    Lease,
     Control,
     Bulk,
 }
@@ -59,7 +70,11 @@ impl Up {
     pub fn lane(&self) -> Lane {
         match self {
             Self::ToHead(_, ToHead::Output(..) | ToHead::OutputWaits { .. }) => Lane::Bulk,
-            _ => Lane::Control,
+            Self::Attach
+            | Self::Ping(_)
+            | Self::Renewals(_)
+            | Self::ToHead(_, ToHead::Join { .. }) => Lane::Lease,
+            Self::ToHead(..) => Lane::Control,
         }
     }
 }
@@ -68,7 +83,9 @@ impl Down {
     pub fn lane(&self) -> Lane {
         match self {
             Self::ToDaemon(_, ToDaemon::Stdin(..)) | Self::Piece(..) => Lane::Bulk,
-            _ => Lane::Control,
+            Self::ToDaemon(_, ToDaemon::Evict | ToDaemon::Dismiss) => Lane::Lease,
+            Self::ToDaemon(..) | Self::Order(..) => Lane::Control,
+            _ => Lane::Lease,
         }
     }
 }
@@ -88,6 +105,8 @@ pub struct Renewal {
     pub parent: Peer,
     /// When it asked, by its own clock. Nobody else can read that.
     pub stamp: u64,
+    /// How often this daemon has lost its link to a parent.
+    pub drops: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,8 +114,9 @@ pub enum ToHead {
     /// The renewal of a daemon that has no lease yet.
     Join {
         profile: Profile,
-        parent: Peer,
-        stamp: u64,
+        renewal: Renewal,
+        /// The host's member, which this daemon's keeper has found dead, with all its ranks.
+        outlived: Option<ProcessId>,
     },
     Report(Segment<Report>),
     Output(AttemptId, Segment<Chunk>),
@@ -108,7 +128,7 @@ pub enum ToHead {
     },
     OrdersAck(Ack),
     StdinAck(AttemptId, Ack),
-    PiecesAck(JobId, Ack),
+    PiecesAck(Payload, Ack),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -117,7 +137,7 @@ pub enum ToDaemon {
     Evict,
     /// The head has no use for this daemon.
     Dismiss,
-    OrdersProbe(Range<u64>),
+    OrdersProbe(Probe),
     Stdin(AttemptId, Segment<Bytes>),
     ReportsAck(Ack),
     OutputAck(AttemptId, Ack),
@@ -138,6 +158,8 @@ pub struct Profile {
     /// The path of its log.
     #[serde(default)]
     pub log: Option<String>,
+    #[serde(default)]
+    pub process: ProcessId,
 }
 
 /// A possible parent, and where to dial it.
@@ -152,7 +174,14 @@ pub struct Contact {
 pub enum Segment<T> {
     Item(u64, T),
     /// The sender keeps these items, and all before them were consumed: how many came?
-    Probe(Range<u64>),
+    Probe(Probe),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Probe {
+    pub kept: Range<u64>,
+    /// How often the sender has gone back to send items again.
+    pub resends: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -161,8 +190,9 @@ pub struct Ack {
     pub received: u64,
     /// Items that their final reader has taken. The sender keeps the rest.
     pub consumed: u64,
-    /// A probe overtook some items, so they were lost rather than held up.
-    pub missing: bool,
+    /// A probe overtook some items, so they were lost rather than held up. With that probe's
+    /// [`Probe::resends`], since on a slow link many probes report one loss.
+    pub missing: Option<u32>,
 }
 
 pub type KeyValues = Vec<(Bytes, Bytes)>;
@@ -176,8 +206,8 @@ pub enum Order {
     Respawns(Tries),
     Define(Arc<JobSpec>),
     Run(AttemptId, Share),
-    /// Every host is prepared, so the ranks may start.
-    Go(AttemptId, Option<Rendezvous>),
+    /// Every host is prepared, so the ranks may start. This many signals came too early for them.
+    Go(AttemptId, Option<Rendezvous>, u32),
     /// With its number among the job's signals.
     Signal(AttemptId, u32, Signal),
     Stop(AttemptId, Stop),
@@ -195,6 +225,35 @@ pub enum Order {
     /// With a number to answer under, and the parents to try, each by name.
     Ask(u64, Arc<Question>, Vec<(String, Contact)>),
     Leave,
+    /// Stands in the place of an order that follows as a [`Payload`], so as to hold no other up.
+    Large {
+        number: u64,
+        attempt: Option<AttemptId>,
+        pieces: u64,
+    },
+}
+
+impl Order {
+    pub fn attempt(&self) -> Option<AttemptId> {
+        match *self {
+            Self::Define(ref spec) => Some(spec.id),
+            Self::Run(id, _)
+            | Self::Go(id, ..)
+            | Self::Signal(id, ..)
+            | Self::Stop(id, _)
+            | Self::Clear(id, _)
+            | Self::CloseStdin(id)
+            | Self::Publish(id, ..)
+            | Self::Release(id, _)
+            | Self::Mail(id, ..) => Some(id),
+            Self::Large { attempt, .. } => attempt,
+            Self::Ancestors(_)
+            | Self::Respawns(_)
+            | Self::Vacate(_)
+            | Self::Ask(..)
+            | Self::Leave => None,
+        }
+    }
 }
 
 /// What a daemon tells the head. A new head may hear again what the last one has acted on.
@@ -206,6 +265,11 @@ pub enum Report {
     Answer(u64, Answer),
     /// The daemon got SIGTERM, as when its machine shuts down.
     Retiring,
+    /// Some of the frame of a large report, so that a broken link costs only what was on it.
+    Piece {
+        bytes: Bytes,
+        is_last: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -236,6 +300,8 @@ pub enum JobReport {
     Hung(Rank),
     /// Nothing of the rank is left, and its output has been read.
     Cleared(Rank),
+    /// A process of this rank runs on, and cannot be killed.
+    Survivor(Rank),
     /// How the stderr of a rank that failed ended.
     LastWords(Rank, String),
     /// Nothing of the attempt is left here, and its output has been read.

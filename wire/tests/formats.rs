@@ -25,14 +25,14 @@ fn output(bytes: Vec<u8>) -> Up {
     )
 }
 
-/// If these change, so must `PROTOCOL`.
+/// How values become bytes. `protocol.rs` has what the values are.
 #[test]
 fn golden_bytes() {
     let up = [18, 0, 0, 0, 3, 251, 44, 1, 1, 2, 3, 4, 2, 8, 5, 0, 6, 7, 1, 2, b'h', b'i'];
     assert_eq!(frame::encode(&output(b"hi".to_vec())), up);
     let down = [9, 0, 0, 0, 5, 1, 251, 44, 1, 1, 2, 3, 9];
     assert_eq!(frame::encode(&Down::Grants(vec![(DAEMON, 9)])), down);
-    assert_eq!(frame::encode(&rlaunch_wire::PROTOCOL), [1, 0, 0, 0, 2]);
+    assert_eq!(frame::encode(&rlaunch_wire::PROTOCOL), [1, 0, 0, 0, 3]);
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn a_small_frame_cannot_ask_for_much_memory() {
 #[test]
 fn another_protocol_is_refused_with_both_numbers() {
     let error = Welcome::read(&mut &frame::encode(&99u32)[..], |_| true).unwrap_err().to_string();
-    assert!(error.contains("protocol 2") && error.contains("protocol 99"), "{error}");
+    assert!(error.contains("protocol 3") && error.contains("protocol 99"), "{error}");
 }
 
 #[test]

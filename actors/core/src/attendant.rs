@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use bytes::Bytes;
 use rlaunch_wire::PartId;
 use rlaunch_wire::client::JobControl;
 use rlaunch_wire::job::Signal;
@@ -15,9 +14,6 @@ const SIGNALS_KEPT: usize = 16;
 pub struct Said {
     signals: VecDeque<JobControl>,
     signal_count: u32,
-    stdin: VecDeque<(u64, Bytes)>,
-    stdin_count: u64,
-    stdin_ended: bool,
     standing: Vec<JobControl>,
 }
 
@@ -32,23 +28,6 @@ impl Said {
         control
     }
 
-    /// `None` past the end of the input, which a new head may not know of yet.
-    pub fn stdin(&mut self, bytes: Bytes) -> Option<JobControl> {
-        if self.stdin_ended {
-            return None;
-        }
-        self.stdin_ended = bytes.is_empty();
-        self.stdin.push_back((self.stdin_count, bytes.clone()));
-        self.stdin_count += 1;
-        Some(JobControl::Stdin(self.stdin_count - 1, bytes))
-    }
-
-    /// Returns whether there may be more to read.
-    pub fn forget_stdin(&mut self, consumed: u64) -> bool {
-        while self.stdin.pop_front_if(|(number, _)| *number < consumed).is_some() {}
-        !self.stdin_ended
-    }
-
     /// For what holds until the job's end.
     pub fn for_good(&mut self, control: JobControl) -> JobControl {
         if !self.standing.contains(&control) {
@@ -58,9 +37,7 @@ impl Said {
     }
 
     pub fn again(&self) -> impl Iterator<Item = JobControl> {
-        let stdin =
-            self.stdin.iter().map(|(number, bytes)| JobControl::Stdin(*number, bytes.clone()));
-        self.signals.iter().cloned().chain(stdin).chain(self.standing.iter().cloned())
+        self.signals.iter().chain(&self.standing).cloned()
     }
 }
 

@@ -9,7 +9,12 @@
 
 use std::collections::VecDeque;
 
-use rlaunch_wire::tree::{Ack, Segment};
+use rlaunch_wire::tree::{Ack, Probe, Segment};
+
+/// An order or a report that is larger travels in pieces of this size.
+pub(crate) const PIECE_BYTES: usize = 64 << 10;
+/// How many such pieces may be on their way.
+pub(crate) const WINDOW_PIECES: u64 = 16;
 
 /// The sending end. It keeps each item until the sink has consumed it.
 #[derive(Debug)]
@@ -18,6 +23,7 @@ pub(crate) struct Outbox<T> {
     kept_bytes: usize,
     consumed: u64,
     received: u64,
+    resends: u32,
 }
 
 impl<T> Default for Outbox<T> {
@@ -28,7 +34,13 @@ impl<T> Default for Outbox<T> {
 
 impl<T> Outbox<T> {
     pub fn starting_at(number: u64) -> Self {
-        Self { kept: VecDeque::new(), kept_bytes: 0, consumed: number, received: number }
+        Self {
+            kept: VecDeque::new(),
+            kept_bytes: 0,
+            consumed: number,
+            received: number,
+            resends: 0,
+        }
     }
 }
 
@@ -50,6 +62,10 @@ impl<T: Clone> Outbox<T> {
         self.consumed
     }
 
+    pub fn received(&self) -> u64 {
+        self.received
+    }
+
     pub fn kept_bytes(&self) -> usize {
         self.kept_bytes
     }
@@ -60,21 +76,24 @@ impl<T: Clone> Outbox<T> {
 
     /// Returns what must be sent again.
     pub fn handle_ack(&mut self, ack: Ack) -> Vec<Segment<T>> {
+        let is_missing = is_news_of_loss(ack, &mut self.resends);
         // A new receiver lacks what the old one had but never passed on.
-        let known = if ack.missing { self.consumed } else { self.received };
+        let known = if is_missing { self.consumed } else { self.received };
         self.received = known.max(ack.received).min(self.sent());
         while self.consumed < ack.consumed.min(self.received) {
             self.kept_bytes -= self.kept.pop_front().map_or(0, |(_, bytes)| bytes);
             self.consumed += 1;
         }
-        if ack.missing { self.unreceived().collect() } else { Vec::new() }
+        if is_missing { self.unreceived().collect() } else { Vec::new() }
     }
 
     /// What to send at a tick, or on a new path, where acknowledgements may have been lost too.
-    pub fn follow_up(&self, rerouted: bool) -> Vec<Segment<T>> {
+    pub fn follow_up(&mut self, rerouted: bool) -> Vec<Segment<T>> {
+        self.resends += u32::from(rerouted);
         // A new receiver must learn where to begin, even if there is nothing to send yet.
         let is_due = !self.is_empty() || (rerouted && self.consumed > 0);
-        let probe = is_due.then_some(Segment::Probe(self.consumed..self.sent()));
+        let probe = Probe { kept: self.consumed..self.sent(), resends: self.resends };
+        let probe = is_due.then_some(Segment::Probe(probe));
         self.unreceived().take_while(|_| rerouted).chain(probe).collect()
     }
 
@@ -82,6 +101,14 @@ impl<T: Clone> Outbox<T> {
         let kept = self.kept.range((self.received - self.consumed) as usize..);
         (self.received..).zip(kept).map(|(number, (item, _))| Segment::Item(number, item.clone()))
     }
+}
+
+/// Whether the ack calls for a resend, which is then counted. One about a probe from before the last
+/// resend does not: the items are on their way again.
+pub(crate) fn is_news_of_loss(ack: Ack, resends: &mut u32) -> bool {
+    let is_news = ack.missing >= Some(*resends);
+    *resends += u32::from(is_news);
+    is_news
 }
 
 /// The receiving end.
@@ -101,7 +128,7 @@ pub(crate) enum Arrival<T> {
 
 impl Inbox {
     /// For a sequence that its receiver has forgotten: the sender may forget it too.
-    pub const ACK_ALL: Ack = Ack { received: u64::MAX, consumed: u64::MAX, missing: false };
+    pub const ACK_ALL: Ack = Ack { received: u64::MAX, consumed: u64::MAX, missing: None };
 
     pub fn accept<T>(&mut self, segment: Segment<T>) -> Arrival<T> {
         match segment {
@@ -110,11 +137,17 @@ impl Inbox {
                 Arrival::Next(item)
             }
             Segment::Item(..) => Arrival::OutOfTurn,
-            Segment::Probe(kept) => {
+            Segment::Probe(Probe { kept, resends }) => {
                 self.consume_up_to(kept.start);
-                Arrival::Probed(Ack { missing: self.received < kept.end, ..self.ack() })
+                let missing = (self.received < kept.end).then_some(resends);
+                Arrival::Probed(Ack { missing, ..self.ack() })
             }
         }
+    }
+
+    /// Whether the segment says that the sequence goes on after a gap, as under a new head.
+    pub fn is_skipped_by<T>(&self, segment: &Segment<T>) -> bool {
+        matches!(segment, Segment::Probe(probe) if probe.kept.start > self.received)
     }
 
     /// For items that are acted on as they arrive.
@@ -136,7 +169,7 @@ impl Inbox {
     /// Forgets what was passed to a reader that has gone, and returns the request to send it again.
     pub fn rewind(&mut self) -> Ack {
         self.received = self.consumed;
-        Ack { missing: true, ..self.ack() }
+        Ack { missing: Some(u32::MAX), ..self.ack() }
     }
 
     pub fn received(&self) -> u64 {
@@ -144,7 +177,7 @@ impl Inbox {
     }
 
     pub fn ack(&self) -> Ack {
-        Ack { received: self.received, consumed: self.consumed, missing: false }
+        Ack { received: self.received, consumed: self.consumed, missing: None }
     }
 }
 
@@ -182,6 +215,18 @@ mod tests {
             assert!(delivered.into_iter().eq(0..outbox.sent()), "seed {seed}");
             assert_eq!(outbox.kept_bytes(), 0, "seed {seed}");
         }
+    }
+
+    #[test]
+    fn many_probes_that_report_one_loss_cause_one_resend() {
+        let (mut outbox, mut inbox) = (Outbox::default(), Inbox::default());
+        outbox.push((), 0);
+        let probes = Vec::from_iter((0..5).flat_map(|_| outbox.follow_up(false)));
+        let resent = probes.into_iter().flat_map(|probe| match inbox.accept(probe) {
+            Arrival::Probed(ack) => outbox.handle_ack(ack),
+            _ => panic!("a tick sends only a probe"),
+        });
+        assert_eq!(Vec::from_iter(resent), [Segment::Item(0, ())]);
     }
 
     #[test]

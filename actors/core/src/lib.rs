@@ -12,6 +12,7 @@ pub mod daemon;
 pub mod head;
 pub mod lines;
 pub mod placement;
+pub mod stdin;
 pub mod text;
 
 mod delivery;

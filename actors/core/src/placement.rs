@@ -2,7 +2,8 @@
 
 mod rooms;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::iter;
 
 use rlaunch_wire::Rank;
@@ -206,6 +207,8 @@ struct Seat<'a> {
     /// What keeps the limit down, if that is not slots.
     lacks: Option<&'static Scarcity>,
     asked: Option<u32>,
+    /// How far other jobs would put one more rank past its slots.
+    overload: u32,
 }
 
 impl<'a> Seat<'a> {
@@ -223,7 +226,9 @@ impl<'a> Seat<'a> {
         let ((most, of), asked) =
             (offers[offer].hardware_limit(layout), offers[offer].ranks_asked(layout));
         let lacks = (most < limit).then_some(of);
-        Self { offer, host, slots, free: free.min(most), limit: limit.min(most), lacks, asked }
+        let overload = (used - offers[offer].placed).saturating_add(1).saturating_sub(on_host);
+        let (free, limit) = (free.min(most), limit.min(most));
+        Self { offer, host, slots, free, limit, lacks, asked, overload }
     }
 }
 
@@ -272,12 +277,13 @@ fn arrange(layout: &Layout, seats: &[Seat], ranks: u32) -> Result<Vec<usize>, Pl
         return Err(PlacementError::TooLittle { of, ranks: ranks.into(), room });
     }
     let fits = total(&first_choice, |&quota| quota) >= ranks.into();
+    let overloads = Vec::from_iter(seats.iter().map(|seat| seat.overload));
     Ok(match layout.map_by {
-        MapBy::Node if fits => deal(&split_evenly(&first_choice, ranks), ranks),
-        MapBy::Node => deal(&limits, ranks),
+        MapBy::Node if fits => deal(&split_evenly(&first_choice, ranks), &overloads, ranks),
+        MapBy::Node => deal(&limits, &overloads, ranks),
         MapBy::Slot if fits => fill(&first_choice, ranks),
         MapBy::Slot => {
-            let mut order = fill_and_wrap(&first_choice, &limits, ranks);
+            let mut order = fill_and_wrap(&first_choice, &limits, &overloads, ranks);
             if layout.oversubscribe {
                 order.sort_unstable();
             }
@@ -309,18 +315,17 @@ fn fill(quotas: &[u32], ranks: u32) -> Vec<usize> {
     places.take(ranks as usize).collect()
 }
 
-/// Gives one rank to each seat in turn, passing over those that have reached their quota.
-fn deal(quotas: &[u32], ranks: u32) -> Vec<usize> {
-    let (mut order, mut open) = (Vec::new(), Vec::from_iter(0..quotas.len()));
-    for round in 0.. {
-        open.retain(|&seat| quotas[seat] > round);
-        let left = ranks as usize - order.len();
-        if open.is_empty() || left == 0 {
-            break;
-        }
-        order.extend(open.iter().take(left));
-    }
-    order
+/// Gives one rank to each seat in turn, passing over those that have reached their quota. A seat sits
+/// out one round for each rank of its overload.
+fn deal(quotas: &[u32], overloads: &[u32], ranks: u32) -> Vec<usize> {
+    let open = (0..quotas.len()).filter(|&seat| quotas[seat] > 0);
+    let mut turns = BinaryHeap::from_iter(open.map(|seat| Reverse((overloads[seat], seat, 1))));
+    let next = || {
+        let Reverse((round, seat, dealt)) = turns.pop()?;
+        turns.extend((dealt < quotas[seat]).then_some(Reverse((round + 1, seat, dealt + 1))));
+        Some(seat)
+    };
+    iter::from_fn(next).take(ranks as usize).collect()
 }
 
 /// How many ranks each seat gets. What a seat has no room for is split again among those that took
@@ -344,14 +349,14 @@ fn split_evenly(quotas: &[u32], mut ranks: u32) -> Vec<u32> {
 }
 
 /// Fills every quota, then deals the rest: first to the seats that this program already uses.
-fn fill_and_wrap(quotas: &[u32], limits: &[u32], ranks: u32) -> Vec<usize> {
+fn fill_and_wrap(quotas: &[u32], limits: &[u32], overloads: &[u32], ranks: u32) -> Vec<usize> {
     let mut order = fill(quotas, ranks);
     for in_use in [true, false] {
         let spare = quotas.iter().zip(limits).map(|(&quota, &limit)| match quota > 0 {
             used if used == in_use => limit - quota,
             _ => 0,
         });
-        order.extend(deal(&spare.collect::<Vec<_>>(), ranks - order.len() as u32));
+        order.extend(deal(&spare.collect::<Vec<_>>(), overloads, ranks - order.len() as u32));
     }
     order
 }

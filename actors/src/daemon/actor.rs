@@ -10,7 +10,7 @@ use std::time::Duration;
 use actix::prelude::*;
 use nix::sys::signal::Signal;
 use rlaunch_core::daemon::{
-    Action, Daemon, Departure, FIRST_CONTACT_TIMEOUT, Input, JobAction, JobInput, LinkId,
+    Action, Daemon, Departure, FIRST_CONTACT_TIMEOUT, Hangup, Input, JobAction, JobInput, LinkId,
     TenancyAction, TenancyInput,
 };
 use rlaunch_core::text::span;
@@ -22,6 +22,7 @@ use rlaunch_wire::{AttemptId, frame};
 use tokio::io::Interest;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::backstop::Backstop;
 use super::job::JobHandle;
 use super::keeper::{self, Feeding};
 use super::log::Log;
@@ -32,10 +33,12 @@ use super::survey;
 use crate::driver::{Alarm, Feed};
 use crate::net::child::{ChildEvent, Children};
 use crate::net::{Endpoint, Port, link};
-use crate::os::{self, hardware, offspring};
+use crate::os::{self, hardware, offspring, pipe};
 
 /// A short job that goes well then touches no disk.
 const LOG_DELAY: Duration = Duration::from_millis(500);
+/// An agent that is going away has closed both its pipes by then.
+const HANGUP_DELAY: Duration = Duration::from_millis(50);
 
 pub(super) struct DaemonActor {
     core: Daemon,
@@ -48,6 +51,8 @@ pub(super) struct DaemonActor {
     jobs: BTreeMap<AttemptId, JobHandle>,
     unlogged: String,
     keeper: UnixStream,
+    /// `None` where the kernel has no timer to spare.
+    backstop: Option<Backstop>,
 }
 
 impl Actor for DaemonActor {
@@ -56,7 +61,7 @@ impl Actor for DaemonActor {
 
 impl DaemonActor {
     pub fn launch(bootstrap: Bootstrap, log: Log, keeper: UnixStream) -> io::Result<()> {
-        let Bootstrap { assignment, host, network, credentials, .. } = bootstrap;
+        let Bootstrap { assignment, host, network, credentials, has_agent, .. } = bootstrap;
         nix::sys::prctl::set_name(c"rlaunch-daemon")?;
         // A daemon that was stopped must still notice that its keeper has died.
         nix::sys::prctl::set_pdeathsig(Signal::SIGCONT)?;
@@ -70,10 +75,11 @@ impl DaemonActor {
         let mut ctx = Context::new();
         let me = ctx.address();
         watch_signals(me.clone())?;
-        feed_at_end_of(io::stdin(), Input::AgentGone, me.clone())?;
-        feed_at_end_of(&keeper, Input::KeeperGone, me.clone())?;
+        feed_at_end_of(io::stdin(), explain_hangup(has_agent), me.clone())?;
+        feed_at_end_of(&keeper, async { Input::KeeperGone }, me.clone())?;
         let site = Site {
             host,
+            daemon: os::process::own_id()?,
             hardware: hardware::discover().into(),
             log,
             addresses: addresses.clone(),
@@ -92,10 +98,14 @@ impl DaemonActor {
             has_fabric,
             shape: Some(shape),
             log: Some(site.log.path.display().to_string()),
+            process: site.daemon,
         };
+        let (parent, lease) = (me.clone().recipient(), assignment.policy.lease);
+        let head_at = move |address| me.do_send(Feed(Input::HeadAt(address)));
         let mut daemon = Self {
             provisions: provisions.into(),
-            children: Children::accept(&endpoint, me.recipient(), assignment.policy.lease),
+            children: Children::accept(&endpoint, parent, lease, head_at),
+            backstop: Backstop::new(&assignment.policy).ok(),
             core: Daemon::new(os::now(), assignment, profile, os::random_seed()),
             alarm: Alarm::default(),
             uplinks: BTreeMap::new(),
@@ -177,12 +187,17 @@ impl DaemonActor {
             }
             Action::Log { is_warning, message } => self.log(is_warning, &message, ctx),
             Action::FeedKeeper { deadline, respawns } => {
-                let feeding: Feeding = (deadline.as_micros(), respawns);
-                // A keeper that does not read is stopped, and one that is dead is noticed anyway.
-                let _ = frame::write(&mut self.keeper, &feeding);
+                self.backstop.iter_mut().for_each(|backstop| backstop.set(deadline));
+                self.tell_keeper(&Feeding::Lease(deadline, respawns));
             }
+            Action::HeadMoved(address) => self.tell_keeper(&Feeding::HeadAt(address)),
             Action::Exit(departure) => self.exit(departure),
         }
+    }
+
+    fn tell_keeper(&mut self, feeding: &Feeding) {
+        // A keeper that does not read is stopped, and one that is dead is noticed anyway.
+        let _ = frame::write(&mut self.keeper, feeding);
     }
 
     fn log(&mut self, is_warning: bool, message: &str, ctx: &mut Context<Self>) {
@@ -206,9 +221,10 @@ impl DaemonActor {
         let run = async move {
             let refused = match endpoint.dial(&contact).await {
                 Ok(connection) => {
-                    connection
-                        .run(outgoing, |down| me.do_send(Feed(Input::Parent(link, down))))
-                        .await;
+                    let progress = || me.do_send(Feed(Input::ParentProgress(link)));
+                    progress();
+                    let deliver = |down| me.do_send(Feed(Input::Parent(link, down)));
+                    connection.run(outgoing, deliver, progress).await;
                     false
                 }
                 Err(error) => error.refused,
@@ -231,7 +247,7 @@ impl DaemonActor {
         let (endpoint, processes) = (self.endpoint.clone(), self.processes.clone());
         let provisions = self.provisions.clone();
         actix::spawn(async move {
-            // A port that refuses is taken as proof that the ranks are dead, so they go first.
+            // Whatever else takes long, no rank may outlive the lease.
             let _ = processes.send(Command::EndEverything).await;
             endpoint.close().await;
             for message in provisions.vacate(None).await {
@@ -255,15 +271,28 @@ fn watch_signals(daemon: Addr<DaemonActor>) -> io::Result<()> {
     Ok(keeper::handled_signals().thread_unblock()?)
 }
 
+/// ssh passes the end of its input on and stays, but takes both pipes with it when it goes.
+async fn explain_hangup(has_agent: bool) -> Input {
+    if has_agent {
+        tokio::time::sleep(HANGUP_DELAY).await;
+    }
+    let is_by_head = !has_agent || pipe::has_reader(io::stdout());
+    Input::Hangup(if is_by_head { Hangup::ByHead } else { Hangup::ByAgent })
+}
+
 /// Nothing is ever written to these, so to be readable is to have ended.
-fn feed_at_end_of(fd: impl AsFd, input: Input, daemon: Addr<DaemonActor>) -> io::Result<()> {
+fn feed_at_end_of(
+    fd: impl AsFd,
+    input: impl Future<Output = Input> + 'static,
+    daemon: Addr<DaemonActor>,
+) -> io::Result<()> {
     let fd = os::register(fd.as_fd().try_clone_to_owned()?, Interest::READABLE);
     actix::spawn(async move {
         // A plain file cannot be waited on, and has ended already.
         if let Ok(fd) = fd {
             let _ = fd.readable().await;
         }
-        daemon.do_send(Feed(input));
+        daemon.do_send(Feed(input.await));
     });
     Ok(())
 }

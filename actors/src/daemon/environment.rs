@@ -8,12 +8,15 @@ use rlaunch_wire::Rank;
 use rlaunch_wire::job::{Environment, JobSpec, Program, Share};
 
 use super::scratch;
+use super::site::Site;
 use crate::os;
 use crate::pmix::SERVER_NAME;
 
 /// Set in every rank, and unique to its attempt. With the next, it marks the rank's descendants too.
 pub(crate) const NAMESPACE: &str = "RLAUNCH_NAMESPACE";
 pub(super) const RANK: &str = "RLAUNCH_RANK";
+/// Marks all that one daemon has started, for the keeper that comes after it has died.
+pub(super) const DAEMON: &str = "RLAUNCH_DAEMON";
 pub(super) const HEARTBEAT: &str = "RLAUNCH_HEARTBEAT";
 pub(super) const PRELOAD_DIR: &str = "RLAUNCH_PRELOAD_DIR";
 /// A single digit, so that any shell can redirect to it, and one that scripts rarely pick.
@@ -31,6 +34,7 @@ const OF_A_LAUNCHER: &[&str] = &[
     "MPI_LOCALRANKID",
     "MPI_LOCALNRANKS",
     RANK,
+    DAEMON,
     HEARTBEAT,
     PRELOAD_DIR,
     "RLAUNCH_SIZE",
@@ -136,7 +140,7 @@ pub(super) fn of_program(
 pub(super) fn of_rank(
     spec: &JobSpec,
     share: &Share,
-    host: &str,
+    site: &Site,
     (rank, local_rank): (Rank, u32),
 ) -> Vec<(&'static str, String)> {
     let numbers: [(&[&str], u64); 10] = [
@@ -165,9 +169,10 @@ pub(super) fn of_rank(
     let numbers = numbers
         .into_iter()
         .flat_map(|(names, value)| names.iter().map(move |&name| (name, value.to_string())));
-    let texts = [("RLAUNCH_HOST", host.to_owned()), ("PMIX_HOSTNAME", host.to_owned())];
+    let hosts = ["RLAUNCH_HOST", "PMIX_HOSTNAME"].map(|name| (name, site.host.clone()));
     numbers
-        .chain(texts)
+        .chain(hosts)
+        .chain([(DAEMON, site.daemon.to_string())])
         .chain([NAMESPACE, "PMIX_NAMESPACE"].map(|name| (name, spec.namespace())))
         .collect()
 }

@@ -8,15 +8,16 @@ use std::time::Duration;
 use actix::prelude::*;
 use bytes::Bytes;
 use rlaunch_core::daemon::{Input, JobAction, JobInput};
-use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, StartError};
+use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal};
 use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::pmix::Mail;
-use rlaunch_wire::{AttemptId, Rank, exit};
+use rlaunch_wire::{AttemptId, Rank};
 use tokio::sync::{oneshot, watch};
 
 use super::actor::DaemonActor;
 use super::gateway::{Gateway, GatewayMessage};
 use super::processes::{Command, Processes, Scope};
+use super::program;
 use super::provisions::{Holdings, Provisions};
 use super::rank::{RankActor, RankMessage};
 use super::spawn::Pipes;
@@ -126,7 +127,8 @@ impl Drop for StdinChunk {
 pub(super) enum JobMessage {
     Perform(JobAction),
     Spawned(Rank, Pipes),
-    AllSpawned(JobInput),
+    /// For the daemon, in its turn among the rest.
+    Tell(JobInput),
     /// Also for a rank that never started.
     Reaped(Rank, ExitStatus),
     ExitReported,
@@ -171,7 +173,7 @@ impl Handler<JobMessage> for Job {
         match message {
             JobMessage::Perform(action) => self.perform(action, ctx),
             JobMessage::Spawned(rank, pipes) => self.adopt(rank, pipes),
-            JobMessage::AllSpawned(started) => self.context.tell(started),
+            JobMessage::Tell(input) => self.context.tell(input),
             JobMessage::Reaped(rank, status) => match self.ranks.remove(&rank) {
                 Some(actor) => actor.do_send(RankMessage::Reaped(status)),
                 None => {
@@ -275,8 +277,7 @@ impl Job {
             }
             // This fails the job, which ends the rank's process; its second exit is ignored.
             Err(error) => {
-                let message = format!("cannot read a rank's output: {error}");
-                let error = StartError { exit_code: exit::FAILED, message };
+                let error = program::failure("cannot read a rank's output", &error);
                 self.context.tell(JobInput::Exited(rank, ExitStatus::NotStarted(error)));
             }
         }

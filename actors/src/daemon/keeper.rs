@@ -4,6 +4,7 @@
 
 use std::error::Error;
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
@@ -12,20 +13,30 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
 use rlaunch_core::{Time, backoff};
-use rlaunch_wire::bootstrap::{Bootstrap, Welcome};
-use rlaunch_wire::job::ExitStatus;
+use rlaunch_wire::bootstrap::{Assignment, Bootstrap, Predecessor, Welcome};
+use rlaunch_wire::job::{self, ExitStatus};
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::policy::{Policy, Tries};
 use rlaunch_wire::{exit, frame};
+use serde::{Deserialize, Serialize};
 
 use super::actor::DaemonActor;
+use super::environment::DAEMON;
 use super::log::Log;
+use super::scratch;
 use crate::driver;
 use crate::net::tls;
-use crate::os::{self, offspring};
+use crate::os::{self, offspring, process};
 
-/// From a daemon to its keeper: its deadline in microseconds, and the respawns that it has left.
-pub(super) type Feeding = (u64, Tries);
+const LAPSED: &str = "stopped answering, and was killed when its lease ran out";
+
+/// From a daemon to its keeper.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Feeding {
+    /// Its deadline, and the respawns that it has left.
+    Lease(Time, Tries),
+    HeadAt(SocketAddr),
+}
 
 /// They stay blocked in a new daemon too, until it is ready for them.
 pub(super) fn handled_signals() -> SigSet {
@@ -35,6 +46,7 @@ pub(super) fn handled_signals() -> SigSet {
 pub fn run() -> ! {
     let kept = settle_in().and_then(|bootstrap| {
         tell_head(&Notice::Started);
+        bootstrap.assignment.predecessor.map(succeed).transpose()?;
         let log = Log::of(&bootstrap);
         keep(bootstrap, &log).inspect_err(|error| log.warn(&error.to_string()))?;
         log.remove_if_uneventful();
@@ -54,6 +66,7 @@ pub(super) fn tell_head(notice: &Notice) {
 fn settle_in() -> Result<Bootstrap, Box<dyn Error>> {
     os::close_descriptors_except(&[])?;
     os::reset_signals()?;
+    os::limits::lift();
     let (mut bootstrap, roster) = match Welcome::read(&mut io::stdin(), |id| id == os::build_id())?
     {
         Welcome::Personal(bootstrap) => return Ok(bootstrap),
@@ -61,10 +74,28 @@ fn settle_in() -> Result<Bootstrap, Box<dyn Error>> {
     };
     let task = std::env::var("SLURM_PROCID").ok().and_then(|task| task.parse().ok());
     let own = task.and_then(|task| roster.into_iter().nth(task));
-    (bootstrap.host, bootstrap.assignment.id, bootstrap.assignment.respawns) =
+    let assignment = &mut bootstrap.assignment;
+    (bootstrap.host, assignment.id, assignment.respawns, assignment.predecessor) =
         own.ok_or("srun gave it no task number")?;
     bootstrap.credentials = tls::issue_by(bootstrap.credentials, bootstrap.assignment.id.position)?;
     Ok(bootstrap)
+}
+
+/// Ends and removes all that a dead daemon has left. The head may then write its ranks off.
+fn succeed(Predecessor { process: last, is_member }: Predecessor) -> Result<(), &'static str> {
+    match process::is_alive(last) {
+        Some(false) => {
+            let (mark, me) = (Some(last.to_string()), Pid::this());
+            let is_its = |&pid: &Pid| pid != me && process::variable(pid, DAEMON) == mark;
+            offspring::end_until_gone(offspring::DEATH_WAIT, || {
+                process::all().filter(is_its).collect()
+            });
+        }
+        _ if is_member => return Err("its last daemon may still be running"),
+        _ => {}
+    }
+    scratch::remove_abandoned();
+    Ok(())
 }
 
 fn keep(mut bootstrap: Bootstrap, log: &Log) -> Result<(), Box<dyn Error>> {
@@ -79,15 +110,22 @@ fn keep(mut bootstrap: Bootstrap, log: &Log) -> Result<(), Box<dyn Error>> {
     loop {
         let started = os::now();
         let (feed, daemon_end) = UnixStream::pair()?;
-        let Some(daemon) = os::fork()? else {
+        let is_first = bootstrap.assignment.id.incarnation.respawn == 0;
+        let Some(daemon) = (if is_first { os::fork() } else { os::fork_patiently() })? else {
             drop((feed, signals));
             become_daemon(bootstrap, log.clone(), daemon_end)
         };
         drop(daemon_end);
         let assignment = &mut bootstrap.assignment;
-        let crash = watch(daemon, feed, &signals, &mut assignment.respawns);
-        offspring::end_all();
-        super::scratch::remove_abandoned();
+        let crash = watch(daemon, feed, &signals, assignment);
+        // A daemon that has left of its own accord has waited for its processes already.
+        let has_left = matches!(crash, Ok(None));
+        offspring::end_all(if has_left {
+            offspring::SECOND_DEATH_WAIT
+        } else {
+            offspring::DEATH_WAIT
+        });
+        scratch::remove_abandoned();
         let Some(how) = crash? else { return Ok(()) };
         let entry = format!("the daemon {how}");
         tell_head(&Notice::Crashed { respawn: assignment.id.incarnation.respawn, how });
@@ -119,7 +157,7 @@ fn watch(
     daemon: Pid,
     mut feed: UnixStream,
     signals: &SignalFd,
-    respawns: &mut Tries,
+    assignment: &mut Assignment,
 ) -> io::Result<Option<String>> {
     let (mut deadline, mut feed_open) = (Time::NEVER, true);
     loop {
@@ -129,8 +167,9 @@ fn watch(
         poll(&mut fds[..1 + usize::from(feed_open)], PollTimeout::from(wait_ms))?;
         let [signalled, fed] = fds.map(|fd| fd.any() == Some(true));
         if fed {
-            match frame::read::<Feeding>(&mut feed) {
-                Ok((micros, left)) => (deadline, *respawns) = (Time::from_micros(micros), left),
+            match frame::read(&mut feed) {
+                Ok(Feeding::Lease(until, left)) => (deadline, assignment.respawns) = (until, left),
+                Ok(Feeding::HeadAt(address)) => assignment.head.insert(0, address),
                 Err(_) => feed_open = false,
             }
         } else if signalled {
@@ -140,11 +179,14 @@ fn watch(
             }
             match std::iter::from_fn(offspring::reap).find(|&(pid, _)| pid == daemon) {
                 Some((_, ExitStatus::Code(0))) => return Ok(None),
+                Some((_, ExitStatus::Signal(job::Signal::KILL))) if deadline <= os::now() => {
+                    return Ok(Some(LAPSED.into()));
+                }
                 Some((_, status)) => return Ok(Some(status.to_string())),
                 None => {}
             }
         } else if deadline <= os::now() {
-            return Ok(Some("stopped answering, and was killed when its lease ran out".into()));
+            return Ok(Some(LAPSED.into()));
         }
     }
 }

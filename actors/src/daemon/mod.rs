@@ -3,6 +3,7 @@
 pub mod environment;
 
 mod actor;
+mod backstop;
 mod gateway;
 mod helper;
 mod job;

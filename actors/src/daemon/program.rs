@@ -55,9 +55,8 @@ impl Located {
     }
 
     pub fn explain_failure(&self, error: &io::Error) -> StartError {
-        if let Some(limit) = limits::explain(error) {
-            let message = format!("cannot start all ranks: {limit}");
-            return StartError { exit_code: exit::FAILED, message };
+        if limits::is_shortage(error) {
+            return failure("cannot start all ranks", error);
         }
         let why = match (error.kind(), self.folder.as_deref().and_then(Path::parent)) {
             (ErrorKind::NotFound, _) => {
@@ -72,8 +71,14 @@ impl Located {
         // Each host's folder has another name, and the message must read the same for all.
         let shown = self.folder.as_ref().and_then(|folder| self.path.strip_prefix(folder).ok());
         let message = format!("cannot run {}: {why}", shown.unwrap_or(&self.path).display());
-        StartError { exit_code: exit::CANNOT_RUN, message }
+        StartError::lasting(exit::CANNOT_RUN, message)
     }
+}
+
+/// For an error of rlaunch's own on the way to a rank's start.
+pub(super) fn failure(what: &str, error: &io::Error) -> StartError {
+    let message = format!("{what}: {}", os::diagnose(error));
+    StartError { exit_code: exit::FAILED, message, is_transient: limits::is_shortage(error) }
 }
 
 pub(super) fn check_directory(directory: &Path) -> Result<(), StartError> {
@@ -84,7 +89,7 @@ pub(super) fn check_directory(directory: &Path) -> Result<(), StartError> {
             "cannot enter the working directory {directory}: {error}\n\
              create it there, or choose another with --wdir"
         );
-        StartError { exit_code: exit::FAILED, message }
+        StartError::lasting(exit::FAILED, message)
     })
 }
 
@@ -109,6 +114,6 @@ fn find(
             (false, true) => String::new(),
         };
         let message = format!("the program {} was not found{place}", name.display());
-        StartError { exit_code: exit::NOT_FOUND, message }
+        StartError::lasting(exit::NOT_FOUND, message)
     })
 }

@@ -17,7 +17,8 @@ const ANNEX_PREFIX: &str = "rlaunch-files-";
 
 pub(super) struct Scratch {
     pub path: PathBuf,
-    _lock: File,
+    /// On itself, and on its annex.
+    locks: Vec<File>,
 }
 
 impl Scratch {
@@ -39,11 +40,14 @@ impl Scratch {
     }
 
     /// Makes a private directory in `parent`, for what is too large for memory.
-    pub fn add_annex(&self, parent: &Path) -> io::Result<PathBuf> {
+    pub fn add_annex(&mut self, parent: &Path) -> io::Result<PathBuf> {
         let annex =
             std::path::absolute(parent.join(format!("{ANNEX_PREFIX}{:016x}", os::random_seed())))?;
         std::os::unix::fs::symlink(&annex, self.path.join(ANNEX))?;
-        DirBuilder::new().recursive(true).mode(0o700).create(&annex).map(|()| annex)
+        DirBuilder::new().recursive(true).mode(0o700).create(&annex)?;
+        // systemd-tmpfiles would otherwise take old files from a job that runs for weeks.
+        self.locks.extend(File::open(&annex).ok().filter(|lock| lock.try_lock_shared().is_ok()));
+        Ok(annex)
     }
 
     fn claim(path: PathBuf) -> io::Result<Self> {
@@ -53,7 +57,7 @@ impl Scratch {
             .open(&path)?;
         lock.try_lock()?;
         match path.symlink_metadata()?.uid() == nix::unistd::geteuid().as_raw() {
-            true => Ok(Self { path, _lock: lock }),
+            true => Ok(Self { path, locks: vec![lock] }),
             false => Err(io::ErrorKind::PermissionDenied.into()),
         }
     }

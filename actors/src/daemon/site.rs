@@ -4,12 +4,14 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use rlaunch_core::binding::Hardware;
+use rlaunch_wire::ProcessId;
 
 use super::log::Log;
 
 #[derive(Clone)]
 pub(super) struct Site {
     pub host: String,
+    pub daemon: ProcessId,
     pub hardware: Arc<Hardware>,
     pub log: Log,
     /// Where others may dial its daemon.

@@ -23,9 +23,13 @@ use rlaunch_wire::job::{Environment, JobSpec, Setup, Share, StartError, Stream, 
 use super::environment::{self, HEARTBEAT, PMI_FD};
 use super::program::Located;
 use super::provisions::Outfit;
+use super::site::Site;
 use super::torch;
 use super::vitals::Vitals;
 use crate::os::{self, RankSetup, limits};
+
+/// What ranks must leave free, for links, sweeps, the log and other jobs' PMIx clients.
+const RESERVED_DESCRIPTORS: u64 = 32;
 
 /// The daemon's ends of a rank's descriptors.
 #[derive(Debug)]
@@ -104,15 +108,15 @@ impl Spawner {
         (started, self.pending.map(|(rank, _)| rank))
     }
 
-    pub fn spawn_next(&mut self, host: &str) -> Option<(Rank, Spawned)> {
+    pub fn spawn_next(&mut self, site: &Site) -> Option<(Rank, Spawned)> {
         let (rank, program) = self.pending.next()?;
         self.next_local_rank += 1;
-        let spawned = self.spawn(host, rank, self.next_local_rank - 1, program);
+        let spawned = self.spawn(site, rank, self.next_local_rank - 1, program);
         self.pids.extend(spawned.as_ref().map(|(pid, _)| pid.as_raw().cast_unsigned()));
         Some((rank, spawned))
     }
 
-    fn spawn(&mut self, host: &str, rank: Rank, local_rank: u32, index: usize) -> Spawned {
+    fn spawn(&mut self, site: &Site, rank: Rank, local_rank: u32, index: usize) -> Spawned {
         let outfit = &*self.outfit.get_or_insert_default();
         if !self.programs.contains_key(&index) {
             let program = &self.spec.launch.programs[index];
@@ -129,7 +133,7 @@ impl Spawner {
         command.envs(&program.env).envs(environment::of_rank(
             &self.spec,
             &self.share,
-            host,
+            site,
             numbers,
         ));
         command.envs(
@@ -168,6 +172,7 @@ impl Spawner {
         command.env(HEARTBEAT, vitals.as_ref().map_or("/dev/null".into(), |v| v.heartbeat_path()));
 
         let (pmi, rank_pmi) = UnixStream::pair()?;
+        limits::spare_descriptors(&rank_pmi, RESERVED_DESCRIPTORS)?;
         let descriptors =
             [(rank_stdin, 0), (rank_stdout, 1), (rank_stderr, 2), (rank_pmi.into(), PMI_FD)];
         let is_debugged = launch.debugging.stop_in_init || launch.debugging.stop_on_exec;

@@ -4,27 +4,32 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
 use actix::prelude::*;
 use futures_util::future::join_all;
 use nix::sys::signal::SigSet;
 use rlaunch_core::head::{Action, ClientId, Head, Input, Surroundings};
 use rlaunch_wire::client::Request;
+use rlaunch_wire::policy::Network;
 use rlaunch_wire::tree::Contact;
 use rlaunch_wire::{DaemonId, Peer};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::agent::{AgentOrder, Agents, EndAll, Terms};
+use super::backlog::Backlog;
 use super::client::{self, ClientHandle, Connected};
+use super::deposits::{Deposit, Depositor};
 use super::journal::Journal;
-use super::{Agent, Plan, Premises, preload};
-use crate::driver::{Alarm, Feed};
+use super::{Agent, Inheritance, Plan, Premises, preload, upkeep};
+use crate::driver::{Alarm, Feed, off_thread};
 use crate::net::Endpoint;
 use crate::net::child::{ChildEvent, Children};
 use crate::os;
-use crate::state_dir::StateDir;
+use crate::state_dir::Registration;
 
 /// A refusal takes one round trip. Anything slower is no refusal.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -35,8 +40,10 @@ const JOURNAL_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) struct HeadActor {
     core: Head,
-    /// `None` if no other head could follow this one.
+    backlog: Backlog,
+    /// This and the next are `None` if no other head could follow this one.
     journal: Option<Journal>,
+    keeper: Option<Depositor>,
     alarm: Alarm,
     endpoint: Endpoint,
     children: Children,
@@ -45,8 +52,11 @@ pub(super) struct HeadActor {
     is_deserted: bool,
     clients: BTreeMap<ClientId, ClientHandle>,
     clients_seen: u64,
-    name: String,
-    state_dir: StateDir,
+    /// Takes calls. `None` once the DVM has given up its name.
+    acceptor: Option<JoinHandle<()>>,
+    registration: Arc<Registration>,
+    network: Network,
+    port: u16,
 }
 
 impl Actor for HeadActor {
@@ -54,24 +64,34 @@ impl Actor for HeadActor {
 }
 
 impl HeadActor {
-    pub fn launch(premises: Premises, first_client: Option<&UnixStream>) -> io::Result<()> {
-        let Premises { plan, identity, authority, port, listener, state_dir } = premises;
+    pub fn launch(
+        premises: Premises,
+        first_client: Option<&UnixStream>,
+        inheritance: Option<Inheritance>,
+    ) -> io::Result<()> {
+        let Premises { plan, identity, authority, port, listener, mut registration } = premises;
         let Plan { settings, hosts, agent, network, first_request } = plan;
         nix::sys::prctl::set_name(c"rlaunch-head")?;
-        listener.set_nonblocking(true)?;
-        let listener = listener.try_into()?;
         first_client.map(|stream| stream.set_nonblocking(true)).transpose()?;
         let first_client = first_client.map(|stream| stream.try_clone()?.try_into()).transpose()?;
         let mut terminations = signal(SignalKind::terminate())?;
         SigSet::empty().thread_set_mask()?;
 
-        let (name, policy) = (settings.name.clone(), settings.policy);
-        let (host, pid, addresses) =
-            (os::host_name(), std::process::id(), port.addresses(&network)?);
+        let (policy, head_port, mut addresses) =
+            (settings.policy, port.number()?, port.addresses(&network));
+        if first_client.is_none() {
+            registration = registration.reopen()?;
+            // An interface that is down for now must not end the DVM.
+            addresses = Ok(addresses.unwrap_or_default());
+        }
+        let (host, pid, addresses) = (os::host_name(), std::process::id(), addresses?);
         // Before any agent, which could leave it without a descriptor.
-        let (head_port, port) = (addresses[0].port(), port.serve()?);
+        let port = port.serve()?;
         let surroundings = Surroundings { host, pid, addresses, date: SystemTime::now(), identity };
-        let mut journal = settings.standing.then(|| Journal::new(state_dir.journal(&name)));
+        let (keeper, witness) = inheritance.map(|from| (from.depositor, from.witness)).unzip();
+        let paths = || registration.journal().ok_or(io::Error::other("another DVM has its name"));
+        let mut journal =
+            witness.map(|witness| paths().map(|at| Journal::new(at, witness))).transpose()?;
         let mut core = match journal.as_mut().filter(|_| first_client.is_none()) {
             Some(journal) => {
                 Head::resume(os::now(), settings, surroundings, journal.resume(identity)?)
@@ -84,13 +104,14 @@ impl HeadActor {
 
         let mut ctx = Context::new();
         let me = ctx.address();
-        let (dvm, head) = (name.clone(), me.clone().recipient());
+        let (dvm, head) = (registration.name.clone(), me.clone().recipient());
         let terms = Terms {
             agent: agent.clone(),
             authority: authority.clone(),
-            network,
+            network: network.clone(),
             dvm,
             head_port,
+            keeper: keeper.clone(),
             head,
         };
         let agents = Agents::launch(terms)?;
@@ -102,7 +123,8 @@ impl HeadActor {
         }
         let endpoint = Endpoint::open(port, &policy, &authority.issue(Peer::Head)?)?;
         let mut head = Self {
-            children: Children::accept(&endpoint, me.clone().recipient(), policy.lease),
+            children: Children::accept(&endpoint, me.clone().recipient(), policy.lease, drop),
+            backlog: Backlog::default(),
             alarm: Alarm::default(),
             agents,
             is_deserted: false,
@@ -110,17 +132,20 @@ impl HeadActor {
             clients_seen: ClientId::FIRST.0 + u64::from(first_client.is_none()),
             core,
             journal,
-            name,
+            keeper,
             endpoint,
             agent,
-            state_dir,
+            acceptor: Some(client::accept(listener, me.clone())?),
+            registration: registration.into(),
+            network,
+            port: head_port,
         };
         if let Some(stream) = first_client {
             Handler::handle(&mut head, Connected(stream), &mut ctx);
             head.feed(Input::Client(ClientId::FIRST, first_request), &mut ctx);
         }
         head.feed(Input::Timeout, &mut ctx);
-        actix::spawn(client::accept(listener, me.clone()));
+        ctx.run_later(upkeep::PERIOD, Self::inspect);
         actix::spawn(async move {
             terminations.recv().await;
             me.do_send(Feed(Input::End("the head got SIGTERM")));
@@ -129,7 +154,36 @@ impl HeadActor {
         Ok(())
     }
 
+    fn receive(&mut self, input: Input, ctx: &mut Context<Self>) {
+        if input.is_urgent() {
+            self.feed(input, ctx);
+        } else {
+            self.backlog.push(input);
+            self.work_off_backlog(ctx);
+        }
+    }
+
+    fn work_off_backlog(&mut self, ctx: &mut Context<Self>) {
+        while let Some(input) = self.backlog.pop() {
+            let began = Instant::now();
+            self.feed(input, ctx);
+            if self.backlog.charge(began.elapsed()) {
+                let me = ctx.address();
+                actix::spawn(async move {
+                    tokio::task::yield_now().await;
+                    me.do_send(NextSlice);
+                });
+            }
+        }
+    }
+
     fn feed(&mut self, input: Input, ctx: &mut Context<Self>) {
+        if let Input::Client(id, request) = &input
+            && let Some(client) = self.clients.get(id)
+            && client.is_turned_away(request, || self.core.can_turn_away(request))
+        {
+            return;
+        }
         match input {
             Input::ClientGone(client) => drop(self.clients.remove(&client)),
             Input::Client(_, Request::Submit(_)) => self.check_journal(ctx),
@@ -167,6 +221,38 @@ impl HeadActor {
         }
     }
 
+    fn inspect(&mut self, ctx: &mut Context<Self>) {
+        let (registration, network, port) =
+            (self.registration.clone(), self.network.clone(), self.port);
+        let written = self.journal.as_ref().map_or(0, Journal::length);
+        let findings = off_thread(move || upkeep::inspect(&registration, written, &network, port));
+        ctx.spawn(fut::wrap_future(findings).map(|findings, head: &mut Self, ctx| {
+            if let Ok(upkeep::Findings { addresses, damaged }) = findings {
+                addresses.into_iter().for_each(|now| head.feed(Input::Addresses(now), ctx));
+                // It is tried again at the next look.
+                let _ = damaged.map(|registration| head.restore_files(registration, ctx));
+            }
+            ctx.run_later(upkeep::PERIOD, Self::inspect);
+        }));
+    }
+
+    fn restore_files(&mut self, current: Registration, ctx: &mut Context<Self>) -> io::Result<()> {
+        let Some(acceptor) = &mut self.acceptor else { return Ok(()) };
+        if let Some(listener) = current.restore()? {
+            self.keeper.iter().for_each(|keeper| keeper.leave(Deposit::Listener, &listener));
+            std::mem::replace(acceptor, client::accept(listener, ctx.address())?).abort();
+        }
+        if !current.is_beside(&self.registration) {
+            self.registration.release();
+        }
+        self.registration = current.into();
+        if let Some((journal, paths)) = self.journal.as_mut().zip(self.registration.journal()) {
+            journal.start_over(paths);
+            self.mend_journal(ctx);
+        }
+        Ok(())
+    }
+
     fn perform(&mut self, action: Action, ctx: &mut Context<Self>) {
         match action {
             Action::SendDown(child, message) => self.children.send(child, &message),
@@ -182,20 +268,14 @@ impl HeadActor {
             }
             Action::StartScribe(job) => self.agents.do_send(AgentOrder::Scribe(job)),
             Action::ReadPiece(job, request, number) => {
-                let me = ctx.address();
-                tokio::task::spawn_blocking(move || {
-                    if let Some(files) = &request.launch.needs.preload {
-                        me.do_send(Feed(Input::Piece(
-                            job,
-                            number,
-                            preload::read_piece(files, number),
-                        )));
-                    }
-                });
+                let (piece, me) = (preload::read_piece(request, number), ctx.address());
+                actix::spawn(
+                    async move { me.do_send(Feed(Input::Piece(job, number, piece.await))) },
+                );
             }
             Action::StopListening => {
-                self.journal = None;
-                self.state_dir.release(&self.name);
+                (self.journal, self.acceptor) = (None, None);
+                self.registration.release();
             }
             Action::Exit => self.exit(),
         }
@@ -205,8 +285,11 @@ impl HeadActor {
         let endpoint = self.endpoint.clone();
         let contact = Contact { peer: Peer::Daemon(daemon.position), addresses };
         actix::spawn(timeout(PROBE_TIMEOUT, async move {
-            if endpoint.dial(&contact).await.is_err_and(|error| error.refused) {
-                me.do_send(Feed(Input::Refused(daemon)));
+            match endpoint.dial(&contact).await {
+                // The daemon hangs up once it has seen where the head is.
+                Ok(connection) => connection.closed().await,
+                Err(error) if error.refused => me.do_send(Feed(Input::Refused(daemon))),
+                Err(_) => {}
             }
         }));
     }
@@ -230,7 +313,20 @@ impl Handler<Feed<Input>> for HeadActor {
     type Result = ();
 
     fn handle(&mut self, Feed(input): Feed<Input>, ctx: &mut Context<Self>) {
-        self.feed(input, ctx);
+        self.receive(input, ctx);
+    }
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+struct NextSlice;
+
+impl Handler<NextSlice> for HeadActor {
+    type Result = ();
+
+    fn handle(&mut self, _: NextSlice, ctx: &mut Context<Self>) {
+        self.backlog.begin_slice();
+        self.work_off_backlog(ctx);
     }
 }
 
@@ -239,7 +335,7 @@ impl Handler<ChildEvent> for HeadActor {
 
     fn handle(&mut self, event: ChildEvent, ctx: &mut Context<Self>) {
         if let Some(input) = self.children.handle(event, Input::Child, Input::ChildLost) {
-            self.feed(input, ctx);
+            self.receive(input, ctx);
         }
     }
 }

@@ -4,25 +4,37 @@ use std::io;
 
 use actix::prelude::*;
 use rlaunch_core::head::{ClientId, Input};
-use rlaunch_wire::PROTOCOL;
-use rlaunch_wire::client::{Greeting, Reply, Request};
+use rlaunch_wire::client::{Greeting, Outcome, Reply, Request};
+use rlaunch_wire::{PROTOCOL, exit};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinHandle;
 
 use super::actor::HeadActor;
+use super::agent::DESCRIPTORS_FOR_CTL;
 use super::{Agent, locate};
-use crate::driver::Feed;
+use crate::driver::{Feed, off_thread};
 use crate::frames::{self, Queue};
+use crate::os::limits;
 
 /// Output is bounded by its acknowledgements. Events are not, so a follower that falls this far
 /// behind is dropped.
 const MAX_EVENT_BACKLOG_BYTES: usize = 32 << 20;
+/// What front ends that stay must leave for agents, scribes and `ctl`.
+const RESERVED_DESCRIPTORS: u64 = 64;
 
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(super) struct Connected(pub UnixStream);
 
-pub(super) async fn accept(listener: UnixListener, head: Addr<HeadActor>) {
+pub(super) fn accept(
+    listener: std::os::unix::net::UnixListener,
+    head: Addr<HeadActor>,
+) -> io::Result<JoinHandle<()>> {
+    listener.set_nonblocking(true)?;
+    Ok(actix::spawn(take_calls(listener.try_into()?, head)))
+}
+
+async fn take_calls(listener: UnixListener, head: Addr<HeadActor>) {
     let me = nix::unistd::geteuid().as_raw();
     loop {
         match listener.accept().await {
@@ -32,7 +44,7 @@ pub(super) async fn accept(listener: UnixListener, head: Addr<HeadActor>) {
             }
             Ok(_) => {}
             // Out of descriptors, until some client leaves.
-            Err(_) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
+            Err(_) => tokio::time::sleep(limits::SHORTAGE_WAIT).await,
         }
     }
 }
@@ -42,6 +54,9 @@ pub(super) async fn accept(listener: UnixListener, head: Addr<HeadActor>) {
 pub(super) struct ClientHandle {
     replies: Queue,
     written: JoinHandle<()>,
+    /// Whether its descriptor leaves enough, for a front end that stays and for a scribe.
+    may_stay: bool,
+    may_record: bool,
 }
 
 impl ClientHandle {
@@ -52,6 +67,8 @@ impl ClientHandle {
         head: Addr<HeadActor>,
         agent: Agent,
     ) -> Self {
+        let [may_stay, may_record] = [RESERVED_DESCRIPTORS, DESCRIPTORS_FOR_CTL]
+            .map(|reserve| limits::spare_descriptors(&stream, reserve).is_ok());
         let (reader, mut writer) = stream.into_split();
         Client::create(|ctx| {
             ctx.add_stream(frames::read::<Request, _>(reader));
@@ -65,7 +82,24 @@ impl ClientHandle {
             let _ = backlog.write_to(&mut writer).await;
             writer.forget();
         });
-        Self { replies, written }
+        Self { replies, written, may_stay, may_record }
+    }
+
+    /// Refuses a request that would keep `ctl` from getting in. A scribe is started again later.
+    pub fn is_turned_away(&self, request: &Request, would_stay: impl FnOnce() -> bool) -> bool {
+        let is_refused = match request {
+            Request::Record(_) => !self.may_record,
+            _ => !self.may_stay && would_stay(),
+        };
+        if is_refused {
+            let message = format!(
+                "the head has no room for another command that waits, under its hard limit of {} open files\n\
+                 wait for some to end, use --detach, or raise `ulimit -Hn` and start the DVM again",
+                limits::open_files()
+            );
+            self.send(&Reply::Done(Outcome::failure(exit::FAILED, message)));
+        }
+        is_refused
     }
 
     pub fn send(&self, reply: &Reply) {
@@ -99,14 +133,17 @@ impl StreamHandler<io::Result<Request>> for Client {
     fn handle(&mut self, request: io::Result<Request>, ctx: &mut Context<Self>) {
         let (id, head) = (self.id, self.head.clone());
         match request {
-            Ok(Request::Add(mut hosts)) => {
-                let agent = self.agent.clone();
-                let located = tokio::task::spawn_blocking(move || {
-                    locate::mark_this_machine(&mut hosts, &agent);
-                    head.do_send(Feed(Input::Client(id, Request::Add(hosts))));
+            Ok(Request::Add(hosts)) => {
+                let (agent, mut marked) = (self.agent.clone(), hosts.clone());
+                let located = off_thread(move || {
+                    locate::mark_this_machine(&mut marked, &agent);
+                    marked
                 });
                 // So that the request cannot arrive after the news that its sender has gone.
-                ctx.wait(located.into_actor(self).map(|_, _, _| ()));
+                ctx.wait(fut::wrap_future(async move {
+                    let hosts = located.await.unwrap_or(hosts);
+                    head.do_send(Feed(Input::Client(id, Request::Add(hosts))));
+                }));
             }
             Ok(request) => head.do_send(Feed(Input::Client(id, request))),
             Err(_) => ctx.stop(),

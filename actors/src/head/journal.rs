@@ -5,12 +5,14 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use rlaunch_core::head::{Head, Ledger, Record};
+use rlaunch_core::text::count;
 use rlaunch_wire::journal;
 
 use crate::os;
@@ -21,7 +23,27 @@ const HEADROOM_BYTES: u64 = 128 << 10;
 const COMPACTION_BYTES: u64 = 1 << 20;
 const COMPACTION_FACTOR: u64 = 3;
 
+/// The length of the ledger that was last journalled, in memory that all of a DVM's heads share. A
+/// journal that has lost whole entries looks sound by itself.
+pub(super) struct Witness(File);
+
+impl Witness {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(memfd_create("journal-length", MFdFlags::MFD_CLOEXEC)?.into()))
+    }
+
+    fn note(&self, head: &Head) {
+        let _ = self.0.write_all_at(&head.ledger_length().to_ne_bytes(), 0);
+    }
+
+    fn length(&self) -> u64 {
+        let mut bytes = [0; 8];
+        self.0.read_exact_at(&mut bytes, 0).map_or(0, |()| u64::from_ne_bytes(bytes))
+    }
+}
+
 pub(super) struct Journal {
+    witness: Witness,
     path: PathBuf,
     draft: PathBuf,
     /// `None` while there is no journal, since one with a hole would be worse.
@@ -31,8 +53,18 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub fn new([path, draft]: [PathBuf; 2]) -> Self {
-        Self { path, draft, file: None, length: 0, compact_length: 0 }
+    pub fn new([path, draft]: [PathBuf; 2], witness: Witness) -> Self {
+        Self { witness, path, draft, file: None, length: 0, compact_length: 0 }
+    }
+
+    /// How long the file must be by now, unless somebody has removed or cut it.
+    pub fn length(&self) -> u64 {
+        if self.is_broken() { 0 } else { self.length }
+    }
+
+    /// The next [`Self::check`] writes it anew, here.
+    pub fn start_over(&mut self, [path, draft]: [PathBuf; 2]) {
+        (self.path, self.draft, self.file) = (path, draft, None);
     }
 
     /// Goes on where the last head's last whole entry ends.
@@ -42,6 +74,9 @@ impl Journal {
         let ledger = Ledger::replay(entries.into_iter().flatten());
         if !ledger.can_resume(identity) {
             return Err(io::Error::other("the DVM had not finished starting"));
+        } else if let missing @ 1.. = self.witness.length().saturating_sub(ledger.length()) {
+            let missing = count(missing, "record");
+            return Err(io::Error::other(format!("it was cut short, and lacks {missing}")));
         }
         let file = File::options().append(true).open(&self.path)?;
         self.length = length as u64;
@@ -64,6 +99,7 @@ impl Journal {
             let _ = fs::remove_file(&self.path);
             return Err(self.explain(&error) + "\nuntil then the DVM would not survive its head");
         }
+        self.witness.note(head);
         self.length += entry.len() as u64;
         let limit =
             (self.compact_length * COMPACTION_FACTOR).max(self.compact_length + COMPACTION_BYTES);
@@ -98,6 +134,7 @@ impl Journal {
             .and_then(|()| fs::rename(&self.draft, &self.path))
             .inspect_err(|_| drop(fs::remove_file(&self.draft)))?;
         (self.file, self.length, self.compact_length) = (Some(file), length, length);
+        self.witness.note(head);
         Ok(())
     }
 

@@ -1,7 +1,6 @@
 //! The parent of a standing DVM's head. It holds the sockets and keys, so that when a head dies the
 //! next is the same to everybody else, and meanwhile whatever is sent to it just waits.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -15,8 +14,11 @@ use nix::unistd::{Pid, getsid};
 use rlaunch_core::backoff;
 use rlaunch_wire::job::{self, ExitStatus};
 
-use super::{Premises, become_head};
-use crate::os::{self, offspring};
+use super::deposits::{self, Vault};
+use super::journal::Witness;
+use super::{Inheritance, Premises, SHORT_OF_RESOURCES, become_head};
+use crate::os::{self, limits, offspring};
+use crate::state_dir::StateDir;
 
 /// A head that crashes this often, each time this soon after its start, will always do so. One
 /// that was killed may have been unlucky, and is replaced without end.
@@ -27,53 +29,63 @@ const CRASH_DELAYS: (Duration, Duration) = (Duration::from_millis(10), Duration:
 const ORPHAN_WAIT: Duration = Duration::from_secs(2);
 
 /// Returns when the DVM has ended.
-pub(super) fn keep(premises: Premises, first_client: UnixStream) -> io::Result<()> {
+pub(super) fn keep(mut premises: Premises, first_client: UnixStream) -> io::Result<()> {
     nix::sys::prctl::set_name(c"rlaunch-keeper")?;
     offspring::adopt_orphans()?;
     let handled = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
     handled.thread_block()?;
     let signals = SignalFd::new(&handled)?;
-    // `dvm stop` waits for this lock, which goes with the DVM's last process.
-    let log = File::open(premises.state_dir.log(&premises.plan.settings.name))?;
-    log.lock()?;
-    std::mem::forget(log);
     // Or each head would make one of its own.
     LazyLock::force(&premises.authority);
+    let ((depositor, mut vault), witness) = (deposits::open()?, Witness::new()?);
 
     let (mut first_client, mut early_crashes) = (Some(first_client), 0);
     while early_crashes < MAX_EARLY_CRASHES {
         let started = os::now();
-        let Some(head) = os::fork()? else { become_head(premises, first_client) };
+        let Some(head) = (if first_client.is_some() { os::fork() } else { os::fork_patiently() })?
+        else {
+            drop(vault);
+            become_head(premises, first_client, Some(Inheritance { depositor, witness }))
+        };
         first_client = None;
-        let ExitStatus::Signal(signal) = await_exit(head, &signals)? else { break };
-        if signal == job::Signal::KILL || os::now() - started >= EARLY {
-            early_crashes = 0;
-        } else {
-            early_crashes += 1;
-            std::thread::sleep(backoff::steady_delay(
-                CRASH_DELAYS.0,
-                CRASH_DELAYS.1,
-                early_crashes,
-            ));
+        let status = await_exit(head, &signals, &mut vault)?;
+        if let Some(listener) = vault.take_listener() {
+            premises.listener = listener;
+        }
+        match status {
+            ExitStatus::Code(SHORT_OF_RESOURCES) => std::thread::sleep(limits::SHORTAGE_WAIT),
+            ExitStatus::Signal(job::Signal::KILL) => early_crashes = 0,
+            ExitStatus::Signal(_) if os::now() - started >= EARLY => early_crashes = 0,
+            ExitStatus::Signal(_) => {
+                early_crashes += 1;
+                let (first, longest) = CRASH_DELAYS;
+                std::thread::sleep(backoff::steady_delay(first, longest, early_crashes));
+            }
+            _ => break,
         }
     }
     if early_crashes == MAX_EARLY_CRASHES {
-        eprintln!("rlaunch: the DVM ends, since its head crashed {early_crashes} times in a row");
+        super::log(&format!("the DVM ends, since its head crashed {early_crashes} times in a row"));
     }
-    // With the sockets closed, daemons and front ends are refused, and know that it is over.
-    let Premises { state_dir, listener, port, .. } = premises;
-    drop((listener, port));
-    state_dir.live_dvms()?;
+    // With the sockets and the agents' input closed, daemons and front ends know that it is over.
+    let Premises { listener, port, .. } = premises;
+    drop((listener, port, vault));
+    StateDir::open()?.live_dvms()?;
     see_orphans_out(&signals)
 }
 
-fn await_exit(head: Pid, signals: &SignalFd) -> io::Result<ExitStatus> {
+fn await_exit(head: Pid, signals: &SignalFd, vault: &mut Vault) -> io::Result<ExitStatus> {
     loop {
-        if signals.read_signal()?.is_some_and(|info| info.ssi_signo == Signal::SIGTERM as u32) {
+        let mut fds = [signals.as_fd(), vault.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        poll(&mut fds, PollTimeout::NONE)?;
+        if fds[0].any() == Some(true)
+            && signals.read_signal()?.is_some_and(|info| info.ssi_signo == Signal::SIGTERM as u32)
+        {
             kill(head, Signal::SIGTERM)?;
         }
-        if let Some((_, status)) = std::iter::from_fn(offspring::reap).find(|&(pid, _)| pid == head)
-        {
+        let exit = std::iter::from_fn(offspring::reap).find(|&(pid, _)| pid == head);
+        vault.collect();
+        if let Some((_, status)) = exit {
             return Ok(status);
         }
     }

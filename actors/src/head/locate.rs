@@ -43,7 +43,8 @@ fn resolve(names: Vec<(usize, String)>) -> impl Iterator<Item = (usize, Vec<IpAd
     for _ in 0..threads {
         let (names, answers) = (names.clone(), answers.clone());
         let next = move || names.lock().ok()?.next();
-        std::thread::spawn(move || {
+        // With no thread to be had, its names are left to the agent as well.
+        let _ = std::thread::Builder::new().spawn(move || {
             std::iter::from_fn(next).try_for_each(|(index, name)| {
                 let found = (name, 0).to_socket_addrs().into_iter().flatten();
                 answers.send((index, found.map(|address| address.ip()).collect()))

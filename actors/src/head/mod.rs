@@ -2,11 +2,14 @@
 
 mod actor;
 mod agent;
+mod backlog;
 mod client;
+mod deposits;
 mod journal;
 mod keeper;
 mod locate;
 mod preload;
+mod upkeep;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -14,7 +17,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, LazyLock};
 
-use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
+use nix::unistd::{Pid, dup2_stdin, dup2_stdout, setsid};
 use rlaunch_core::head::Settings;
 use rlaunch_wire::client::{Greeting, Outcome, Reply, Request};
 use rlaunch_wire::host::HostSpec;
@@ -23,13 +26,17 @@ use rlaunch_wire::{PROTOCOL, exit, frame};
 
 use self::actor::HeadActor;
 pub use self::agent::{Agent, AgentKind};
+use self::deposits::Depositor;
+use self::journal::Witness;
 use crate::net::Port;
 use crate::net::tls::Authority;
-use crate::state_dir::StateDir;
+use crate::state_dir::{Registration, StateDir};
 use crate::{driver, os};
 
 /// The first argument with which a head runs rlaunch as a scribe. The DVM and the job follow.
 pub const SCRIBE_FLAG: &str = "--scribe";
+/// The exit code of a head that could not start, and whose keeper is to try again: `EX_TEMPFAIL`.
+const SHORT_OF_RESOURCES: u8 = 75;
 
 /// Everything that a new DVM is made from.
 #[derive(Debug)]
@@ -50,39 +57,42 @@ struct Premises {
     authority: Arc<LazyLock<Authority>>,
     port: Port,
     listener: UnixListener,
-    state_dir: StateDir,
+    registration: Registration,
+}
+
+/// What a standing DVM's head has from its keeper besides.
+struct Inheritance {
+    depositor: Depositor,
+    witness: Witness,
 }
 
 /// Forks the DVM's first process, and returns it with the caller's connection to the head. No
 /// thread may have started yet.
-///
-/// Fails with `AddrInUse` if a live DVM has the name.
-pub fn start(plan: Plan, state_dir: StateDir) -> io::Result<(UnixStream, Pid)> {
-    let listener = state_dir.listen(&plan.settings.name)?;
+pub fn start(
+    plan: Plan,
+    state_dir: StateDir,
+    listener: UnixListener,
+) -> io::Result<(UnixStream, Pid)> {
     let (front_end, first_client) = UnixStream::pair()?;
     if let Some(pid) = os::fork()? {
         return Ok((front_end, pid));
     }
-    let name = plan.settings.name.clone();
-    match settle_in(plan, &state_dir, listener, &first_client) {
-        Err(error) => fail_to_start(&error, &state_dir, &name, first_client),
+    match settle_in(plan, state_dir, listener, &first_client) {
+        Err(error) => fail_to_start(&error, first_client),
         Ok(premises) if !premises.plan.settings.standing => {
-            become_head(premises, Some(first_client))
+            become_head(premises, Some(first_client), None)
         }
         Ok(premises) => {
             let kept = keeper::keep(premises, first_client);
-            os::exit(
-                kept.inspect_err(|error| eprintln!("rlaunch: the head's keeper failed: {error}"))
-                    .is_err()
-                    .into(),
-            )
+            let kept = kept.inspect_err(|error| log(&format!("the head's keeper failed: {error}")));
+            os::exit(kept.is_err().into())
         }
     }
 }
 
 fn settle_in(
     mut plan: Plan,
-    state_dir: &StateDir,
+    state_dir: StateDir,
     listener: UnixListener,
     first_client: &UnixStream,
 ) -> io::Result<Premises> {
@@ -91,8 +101,11 @@ fn settle_in(
         listener.as_raw_fd(),
         first_client.as_raw_fd(),
     ])?;
-    leave_terminal(&plan, state_dir)?;
+    leave_terminal()?;
     os::reset_signals()?;
+    os::limits::lift();
+    let has_log = !matches!(&plan.first_request, Request::Submit(job) if !job.detached);
+    let registration = Registration::new(state_dir, plan.settings.name.clone(), has_log)?;
     // Looking hosts up takes threads, which a keeper may not have, so a standing head does it.
     if !plan.settings.standing {
         os::limits::make_room_for_descriptors();
@@ -104,29 +117,26 @@ fn settle_in(
         identity: os::random_seed(),
         authority: Arc::new(LazyLock::new(Authority::new)),
         port: Port::bind(&plan.network)?,
-        state_dir: state_dir.try_clone()?,
+        registration,
         listener,
         plan,
     })
 }
 
 /// Ctrl-C and Ctrl-Z are the front end's to handle, and must not reach the head or its agents.
-fn leave_terminal(plan: &Plan, state_dir: &StateDir) -> io::Result<()> {
+fn leave_terminal() -> io::Result<()> {
     setsid()?;
     let null = File::options().read(true).write(true).open("/dev/null")?;
     dup2_stdin(&null)?;
-    dup2_stdout(&null)?;
-    if !matches!(&plan.first_request, Request::Submit(job) if !job.detached) {
-        // A new file, since the last DVM of this name may still hold a lock on its own.
-        let log = state_dir.log(&plan.settings.name);
-        let _ = std::fs::remove_file(&log);
-        dup2_stderr(File::options().append(true).create(true).open(log)?)?;
-    }
-    Ok(())
+    Ok(dup2_stdout(&null)?)
 }
 
 /// Only a DVM's first head has a first client.
-fn become_head(mut premises: Premises, first_client: Option<UnixStream>) -> ! {
+fn become_head(
+    mut premises: Premises,
+    first_client: Option<UnixStream>,
+    inheritance: Option<Inheritance>,
+) -> ! {
     let Plan { settings, hosts, agent, .. } = &mut premises.plan;
     if settings.standing {
         os::limits::make_room_for_descriptors();
@@ -134,17 +144,18 @@ fn become_head(mut premises: Premises, first_client: Option<UnixStream>) -> ! {
             locate::mark_this_machine(hosts, agent);
         }
     }
-    let (name, state_dir) = (settings.name.clone(), premises.state_dir.try_clone());
-    let error = driver::run_system(|| HeadActor::launch(premises, first_client.as_ref()));
-    if let (Some(first_client), Ok(state_dir)) = (first_client, state_dir) {
-        fail_to_start(&error, &state_dir, &name, first_client);
+    let launch = || HeadActor::launch(premises, first_client.as_ref(), inheritance);
+    let error = driver::run_system(launch);
+    if let Some(first_client) = first_client {
+        fail_to_start(&error, first_client);
+    } else if os::limits::is_shortage(&error) {
+        os::exit(SHORT_OF_RESOURCES);
     }
-    eprintln!("rlaunch: a new head cannot take over from the journal: {}", os::describe(&error));
+    log(&format!("a new head cannot take over from the journal: {}", os::describe(&error)));
     os::exit(exit::FAILED)
 }
 
-fn fail_to_start(error: &io::Error, state_dir: &StateDir, name: &str, mut client: UnixStream) -> ! {
-    state_dir.release(name);
+fn fail_to_start(error: &io::Error, mut client: UnixStream) -> ! {
     let outcome =
         Outcome::failure(exit::FAILED, format!("{}: {}", os::host_name(), os::diagnose(error)));
     let frames = [
@@ -152,7 +163,14 @@ fn fail_to_start(error: &io::Error, state_dir: &StateDir, name: &str, mut client
         frame::encode(&Greeting::default()),
         frame::encode(&Reply::Done(outcome)),
     ];
+    // The socket is closed by now, so this clears the DVM's files away, or its keeper will.
+    let _ = StateDir::open().and_then(|state_dir| state_dir.live_dvms());
     // If the front end is gone too, there is nobody to tell.
     let _ = client.write_all(&frames.concat());
     os::exit(exit::FAILED)
+}
+
+/// `eprintln!` would panic on a full disk.
+fn log(message: &str) {
+    let _ = writeln!(io::stderr(), "rlaunch: {message}");
 }

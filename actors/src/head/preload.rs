@@ -3,14 +3,23 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use bytes::Bytes;
+use rlaunch_wire::job::JobRequest;
 use rlaunch_wire::needs::Preload;
 
+use crate::driver::off_thread;
 use crate::os;
 
+pub(super) async fn read_piece(job: Arc<JobRequest>, number: u64) -> Result<Bytes, String> {
+    let piece = off_thread(move || job.launch.needs.preload.as_ref().map(|all| read(all, number)));
+    let piece = piece.await.map_err(|error| format!("cannot preload: {}", os::diagnose(&error)))?;
+    piece.unwrap_or(Ok(Bytes::new()))
+}
+
 /// It may block, as on a slow file server.
-pub(super) fn read_piece(preload: &Preload, number: u64) -> Result<Bytes, String> {
+fn read(preload: &Preload, number: u64) -> Result<Bytes, String> {
     let (mut piece, mut offset) = (Vec::new(), number * Preload::PIECE_BYTES);
     for file in &preload.files {
         let (start, room) = (piece.len(), Preload::PIECE_BYTES - piece.len() as u64);

@@ -49,7 +49,7 @@ pub(crate) fn loopback(port: u16) -> Vec<SocketAddr> {
 }
 
 /// Where others may dial this process, IPv4 first.
-pub(super) fn offer(network: &Network, port: u16) -> io::Result<Vec<SocketAddr>> {
+pub(crate) fn offer(network: &Network, port: u16) -> io::Result<Vec<SocketAddr>> {
     if network.loopback_only {
         return Ok(loopback(port));
     }

@@ -4,6 +4,7 @@
 //! which reports the loss and holds the child's place for as long as the policy lets it reconnect.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use actix::prelude::*;
@@ -11,6 +12,7 @@ use rlaunch_wire::Position;
 use rlaunch_wire::tree::{Down, Up};
 
 use super::Endpoint;
+use super::endpoint::Dialler;
 use super::link::{self, Connection};
 
 #[derive(Message)]
@@ -30,10 +32,19 @@ pub(crate) struct Children {
 }
 
 impl Children {
-    pub fn accept(endpoint: &Endpoint, parent: Recipient<ChildEvent>, patience: Duration) -> Self {
+    /// `head_at` hears the address from which the head has dialled.
+    pub fn accept(
+        endpoint: &Endpoint,
+        parent: Recipient<ChildEvent>,
+        patience: Duration,
+        head_at: impl Fn(SocketAddr) + 'static,
+    ) -> Self {
         let recipient = parent.clone();
-        actix::spawn(endpoint.clone().accept(move |position, connection| {
-            recipient.do_send(ChildEvent::Dialled(position, connection));
+        actix::spawn(endpoint.clone().accept(move |dialler| match dialler {
+            Dialler::Child(at, connection) => {
+                recipient.do_send(ChildEvent::Dialled(at, connection))
+            }
+            Dialler::Head(address) => head_at(address),
         }));
         Self { parent, patience, children: BTreeMap::new() }
     }
@@ -100,11 +111,12 @@ struct Connect(Connection, link::Outgoing);
 impl Handler<Connect> for Child {
     type Result = ();
 
-    /// A child dials again only when it has given up its last link, so the new one replaces it.
+    /// A child dials again only when its last link is gone or silent, so the new one replaces it.
     fn handle(&mut self, Connect(connection, outgoing): Connect, ctx: &mut Context<Self>) {
         let (parent, position) = (self.parent.clone(), self.position);
-        let link =
-            connection.run(outgoing, move |up| parent.do_send(ChildEvent::Message(position, up)));
+        let deliver = move |up| parent.do_send(ChildEvent::Message(position, up));
+        // A parent never times a link out, so it has no use for progress.
+        let link = connection.run(outgoing, deliver, || {});
         let task = ctx.spawn(link.into_actor(self).map(|(), _, ctx| ctx.stop()));
         if let Some(old) = self.task.replace(task) {
             ctx.cancel_future(old);

@@ -1,22 +1,24 @@
 //! Listens for children and dials ancestors.
 
 use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use quinn::{ClientConfig, ConnectionError, Incoming, ServerConfig, TransportConfig};
-use rlaunch_wire::Position;
 use rlaunch_wire::bootstrap::Credentials;
 use rlaunch_wire::policy::Policy;
 use rlaunch_wire::tree::Contact;
+use rlaunch_wire::{Peer, Position};
 use tokio::time::{sleep, timeout};
 
 use super::icmp::Refusals;
-use super::link::Connection;
+use super::link::{Connection, LANES};
 use super::port::ServedPort;
-use super::route::Route;
+use super::route::{Route, canonical};
 use super::tls;
 
 /// The first guess at a round trip. With QUIC's 333 ms, a lost handshake packet costs a second.
@@ -25,6 +27,15 @@ const INITIAL_RTT: Duration = Duration::from_millis(20);
 const ADDRESS_STAGGER: Duration = Duration::from_millis(25);
 /// How long a stranger can hold a handshake open.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Past this many open handshakes, a dialler must first show that it is still there.
+const MAX_UNPROVEN_HANDSHAKES: usize = 64;
+
+pub(crate) enum Dialler {
+    /// It has begun to speak.
+    Child(Position, Connection),
+    /// From this address. It only wants to know whether we are here.
+    Head(SocketAddr),
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Endpoint {
@@ -36,7 +47,7 @@ pub(crate) struct Endpoint {
 
 #[derive(Debug)]
 pub(crate) struct DialError {
-    /// At every address, either nothing listens or somebody else does.
+    /// At every address, nothing listens, somebody else does, or a firewall says so.
     pub refused: bool,
 }
 
@@ -64,23 +75,40 @@ impl Endpoint {
             // The core decides when a link is dead. This only frees those that it has given up.
             .max_idle_timeout(self.lease.try_into().ok())
             .max_concurrent_bidi_streams(0u8.into())
-            .max_concurrent_uni_streams(2u8.into())
+            .max_concurrent_uni_streams(LANES.into())
             .datagram_receive_buffer_size(None);
         route.inspect(|route| route.size_packets(&mut transport));
         transport.into()
     }
 
-    /// Hands over each daemon that has proved who it is and has begun to speak.
-    pub async fn accept(self, admit: impl Fn(Position, Connection) + Clone + 'static) {
+    /// Hands over each peer that has proved who it is.
+    pub async fn accept(self, admit: impl Fn(Dialler) + 'static) {
+        // Each open handshake has a copy.
+        let admit = Rc::new(admit);
         while let Some(incoming) = self.quic.accept().await {
+            // After a pause, most of what waits is from dials that were given up long ago. A retry
+            // costs no cryptography, and only those that still wait follow it.
+            if Rc::strong_count(&admit) > MAX_UNPROVEN_HANDSHAKES
+                && !incoming.remote_address_validated()
+            {
+                let _ = incoming.retry();
+                continue;
+            }
             let Ok(handshake) = self.answer(incoming) else { continue };
             let (admit, refusals) = (admit.clone(), self.refusals.clone());
             actix::spawn(timeout(HANDSHAKE_TIMEOUT, async move {
                 let quic = handshake.await.ok()?;
-                let position = tls::dialler(&quic)?;
-                // A child that raced our addresses speaks only on the winner.
-                let first_stream = quic.accept_uni().await.ok()?;
-                admit(position, Connection::new(quic, Some(first_stream), &refusals));
+                admit(match tls::dialler(&quic)? {
+                    Peer::Head => Dialler::Head(canonical(quic.remote_address())),
+                    Peer::Daemon(position) => {
+                        // A child that raced our addresses speaks only on the winner.
+                        let first_stream = quic.accept_uni().await.ok()?;
+                        Dialler::Child(
+                            position,
+                            Connection::new(quic, Some(first_stream), &refusals),
+                        )
+                    }
+                });
                 Some(())
             }));
         }

@@ -40,7 +40,11 @@ impl Port {
 
     /// Where others may dial it. There is at least one.
     pub fn addresses(&self, network: &Network) -> io::Result<Vec<SocketAddr>> {
-        addresses::offer(network, self.socket.local_addr()?.port())
+        addresses::offer(network, self.number()?)
+    }
+
+    pub fn number(&self) -> io::Result<u16> {
+        Ok(self.socket.local_addr()?.port())
     }
 
     /// For the current runtime.

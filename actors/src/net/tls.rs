@@ -89,12 +89,16 @@ pub(super) fn name_of(peer: Peer) -> String {
     }
 }
 
-/// The daemon that dialled, by the certificate that it has proved to hold.
-pub(super) fn dialler(connection: &quinn::Connection) -> Option<Position> {
+/// Who has dialled, by the certificate that it has proved to hold.
+pub(super) fn dialler(connection: &quinn::Connection) -> Option<Peer> {
     let chain = connection.peer_identity()?.downcast::<Vec<CertificateDer>>().ok()?;
     let certificate = webpki::EndEntityCert::try_from(chain.first()?).ok()?;
     let name = certificate.valid_dns_names().next()?;
-    name.strip_prefix("daemon-")?.strip_suffix(".rlaunch")?.parse().ok().map(Position)
+    if name == name_of(Peer::Head) {
+        return Some(Peer::Head);
+    }
+    let position = name.strip_prefix("daemon-")?.strip_suffix(".rlaunch")?.parse().ok()?;
+    Some(Peer::Daemon(Position(position)))
 }
 
 /// The default key exchange, P-384, would be a quarter of all the work of starting a host.

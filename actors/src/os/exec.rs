@@ -21,7 +21,7 @@ use nix::unistd::Pid;
 /// this size it is mapped, not cleared, so only the part that is used costs anything.
 const STACK_BYTES: usize = 1 << 20;
 /// All that the daemon or Rust's runtime handles or ignores.
-const HANDLED: [libc::c_int; 7] = [
+const HANDLED: [libc::c_int; 8] = [
     libc::SIGBUS,
     libc::SIGCHLD,
     libc::SIGHUP,
@@ -29,6 +29,7 @@ const HANDLED: [libc::c_int; 7] = [
     libc::SIGPIPE,
     libc::SIGSEGV,
     libc::SIGTERM,
+    libc::SIGXFSZ,
 ];
 
 /// What a rank's process does before its exec.

@@ -7,6 +7,7 @@ pub mod limits;
 pub(crate) mod offspring;
 pub(crate) mod peer;
 pub(crate) mod pipe;
+pub mod process;
 mod raw;
 
 use std::ffi::OsStr;
@@ -36,6 +37,16 @@ pub use self::raw::{ignore_signal, is_ignored, terminal_size, tune_malloc};
 pub(crate) fn now() -> Time {
     let uptime = ClockId::CLOCK_BOOTTIME.now().expect("every Linux since 2.6.39 has this clock");
     Time::default() + Duration::from(uptime)
+}
+
+/// As [`fork`], but it waits out a shortage of processes or memory, which a job may have caused.
+pub(crate) fn fork_patiently() -> std::io::Result<Option<Pid>> {
+    loop {
+        match fork() {
+            Err(error) if limits::is_shortage(&error) => std::thread::sleep(limits::SHORTAGE_WAIT),
+            forked => return forked,
+        }
+    }
 }
 
 pub fn random_seed() -> u64 {
@@ -99,7 +110,7 @@ pub(crate) fn exit_status(status: std::process::ExitStatus) -> ExitStatus {
 }
 
 /// As [`describe`], but where a resource limit is the cause, it says which.
-pub(crate) fn diagnose(error: &std::io::Error) -> String {
+pub fn diagnose(error: &std::io::Error) -> String {
     limits::explain(error).unwrap_or_else(|| describe(error))
 }
 

@@ -1,10 +1,11 @@
 //! Reads what a process writes, without waiting on its children who may hold the pipe open.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use bytes::BytesMut;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rustix::buffer::spare_capacity;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -85,6 +86,12 @@ impl Source {
             }
         }
     }
+}
+
+/// For the writing end of a pipe or socket.
+pub(crate) fn has_reader(fd: impl AsFd) -> bool {
+    // With nothing asked for, only an error or a hang-up is reported.
+    poll(&mut [PollFd::new(fd.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(0)
 }
 
 fn read_now(fd: &OwnedFd) -> io::Result<Vec<u8>> {

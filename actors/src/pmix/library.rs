@@ -11,7 +11,7 @@ use super::abi::{
     Buffer, EventHandler, Info, OnDone, OnFetched, OnSetUp, Proc, Status, Token, Value, status,
 };
 use crate::daemon::environment::NAMESPACE;
-use crate::os::offspring;
+use crate::os::process;
 
 const SONAME: &str = "libpmix.so.2";
 
@@ -95,8 +95,8 @@ fn load_first(candidates: Vec<OsString>) -> Result<(), String> {
 /// The rank that has just connected is among the newest processes, and has its library mapped.
 fn loaded_by_ranks(spec: &JobSpec) -> Option<OsString> {
     let namespace = Some(spec.namespace());
-    let ranks = Vec::from_iter(offspring::all()).into_iter().rev();
-    ranks.filter(|&pid| offspring::variable(pid, NAMESPACE) == namespace).find_map(|pid| {
+    let ranks = Vec::from_iter(process::all()).into_iter().rev();
+    ranks.filter(|&pid| process::variable(pid, NAMESPACE) == namespace).find_map(|pid| {
         let maps = std::fs::read(format!("/proc/{pid}/maps")).ok()?;
         let mut paths = maps.split(|&byte| byte == b'\n').filter_map(|line| {
             Some(OsStr::from_bytes(&line[line.iter().position(|&byte| byte == b'/')?..]))

@@ -159,6 +159,9 @@ impl Server {
         timeout: Option<Duration>,
         then: impl FnOnce(Answer) + Send + 'static,
     ) -> Status {
+        if frame::size(&call) > pmix::MAX_DATA_BYTES {
+            return status::OUT_OF_RESOURCE;
+        }
         let mut state = self.state();
         let number = state.requests_made;
         state.requests_made += 1;

@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
+use rlaunch_core::Time;
 use rlaunch_wire::client::{Event, EventKind, HostState, JobStatus, Outcome, Status};
 use rlaunch_wire::job::{Chunk, JobSpec};
 use rlaunch_wire::policy::{OnFailure, Tries};
 use rlaunch_wire::tree::{JobReport, Report, Segment, ToHead, Up};
 use rlaunch_wire::{AttemptId, JobId, PartId, Rank, exit};
 
+use super::front_ends::KILL_GRACE;
 use super::hosts::Daemon;
 use super::network::LinkId;
 use super::ranks::number_of;
@@ -17,6 +20,12 @@ use super::{HEAD, MachineId, Pid, Role, World};
 
 /// A host's window for one job's output, and the lines that its ranks were writing as it filled.
 const BYTES_PER_HOST_AND_JOB: usize = (1 << 20) + 2 * 200_100;
+
+/// How long a job may take to end once it has timed out and its grace period has passed.
+const ENDING_TIME: Duration = Duration::from_secs(6);
+
+/// How long a new head waits for a front end, which may have died with the last.
+const RETURN_WAIT: Duration = Duration::from_secs(10);
 
 /// What has really happened, whatever the head believes.
 #[derive(Default)]
@@ -29,7 +38,12 @@ pub(super) struct Truth {
     /// The sequence number under which each rank's exit was reported.
     exit_reports: BTreeMap<(AttemptId, Rank), u64>,
     tickets: BTreeMap<JobId, usize>,
+    started: BTreeMap<JobId, Time>,
     ended: BTreeSet<JobId>,
+    /// Those whose users were told that ranks may run on.
+    abandoned: BTreeSet<JobId>,
+    /// When a head last came back from a pause, or took over.
+    pub head_was_away: Time,
     lost_hosts: BTreeSet<String>,
     /// Those that the head has had any reason to move ranks from.
     disturbed: BTreeSet<MachineId>,
@@ -44,6 +58,8 @@ struct Life {
     /// Its daemon, for as long as it or a child of it may be running.
     alive_under: Option<Pid>,
     completed: bool,
+    /// How many chunks of input it has had, and the most that an earlier attempt had.
+    stdin_chunks: (u64, u64),
 }
 
 impl Truth {
@@ -95,7 +111,9 @@ impl Truth {
         plan: &JobPlan,
     ) {
         let (id, attempt) = (spec.id, spec.attempt);
-        let life = Life { id, attempt, machine, alive_under: Some(pid), completed: false };
+        let earlier = self.ranks.get(&(id.job, rank)).map_or((0, 0), |life| life.stdin_chunks);
+        let (alive_under, stdin_chunks) = (Some(pid), (0, earlier.0.max(earlier.1)));
+        let life = Life { id, attempt, machine, alive_under, completed: false, stdin_chunks };
         let Some(last) = self.ranks.insert((id.job, rank), life) else { return };
         assert!(
             last.alive_under.is_none(),
@@ -116,6 +134,12 @@ impl Truth {
 
     pub fn observe_completion(&mut self, id: AttemptId, rank: Rank) {
         self.ranks.get_mut(&(id.job, rank)).unwrap().completed = true;
+    }
+
+    pub fn observe_stdin(&mut self, id: AttemptId, ranks: &[Rank], chunks: u64) {
+        ranks
+            .iter()
+            .for_each(|&r| self.ranks.get_mut(&(id.job, r)).unwrap().stdin_chunks.0 = chunks);
     }
 
     pub fn observe_sweep(&mut self, id: AttemptId, ranks: RangeInclusive<Rank>, pid: Pid) {
@@ -185,17 +209,31 @@ impl World {
                 self.truth.lost_hosts.insert(host.clone());
                 self.summary.hosts_lost += 1;
             }
+            (EventKind::JobStarted, _, Some(job)) => {
+                self.truth.started.entry(job).or_insert(self.now);
+            }
+            (EventKind::JobAbandoned, _, Some(job)) => {
+                self.truth.abandoned.insert(job);
+                self.summary.jobs_abandoned += 1;
+            }
             (EventKind::JobEnded, _, Some(job)) => {
+                self.check_timeout(job);
                 assert!(self.truth.ended.insert(job), "one status: a job ended twice");
                 let mut lives =
                     self.truth.ranks.range((job, 0)..=(job, Rank::MAX)).map(|(_, life)| life);
                 assert!(
-                    lives.clone().all(|life| life.alive_under.is_none()),
+                    lives.clone().all(|life| life.alive_under.is_none())
+                        || self.truth.abandoned.contains(&job),
                     "one status: a rank outlived its job"
                 );
                 assert!(
-                    event.message != "succeeded" || lives.all(|life| life.completed),
+                    event.message != "succeeded" || lives.clone().all(|life| life.completed),
                     "one status: an invented success"
+                );
+                assert!(
+                    event.message != "succeeded"
+                        || lives.all(|life| life.stdin_chunks.0 >= life.stdin_chunks.1),
+                    "stdin: a restart had less than an earlier attempt"
                 );
             }
             (EventKind::LaunchFailed, Some(host), _) => {
@@ -203,6 +241,20 @@ impl World {
             }
             (EventKind::Rewire, ..) => self.summary.rewires += 1,
             _ => {}
+        }
+    }
+
+    /// Only a slow reader, or a head that is away, can delay the end of a job that has timed out.
+    fn check_timeout(&self, job: JobId) {
+        let plan = self.truth.tickets.get(&job).map(|&ticket| &self.front_ends.plans[ticket]);
+        if let Some(&JobPlan { timeout: Some(timeout), reader_pace: ..=5, front_end_dies, .. }) =
+            plan
+            && let Some(&start) = self.truth.started.get(&job)
+        {
+            let back =
+                self.truth.head_was_away + front_end_dies.map_or(Duration::ZERO, |_| RETURN_WAIT);
+            let due = (start + timeout).max(back) + KILL_GRACE + ENDING_TIME;
+            assert!(self.now <= due, "a timeout ends a job: it took {:?} more", self.now - due);
         }
     }
 
@@ -232,6 +284,10 @@ impl World {
             }
             // Too many hosts have gone for it ever to fit.
             exit::USAGE => lives.count() == 0,
+            exit::TIMEOUT if message.contains("(--timeout)") => plan.timeout.is_some(),
+            exit::FAILED if message.contains("went with its front end") => {
+                plan.front_end_dies.is_some()
+            }
             exit::FAILED if message.contains("no room to restart") => !truth.disturbed.is_empty(),
             exit::FAILED if message.contains(" was drained") => !restarts,
             exit::FAILED => {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use rlaunch_wire::client::{DrainMode, Request};
 
+use super::network::Path;
 use super::scenario::{Step, name_of};
 use super::{Event, HEAD, MachineId, Pid, World};
 
@@ -44,11 +45,11 @@ impl World {
                 self.take_step(Step::KillEverything(machine));
             }
             Step::PowerOn(machine) => self.machines[machine].is_off = false,
-            Step::Block(from, to) => self.network.blocks.push((from, to)),
-            Step::Unblock(from, to) => {
-                let at = self.network.blocks.iter().position(|&block| block == (from, to));
-                self.network.blocks.swap_remove(at.unwrap());
-            }
+            Step::Block(path) => self.network.blocks.push(path),
+            Step::Unblock(path) => remove(&mut self.network.blocks, path),
+            Step::Reject(path) => self.network.rejects.push(path),
+            Step::Allow(path) => remove(&mut self.network.rejects, path),
+            Step::Throttle(machine, rate) => self.machines[machine].interface.rate = Some(rate),
             Step::Delay(millis) => self.network.max_delay_ms = millis,
         }
     }
@@ -60,4 +61,8 @@ impl World {
             .filter_map(|agent| self.keepers[agent].daemon)
             .collect()
     }
+}
+
+fn remove(paths: &mut Vec<Path>, path: Path) {
+    paths.swap_remove(paths.iter().position(|&known| known == path).unwrap());
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use rlaunch_core::attendant::{Said, Written};
 use rlaunch_core::head::{ClientId, Input};
+use rlaunch_core::stdin::{Lookup, ReplayBuffer};
 use rlaunch_wire::client::{JobControl, Reply, Request};
 use rlaunch_wire::job::{Chunk, Demand, JobRequest, Launch, Layout, MapBy, Program, Signal, Stdin};
 use rlaunch_wire::{JobId, PartId};
@@ -15,9 +16,11 @@ use super::ranks::numbered;
 use super::scenario::{JobPlan, name_of};
 use super::{Event, World, checks, preload};
 
-const STDIN_CHUNK_BYTES: usize = 128 << 10;
+const STDIN_CHUNK_BYTES: usize = 4 << 10;
 /// Several times the longest that a healthy rank is quiet.
 const HANG_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(super) const KILL_GRACE: Duration = Duration::from_secs(3);
 
 pub(super) type FrontEndId = usize;
 
@@ -40,7 +43,7 @@ struct FrontEnd {
     unread: Vec<(PartId, u64, Chunk)>,
     said: Said,
     written: Written,
-    stdin_chunks: u64,
+    stdin: ReplayBuffer,
     signals: u32,
 }
 
@@ -55,7 +58,7 @@ impl World {
             unread,
             said,
             written,
-            stdin_chunks: 0,
+            stdin: ReplayBuffer::default(),
             signals: 0,
         };
         self.front_ends.all.push(front_end);
@@ -87,8 +90,9 @@ impl World {
         let launch = Launch {
             // The program's name tells its ranks whose plan to follow.
             programs: vec![Program { argv: vec![ticket.to_string().into()], ..Program::default() }],
-            stdin: if plan.stdin_chunks > 0 { Stdin::All } else { Stdin::None },
-            kill_grace: Duration::from_secs(3),
+            stdin: if plan.stdin_chunks > 0 && !plan.detached { Stdin::All } else { Stdin::None },
+            env: vec![("BALLAST".into(), "x".repeat(plan.env_bytes).into())],
+            kill_grace: KILL_GRACE,
             hang_timeout: plan.hangs.then_some(HANG_TIMEOUT),
             needs: preload::needs(plan.pieces),
             ..Launch::default()
@@ -98,11 +102,19 @@ impl World {
         let map_by =
             if plan.hosts.is_empty() && self.rng.bool() { MapBy::Slot } else { MapBy::Node };
         let layout = Layout { demands, map_by, spares: plan.spares, ..Layout::default() };
-        let JobPlan { recovery, detached, front_end_dies, .. } = plan;
+        let JobPlan { recovery, detached, front_end_dies, timeout, .. } = plan;
         self.front_ends.plans.push(plan);
         self.request(Request::Submit(
-            JobRequest { ticket, launch, layout, recovery, detached, ..JobRequest::default() }
-                .into(),
+            JobRequest {
+                ticket,
+                launch,
+                layout,
+                recovery,
+                detached,
+                timeout,
+                ..JobRequest::default()
+            }
+            .into(),
         ));
         if let Some(millis) = front_end_dies {
             let delay = self.up_to(millis);
@@ -183,14 +195,14 @@ impl World {
                     self.schedule(delay, Event::Read(id));
                 }
             }
-            Reply::StdinWanted(consumed) if front_end.said.forget_stdin(consumed) => {
-                let chunks = self.plan_for(id).stdin_chunks;
-                self.control(id, |front_end| {
-                    front_end.stdin_chunks += 1;
-                    let number = Some(front_end.stdin_chunks - 1).filter(|&number| number < chunks);
-                    front_end.said.stdin(
-                        number.map_or(Bytes::new(), |number| numbered(number, STDIN_CHUNK_BYTES)),
-                    )
+            Reply::StdinWanted(number) => {
+                let is_the_end = number == self.plan_for(id).stdin_chunks;
+                let read =
+                    if is_the_end { Bytes::new() } else { numbered(number, STDIN_CHUNK_BYTES) };
+                self.control(id, |FrontEnd { stdin, .. }| match stdin.look_up(number) {
+                    Lookup::Kept(chunk) => Some(JobControl::Stdin(chunk)),
+                    Lookup::Unread => Some(JobControl::Stdin(stdin.push(read))),
+                    Lookup::Dropped | Lookup::PastTheEnd => None,
                 });
             }
             Reply::Done(outcome) => {

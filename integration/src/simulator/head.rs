@@ -78,6 +78,7 @@ impl World {
             Role::Head(Head::resume(self.now, settings, surroundings, ledger).into());
         self.journal.epoch += 1;
         self.summary.heads_killed += 1;
+        self.truth.head_was_away = self.now;
         self.network.forget_children_of(HEAD);
         self.orphan_agents();
         self.reconnect_front_ends();
@@ -101,7 +102,10 @@ impl World {
             head::Action::StartScribe(job) => self.start_scribe(job),
             head::Action::ReadPiece(job, _, number) => self.read_piece(job, number),
             head::Action::StopListening => {}
-            head::Action::Exit => self.processes[HEAD].role = Role::Dead,
+            head::Action::Exit => {
+                self.processes[HEAD].role = Role::Dead;
+                self.hang_up_on_agents();
+            }
         }
     }
 }

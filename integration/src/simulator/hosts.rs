@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use rlaunch_core::daemon::Hangup;
 use rlaunch_core::head::{self, AgentId};
 use rlaunch_core::{Time, daemon};
-use rlaunch_wire::bootstrap::Assignment;
+use rlaunch_wire::bootstrap::{Assignment, Predecessor};
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::policy::Tries;
 use rlaunch_wire::survey::Check;
 use rlaunch_wire::tree::Profile;
-use rlaunch_wire::{AttemptId, JobId};
+use rlaunch_wire::{AttemptId, JobId, ProcessId};
 
 use super::preload::Folder;
 use super::ranks::Job;
@@ -21,6 +22,7 @@ use super::{Event, MachineId, Pid, Role, World, network};
 pub(super) struct Machine {
     pub is_off: bool,
     pub agents: Vec<AgentId>,
+    pub interface: network::Interface,
 }
 
 /// One run of the agent, and the keeper at its far end.
@@ -32,6 +34,8 @@ pub(super) struct Keeper {
     /// What the agent has yet to carry to the head.
     unsaid: VecDeque<head::Input>,
     agent_ended: bool,
+    /// The head that ran its agent has died, so nobody reads what it says.
+    is_orphan: bool,
     pub agent_hangs: bool,
 }
 
@@ -61,6 +65,7 @@ impl World {
             deadline: Time::NEVER,
             unsaid: VecDeque::new(),
             agent_ended: false,
+            is_orphan: false,
             agent_hangs: false,
         };
         self.keepers.insert(agent, keeper);
@@ -71,10 +76,13 @@ impl World {
 
     /// Even if its agent has been ended meanwhile, which is how a host comes to have two daemons.
     pub(super) fn start_keeper(&mut self, machine: MachineId, assignment: Assignment) {
-        if self.connected(0, machine) {
-            self.start_daemon(assignment.id.into());
-        } else {
+        let lives = |old: Predecessor| old.is_member && !self.is_dead(old.process.pid as Pid);
+        if !self.connected(0, machine) {
             self.end_agent(assignment.id.into());
+        } else if assignment.predecessor.is_some_and(lives) {
+            self.end_keeper(assignment.id.into());
+        } else {
+            self.start_daemon(assignment.id.into());
         }
     }
 
@@ -90,6 +98,7 @@ impl World {
             has_fabric: false,
             shape: None,
             log: None,
+            process: ProcessId { pid: pid as u32, ..ProcessId::default() },
         };
         let core =
             daemon::Daemon::new(self.now + clock_ahead, keeper.assignment.clone(), profile, seed);
@@ -98,29 +107,33 @@ impl World {
             Daemon { core, agent, jobs: BTreeMap::new(), jobs_run: 0, folders: BTreeMap::new() };
         self.spawn(machine, Role::Daemon(daemon.into()), clock_ahead);
         if agent_ended {
-            self.tell_daemon(pid, daemon::Input::AgentGone);
+            self.tell_daemon(pid, daemon::Input::Hangup(Hangup::ByAgent));
         }
     }
 
     pub(super) fn end_agent(&mut self, agent: AgentId) {
         let keeper = self.keepers.get_mut(&agent).unwrap();
         if !std::mem::replace(&mut keeper.agent_ended, true) {
-            if let Some(pid) = keeper.daemon {
-                self.tell_daemon(pid, daemon::Input::AgentGone);
+            let Keeper { daemon, is_orphan, .. } = *keeper;
+            if let Some(pid) = daemon {
+                self.tell_daemon(pid, daemon::Input::Hangup(Hangup::ByAgent));
             }
-            self.tell_head(ended(agent));
+            if !is_orphan {
+                self.tell_head(ended(agent));
+            }
         }
     }
 
-    /// Their head has died, so nobody reads what they say any more.
     pub(super) fn orphan_agents(&mut self) {
-        let orphans = self.keepers.values_mut().filter_map(|keeper| {
-            let had_ended = std::mem::replace(&mut keeper.agent_ended, true);
-            keeper.daemon.filter(|_| !had_ended)
-        });
-        Vec::from_iter(orphans)
-            .into_iter()
-            .for_each(|pid| self.tell_daemon(pid, daemon::Input::AgentGone));
+        self.keepers.values_mut().for_each(|keeper| keeper.is_orphan = true);
+    }
+
+    /// The head and its keeper have exited.
+    pub(super) fn hang_up_on_agents(&mut self) {
+        let connected = self.keepers.values().filter(|keeper| !keeper.agent_ended);
+        for pid in Vec::from_iter(connected.filter_map(|keeper| keeper.daemon)) {
+            self.tell_daemon(pid, daemon::Input::Hangup(Hangup::ByHead));
+        }
     }
 
     fn say(&mut self, agent: AgentId, input: head::Input) {
@@ -130,8 +143,8 @@ impl World {
     }
 
     pub(super) fn deliver_from_agent(&mut self, agent: AgentId) {
-        let Keeper { machine, agent_ended, agent_hangs, .. } = self.keepers[&agent];
-        if agent_ended || agent_hangs {
+        let Keeper { machine, agent_ended, is_orphan, agent_hangs, .. } = self.keepers[&agent];
+        if agent_ended || is_orphan || agent_hangs {
             return;
         } else if !self.connected(0, machine) {
             return self.retry_later(Event::AgentSpeaks(agent));

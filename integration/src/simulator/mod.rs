@@ -4,6 +4,7 @@
 //! A seed picks the hosts, the jobs and the faults. When the faults stop, everything must finish.
 //! Whatever breaks a promise panics, and the same seed does so again.
 
+mod cases;
 mod checks;
 mod faults;
 mod front_ends;
@@ -55,6 +56,7 @@ pub struct Summary {
     pub rewires: u32,
     pub restarts: u32,
     pub heads_killed: u32,
+    pub jobs_abandoned: u32,
     pub simulated: Duration,
 }
 
@@ -239,6 +241,9 @@ impl World {
             Event::Step(step) => self.take_step(step),
             Event::In(pid, work) => self.work(pid, work),
             Event::Resume(pid) => {
+                if pid == HEAD {
+                    self.truth.head_was_away = self.now;
+                }
                 let backlog = self.processes[pid].paused.take().unwrap_or_default();
                 backlog.into_iter().for_each(|work| self.work(pid, work));
             }
@@ -317,7 +322,8 @@ impl World {
             daemon::Action::FeedKeeper { deadline, respawns } => {
                 self.feed_keeper(pid, deadline, respawns)
             }
-            daemon::Action::Ask(..) | daemon::Action::Log { .. } => {}
+            daemon::Action::Ask(..) | daemon::Action::Log { .. } | daemon::Action::HeadMoved(_) => {
+            }
             daemon::Action::Exit(_) => self.leave(pid),
         }
     }

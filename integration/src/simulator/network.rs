@@ -1,5 +1,6 @@
 //! Links as QUIC gives them: each lane is in order and waits out a partition, until somebody gives
-//! the link up and all that is on it is lost.
+//! the link up and all that is on it is lost. A machine with a rate limit shares it among its lanes,
+//! and a firewall may answer for a process that is alive.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -15,6 +16,11 @@ use super::{Event, HEAD, MachineId, Pid, Role, World};
 
 /// The longest wait between two tries to send a packet, in milliseconds.
 const RETRANSMIT_MS: u64 = 400;
+/// How long one lane may send before the next has its turn.
+const TURN: Duration = Duration::from_millis(20);
+
+/// From the first machine to the second, where `None` is any.
+pub(super) type Path = (Option<MachineId>, Option<MachineId>);
 
 /// A link goes by the name that its child has for it.
 pub(super) type LinkId = (Pid, daemon::LinkId);
@@ -30,7 +36,9 @@ pub(super) struct PipeId {
 pub(super) struct Network {
     /// Counted only when it is wanted.
     pub at_head: Option<Traffic>,
-    pub blocks: Vec<(Option<MachineId>, Option<MachineId>)>,
+    pub blocks: Vec<Path>,
+    /// Where a firewall answers each UDP packet with "port unreachable". ssh gets through.
+    pub rejects: Vec<Path>,
     pub max_delay_ms: u64,
     links: BTreeMap<LinkId, Link>,
     /// The link that each parent has for each child's position.
@@ -42,7 +50,16 @@ struct Link {
     position: Position,
     /// Under which head it was established.
     established: Option<u32>,
-    pipes: BTreeMap<PipeId, VecDeque<(Time, Message)>>,
+    pipes: BTreeMap<PipeId, VecDeque<InFlight>>,
+}
+
+struct InFlight {
+    due: Time,
+    bytes: u64,
+    unsent_bytes: u64,
+    /// Some of it has arrived.
+    has_begun: bool,
+    message: Message,
 }
 
 enum Message {
@@ -57,6 +74,33 @@ pub(super) fn address_of(pid: Pid) -> SocketAddr {
 pub(super) fn pid_at(address: SocketAddr) -> Pid {
     let SocketAddr::V4(address) = address else { unreachable!("`address_of` made it") };
     address.ip().to_bits() as Pid
+}
+
+fn leads(paths: &[Path], from: MachineId, to: MachineId) -> bool {
+    paths.iter().any(|&(a, b)| a.is_none_or(|a| a == from) && b.is_none_or(|b| b == to))
+}
+
+/// A machine's way out.
+#[derive(Default)]
+pub(super) struct Interface {
+    /// In bytes a second. `None` sends anything at once.
+    pub rate: Option<u64>,
+    busy_until: Time,
+}
+
+impl Interface {
+    /// Sends one turn's worth of a message, and returns when that will have left.
+    fn transmit(&mut self, now: Time, unsent_bytes: &mut u64) -> Time {
+        let Some(rate) = self.rate else {
+            *unsent_bytes = 0;
+            return now;
+        };
+        let bytes = (rate * TURN.as_millis() as u64 / 1000).min(*unsent_bytes);
+        *unsent_bytes -= bytes;
+        let time = Duration::from_micros((bytes * 1_000_000).div_ceil(rate));
+        self.busy_until = self.busy_until.max(now) + time;
+        self.busy_until
+    }
 }
 
 impl Network {
@@ -76,25 +120,29 @@ impl World {
     }
 
     fn passes(&self, from: MachineId, to: MachineId) -> bool {
-        let blocks = |&(a, b): &(Option<_>, Option<_>)| {
-            a.is_none_or(|a| a == from) && b.is_none_or(|b| b == to)
-        };
         !self.machines[from].is_off
             && !self.machines[to].is_off
-            && !self.network.blocks.iter().any(blocks)
+            && !leads(&self.network.blocks, from, to)
+    }
+
+    fn passes_udp(&self, from: Pid, to: Pid) -> bool {
+        let (from, to) = (self.processes[from].machine, self.processes[to].machine);
+        self.passes(from, to) && !leads(&self.network.rejects, from, to)
     }
 
     pub(super) fn connected(&self, one: MachineId, other: MachineId) -> bool {
         self.passes(one, other) && self.passes(other, one)
     }
 
-    fn is_dead(&self, pid: Pid) -> bool {
+    pub(super) fn is_dead(&self, pid: Pid) -> bool {
         matches!(self.processes[pid].role, Role::Dead)
     }
 
     /// Whether a packet from one to the other draws "port unreachable".
     fn is_refused(&self, from: Pid, to: Pid) -> bool {
-        self.is_dead(to) && self.connected(self.processes[from].machine, self.processes[to].machine)
+        let (sender, target) = (self.processes[from].machine, self.processes[to].machine);
+        (self.is_dead(to) || leads(&self.network.rejects, sender, target))
+            && self.connected(sender, target)
     }
 
     pub(super) fn probe(&mut self, daemon: DaemonId, pid: Pid) {
@@ -115,15 +163,16 @@ impl World {
 
     pub(super) fn try_handshake(&mut self, id: LinkId) {
         let Some(&Link { parent, .. }) = self.network.links.get(&id) else { return };
-        let machines = (self.processes[id.0].machine, self.processes[parent].machine);
+        let is_open = self.passes_udp(id.0, parent) && self.passes_udp(parent, id.0);
         if self.is_dead(id.0) || self.is_refused(id.0, parent) {
             self.network.links.remove(&id);
             self.tell_daemon(id.0, daemon::Input::ParentLost { link: id.1, refused: true });
-        } else if self.connected(machines.0, machines.1) && self.processes[parent].paused.is_none()
-        {
+        } else if is_open && self.processes[parent].paused.is_none() {
             let link = self.network.links.get_mut(&id).unwrap();
             link.established = Some(self.journal.epoch);
-            Vec::from_iter(link.pipes.keys().copied()).into_iter().for_each(|pipe| self.pump(pipe));
+            let pipes = Vec::from_iter(link.pipes.keys().copied());
+            self.tell_daemon(id.0, daemon::Input::ParentProgress(id.1));
+            pipes.into_iter().for_each(|pipe| self.pump(pipe));
         } else {
             self.retry_later(Event::Dial(id));
         }
@@ -150,15 +199,22 @@ impl World {
     fn enqueue(&mut self, pipe: PipeId, message: Message) {
         let delay = self.latency();
         let Some(link) = self.network.links.get_mut(&pipe.link) else { return };
+        let bytes = match &message {
+            Message::Up(message) => frame::size(message),
+            Message::Down(message) => frame::size(message),
+        } as u64;
         if let Some(traffic) = self.network.at_head.as_mut().filter(|_| link.parent == HEAD) {
             traffic.messages += 1;
-            traffic.bytes += match &message {
-                Message::Up(message) => frame::encode(message).len(),
-                Message::Down(message) => frame::encode(message).len(),
-            } as u64;
+            traffic.bytes += bytes;
         }
         let queue = link.pipes.entry(pipe).or_default();
-        queue.push_back((self.now + delay, message));
+        queue.push_back(InFlight {
+            due: self.now + delay,
+            bytes,
+            unsent_bytes: bytes,
+            has_begun: false,
+            message,
+        });
         self.summary.messages += 1;
         if queue.len() == 1 && link.established.is_some() {
             self.schedule(delay, Event::Pump(pipe));
@@ -174,9 +230,7 @@ impl World {
         let (from, to) = if pipe.upward { (child, parent) } else { (parent, child) };
         if self.is_refused(from, to) {
             return self.break_link(pipe.link);
-        } else if !self.passes(self.processes[from].machine, self.processes[to].machine)
-            || self.is_dead(to)
-        {
+        } else if !self.passes_udp(from, to) || self.is_dead(to) {
             if !self.is_dead(from) {
                 self.retry_later(Event::Pump(pipe));
             }
@@ -195,26 +249,29 @@ impl World {
         {
             self.break_link(old);
         }
-        let mut next_due = None;
         while let Some(queue) =
             self.network.links.get_mut(&pipe.link).and_then(|l| l.pipes.get_mut(&pipe))
+            && let Some(next) = queue.front_mut()
         {
-            next_due = queue.front().map(|&(due, _)| due);
-            match queue.pop_front_if(|(due, _)| *due <= self.now).map(|(_, message)| message) {
-                Some(Message::Up(up)) if parent == HEAD => {
+            if next.due <= self.now && next.unsent_bytes > 0 {
+                let interface = &mut self.machines[self.processes[from].machine].interface;
+                next.has_begun = next.unsent_bytes < next.bytes;
+                next.due = interface.transmit(self.now, &mut next.unsent_bytes);
+            }
+            if next.due > self.now {
+                let delay = next.due - self.now;
+                if next.has_begun && !pipe.upward {
+                    self.tell_daemon(child, daemon::Input::ParentProgress(link));
+                }
+                return self.schedule(delay, Event::Pump(pipe));
+            }
+            match queue.pop_front().unwrap().message {
+                Message::Up(up) if parent == HEAD => {
                     self.tell_head(head::Input::Child(position, up))
                 }
-                Some(Message::Up(up)) => {
-                    self.tell_daemon(parent, daemon::Input::Child(position, up))
-                }
-                Some(Message::Down(down)) => {
-                    self.tell_daemon(child, daemon::Input::Parent(link, down))
-                }
-                None => break,
+                Message::Up(up) => self.tell_daemon(parent, daemon::Input::Child(position, up)),
+                Message::Down(down) => self.tell_daemon(child, daemon::Input::Parent(link, down)),
             }
-        }
-        if let Some(due) = next_due {
-            self.schedule(due - self.now, Event::Pump(pipe));
         }
     }
 

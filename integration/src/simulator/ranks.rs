@@ -149,6 +149,8 @@ impl World {
                     "stdin: a duplicate or a hole"
                 );
                 (job.stdin_chunks, job.stdin_ended) = (number + 1, bytes.is_empty());
+                let readers = Vec::from_iter(job.ranks.keys().copied());
+                self.truth.observe_stdin(id, &readers, number + u64::from(!bytes.is_empty()));
                 self.tell_job(pid, id, JobInput::StdinConsumed);
             }
             JobAction::Pmi(rank, pmi::Reply::Barrier) => {
@@ -198,7 +200,8 @@ impl World {
         state.lines += 1;
         if state.lines.is_multiple_of(plan.barrier_every) {
             (state.in_barrier, state.barriers) = (true, state.barriers + 1);
-            let put = pmi::Request::Put { key: key(state.barriers, rank), value: "v".into() };
+            let value = numbered(0, if state.barriers == 1 { plan.put_bytes } else { 0 });
+            let put = pmi::Request::Put { key: key(state.barriers, rank), value };
             self.tell_job(pid, id, JobInput::Pmi(rank, put));
             self.tell_job(pid, id, JobInput::Pmi(rank, pmi::Request::Barrier));
         }

@@ -10,10 +10,13 @@ use rlaunch_wire::job::Signal;
 use rlaunch_wire::policy::{OnFailure, Policy, Recovery, Tries};
 
 use super::MachineId;
+use super::network::Path;
 
 /// Machines that are not in the DVM until they are added.
 pub(super) const SPARE_HOSTS: usize = 3;
 pub(super) const SLOTS: u32 = 2;
+/// In bytes a second. At these, one job's largest message takes several link timeouts.
+const RATES: std::ops::Range<u64> = 100_000..500_000;
 
 #[derive(Debug)]
 pub struct Scenario {
@@ -39,9 +42,14 @@ pub(super) enum Step {
     Pause(MachineId, Duration),
     PowerOff(MachineId),
     PowerOn(MachineId),
-    /// Drops packets from the first to the second, where `None` is any machine.
-    Block(Option<MachineId>, Option<MachineId>),
-    Unblock(Option<MachineId>, Option<MachineId>),
+    /// Drops all packets.
+    Block(Path),
+    Unblock(Path),
+    /// Refuses UDP packets, as if nobody listened.
+    Reject(Path),
+    Allow(Path),
+    /// Limits what the machine sends to this many bytes a second, for good.
+    Throttle(MachineId, u64),
     /// Sets the longest delay of a message, in milliseconds.
     Delay(u64),
 }
@@ -54,6 +62,10 @@ pub(super) struct JobPlan {
     pub lines: u64,
     pub line_bytes: usize,
     pub barrier_every: u64,
+    /// What each rank puts before its first barrier.
+    pub put_bytes: usize,
+    /// The size of its environment.
+    pub env_bytes: usize,
     pub stdin_chunks: u64,
     pub signals: u32,
     /// The longest that a rank takes for a line, and the reader for a batch, in milliseconds.
@@ -64,6 +76,7 @@ pub(super) struct JobPlan {
     /// In this many attempts every third rank fails halfway, by an exit code or else by hanging.
     pub bad_attempts: u32,
     pub hangs: bool,
+    pub timeout: Option<Duration>,
     pub detached: bool,
     /// After up to this many milliseconds.
     pub front_end_dies: Option<u64>,
@@ -92,8 +105,15 @@ impl Scenario {
             Duration::from_millis(rng.u64(..limit.as_millis() as u64))
         };
         let (mut steps, onset) = (Vec::new(), span(rng, Duration::from_secs(2)));
+        let is_slow = rng.u8(..4) == 0;
+        if is_slow {
+            for machine in [0, rng.usize(..=hosts), rng.usize(..=hosts)] {
+                steps.push((span(rng, onset + window), Step::Throttle(machine, rng.u64(RATES))));
+            }
+        }
         for _ in 0..rng.u8(1..=5) {
-            steps.push((span(rng, onset + window), Step::Submit(JobPlan::random(rng, hosts))));
+            let plan = JobPlan::random(rng, hosts, is_slow);
+            steps.push((span(rng, onset + window), Step::Submit(plan)));
         }
         for _ in 0..rng.u8(..=3) {
             let step = match rng.u8(..3) {
@@ -182,7 +202,7 @@ pub(super) fn machine_named(name: &str) -> MachineId {
 fn fault(rng: &mut Rng, hosts: usize, lasting: Duration, gentle: bool) -> (Vec<Step>, Vec<Step>) {
     let (host, one, other) =
         (rng.usize(1..=hosts), Some(rng.usize(..=hosts)), Some(rng.usize(..=hosts)));
-    let blocks = match rng.u8(..if gentle { 7 } else { 11 }) {
+    let blocks = match rng.u8(..if gentle { 9 } else { 13 }) {
         0 => vec![(one, other)],
         1 => vec![(one, other), (other, one)],
         2 => vec![[(one, None), (None, one)][rng.usize(..2)]],
@@ -190,11 +210,17 @@ fn fault(rng: &mut Rng, hosts: usize, lasting: Duration, gentle: bool) -> (Vec<S
         4 => return (vec![Step::Pause(rng.usize(..=hosts), lasting)], vec![]),
         5 => return (vec![Step::Delay(rng.u64(10..=300))], vec![Step::Delay(1)]),
         6 => return (vec![Step::KillAgent(host)], vec![]),
-        7 | 8 => return (vec![Step::KillDaemon(host)], vec![]),
-        9 => return (vec![Step::KillEverything(host)], vec![]),
+        7 | 8 => {
+            let path = [(None, one), (one, None), (one, other)][rng.usize(..3)];
+            let ends_session = rng.bool().then_some(Step::KillAgent(one.unwrap().max(1)));
+            let causes = ends_session.into_iter().chain([Step::Reject(path)]);
+            return (causes.collect(), vec![Step::Allow(path)]);
+        }
+        9 | 10 => return (vec![Step::KillDaemon(host)], vec![]),
+        11 => return (vec![Step::KillEverything(host)], vec![]),
         _ => return (vec![Step::PowerOff(host)], vec![Step::PowerOn(host)]),
     };
-    blocks.into_iter().map(|(from, to)| (Step::Block(from, to), Step::Unblock(from, to))).unzip()
+    blocks.into_iter().map(|path| (Step::Block(path), Step::Unblock(path))).unzip()
 }
 
 impl JobPlan {
@@ -202,7 +228,8 @@ impl JobPlan {
         attempt < self.bad_attempts && rank % 3 == 1
     }
 
-    fn random(rng: &mut Rng, hosts: usize) -> Self {
+    /// On a slow network it moves less in all, and more in one message.
+    fn random(rng: &mut Rng, hosts: usize, is_slow: bool) -> Self {
         use OnFailure::*;
         let on_failure = [Abort, Abort, Continue, RestartRank, RestartJob][rng.usize(..5)];
         let recovery = Recovery {
@@ -220,12 +247,15 @@ impl JobPlan {
             spares: rng.u32(..2),
             bad_attempts: if on_failure == Abort { rng.u32(..8) / 7 } else { rng.u32(..4) },
             hangs: rng.u8(..3) == 0,
+            timeout: (rng.u8(..6) == 0).then(|| Duration::from_millis(rng.u64(1..20_000))),
             detached,
             front_end_dies,
             ranks: rng.u32(1..=hosts as u32),
             hosts: Vec::new(),
             lines: rng.u64(1..60),
-            line_bytes: [10, 200_000][rng.usize(..2)],
+            line_bytes: [10, if is_slow { 2000 } else { 200_000 }][rng.usize(..2)],
+            put_bytes: if is_slow || rng.u8(..8) == 0 { rng.usize(..100_000) } else { 1 },
+            env_bytes: if rng.u8(..24) == 0 { rng.usize(60_000..140_000) } else { 0 },
             barrier_every: if matches!(on_failure, Abort | RestartJob) {
                 rng.u64(3..60)
             } else {
@@ -235,8 +265,7 @@ impl JobPlan {
             signals: if is_attended && on_failure == Abort { rng.u32(..4) } else { 0 },
             pace: [5, 100, 400][rng.usize(..3)],
             reader_pace: [1, 2000][rng.usize(..2)],
-            // From a copy, so that this draw moves no other.
-            pieces: rng.clone().u64(..60).saturating_sub(40),
+            pieces: rng.u64(..60).saturating_sub(40),
         }
     }
 }

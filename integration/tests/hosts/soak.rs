@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
-use rlaunch_integration::{Dvm, Launch, Signal, Testbed, wait_until};
+use rlaunch_integration::{Dvm, Launch, Process, Signal, Testbed, wait_until};
 
 const OPTIONS: &str = "--set tree.fanout=3 --set link.timeout=1s --set reconnect.lease=6s \
                        --set respawn.max_attempts=-1 --set reconnect.max_attempts=-1";
@@ -30,7 +30,7 @@ fn inject_fault(bed: &Testbed, dvm: &Dvm, host: usize, rng: &mut fastrand::Rng) 
     let name = format!("host{host}");
     dvm.await_host(&name, "state", "up");
     let (daemon, lasting) = (dvm.daemon(&name), Duration::from_millis(rng.u64(..8000)));
-    match rng.u8(..6) {
+    match rng.u8(..8) {
         0 => daemon.signal(Signal::SIGKILL),
         1 => bed.kill_everything_on(&[host]),
         2 => {
@@ -46,6 +46,27 @@ fn inject_fault(bed: &Testbed, dvm: &Dvm, host: usize, rng: &mut fastrand::Rng) 
             }
             sleep(lasting);
             bed.heal(host);
+        }
+        5 => {
+            let slow = [1, host][rng.usize(..2)];
+            bed.throttle(slow, Some(["1mbit", "10mbit"][rng.usize(..2)]));
+            sleep(lasting);
+            bed.throttle(slow, None);
+        }
+        6 => {
+            // With its agent gone too, the refusals are all that either end has to go by.
+            let agents = bed.processes_named("ssh").into_iter();
+            let is_its = |ssh: &Process| {
+                ssh.read("cmdline").split(|&b| b == 0).any(|word| word == name.as_bytes())
+            };
+            agents.filter(is_its).for_each(|ssh| ssh.signal(Signal::SIGKILL));
+            let (at, matching) = match rng.bool() {
+                true => (host, String::new()),
+                false => (1, format!("ip saddr {}", Testbed::address(host))),
+            };
+            bed.reject(at, &matching);
+            sleep(lasting);
+            bed.allow(at);
         }
         _ => {
             dvm.ctl(&format!("drain {name}")).ends(0, &[]);

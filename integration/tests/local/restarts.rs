@@ -155,14 +155,6 @@ fn a_program_that_is_missing_is_not_retried() {
 }
 
 #[test]
-fn input_is_not_replayed_after_a_restart() {
-    let sandbox = Sandbox::default();
-    sandbox.script("reader", r#"echo "$RLAUNCH_ATTEMPT: $(cat)"; [ $RLAUNCH_ATTEMPT = 1 ]"#);
-    let job = sandbox.shell("echo hello | rlaunch --on-failure restart-job reader").run();
-    assert_eq!(job.ends(0, &[]).stdout, "0: hello\n1: \n");
-}
-
-#[test]
 fn only_the_ranks_of_a_lost_host_move_to_the_spare() {
     for (policy, again) in [
         ("restart-job", &["1 0 a", "1 1 a", "1 2 d", "1 3 d", "1 4 c", "1 5 c"][..]),

@@ -44,13 +44,13 @@ fn status_and_jobs_have_the_promised_fields() {
     }]);
     let log = |host| sandbox.path(&format!("state/default@{host}.log"));
     let hosts = json!([
-        { "name": "localhost", "state": "up", "parent": null, "slots": 1, "used": 0, "pid": root.0, "incarnation": 1, "reason": null, "log": log("localhost") },
-        { "name": "a", "state": "up", "parent": "localhost", "slots": 3, "used": 0, "pid": a.0, "incarnation": 1, "reason": null, "log": log("a") },
+        { "name": "localhost", "state": "up", "parent": null, "slots": 1, "used": 0, "pid": root.0, "incarnation": 1, "reason": null, "log": log("localhost"), "link_drops": 0 },
+        { "name": "a", "state": "up", "parent": "localhost", "slots": 3, "used": 0, "pid": a.0, "incarnation": 1, "reason": null, "log": log("a"), "link_drops": 0 },
     ]);
     let head = json!({ "host": "localhost", "pid": dvm.head().0 });
     assert_eq!(
         dvm.status(),
-        json!({ "dvm": "default", "head": head, "hosts": hosts, "jobs": jobs })
+        json!({ "dvm": "default", "version": env!("CARGO_PKG_VERSION"), "head": head, "hosts": hosts, "jobs": jobs })
     );
     assert_eq!(dvm.ctl("jobs --json").json(), jobs);
     assert!(dvm.ctl("status").succeeds().stdout.contains("└─ a"));

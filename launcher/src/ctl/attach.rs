@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use rlaunch_core::lines::MAX_LINE_BYTES;
 use rlaunch_wire::JobId;
-use rlaunch_wire::client::{JobStatus, Reply, Request};
+use rlaunch_wire::client::{JobStatus, Reply};
 use rlaunch_wire::job::Stream;
 
-use crate::connection::Connection;
-use crate::failure::{Failure, say};
+use crate::failure::{Failure, say, start_thread};
+use crate::outcomes;
 use crate::transcript::directory::{files, naming};
 
 /// As long as an unfinished line waits anyway. A job of many ranks is looked at less often, so
@@ -28,18 +28,8 @@ struct Followed {
 }
 
 pub(super) fn attach(dvm: Option<&str>, job: JobId) -> Result<(), Failure> {
-    let mut connection = Connection::open(dvm, &Request::Wait(job))?;
-    let (replies, received) = mpsc::channel();
-    std::thread::spawn(move || {
-        loop {
-            let reply =
-                connection.receive().unwrap_or_else(|Failure(outcome)| Reply::Done(outcome));
-            let is_last = matches!(reply, Reply::Done(_));
-            if replies.send(reply).is_err() || is_last {
-                return;
-            }
-        }
-    });
+    let (mut replies, (sender, received)) = (outcomes::wait(dvm, job)?, mpsc::channel());
+    start_thread(move || replies.try_for_each(|reply| sender.send(reply).ok()))?;
     let (mut followed, mut pause) = (Vec::<Followed>::new(), LOOK_AGAIN);
     loop {
         let (reply, began) = (received.recv_timeout(pause), Instant::now());

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 pub fn status(status: &Status) -> Value {
     json!({
         "dvm": status.dvm,
+        "version": status.version,
         "head": { "host": status.head_host, "pid": status.head_pid },
         "hosts": Value::from_iter(status.hosts.iter().map(host)),
         "jobs": jobs(&status.jobs),
@@ -24,6 +25,7 @@ fn host(host: &HostStatus) -> Value {
         "incarnation": host.incarnation,
         "reason": host.reason,
         "log": host.log,
+        "link_drops": host.link_drops,
     })
 }
 

@@ -15,18 +15,16 @@ use rlaunch_wire::JobId;
 use rlaunch_wire::client::{DrainMode, Event, Eviction, Reply, Request};
 
 use crate::cli::commands::{CtlCommand, CtlOptions, DrainOptions, HostList};
-use crate::connection::Connection;
-use crate::failure::Failure;
-use crate::queries::{loads_of, status_of};
-use crate::{hosts, voice};
+use crate::connection::{Connection, choose_dvm};
+use crate::failure::{Failure, say};
+use crate::queries::{loads_of, read_status, status_of};
+use crate::{handover, hosts, outcomes, voice};
 
 pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure> {
     let dvm = choice.dvm.as_deref();
     let request = match command {
         CtlCommand::Status(format) => {
-            let status = status_of(dvm)?;
-            let json = || format!("{}\n", json::status(&status));
-            return Ok(print(&if format.json { json() } else { status::render(&status) })?);
+            return Ok(print(&describe(&choose_dvm(dvm)?, format.json)?)?);
         }
         CtlCommand::Jobs(format) => {
             let jobs = status_of(dvm)?.jobs;
@@ -44,7 +42,7 @@ pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure
         CtlCommand::Add(list) => Request::Add(hosts::from_lists(&list.hosts)?),
         CtlCommand::Kill { job, signal } => Request::Kill(JobId(job), signal),
         CtlCommand::Set { job, settings } => Request::Set(JobId(job), settings),
-        CtlCommand::Wait { job } => Request::Wait(JobId(job)),
+        CtlCommand::Wait { job } => return wait(dvm, JobId(job)),
         CtlCommand::Ps { job, format } => return show_processes(dvm, job.map(JobId), format.json),
         CtlCommand::Release { job } => Request::Release(JobId(job)),
         CtlCommand::Metrics => {
@@ -53,6 +51,27 @@ pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure
         CtlCommand::Attach { job } => return attach::attach(dvm, JobId(job)),
     };
     Connection::open(dvm, &request)?.finish(|_| Ok(()))
+}
+
+fn describe(dvm: &str, as_json: bool) -> Result<String, Failure> {
+    let status = Connection::open_own(dvm, &Request::Status)?.map(read_status).transpose()?;
+    Ok(match (status, as_json) {
+        (Some(status), true) => format!("{}\n", json::status(&status)),
+        (Some(status), false) => status::render(&status),
+        (None, true) => format!("{}\n", handover::status_json(dvm)?),
+        (None, false) => handover::status_text(dvm)?,
+    })
+}
+
+fn wait(dvm: Option<&str>, job: JobId) -> Result<(), Failure> {
+    outcomes::wait(dvm, job)?.try_for_each(|reply| match reply {
+        Reply::Done(outcome) => Failure::check(outcome),
+        Reply::Note(note) => {
+            say(&note);
+            Ok(())
+        }
+        _ => Ok(()),
+    })
 }
 
 fn show_events(dvm: Option<&str>, follow: bool, as_json: bool) -> Result<(), Failure> {

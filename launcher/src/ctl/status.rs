@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use rlaunch_core::text::{count, fold, fold_messages};
-use rlaunch_wire::client::{HostState, HostStatus, JobStatus, Status};
+use rlaunch_core::text::{count, fold, fold_messages, span};
+use rlaunch_wire::client::{
+    HostState, HostStatus, JobStatus, LINK_DROPS_WINDOW, Status, UNSTABLE_LINK_DROPS,
+};
 use rlaunch_wire::pmix::Process;
 
 use super::table;
@@ -52,13 +54,21 @@ pub fn census(hosts: &[HostStatus]) -> String {
 }
 
 pub(super) fn render(status: &Status) -> String {
-    let Status { dvm, head_host, head_pid, hosts, jobs, .. } = status;
-    let mut text =
-        format!("DVM {dvm}, head on {head_host} (pid {head_pid}), {}\n\n", census(hosts));
+    let Status { dvm, head_host, head_pid, version, hosts, jobs, .. } = status;
+    let mut text = format!(
+        "DVM {dvm} (rlaunch {version}), head on {head_host} (pid {head_pid}), {}\n\n",
+        census(hosts)
+    );
     let branches = tree(status, hosts.len() > MAX_UNFOLDED_HOSTS);
     text += &table::render(["HOST", "STATE", "SLOTS USED"], branches.iter().map(Branch::cells));
     let reasons = hosts.iter().filter_map(|host| Some((&*host.name, host.reason.as_deref()?)));
     text.extend(fold_messages(reasons).iter().map(|reason| format!("\n{reason}\n")));
+    let unstable = hosts.iter().filter(|host| host.link_drops >= UNSTABLE_LINK_DROPS);
+    if let Some(most) = unstable.clone().map(|host| host.link_drops).max() {
+        let (names, window) = (fold(unstable.map(|host| &*host.name)), span(LINK_DROPS_WINDOW));
+        text +=
+            &format!("\n{names}: unstable link, lost up to {most} times in the last {window}\n");
+    }
     let unfinished = jobs.iter().filter(|job| job.exit_code.is_none());
     if unfinished.clone().next().is_some() {
         text += &format!("\n{}", render_jobs(unfinished));
@@ -147,6 +157,7 @@ mod tests {
         let hosts = (0..size).map(|at| HostStatus {
             reason: None,
             log: None,
+            link_drops: 0,
             name: format!("n{at}"),
             state: if at == lost { HostState::Lost } else { HostState::Up },
             parent: (at != 0 && at != lost).then(|| format!("n{}", (at - 1) / fanout)),
@@ -160,6 +171,7 @@ mod tests {
             event_counts: Vec::new(),
             head_host: "n0".into(),
             head_pid: 9,
+            version: "1.2.3".into(),
             hosts: hosts.collect(),
             jobs: vec![],
         }
@@ -168,7 +180,7 @@ mod tests {
     #[test]
     fn a_small_tree_has_a_line_for_each_host() {
         let expected = "\
-DVM d, head on n0 (pid 9), 7 hosts: 6 up, 1 lost
+DVM d (rlaunch 1.2.3), head on n0 (pid 9), 7 hosts: 6 up, 1 lost
 
 HOST      STATE  SLOTS USED
 n0        up     0/2

@@ -9,7 +9,6 @@ mod writer;
 
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
@@ -22,7 +21,7 @@ use signal_hook::iterator::Signals;
 
 use self::writer::Writer;
 use crate::connection::{Connection, Control};
-use crate::failure::Failure;
+use crate::failure::{Failure, start_thread};
 use crate::transcript::directory::Directory;
 use crate::transcript::{Output, result_file};
 
@@ -30,6 +29,8 @@ use crate::transcript::{Output, result_file};
 const READER_PATIENCE: Duration = Duration::from_millis(500);
 /// How long a second Ctrl-C waits to hear that the ranks are dead.
 const KILL_PATIENCE: Duration = Duration::from_secs(3);
+/// How long the head may take to say that it has heard of a stop, before it is not waited for.
+const HEAD_PATIENCE: Duration = Duration::from_secs(10);
 
 enum Happening {
     Signal(i32),
@@ -38,6 +39,7 @@ enum Happening {
     Done(Outcome),
     AllWritten,
     WriteFailed(io::Error),
+    StdinFailed(Failure),
 }
 
 /// `own_head` is the head of a DVM that was made for this job.
@@ -46,15 +48,12 @@ pub fn attend(
     transcript: &Transcript,
     own_head: Option<Pid>,
 ) -> Result<(), Failure> {
+    os::limits::lift();
     let control = connection.control();
-    let directory = transcript.output_dir.as_ref().map(|path| Directory::new(path.into()));
-    let output = Output::new(transcript, directory, control.clone());
-    let (happenings, happened) = mpsc::channel();
-    watch_signals(happenings.clone())?;
-    let writer = Writer::start(output, happenings.clone());
-    let (stdin, to_writer) = (stdin::Forwarder::new(control.clone()), writer.sender());
-    thread::spawn(move || dispatch(connection, stdin, &to_writer, &happenings));
-
+    let (writer, happened) =
+        start_threads(connection, transcript).inspect_err(|Failure(why)| {
+            control.say(|_| JobControl::Stop(Signal::KILL, why.clone()));
+        })?;
     let mut session = Session { control, writer, status: None, ending: Ending::default() };
     session.wait(&happened);
     if let (Some(head), Some(_)) = (own_head, &session.ending.outcome) {
@@ -69,24 +68,40 @@ pub fn attend(
     Failure::check(Outcome { message: None, ..outcome })
 }
 
-fn watch_signals(happenings: Sender<Happening>) -> io::Result<()> {
+fn start_threads(
+    connection: Connection,
+    transcript: &Transcript,
+) -> Result<(Writer, Receiver<Happening>), Failure> {
+    let directory = transcript.output_dir.as_ref().map(|path| Directory::new(path.into()));
+    let output = Output::new(transcript, directory, connection.control());
+    let (happenings, happened) = mpsc::channel();
+    watch_signals(happenings.clone())?;
+    let writer = Writer::start(output, happenings.clone())?;
+    let (stdin, to_writer) = (stdin::Forwarder::start(connection.control())?, writer.sender());
+    start_thread(move || dispatch(connection, &stdin, &to_writer, &happenings))?;
+    Ok((writer, happened))
+}
+
+fn watch_signals(happenings: Sender<Happening>) -> Result<(), Failure> {
     let all = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP];
     let mut signals = Signals::new(all.into_iter().filter(|&signal| !os::is_ignored(signal)))?;
-    thread::spawn(move || {
-        signals.forever().try_for_each(|n| happenings.send(Happening::Signal(n)))
-    });
-    Ok(())
+    start_thread(move || signals.forever().try_for_each(|n| happenings.send(Happening::Signal(n))))
 }
 
 fn dispatch(
     mut connection: Connection,
-    mut stdin: stdin::Forwarder,
+    stdin: &stdin::Forwarder,
     writer: &Sender<Reply>,
     happenings: &Sender<Happening>,
 ) -> Option<()> {
     loop {
         match connection.receive().unwrap_or_else(|Failure(outcome)| Reply::Done(outcome)) {
-            Reply::StdinWanted(consumed) => stdin.send_more(consumed),
+            Reply::StdinWanted(number) => {
+                if let Err(failure) = stdin.send(number) {
+                    happenings.send(Happening::StdinFailed(failure)).ok()?;
+                }
+            }
+            Reply::StdinConsumed(chunks) => stdin.consume(chunks),
             Reply::Job(status) => {
                 happenings.send(Happening::Status(status.clone().into())).ok()?;
                 writer.send(Reply::Job(status)).ok()?;
@@ -115,6 +130,8 @@ struct Ending {
     own_reason: Option<Outcome>,
     cancelled: bool,
     kill_deadline: Option<Instant>,
+    /// Set until the head has confirmed that it stops the job.
+    head_deadline: Option<Instant>,
     outcome: Option<Outcome>,
     /// All output has been written, or what is left has been given up.
     output_settled: bool,
@@ -126,11 +143,16 @@ impl Session {
             let patience = if self.ending.cancelled { READER_PATIENCE / 4 } else { Duration::MAX };
             match happened.recv_timeout(patience) {
                 Ok(Happening::Signal(signal)) => self.handle_signal(signal),
-                Ok(Happening::Cancelled) => self.ending.cancelled = true,
+                Ok(Happening::Cancelled) => {
+                    (self.ending.cancelled, self.ending.head_deadline) = (true, None)
+                }
                 Ok(Happening::Status(status)) => self.status = Some(*status),
-                Ok(Happening::Done(outcome)) => self.ending.outcome = Some(outcome),
+                Ok(Happening::Done(outcome)) => {
+                    (self.ending.outcome, self.ending.head_deadline) = (Some(outcome), None)
+                }
                 Ok(Happening::AllWritten) => self.ending.output_settled = true,
                 Ok(Happening::WriteFailed(error)) => self.handle_write_failure(error),
+                Ok(Happening::StdinFailed(failure)) => self.stop(Signal::TERM, failure),
                 Err(_) if self.writer.is_stuck(READER_PATIENCE) => self.drop_output(),
                 Err(_) => {}
             }
@@ -166,6 +188,8 @@ impl Session {
         if self.ending.own_reason.is_none() {
             self.ending.own_reason = Some(reason.clone());
             self.ending.cancelled = true;
+            self.ending.head_deadline =
+                self.ending.outcome.is_none().then(|| Instant::now() + HEAD_PATIENCE);
             self.control.say(|said| said.for_good(JobControl::Stop(signal, reason)));
         }
     }
@@ -180,11 +204,18 @@ impl Session {
 
 impl Ending {
     fn is_complete(&self) -> bool {
-        let out_of_patience = self.kill_deadline.is_some_and(|deadline| deadline <= Instant::now());
+        let mut deadlines = self.kill_deadline.iter().chain(&self.head_deadline);
+        let out_of_patience = deadlines.any(|&deadline| deadline <= Instant::now());
         out_of_patience || (self.outcome.is_some() && self.output_settled)
     }
 
     fn into_outcome(self) -> Outcome {
-        self.own_reason.or(self.outcome).unwrap_or_default()
+        let mut outcome = self.own_reason.or(self.outcome).unwrap_or_default();
+        if self.head_deadline.is_some() {
+            let silence =
+                "the head does not answer, so the job's ranks may run until their leases end";
+            outcome.message.get_or_insert(silence.into());
+        }
+        outcome
     }
 }

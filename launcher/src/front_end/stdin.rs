@@ -1,21 +1,24 @@
-//! Reads standard input, one piece for each time that the head asks.
+//! Reads standard input as the head asks for it, and gives it again to a rank that restarts.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
 use bytes::Bytes;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::unistd::{getpgrp, tcgetpgrp};
+use nix::unistd::{Whence, getpgrp, lseek, tcgetpgrp};
 use rlaunch_actors::os;
+use rlaunch_core::stdin::{Lookup, MAX_REPLAY_BYTES, ReplayBuffer};
+use rlaunch_wire::client::{JobControl, StdinChunk};
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use signal_hook::consts::SIGTTIN;
 
 use crate::connection::Control;
-use crate::failure::say;
+use crate::failure::{Failure, say, start_thread};
 
 const READ_BYTES: usize = 128 << 10;
 /// A shell's `fg` sends no signal to a job that is running, so there is nothing to wait on.
@@ -23,32 +26,100 @@ const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
 
 pub(super) struct Forwarder {
     control: Control,
-    requests: Option<Sender<()>>,
+    history: Arc<Mutex<History>>,
+    /// Each has the reading thread read one chunk.
+    requests: Sender<()>,
+}
+
+struct History {
+    buffer: ReplayBuffer,
+    /// One for each chunk, if standard input is a file.
+    extents: Vec<Extent>,
+    is_reading: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Extent {
+    offset: u64,
+    length: usize,
+    crc32: u32,
 }
 
 impl Forwarder {
-    pub fn new(control: Control) -> Self {
-        Self { control, requests: None }
+    pub fn start(control: Control) -> Result<Self, Failure> {
+        // In the background, a read from the terminal then fails instead of stopping us.
+        os::ignore_signal(SIGTTIN);
+        let buffer = ReplayBuffer::new(io::stdin().is_terminal());
+        let history =
+            Arc::new(Mutex::new(History { buffer, extents: Vec::new(), is_reading: false }));
+        let (requests, requested) = mpsc::channel();
+        let forwarder = Self { control: control.clone(), history: history.clone(), requests };
+        start_thread(move || {
+            for () in requested {
+                let (offset, bytes) = (lseek(io::stdin(), 0, Whence::SeekCur), read());
+                let chunk = lock(&history).add(offset.ok().map(i64::cast_unsigned), bytes);
+                control.say(|_| JobControl::Stdin(chunk));
+            }
+        })?;
+        Ok(forwarder)
     }
 
-    pub fn send_more(&mut self, consumed: u64) {
-        if !self.control.forget_stdin(consumed) {
-            return;
-        }
-        let control = self.control.clone();
-        let requests = self.requests.get_or_insert_with(|| {
-            // In the background, a read from the terminal then fails instead of stopping us.
-            os::ignore_signal(SIGTTIN);
-            let (requests, requested) = mpsc::channel();
-            thread::spawn(move || {
-                for bytes in requested.iter().map(|()| read()) {
-                    control.say(|said| said.stdin(bytes));
-                }
-            });
-            requests
-        });
-        let _ = requests.send(());
+    pub fn consume(&self, chunks: u64) {
+        lock(&self.history).buffer.consume(chunks);
     }
+
+    /// Fails if a restarted rank wants what cannot be had again.
+    pub fn send(&self, number: u64) -> Result<(), Failure> {
+        let mut history = lock(&self.history);
+        let chunk = match history.buffer.look_up(number) {
+            Lookup::Kept(chunk) => chunk,
+            Lookup::Dropped => history.read_again(number)?,
+            Lookup::Unread if !std::mem::replace(&mut history.is_reading, true) => {
+                return self.requests.send(()).map_err(Failure::internal);
+            }
+            Lookup::Unread | Lookup::PastTheEnd => return Ok(()),
+        };
+        self.control.say(|_| JobControl::Stdin(chunk));
+        Ok(())
+    }
+}
+
+impl History {
+    fn add(&mut self, offset: Option<u64>, bytes: Bytes) -> StdinChunk {
+        let extent =
+            |offset| Extent { offset, length: bytes.len(), crc32: crc32fast::hash(&bytes) };
+        self.extents.extend(offset.map(extent));
+        self.is_reading = false;
+        self.buffer.push(bytes)
+    }
+
+    fn read_again(&self, number: u64) -> Result<StdinChunk, Failure> {
+        let refusal = |why: &str| {
+            Failure::internal(format!(
+                "the restarted job cannot have its standard input again: {why}"
+            ))
+        };
+        let &Extent { offset, length, crc32 } =
+            self.extents.get(number as usize).ok_or_else(|| {
+                refusal(&format!(
+                    "it came through a pipe, and was over the limit of {} MiB\n\
+                 save it to a file, and give that with <",
+                    MAX_REPLAY_BYTES >> 20
+                ))
+            })?;
+        let mut bytes = vec![0; length];
+        match rustix::io::pread(io::stdin(), &mut bytes, offset) {
+            Ok(read) if read == length && crc32fast::hash(&bytes) == crc32 => {
+                Ok(StdinChunk { number, bytes: bytes.into(), typed_from: None })
+            }
+            Ok(_) => Err(refusal("the file has changed since it was first read")),
+            Err(error) => Err(refusal(&os::describe(&error.into()))),
+        }
+    }
+}
+
+fn lock(history: &Mutex<History>) -> MutexGuard<'_, History> {
+    history.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Empty at the end of the input.

@@ -4,13 +4,12 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use rlaunch_wire::client::Reply;
 
 use super::Happening;
-use crate::failure::say;
+use crate::failure::{Failure, say, start_thread};
 use crate::transcript::Output;
 
 /// Under a steady flow, hosts get room for more after this much rather than when it dries up.
@@ -28,12 +27,12 @@ struct Shared {
 }
 
 impl Writer {
-    pub fn start(output: Output, happenings: Sender<Happening>) -> Self {
+    pub fn start(output: Output, happenings: Sender<Happening>) -> Result<Self, Failure> {
         let (replies, queued) = mpsc::channel();
         let shared = Arc::<Shared>::default();
         let theirs = shared.clone();
-        thread::spawn(move || write_all(output, &queued, &theirs, &happenings));
-        Self { replies, shared }
+        start_thread(move || write_all(output, &queued, &theirs, &happenings))?;
+        Ok(Self { replies, shared })
     }
 
     pub fn sender(&self) -> Sender<Reply> {
@@ -53,10 +52,14 @@ impl Writer {
     pub fn say_last(&self, message: Option<String>, patience: Duration) {
         let Some(message) = message else { return };
         let (said, on_said) = mpsc::channel();
-        thread::spawn(move || {
-            say(&message);
+        let copy = message.clone();
+        let started = start_thread(move || {
+            say(&copy);
             said.send(())
         });
+        if started.is_err() {
+            return say(&message);
+        }
         let discarding = self.shared.discarding.load(Relaxed);
         let _ = on_said.recv_timeout(if discarding { patience } else { Duration::MAX });
     }

@@ -131,6 +131,20 @@ mod tests {
         }
     }
 
+    #[test]
+    fn no_part_of_a_line_that_each_of_its_hosts_would_copy_can_be_long() {
+        let (long, wide) = ("u".repeat(100_000), "[1,0000000000000000001]".repeat(16));
+        for text in [
+            format!("{long}@n[1-99999]"),
+            format!("n[1-99999] user={long}"),
+            format!("n[1-99999]{long}"),
+            format!("n{wide}"),
+        ] {
+            let (_, error) = parse(&text, Slots::One).unwrap_err();
+            assert!(error.contains("has at most 25") && error.len() < 200, "{error}");
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 

@@ -9,6 +9,8 @@ use crate::failure::quote;
 
 /// The longest name that DNS can hold.
 const MAX_NAME_BYTES: usize = 253;
+/// Linux's `LOGIN_NAME_MAX`, less its NUL.
+const MAX_USER_BYTES: usize = 255;
 
 #[derive(Debug)]
 pub(super) struct Pattern<'a> {
@@ -54,7 +56,8 @@ fn names_and_count(text: &str) -> Result<(Vec<String>, Option<&str>), String> {
 
 fn ipv6(text: &str) -> Option<String> {
     let (address, zone) = text.split_once('%').unwrap_or((text, "0"));
-    (address.parse::<Ipv6Addr>().is_ok() && is_plain(zone)).then(|| text.to_owned())
+    (address.parse::<Ipv6Addr>().is_ok() && is_plain(zone) && text.len() <= MAX_NAME_BYTES)
+        .then(|| text.to_owned())
 }
 
 fn expand(pattern: &str) -> Result<Vec<String>, String> {
@@ -62,7 +65,8 @@ fn expand(pattern: &str) -> Result<Vec<String>, String> {
     let (mut names, mut rest) = (vec![String::new()], pattern);
     loop {
         let (literal, ranges) = rest.split_once('[').map_or((rest, None), |(l, r)| (l, Some(r)));
-        if names[0].len() + literal.len() > MAX_NAME_BYTES {
+        if names.iter().map(String::len).max().unwrap_or_default() + literal.len() > MAX_NAME_BYTES
+        {
             return Err(too_long());
         }
         names.iter_mut().for_each(|name| name.push_str(literal));
@@ -115,6 +119,9 @@ fn is_plain(word: &str) -> bool {
 /// A directory service's names can hold an `@` of their own.
 pub(super) fn check_user(user: &str) -> Result<&str, String> {
     match user.split('@').all(is_plain) {
+        _ if user.len() > MAX_USER_BYTES => {
+            Err(format!("a user's name has at most {MAX_USER_BYTES} characters"))
+        }
         true => Ok(user),
         false => Err(
             "expected a user name: letters, digits, dots, underscores and, after the first, dashes"

@@ -26,9 +26,10 @@ use rlaunch_wire::needs::Needs;
 use rlaunch_wire::policy::{NEVER, OnFailure};
 
 use crate::cli::ProgramLine;
-use crate::cli::options::{DebuggingOptions, RunOptions};
+use crate::cli::options::{DebuggingOptions, HostfileOptions, RunOptions};
 use crate::config::{Config, Layers, values};
 use crate::connection::Connection;
+use crate::dvm::Name;
 use crate::failure::{Failure, quote};
 use crate::transcript::directory::naming;
 use crate::transcript::result_file;
@@ -39,6 +40,14 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
     options.voice.apply();
     if options.placement.json && !options.placement.dry_run {
         return Err(Failure::usage("--json goes with --dry-run"));
+    }
+    let HostfileOptions { hostfile, hydra_hostfile } = &options.hostfile;
+    let mut files = options.config.config.iter().chain(hostfile).chain(hydra_hostfile);
+    if let Some(dvm) = &options.job.dvm
+        && files.any(|path| !path.is_file())
+    {
+        // Another release must take over before a pipe such as `<(...)` has been read.
+        Connection::open(Some(dvm), &Request::AwaitStart)?;
     }
     let mut layers = Layers::load(&options.config)?;
     let mca = mca::translate(&options.job.mca, &mut layers)?;
@@ -117,9 +126,8 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
     let (connection, own_head) = match &options.job.dvm {
         Some(dvm) => (Connection::open(Some(dvm), &request)?, None),
         None => {
-            let name =
-                options.job.name.clone().unwrap_or_else(|| format!("job-{}", std::process::id()));
-            dvm::create(&name, hosts, config, request)
+            let name = options.job.name.as_deref().map_or(Name::AfterPid("job"), Name::Chosen);
+            dvm::create(name, hosts, config, request)
                 .map(|(connection, head)| (connection, Some(head)))?
         }
     };

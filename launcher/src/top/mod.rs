@@ -20,7 +20,7 @@ use signal_hook::iterator::Signals;
 
 use self::view::View;
 use crate::connection::{Connection, choose_dvm};
-use crate::failure::{Failure, say};
+use crate::failure::{Failure, say, start_thread};
 use crate::queries::{loads_of, status_of};
 
 const PERIOD: Duration = Duration::from_secs(1);
@@ -90,25 +90,25 @@ fn start_threads(dvm: String) -> Result<Receiver<Update>, Failure> {
             updates.send(Update::Event(event)).ok()?;
         }
         None
-    });
+    })?;
     spawn(&updates, move |updates| {
         loop {
             let (began, loads) = (Instant::now(), loads_of(Some(&dvm)).ok()?);
             updates.send(Update::Sample(status_of(Some(&dvm)).ok()?, loads)).ok()?;
             thread::sleep(PERIOD.saturating_sub(began.elapsed()));
         }
-    });
+    })?;
     spawn(&updates, |updates| {
         loop {
             let key = event::read().ok()?.as_key_press_event();
             updates.send(key.map_or(Update::Resized, Update::Key)).ok()?;
         }
-    });
+    })?;
     // So that the terminal is put back as it was.
     let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM])?;
     spawn(&updates, move |updates| {
         updates.send(Update::Signal(Signal(signals.forever().next()? as u8))).ok()
-    });
+    })?;
     Ok(updated)
 }
 
@@ -116,7 +116,7 @@ fn start_threads(dvm: String) -> Result<Receiver<Update>, Failure> {
 fn spawn(
     updates: &Sender<Update>,
     work: impl FnOnce(&Sender<Update>) -> Option<()> + Send + 'static,
-) {
+) -> Result<(), Failure> {
     let updates = updates.clone();
-    thread::spawn(move || work(&updates).or_else(|| updates.send(Update::Ended).ok()));
+    start_thread(move || work(&updates).or_else(|| updates.send(Update::Ended).ok()))
 }

@@ -15,6 +15,8 @@ use rlaunch_wire::job::Stream;
 const MAX_OPEN_FILES: usize = 32;
 /// What rlaunch itself has to say about a detached job.
 const MESSAGES: &str = "rlaunch.log";
+/// How a detached job ended.
+pub const OUTCOME: &str = "rlaunch.json";
 
 /// Who chose a directory's name.
 #[derive(PartialEq)]
@@ -68,6 +70,9 @@ impl Directory {
         }
         fs::create_dir_all(&self.path).map_err(|error| naming(&self.path, &error))?;
         let messages = (self.takes_messages && known == 0).then(|| self.path.join(MESSAGES));
+        if is_new && messages.is_some() {
+            let _ = fs::remove_file(self.path.join(OUTCOME));
+        }
         for path in files(&self.path, known..ranks).map(|(_, path)| path).chain(messages.clone()) {
             let made = if is_new || known > 0 {
                 File::create(&path)

@@ -6,17 +6,17 @@ use rlaunch_wire::AttemptId;
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::tree::{JobReport, Origin, Report, Segment, ToHead, Up};
 
+use super::reports::Reports;
 use super::uplink::Uplink;
 use super::{Action, Timer};
 use crate::Time;
-use crate::delivery::Outbox;
 use crate::time::Timers;
 
 #[derive(Debug)]
 pub(super) struct Channel {
     pub origin: Origin,
     pub uplink: Uplink,
-    pub reports: Outbox<Report>,
+    pub reports: Reports,
     pub actions: VecDeque<Action>,
     pub timers: Timers<Timer>,
 }
@@ -26,7 +26,7 @@ impl Channel {
         Self {
             origin: Origin { daemon: assignment.id, path: 0 },
             uplink: Uplink::new(now, assignment, seed),
-            reports: Outbox::default(),
+            reports: Reports::default(),
             actions: VecDeque::new(),
             timers: Timers::new(),
         }
@@ -60,8 +60,8 @@ impl Channel {
     }
 
     pub fn report(&mut self, report: Report) {
-        let number = self.reports.push(report.clone(), 0);
-        self.send(ToHead::Report(Segment::Item(number, report)));
+        let segments = self.reports.push(report);
+        self.send_all(segments, ToHead::Report);
     }
 
     pub fn report_job(&mut self, job: AttemptId, report: JobReport) {
@@ -70,6 +70,6 @@ impl Channel {
 
     pub fn begin_term(&mut self) {
         self.origin.daemon.incarnation.term += 1;
-        self.reports = Outbox::default();
+        self.reports = Reports::default();
     }
 }

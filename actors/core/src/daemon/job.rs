@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rlaunch_wire::job::{Chunk, ExitStatus, JobSpec, Share, Signal, Stop, Stream};
+use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::pmix::{self, Mail};
 use rlaunch_wire::tree::{Ack, JobReport, Segment, ToHead};
 use rlaunch_wire::{PartId, Rank};
@@ -26,12 +27,17 @@ pub(super) struct Job {
     /// What it has said of being prepared.
     prepared: Option<JobReport>,
     has_started: bool,
+    reads_stdin: bool,
     is_stdin_closed: bool,
     output: Outbox<Chunk>,
     flow: Flow,
     stdin: Inbox,
     pub pmi: PmiServer,
     last_signal: u32,
+    /// Each with its number. They wait for the last rank to start, so that all get them.
+    held_signals: Vec<(u32, Signal)>,
+    /// How many of the job's signals came while its hosts were being prepared. No rank gets those.
+    early_signals: u32,
     last_mail: u64,
     suspended: bool,
     stopped_by: Option<Signal>,
@@ -74,11 +80,14 @@ impl Job {
             stage: Stage::Defined,
             prepared: None,
             has_started: false,
+            reads_stdin: false,
             is_stdin_closed: false,
             output: Outbox::default(),
             flow: Flow::Open,
             stdin: Inbox::default(),
             last_signal: 0,
+            held_signals: Vec::new(),
+            early_signals: 0,
             last_mail: 0,
             suspended: false,
             stopped_by: None,
@@ -111,6 +120,7 @@ impl Job {
         if self.stage == Stage::Defined {
             self.stage = Stage::Running;
             self.pmi.expect(&share);
+            self.reads_stdin = share.ranks().any(|(rank, _)| self.spec.launch.stdin.reaches(rank));
             let (ranks, JobSpec { id, attempt, .. }) = (count(share.size(), "rank"), &*self.spec);
             channel.log(format!("job {}: starting {ranks} of attempt {attempt}", id.job));
             self.act(JobAction::Spawn(self.spec.clone(), share), channel);
@@ -120,11 +130,31 @@ impl Job {
         }
     }
 
+    pub fn go(&mut self, at: Option<Rendezvous>, early_signals: u32, channel: &mut Channel) {
+        self.early_signals = early_signals;
+        self.act(JobAction::Go(at), channel);
+    }
+
     pub fn signal(&mut self, number: u32, signal: Signal, channel: &mut Channel) {
-        if number > self.last_signal {
-            self.last_signal = number;
-            self.suspended = signal == Signal::STOP || (self.suspended && signal != Signal::CONT);
+        if number <= self.last_signal {
+            return;
+        }
+        self.last_signal = number;
+        if matches!(signal, Signal::STOP | Signal::CONT) {
+            self.suspended = signal == Signal::STOP;
             self.act(JobAction::Signal(signal), channel);
+        } else {
+            self.held_signals.push((number, signal));
+            self.pass_signals_on(channel);
+        }
+    }
+
+    fn pass_signals_on(&mut self, channel: &mut Channel) {
+        if self.has_started {
+            let held = std::mem::take(&mut self.held_signals).into_iter();
+            for (_, signal) in held.filter(|&(number, _)| number > self.early_signals) {
+                self.act(JobAction::Signal(signal), channel);
+            }
         }
     }
 
@@ -182,8 +212,11 @@ impl Job {
             JobInput::Started { warnings, pids } => {
                 channel.report_job(id, JobReport::Started { warnings, pids });
                 self.has_started = true;
+                self.pass_signals_on(channel);
                 if self.is_stdin_closed {
                     self.close_stdin(channel);
+                } else if self.reads_stdin {
+                    channel.send(ToHead::StdinAck(id, self.stdin.ack()));
                 }
                 self.plan_pulse(now, channel);
             }
@@ -209,6 +242,7 @@ impl Job {
                 self.report_hangs(&alive, channel);
                 self.plan_pulse(now, channel);
             }
+            JobInput::Survivor(rank) => channel.report_job(id, JobReport::Survivor(rank)),
             JobInput::Swept(rank) => drop(self.clearing.insert(rank, Some(self.output.sent()))),
             JobInput::Finished => self.stage = Stage::Finished,
         }
@@ -264,7 +298,11 @@ impl Job {
         is_over
     }
 
+    /// The head sends none until it has had an answer, so no rank starts too late for some.
     pub fn receive_stdin(&mut self, segment: Segment<Bytes>, channel: &mut Channel) {
+        if !self.has_started {
+            return;
+        }
         match self.stdin.accept(segment) {
             Arrival::Next(bytes) => self.act(JobAction::Stdin(bytes), channel),
             Arrival::Probed(ack) => channel.send(ToHead::StdinAck(self.spec.id, ack)),
@@ -286,7 +324,7 @@ impl Job {
         self.update_throttle(channel);
     }
 
-    pub fn follow_up(&self, rerouted: bool, channel: &mut Channel) {
+    pub fn follow_up(&mut self, rerouted: bool, channel: &mut Channel) {
         let segments = self.output.follow_up(rerouted);
         channel.send_all(segments, |segment| ToHead::Output(self.spec.id, segment));
     }

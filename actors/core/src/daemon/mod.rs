@@ -1,163 +1,46 @@
 //! A daemon: it keeps a lease with the head, relays for its children and runs its host's ranks.
 
 mod channel;
+mod interface;
 mod job;
 mod last_words;
+mod orders;
 mod pmi;
 mod relay;
+mod reports;
 mod tenancies;
 mod uplink;
 mod watchdog;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use rlaunch_wire::bootstrap::Assignment;
-use rlaunch_wire::job::{Chunk, ExitStatus, JobSpec, Share, Signal};
-use rlaunch_wire::needs::Rendezvous;
+use rlaunch_wire::job::Signal;
 use rlaunch_wire::policy::{Policy, Tries};
-use rlaunch_wire::survey::{Answer, Question};
 use rlaunch_wire::tree::{
-    Contact, Down, Order, Profile, Renewal, Report, Segment, ToDaemon, ToHead, Up,
+    Down, Order, Payload, Profile, Renewal, Report, Segment, ToDaemon, ToHead, Up,
 };
-use rlaunch_wire::{AttemptId, JobId, Position, Rank, pmix};
+use rlaunch_wire::{AttemptId, ProcessId};
 
 use self::channel::Channel;
+pub use self::interface::*;
 use self::job::Job;
+use self::orders::Orders;
 use self::relay::Relay;
 use self::tenancies::Tenancies;
-pub use self::uplink::LinkId;
 use self::uplink::UplinkEvent;
 use crate::Time;
-use crate::delivery::{Arrival, Inbox};
 
 /// How long a new daemon tries to reach the head. Enough for several lost handshakes, and short
 /// enough to wait for when a firewall drops them all.
 pub const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(5);
 
-#[derive(Debug)]
-pub enum Input {
-    Parent(LinkId, Down),
-    /// `refused` says that nothing listens at the addresses dialled.
-    ParentLost {
-        link: LinkId,
-        refused: bool,
-    },
-    Child(Position, Up),
-    ChildLost(Position),
-    Job(AttemptId, JobInput),
-    Tenancy(JobId, TenancyInput),
-    Answer(u64, Answer),
-    /// The agent's end of standard input was closed.
-    AgentGone,
-    KeeperGone,
-    Sigterm,
-    Timeout,
-}
-
-#[derive(Debug)]
-pub enum JobInput {
-    /// The host has all that the job needs, and waits for [`JobAction::Go`].
-    Prepared(Option<Rendezvous>),
-    Unfit(String),
-    Notes(Vec<String>),
-    Started {
-        warnings: Vec<String>,
-        pids: Vec<u32>,
-    },
-    Output(Chunk),
-    Pmi(Rank, rlaunch_wire::pmi::Request),
-    /// A rank has connected to the PMIx server, or has said that it is done with it.
-    PmixPresence(Rank, bool),
-    Pmix(pmix::Report),
-    Exited(Rank, ExitStatus),
-    /// Every rank that reads stdin is done with the oldest [`JobAction::Stdin`].
-    StdinConsumed,
-    /// Answers [`JobAction::TakePulse`] with the ranks that have shown life since the last one.
-    Pulse(BTreeSet<Rank>),
-    /// Answers [`JobAction::Sweep`], once all the rank's output has been handed over too.
-    Swept(Rank),
-    /// No process of the job is left, and all its output has been handed over.
-    Finished,
-}
-
-#[derive(Debug)]
-pub enum TenancyInput {
-    /// The oldest [`TenancyAction::Store`] is done.
-    Stored,
-    /// The files could not be stored. Another attempt begins them afresh.
-    Discarded,
-    /// With warnings.
-    Vacated(Vec<String>),
-}
-
-#[derive(Debug)]
-pub enum Action {
-    /// The link takes messages at once, and sends them when it is up.
-    Dial(LinkId, Contact),
-    SendUp(LinkId, Up),
-    HangUp(LinkId),
-    SendDown(Position, Down),
-    Job(AttemptId, JobAction),
-    Tenancy(JobId, TenancyAction),
-    /// As in [`Order::Ask`].
-    Ask(u64, Arc<Question>, Vec<(String, Contact)>),
-    /// The log is kept only if it has a warning.
-    Log {
-        is_warning: bool,
-        message: String,
-    },
-    /// Unless it hears more by the deadline, the keeper must kill this daemon and its ranks.
-    FeedKeeper {
-        deadline: Time,
-        respawns: Tries,
-    },
-    /// End every process, the keeper too.
-    Exit(Departure),
-}
-
-#[derive(Debug)]
-pub enum JobAction {
-    Spawn(Arc<JobSpec>, Share),
-    Go(Option<Rendezvous>),
-    Signal(Signal),
-    /// Start no more ranks, and signal those that run.
-    Stop(Signal),
-    StopRank(Rank, Signal),
-    /// End whatever a rank that has exited left behind.
-    Sweep(Rank),
-    TakePulse,
-    /// Whether to stop reading the ranks' output.
-    Throttle(bool),
-    Stdin(Bytes),
-    Pmi(Rank, rlaunch_wire::pmi::Reply),
-    Pmix(pmix::Mail),
-}
-
-#[derive(Debug)]
-pub enum TenancyAction {
-    /// The next piece of the job's files.
-    Store(Bytes),
-    /// Also for a job that keeps nothing here.
-    Vacate,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Departure {
-    Done,
-    /// No parent ever answered, not even the head at these addresses.
-    NeverReached(Vec<SocketAddr>),
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     Joining,
-    Member {
-        lease_end: Time,
-    },
+    Member,
     /// Ending the last incarnation's ranks. To join again is to vouch that they are dead.
     Fencing,
     /// Waiting for the children to hear that the DVM ends.
@@ -177,20 +60,21 @@ enum Timer {
 pub struct Daemon {
     policy: Policy,
     profile: Profile,
+    outlived: Option<ProcessId>,
     phase: Phase,
+    /// Until its first lease, when one would end that it had got at its start.
+    lease_end: Time,
     channel: Channel,
     relay: Relay,
-    orders: Inbox,
+    orders: Orders,
     jobs: BTreeMap<AttemptId, Job>,
     tenancies: Tenancies,
-    /// Attempts are defined in order, so an older one than this is a repeat.
-    newest_attempt: Option<AttemptId>,
     /// Jobs of the last incarnation that still have processes.
     fenced: BTreeSet<AttemptId>,
     respawns: Tries,
     /// False while a daemon that its agent has just started has yet to reach any parent.
     had_contact: bool,
-    agent_gone: bool,
+    hangup: Option<Hangup>,
 }
 
 impl Daemon {
@@ -198,16 +82,17 @@ impl Daemon {
         let mut daemon = Self {
             policy: assignment.policy,
             profile,
+            outlived: assignment.predecessor.filter(|old| old.is_member).map(|old| old.process),
             phase: Phase::Joining,
+            lease_end: now + assignment.policy.lease,
             relay: Relay::new(assignment.id.position),
-            orders: Inbox::default(),
+            orders: Orders::default(),
             jobs: BTreeMap::new(),
             tenancies: Tenancies::default(),
-            newest_attempt: None,
             fenced: BTreeSet::new(),
             respawns: assignment.respawns,
             had_contact: assignment.id.incarnation.respawn > 0,
-            agent_gone: false,
+            hangup: None,
             channel: Channel::new(now, assignment, seed),
         };
         daemon.channel.timers.set(Timer::Tick, now + daemon.policy.tick());
@@ -224,7 +109,7 @@ impl Daemon {
 
     pub fn poll_timeout(&self) -> Time {
         let lease_end = match self.phase {
-            Phase::Member { lease_end } => lease_end,
+            Phase::Member => self.lease_end,
             Phase::Gone => return Time::NEVER,
             _ => Time::NEVER,
         };
@@ -240,9 +125,7 @@ impl Daemon {
         match self.phase {
             Phase::Gone => return,
             // Before any input: after a pause, an order may be waiting that is no longer ours.
-            Phase::Member { lease_end } if lease_end <= now => {
-                self.fence(now, "its lease has run out")
-            }
+            Phase::Member if self.lease_end <= now => self.fence(now, "its lease has run out"),
             _ => {}
         }
         self.handle_timers(now);
@@ -254,6 +137,7 @@ impl Daemon {
                 let event = uplink.handle_message(now, link, message, actions);
                 self.handle_uplink(now, event);
             }
+            Input::ParentProgress(link) => self.channel.uplink.handle_progress(now, link),
             Input::ParentLost { link, refused } => {
                 let event = self.channel.uplink.handle_loss(now, link, refused);
                 self.handle_uplink(now, event);
@@ -266,9 +150,14 @@ impl Daemon {
             Input::Job(id, input) => self.handle_job(now, id, input),
             Input::Tenancy(id, input) => self.tenancies.handle(id, input, &mut self.channel),
             Input::Answer(number, answer) => self.channel.report(Report::Answer(number, answer)),
-            Input::AgentGone => {
-                self.agent_gone = true;
-                // If the head died with the agent, this draws the refusal that says so.
+            Input::HeadAt(address) => {
+                if self.channel.uplink.learn_head_address(now, address) {
+                    self.channel.act(Action::HeadMoved(address));
+                }
+            }
+            Input::Hangup(hangup) => {
+                self.hangup = Some(hangup);
+                // If the head has died, this draws a refusal.
                 self.channel.send_up(Up::Ping(None));
             }
             Input::KeeperGone => self.give_up("its keeper has died"),
@@ -281,7 +170,7 @@ impl Daemon {
         if self.phase != Phase::Gone {
             self.channel.uplink.advance(now, &mut self.channel.actions);
         }
-        if let (Some(old), None, Phase::Member { .. }) =
+        if let (Some(old), None, Phase::Member) =
             (old_parent, self.channel.uplink.parent(), self.phase)
         {
             self.channel.warn(format!("lost its link to {old}"));
@@ -307,7 +196,7 @@ impl Daemon {
     fn tick(&mut self, now: Time, late: Duration) {
         self.channel.timers.set(Timer::Tick, now + self.policy.tick());
         self.channel.uplink.excuse_silence(now, late);
-        self.channel.send_up(Up::Ping(self.renewal(now)));
+        self.channel.send_up(Up::Ping(self.renewal(now, Phase::Member)));
         self.relay.flush_renewals(&mut self.channel);
         self.follow_up(now, false);
         self.jobs.values_mut().for_each(|job| job.tick(&mut self.channel));
@@ -317,20 +206,22 @@ impl Daemon {
         }
     }
 
-    fn renewal(&self, now: Time) -> Option<Renewal> {
-        let parent = self.channel.uplink.parent()?;
-        let renewal = Renewal { origin: self.channel.origin, parent, stamp: now.as_micros() };
-        matches!(self.phase, Phase::Member { .. }).then_some(renewal)
+    /// `None` in any other phase, and without a parent.
+    fn renewal(&self, now: Time, phase: Phase) -> Option<Renewal> {
+        let Channel { origin, ref uplink, .. } = self.channel;
+        let parent = uplink.parent().filter(|_| self.phase == phase)?;
+        Some(Renewal { origin, parent, stamp: now.as_micros(), drops: uplink.drops() })
     }
 
     /// Repeats whatever the head has not answered.
     fn follow_up(&mut self, now: Time, rerouted: bool) {
-        if let (Phase::Joining, Some(parent)) = (self.phase, self.channel.uplink.parent()) {
-            let profile = self.profile.clone();
-            self.channel.send(ToHead::Join { profile, parent, stamp: now.as_micros() });
+        if let Some(renewal) = self.renewal(now, Phase::Joining) {
+            let (profile, outlived) = (self.profile.clone(), self.outlived);
+            self.channel.send(ToHead::Join { profile, renewal, outlived });
         }
-        self.channel.send_all(self.channel.reports.follow_up(rerouted), ToHead::Report);
-        for job in self.jobs.values() {
+        let reports = self.channel.reports.follow_up(rerouted);
+        self.channel.send_all(reports, ToHead::Report);
+        for job in self.jobs.values_mut() {
             job.follow_up(rerouted, &mut self.channel);
         }
     }
@@ -347,15 +238,21 @@ impl Daemon {
             }
             Some(UplinkEvent::Message(Down::Rerouted)) => self.reroute(now),
             Some(UplinkEvent::Message(message)) => self.receive(now, message),
-            // Neither sign alone is proof that the head has died.
-            Some(UplinkEvent::HeadRefused) if self.agent_gone => self.give_up("the head is gone"),
-            Some(UplinkEvent::HeadRefused) | None => {}
+            // A firewall refuses too, and can break an agent's connection as well.
+            Some(UplinkEvent::HeadRefused) => match self.hangup {
+                Some(Hangup::ByHead) => self.give_up("the head is gone"),
+                Some(Hangup::ByAgent) if self.lease_end <= now => {
+                    self.give_up("its agent is gone, and the head has refused it past its lease")
+                }
+                _ => {}
+            },
+            None => {}
         }
     }
 
     fn reroute(&mut self, now: Time) {
         self.channel.origin.path += 1;
-        if let Some(renewal) = self.renewal(now) {
+        if let Some(renewal) = self.renewal(now, Phase::Member) {
             self.channel.send_up(Up::Renewals(vec![renewal]));
         }
         self.follow_up(now, true);
@@ -367,8 +264,12 @@ impl Daemon {
         match self.relay.down(me, message, &mut self.channel) {
             Some(relay::Mine::Grant(stamp)) => self.extend_lease(Time::from_micros(stamp)),
             Some(relay::Mine::Order(segment)) => self.receive_order(now, segment),
-            Some(relay::Mine::Piece(id, segment)) => {
+            Some(relay::Mine::Piece(Payload::Files(id), segment)) => {
                 self.tenancies.receive(id, segment, &mut self.channel)
+            }
+            Some(relay::Mine::Piece(Payload::Order(number), segment)) => {
+                self.orders.receive_piece(number, segment, &mut self.channel);
+                self.obey_orders(now);
             }
             Some(relay::Mine::Direct(message)) => self.receive_direct(now, message),
             None => {}
@@ -379,10 +280,10 @@ impl Daemon {
         match message {
             ToDaemon::Evict => self.fence(now, "the head has written it off"),
             ToDaemon::Dismiss => self.leave(Departure::Done),
-            ToDaemon::OrdersProbe(kept) => self.receive_order(now, Segment::Probe(kept)),
+            ToDaemon::OrdersProbe(probe) => self.receive_order(now, Segment::Probe(probe)),
             ToDaemon::ReportsAck(ack) => {
-                let missing = self.channel.reports.handle_ack(ack);
-                self.channel.send_all(missing, ToHead::Report);
+                let reports = self.channel.reports.handle_ack(ack);
+                self.channel.send_all(reports, ToHead::Report);
             }
             ToDaemon::Stdin(id, segment) => {
                 self.with_job(id, |job, channel| job.receive_stdin(segment, channel));
@@ -395,13 +296,13 @@ impl Daemon {
 
     /// The lease counts from when it was asked for, so it ends here before it does at the head.
     fn extend_lease(&mut self, asked: Time) {
-        let lease_end = match self.phase {
+        self.lease_end = match self.phase {
             Phase::Joining => asked + self.policy.lease,
-            Phase::Member { lease_end } => lease_end.max(asked + self.policy.lease),
+            Phase::Member => self.lease_end.max(asked + self.policy.lease),
             _ => return,
         };
-        self.phase = Phase::Member { lease_end };
-        self.feed_keeper(lease_end);
+        self.phase = Phase::Member;
+        self.feed_keeper(self.lease_end);
     }
 
     fn feed_keeper(&mut self, lease_end: Time) {
@@ -411,34 +312,39 @@ impl Daemon {
 
     fn receive_order(&mut self, now: Time, segment: Segment<Arc<Order>>) {
         // No rank may start without a lease. The order will come again.
-        let Phase::Member { lease_end } = self.phase else { return };
-        let order = match self.orders.accept_and_consume(segment) {
-            Arrival::Next(order) => order,
-            Arrival::Probed(ack) => return self.channel.send(ToHead::OrdersAck(ack)),
-            Arrival::OutOfTurn => return,
-        };
-        match Arc::unwrap_or_clone(order) {
+        if self.phase == Phase::Member {
+            self.orders.receive(segment, &mut self.channel);
+            self.obey_orders(now);
+        }
+    }
+
+    fn obey_orders(&mut self, now: Time) {
+        while self.phase == Phase::Member
+            && let Some(order) = self.orders.next()
+        {
+            self.obey(now, order);
+        }
+    }
+
+    fn obey(&mut self, now: Time, order: Order) {
+        match order {
             Order::Ancestors(ancestors) => {
                 self.channel.uplink.set_ancestors(now, ancestors, &mut self.channel.actions);
             }
             Order::Respawns(respawns) => {
                 if std::mem::replace(&mut self.respawns, respawns) != respawns {
-                    self.feed_keeper(lease_end);
+                    self.feed_keeper(self.lease_end);
                 }
             }
-            Order::Define(spec) if self.newest_attempt < Some(spec.id) => {
-                self.newest_attempt = Some(spec.id);
-                self.jobs.insert(spec.id, Job::new(spec));
-            }
-            Order::Define(_) => {}
+            Order::Define(spec) => _ = self.jobs.entry(spec.id).or_insert_with(|| Job::new(spec)),
             Order::Run(id, share) => {
                 if let Some(job) = self.jobs.get_mut(&id) {
                     self.tenancies.open(&job.spec, &mut self.channel);
                     job.run(share, &mut self.channel);
                 }
             }
-            Order::Go(id, rendezvous) => {
-                self.channel.act(Action::Job(id, JobAction::Go(rendezvous)))
+            Order::Go(id, rendezvous, early_signals) => {
+                self.with_job(id, |job, channel| job.go(rendezvous, early_signals, channel));
             }
             Order::Ask(number, question, parents) => {
                 self.channel.act(Action::Ask(number, question, parents))
@@ -462,6 +368,7 @@ impl Daemon {
                 self.with_job(id, |job, channel| job.receive_mail(number, mail, channel));
             }
             Order::Leave => self.leave(Departure::Done),
+            Order::Large { .. } => {}
         }
     }
 
@@ -470,6 +377,7 @@ impl Daemon {
         act(job, &mut self.channel);
         if job.report_deliveries(&mut self.channel) {
             self.jobs.remove(&id);
+            self.orders.forget(id);
         }
     }
 
@@ -491,7 +399,7 @@ impl Daemon {
                 self.channel.act(Action::Job(id, JobAction::Throttle(false)));
             }
         }
-        self.orders = Inbox::default();
+        self.orders = Orders::default();
         self.channel.begin_term();
         self.phase = Phase::Fencing;
         self.rejoin_once_fenced(now);
@@ -509,7 +417,7 @@ impl Daemon {
     /// The head drains this host. If it cannot be reached in time, the daemon goes anyway.
     fn retire(&mut self, now: Time) {
         self.channel.log("got SIGTERM".into());
-        if !matches!(self.phase, Phase::Member { .. }) {
+        if self.phase != Phase::Member {
             return self.leave(Departure::Done);
         }
         self.channel.report(Report::Retiring);

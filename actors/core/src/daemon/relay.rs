@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rlaunch_wire::tree::{Down, Order, Renewal, Segment, ToDaemon, Up};
-use rlaunch_wire::{DaemonId, JobId, Position};
+use rlaunch_wire::tree::{Down, Order, Payload, Renewal, Segment, ToDaemon, Up};
+use rlaunch_wire::{DaemonId, Position};
 
 use super::Action;
 use super::channel::Channel;
@@ -24,7 +24,7 @@ pub(super) struct Relay {
 pub(super) enum Mine {
     Grant(u64),
     Order(Segment<Arc<Order>>),
-    Piece(JobId, Segment<Bytes>),
+    Piece(Payload, Segment<Bytes>),
     Direct(ToDaemon),
 }
 
@@ -86,14 +86,14 @@ impl Relay {
                 let number = self.share(me, targets, wrap, channel)?;
                 Some(Mine::Order(Segment::Item(number, order)))
             }
-            Down::Piece(targets, job, segment) => {
+            Down::Piece(targets, payload, segment) => {
                 self.share(
                     me,
                     targets,
-                    |targets| Down::Piece(targets, job, segment.clone()),
+                    |targets| Down::Piece(targets, payload, segment.clone()),
                     channel,
                 )?;
-                Some(Mine::Piece(job, segment))
+                Some(Mine::Piece(payload, segment))
             }
             Down::ToDaemon(target, message) if target == me => Some(Mine::Direct(message)),
             Down::ToDaemon(target, _) => {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use rlaunch_wire::JobId;
 use rlaunch_wire::job::JobSpec;
-use rlaunch_wire::tree::{Report, Segment, ToHead};
+use rlaunch_wire::tree::{Payload, Report, Segment, ToHead};
 
 use super::channel::Channel;
 use super::{Action, TenancyAction, TenancyInput};
@@ -21,7 +21,10 @@ impl Tenancies {
         if needs.outlast_attempts() {
             let pieces = self.0.entry(id).or_default();
             if needs.preload.is_some() {
-                channel.send(ToHead::PiecesAck(id, pieces.get_or_insert_default().ack()));
+                channel.send(ToHead::PiecesAck(
+                    Payload::Files(id),
+                    pieces.get_or_insert_default().ack(),
+                ));
             }
         }
     }
@@ -30,7 +33,7 @@ impl Tenancies {
         let Some(Some(pieces)) = self.0.get_mut(&id) else { return };
         match pieces.accept(segment) {
             Arrival::Next(bytes) => channel.act(Action::Tenancy(id, TenancyAction::Store(bytes))),
-            Arrival::Probed(ack) => channel.send(ToHead::PiecesAck(id, ack)),
+            Arrival::Probed(ack) => channel.send(ToHead::PiecesAck(Payload::Files(id), ack)),
             Arrival::OutOfTurn => {}
         }
     }
@@ -39,7 +42,7 @@ impl Tenancies {
         match (input, self.0.get_mut(&id)) {
             (TenancyInput::Stored, Some(Some(pieces))) => {
                 pieces.consume();
-                channel.send(ToHead::PiecesAck(id, pieces.ack()));
+                channel.send(ToHead::PiecesAck(Payload::Files(id), pieces.ack()));
             }
             (TenancyInput::Discarded, Some(pieces)) => *pieces = None,
             (TenancyInput::Vacated(warnings), _) => channel.report(Report::Vacated(id, warnings)),

@@ -9,15 +9,11 @@ use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::policy::Policy;
 use rlaunch_wire::tree::{Contact, Down, Up};
 
-use super::Action;
+use super::{Action, LinkId};
 use crate::{Time, backoff};
 
 /// A nearer ancestor's head start: many handshakes long, yet short beside a link timeout.
 const STAGGER: Duration = Duration::from_millis(100);
-
-/// One dial of an ancestor, and the link that comes of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct LinkId(u64);
 
 #[derive(Debug)]
 pub(super) enum UplinkEvent {
@@ -34,6 +30,9 @@ pub(super) struct Uplink {
     parent: Option<Parent>,
     /// The parent that was last lost, which is the least likely to answer.
     suspect: Option<Peer>,
+    /// The link to it, if that only went silent. It races the new dials, and needs no handshake.
+    silent: Option<LinkId>,
+    drops: u32,
     search: Search,
     failed_rounds: u32,
     links_dialled: u64,
@@ -73,6 +72,8 @@ impl Uplink {
             candidates,
             parent: None,
             suspect: None,
+            silent: None,
+            drops: 0,
             search: Search::Resting { until: now },
             failed_rounds: 0,
             links_dialled: 0,
@@ -86,6 +87,24 @@ impl Uplink {
 
     pub fn parent(&self) -> Option<Peer> {
         self.parent.map(|parent| parent.peer)
+    }
+
+    /// How often the link to a parent was lost.
+    pub fn drops(&self) -> u32 {
+        self.drops
+    }
+
+    /// The head has dialled from this address. Returns whether it is a new one.
+    pub fn learn_head_address(&mut self, now: Time, address: SocketAddr) -> bool {
+        let Some(head) = self.candidates.last_mut().filter(|c| !c.addresses.contains(&address))
+        else {
+            return false;
+        };
+        head.addresses.insert(0, address);
+        if let (None, Search::Resting { until }) = (self.parent, &mut self.search) {
+            *until = now;
+        }
+        true
     }
 
     pub fn head_addresses(&self) -> Vec<SocketAddr> {
@@ -127,6 +146,17 @@ impl Uplink {
         }
     }
 
+    /// A link that is slow is given the time that it needs.
+    pub fn handle_progress(&mut self, now: Time, link: LinkId) {
+        match (&mut self.parent, &mut self.search) {
+            (Some(parent), _) if parent.link == link => parent.heard = now,
+            (_, Search::Racing(round)) if round.dials.contains_key(&link) => {
+                round.deadline = now + self.policy.link_timeout;
+            }
+            _ => {}
+        }
+    }
+
     pub fn handle_message(
         &mut self,
         now: Time,
@@ -146,9 +176,8 @@ impl Uplink {
             actions.push_back(Action::HangUp(link));
             return None;
         }
-        if let Some(old) = self.parent.replace(Parent { link, peer, heard: now }) {
-            actions.push_back(Action::HangUp(old.link));
-        }
+        let old = self.parent.replace(Parent { link, peer, heard: now }).map(|old| old.link);
+        actions.extend(old.or(self.silent.take()).map(Action::HangUp));
         self.failed_rounds = 0;
         self.rest(now + self.policy.initial_delay, actions);
         Some(UplinkEvent::Attached)
@@ -165,7 +194,8 @@ impl Uplink {
     /// Does whatever is due.
     pub fn advance(&mut self, now: Time, actions: &mut Actions) {
         if let Some(link) = self.link().filter(|_| self.silence_deadline() <= now) {
-            actions.push_back(Action::HangUp(link));
+            actions.push_back(Action::SendUp(link, Up::Attach));
+            self.silent = Some(link);
             self.detach(now);
         }
         if matches!(self.search, Search::Resting { until } if until <= now) {
@@ -208,6 +238,9 @@ impl Uplink {
 
     /// The next candidate need not wait for one that has already answered.
     fn end_dial(&mut self, now: Time, link: LinkId) -> Option<Peer> {
+        if self.silent.take_if(|silent| *silent == link).is_some() {
+            return self.suspect;
+        }
         let Search::Racing(round) = &mut self.search else { return None };
         let peer = round.dials.remove(&link)?;
         round.next_dial = now;
@@ -217,6 +250,7 @@ impl Uplink {
     fn detach(&mut self, now: Time) {
         self.suspect = self.parent.take().map(|parent| parent.peer);
         self.failed_rounds = 0;
+        self.drops += 1;
         match &mut self.search {
             Search::Resting { until } => *until = now,
             // It was only a race among nearer ancestors. Now any will do.

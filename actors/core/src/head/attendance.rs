@@ -6,13 +6,14 @@ use std::time::Duration;
 use rlaunch_wire::client::{EventKind, JobControl, JobState, JobStatus, Outcome, Reply};
 use rlaunch_wire::job::{JobRequest, Signal};
 use rlaunch_wire::tree::Order;
-use rlaunch_wire::{JobId, PartId, Position, exit};
+use rlaunch_wire::{JobId, PartId, Position};
 
 use super::clients::{Answer, Client, usage};
+use super::input::Input;
 use super::ledger::Change;
-use super::preload::Transfer;
+use super::output::Outputs;
+use super::preload::Preloading;
 use super::preparation::Preparation;
-use super::streams::Streams;
 use super::{Action, ClientId, Head, Timer};
 use crate::Time;
 use crate::text::{count, fold_messages};
@@ -31,7 +32,8 @@ pub(super) struct Attendance {
     pub attendant: Option<ClientId>,
     waiters: BTreeSet<ClientId>,
     recorded: bool,
-    pub streams: Streams,
+    pub outputs: Outputs,
+    pub input: Input,
     pub starting: BTreeSet<PartId>,
 
     pub wait_announced: bool,
@@ -39,7 +41,7 @@ pub(super) struct Attendance {
     /// When a stalled reader or a silent host last held some of its ranks up.
     pub held_up: Option<Time>,
     pub preparation: Preparation,
-    pub transfer: Transfer,
+    pub preloading: Preloading,
     /// From hosts, and held for a moment so that those which are alike can be folded.
     pub notes: Vec<(Position, String)>,
 }
@@ -74,12 +76,14 @@ impl Head {
     }
 
     pub(super) fn answer_scribe(&mut self, client: ClientId, id: JobId) -> Answer {
-        if let Some(job) = self.ledger.jobs.get(id) {
+        if let Some(job) = self.ledger.jobs.open(id) {
             if !job.detached || self.attendance[&id].attendant.is_some() {
                 return Ok(None);
             }
             let JobRequest { transcript, launch, .. } = &*job.request;
-            self.out.reply(client, Reply::Transcript(transcript.clone(), launch.umask));
+            let (transcript, umask) = (transcript.clone(), launch.umask);
+            let ends_dvm = !self.settings.standing && id == JobId(1);
+            self.out.reply(client, Reply::Transcript { transcript, umask, ends_dvm });
         }
         self.attend(client, id)
     }
@@ -92,7 +96,7 @@ impl Head {
             self.out.reply(client, Reply::Cancelled);
         }
         self.rewind_output(id);
-        self.request_stdin(id);
+        self.request_stdin_afresh(id);
         Ok(Some(Client::Job(status.id)))
     }
 
@@ -106,14 +110,14 @@ impl Head {
     fn show_job(&mut self, client: ClientId, id: JobId) -> Result<JobStatus, Outcome> {
         let status = self.find_job(id).map_err(usage)?;
         self.out.reply(client, Reply::Job(status.clone()));
-        if self.ledger.jobs.get(id).is_some() { Ok(status) } else { Err(outcome_of(&status)) }
+        if self.ledger.jobs.open(id).is_some() { Ok(status) } else { Err(status.outcome()) }
     }
 
     /// In a DVM of its own, a job keeps its submitter until it has started, so that errors show.
     pub(super) fn release_submitter(&mut self, client: ClientId, id: JobId) -> Option<Outcome> {
         let status = self.find_job(id).ok()?;
         let outcome = match status.attempt {
-            None if status.exit_code.is_some() => return Some(outcome_of(&status)),
+            None if status.exit_code.is_some() => return Some(status.outcome()),
             None if !self.phase.is_running() => return None,
             _ => Outcome::default(),
         };
@@ -130,7 +134,7 @@ impl Head {
             JobControl::Stop(signal, Outcome { exit_code, .. }) => {
                 self.cancel(id, signal, exit_code, format!("stopped by {signal}"));
             }
-            JobControl::Stdin(number, bytes) => self.send_stdin(id, number, bytes),
+            JobControl::Stdin(chunk) => self.send_stdin(id, chunk),
             JobControl::OutputWritten(counts) => self.consume_output(id, counts),
             JobControl::DiscardOutput => self.discard_output(id),
             JobControl::FilesReady(directory) => {
@@ -210,7 +214,7 @@ impl Head {
     fn needs_scribe(&self, id: JobId) -> bool {
         let job = &self.ledger.jobs[id];
         let owes_result = job.is_ending && job.request.transcript.result_file.is_some();
-        job.detached && (job.start.is_some() || owes_result)
+        job.detached && !job.is_closed && (job.start.is_some() || owes_result)
     }
 
     fn summon_scribe(&mut self, id: JobId) {
@@ -223,7 +227,7 @@ impl Head {
     }
 
     pub(super) fn await_attendant(&mut self, id: JobId) {
-        if !self.ledger.jobs[id].detached || self.needs_scribe(id) {
+        if self.ledger.jobs.open(id).is_some_and(|job| !job.detached) || self.needs_scribe(id) {
             self.timers.set(Timer::Attendant(id), self.now + ARRIVAL_WAIT);
         }
     }
@@ -234,6 +238,7 @@ impl Head {
             self.ledger.change_job(id, Change::Detached);
             let message = "its front end is gone, so its output goes to files from here on";
             self.event(EventKind::JobDetached, None, Some(id), message.into());
+            self.check_replay(id);
             self.close_stdin(id);
             // Nobody is left to type `fg`.
             if self.ledger.jobs[id].is_suspended {
@@ -259,17 +264,10 @@ impl Head {
     }
 
     pub(super) fn dismiss_audience(&mut self, status: &JobStatus) {
-        let Some(Attendance { attendant, waiters, .. }) = self.attendance.remove(&status.id) else {
-            return;
-        };
-        for client in attendant.into_iter().chain(waiters) {
+        let Attendance { attendant, waiters, .. } = self.attendance_of(status.id);
+        for client in attendant.take().into_iter().chain(std::mem::take(waiters)) {
             self.out.reply(client, Reply::Job(status.clone()));
-            self.conclude(client, outcome_of(status));
+            self.conclude(client, status.outcome());
         }
     }
-}
-
-fn outcome_of(status: &JobStatus) -> Outcome {
-    let message = status.cause.as_ref().map(|cause| cause.explain());
-    Outcome { exit_code: status.exit_code.unwrap_or(exit::FAILED), message }
 }

@@ -14,7 +14,7 @@ use super::ledger::Change;
 use super::life_cycle::Unsettled;
 use super::survey::Survey;
 use super::{AgentId, ClientId, Head};
-use crate::text::{count, fold_messages};
+use crate::text::{count, fold, fold_messages};
 
 /// What a front end is waiting for.
 #[derive(Debug)]
@@ -45,6 +45,20 @@ pub(super) fn usage(message: String) -> Outcome {
 }
 
 impl Head {
+    /// Whether the request would tie up a connection for long, and can be turned away with no harm.
+    pub fn can_turn_away(&self, request: &Request) -> bool {
+        match request {
+            Request::Submit(job) => {
+                !job.detached && self.ledger.jobs.with_ticket(job.ticket).is_none()
+            }
+            Request::Wait(job) => self.ledger.jobs.open(*job).is_some(),
+            Request::Events { follow } => *follow,
+            Request::Drain(_, mode, _) => *mode == DrainMode::Wait,
+            Request::Add(_) => true,
+            _ => false,
+        }
+    }
+
     pub(super) fn handle_request(&mut self, client: ClientId, request: Request) {
         if request == Request::Job(JobControl::Watch) && self.clients.contains_key(&client) {
             // The DVM's first front end may have missed its first moments.
@@ -178,7 +192,7 @@ impl Head {
 
     fn set(&mut self, id: JobId, settings: &[Setting]) -> Result<(), String> {
         self.find_job(id)?;
-        let mut recovery = self.ledger.jobs.get(id).ok_or(format!("job {id} has ended"))?.recovery;
+        let mut recovery = self.ledger.jobs.open(id).ok_or(format!("job {id} has ended"))?.recovery;
         for &setting in settings {
             match setting {
                 Setting::OnFailure(policy) => recovery.on_failure = policy,
@@ -196,7 +210,7 @@ impl Head {
     }
 
     fn answer_shutdown(&mut self, force: bool) -> Answer {
-        let unfinished = self.ledger.jobs.unfinished().len();
+        let unfinished = self.ledger.jobs.all_open().count();
         if !force && unfinished > 0 {
             let (name, jobs) = (&self.settings.name, count(unfinished, "job"));
             return Err(usage(format!(
@@ -210,7 +224,7 @@ impl Head {
     /// The front end that made a DVM for itself returns only when all of that DVM is gone.
     pub(super) fn conclude(&mut self, client: ClientId, outcome: Outcome) {
         let leaves_it_running = self.phase.is_running()
-            && (self.settings.standing || self.ledger.jobs.get(JobId(1)).is_some());
+            && (self.settings.standing || self.ledger.jobs.open(JobId(1)).is_some());
         if client == ClientId::FIRST && !leaves_it_running {
             self.clients.insert(client, Client::End(outcome));
             self.wind_down("the job that this DVM was made for has ended");
@@ -244,7 +258,7 @@ impl Head {
         let failure = match client {
             Client::Start if self.phase.is_running() => None,
             Client::Detach(job) => return self.release_submitter(id, *job),
-            Client::Kill(job) if self.ledger.jobs.get(*job).is_none() => None,
+            Client::Kill(job) if self.ledger.jobs.open(*job).is_none() => None,
             Client::Survey(survey) => {
                 return self.advance_survey(id, survey).then(Outcome::default);
             }
@@ -284,7 +298,13 @@ impl Head {
     }
 
     pub(super) fn dismiss_clients(&mut self) {
+        let silent = self.sessions.iter().filter(|(_, session)| session.unreachable);
+        let silent = fold(silent.map(|(&position, _)| self.ledger.hosts.name(position)));
         for (id, client) in std::mem::take(&mut self.clients) {
+            if !silent.is_empty() && id != ClientId::FIRST {
+                let note = format!("{silent}: unreachable, so its daemon is left to end by itself");
+                self.out.reply(id, Reply::Note(note));
+            }
             let outcome =
                 if let Client::End(outcome) = client { outcome } else { Outcome::default() };
             self.out.reply(id, Reply::Done(outcome));

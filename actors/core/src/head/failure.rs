@@ -81,8 +81,18 @@ impl Head {
         Culprit { part, rank }: Culprit,
         error: StartError,
     ) {
-        let StartError { exit_code, message } = error;
-        match &self.ledger.jobs[part.job()].verdict {
+        let StartError { exit_code, message, is_transient } = error;
+        let job = &self.ledger.jobs[part.job()];
+        let can_restart = match job.policy() {
+            OnFailure::RestartJob => true,
+            OnFailure::RestartRank => job.added_world(part.attempt).is_none(),
+            OnFailure::Abort | OnFailure::Continue => false,
+        };
+        match &job.verdict {
+            _ if is_transient && can_restart => {
+                let how = format!("did not start: {message}");
+                self.blame(Culprit { part, rank }, Kind::Exit, exit_code, &how);
+            }
             Some(first) if first.cause.message == message => {
                 if first.unstartable.last() != Some(&part.position) {
                     self.ledger.change_job(part.job(), Change::AlsoUnstartable(part.position));
@@ -118,7 +128,7 @@ impl Head {
             let stop = Stop { signal: Signal::KILL, grace: Duration::ZERO };
             let retry = Retry { due: self.now, charges, cause, grounds: Grounds::FalseStart };
             self.ledger.change_job(id, Change::Restart(retry));
-            // What has not been read yet is still there for the ranks' real start.
+            // What is typed from here on is for the ranks' real start.
             self.close_stdin(id);
             self.stop_all(id, stop);
         } else if matches!(job.policy(), OnFailure::RestartJob | OnFailure::RestartRank) {

@@ -1,20 +1,18 @@
-//! A job from its start to its end.
+//! Starts a job's ranks, and follows what they do.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use rlaunch_wire::client::{Cause, EventKind, JobState, Reply};
 use rlaunch_wire::cpus::Binding;
-use rlaunch_wire::job::{Debugging, ExitStatus, JobSpec, Launch, Signal, Stdin, Stop};
+use rlaunch_wire::job::{Debugging, ExitStatus, JobSpec, Launch, Stdin};
 use rlaunch_wire::pmix::Role;
 use rlaunch_wire::policy::OnFailure;
 use rlaunch_wire::tree::{JobReport, Order, RankExit};
 use rlaunch_wire::{JobId, PartId, exit};
 
 use super::failure::Kind;
-use super::ledger::{Change, Culprit, Fate, Record, Verdict};
+use super::ledger::{Change, Culprit, Fate, Verdict};
 use super::{Head, Timer};
-use crate::text::span;
 
 /// How long the other ranks may outlive one that began PMI and left without finalizing. If they
 /// need it they will hang, but a program that skips `MPI_Finalize` everywhere has done no harm.
@@ -32,7 +30,11 @@ impl Head {
         let stdin = spec.launch.stdin;
         self.order(parts.iter().map(|part| part.position), Order::Define(Arc::new(spec)));
         for &id in parts {
-            self.open_streams(id, stdin);
+            let is_starting = !self.ledger.jobs[id.job()].parts[&id].has_started;
+            let attendance = self.attendance_of(id.job());
+            attendance.starting.extend(is_starting.then_some(id));
+            attendance.outputs.open(id);
+            self.open_stdin(id, stdin);
             self.await_preparation(id);
             if let Some(session) = self.sessions.get_mut(&id.position) {
                 session.parts.insert(id);
@@ -76,8 +78,7 @@ impl Head {
         let mut launch =
             Launch { programs: job.programs_of(id).to_vec(), ..job.request.launch.clone() };
         let role = job.role_of(id);
-        // A new attempt could only be given the input from some arbitrary point on.
-        if job.parts[&part].attempt > 0 || job.detached || role != Role::Main {
+        if job.detached || role != Role::Main {
             launch.stdin = Stdin::None;
         }
         if job.is_let_go || role != Role::Main {
@@ -96,6 +97,8 @@ impl Head {
         };
         let fate = |rank| job.parts[&part].fates.get(&rank).copied();
         match report {
+            // A new head may hear it again.
+            JobReport::Started { .. } if job.parts[&part].has_started => {}
             JobReport::Started { warnings, pids } => {
                 self.ledger.change_job(id, Change::PartStarted(part));
                 self.record_pids(part, pids);
@@ -122,6 +125,10 @@ impl Head {
                 self.ledger.change_job(id, Change::Fate(part, vec![rank], Fate::Cleared));
                 self.reconsider();
             }
+            JobReport::Survivor(rank) => {
+                self.ledger.change_job(id, Change::Survivor(Culprit { part, rank }));
+                self.reconsider();
+            }
             JobReport::LastWords(rank, words) => {
                 let is_culprit =
                     |verdict: &&Verdict| verdict.culprit == Some(Culprit { part, rank });
@@ -138,7 +145,7 @@ impl Head {
         let RankExit { rank, status, barriers, unfinalized, has_joined_pmix } = exit;
         let (id, culprit) = (part.job(), Culprit { part, rank });
         self.ledger.change_job(id, Change::Fate(part, vec![rank], Fate::Settled));
-        self.handle_readers_exit(id, rank);
+        self.handle_readers_exit(part, rank);
         let (how, job) = (status.to_string(), &self.ledger.jobs[id]);
         let has_peers = !matches!(job.role_of(part.attempt), Role::Debugger { .. });
         let is_first_absentee =
@@ -187,116 +194,6 @@ impl Head {
         self.blame(culprit, Kind::Collective, exit::FAILED, &how);
     }
 
-    pub(super) fn arm_timeout(&mut self, id: JobId) {
-        let job = &self.ledger.jobs[id];
-        if let (Some(start), Some(timeout)) = (&job.start, job.request.timeout) {
-            self.timers.set(Timer::JobTimeout(id), start.since + timeout);
-        }
-    }
-
-    pub(super) fn time_out(&mut self, id: JobId) {
-        let job = &self.ledger.jobs[id];
-        if job.has_work_left() {
-            let limit = span(job.request.timeout.unwrap_or_default());
-            let message = format!("the job ran out of time after {limit} (--timeout)");
-            self.call_off(id, Signal::TERM, JobState::Failed, exit::TIMEOUT, message);
-        }
-    }
-
-    pub(super) fn cancel(&mut self, id: JobId, signal: Signal, exit_code: u8, message: String) {
-        self.call_off(id, signal, JobState::Cancelled, exit_code, message);
-    }
-
-    /// Ends a job for a reason that is none of its ranks' doing. Unlike a second failure, a second
-    /// such order is passed on: it may be SIGKILL.
-    pub(super) fn call_off(
-        &mut self,
-        id: JobId,
-        signal: Signal,
-        state: JobState,
-        exit_code: u8,
-        message: String,
-    ) {
-        let Some(job) = self.ledger.jobs.get(id) else { return };
-        self.out.reply(self.attendance[&id].attendant, Reply::Cancelled);
-        let stop = Stop { signal, grace: job.request.launch.kill_grace };
-        if !job.is_ending {
-            let (cause, unstartable) = (Cause::new(message), Vec::new());
-            let verdict = Verdict { state, exit_code, cause, culprit: None, unstartable };
-            self.ledger.change_job(id, Change::Verdict(verdict));
-        }
-        self.end(id, stop);
-    }
-
-    /// The job has its verdict.
-    pub(super) fn end(&mut self, id: JobId, stop: Stop) {
-        self.ledger.change_job(id, Change::Ending);
-        self.stop_all(id, stop);
-        self.reconsider();
-        self.ending.insert(id);
-    }
-
-    pub(super) fn stop_all(&mut self, id: JobId, stop: Stop) {
-        self.ledger.change_job(id, Change::Stop(None, stop));
-        let parts = Vec::from_iter(self.ledger.jobs[id].parts.keys().copied());
-        self.order_parts(&parts, |attempt| Order::Stop(attempt, stop));
-    }
-
-    pub(super) fn stop_part(&mut self, part: PartId, stop: Stop) {
-        self.ledger.change_job(part.job(), Change::Stop(Some(part), stop));
-        self.order([part.position], Order::Stop(part.attempt, stop));
-    }
-
-    pub(super) fn end_part(&mut self, part: PartId) {
-        let id = part.job();
-        self.ledger.change_job(id, Change::PartEnded(part));
-        if let Some(session) = self.sessions.get_mut(&part.position) {
-            session.parts.remove(&part);
-        }
-        self.close_streams(part);
-        self.stop_awaiting(part);
-        self.leave_transfer(part);
-        self.advance_barrier(id);
-        self.leave_exchange(part);
-        self.see_debuggers_out(id);
-        self.reconsider();
-        self.ending.insert(id);
-    }
-
-    pub(super) fn is_over(&self, id: JobId) -> bool {
-        let job = &self.ledger.jobs[id];
-        job.parts.is_empty() && !job.is_restarting() && !self.ledger.jobs.queued.contains(&id)
-    }
-
-    /// Only here does a job leave the ledger, so no other code need fear that it has.
-    pub(super) fn finish_jobs(&mut self) {
-        while let Some(id) = self.ending.pop_first() {
-            if self.is_over(id) && self.is_vacated(id) && self.is_recorded(id) {
-                self.finish(id);
-            }
-        }
-    }
-
-    pub(super) fn finish(&mut self, id: JobId) {
-        for timer in [Timer::JobTimeout, Timer::Unfinalized, Timer::Restart, Timer::Attendant] {
-            self.timers.cancel(timer(id));
-        }
-        self.tell_notes(id);
-        let status = self.job_status(id);
-        let summary = match &status.cause {
-            Some(cause) => format!("{}: {}", status.state, cause.message),
-            None => status.state.to_string(),
-        };
-        self.ending.remove(&id);
-        self.ledger.commit(Record::Ended(status.clone()));
-        self.event(EventKind::JobEnded, None, Some(id), summary);
-        self.reconsider();
-        self.dismiss_audience(&status);
-        if !self.settings.standing && id == JobId(1) {
-            self.wind_down("the job that this DVM was made for has ended");
-        }
-    }
-
     fn handle_started(&mut self, part: PartId, warnings: Vec<String>) {
         let id = part.job();
         let Some(attendance) = self.attendance.get_mut(&id) else { return };
@@ -305,7 +202,6 @@ impl Head {
         }
         if attendance.starting.remove(&part) && attendance.starting.is_empty() {
             self.tell_notes(id);
-            self.request_stdin(id);
         }
     }
 }

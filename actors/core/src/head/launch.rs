@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use rlaunch_wire::bootstrap::Assignment;
+use rlaunch_wire::bootstrap::{Assignment, Predecessor};
 use rlaunch_wire::client::EventKind;
 use rlaunch_wire::survey::Check;
 use rlaunch_wire::{DaemonId, Incarnation, Position};
@@ -129,13 +129,16 @@ impl Head {
             launch.stage = Stage::Running { since: self.now };
             self.ledger.change_host(position, |host| host.launches_made += 1);
             let host = &self.ledger.hosts[position];
-            let cost = (host.absence == Absence::Returning).into();
+            let is_member = host.member.is_some();
+            let cost = (is_member || host.absence == Absence::Returning).into();
+            let process = host.process.or(is_member.then(Default::default));
+            let predecessor = process.map(|process| Predecessor { process, is_member });
             let incarnation = Incarnation { launch: host.launches_made, ..Incarnation::default() };
             let id = DaemonId { position, incarnation };
             let policy = self.settings.policy;
             let respawns = host.respawns_left(self.now, &policy).less(cost);
             let head = self.surroundings.addresses.clone();
-            let assignment = Assignment { id, policy, respawns, head, ancestors };
+            let assignment = Assignment { id, policy, respawns, head, ancestors, predecessor };
             self.out.act(Action::StartAgent(host.spec.clone(), assignment));
             self.agents.insert(id.into());
             self.launches.running.insert(position);
@@ -157,6 +160,12 @@ impl Head {
         let Stage::Running { since } = launch.stage else { return };
         self.launches.running.remove(&position);
         launch.failures = launch.failures.saturating_add(1);
+        if host.member.is_some() {
+            // It went to look for a daemon that refuses packets, and did not find it dead.
+            launch.stage = Stage::Resting;
+            let delay = backoff::delay(FIRST_DELAY, MAX_DELAY, launch.failures, &mut self.rng);
+            return self.timers.set(Timer::Launch(position), self.now + delay);
+        }
         let Setback { reason, worth_retrying, .. } = setback.clone();
         self.launches.errors.insert(position, setback);
 

@@ -13,6 +13,7 @@ use rlaunch_wire::job::Signal;
 use rlaunch_wire::tree::Down;
 use rlaunch_wire::{Position, exit};
 
+use super::ending::CONFIRMATION_WAIT;
 use super::ledger::{Record, Stage};
 use super::{Action, ClientId, Head, Timer};
 use crate::text::{fold, fold_messages};
@@ -145,7 +146,8 @@ impl Head {
             grace = grace.max(self.ledger.jobs[job].request.launch.kill_grace);
             self.cancel(job, Signal::TERM, exit::FAILED, reason.to_owned());
         }
-        self.timers.set(Timer::Phase, self.now + grace + self.release_time + CLOSING_WAIT);
+        let wait = self.release_time + CONFIRMATION_WAIT + CLOSING_WAIT;
+        self.timers.set(Timer::Phase, self.now + grace + wait);
     }
 
     /// The answer to new work once the DVM is ending.
@@ -157,12 +159,12 @@ impl Head {
     pub(super) fn handle_phase_timer(&mut self) {
         match self.phase {
             Phase::Failing => self.fail_start_up(),
-            // Some host is out of reach. Its lease will end its ranks.
+            // Some reader or scribe is stuck.
             Phase::WindingDown => {
                 for job in self.ledger.jobs.ids() {
                     let parts = Vec::from_iter(self.ledger.jobs[job].parts.keys().copied());
                     parts.into_iter().for_each(|part| self.end_part(part));
-                    self.finish(job);
+                    self.finish(job, true);
                 }
             }
             Phase::Closing => self.close(),
@@ -171,7 +173,8 @@ impl Head {
     }
 
     pub(super) fn advance_shutdown(&mut self) {
-        if matches!(self.phase, Phase::WindingDown) && self.ledger.jobs.unfinished().len() == 0 {
+        if matches!(self.phase, Phase::WindingDown) && self.ledger.jobs.all_open().next().is_none()
+        {
             self.phase = Phase::Closing;
             self.timers.set(Timer::Phase, self.now + self.release_time + CLOSING_WAIT);
             self.out.act(Action::StopListening);

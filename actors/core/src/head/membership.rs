@@ -1,17 +1,21 @@
 //! Admits daemons, renews their leases, and decides when one is lost and what follows.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use rlaunch_wire::client::EventKind;
+use rlaunch_wire::client::{EventKind, LINK_DROPS_WINDOW, UNSTABLE_LINK_DROPS};
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::survey::Check;
 use rlaunch_wire::tree::{Down, Order, Profile, Renewal, ToDaemon};
-use rlaunch_wire::{DaemonId, Incarnation, Position};
+use rlaunch_wire::{DaemonId, Incarnation, Position, ProcessId};
 
 use super::ledger::{Absence, DrainStep, Intent};
 use super::session::Session;
 use super::{Action, AgentId, Head, Setback, Timer};
 use crate::text::span;
+
+/// How many ticks lie between two dials of a silent daemon.
+const PROBE_TICKS: u32 = 4;
 
 enum Loss {
     /// The keeper has ended the ranks, and starts a new daemon if the budget allows.
@@ -23,22 +27,34 @@ enum Loss {
 }
 
 impl Head {
-    pub(super) fn join(&mut self, child: Position, renewal: Renewal, profile: Profile) {
+    pub(super) fn join(
+        &mut self,
+        child: Position,
+        renewal: Renewal,
+        profile: Profile,
+        outlived: Option<ProcessId>,
+    ) {
         let daemon = renewal.origin.daemon;
         if self.sessions.of(daemon).is_some() {
             return self.renew(child, [renewal]);
         }
-        match self.make_room_for(daemon) {
+        match self.make_room_for(daemon, outlived) {
             Ok(()) => self.admit(child, renewal, profile),
             Err(verdict) => self.out.send(daemon, verdict),
         }
     }
 
-    /// A keeper's new incarnation proves that its last is dead. Between launches, the first wins.
-    fn make_room_for(&mut self, daemon: DaemonId) -> Result<(), ToDaemon> {
+    /// A keeper's new incarnation proves that its last is dead. Between launches, the first wins,
+    /// unless the later has `outlived` it.
+    fn make_room_for(
+        &mut self,
+        daemon: DaemonId,
+        outlived: Option<ProcessId>,
+    ) -> Result<(), ToDaemon> {
         let DaemonId { position, incarnation: new } = daemon;
-        let newest = self.ledger.hosts.get(position).ok_or(ToDaemon::Dismiss)?.newest;
-        match newest {
+        let host = self.ledger.hosts.get(position).ok_or(ToDaemon::Dismiss)?;
+        let member = host.member.as_ref().map(|(_, profile)| profile.process);
+        match host.newest {
             Some(old) if new.launch < old.launch => return Err(ToDaemon::Dismiss),
             Some(old) if new <= old => return Err(ToDaemon::Evict),
             Some(old) if new.launch == old.launch && new.respawn > old.respawn => {
@@ -46,6 +62,13 @@ impl Head {
             }
             Some(old) if new.launch == old.launch && self.sessions.contains_key(&position) => {
                 self.lose(position, Loss::LeaseLapsed, "it was cut off until its lease ran out");
+            }
+            _ if member.is_some() && member == outlived => {
+                self.cancel_launch(position);
+                self.lose(position, Loss::Vanished, "its daemon and keeper are gone");
+                if self.ledger.hosts[position].absence != Absence::Returning {
+                    return Err(ToDaemon::Dismiss);
+                }
             }
             _ => {}
         }
@@ -68,6 +91,7 @@ impl Head {
             (host.cores, host.shape) = (profile.cores, profile.shape);
             host.has_fabric = profile.has_fabric;
             host.log.clone_from(&profile.log);
+            host.process = Some(profile.process);
             host.member = Some((incarnation, profile));
         });
         let admissions = self.ledger.hosts[position].admissions;
@@ -106,7 +130,7 @@ impl Head {
     }
 
     /// Each renewal is also the cue to repeat whatever that daemon has not answered.
-    fn follow_up(&mut self, Renewal { origin, parent, .. }: Renewal) {
+    fn follow_up(&mut self, Renewal { origin, parent, drops, .. }: Renewal) {
         let position = origin.daemon.position;
         let respawns = self.ledger.hosts[position].respawns_left(self.now, &self.settings.policy);
         let Some(session) = self.sessions.get_mut(&position) else { return };
@@ -115,15 +139,25 @@ impl Head {
         session.path = session.path.max(origin.path);
         self.out.send_orders(session.id, session.orders.follow_up(rerouted));
         let parts = Vec::from_iter(session.parts.iter().copied());
+        let was_stable = session.recent_drops(self.now) < UNSTABLE_LINK_DROPS;
+        session.count_drops(self.now, drops);
+        let drops = session.recent_drops(self.now);
         let was_unreachable = std::mem::take(&mut session.unreachable);
         if session.respawns.replace(respawns) != Some(respawns) {
             self.order([position], Order::Respawns(respawns));
         }
         for part in parts {
-            self.follow_up_stdin(part, rerouted);
+            self.follow_up_stdin(part);
             self.follow_up_preload(part);
         }
+        self.follow_up_large_orders(position);
+        if was_stable && drops >= UNSTABLE_LINK_DROPS {
+            let window = span(LINK_DROPS_WINDOW);
+            let message = format!("it has lost its link {drops} times within {window}");
+            self.host_event(EventKind::LinkUnstable, position, message);
+        }
         if was_unreachable {
+            self.stop_looking_for(position);
             self.host_event(EventKind::HostReachable, position, "it answers again".into());
             self.reconsider();
         }
@@ -153,34 +187,69 @@ impl Head {
         }
         // An orphan needs one link timeout to notice, and its relay may have held a renewal.
         let overdue = silence > policy.link_timeout.saturating_add(policy.tick() * 3);
-        if overdue && !std::mem::replace(&mut session.unreachable, true) {
-            let message = format!("no word from it for {}", span(silence));
-            self.host_event(EventKind::HostUnreachable, position, message);
+        let is_quiet = silence > policy.tick() * 3;
+        let is_leaving = self.ledger.hosts[position].intent == Intent::Drain(DrainStep::AwaitExit);
+        if is_leaving || (is_quiet && session.next_probe <= self.now) {
+            session.next_probe = self.now + policy.tick() * PROBE_TICKS;
+            self.probe(position);
         }
-        if silence > policy.tick() * 3 {
+        if overdue {
+            self.call_unreachable(position, || format!("no word from it for {}", span(silence)));
+        }
+        if is_quiet {
             for part in self.sessions.parts_on(position) {
                 self.attendance_of(part.job()).held_up = Some(self.now);
             }
-            self.probe_if_agent_gone(position);
-        } else if self.ledger.hosts[position].intent == Intent::Drain(DrainStep::AwaitExit) {
-            self.probe_if_agent_gone(position);
         }
     }
 
-    /// An agent may end while its daemon lives, so its end only prompts a question. So does the
-    /// death of the head that ran it.
-    pub(super) fn probe_if_agent_gone(&mut self, position: Position) {
+    fn call_unreachable(&mut self, position: Position, why: impl FnOnce() -> String) {
+        let session = self.sessions.get_mut(&position);
+        if session.is_some_and(|session| !std::mem::replace(&mut session.unreachable, true)) {
+            self.host_event(EventKind::HostUnreachable, position, why());
+            self.set_large_orders_aside(position);
+        }
+    }
+
+    /// Dials a daemon whose end no agent would report, or that may not know where the head is now.
+    pub(super) fn probe(&mut self, position: Position) {
         if let Some((incarnation, profile)) = &self.ledger.hosts[position].member
             && let daemon = (DaemonId { position, incarnation: *incarnation })
-            && !self.agents.contains(&daemon.into())
+            && (self.has_moved || !self.agents.contains(&daemon.into()))
         {
             self.out.act(Action::Probe(daemon, profile.addresses.clone()));
         }
     }
 
+    pub(super) fn handle_addresses(&mut self, addresses: Vec<SocketAddr>) {
+        if addresses != self.surroundings.addresses {
+            let listed = Vec::from_iter(addresses.iter().map(ToString::to_string)).join(", ");
+            self.event(EventKind::HeadMoved, None, None, format!("it is now at {listed}"));
+            (self.surroundings.addresses, self.has_moved) = (addresses, true);
+        }
+    }
+
+    /// A firewall refuses packets too, so a new keeper is sent to look. Its daemon joins only if the
+    /// old one is dead.
     pub(super) fn handle_refusal(&mut self, daemon: DaemonId) {
-        if self.sessions.of(daemon).is_some() {
-            self.lose(daemon.position, Loss::Vanished, "its daemon and keeper are gone");
+        let position = daemon.position;
+        if self.sessions.of(daemon).is_none() {
+            return;
+        } else if self.ledger.hosts[position].intent == Intent::Drain(DrainStep::AwaitExit) {
+            // It has no ranks to be wrong about.
+            return self.lose(position, Loss::Vanished, "its daemon left");
+        }
+        self.call_unreachable(position, || "its port refuses packets".into());
+        if !self.launches.is_planned(position) {
+            self.plan_launch(position, Duration::ZERO);
+        }
+    }
+
+    /// Calls back the keeper that was sent to look for the host's daemon, if any was.
+    fn stop_looking_for(&mut self, position: Position) {
+        if self.sessions.contains_key(&position) && self.launches.is_planned(position) {
+            self.cancel_launch(position);
+            self.end_spare_agents(position);
         }
     }
 
@@ -210,7 +279,10 @@ impl Head {
 
     fn lose(&mut self, position: Position, loss: Loss, reason: &str) {
         let draining = self.ledger.hosts[position].is_leaving();
+        self.stop_looking_for(position);
         if let Some(session) = self.sessions.remove(&position) {
+            let unsent = session.large_orders.into_values().flatten().collect();
+            self.cancel_large_orders(position, unsent);
             self.ledger
                 .change_host(position, |host| (host.member, host.absence) = (None, Absence::Lost));
             self.move_dependant(session.parent, None);

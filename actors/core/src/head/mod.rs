@@ -6,14 +6,18 @@ mod attendance;
 mod barrier;
 mod clients;
 mod drain;
+mod ending;
 mod exchange;
 mod failure;
+mod input;
 mod job;
 mod launch;
 mod ledger;
 mod life_cycle;
 mod membership;
+mod orders;
 mod outlet;
+mod output;
 mod preload;
 mod preparation;
 mod restart;
@@ -21,8 +25,8 @@ mod resume;
 mod scheduler;
 mod session;
 mod status;
-mod streams;
 mod survey;
+mod transfer;
 mod wiring;
 mod worlds;
 
@@ -42,7 +46,7 @@ use rlaunch_wire::needs::Fabric;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::pmix::Caller;
 use rlaunch_wire::policy::{Policy, Tries};
-use rlaunch_wire::tree::{Down, Origin, Renewal, Report, Segment, ToDaemon, ToHead, Up};
+use rlaunch_wire::tree::{Down, Lane, Origin, Payload, Report, Segment, ToDaemon, ToHead, Up};
 use rlaunch_wire::{DaemonId, JobId, PartId, Position};
 
 use self::attendance::Attendance;
@@ -53,10 +57,10 @@ pub use self::launch::Setback;
 use self::ledger::Kept;
 pub use self::ledger::{Ledger, Record};
 use self::life_cycle::Phase;
+use self::orders::LargeOrders;
 use self::outlet::Outlet;
 use self::session::Sessions;
 use crate::Time;
-use crate::delivery::Arrival;
 use crate::time::Timers;
 
 #[derive(Clone, Debug)]
@@ -126,8 +130,10 @@ pub enum Input {
     Notice(AgentId, Notice),
     /// The setback counts only if its daemon had not come up.
     AgentEnded(AgentId, Setback),
-    /// A probe found that nothing listens at this daemon's addresses.
+    /// A probe was refused at all this daemon's addresses, by its host or by a firewall.
     Refused(DaemonId),
+    /// Where the head can be dialled now.
+    Addresses(Vec<SocketAddr>),
     Client(ClientId, Request),
     ClientGone(ClientId),
     /// Answers [`Action::ReadPiece`].
@@ -137,6 +143,17 @@ pub enum Input {
     /// The DVM is to end, for this reason.
     End(&'static str),
     Timeout,
+}
+
+impl Input {
+    /// Whether leases and links depend on it. It may then pass any other input that is waiting.
+    pub fn is_urgent(&self) -> bool {
+        match self {
+            Self::Child(_, message) => message.lane() == Lane::Lease,
+            Self::ChildLost(_) | Self::Timeout => true,
+            _ => false,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -163,6 +180,8 @@ enum Timer {
     Lease(Position),
     Eviction(Position),
     JobTimeout(JobId),
+    /// The job was called off, and has waited long enough for its hosts.
+    Deadline(JobId),
     /// The end of a restart's delay, or of its wait for room.
     Restart(JobId),
     /// Nobody has come to attend the job.
@@ -181,6 +200,8 @@ enum Timer {
 pub struct Head {
     settings: Settings,
     surroundings: Surroundings,
+    /// Its addresses have changed since it was made.
+    has_moved: bool,
     born: Time,
     now: Time,
     phase: Phase,
@@ -189,6 +210,7 @@ pub struct Head {
     /// The longest that a daemon may take to give credentials back.
     release_time: Duration,
     sessions: Sessions,
+    large_orders: LargeOrders,
     /// How many daemons have each host as their parent.
     dependants: BTreeMap<Position, u32>,
     launches: Launches,
@@ -251,6 +273,7 @@ impl Head {
             rng: fastrand::Rng::with_seed(surroundings.identity ^ u64::from(epoch)),
             settings,
             surroundings,
+            has_moved: false,
             born: now,
             now,
             phase: Phase::Running,
@@ -258,6 +281,7 @@ impl Head {
             journal_trouble: None,
             release_time: Duration::ZERO,
             sessions: Sessions::default(),
+            large_orders: LargeOrders::default(),
             dependants: BTreeMap::new(),
             launches: Launches::default(),
             agents: BTreeSet::new(),
@@ -287,6 +311,11 @@ impl Head {
     /// before it carries out any action.
     pub fn take_records(&mut self) -> Vec<Record> {
         self.ledger.take_records()
+    }
+
+    /// [`Ledger::length`], with all the records that have been taken.
+    pub fn ledger_length(&self) -> u64 {
+        self.ledger.length()
     }
 
     /// One record that stands for all that have been taken.
@@ -320,9 +349,10 @@ impl Head {
             Input::AgentEnded(agent, setback) => {
                 self.agents.remove(&agent);
                 self.fail_launch(agent, setback);
-                self.probe_if_agent_gone(agent.position);
+                self.probe(agent.position);
             }
             Input::Refused(daemon) => self.handle_refusal(daemon),
+            Input::Addresses(addresses) => self.handle_addresses(addresses),
             Input::Client(client, request) => self.handle_request(client, request),
             Input::ClientGone(client) => self.forget_client(client),
             Input::Piece(job, number, piece) => self.send_piece(job, number, piece),
@@ -368,7 +398,7 @@ impl Head {
                     self.timers.set(Timer::Tick, self.now + self.settings.policy.tick());
                     self.check_leases(late);
                     self.show_progress();
-                    self.show_transfers();
+                    self.show_preloads();
                 }
                 Timer::Launch(position) => self.handle_launch_timer(position),
                 // A head that was paused leaves it to the tick, which makes up for the pause.
@@ -380,6 +410,7 @@ impl Head {
                 Timer::Notes(job) => self.tell_notes(job),
                 Timer::Survey(_) => {}
                 Timer::JobTimeout(job) => self.time_out(job),
+                Timer::Deadline(job) => self.handle_deadline(job),
                 Timer::Unfinalized(job) => self.fail_unfinalized(job),
                 Timer::Call(caller) => self.time_out_call(caller),
                 Timer::Phase => self.handle_phase_timer(),
@@ -408,8 +439,8 @@ impl Head {
         let daemon = origin.daemon;
         let part = |attempt| PartId { attempt, position: daemon.position };
         match (message, self.sessions.of(daemon)) {
-            (ToHead::Join { profile, parent, stamp }, _) => {
-                self.join(child, Renewal { origin, parent, stamp }, profile);
+            (ToHead::Join { profile, renewal, outlived }, _) => {
+                self.join(child, renewal, profile, outlived);
             }
             // Nothing counts that comes from an incarnation that has been written off.
             (_, None) => {}
@@ -424,27 +455,31 @@ impl Head {
                 self.handle_waiting_output(part(attempt), end)
             }
             (ToHead::StdinAck(attempt, ack), Some(_)) => self.handle_stdin_ack(part(attempt), ack),
-            (ToHead::PiecesAck(job, ack), Some(_)) => {
-                self.handle_pieces_ack(job, daemon.position, ack)
+            (ToHead::PiecesAck(Payload::Files(job), ack), Some(_)) => {
+                self.handle_preload_ack(job, daemon.position, ack)
+            }
+            (ToHead::PiecesAck(Payload::Order(number), ack), Some(_)) => {
+                self.handle_large_order_ack(number, daemon.position, ack)
             }
         }
     }
 
     fn receive_report(&mut self, daemon: DaemonId, segment: Segment<Report>) {
         let Some(session) = self.sessions.of(daemon) else { return };
-        match session.reports.accept_and_consume(segment) {
-            Arrival::Next(Report::Job(attempt, report)) => {
+        let (report, ack) = session.receive_report(segment);
+        ack.into_iter().for_each(|ack| self.out.send(daemon, ToDaemon::ReportsAck(ack)));
+        match report {
+            Some(Report::Job(attempt, report)) => {
                 self.handle_job_report(PartId { attempt, position: daemon.position }, report);
             }
-            Arrival::Next(Report::Vacated(job, warnings)) => {
+            Some(Report::Vacated(job, warnings)) => {
                 self.handle_vacated(job, daemon.position, warnings)
             }
-            Arrival::Next(Report::Answer(client, answer)) => {
+            Some(Report::Answer(client, answer)) => {
                 self.pass_answer_on(ClientId(client), daemon.position, answer)
             }
-            Arrival::Next(Report::Retiring) => self.retire(daemon.position),
-            Arrival::Probed(ack) => self.out.send(daemon, ToDaemon::ReportsAck(ack)),
-            Arrival::OutOfTurn => {}
+            Some(Report::Retiring) => self.retire(daemon.position),
+            Some(Report::Piece { .. }) | None => {}
         }
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use rlaunch_wire::client::Reply;
 use rlaunch_wire::tree::{Down, Order, Segment, ToDaemon};
-use rlaunch_wire::{AttemptId, DaemonId, PartId, Position};
+use rlaunch_wire::{DaemonId, Position};
 
-use super::{Action, ClientId, Head};
+use super::{Action, ClientId};
 use crate::routes::Routes;
 
 #[derive(Debug, Default)]
@@ -52,27 +52,8 @@ impl Outlet {
                 Segment::Item(number, order) => {
                     self.multicast([(daemon, number)], |to| Down::Order(to, order.clone()));
                 }
-                Segment::Probe(kept) => self.send(daemon, ToDaemon::OrdersProbe(kept)),
+                Segment::Probe(probe) => self.send(daemon, ToDaemon::OrdersProbe(probe)),
             }
-        }
-    }
-}
-
-impl Head {
-    /// The order reaches each of these hosts' daemons once, unless that daemon is lost first.
-    pub(super) fn order(&mut self, positions: impl IntoIterator<Item = Position>, order: Order) {
-        let order = Arc::new(order);
-        let targets = positions.into_iter().filter_map(|position| {
-            let session = self.sessions.get_mut(&position)?;
-            Some((session.id, session.orders.push(order.clone(), 0)))
-        });
-        self.out.multicast(targets, |targets| Down::Order(targets, order.clone()));
-    }
-
-    /// `parts` are in order, so each attempt's hosts share one message.
-    pub(super) fn order_parts(&mut self, parts: &[PartId], order: impl Fn(AttemptId) -> Order) {
-        for parts in parts.chunk_by(|a, b| a.attempt == b.attempt) {
-            self.order(parts.iter().map(|part| part.position), order(parts[0].attempt));
         }
     }
 }

@@ -11,6 +11,7 @@ use rlaunch_wire::tree::Order;
 use rlaunch_wire::{AttemptId, JobId, PartId, Position};
 
 use super::Head;
+use super::ledger::Change;
 
 /// A DVM's end cannot tell a slow release from a host that is out of reach.
 const MAX_RELEASE_WAIT: Duration = Duration::from_secs(60);
@@ -22,6 +23,13 @@ pub(super) struct Preparation {
     tenancies: BTreeSet<Position>,
     is_vacating: bool,
     rendezvous: Option<(AttemptId, Rendezvous)>,
+}
+
+impl Preparation {
+    /// The hosts that have yet to give up what they kept for the job.
+    pub fn unvacated(&self) -> impl Iterator<Item = Position> {
+        self.tenancies.iter().copied().filter(|_| self.is_vacating)
+    }
 }
 
 impl Head {
@@ -36,7 +44,7 @@ impl Head {
         preparation.awaited.extend(are_any.then_some(part));
         preparation.tenancies.extend(are_kept.then_some(part.position));
         if has_files {
-            self.join_transfer(part);
+            self.join_preload(part);
         }
     }
 
@@ -56,10 +64,14 @@ impl Head {
         if awaited.remove(&part)
             && awaited.range(first..).next().is_none_or(|p| p.attempt != part.attempt)
         {
-            let parts = self.ledger.jobs[part.job()].parts_of(part.attempt);
-            let unstopped = parts.filter(|(_, part)| part.stop.is_none()).map(|(id, _)| id);
+            self.ledger.change_job(part.job(), Change::Prepared(part.attempt));
+            let parts = || self.ledger.jobs[part.job()].parts_of(part.attempt);
+            let early = parts().find_map(|(_, part)| part.early_signals).unwrap_or_default();
+            let unstopped = parts().filter(|(_, part)| part.stop.is_none()).map(|(id, _)| id);
             let rendezvous = rendezvous.take_if(|(of, _)| *of == part.attempt).map(|(_, at)| at);
-            self.order_parts(&Vec::from_iter(unstopped), |id| Order::Go(id, rendezvous.clone()));
+            self.order_parts(&Vec::from_iter(unstopped), |id| {
+                Order::Go(id, rendezvous.clone(), early)
+            });
         }
     }
 

@@ -3,16 +3,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rlaunch_wire::client::{EventKind, JobState};
-use rlaunch_wire::job::{Share, Signal, Stop};
+use rlaunch_wire::client::{Cause, EventKind, JobState};
+use rlaunch_wire::job::{Share, Signal, Stdin, Stop};
 use rlaunch_wire::policy::NEVER;
 use rlaunch_wire::{JobId, PartId, Position, Rank, exit};
 
-use super::ledger::{Change, Grounds, Job, Retry, Verdict};
+use super::ledger::{Change, Culprit, Grounds, Job, Retry, Verdict};
 use super::scheduler::Usage;
 use super::{Head, Timer};
 use crate::placement::{Placement, Rooms};
 use crate::text::{count, span};
+
+const INPUT_IS_GONE: &str = "its standard input went with its front end";
 
 /// The ranks that found no room, and why they needed it.
 struct Stranded {
@@ -35,6 +37,9 @@ impl Head {
         let job = &self.ledger.jobs[id];
         if job.is_suspended {
             return false;
+        } else if let Some(cause) = self.obstacle_to_restart(job) {
+            self.give_up(id, cause);
+            return false;
         }
         let retries = job.restart.iter().chain(job.reruns.values().map(|rerun| &rerun.retry));
         if let Some(next) = retries.map(|retry| retry.due).filter(|&due| due > self.now).min() {
@@ -46,6 +51,44 @@ impl Head {
             Some(stranded) => self.wait_for_room(id, stranded),
             None => false,
         }
+    }
+
+    /// Why a restart would run beside the last attempt, or with less than that had.
+    fn obstacle_to_restart(&self, job: &Job) -> Option<Cause> {
+        let retry_of = |rank| job.restart.as_ref().or(job.reruns.get(&rank).map(|r| &r.retry));
+        let lacks_input = job.detached && job.has_had_input;
+        let reader = match job.request.launch.stdin {
+            Stdin::Rank(rank) if lacks_input => retry_of(rank),
+            Stdin::All if lacks_input => retry_of(job.reruns.keys().next().map_or(0, |&r| r)),
+            _ => None,
+        };
+        let survivor = job.survivor.and_then(|Culprit { part, rank }| {
+            let host = self.ledger.hosts.name(part.position);
+            Some((retry_of(rank)?, format!("a process of rank {rank} on {host} cannot be killed")))
+        });
+        let (Retry { cause, .. }, why) = survivor.or(reader.zip(Some(INPUT_IS_GONE.into())))?;
+        let message = format!("{}\nthe job cannot restart, since {why}", cause.message);
+        Some(Cause { message, ..cause.clone() })
+    }
+
+    /// For a job that has just lost its front end. The end of its input would pass for the real one.
+    pub(super) fn check_replay(&mut self, id: JobId) {
+        let job = &self.ledger.jobs[id];
+        let stdin = job.request.launch.stdin;
+        let mut owed = job.parts.values().filter(|part| part.is_owed_input);
+        if !job.is_stopping() && owed.any(|part| part.running().any(|rank| stdin.reaches(rank))) {
+            let message = format!("the job's restart cannot go on, since {INPUT_IS_GONE}");
+            self.give_up(id, Cause::new(message));
+        }
+        self.reconsider();
+    }
+
+    fn give_up(&mut self, id: JobId, cause: Cause) {
+        let grace = self.ledger.jobs[id].request.launch.kill_grace;
+        let (state, exit_code, unstartable) = (JobState::Failed, exit::FAILED, Vec::new());
+        let verdict = Verdict { state, exit_code, cause, culprit: None, unstartable };
+        self.ledger.change_job(id, Change::Verdict(verdict));
+        self.end(id, Stop { signal: Signal::TERM, grace });
     }
 
     fn restart_all(&mut self, id: JobId) -> Option<Stranded> {
@@ -171,11 +214,7 @@ impl Head {
                     span(timeout)
                 ),
             };
-            let stop = Stop { signal: Signal::TERM, grace: job.request.launch.kill_grace };
-            let (state, exit_code, unstartable) = (JobState::Failed, exit::FAILED, Vec::new());
-            let verdict = Verdict { state, exit_code, cause, culprit: None, unstartable };
-            self.ledger.change_job(id, Change::Verdict(verdict));
-            self.end(id, stop);
+            self.give_up(id, cause);
             return false;
         }
         self.timers.set_at_latest(Timer::Restart(id), deadline);

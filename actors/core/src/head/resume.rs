@@ -8,6 +8,7 @@ use rlaunch_wire::tree::Order;
 use rlaunch_wire::{DaemonId, JobId, PartId, Position};
 
 use super::attendance::Attendance;
+use super::ending::CONFIRMATION_WAIT;
 use super::ledger::{Absence, DrainStep, Fate, Intent, Stage};
 use super::{Head, Timer};
 
@@ -63,6 +64,14 @@ impl Head {
         self.ending.insert(id);
         self.arm_timeout(id);
         self.arm_unfinalized(id);
+        let job = &self.ledger.jobs[id];
+        if let Some(deadline) = job.deadline {
+            // Its hosts need time to find this head.
+            self.timers.set(Timer::Deadline(id), deadline.max(self.now + CONFIRMATION_WAIT));
+        }
+        if job.is_abandoned {
+            self.discard_output(id);
+        }
     }
 
     fn resume_part(&mut self, id: PartId) {

@@ -1,24 +1,30 @@
 //! What the head knows of a daemon beyond the ledger. A new head learns it all again.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use rlaunch_wire::client::LINK_DROPS_WINDOW;
 use rlaunch_wire::policy::Tries;
-use rlaunch_wire::tree::{Contact, Order};
-use rlaunch_wire::{DaemonId, PartId, Peer, Position};
+use rlaunch_wire::tree::{Ack, Contact, Order, Report, Segment};
+use rlaunch_wire::{AttemptId, DaemonId, PartId, Peer, Position, frame};
 
 use crate::Time;
-use crate::delivery::{Inbox, Outbox};
+use crate::delivery::{Arrival, Inbox, Outbox};
 
 /// Each head numbers its orders above all that its predecessors can have given.
-const ORDERS_PER_EPOCH: u64 = 1 << 40;
+pub(super) const ORDERS_PER_EPOCH: u64 = 1 << 40;
 
 #[derive(Debug)]
 pub(super) struct Session {
     pub id: DaemonId,
     pub heard: Time,
     pub unreachable: bool,
+    /// While it is silent, when to dial it again.
+    pub next_probe: Time,
+    /// How often it has lost its link in all, and when it did so lately.
+    drops: Option<u32>,
+    recent_drops: VecDeque<(Time, u32)>,
     /// `None` until this head first hears from it.
     pub parent: Option<Peer>,
     pub path: u32,
@@ -28,7 +34,11 @@ pub(super) struct Session {
     /// The last [`Order::Respawns`].
     pub respawns: Option<Tries>,
     pub orders: Outbox<Arc<Order>>,
-    pub reports: Inbox,
+    /// The numbers of those that it has yet to get, for each attempt.
+    pub large_orders: BTreeMap<Option<AttemptId>, BTreeSet<u64>>,
+    reports: Inbox,
+    /// The start of a large report's frame.
+    partial_report: Vec<u8>,
     pub parts: BTreeSet<PartId>,
 }
 
@@ -38,15 +48,57 @@ impl Session {
             id,
             heard: now,
             unreachable: false,
+            next_probe: now,
+            drops: None,
+            recent_drops: VecDeque::new(),
             parent: None,
             path: 0,
             ancestors,
             ancestors_since: now,
             respawns: None,
             orders: Outbox::starting_at(u64::from(epoch) * ORDERS_PER_EPOCH),
+            large_orders: BTreeMap::new(),
             reports: Inbox::default(),
+            partial_report: Vec::new(),
             parts: BTreeSet::new(),
         }
+    }
+
+    /// Returns the report that is now whole, and the answer to send.
+    pub fn receive_report(&mut self, segment: Segment<Report>) -> (Option<Report>, Option<Ack>) {
+        if self.reports.is_skipped_by(&segment) {
+            self.partial_report = Vec::new();
+        }
+        let (report, wants_ack) = match self.reports.accept(segment) {
+            Arrival::Next(Report::Piece { bytes, is_last }) => {
+                self.partial_report.extend(bytes);
+                // Not consumed yet, so that the daemon keeps all its pieces for a new head.
+                if !is_last {
+                    return (None, Some(self.reports.ack()));
+                }
+                (frame::read(&mut &std::mem::take(&mut self.partial_report)[..]).ok(), true)
+            }
+            Arrival::Next(report) => (Some(report), false),
+            Arrival::Probed(ack) => return (None, Some(ack)),
+            Arrival::OutOfTurn => return (None, None),
+        };
+        self.reports.consume_up_to(self.reports.received());
+        (report, wants_ack.then(|| self.reports.ack()))
+    }
+
+    /// Takes the daemon's own count. Drops from before this session do not count.
+    pub fn count_drops(&mut self, now: Time, total: u32) {
+        let known = *self.drops.get_or_insert(total);
+        if total > known {
+            self.drops = Some(total);
+            self.recent_drops.retain(|&(at, _)| now < at + LINK_DROPS_WINDOW);
+            self.recent_drops.push_back((now, total - known));
+        }
+    }
+
+    pub fn recent_drops(&self, now: Time) -> u32 {
+        let recent = self.recent_drops.iter().filter(|&&(at, _)| now < at + LINK_DROPS_WINDOW);
+        recent.map(|&(_, drops)| drops).sum()
     }
 }
 

@@ -31,16 +31,21 @@ impl Head {
                 pid: host.member.as_ref().map(|(_, profile)| profile.pid),
                 incarnation: host.admissions,
                 log: host.log.clone(),
+                link_drops: session.map_or(0, |session| session.recent_drops(self.now)),
                 reason: host.cordon_reason.clone().filter(|_| host.intent == Intent::Cordon),
             }
         });
         let mut jobs = Vec::from_iter(self.ledger.jobs.finished().cloned());
-        jobs.extend(self.ledger.jobs.unfinished().map(|(id, _)| self.public_status(id)));
+        jobs.extend(self.ledger.jobs.unfinished().map(|(id, job)| match job.is_closed {
+            true => self.job_status(id),
+            false => self.public_status(id),
+        }));
         jobs.sort_by_key(|job| job.id);
         Status {
             dvm: self.settings.name.clone(),
             head_host: self.peer_name(Peer::Head).to_owned(),
             head_pid: self.surroundings.pid,
+            version: env!("CARGO_PKG_VERSION").into(),
             hosts: hosts.collect(),
             jobs,
             event_counts: self.ledger.event_counts.clone().into_iter().collect(),
@@ -104,7 +109,7 @@ impl Head {
     pub(super) fn job_status(&self, id: JobId) -> JobStatus {
         let status = self.public_status(id);
         match self.ledger.jobs[id].verdict.clone() {
-            _ if !self.is_over(id) => status,
+            _ if !self.is_over(id) && !self.ledger.jobs[id].is_abandoned => status,
             None => JobStatus { state: JobState::Succeeded, exit_code: Some(0), ..status },
             Some(Verdict { state, exit_code, mut cause, unstartable, .. }) => {
                 if !unstartable.is_empty() {

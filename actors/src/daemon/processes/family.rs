@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use actix::Addr;
 use nix::unistd::Pid;
+use rlaunch_wire::Rank;
 use rlaunch_wire::job::{ExitStatus, JobSpec, Share, StartError};
-use rlaunch_wire::{Rank, exit};
 
 use super::{Processes, Scope};
 use crate::daemon::environment::{self, Conditions};
@@ -16,8 +16,8 @@ use crate::daemon::gateway::{Gateway, GatewayMessage};
 use crate::daemon::job::{Job, JobMessage};
 use crate::daemon::provisions::Outfit;
 use crate::daemon::scratch::Scratch;
-use crate::daemon::server;
 use crate::daemon::spawn::Spawner;
+use crate::daemon::{program, server};
 use crate::os;
 
 pub(super) struct Family {
@@ -29,6 +29,8 @@ pub(super) struct Family {
     /// Each rank leads a session, which its descendants stay in unless they leave.
     pub sessions: BTreeMap<Pid, Rank>,
     pub sweeping: BTreeSet<Scope>,
+    /// The processes that were killed for it and have yet to go, each with its rank.
+    pub awaited: BTreeMap<Pid, Rank>,
 }
 
 impl Processes {
@@ -50,11 +52,11 @@ impl Processes {
         };
         let defaults = environment::for_mpi(&spec, &conditions);
         let spawner = Some(Spawner::new(spec.clone(), share, defaults, outfit));
-        let (sessions, sweeping, server) = Default::default();
-        let mut family = Family { actor, spec, scratch, server, spawner, sessions, sweeping };
+        let (sessions, sweeping, awaited, server) = Default::default();
+        let mut family =
+            Family { actor, spec, scratch, server, spawner, sessions, sweeping, awaited };
         if let Err(error) = port {
-            let why = os::diagnose(&error);
-            family.give_up(format!("cannot listen on 127.0.0.1 for PMIx: {why}"));
+            family.give_up(program::failure("cannot listen on 127.0.0.1 for PMIx", &error));
         }
         self.jobs.insert(family.spec.id, family);
     }
@@ -89,18 +91,15 @@ impl Family {
         }
     }
 
-    pub fn give_up(&mut self, message: String) {
-        self.stop_spawning(&ExitStatus::NotStarted(StartError {
-            exit_code: exit::FAILED,
-            message,
-        }));
+    pub fn give_up(&mut self, error: StartError) {
+        self.stop_spawning(&ExitStatus::NotStarted(error));
     }
 
     /// The ranks that have not been started end with this status.
     pub fn stop_spawning(&mut self, status: &ExitStatus) {
         let Some(spawner) = self.spawner.take() else { return };
         let (started, unstarted) = spawner.finish();
-        self.actor.do_send(JobMessage::AllSpawned(started));
+        self.actor.do_send(JobMessage::Tell(started));
         unstarted.for_each(|rank| self.actor.do_send(JobMessage::Reaped(rank, status.clone())));
     }
 }

@@ -13,12 +13,13 @@ use std::sync::Arc;
 
 use actix::prelude::*;
 use nix::unistd::Pid;
-use rlaunch_wire::job::{Environment, ExitStatus, JobSpec, Share, Signal};
+use rlaunch_wire::job::{Environment, ExitStatus, JobSpec, Share, Signal, StartError};
 use rlaunch_wire::{AttemptId, Rank};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 use self::family::Family;
+use self::sweep::Dying;
 pub(super) use self::sweep::Scope;
 use super::gateway::Gateway;
 use super::job::{Job, JobMessage};
@@ -36,7 +37,7 @@ pub(super) enum Command {
     /// With the port of the job's gateway. Without an outfit, it waits for [`Self::Provide`].
     Spawn(Arc<JobSpec>, Share, Option<Box<Outfit>>, io::Result<u16>, Addr<Job>),
     /// Or why the host could not be prepared.
-    Provide(AttemptId, Result<Box<Outfit>, String>),
+    Provide(AttemptId, Result<Box<Outfit>, StartError>),
     /// It must lead a process group.
     StartHelper(Box<std::process::Command>, ExitReport),
     /// Those whose exit nobody waits for any more.
@@ -65,8 +66,12 @@ pub(super) struct Processes {
     jobs: BTreeMap<AttemptId, Family>,
     ranks: BTreeMap<Pid, (AttemptId, Rank)>,
     helpers: BTreeMap<Pid, ExitReport>,
+    /// The children that were sent SIGKILL, and have not been reaped.
+    dying: BTreeMap<Pid, Dying>,
     /// A sweep reads all of /proc, so the many that are asked for together are done as one.
     sweep_planned: bool,
+    /// Set while some job waits for a dying process.
+    reminder: Option<SpawnHandle>,
 }
 
 impl Actor for Processes {
@@ -81,10 +86,12 @@ impl Processes {
             jobs: BTreeMap::new(),
             ranks: BTreeMap::new(),
             helpers: BTreeMap::new(),
+            dying: BTreeMap::new(),
             sweep_planned: false,
+            reminder: None,
         };
-        // It waits for nothing but messages. With I/O, it would be woken for each signal as well.
-        let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+        // It waits for messages and timers. With I/O, it would be woken for each signal as well.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
         let processes = driver::start_on_thread("rlaunch-ranks", runtime, new)?;
         let reaper = processes.clone();
         actix::spawn(async move {
@@ -128,7 +135,7 @@ impl Processes {
         let Some(spawner) = family.spawner.as_mut().filter(|spawner| spawner.is_ready()) else {
             return;
         };
-        match spawner.spawn_next(&self.site.host) {
+        match spawner.spawn_next(&self.site) {
             Some((rank, Ok((pid, pipes)))) => {
                 self.ranks.insert(pid, (id, rank));
                 family.sessions.insert(pid, rank);
@@ -152,14 +159,20 @@ impl Processes {
         }
     }
 
-    fn stop(&self, id: AttemptId, scope: Scope, signal: Signal) {
+    fn stop(&mut self, id: AttemptId, scope: Scope, signal: Signal, ctx: &mut Context<Self>) {
         self.signal(id, scope, signal);
+        if signal == Signal::KILL {
+            return self.await_killed_ranks(id, scope, ctx);
+        }
         // A rank that was suspended could not act on it.
         self.signal(id, scope, Signal::CONT);
     }
 
     fn reap(&mut self) {
         while let Some((pid, status)) = offspring::reap() {
+            if self.dying.remove(&pid).is_some() {
+                self.jobs.values_mut().for_each(|family| _ = family.awaited.remove(&pid));
+            }
             if let Some((id, rank)) = self.ranks.remove(&pid)
                 && let Some(family) = self.jobs.get(&id)
             {
@@ -225,20 +238,20 @@ impl Handler<Command> for Processes {
                 if let Some(family) = self.jobs.get_mut(&id) {
                     family.stop_spawning(&ExitStatus::Signal(signal));
                 }
-                self.stop(id, Scope::Job, signal);
+                self.stop(id, Scope::Job, signal, ctx);
             }
-            Command::StopRank(id, rank, signal) => self.stop(id, Scope::Rank(rank), signal),
+            Command::StopRank(id, rank, signal) => self.stop(id, Scope::Rank(rank), signal, ctx),
             Command::Sweep(id, scope) => {
                 self.jobs.get_mut(&id).map(|family| family.sweeping.insert(scope));
                 self.plan_sweep(ctx);
             }
-            Command::SweepNow => self.sweep(),
+            Command::SweepNow => self.sweep(ctx),
             Command::Reap => {
                 self.reap();
                 self.plan_sweep(ctx);
             }
             Command::EndEverything => {
-                offspring::end_all();
+                offspring::end_all(self.patience_at_exit());
                 self.helpers.clear();
                 self.jobs.clear();
             }

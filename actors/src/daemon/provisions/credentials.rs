@@ -65,6 +65,7 @@ impl Surroundings {
     async fn command(&self, words: &[String]) -> Command {
         let directory = self.directory.clone();
         let directory = off_thread(move || directory.is_dir().then_some(directory)).await;
+        let directory = directory.unwrap_or_else(|_| Some(self.directory.clone()));
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env_clear().envs(&self.env).process_group(0);
         command.current_dir(directory.as_deref().unwrap_or(Path::new("/")));

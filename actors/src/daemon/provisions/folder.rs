@@ -12,8 +12,7 @@ use rlaunch_core::daemon::{Input, TenancyInput};
 use rlaunch_core::text::size;
 use rlaunch_wire::job::JobSpec;
 use rlaunch_wire::needs::{Preload, PreloadedFile};
-use tokio::sync::{mpsc, watch};
-use tokio::task::JoinHandle;
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::daemon::actor::DaemonActor;
 use crate::daemon::environment;
@@ -27,18 +26,23 @@ type Completion = Option<Result<PathBuf, String>>;
 pub(super) struct Download {
     pieces: mpsc::UnboundedSender<Bytes>,
     completion: watch::Receiver<Completion>,
-    thread: JoinHandle<Option<String>>,
+    /// With a warning, once the folder is gone.
+    removed: oneshot::Receiver<Option<String>>,
 }
 
 impl Download {
-    pub fn start(spec: &JobSpec, mut preload: Preload, daemon: Addr<DaemonActor>) -> Self {
+    pub fn start(
+        spec: &JobSpec,
+        mut preload: Preload,
+        daemon: Addr<DaemonActor>,
+    ) -> io::Result<Self> {
         let job = spec.id.job;
         let temporary = environment::of_program(spec, &spec.launch.programs[0], &[])
             .remove(OsStr::new("TMPDIR"));
         let (pieces, mut arrivals) = mpsc::unbounded_channel();
         let (complete, completion) = watch::channel(None);
         let tell = move |input| daemon.do_send(Feed(Input::Tenancy(job, input)));
-        let thread = tokio::task::spawn_blocking(move || {
+        let keep_folder = move || {
             preload.directory =
                 preload.directory.or(temporary.filter(|path| Path::new(path).is_dir()));
             let pieces = std::iter::from_fn(|| arrivals.blocking_recv());
@@ -55,8 +59,10 @@ impl Download {
                     None
                 }
             }
-        });
-        Self { pieces, completion, thread }
+        };
+        let (finish, removed) = oneshot::channel();
+        std::thread::Builder::new().spawn(move || finish.send(keep_folder()))?;
+        Ok(Self { pieces, completion, removed })
     }
 
     pub fn store(&self, piece: Bytes) {
@@ -75,7 +81,7 @@ impl Download {
     /// May return a warning.
     pub async fn remove(self) -> Option<String> {
         drop(self.pieces);
-        self.thread.await.ok()?
+        self.removed.await.ok()?
     }
 }
 
@@ -93,7 +99,7 @@ fn receive(
              make room there, or set preload.directory"
         )
     };
-    let scratch = Scratch::new("")
+    let mut scratch = Scratch::new("")
         .map_err(|error| format!("cannot use /dev/shm: {}", os::describe(&error)))?;
     let folder = scratch.add_annex(&parent).map_err(explain)?;
     let Some(mut piece) = pieces.next() else { return Ok(None) };

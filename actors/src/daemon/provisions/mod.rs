@@ -10,6 +10,8 @@ mod rendezvous;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -19,9 +21,9 @@ use bytes::Bytes;
 use futures_util::future::{OptionFuture, join_all};
 use nix::sched::CpuSet;
 use rlaunch_core::daemon::JobInput;
-use rlaunch_wire::job::{Environment, JobSpec, Share};
+use rlaunch_wire::job::{Environment, JobSpec, Share, StartError};
 use rlaunch_wire::needs::Rendezvous;
-use rlaunch_wire::{JobId, Rank};
+use rlaunch_wire::{JobId, Rank, exit};
 use tokio::sync::oneshot;
 
 use self::credentials::Wallet;
@@ -30,6 +32,7 @@ pub(super) use self::gpus::Visibility;
 use super::actor::DaemonActor;
 use super::job::JobContext;
 use super::processes::Processes;
+use super::program;
 use super::site::Site;
 use crate::driver::off_thread;
 
@@ -79,26 +82,34 @@ impl Provisions {
         share: Share,
         context: JobContext,
         go: oneshot::Receiver<Option<Rendezvous>>,
-    ) -> impl Future<Output = Result<(Outfit, Holdings), String>> {
+    ) -> impl Future<Output = Result<(Outfit, Holdings), StartError>> {
         let files = spec.launch.needs.preload.as_ref().map(|preload| {
-            let start = || Download::start(&spec, preload.clone(), self.daemon.clone());
-            self.downloads.borrow_mut().entry(spec.id.job).or_insert_with(start).completion()
+            let mut downloads = self.downloads.borrow_mut();
+            let download = match downloads.entry(spec.id.job) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(
+                    Download::start(&spec, preload.clone(), self.daemon.clone())
+                        .map_err(no_thread)?,
+                ),
+            };
+            Ok(download.completion())
         });
         async move {
             let (needs, mut outfit, mut holdings) =
                 (&spec.launch.needs, Outfit::default(), Holdings::default());
             let fabric = async {
-                let devices = devices::await_all(&needs.fabric.devices, &context).await;
-                devices.inspect_err(|reason| context.tell(JobInput::Unfit(reason.clone())))?;
-                self.wallet.fetch_all(&spec).await
+                devices::await_all(&needs.fabric.devices, &context).await?;
+                self.wallet.fetch_all(&spec).await.map_err(lasting)
             };
-            let files = async { OptionFuture::from(files).await.transpose() };
+            let files = OptionFuture::from(files.transpose()?);
+            let files = async { files.await.transpose().map_err(lasting) };
             (outfit.credentials, outfit.folder) = tokio::try_join!(fabric, files)?;
-            (outfit.gpus, holdings.gpus) = self.gpus.claim(&spec, &share)?;
+            (outfit.gpus, holdings.gpus) = self.gpus.claim(&spec, &share).map_err(lasting)?;
             let mut reserved = None;
             if needs.torch.is_some() && share.ranks().any(|(rank, _)| rank == 0) {
                 let site = self.site.clone();
-                reserved = Some(off_thread(move || rendezvous::choose(&site)).await?);
+                let chosen = off_thread(move || rendezvous::choose(&site)).await;
+                reserved = Some(chosen.map_err(no_thread)?.map_err(lasting)?);
             }
             if needs.are_any() {
                 context.tell(JobInput::Prepared(reserved.as_ref().map(|(at, _)| at.clone())));
@@ -110,7 +121,9 @@ impl Provisions {
             }
             if let Some(binding) = spec.binding.filter(|b| b.bind_to.is_some() || b.is_reported) {
                 let site = self.site.clone();
-                let bound = off_thread(move || cpus::bind(&site, &binding, &share)).await;
+                let bound = off_thread(move || cpus::bind(&site, &binding, &share))
+                    .await
+                    .map_err(no_thread)?;
                 if !bound.notes.is_empty() {
                     context.tell(JobInput::Notes(bound.notes));
                 }
@@ -139,4 +152,12 @@ impl Provisions {
             removals.into_iter().flatten().chain(releases).collect()
         }
     }
+}
+
+fn lasting(message: String) -> StartError {
+    StartError::lasting(exit::FAILED, message)
+}
+
+fn no_thread(error: io::Error) -> StartError {
+    program::failure("cannot prepare the host", &error)
 }

@@ -7,12 +7,13 @@ mod logind;
 use std::sync::Arc;
 
 use actix::Addr;
-use rlaunch_wire::survey::{Answer, Question};
+use rlaunch_wire::survey::{Answer, Check, Question, Verdict};
 use rlaunch_wire::tree::Contact;
 
 use super::processes::Processes;
 use crate::driver::off_thread;
 use crate::net::Endpoint;
+use crate::os;
 
 pub(super) async fn answer(
     question: Arc<Question>,
@@ -21,14 +22,17 @@ pub(super) async fn answer(
     processes: Addr<Processes>,
 ) -> Answer {
     match &*question {
-        Question::Load => Answer::Load(off_thread(load::measure).await),
+        Question::Load => Answer::Load(off_thread(load::measure).await.unwrap_or_default()),
         Question::Checkup(checkup) => {
             let own = checkup.clone();
-            let (udp, libpmix, mut findings) = tokio::join!(
+            let (udp, libpmix, findings) = tokio::join!(
                 checks::udp(&endpoint, &parents),
                 checks::libpmix(checkup, &processes),
                 off_thread(move || checks::of_files(&own)),
             );
+            let mut findings = findings.unwrap_or_else(|error| {
+                vec![Check::Limits.found(Verdict::Failed, os::diagnose(&error))]
+            });
             findings.extend([udp, libpmix]);
             findings.sort_by_key(|finding| finding.check);
             Answer::Findings(findings)

@@ -19,6 +19,7 @@ use tokio::sync::watch;
 use super::slurm::Steps;
 use super::{Agent, AgentKind, copy, process};
 use crate::driver::Feed;
+use crate::head::deposits::Depositor;
 use crate::net::addresses;
 use crate::net::tls::Authority;
 use crate::{os, state_dir};
@@ -35,6 +36,7 @@ pub(in crate::head) struct Terms {
     pub network: Network,
     pub dvm: String,
     pub head_port: u16,
+    pub keeper: Option<Depositor>,
     pub head: Recipient<Feed<Input>>,
 }
 
@@ -47,12 +49,20 @@ impl Terms {
     ) -> Bootstrap {
         let (network, dvm, state_dir) =
             (self.network.clone(), self.dvm.clone(), state_dir::chosen());
-        Bootstrap { assignment, host: host.into(), network, credentials, dvm, state_dir }
+        Bootstrap {
+            assignment,
+            host: host.into(),
+            network,
+            credentials,
+            dvm,
+            state_dir,
+            has_agent: true,
+        }
     }
 
     pub(super) fn input_for(&self, welcome: &Welcome) -> process::Input {
         let build = self.agent.cache.as_ref().map(|_| os::build_id());
-        process::Input::Welcome(welcome.encode(build).into())
+        process::Input::Welcome(welcome.encode(build).into(), self.keeper.clone())
     }
 
     /// The line for a host's shell, and its input.
@@ -172,12 +182,13 @@ impl Launcher {
 
     fn welcome(&self, host: &HostSpec, mut assignment: Assignment) -> io::Result<process::Input> {
         let terms = &self.terms;
-        if !terms.agent.is_needed_for(host) {
+        let has_agent = terms.agent.is_needed_for(host);
+        if !has_agent {
             assignment.head = addresses::loopback(terms.head_port);
         }
         let credentials = terms.authority.issue(Peer::Daemon(assignment.id.position))?;
         let bootstrap = terms.bootstrap(&host.name, assignment, credentials);
-        Ok(terms.input_for(&Welcome::Personal(bootstrap)))
+        Ok(terms.input_for(&Welcome::Personal(Bootstrap { has_agent, ..bootstrap })))
     }
 
     fn explain(

@@ -8,6 +8,7 @@ mod slurm;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::AsFd;
 use std::rc::Rc;
 
 use actix::prelude::*;
@@ -25,6 +26,10 @@ use self::launch::Launcher;
 pub(super) use self::launch::Terms;
 use super::SCRIBE_FLAG;
 use crate::driver;
+use crate::os::{self, limits};
+
+/// What agents and scribes must leave free, so that `ctl` always gets in.
+pub(super) const DESCRIPTORS_FOR_CTL: u64 = 12;
 
 pub(super) struct Agents {
     launcher: Rc<Launcher>,
@@ -82,8 +87,9 @@ impl Handler<AgentOrder> for Agents {
                 scribe.arg0(&agent.binary).args([SCRIBE_FLAG, dvm, &job.to_string()]);
                 actix::spawn(async move {
                     // The head asks again if no scribe turns up.
-                    if let Err(error) = scribe.process_group(0).status().await {
-                        eprintln!("rlaunch: cannot start a scribe for job {job}: {error}");
+                    if let Err(error) = run_scribe(scribe).await {
+                        let why = os::diagnose(&error);
+                        super::log(&format!("cannot start a scribe for job {job}: {why}"));
                     }
                 });
             }
@@ -96,6 +102,11 @@ impl Handler<AgentOrder> for Agents {
             }
         }
     }
+}
+
+async fn run_scribe(mut scribe: Command) -> io::Result<()> {
+    limits::spare_descriptors(io::stdin().as_fd().try_clone_to_owned()?, 2 * DESCRIPTORS_FOR_CTL)?;
+    scribe.process_group(0).status().await.map(drop)
 }
 
 /// Answered when no agent is left.

@@ -12,7 +12,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
 
-use crate::os::{self, pipe::Source};
+use super::DESCRIPTORS_FOR_CTL;
+use crate::head::deposits::{Deposit, Depositor};
+use crate::os::{self, limits, pipe::Source};
 
 /// How long an agent has to end by itself once it has been told to.
 pub(super) const END_GRACE: Duration = Duration::from_secs(1);
@@ -20,8 +22,9 @@ const MAX_LINE_BYTES: usize = 4096;
 
 #[derive(Clone)]
 pub(super) enum Input {
-    /// Standard input then stays open: its end is the daemon's hint that the head may be gone.
-    Welcome(Bytes),
+    /// Standard input then stays open, also in the head's keeper: its end tells the daemon that the
+    /// DVM is over.
+    Welcome(Bytes, Option<Depositor>),
     File(Bytes),
 }
 
@@ -34,6 +37,7 @@ pub(super) async fn run(
     stop: impl Future,
 ) -> io::Result<ExitStatus> {
     let (output, output_end) = io::pipe()?;
+    limits::spare_descriptors(&output_end, DESCRIPTORS_FOR_CTL)?;
     command.stdin(Stdio::piped()).stdout(output_end.try_clone()?).stderr(output_end);
     let child = command.process_group(0).spawn()?;
     drop(command);
@@ -60,8 +64,11 @@ async fn supervise(
 ) -> io::Result<std::process::ExitStatus> {
     let mut stdin = child.stdin.take();
     let feed = async {
-        let (Input::Welcome(bytes) | Input::File(bytes)) = &input;
+        let (Input::Welcome(bytes, _) | Input::File(bytes)) = &input;
         if let Some(stdin) = &mut stdin {
+            if let Input::Welcome(_, Some(keeper)) = &input {
+                keeper.leave(Deposit::AgentInput, &*stdin);
+            }
             // An agent that does not read it has failed, and its exit says how.
             let _ = stdin.write_all(bytes).await;
         }

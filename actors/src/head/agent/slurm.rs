@@ -136,8 +136,9 @@ async fn run_step(launcher: &Launcher, errand: Errand, tasks: &[Task]) -> io::Re
         Errand::Start => {
             let first = Assignment { ancestors: Vec::new(), ..tasks[0].assignment.clone() };
             let model = terms.bootstrap("", first, terms.authority.delegate()?);
-            let roster =
-                tasks.iter().map(|t| (t.host.clone(), t.assignment.id, t.assignment.respawns));
+            let roster = tasks.iter().map(|Task { host, assignment: own, .. }| {
+                (host.clone(), own.id, own.respawns, own.predecessor)
+            });
             (terms.agent.daemon_line(), terms.input_for(&Welcome::Shared(model, roster.collect())))
         }
     };

@@ -3,12 +3,9 @@
 use std::collections::BTreeSet;
 
 use rlaunch_wire::PartId;
-use rlaunch_wire::frame::MAX_FRAME_BYTES;
-use rlaunch_wire::pmix::{Answer, Call, Caller, Collective, Proc, Refusal};
+use rlaunch_wire::pmix::{Answer, Call, Caller, Collective, MAX_DATA_BYTES, Proc, Refusal};
 
 use crate::head::Head;
-
-const MAX_GATHERED_BYTES: usize = MAX_FRAME_BYTES / 4 * 3;
 
 #[derive(Debug)]
 pub(in crate::head) struct Gathering {
@@ -80,11 +77,11 @@ impl Head {
             Vec::from_iter(callers.iter().filter_map(|caller| match &unanswered[caller].call {
                 Call::Gather(.., data) => Some(&data[..]),
                 _ => None,
-            }))
-            .concat();
-        if data.len() > MAX_GATHERED_BYTES {
+            }));
+        if data.iter().map(|data| data.len()).sum::<usize>() > MAX_DATA_BYTES {
             return self.respond(&callers, Answer::Refused(Refusal::NoRoom));
         }
+        let data = data.concat();
         for world in BTreeSet::from_iter(procs.iter().map(|proc| proc.world)) {
             self.introduce(world, callers.iter().map(|caller| caller.part));
         }

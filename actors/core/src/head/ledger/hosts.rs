@@ -8,7 +8,7 @@ use rlaunch_wire::cpus::Shape;
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::policy::{Policy, Tries};
 use rlaunch_wire::tree::Profile;
-use rlaunch_wire::{Incarnation, Position};
+use rlaunch_wire::{Incarnation, Position, ProcessId};
 use serde::{Deserialize, Serialize};
 
 use crate::Time;
@@ -41,6 +41,9 @@ pub struct Host {
     /// Where its last daemon kept its log.
     #[serde(default)]
     pub log: Option<String>,
+    /// Its last daemon.
+    #[serde(default)]
+    pub process: Option<ProcessId>,
 }
 
 /// What the user wants of a host.
@@ -140,6 +143,7 @@ impl Hosts {
             shape: None,
             cordon_reason: None,
             log: None,
+            process: None,
         };
         self.replace(position, host);
     }

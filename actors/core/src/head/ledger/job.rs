@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use rlaunch_wire::client::{Cause, JobState};
@@ -54,6 +55,21 @@ pub struct Job {
     /// By Ctrl-Z. Nothing restarts meanwhile.
     #[serde(default)]
     pub is_suspended: bool,
+    /// Some rank was sent input from a file or a pipe, which a restart must give again.
+    #[serde(default)]
+    pub has_had_input: bool,
+    /// A rank with a process that runs on, and cannot be killed.
+    #[serde(default)]
+    pub survivor: Option<Culprit>,
+    /// When its end stops waiting for its hosts.
+    #[serde(default)]
+    pub deadline: Option<Time>,
+    /// That time has passed. Its parts keep their slots until their hosts answer or are lost.
+    #[serde(default)]
+    pub is_abandoned: bool,
+    /// Users have been told that it has ended, though it was abandoned with parts left.
+    #[serde(default)]
+    pub is_closed: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -100,6 +116,12 @@ pub struct Part {
     pub pids: Vec<u32>,
     #[serde(default)]
     pub server: Option<Server>,
+    /// How many of the job's signals had come when all its hosts were prepared.
+    #[serde(default)]
+    pub early_signals: Option<u32>,
+    /// It is a restart, and has yet to get all the input that an earlier attempt may have had.
+    #[serde(default)]
+    pub is_owed_input: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -198,25 +220,16 @@ pub enum Change {
     Casualties(u32),
     LetGo,
     Ending,
+    Prepared(AttemptId),
+    InputGiven,
+    InputReplayed(PartId),
+    Survivor(Culprit),
+    Deadline(Time),
+    Abandoned,
+    Closed,
 }
 
 impl Part {
-    fn new(share: Share, attempt: u32, charges: Vec<Time>, signals_before: u32) -> Self {
-        let (slots, fates) = (share.size(), BTreeMap::new());
-        Self {
-            share,
-            attempt,
-            charges,
-            signals_before,
-            has_started: false,
-            fates,
-            slots,
-            stop: None,
-            pids: Vec::new(),
-            server: None,
-        }
-    }
-
     pub fn running(&self) -> impl Iterator<Item = Rank> {
         self.share.ranks().map(|(rank, _)| rank).filter(|rank| !self.fates.contains_key(rank))
     }
@@ -264,7 +277,7 @@ impl Job {
             Change::Reran(part, share) => {
                 let Rerun { attempt, retry, .. } = self.reruns.remove(&share.ranks().next()?.0)?;
                 self.attempt = self.attempt.max(attempt);
-                self.parts.insert(part, Part::new(share, attempt, retry.charges, self.signals));
+                self.parts.insert(part, self.new_part(share, attempt, retry.charges));
             }
             Change::Put(entries) => self.barrier.entries.extend(entries),
             Change::Arrived(position) => drop(self.barrier.arrived.insert(position)),
@@ -288,6 +301,17 @@ impl Job {
             }
             Change::Casualties(ranks) => self.casualties += ranks,
             Change::LetGo => self.is_let_go = true,
+            Change::Prepared(attempt) => {
+                for (_, part) in self.parts.range_mut(parts_in(attempt)) {
+                    part.early_signals.get_or_insert(self.signals);
+                }
+            }
+            Change::InputGiven => self.has_had_input = true,
+            Change::InputReplayed(part) => self.parts.get_mut(&part)?.is_owed_input = false,
+            Change::Survivor(culprit) => self.survivor = Some(culprit),
+            Change::Deadline(deadline) => self.deadline = Some(deadline),
+            Change::Abandoned => self.is_abandoned = true,
+            Change::Closed => self.is_closed = true,
             Change::Ending => {
                 (self.is_ending, self.restart) = (true, None);
                 self.reruns.clear();
@@ -296,12 +320,31 @@ impl Job {
         Some(())
     }
 
+    fn new_part(&self, share: Share, attempt: u32, charges: Vec<Time>) -> Part {
+        let reads = |(rank, _)| self.request.launch.stdin.reaches(rank);
+        let is_owed_input = self.has_had_input && share.ranks().any(reads);
+        Part {
+            slots: share.size(),
+            share,
+            attempt,
+            charges,
+            signals_before: self.signals,
+            has_started: false,
+            fates: BTreeMap::new(),
+            stop: None,
+            pids: Vec::new(),
+            server: None,
+            early_signals: None,
+            is_owed_input,
+        }
+    }
+
     fn begin(&mut self, start: Start) {
         self.attempt = self.next_attempt();
         self.restart = None;
         (self.barrier, self.unfinalized) = (Barrier::default(), None);
         for (position, share) in start.homes.iter().cloned() {
-            let part = Part::new(share, self.attempt, Vec::new(), self.signals);
+            let part = self.new_part(share, self.attempt, Vec::new());
             self.parts.insert(PartId { attempt: start.attempt, position }, part);
         }
         self.worlds.insert(start.attempt, World::default());
@@ -318,7 +361,8 @@ impl Job {
     fn add_world(&mut self, attempt: AttemptId, world: World) {
         for (position, share) in world.homes.iter().cloned() {
             self.added_ranks += share.size();
-            let mut part = Part::new(share, self.attempt, Vec::new(), self.signals);
+            let mut part = self.new_part(share, self.attempt, Vec::new());
+            part.is_owed_input = false;
             if let Role::Debugger { .. } = world.role {
                 part.slots = 0;
             }
@@ -328,8 +372,7 @@ impl Job {
     }
 
     pub fn parts_of(&self, attempt: AttemptId) -> impl Iterator<Item = (PartId, &Part)> {
-        let [first, last] = [0, u32::MAX].map(|at| PartId { attempt, position: Position(at) });
-        self.parts.range(first..=last).map(|(&id, part)| (id, part))
+        self.parts.range(parts_in(attempt)).map(|(&id, part)| (id, part))
     }
 
     /// A world other than the job's own ranks.
@@ -415,4 +458,9 @@ impl Job {
         }
         claims
     }
+}
+
+fn parts_in(attempt: AttemptId) -> RangeInclusive<PartId> {
+    let [first, last] = [0, u32::MAX].map(|at| PartId { attempt, position: Position(at) });
+    first..=last
 }

@@ -79,6 +79,15 @@ impl Jobs {
         self.unfinished.get(&id)
     }
 
+    /// `None` once users have been told that it has ended.
+    pub fn open(&self, id: JobId) -> Option<&Job> {
+        self.get(id).filter(|job| !job.is_closed)
+    }
+
+    pub fn all_open(&self) -> impl Iterator<Item = &Job> {
+        self.unfinished.values().filter(|job| !job.is_closed)
+    }
+
     pub fn with_ticket(&self, ticket: u64) -> Option<JobId> {
         let unfinished = self.unfinished().map(|(id, job)| (job.request.ticket, id));
         let finished = self.finished.iter().map(|(ticket, status)| (*ticket, status.id));

@@ -38,6 +38,9 @@ pub struct Ledger {
     pub(super) exchange: Exchange,
     #[serde(default)]
     pub(super) event_counts: BTreeMap<EventKind, u64>,
+    /// How many records have made it.
+    #[serde(default)]
+    length: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -77,7 +80,13 @@ impl Ledger {
         self.head.identity == identity && self.stage != Stage::Starting
     }
 
+    /// It only ever grows, so it shows whether a journal has lost records.
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
     fn apply(&mut self, record: Record) {
+        self.length += 1;
         match record {
             Record::Snapshot(ledger) => *self = *ledger,
             Record::Head(head) => self.head = head,

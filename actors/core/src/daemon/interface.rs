@@ -1,0 +1,149 @@
+//! What a daemon's driver tells it, and is told to do.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rlaunch_wire::job::{Chunk, ExitStatus, JobSpec, Share, Signal};
+use rlaunch_wire::needs::Rendezvous;
+use rlaunch_wire::policy::Tries;
+use rlaunch_wire::survey::{Answer, Question};
+use rlaunch_wire::tree::{Contact, Down, Up};
+use rlaunch_wire::{AttemptId, JobId, Position, Rank, pmix};
+
+use crate::Time;
+
+/// One dial of an ancestor, and the link that comes of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LinkId(pub(super) u64);
+
+#[derive(Debug)]
+pub enum Input {
+    Parent(LinkId, Down),
+    /// The link's handshake is done, or some of a message has come.
+    ParentProgress(LinkId),
+    /// `refused` says that nothing seems to listen at the addresses dialled. A firewall says so too.
+    ParentLost {
+        link: LinkId,
+        refused: bool,
+    },
+    Child(Position, Up),
+    ChildLost(Position),
+    Job(AttemptId, JobInput),
+    Tenancy(JobId, TenancyInput),
+    Answer(u64, Answer),
+    /// The head has dialled from here.
+    HeadAt(SocketAddr),
+    /// Standard input has ended.
+    Hangup(Hangup),
+    KeeperGone,
+    Sigterm,
+    Timeout,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hangup {
+    /// The agent is gone, as when ssh's connection breaks. That says nothing about the head.
+    ByAgent,
+    /// The agent still runs, so the head and its keeper have closed their end, or have died.
+    ByHead,
+}
+
+#[derive(Debug)]
+pub enum JobInput {
+    /// The host has all that the job needs, and waits for [`JobAction::Go`].
+    Prepared(Option<Rendezvous>),
+    Unfit(String),
+    Notes(Vec<String>),
+    Started {
+        warnings: Vec<String>,
+        pids: Vec<u32>,
+    },
+    Output(Chunk),
+    Pmi(Rank, rlaunch_wire::pmi::Request),
+    /// A rank has connected to the PMIx server, or has said that it is done with it.
+    PmixPresence(Rank, bool),
+    Pmix(pmix::Report),
+    Exited(Rank, ExitStatus),
+    /// Every rank that reads stdin is done with the oldest [`JobAction::Stdin`].
+    StdinConsumed,
+    /// Answers [`JobAction::TakePulse`] with the ranks that have shown life since the last one.
+    Pulse(BTreeSet<Rank>),
+    /// A process of this rank runs on, and cannot be killed.
+    Survivor(Rank),
+    /// Answers [`JobAction::Sweep`], once all the rank's output has been handed over too.
+    Swept(Rank),
+    /// No process of the job is left, and all its output has been handed over.
+    Finished,
+}
+
+#[derive(Debug)]
+pub enum TenancyInput {
+    /// The oldest [`TenancyAction::Store`] is done.
+    Stored,
+    /// The files could not be stored. Another attempt begins them afresh.
+    Discarded,
+    /// With warnings.
+    Vacated(Vec<String>),
+}
+
+#[derive(Debug)]
+pub enum Action {
+    /// The link takes messages at once, and sends them when it is up.
+    Dial(LinkId, Contact),
+    SendUp(LinkId, Up),
+    HangUp(LinkId),
+    SendDown(Position, Down),
+    Job(AttemptId, JobAction),
+    Tenancy(JobId, TenancyAction),
+    /// As in [`rlaunch_wire::tree::Order::Ask`].
+    Ask(u64, Arc<Question>, Vec<(String, Contact)>),
+    /// The log is kept only if it has a warning.
+    Log {
+        is_warning: bool,
+        message: String,
+    },
+    /// Unless it hears more by the deadline, the keeper must kill this daemon and its ranks.
+    FeedKeeper {
+        deadline: Time,
+        respawns: Tries,
+    },
+    /// The keeper's next daemon must know where the head is now.
+    HeadMoved(SocketAddr),
+    /// End every process, the keeper too.
+    Exit(Departure),
+}
+
+#[derive(Debug)]
+pub enum JobAction {
+    Spawn(Arc<JobSpec>, Share),
+    Go(Option<Rendezvous>),
+    Signal(Signal),
+    /// Start no more ranks, and signal those that run.
+    Stop(Signal),
+    StopRank(Rank, Signal),
+    /// End whatever a rank that has exited left behind.
+    Sweep(Rank),
+    TakePulse,
+    /// Whether to stop reading the ranks' output.
+    Throttle(bool),
+    Stdin(Bytes),
+    Pmi(Rank, rlaunch_wire::pmi::Reply),
+    Pmix(pmix::Mail),
+}
+
+#[derive(Debug)]
+pub enum TenancyAction {
+    /// The next piece of the job's files.
+    Store(Bytes),
+    /// Also for a job that keeps nothing here.
+    Vacate,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Departure {
+    Done,
+    /// No parent ever answered, not even the head at these addresses.
+    NeverReached(Vec<SocketAddr>),
+}

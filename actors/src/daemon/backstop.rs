@@ -1,0 +1,30 @@
+//! Has the kernel kill the daemon when its keeper should have, in case both are stopped. The ranks
+//! then get their parent-death signal.
+
+use std::io;
+use std::time::Duration;
+
+use nix::sys::signal::{SigEvent, SigevNotify, Signal};
+use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
+use nix::time::ClockId;
+use rlaunch_core::Time;
+use rlaunch_wire::policy::Policy;
+
+pub(super) struct Backstop {
+    timer: Timer,
+    /// After the keeper's deadline, and before the head's.
+    delay: Duration,
+}
+
+impl Backstop {
+    pub fn new(policy: &Policy) -> io::Result<Self> {
+        let kill = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGKILL, si_value: 0 });
+        let timer = Timer::new(ClockId::CLOCK_BOOTTIME, kill)?;
+        Ok(Self { timer, delay: policy.keeper_margin() / 2 })
+    }
+
+    pub fn set(&mut self, keepers_deadline: Time) {
+        let at = Expiration::OneShot((keepers_deadline + self.delay - Time::default()).into());
+        let _ = self.timer.set(at, TimerSetTimeFlags::TFD_TIMER_ABSTIME);
+    }
+}

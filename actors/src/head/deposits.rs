@@ -1,0 +1,89 @@
+//! Descriptors that a head leaves with its keeper, so that they stay open when it dies.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
+
+use crate::os::pipe::has_reader;
+
+/// How long a keeper that is behind may hold its head up.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+pub(super) enum Deposit {
+    /// An agent's standard input. Its end tells the daemon that the DVM is over.
+    AgentInput,
+    /// A control socket that replaces one which was deleted.
+    Listener,
+}
+
+pub(super) fn open() -> io::Result<(Depositor, Vault)> {
+    let (heads, keepers) = UnixStream::pair()?;
+    heads.set_write_timeout(Some(PATIENCE))?;
+    let vault = Vault { socket: keepers, inputs: Vec::new(), open_inputs: 0, listener: None };
+    Ok((Depositor(heads.into()), vault))
+}
+
+#[derive(Clone)]
+pub(super) struct Depositor(Arc<UnixStream>);
+
+impl Depositor {
+    /// A keeper that is dead or stopped would have no use for it anyway.
+    pub fn leave(&self, kind: Deposit, fd: impl AsFd) {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let (mut control, fds) = (SendAncillaryBuffer::new(&mut space), [fd.as_fd()]);
+        control.push(SendAncillaryMessage::ScmRights(&fds));
+        let _ = sendmsg(&*self.0, &[IoSlice::new(&[kind as u8])], &mut control, SendFlags::empty());
+    }
+}
+
+pub(super) struct Vault {
+    socket: UnixStream,
+    inputs: Vec<OwnedFd>,
+    /// How many of those had a reader at the last look.
+    open_inputs: usize,
+    listener: Option<UnixListener>,
+}
+
+impl Vault {
+    /// Takes in all that has come, without waiting.
+    pub fn collect(&mut self) {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let (mut control, mut kind) = (RecvAncillaryBuffer::new(&mut space), [0]);
+        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+        while recvmsg(&self.socket, &mut [IoSliceMut::new(&mut kind)], &mut control, flags).is_ok()
+        {
+            match control.drain().next() {
+                Some(RecvAncillaryMessage::ScmRights(mut fds))
+                    if kind[0] == Deposit::Listener as u8 =>
+                {
+                    self.listener = fds.next().map(UnixListener::from);
+                }
+                Some(RecvAncillaryMessage::ScmRights(fds)) => self.inputs.extend(fds),
+                _ => {}
+            }
+        }
+        if self.inputs.len() > self.open_inputs * 3 / 2 {
+            self.inputs.retain(|input| has_reader(input));
+            self.open_inputs = self.inputs.len();
+        }
+    }
+
+    pub fn take_listener(&mut self) -> Option<UnixListener> {
+        self.listener.take()
+    }
+}
+
+impl AsFd for Vault {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

@@ -1,0 +1,95 @@
+//! Other processes, as `/proc` shows them.
+
+use std::os::unix::fs::MetadataExt;
+use std::sync::LazyLock;
+use std::{fs, io};
+
+use nix::unistd::Pid;
+use rlaunch_wire::ProcessId;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Process {
+    pub pid: Pid,
+    pub name: String,
+    /// As `ps` shows it.
+    pub state: char,
+    pub parent: Pid,
+    pub session: Pid,
+    started: u64,
+}
+
+impl Process {
+    pub fn read(pid: Pid) -> io::Result<Self> {
+        let stat = fs::read(format!("/proc/{pid}/stat"))?;
+        Self::parse(pid, &String::from_utf8_lossy(&stat)).ok_or(io::ErrorKind::InvalidData.into())
+    }
+
+    /// The name in brackets may hold anything. proc_pid_stat(5) has the fields that follow it.
+    fn parse(pid: Pid, stat: &str) -> Option<Self> {
+        let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
+        let fields = Vec::from_iter(rest.split_whitespace().take(20));
+        let [state, parent, _, session, .., started] = fields[..] else { return None };
+        let id = |text: &str| text.parse().ok().map(Pid::from_raw);
+        let (name, state, started) = (name.into(), state.chars().next()?, started.parse().ok()?);
+        Some(Self { pid, name, state, parent: id(parent)?, session: id(session)?, started })
+    }
+
+    pub fn is_zombie(&self) -> bool {
+        matches!(self.state, 'Z' | 'X')
+    }
+}
+
+/// Every process of the host, the oldest first unless pids have wrapped round.
+pub(crate) fn all() -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
+}
+
+/// The value that a variable had when the process last called exec.
+pub(crate) fn variable(pid: Pid, name: &str) -> Option<String> {
+    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let mut entries = environment.split(|&byte| byte == 0);
+    let value = entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+    Some(String::from_utf8_lossy(value?).into())
+}
+
+/// [`ProcessId::space`] here. Where /proc does not say, no other process shares it.
+fn space() -> u64 {
+    static SPACE: LazyLock<u64> = LazyLock::new(|| {
+        let read = || {
+            let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.replace('-', "");
+            let namespace = fs::metadata("/proc/self/ns/pid").ok()?.ino();
+            Some(u64::from_str_radix(boot.get(..16)?, 16).ok()? ^ namespace)
+        };
+        read().unwrap_or_else(super::random_seed)
+    });
+    *SPACE
+}
+
+pub(crate) fn own_id() -> io::Result<ProcessId> {
+    let started = Process::read(Pid::this())?.started;
+    Ok(ProcessId { space: space(), pid: std::process::id(), started })
+}
+
+/// `None` if that cannot be told from here, as on another machine or in another container.
+pub fn is_alive(id: ProcessId) -> Option<bool> {
+    match (id.space == space()).then(|| Process::read(Pid::from_raw(id.pid.cast_signed())))? {
+        Ok(process) => Some(process.started == id.started && !process.is_zombie()),
+        Err(error) => {
+            matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)).then_some(false)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pid_that_was_used_again_is_dead_and_another_machines_is_unknown() {
+        let me = own_id().unwrap();
+        assert_eq!(ProcessId::parse(&me.to_string()), Some(me));
+        let others = [ProcessId { started: 0, ..me }, ProcessId { space: !me.space, ..me }];
+        assert_eq!((is_alive(me), others.map(is_alive)), (Some(true), [Some(false), None]));
+    }
+}

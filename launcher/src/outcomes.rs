@@ -1,0 +1,126 @@
+//! How a detached job ended whose DVM ended with it, kept in the state directory for `ctl wait`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rlaunch_actors::state_dir::StateDir;
+use rlaunch_core::text::fold;
+use rlaunch_wire::JobId;
+use rlaunch_wire::client::{JobStatus, Reply, Request};
+use rlaunch_wire::journal;
+
+use crate::connection::{Connection, choose_dvm};
+use crate::failure::Failure;
+
+const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
+/// The ending of an outcome's file, until somebody has waited for it, and afterwards.
+const UNCLAIMED: &str = "ended";
+const CLAIMED: &str = "waited";
+
+/// A job's replies to [`Request::Wait`], of which the last is [`Reply::Done`].
+pub fn wait(
+    dvm: Option<&str>,
+    job: JobId,
+) -> Result<Box<dyn Iterator<Item = Reply> + Send>, Failure> {
+    let asked = choose_dvm(dvm).and_then(|name| {
+        let mut connection = Connection::open(Some(&name), &Request::Wait(job))?;
+        match connection.receive()? {
+            Reply::Done(outcome) => Err(Failure(outcome)),
+            first => Ok((name, first, connection)),
+        }
+    });
+    let (name, first, mut connection) = match asked {
+        Ok(asked) => asked,
+        Err(failure) => {
+            let status = recall(dvm, job)?.ok_or(failure)?;
+            let done = Reply::Done(status.outcome());
+            return Ok(Box::new([Reply::Job(status), done].into_iter()));
+        }
+    };
+    let mut is_over = false;
+    let next = move || {
+        if is_over {
+            return None;
+        }
+        let reply = connection.receive().unwrap_or_else(|Failure(outcome)| Reply::Done(outcome));
+        is_over = matches!(reply, Reply::Done(_));
+        if is_over && let Ok(state_dir) = StateDir::open() {
+            claim(&file(&state_dir, &name, UNCLAIMED));
+        }
+        Some(reply)
+    };
+    Ok(Box::new([first].into_iter().chain(std::iter::from_fn(next))))
+}
+
+/// The job's folder has its outcome too, so a failure here is not the job's.
+pub fn keep(dvm: &str, status: &JobStatus) {
+    let Ok(state_dir) = StateDir::open() else { return };
+    let is_old = |path: &PathBuf| age(path) > KEPT_FOR;
+    [UNCLAIMED, CLAIMED]
+        .into_iter()
+        .flat_map(|kind| all(&state_dir, kind))
+        .filter(is_old)
+        .for_each(|path| drop(fs::remove_file(path)));
+    let _ = fs::write(
+        file(&state_dir, dvm, UNCLAIMED),
+        [journal::HEADER, &journal::encode(status)].concat(),
+    );
+}
+
+/// For a new DVM of this name.
+pub fn forget(state_dir: &StateDir, dvm: &str) {
+    [UNCLAIMED, CLAIMED]
+        .into_iter()
+        .for_each(|kind| drop(fs::remove_file(file(state_dir, dvm, kind))));
+}
+
+/// All such jobs have the same id. Without a name, it is one that nobody has waited for, so long as
+/// it makes no difference which, or else the last.
+fn recall(dvm: Option<&str>, job: JobId) -> Result<Option<JobStatus>, Failure> {
+    let state_dir = StateDir::open()?;
+    if state_dir.live_dvms()?.iter().any(|live| dvm.is_none_or(|dvm| dvm == live)) {
+        return Ok(None);
+    }
+    let read = |kind| {
+        let named = all(&state_dir, kind).filter(|path| dvm.is_none_or(|dvm| name_of(path) == dvm));
+        let read = named.filter_map(|path| {
+            let status = journal::decode::<JobStatus>(&fs::read(&path).ok()?).ok()?.0.pop()?;
+            (status.id == job).then_some((path, status))
+        });
+        Vec::from_iter(read)
+    };
+    let mut candidates = read(UNCLAIMED);
+    if candidates.windows(2).any(|pair| pair[0].1.exit_code != pair[1].1.exit_code) {
+        let names = fold(candidates.iter().map(|(path, _)| name_of(path)));
+        return Err(Failure::usage(format!(
+            "job {job} has ended in several DVMs, with different exit codes: {names}\nname one with --dvm"
+        )));
+    } else if candidates.is_empty() {
+        candidates = read(CLAIMED);
+    }
+    let last = candidates.into_iter().min_by_key(|(path, _)| age(path));
+    Ok(last.inspect(|(path, _)| claim(path)).map(|(_, status)| status))
+}
+
+fn claim(path: &Path) {
+    let _ = fs::rename(path, path.with_extension(CLAIMED));
+}
+
+fn file(state_dir: &StateDir, dvm: &str, kind: &str) -> PathBuf {
+    state_dir.path().join(format!("{dvm}.{kind}"))
+}
+
+fn all(state_dir: &StateDir, kind: &str) -> impl Iterator<Item = PathBuf> {
+    let paths = fs::read_dir(state_dir.path()).into_iter().flatten().flatten().map(|e| e.path());
+    paths.filter(move |path| path.extension().is_some_and(|ending| ending == kind))
+}
+
+fn name_of(path: &Path) -> &str {
+    path.file_stem().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+fn age(path: &Path) -> Duration {
+    let modified = path.metadata().and_then(|file| file.modified());
+    modified.ok().and_then(|time| time.elapsed().ok()).unwrap_or_default()
+}
