@@ -95,6 +95,8 @@ impl Drop for Dvm<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("{}", self.ctl("events").stdout);
+            eprintln!("{:#?}", self.sandbox.processes());
+            eprintln!("{}", self.sandbox.shell("tail -n 20 state/*.log").run().stdout);
         }
     }
 }

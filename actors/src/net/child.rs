@@ -74,8 +74,9 @@ impl Children {
 
     fn connect(&mut self, position: Position, connection: Connection) {
         let (parent, patience) = (self.parent.clone(), self.patience);
-        let supervise =
-            || Supervisor::start(move |_| Child { position, parent, patience, task: None });
+        let supervise = || {
+            Supervisor::start(move |_| Child { position, parent, patience, task: None, links: 0 })
+        };
         let actor = self.children.get(&position).map_or_else(supervise, |(actor, _)| actor.clone());
         let (link, outgoing) = link::sender();
         actor.do_send(Connect(connection, outgoing));
@@ -89,6 +90,8 @@ struct Child {
     patience: Duration,
     /// Runs the link, or waits for the next one.
     task: Option<SpawnHandle>,
+    /// How many links it has had.
+    links: u64,
 }
 
 impl Actor for Child {
@@ -117,7 +120,14 @@ impl Handler<Connect> for Child {
         let deliver = move |up| parent.do_send(ChildEvent::Message(position, up));
         // A parent never times a link out, so it has no use for progress.
         let link = connection.run(outgoing, deliver, || {});
-        let task = ctx.spawn(link.into_actor(self).map(|(), _, ctx| ctx.stop()));
+        self.links += 1;
+        let number = self.links;
+        let task = ctx.spawn(link.into_actor(self).map(move |(), child, ctx| {
+            // actix polls a cancelled future once more, and the old link's end is not the new one's.
+            if child.links == number {
+                ctx.stop();
+            }
+        }));
         if let Some(old) = self.task.replace(task) {
             ctx.cancel_future(old);
         }

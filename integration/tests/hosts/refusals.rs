@@ -94,3 +94,20 @@ fn a_new_keeper_clears_away_what_a_dead_daemon_left_before_its_ranks_restart() {
     wait_until("only the new attempt runs", || bed.processes_named("sleep").len() == 1);
     bed.rlaunch("dvm stop --force").run().succeeds();
 }
+
+#[test]
+#[ignore = "needs root, sshd and nftables"]
+fn a_daemon_that_was_replaced_while_it_was_cut_off_leaves_when_it_gets_through() {
+    let bed = Testbed::new(2);
+    let lease = "--set link.timeout=1s --set reconnect.lease=3s --set reconnect.max_attempts=-1";
+    let dvm = Dvm::start(&bed, &format!("-H host2 {lease}"));
+    let old = dvm.daemon("host2");
+    let sockets = bed.shell_on(2, "ss -Hunl").run().stdout;
+    let port = sockets.split_whitespace().nth(3).and_then(|local| local.rsplit(':').next());
+    bed.reject(2, &format!("udp dport {}", port.unwrap()));
+    dvm.await_host("host2", "incarnation", 2);
+    bed.allow(2);
+    wait_until("the old daemon has left", || !old.is_alive());
+    dvm.job("true").run().succeeds();
+    dvm.stop();
+}

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::job::Signal;
-use rlaunch_wire::policy::{Policy, Tries};
+use rlaunch_wire::policy::{NEVER, Policy, Tries};
 use rlaunch_wire::tree::{
     Down, Order, Payload, Profile, Renewal, Report, Segment, ToDaemon, ToHead, Up,
 };
@@ -36,6 +36,8 @@ use crate::Time;
 /// How long a new daemon tries to reach the head. Enough for several lost handshakes, and short
 /// enough to wait for when a firewall drops them all.
 pub const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Under a lease that never ends, how long a daemon with no agent bears the head's refusals.
+const REFUSAL_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
@@ -75,6 +77,8 @@ pub struct Daemon {
     /// False while a daemon that its agent has just started has yet to reach any parent.
     had_contact: bool,
     hangup: Option<Hangup>,
+    /// When the head first refused it, since it last had a parent.
+    refused_since: Option<Time>,
 }
 
 impl Daemon {
@@ -93,6 +97,7 @@ impl Daemon {
             respawns: assignment.respawns,
             had_contact: assignment.id.incarnation.respawn > 0,
             hangup: None,
+            refused_since: None,
             channel: Channel::new(now, assignment, seed),
         };
         daemon.channel.timers.set(Timer::Tick, now + daemon.policy.tick());
@@ -232,21 +237,28 @@ impl Daemon {
                 if let Some(parent) = self.channel.uplink.parent() {
                     self.channel.log(format!("attached to {parent}"));
                 }
-                self.had_contact = true;
+                (self.had_contact, self.refused_since) = (true, None);
                 self.channel.timers.cancel(Timer::FirstContact);
                 self.reroute(now);
             }
             Some(UplinkEvent::Message(Down::Rerouted)) => self.reroute(now),
             Some(UplinkEvent::Message(message)) => self.receive(now, message),
-            // A firewall refuses too, and can break an agent's connection as well.
-            Some(UplinkEvent::HeadRefused) => match self.hangup {
-                Some(Hangup::ByHead) => self.give_up("the head is gone"),
-                Some(Hangup::ByAgent) if self.lease_end <= now => {
-                    self.give_up("its agent is gone, and the head has refused it past its lease")
-                }
-                _ => {}
-            },
+            Some(UplinkEvent::HeadRefused) => self.handle_refusal(now),
             None => {}
+        }
+    }
+
+    /// A firewall refuses packets too, and can break an agent's connection as well.
+    fn handle_refusal(&mut self, now: Time) {
+        let since = *self.refused_since.get_or_insert(now);
+        let patience_ends =
+            if self.policy.lease == NEVER { since + REFUSAL_WAIT } else { self.lease_end };
+        match self.hangup {
+            Some(Hangup::ByHead) => self.give_up("the head is gone"),
+            Some(Hangup::ByAgent) if patience_ends <= now => {
+                self.give_up("its agent is gone, and the head goes on refusing it")
+            }
+            _ => {}
         }
     }
 
