@@ -60,10 +60,8 @@ impl JobHandle {
                 Ok((gateway, port)) => (Some(gateway), Ok(port)),
                 Err(error) => (None, Err(error)),
             };
-            let is_plain = !spec.launch.needs.are_any() && spec.binding.is_none();
-            let go = (!is_plain).then(|| Job::prepare(&spec, &share, provisions, &context, ctx));
-            let outfit = is_plain.then(Box::default);
-            processes.do_send(Command::Spawn(spec, share, outfit, port, ctx.address()));
+            let go = Some(Job::prepare(&spec, &share, provisions, &context, ctx));
+            processes.do_send(Command::Spawn(spec, share, port, ctx.address()));
             let (ranks, writing, vitals, endings, holdings) = Default::default();
             Job {
                 context,
@@ -215,9 +213,9 @@ impl Job {
         let prepared =
             provisions.clone().prepare(spec.clone(), share.clone(), context.clone(), on_go);
         ctx.spawn(fut::wrap_future(prepared).map(|prepared, job: &mut Self, _| {
-            let outfit = prepared.map(|(outfit, holdings)| {
+            let outfit = prepared.map(|(outfit, programs, holdings)| {
                 job.holdings = holdings;
-                outfit.into()
+                (outfit, programs).into()
             });
             job.processes.do_send(Command::Provide(job.context.id, outfit));
         }));

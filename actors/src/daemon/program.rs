@@ -1,21 +1,27 @@
 //! Finds a program on this host, with the directory and variables that it starts with.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::unistd::{AccessFlags, access};
 use rlaunch_wire::exit;
-use rlaunch_wire::job::{JobSpec, Program, StartError};
+use rlaunch_wire::job::{JobSpec, Program, Share, StartError};
 use rlaunch_wire::needs::When;
 
 use super::environment::{self, PRELOAD_DIR};
 use super::provisions::Outfit;
 use crate::os::{self, limits};
 
+/// By their indices.
+pub(super) type Programs = BTreeMap<usize, Result<Located, StartError>>;
+
 /// What all ranks of one program have in common here.
+#[derive(Debug)]
 pub(super) struct Located {
     path: PathBuf,
     pub argv: Vec<OsString>,
@@ -25,8 +31,16 @@ pub(super) struct Located {
     folder: Option<PathBuf>,
 }
 
+/// Each of the programs that the share has ranks of. This blocks if their file server does not answer,
+/// as their exec would, which must not hold up the thread that all jobs' processes depend on.
+pub(super) fn locate_all(spec: &JobSpec, share: &Share, outfit: &Outfit) -> Programs {
+    let indices = BTreeSet::from_iter(share.runs.iter().map(|run| run.program as usize));
+    let locate = |index| Located::new(spec, &spec.launch.programs[index], outfit);
+    indices.into_iter().map(|index| (index, locate(index))).collect()
+}
+
 impl Located {
-    pub fn new(spec: &JobSpec, program: &Program, outfit: &Outfit) -> Result<Self, StartError> {
+    fn new(spec: &JobSpec, program: &Program, outfit: &Outfit) -> Result<Self, StartError> {
         let (own, folder) = (Path::new(&program.directory), outfit.folder.as_deref());
         let mut env = environment::of_program(spec, program, &outfit.credentials);
         let directory = match (folder, program.folder.as_directory, check_directory(own)) {
@@ -43,6 +57,8 @@ impl Located {
         }
         let search_path = env.get(OsStr::new("PATH")).cloned().unwrap_or_default();
         let path = find(Path::new(&argv[0]), &search_path, folder, own)?;
+        // NFS may answer all of the above from its cache, but asks its server about an open.
+        let _ = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path);
         let folder = folder.filter(|folder| path.starts_with(folder)).map(Into::into);
         Ok(Self { path, argv, directory: directory.into(), env, folder })
     }

@@ -21,7 +21,7 @@ use rlaunch_wire::Rank;
 use rlaunch_wire::job::{Environment, JobSpec, Setup, Share, StartError, Stream, TerminalSize};
 
 use super::environment::{self, HEARTBEAT, PMI_FD};
-use super::program::Located;
+use super::program::Programs;
 use super::provisions::Outfit;
 use super::site::Site;
 use super::torch;
@@ -50,9 +50,8 @@ pub(super) struct Spawner {
     next_local_rank: u32,
     limits: Vec<(Resource, u64, u64)>,
     warnings: Vec<String>,
-    programs: BTreeMap<usize, Located>,
     /// `None` while the host is being prepared.
-    pub outfit: Option<Outfit>,
+    pub outfit: Option<(Outfit, Programs)>,
     /// By Ctrl-Z.
     pub is_suspended: bool,
     /// These and the next give way to the job's own.
@@ -65,12 +64,7 @@ pub(super) struct Spawner {
 }
 
 impl Spawner {
-    pub fn new(
-        spec: Arc<JobSpec>,
-        share: Share,
-        defaults: Environment,
-        outfit: Option<Outfit>,
-    ) -> Self {
+    pub fn new(spec: Arc<JobSpec>, share: Share, defaults: Environment) -> Self {
         let (limits, warnings) = limits::clip(&spec.launch.limits);
         let (pending, next_local_rank) =
             (Vec::from_iter(share.ranks()).into_iter(), share.first_local_rank);
@@ -80,7 +74,7 @@ impl Spawner {
             .map(|(rank, _)| rank)
             .filter(|_| spec.launch.debugging.stop_on_exec)
             .collect();
-        let (programs, pids, is_suspended) = Default::default();
+        let (outfit, pids, is_suspended) = Default::default();
         Self {
             spec,
             share,
@@ -88,7 +82,6 @@ impl Spawner {
             next_local_rank,
             limits,
             warnings,
-            programs,
             outfit,
             is_suspended,
             defaults,
@@ -116,13 +109,10 @@ impl Spawner {
         Some((rank, spawned))
     }
 
-    fn spawn(&mut self, site: &Site, rank: Rank, local_rank: u32, index: usize) -> Spawned {
-        let outfit = &*self.outfit.get_or_insert_default();
-        if !self.programs.contains_key(&index) {
-            let program = &self.spec.launch.programs[index];
-            self.programs.insert(index, Located::new(&self.spec, program, outfit)?);
-        }
-        let (program, numbers) = (&self.programs[&index], (rank, local_rank));
+    fn spawn(&self, site: &Site, rank: Rank, local_rank: u32, index: usize) -> Spawned {
+        let (outfit, programs) = self.outfit.as_ref().expect("it spawns only when it is ready");
+        let program = programs[&index].as_ref().map_err(Clone::clone)?;
+        let numbers = (rank, local_rank);
         let mut command = program.command();
         let of_fabric = self.of_fabric.iter().filter_map(|all| all.get(&rank)).flatten();
         command.envs(self.defaults.iter().chain(of_fabric).cloned());

@@ -1,4 +1,4 @@
-//! Limits that bind only an ordinary user, and a machine that is too small for its DVM.
+//! Limits that bind only an ordinary user, and a machine that is too small or partly stuck.
 
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
@@ -6,7 +6,7 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
-use rlaunch_integration::{Dvm, Launch, Sandbox, Signal, binary, wait_until};
+use rlaunch_integration::{Dvm, Launch, Sandbox, Signal, Testbed, binary, wait_until};
 
 /// One that an ordinary user can work in.
 fn open_sandbox() -> Sandbox {
@@ -79,16 +79,38 @@ fn a_rank_that_has_become_another_user_is_named_and_never_runs_twice() {
 }
 
 #[test]
-#[ignore = "takes a core for a minute"]
-fn five_hundred_hosts_on_one_core_ride_out_a_pause_of_the_head() {
+#[ignore = "takes a core for half a minute"]
+fn hundreds_of_hosts_on_one_core_ride_out_a_pause_of_the_head() {
+    // One core cannot keep more daemons of an unoptimised build alive, even with no fault.
+    let hosts = if cfg!(debug_assertions) { 150 } else { 500 };
     let sandbox = Sandbox::default();
-    sandbox.shell("taskset -c 0 rlaunch dvm start -H 'n[1-500]'").run().succeeds();
+    sandbox.shell(&format!("taskset -c 0 rlaunch dvm start -H 'n[1-{hosts}]'")).run().succeeds();
     let dvm = Dvm { sandbox: &sandbox };
     let head = dvm.head();
     head.signal(Signal::SIGSTOP);
     sleep(Duration::from_secs(15));
     head.signal(Signal::SIGCONT);
-    assert_eq!(dvm.job("-H 'n[1-500]' echo").run().ends(0, &[]).stdout.len(), 500);
+    assert_eq!(dvm.job(&format!("-H 'n[1-{hosts}]' echo")).run().ends(0, &[]).stdout.len(), hosts);
     assert_eq!(dvm.hosts_with_event("host_lost"), [""; 0]);
+    dvm.stop();
+}
+
+#[test]
+#[ignore = "needs root and FUSE"]
+fn a_program_on_a_file_server_that_does_not_answer_holds_up_only_its_own_job() {
+    let bed = Testbed::with_sshd(1, None);
+    let server = "mkdir dead; exec 3<>/dev/fuse
+        mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 none dead && echo && exec sleep 600";
+    let server = bed.shell(server).start();
+    server.await_lines(1);
+    let dvm = Dvm::start(&bed, "-H host1");
+    let stuck = ["dead/program", "--wdir dead true"].map(|line| dvm.job(line).start());
+    dvm.await_job(2, "state", "running");
+    assert_eq!(dvm.job("echo fine").run().succeeds().stdout, "fine\n");
+    for job in stuck {
+        job.signal(Signal::SIGTERM);
+        assert_eq!(job.finish().ends(143, &[]).stderr, "");
+    }
+    server.signal(Signal::SIGKILL);
     dvm.stop();
 }

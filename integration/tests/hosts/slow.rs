@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use rlaunch_integration::toolchains::PMIX_CLIENT;
-use rlaunch_integration::{Dvm, Launch, Signal, Testbed, wait_until};
+use rlaunch_integration::{Dvm, Launch, Signal, Testbed, binary, wait_until};
 
 /// Under this, only rlaunch's own deadline can end a job on a host that is cut off.
 const NO_LEASE: &str = "--set reconnect.lease=never --set job.kill_grace=1s";
@@ -112,4 +112,18 @@ fn a_timeout_a_signal_and_a_forced_stop_do_not_wait_for_a_host_that_is_cut_off()
     bed.cut(3);
     bed.rlaunch("dvm stop --force").run().ends(0, &["host3: unreachable"]);
     stopped.finish().ends(125, &["host3: did not confirm", "the DVM was stopped"]);
+}
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn copying_rlaunch_may_take_longer_than_the_launch_timeout() {
+    let bed = Testbed::new(2);
+    bed.uninstall_rlaunch(2);
+    let bits = binary().metadata().unwrap().len() * 8;
+    bed.throttle(1, Some(&format!("{}bit", bits / 12)));
+    let patience = "--set launch.timeout=8s --set launch.max_attempts=1";
+    assert_eq!(
+        bed.rlaunch(&format!("-H host2 {patience} hostname")).run().succeeds().stdout,
+        "host2\n"
+    );
 }

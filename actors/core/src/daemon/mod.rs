@@ -142,7 +142,12 @@ impl Daemon {
                 let event = uplink.handle_message(now, link, message, actions);
                 self.handle_uplink(now, event);
             }
-            Input::ParentProgress(link) => self.channel.uplink.handle_progress(now, link),
+            Input::ParentProgress(link) => {
+                self.channel.uplink.handle_progress(now, link);
+                if !self.had_contact {
+                    self.channel.timers.set(Timer::FirstContact, now + FIRST_CONTACT_TIMEOUT);
+                }
+            }
             Input::ParentLost { link, refused } => {
                 let event = self.channel.uplink.handle_loss(now, link, refused);
                 self.handle_uplink(now, event);

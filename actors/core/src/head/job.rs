@@ -181,6 +181,10 @@ impl Head {
     }
 
     pub(super) fn fail_unfinalized(&mut self, id: JobId) {
+        // The others may have exited too, on a host that is not heard for now.
+        if self.attendance[&id].held_up.is_some_and(|at| self.now < at + UNFINALIZED_WAIT) {
+            return self.arm_unfinalized(id);
+        }
         let job = &self.ledger.jobs[id];
         let depends_on_all = matches!(job.policy(), OnFailure::Abort | OnFailure::RestartJob);
         let (culprit, call) = match (job.absentee(), job.unfinalized) {

@@ -146,6 +146,15 @@ impl Head {
         }
     }
 
+    /// A copy that is slow is given the time that it needs.
+    pub(super) fn extend_launch(&mut self, AgentId { position, launch }: AgentId) {
+        if self.launches.running.contains(&position)
+            && self.ledger.hosts[position].launches_made == launch
+        {
+            self.timers.set(Timer::Launch(position), self.now + self.settings.launch.timeout);
+        }
+    }
+
     /// Does nothing unless the head is still waiting for this agent's daemon.
     pub(super) fn fail_launch(&mut self, agent: AgentId, setback: Setback) {
         let position = agent.position;

@@ -128,6 +128,8 @@ pub enum Input {
     Child(Position, Up),
     ChildLost(Position),
     Notice(AgentId, Notice),
+    /// The agent has taken more of the rlaunch that is being copied to its host.
+    Copying(AgentId),
     /// The setback counts only if its daemon had not come up.
     AgentEnded(AgentId, Setback),
     /// A probe was refused at all this daemon's addresses, by its host or by a firewall.
@@ -346,6 +348,7 @@ impl Head {
             Input::Child(child, message) => self.receive(child, message),
             Input::ChildLost(child) => drop(self.children.remove(&child)),
             Input::Notice(agent, notice) => self.handle_notice(agent, notice),
+            Input::Copying(agent) => self.extend_launch(agent),
             Input::AgentEnded(agent, setback) => {
                 self.agents.remove(&agent);
                 self.fail_launch(agent, setback);

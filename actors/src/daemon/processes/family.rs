@@ -14,7 +14,6 @@ use super::{Processes, Scope};
 use crate::daemon::environment::{self, Conditions};
 use crate::daemon::gateway::{Gateway, GatewayMessage};
 use crate::daemon::job::{Job, JobMessage};
-use crate::daemon::provisions::Outfit;
 use crate::daemon::scratch::Scratch;
 use crate::daemon::spawn::Spawner;
 use crate::daemon::{program, server};
@@ -38,7 +37,6 @@ impl Processes {
         &mut self,
         spec: Arc<JobSpec>,
         share: Share,
-        outfit: Option<Outfit>,
         port: io::Result<u16>,
         actor: Addr<Job>,
     ) {
@@ -51,7 +49,7 @@ impl Processes {
             is_alone,
         };
         let defaults = environment::for_mpi(&spec, &conditions);
-        let spawner = Some(Spawner::new(spec.clone(), share, defaults, outfit));
+        let spawner = Some(Spawner::new(spec.clone(), share, defaults));
         let (sessions, sweeping, awaited, server) = Default::default();
         let mut family =
             Family { actor, spec, scratch, server, spawner, sessions, sweeping, awaited };

@@ -23,6 +23,7 @@ use self::sweep::Dying;
 pub(super) use self::sweep::Scope;
 use super::gateway::Gateway;
 use super::job::{Job, JobMessage};
+use super::program::Programs;
 use super::provisions::Outfit;
 use super::site::Site;
 use super::spawn::Spawner;
@@ -34,10 +35,10 @@ type ExitReport = oneshot::Sender<io::Result<ExitStatus>>;
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(super) enum Command {
-    /// With the port of the job's gateway. Without an outfit, it waits for [`Self::Provide`].
-    Spawn(Arc<JobSpec>, Share, Option<Box<Outfit>>, io::Result<u16>, Addr<Job>),
+    /// With the port of the job's gateway. It waits for [`Self::Provide`].
+    Spawn(Arc<JobSpec>, Share, io::Result<u16>, Addr<Job>),
     /// Or why the host could not be prepared.
-    Provide(AttemptId, Result<Box<Outfit>, StartError>),
+    Provide(AttemptId, Result<Box<(Outfit, Programs)>, StartError>),
     /// It must lead a process group.
     StartHelper(Box<std::process::Command>, ExitReport),
     /// Those whose exit nobody waits for any more.
@@ -191,11 +192,7 @@ impl Handler<Command> for Processes {
 
     fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
         match command {
-            Command::Spawn(spec, share, outfit, port, actor) => {
-                let id = spec.id;
-                self.found_family(spec, share, outfit.map(|outfit| *outfit), port, actor);
-                self.spawn_next(id, ctx);
-            }
+            Command::Spawn(spec, share, port, actor) => self.found_family(spec, share, port, actor),
             Command::Provide(id, Ok(outfit)) => {
                 self.change_spawner(id, ctx, |spawner| spawner.outfit = Some(*outfit))
             }

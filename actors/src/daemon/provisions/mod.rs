@@ -32,7 +32,7 @@ pub(super) use self::gpus::Visibility;
 use super::actor::DaemonActor;
 use super::job::JobContext;
 use super::processes::Processes;
-use super::program;
+use super::program::{self, Programs};
 use super::site::Site;
 use crate::driver::off_thread;
 
@@ -82,7 +82,7 @@ impl Provisions {
         share: Share,
         context: JobContext,
         go: oneshot::Receiver<Option<Rendezvous>>,
-    ) -> impl Future<Output = Result<(Outfit, Holdings), StartError>> {
+    ) -> impl Future<Output = Result<(Outfit, Programs, Holdings), StartError>> {
         let files = spec.launch.needs.preload.as_ref().map(|preload| {
             let mut downloads = self.downloads.borrow_mut();
             let download = match downloads.entry(spec.id.job) {
@@ -120,7 +120,7 @@ impl Provisions {
                 gpus::share_all(&mut outfit.gpus);
             }
             if let Some(binding) = spec.binding.filter(|b| b.bind_to.is_some() || b.is_reported) {
-                let site = self.site.clone();
+                let (site, share) = (self.site.clone(), share.clone());
                 let bound = off_thread(move || cpus::bind(&site, &binding, &share))
                     .await
                     .map_err(no_thread)?;
@@ -129,7 +129,9 @@ impl Provisions {
                 }
                 (outfit.cpus, holdings.cpus) = (bound.masks, bound.claims);
             }
-            Ok((outfit, holdings))
+            let locate = move || (program::locate_all(&spec, &share, &outfit), outfit);
+            let (programs, outfit) = off_thread(locate).await.map_err(no_thread)?;
+            Ok((outfit, programs, holdings))
         }
     }
 
@@ -159,5 +161,5 @@ fn lasting(message: String) -> StartError {
 }
 
 fn no_thread(error: io::Error) -> StartError {
-    program::failure("cannot prepare the host", &error)
+    program::failure("cannot start all ranks", &error)
 }

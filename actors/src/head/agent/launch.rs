@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
 use actix::Recipient;
-use rlaunch_core::head::{Input, Setback};
+use rlaunch_core::head::{AgentId, Input, Setback};
 use rlaunch_wire::bootstrap::{Assignment, Bootstrap, Credentials, Welcome};
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::job::ExitStatus;
@@ -65,10 +65,15 @@ impl Terms {
         process::Input::Welcome(welcome.encode(build).into(), self.keeper.clone())
     }
 
-    /// The line for a host's shell, and its input.
-    pub(super) fn copying(&self) -> io::Result<(std::ffi::OsString, process::Input)> {
+    /// The line for a host's shell, and its input, for these agents' hosts.
+    pub(super) fn copying(
+        &self,
+        agents: Vec<AgentId>,
+    ) -> io::Result<(std::ffi::OsString, process::Input)> {
         let (binary, cache) = (copy::own_binary()?, self.agent.cache.clone().unwrap_or_default());
-        Ok((copy::line(&cache, binary.len()), process::Input::File(binary)))
+        let head = self.head.clone();
+        let progress = move || agents.iter().for_each(|&id| head.do_send(Feed(Input::Copying(id))));
+        Ok((copy::line(&cache, binary.len()), process::Input::File(binary, Box::new(progress))))
     }
 }
 
@@ -171,7 +176,7 @@ impl Launcher {
         let status = if agent.kind == AgentKind::Slurm {
             Steps::join(self, errand, host, assignment, hear, stop).await?
         } else if errand == Errand::Copy {
-            let (line, binary) = self.terms.copying()?;
+            let (line, binary) = self.terms.copying(vec![assignment.id.into()])?;
             process::run(agent.reach(host, &line), || Ok(binary), hear, stop).await?
         } else {
             let welcome = || self.welcome(host, assignment.clone());

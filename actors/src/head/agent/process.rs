@@ -19,13 +19,14 @@ use crate::os::{self, limits, pipe::Source};
 /// How long an agent has to end by itself once it has been told to.
 pub(super) const END_GRACE: Duration = Duration::from_secs(1);
 const MAX_LINE_BYTES: usize = 4096;
+const PIECE_BYTES: usize = 256 << 10;
 
-#[derive(Clone)]
 pub(super) enum Input {
     /// Standard input then stays open, also in the head's keeper: its end tells the daemon that the
     /// DVM is over.
     Welcome(Bytes, Option<Depositor>),
-    File(Bytes),
+    /// With what to call each time that more of it has been taken.
+    File(Bytes, Box<dyn Fn()>),
 }
 
 /// `input` is made while the agent loads. `hear` gets each line of both its streams. It is ended when
@@ -64,15 +65,19 @@ async fn supervise(
 ) -> io::Result<std::process::ExitStatus> {
     let mut stdin = child.stdin.take();
     let feed = async {
-        let (Input::Welcome(bytes, _) | Input::File(bytes)) = &input;
+        let (Input::Welcome(bytes, _) | Input::File(bytes, _)) = &input;
         if let Some(stdin) = &mut stdin {
             if let Input::Welcome(_, Some(keeper)) = &input {
                 keeper.leave(Deposit::AgentInput, &*stdin);
             }
-            // An agent that does not read it has failed, and its exit says how.
-            let _ = stdin.write_all(bytes).await;
+            for piece in bytes.chunks(PIECE_BYTES) {
+                // An agent that does not read it has failed, and its exit says how.
+                if let (Ok(()), Input::File(_, progress)) = (stdin.write_all(piece).await, &input) {
+                    progress();
+                }
+            }
         }
-        stdin.take_if(|_| matches!(input, Input::File(_)));
+        stdin.take_if(|_| matches!(input, Input::File(..)));
         std::future::pending::<()>().await
     };
     tokio::select! {

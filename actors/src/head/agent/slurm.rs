@@ -132,7 +132,9 @@ async fn gather_and_run(launcher: Rc<Launcher>, errand: Errand) {
 async fn run_step(launcher: &Launcher, errand: Errand, tasks: &[Task]) -> io::Result<ExitStatus> {
     let terms = &launcher.terms;
     let (line, input) = match errand {
-        Errand::Copy => terms.copying()?,
+        Errand::Copy => {
+            terms.copying(tasks.iter().map(|task| task.assignment.id.into()).collect())?
+        }
         Errand::Start => {
             let first = Assignment { ancestors: Vec::new(), ..tasks[0].assignment.clone() };
             let model = terms.bootstrap("", first, terms.authority.delegate()?);
