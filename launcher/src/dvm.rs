@@ -98,7 +98,9 @@ pub fn create(
     let fabric = config.fabric.clone();
     let state_dir = StateDir::claim()?;
     let (name, listener) = name.claim(&state_dir)?;
-    outcomes::forget(&state_dir, &name);
+    if standing || matches!(&first_request, Request::Submit(job) if job.detached) {
+        outcomes::begin(&state_dir, &name);
+    }
     let settings = Settings { name: name.clone(), standing, fanout, policy, launch, fabric };
     let request = frame::encode(&first_request);
     let plan = Plan { settings, hosts, agent, network: config.network, first_request };
@@ -174,7 +176,14 @@ fn stop(name: &str, force: bool) -> Result<(), Failure> {
             _ => {}
         },
         Err(Obstacle::Silence) => {
-            signal(Signal::SIGKILL).ok_or_else(|| Failure::internal(explain_silence(name)))?;
+            let unknown = || {
+                format!(
+                    "DVM {name} does not answer, and its head cannot be found from here\nsend that rlaunch-head SIGCONT, and try again"
+                )
+            };
+            signal(Signal::SIGKILL).ok_or_else(|| {
+                Failure::internal(if force { unknown() } else { explain_silence(name) })
+            })?;
             say(&format!(
                 "DVM {name} did not answer, so its head was killed; each host ends its ranks"
             ));
@@ -186,7 +195,8 @@ fn stop(name: &str, force: bool) -> Result<(), Failure> {
     while leader.is_some_and(is_running) && began.elapsed() < patience * 2 {
         std::thread::sleep(Duration::from_millis(1));
     }
-    Ok(())
+    // This removes the files of a head that was killed.
+    Ok(StateDir::open()?.live_dvms().map(drop)?)
 }
 
 fn is_running(process: ProcessId) -> bool {

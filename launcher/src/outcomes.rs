@@ -17,6 +17,8 @@ const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 /// The ending of an outcome's file, until somebody has waited for it, and afterwards.
 const UNCLAIMED: &str = "ended";
 const CLAIMED: &str = "waited";
+/// A link to the name of the DVM in which the last job id was most likely handed out.
+const LATEST: &str = "latest";
 
 /// A job's replies to [`Request::Wait`], of which the last is [`Reply::Done`].
 pub fn wait(
@@ -68,39 +70,43 @@ pub fn keep(dvm: &str, status: &JobStatus) {
     );
 }
 
-/// For a new DVM of this name.
-pub fn forget(state_dir: &StateDir, dvm: &str) {
+/// For a new DVM that will hand out job ids.
+pub fn begin(state_dir: &StateDir, dvm: &str) {
+    let latest = state_dir.path().join(LATEST);
+    let _ = fs::remove_file(&latest);
+    let _ = std::os::unix::fs::symlink(dvm, latest);
     [UNCLAIMED, CLAIMED]
         .into_iter()
         .for_each(|kind| drop(fs::remove_file(file(state_dir, dvm, kind))));
 }
 
-/// All such jobs have the same id. Without a name, it is one that nobody has waited for, so long as
-/// it makes no difference which, or else the last.
+/// All such jobs have the same id. Without a name it is the latest DVM's, unless the user may mean an
+/// earlier one, which nobody has waited for and which ended otherwise.
 fn recall(dvm: Option<&str>, job: JobId) -> Result<Option<JobStatus>, Failure> {
     let state_dir = StateDir::open()?;
     if state_dir.live_dvms()?.iter().any(|live| dvm.is_none_or(|dvm| dvm == live)) {
         return Ok(None);
     }
-    let read = |kind| {
-        let named = all(&state_dir, kind).filter(|path| dvm.is_none_or(|dvm| name_of(path) == dvm));
-        let read = named.filter_map(|path| {
-            let status = journal::decode::<JobStatus>(&fs::read(&path).ok()?).ok()?.0.pop()?;
-            (status.id == job).then_some((path, status))
-        });
-        Vec::from_iter(read)
+    let read = |path: &Path| {
+        let status = journal::decode::<JobStatus>(&fs::read(path).ok()?).ok()?.0.pop();
+        status.filter(|status| status.id == job)
     };
-    let mut candidates = read(UNCLAIMED);
-    if candidates.windows(2).any(|pair| pair[0].1.exit_code != pair[1].1.exit_code) {
-        let names = fold(candidates.iter().map(|(path, _)| name_of(path)));
+    let latest = fs::read_link(state_dir.path().join(LATEST)).unwrap_or_default();
+    let name = dvm.or(latest.to_str()).unwrap_or_default();
+    let [unclaimed, claimed] = [UNCLAIMED, CLAIMED].map(|kind| file(&state_dir, name, kind));
+    let Some(status) = read(&unclaimed).or_else(|| read(&claimed)) else { return Ok(None) };
+    let differs =
+        |path: &PathBuf| read(path).is_some_and(|other| other.exit_code != status.exit_code);
+    let others = Vec::from_iter(all(&state_dir, UNCLAIMED).filter(|p| dvm.is_none() && differs(p)));
+    if !others.is_empty() {
+        let others = fold(others.iter().map(|path| name_of(path)));
         return Err(Failure::usage(format!(
-            "job {job} has ended in several DVMs, with different exit codes: {names}\nname one with --dvm"
+            "job {job} has ended with different exit codes in the latest DVM, {name}, and in {others}\n\
+             name one with --dvm"
         )));
-    } else if candidates.is_empty() {
-        candidates = read(CLAIMED);
     }
-    let last = candidates.into_iter().min_by_key(|(path, _)| age(path));
-    Ok(last.inspect(|(path, _)| claim(path)).map(|(_, status)| status))
+    claim(&unclaimed);
+    Ok(Some(status))
 }
 
 fn claim(path: &Path) {

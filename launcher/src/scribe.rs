@@ -87,7 +87,8 @@ fn write_down(
     if let Some(cause) = status.cause.as_ref().filter(|_| status.attempt.is_some()) {
         say(&cause.explain());
     }
-    let asked = transcript.result_file.iter().map(PathBuf::from);
-    let in_folder = status.output_dir.iter().map(|folder| Path::new(folder).join(OUTCOME));
-    asked.chain(in_folder).try_for_each(|path| result_file::write(&path, status))
+    let in_folder = status.output_dir.as_ref().map(|folder| Path::new(folder).join(OUTCOME));
+    // The user has not asked for this one, and may have moved the folder.
+    let _ = in_folder.map(|path| result_file::write(&path, status).map_err(Failure::report));
+    transcript.result_file.as_ref().map_or(Ok(()), |path| result_file::write(path.as_ref(), status))
 }

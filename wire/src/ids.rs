@@ -54,20 +54,29 @@ pub struct ProcessId {
     pub pid: u32,
     /// In clock ticks since that boot.
     pub started: u64,
+    /// A checksum of its cgroups, which what it starts inherits.
+    pub cgroups: u32,
 }
 
 /// As it stands in a rank's environment, and in the state directory.
 impl fmt::Display for ProcessId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:x}-{}-{}", self.space, self.pid, self.started)
+        write!(f, "{:x}-{}-{}-{}", self.space, self.pid, self.started, self.cgroups)
     }
 }
 
 impl ProcessId {
     pub fn parse(text: &str) -> Option<Self> {
-        let [space, pid, started] = Vec::from_iter(text.split('-'))[..] else { return None };
+        let [space, pid, started, cgroups] = Vec::from_iter(text.split('-'))[..] else {
+            return None;
+        };
         let space = u64::from_str_radix(space, 16).ok()?;
-        Some(Self { space, pid: pid.parse().ok()?, started: started.parse().ok()? })
+        Some(Self {
+            space,
+            pid: pid.parse().ok()?,
+            started: started.parse().ok()?,
+            cgroups: cgroups.parse().ok()?,
+        })
     }
 }
 

@@ -23,6 +23,8 @@ pub struct Offer<'a> {
     pub used: Use,
     /// How many of the slots in use have just been given to the job that is being placed.
     placed: u32,
+    /// How many count as other jobs', which ranks past the slots keep away from.
+    pub(crate) rivals: u32,
 }
 
 /// What jobs hold of a host.
@@ -36,7 +38,7 @@ pub struct Use {
 
 impl<'a> Offer<'a> {
     pub fn new(host: &'a HostSpec, shape: Shape, used: Use) -> Self {
-        Self { host, shape, used, placed: 0 }
+        Self { host, shape, used, placed: 0, rivals: used.slots }
     }
 
     fn occupy(&mut self, ranks: u32) {
@@ -226,7 +228,7 @@ impl<'a> Seat<'a> {
         let ((most, of), asked) =
             (offers[offer].hardware_limit(layout), offers[offer].ranks_asked(layout));
         let lacks = (most < limit).then_some(of);
-        let overload = (used - offers[offer].placed).saturating_add(1).saturating_sub(on_host);
+        let overload = offers[offer].rivals.saturating_add(1).saturating_sub(on_host);
         let (free, limit) = (free.min(most), limit.min(most));
         Self { offer, host, slots, free, limit, lacks, asked, overload }
     }

@@ -25,7 +25,6 @@ pub enum Lookup {
     /// It is the next to be read.
     Unread,
     Dropped,
-    PastTheEnd,
 }
 
 impl ReplayBuffer {
@@ -38,7 +37,8 @@ impl ReplayBuffer {
         let Some(index) = number.checked_sub(self.first) else { return Lookup::Dropped };
         match self.chunks.get(index as usize) {
             Some(bytes) => Lookup::Kept(self.chunk(number, bytes.clone())),
-            None if self.chunks.back().is_some_and(Bytes::is_empty) => Lookup::PastTheEnd,
+            // A new head may not know where the end is.
+            None if self.chunks.back().is_some_and(Bytes::is_empty) => Lookup::Kept(self.last()),
             None => Lookup::Unread,
         }
     }
@@ -46,8 +46,8 @@ impl ReplayBuffer {
     /// Takes what has just been read, which is empty at the end of the input.
     pub fn push(&mut self, bytes: Bytes) -> StdinChunk {
         self.bytes_read = self.bytes_read.saturating_add(bytes.len());
-        self.chunks.push_back(bytes.clone());
-        self.chunk(self.first + self.chunks.len() as u64 - 1, bytes)
+        self.chunks.push_back(bytes);
+        self.last()
     }
 
     /// The ranks that run are done with this many chunks. The end is kept for any later rank.
@@ -58,6 +58,11 @@ impl ReplayBuffer {
         {
             self.first += 1;
         }
+    }
+
+    fn last(&self) -> StdinChunk {
+        let index = self.chunks.len() - 1;
+        self.chunk(self.first + index as u64, self.chunks[index].clone())
     }
 
     fn chunk(&self, number: u64, bytes: Bytes) -> StdinChunk {
@@ -89,6 +94,6 @@ mod tests {
         assert_eq!(buffer.look_up(0), Lookup::Unread);
         let end = buffer.push(Bytes::new());
         buffer.consume(2);
-        assert_eq!([0, 2].map(|n| buffer.look_up(n)), [Lookup::Kept(end), Lookup::PastTheEnd]);
+        assert_eq!([0, 2].map(|n| buffer.look_up(n)), [end.clone(), end].map(Lookup::Kept));
     }
 }

@@ -86,7 +86,12 @@ fn succeed(Predecessor { process: last, is_member }: Predecessor) -> Result<(), 
     match process::is_alive(last) {
         Some(false) => {
             let (mark, me) = (Some(last.to_string()), Pid::this());
-            let is_its = |&pid: &Pid| pid != me && process::variable(pid, DAEMON) == mark;
+            // A job that a rank has submitted with sbatch has the mark too, but another cgroup.
+            let is_its = |&pid: &Pid| {
+                pid != me
+                    && process::variable(pid, DAEMON) == mark
+                    && process::cgroups(pid) == last.cgroups
+            };
             offspring::end_until_gone(offspring::DEATH_WAIT, || {
                 process::all().filter(is_its).collect()
             });

@@ -238,6 +238,9 @@ impl HeadActor {
 
     fn restore_files(&mut self, current: Registration, ctx: &mut Context<Self>) -> io::Result<()> {
         let Some(acceptor) = &mut self.acceptor else { return Ok(()) };
+        if current.journal().is_none() {
+            self.journal.iter_mut().for_each(Journal::let_go);
+        }
         if let Some(listener) = current.restore()? {
             self.keeper.iter().for_each(|keeper| keeper.leave(Deposit::Listener, &listener));
             std::mem::replace(acceptor, client::accept(listener, ctx.address())?).abort();

@@ -62,6 +62,11 @@ impl Journal {
         if self.is_broken() { 0 } else { self.length }
     }
 
+    /// Writes no more to a file that is gone, or whose name another DVM now has.
+    pub fn let_go(&mut self) {
+        self.file = None;
+    }
+
     /// The next [`Self::check`] writes it anew, here.
     pub fn start_over(&mut self, [path, draft]: [PathBuf; 2]) {
         (self.path, self.draft, self.file) = (path, draft, None);

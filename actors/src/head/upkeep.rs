@@ -14,7 +14,7 @@ pub(super) const PERIOD: Duration = Duration::from_secs(2);
 pub(super) struct Findings {
     /// `None` while the machine has none to offer, as between two DHCP leases.
     pub addresses: Option<Vec<SocketAddr>>,
-    /// Where the DVM's files belong now, if any is missing there or was cut.
+    /// Where the DVM's files belong now, if any is missing there, was cut, or is another DVM's.
     pub damaged: Option<Registration>,
 }
 
@@ -26,7 +26,7 @@ pub(super) fn inspect(
     port: u16,
 ) -> Findings {
     let is_damaged = |current: &Registration| {
-        let Some([journal, _]) = current.journal() else { return false };
+        let Some([journal, _]) = current.journal() else { return true };
         !current.is_intact() || journal.metadata().map_or(0, |file| file.len()) < journal_bytes
     };
     Findings {

@@ -66,9 +66,19 @@ fn space() -> u64 {
     *SPACE
 }
 
+/// As [`ProcessId::cgroups`].
+pub(crate) fn cgroups(pid: Pid) -> u32 {
+    crc32fast::hash(&fs::read(format!("/proc/{pid}/cgroup")).unwrap_or_default())
+}
+
 pub(crate) fn own_id() -> io::Result<ProcessId> {
     let started = Process::read(Pid::this())?.started;
-    Ok(ProcessId { space: space(), pid: std::process::id(), started })
+    Ok(ProcessId {
+        space: space(),
+        pid: std::process::id(),
+        started,
+        cgroups: cgroups(Pid::this()),
+    })
 }
 
 /// `None` if that cannot be told from here, as on another machine or in another container.

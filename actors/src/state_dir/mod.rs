@@ -53,13 +53,20 @@ impl StateDir {
         };
         let Some(path) = from_environment() else { return open(path_or_default(chosen()), true) };
         let (top, machine) = (open(path, false)?, os::host_name().replace('/', "-"));
-        if claims {
-            // This fails if any machine has claimed it before.
+        let own = top.path.join(format!("{MACHINE}-{machine}"));
+        if own.exists() {
+            return open(own, true);
+        } else if claims && fs::read_link(top.entry(MACHINE)).is_err() {
+            // Release 0.1.0 made no claim, so a socket that refuses may be its, on another machine.
+            if top.names()?.next().is_some() && top.live_dvms()?.is_empty() {
+                return open(own, true);
+            }
+            // This fails if another machine has been quicker.
             let _ = symlink(&machine, top.entry(MACHINE));
         }
         match fs::read_link(top.entry(MACHINE)) {
             Ok(owner) if owner == Path::new(&machine) => Ok(Self { is_this_machines: true, ..top }),
-            Ok(_) => open(top.path.join(format!("{MACHINE}-{machine}")), true),
+            Ok(_) => open(own, true),
             Err(_) => Ok(top),
         }
     }
@@ -147,11 +154,15 @@ impl StateDir {
 
     pub fn live_dvms(&self) -> io::Result<Vec<String>> {
         let _lock = self.lock()?;
-        let files = fs::read_dir(self.entry(""))?.flatten().map(|entry| entry.file_name());
-        let names = files.filter_map(|file| Some(file.to_str()?.strip_suffix(".sock")?.to_owned()));
-        let mut live = Vec::from_iter(names.filter(|dvm| self.is_live(dvm)));
+        let mut live = Vec::from_iter(self.names()?.filter(|dvm| self.is_live(dvm)));
         live.sort();
         Ok(live)
+    }
+
+    /// Of all the DVMs that have a socket here.
+    fn names(&self) -> io::Result<impl Iterator<Item = String>> {
+        let files = fs::read_dir(self.entry(""))?.flatten().map(|entry| entry.file_name());
+        Ok(files.filter_map(|file| Some(file.to_str()?.strip_suffix(".sock")?.to_owned())))
     }
 
     /// Clears a dead socket away. The lock keeps that from hitting one that was just bound.

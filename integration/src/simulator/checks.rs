@@ -24,7 +24,7 @@ const BYTES_PER_HOST_AND_JOB: usize = (1 << 20) + 2 * 200_100;
 /// How long a job may take to end once it has timed out and its grace period has passed.
 const ENDING_TIME: Duration = Duration::from_secs(6);
 
-/// How long a new head waits for a front end, which may have died with the last.
+/// How long a new head waits for a front end that may have died, or a scribe that may never have started.
 const RETURN_WAIT: Duration = Duration::from_secs(10);
 
 /// What has really happened, whatever the head believes.
@@ -247,12 +247,17 @@ impl World {
     /// Only a slow reader, or a head that is away, can delay the end of a job that has timed out.
     fn check_timeout(&self, job: JobId) {
         let plan = self.truth.tickets.get(&job).map(|&ticket| &self.front_ends.plans[ticket]);
-        if let Some(&JobPlan { timeout: Some(timeout), reader_pace: ..=5, front_end_dies, .. }) =
-            plan
+        if let Some(&JobPlan {
+            timeout: Some(timeout),
+            reader_pace: ..=5,
+            front_end_dies,
+            detached,
+            ..
+        }) = plan
             && let Some(&start) = self.truth.started.get(&job)
         {
-            let back =
-                self.truth.head_was_away + front_end_dies.map_or(Duration::ZERO, |_| RETURN_WAIT);
+            let back = self.truth.head_was_away
+                + RETURN_WAIT * u32::from(detached || front_end_dies.is_some());
             let due = (start + timeout).max(back) + KILL_GRACE + ENDING_TIME;
             assert!(self.now <= due, "a timeout ends a job: it took {:?} more", self.now - due);
         }

@@ -202,7 +202,7 @@ impl World {
                 self.control(id, |FrontEnd { stdin, .. }| match stdin.look_up(number) {
                     Lookup::Kept(chunk) => Some(JobControl::Stdin(chunk)),
                     Lookup::Unread => Some(JobControl::Stdin(stdin.push(read))),
-                    Lookup::Dropped | Lookup::PastTheEnd => None,
+                    Lookup::Dropped => panic!("stdin: the little that was read is not kept"),
                 });
             }
             Reply::Done(outcome) => {

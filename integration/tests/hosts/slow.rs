@@ -127,3 +127,15 @@ fn copying_rlaunch_may_take_longer_than_the_launch_timeout() {
         "host2\n"
     );
 }
+
+#[test]
+#[ignore = "needs root, sshd and libpmix"]
+fn ranks_that_wait_for_a_slow_fence_have_not_hung() {
+    let bed = Testbed::new(3);
+    bed.compile(PMIX_CLIENT, "fence");
+    let dvm = Dvm::start(&bed, "-H host2,host3");
+    bed.throttle(1, Some("4mbit"));
+    bed.throttle(2, Some("1mbit"));
+    let job = dvm.job("--hang-timeout 4 fence 1000000").run();
+    assert_eq!(job.succeeds().stdout.matches("through").count(), 2);
+}

@@ -103,3 +103,13 @@ fn a_restart_does_not_succeed_on_input_that_went_with_its_front_end() {
         dvm.ctl(&format!("wait {id}")).ends(125, &["standard input went with its front end"]);
     }
 }
+
+#[test]
+fn a_hung_reader_takes_no_more_input_while_it_waits_to_restart() {
+    let sandbox = Sandbox::default();
+    sandbox.script("reader", r#"[ $RLAUNCH_ATTEMPT = 1 ] || exec sleep 600; head -n 1; touch go"#);
+    sandbox.script("neighbour", "until [ -e go ]; do touch $RLAUNCH_HEARTBEAT; sleep 0.05; done");
+    let options = "--on-failure restart-rank --hang-timeout 2 --set job.restart_delay=3s";
+    let job = sandbox.shell(&format!("rlaunch {options} reader : neighbour < <(yes)")).run();
+    assert_eq!(job.ends(0, &["no sign of life"]).stdout, "y\n");
+}

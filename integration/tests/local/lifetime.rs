@@ -100,7 +100,13 @@ fn a_detached_job_can_be_waited_for_after_its_own_dvm_has_gone() {
 
     run("--name good true");
     run("--name bad false");
-    ctl("wait 1").ends(2, &["different exit codes", "bad,good", "--dvm"]);
+    ctl("wait 1").ends(2, &["different exit codes", "bad, and in good", "--dvm"]);
     ctl("--dvm bad wait 1").ends(1, &[]);
-    ctl("wait 1").succeeds();
+    ctl("wait 1").ends(2, &["different exit codes"]);
+    ctl("--dvm good wait 1").succeeds();
+    ctl("wait 1").ends(1, &[]);
+
+    // Its job 1 is none of those.
+    Dvm::start(&sandbox, "-H a").stop();
+    ctl("wait 1").ends(2, &["no DVM"]);
 }

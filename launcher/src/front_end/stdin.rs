@@ -77,7 +77,7 @@ impl Forwarder {
             Lookup::Unread if !std::mem::replace(&mut history.is_reading, true) => {
                 return self.requests.send(()).map_err(Failure::internal);
             }
-            Lookup::Unread | Lookup::PastTheEnd => return Ok(()),
+            Lookup::Unread => return Ok(()),
         };
         self.control.say(|_| JobControl::Stdin(chunk));
         Ok(())

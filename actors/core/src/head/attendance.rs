@@ -38,7 +38,7 @@ pub(super) struct Attendance {
 
     pub wait_announced: bool,
     pub stranded_since: Option<Time>,
-    /// When a stalled reader or a silent host last held some of its ranks up.
+    /// When a stalled reader, a silent host or a slow link last held some of its ranks up.
     pub held_up: Option<Time>,
     pub preparation: Preparation,
     pub preloading: Preloading,

@@ -90,7 +90,7 @@ impl Head {
              ranks that still run there end when it hears of this, or when its lease runs out",
             fold(hosts.iter().map(|&host| self.ledger.hosts.name(host)))
         );
-        if !job.is_ending {
+        if !job.is_ending && !job.parts.is_empty() {
             self.fail_for_time(id);
         }
         self.tell_notes(id);

@@ -7,7 +7,7 @@ use rlaunch_wire::job::{Signal, StartError, Stop};
 use rlaunch_wire::pmix::Role;
 use rlaunch_wire::policy::{OnFailure, Recovery, Tries};
 use rlaunch_wire::tree::Order;
-use rlaunch_wire::{PartId, Rank, exit};
+use rlaunch_wire::{PartId, Position, Rank, exit};
 
 use super::Head;
 use super::ledger::{Change, Culprit, Fate, Grounds, Retry, Verdict};
@@ -63,6 +63,13 @@ impl Head {
     pub(super) fn blame_part(&mut self, part: PartId, kind: Kind, exit_code: u8, how: &str) {
         let first = self.ledger.jobs[part.job()].parts[&part].running().next();
         first.inspect(|&rank| self.blame(Culprit { part, rank }, kind, exit_code, how));
+    }
+
+    /// The jobs there may be waiting for the host's link, which is no hang of theirs.
+    pub(super) fn excuse_ranks_on(&mut self, host: Position) {
+        for part in self.sessions.parts_on(host) {
+            self.attendance_of(part.job()).held_up = Some(self.now);
+        }
     }
 
     pub(super) fn handle_hang(&mut self, culprit: Culprit) {
@@ -281,6 +288,7 @@ impl Head {
         }
         let Some(&rank) = ranks.first() else { return };
         if is_alone {
+            self.handle_readers_exit(*part, rank);
             self.order([part.position], Order::Clear(part.attempt, rank));
         }
         self.leave_barriers(Culprit { part: *part, rank }, self.ledger.jobs[id].barrier.ordinal);

@@ -197,9 +197,7 @@ impl Head {
             self.call_unreachable(position, || format!("no word from it for {}", span(silence)));
         }
         if is_quiet {
-            for part in self.sessions.parts_on(position) {
-                self.attendance_of(part.job()).held_up = Some(self.now);
-            }
+            self.excuse_ranks_on(position);
         }
     }
 

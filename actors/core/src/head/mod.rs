@@ -469,7 +469,11 @@ impl Head {
 
     fn receive_report(&mut self, daemon: DaemonId, segment: Segment<Report>) {
         let Some(session) = self.sessions.of(daemon) else { return };
+        let is_piece = matches!(segment, Segment::Item(_, Report::Piece { .. }));
         let (report, ack) = session.receive_report(segment);
+        if is_piece {
+            self.excuse_ranks_on(daemon.position);
+        }
         ack.into_iter().for_each(|ack| self.out.send(daemon, ToDaemon::ReportsAck(ack)));
         match report {
             Some(Report::Job(attempt, report)) => {

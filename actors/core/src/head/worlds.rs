@@ -107,7 +107,10 @@ impl Head {
                 .map(|binding| Binding { may_overload: true, ..binding.for_any_number() }),
             ..Layout::default()
         };
-        let (positions, offers) = self.offers(&self.usage(None), |position| self.is_up(position));
+        let (positions, mut offers) =
+            self.offers(&self.usage(None), |position| self.is_up(position));
+        // Most of what is in use is this job's own.
+        offers.iter_mut().for_each(|offer| offer.rivals = 0);
         let room = MAX_RANKS.saturating_sub(self.next_rank(id)) as usize;
         let placed =
             placement::place(&layout, &offers).and_then(|placement| match placement.hosts.len() {
