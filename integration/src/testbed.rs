@@ -180,9 +180,16 @@ impl Testbed {
 
     /// Limits what the host sends, to a rate such as `100mbit`. `None` lifts the limit.
     pub fn throttle(&self, host: usize, rate: Option<&str>) {
-        let limit =
-            |rate| format!("replace dev eth0 root tbf rate {rate} burst 140k latency 100ms");
-        self.on(host, &format!("tc qdisc {}", rate.map_or("delete dev eth0 root".into(), limit)));
+        match rate {
+            Some(rate) => self.throttle_with_queue(host, rate, "140k"),
+            None => _ = self.on(host, "tc qdisc delete dev eth0 root"),
+        }
+    }
+
+    /// The queue holds this many bytes, and 100 ms more.
+    pub fn throttle_with_queue(&self, host: usize, rate: &str, bytes: &str) {
+        let limit = format!("tbf rate {rate} burst {bytes} latency 100ms");
+        self.on(host, &format!("tc qdisc replace dev eth0 root {limit}"));
     }
 
     /// For the host and its port of the switch.

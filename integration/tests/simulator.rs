@@ -36,6 +36,11 @@ fn a_large_barrier_gets_through_a_slow_link_that_is_cut_again_and_again() {
 }
 
 #[test]
+fn a_timeout_does_not_wait_for_a_slow_host_to_clean_up() {
+    assert!((0..60).all(|seed| run(Scenario::slow_vacancy(seed)).hosts_lost == 0));
+}
+
+#[test]
 fn a_firewall_that_refuses_packets_costs_no_host() {
     for seed in 0..20 {
         let summary = run(Scenario::lying_firewall(seed));

@@ -43,6 +43,24 @@ impl Scenario {
         Self::of(seed, 7, start.into_iter().chain(cuts).collect())
     }
 
+    /// A job with a timeout has ended, and word that its files are gone waits behind another's barrier.
+    pub fn slow_vacancy(seed: u64) -> Self {
+        let timed = JobPlan {
+            pieces: 1,
+            lines: 1,
+            pace: 1,
+            timeout: Some(Duration::from_secs(1)),
+            ..job(1)
+        };
+        let bulky = JobPlan { lines: 1, barrier_every: 1, put_bytes: 400_000, pace: 1, ..job(1) };
+        let steps = vec![
+            at(0, Step::Throttle(1, 20_000)),
+            at(0, Step::Submit(timed)),
+            at(seed, Step::Submit(bulky)),
+        ];
+        Self::of(seed, 1, steps)
+    }
+
     /// A new head has no agents, and a firewall refuses its packets for three seconds.
     pub fn lying_firewall(seed: u64) -> Self {
         let path = (None, Some(2));

@@ -84,7 +84,9 @@ fn hundreds_of_hosts_on_one_core_ride_out_a_pause_of_the_head() {
     // One core cannot keep more daemons of an unoptimised build alive, even with no fault.
     let hosts = if cfg!(debug_assertions) { 150 } else { 500 };
     let sandbox = Sandbox::default();
-    sandbox.shell(&format!("taskset -c 0 rlaunch dvm start -H 'n[1-{hosts}]'")).run().succeeds();
+    // Other tests share the core, and a new daemon waits only 5 s for the head's first answer.
+    let start = format!("rlaunch dvm start -H 'n[1-{hosts}]' --set launch.concurrency=8");
+    sandbox.shell(&format!("taskset -c 0 {start}")).run().succeeds();
     let dvm = Dvm { sandbox: &sandbox };
     let head = dvm.head();
     head.signal(Signal::SIGSTOP);

@@ -26,17 +26,30 @@ fn a_large_fence_crosses_a_slow_link_without_dropping_it() {
 #[test]
 #[ignore = "needs root, sshd and libpmix"]
 fn leases_signals_and_other_jobs_pass_a_fence_that_would_take_minutes() {
+    pass_a_long_fence("16k", 6);
+}
+
+#[test]
+#[ignore = "needs root, sshd and libpmix"]
+fn the_default_lease_holds_though_a_fence_fills_a_queue_of_over_a_second() {
+    pass_a_long_fence("140k", 30);
+}
+
+fn pass_a_long_fence(queue: &str, lease_seconds: u64) {
     let bed = Testbed::new(4);
     bed.compile(PMIX_CLIENT, "fence");
     bed.script(
         "waiter",
         "trap 'echo USR1' USR1; (trap '' USR1; exec fence 4000000) & until wait; do :; done",
     );
-    let dvm = Dvm::start(&bed, "-H 'host[2-4]' --set tree.fanout=2 --set reconnect.lease=6s");
-    bed.throttle(1, Some("1mbit"));
+    let settings = format!("--set tree.fanout=2 --set reconnect.lease={lease_seconds}s");
+    let dvm = Dvm::start(&bed, &format!("-H 'host[2-4]' {settings}"));
+    bed.throttle_with_queue(1, "1mbit", queue);
     let job = dvm.job("waiter").start();
-    let sent = |bytes| wait_until("the fence is on its way", || bed.bytes_sent(1) > bytes);
-    sent(1_500_000);
+    // At 1 Mbit/s each step takes two seconds, so together they last for two leases.
+    for step in 1..=lease_seconds {
+        wait_until("the fence is on its way", || bed.bytes_sent(1) > step * 250_000);
+    }
     job.signal(Signal::SIGUSR1);
     wait_until("all ranks have the signal", || job.stdout().matches("USR1").count() == 3);
     assert_eq!(dvm.job("hostname").run().succeeds().stdout.lines().count(), 3);

@@ -76,18 +76,23 @@ impl Head {
     /// Ends the job without the hosts that hold it up. A slow reader is still waited for.
     pub(super) fn handle_deadline(&mut self, id: JobId) {
         let (job, attendance) = (&self.ledger.jobs[id], &self.attendance[&id]);
-        let unvacated = attendance.preparation.unvacated();
-        let silent =
-            unvacated.filter(|host| self.sessions.get(host).is_some_and(|s| s.unreachable));
-        let hosts = BTreeSet::from_iter(job.parts.keys().map(|part| part.position).chain(silent));
+        let late = attendance.preparation.unvacated().filter(|(host, due)| {
+            self.now >= *due || self.sessions.get(host).is_some_and(|s| s.unreachable)
+        });
+        let running = job.parts.keys().map(|part| part.position);
+        let hosts = BTreeSet::from_iter(running.chain(late.map(|(host, _)| host)));
         if job.is_abandoned {
             return;
         } else if hosts.is_empty() || attendance.outputs.is_reader_behind() {
             return self.timers.set(Timer::Deadline(id), self.now + self.settings.policy.tick());
         }
+        let consequence = if job.parts.is_empty() {
+            "so it may still hold the job's files or credentials\nit gives them up when"
+        } else {
+            "so some output may be missing\nranks that still run there end when"
+        };
         let message = format!(
-            "{}: did not confirm the job's end in time, so some output may be missing\n\
-             ranks that still run there end when it hears of this, or when its lease runs out",
+            "{}: did not confirm the job's end in time, {consequence} it hears of this, or when its lease runs out",
             fold(hosts.iter().map(|&host| self.ledger.hosts.name(host)))
         );
         if !job.is_ending && !job.parts.is_empty() {

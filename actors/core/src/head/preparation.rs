@@ -12,6 +12,7 @@ use rlaunch_wire::{AttemptId, JobId, PartId, Position};
 
 use super::Head;
 use super::ledger::Change;
+use crate::Time;
 
 /// A DVM's end cannot tell a slow release from a host that is out of reach.
 const MAX_RELEASE_WAIT: Duration = Duration::from_secs(60);
@@ -21,26 +22,30 @@ pub(super) struct Preparation {
     awaited: BTreeSet<PartId>,
     /// The hosts that may be keeping something for the job.
     tenancies: BTreeSet<Position>,
-    is_vacating: bool,
+    /// How long they may take to release its credentials.
+    release_time: Duration,
+    /// Once they have been told to vacate, when that time is up.
+    vacancy_due: Option<Time>,
     rendezvous: Option<(AttemptId, Rendezvous)>,
 }
 
 impl Preparation {
-    /// The hosts that have yet to give up what they kept for the job.
-    pub fn unvacated(&self) -> impl Iterator<Item = Position> {
-        self.tenancies.iter().copied().filter(|_| self.is_vacating)
+    /// The hosts that have yet to give up what they kept for the job, each with when it should have.
+    pub fn unvacated(&self) -> impl Iterator<Item = (Position, Time)> {
+        self.tenancies.iter().filter_map(|&host| Some((host, self.vacancy_due?)))
     }
 }
 
 impl Head {
     pub(super) fn await_preparation(&mut self, part: PartId) {
         let needs = self.ledger.jobs[part.job()].needs_of(part.attempt);
-        for source in needs.fabric.credentials.iter().filter(|source| !source.release.is_empty()) {
-            self.release_time = source.timeout.min(MAX_RELEASE_WAIT).max(self.release_time);
-        }
+        let released = needs.fabric.credentials.iter().filter(|source| !source.release.is_empty());
+        let release_time = released.map(|source| source.timeout).max().unwrap_or_default();
+        self.release_time = release_time.min(MAX_RELEASE_WAIT).max(self.release_time);
         let (are_any, are_kept) = (needs.are_any(), needs.outlast_attempts());
         let has_files = needs.preload.is_some();
         let preparation = &mut self.attendance_of(part.job()).preparation;
+        preparation.release_time = release_time.max(preparation.release_time);
         preparation.awaited.extend(are_any.then_some(part));
         preparation.tenancies.extend(are_kept.then_some(part.position));
         if has_files {
@@ -96,16 +101,18 @@ impl Head {
 
     /// For a job that is over.
     pub(super) fn is_vacated(&mut self, id: JobId) -> bool {
+        let now = self.now;
         let preparation = &mut self.attendance_of(id).preparation;
         let hosts = preparation.tenancies.clone();
-        if !hosts.is_empty() && !std::mem::replace(&mut preparation.is_vacating, true) {
+        if !hosts.is_empty() && preparation.vacancy_due.is_none() {
+            preparation.vacancy_due = Some(now + preparation.release_time);
             self.order(hosts.iter().copied(), Order::Vacate(id));
         }
         hosts.is_empty()
     }
 
     pub(super) fn handle_vacated(&mut self, id: JobId, host: Position, warnings: Vec<String>) {
-        let Some(Preparation { tenancies, is_vacating: true, .. }) =
+        let Some(Preparation { tenancies, vacancy_due: Some(_), .. }) =
             self.attendance.get_mut(&id).map(|attendance| &mut attendance.preparation)
         else {
             return;
