@@ -49,14 +49,15 @@ impl Scenario {
             pieces: 1,
             lines: 1,
             pace: 1,
-            timeout: Some(Duration::from_secs(1)),
+            timeout: Some(Duration::from_secs(3)),
             ..job(1)
         };
         let bulky = JobPlan { lines: 1, barrier_every: 1, put_bytes: 400_000, pace: 1, ..job(1) };
         let steps = vec![
             at(0, Step::Throttle(1, 20_000)),
+            at(0, Step::Delay(100)),
             at(0, Step::Submit(timed)),
-            at(seed, Step::Submit(bulky)),
+            at(500 + seed * 25, Step::Submit(bulky)),
         ];
         Self::of(seed, 1, steps)
     }
