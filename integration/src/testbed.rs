@@ -182,7 +182,7 @@ impl Testbed {
     pub fn throttle(&self, host: usize, rate: Option<&str>) {
         match rate {
             Some(rate) => self.throttle_with_queue(host, rate, "140k"),
-            None => _ = self.on(host, "tc qdisc delete dev eth0 root"),
+            None => self.on(host, "tc qdisc delete dev eth0 root"),
         }
     }
 
