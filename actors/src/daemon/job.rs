@@ -8,17 +8,18 @@ use std::time::Duration;
 use actix::prelude::*;
 use bytes::Bytes;
 use rlaunch_core::daemon::{Input, JobAction, JobInput};
-use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal};
+use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, StartError};
 use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::pmix::Mail;
 use rlaunch_wire::{AttemptId, Rank};
 use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
 
 use super::actor::DaemonActor;
 use super::gateway::{Gateway, GatewayMessage};
 use super::processes::{Command, Processes, Scope};
-use super::program;
-use super::provisions::{Holdings, Provisions};
+use super::program::{self, Programs};
+use super::provisions::{Holdings, Outfit, Provisions};
 use super::rank::{RankActor, RankMessage};
 use super::spawn::Pipes;
 use super::vitals::Vitals;
@@ -28,6 +29,9 @@ use crate::pmix::Briefing;
 /// How long a rank's children may go on writing to its pipes once they are due to be
 /// swept. It lets a `tee` finish, and is too short to hold the job up.
 const LINGER: Duration = Duration::from_millis(250);
+/// How long an order to stop waits for the job's programs to be looked up. One host's missing program
+/// stops the job, and the message should name every host that lacks it.
+const LOOKUP_WAIT: Duration = Duration::from_secs(1);
 
 /// The daemon actor's handle on a job.
 pub(super) struct JobHandle {
@@ -212,14 +216,30 @@ impl Job {
         let (go, on_go) = oneshot::channel();
         let prepared =
             provisions.clone().prepare(spec.clone(), share.clone(), context.clone(), on_go);
-        ctx.spawn(fut::wrap_future(prepared).map(|prepared, job: &mut Self, _| {
-            let outfit = prepared.map(|(outfit, programs, holdings)| {
-                job.holdings = holdings;
-                (outfit, programs).into()
-            });
-            job.processes.do_send(Command::Provide(job.context.id, outfit));
-        }));
+        let mut prepared = Box::pin(prepared);
+        // With needs it takes orders meanwhile, since it waits for one.
+        if spec.launch.needs.are_any() {
+            ctx.spawn(fut::wrap_future(prepared).map(Self::provide));
+        } else {
+            let soon = async { timeout(LOOKUP_WAIT, &mut prepared).await.map_err(|_| prepared) };
+            ctx.wait(fut::wrap_future(soon).map(|soon, job: &mut Self, ctx| match soon {
+                Ok(prepared) => Self::provide(prepared, job, ctx),
+                Err(later) => _ = ctx.spawn(fut::wrap_future(later).map(Self::provide)),
+            }));
+        }
         go
+    }
+
+    fn provide(
+        prepared: Result<(Outfit, Programs, Holdings), StartError>,
+        job: &mut Self,
+        _: &mut Context<Self>,
+    ) {
+        let outfit = prepared.map(|(outfit, programs, holdings)| {
+            job.holdings = holdings;
+            (outfit, programs).into()
+        });
+        job.processes.do_send(Command::Provide(job.context.id, outfit));
     }
 
     fn perform(&mut self, action: JobAction, ctx: &mut Context<Self>) {
