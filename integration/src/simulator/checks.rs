@@ -15,7 +15,7 @@ use super::front_ends::KILL_GRACE;
 use super::hosts::Daemon;
 use super::network::LinkId;
 use super::ranks::number_of;
-use super::scenario::{JobPlan, machine_named, name_of};
+use super::scenario::{JobPlan, longest_short_fault, machine_named, name_of};
 use super::{HEAD, MachineId, Pid, Role, World};
 
 /// A host's window for one job's output, and the lines that its ranks were writing as it filled.
@@ -44,6 +44,8 @@ pub(super) struct Truth {
     abandoned: BTreeSet<JobId>,
     /// When a head last came back from a pause, or took over.
     pub head_was_away: Time,
+    /// When the first path was cut, and the last one mended.
+    pub cuts: Option<(Time, Time)>,
     lost_hosts: BTreeSet<String>,
     /// Those that the head has had any reason to move ranks from.
     disturbed: BTreeSet<MachineId>,
@@ -194,7 +196,7 @@ impl World {
         match (event.kind, &event.host, event.job) {
             (EventKind::HostLost, Some(host), _) => {
                 assert!(
-                    !self.scenario.gentle,
+                    !self.scenario.gentle || self.has_head_prolonged_cuts(),
                     "short faults kill nothing: {host}: {}",
                     event.message
                 );
@@ -242,6 +244,15 @@ impl World {
             (EventKind::Rewire, ..) => self.summary.rewires += 1,
             _ => {}
         }
+    }
+
+    /// A head that dies as hosts dial it again makes one long fault of two short ones.
+    fn has_head_prolonged_cuts(&self) -> bool {
+        let (policy, back) = (&self.scenario.settings.policy, self.truth.head_was_away);
+        self.truth.cuts.is_some_and(|(first, last)| {
+            first + longest_short_fault(policy) < back
+                && (last..last + policy.link_timeout + policy.max_delay).contains(&back)
+        })
     }
 
     /// Only a slow reader, or a head that is away, can delay the end of a job that has timed out.

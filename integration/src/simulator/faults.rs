@@ -10,6 +10,9 @@ use super::{Event, HEAD, MachineId, Pid, World};
 
 impl World {
     pub(super) fn take_step(&mut self, step: Step) {
+        if matches!(step, Step::Block(_) | Step::Unblock(_) | Step::Reject(_) | Step::Allow(_)) {
+            self.truth.cuts.get_or_insert((self.now, self.now)).1 = self.now;
+        }
         match step {
             Step::Submit(plan) => self.submit(plan),
             Step::Drain(machine, eviction) => {

@@ -97,7 +97,7 @@ impl Scenario {
             policy.reconnects = [policy.reconnects, tries[rng.usize(..3)]][rng.usize(..2)];
         }
         // A renewal can be held for one tick by its first relay.
-        let short = policy.lease - (policy.tick() * 2 + policy.link_timeout + policy.max_delay);
+        let short = longest_short_fault(policy);
         let (window, longest) =
             if gentle { (short, short) } else { (policy.lease * 2, policy.lease * 2) };
 
@@ -188,6 +188,10 @@ impl Scenario {
     pub(super) fn host(&self, machine: MachineId) -> HostSpec {
         HostSpec::new(name_of(machine), Slots::Declared(SLOTS))
     }
+}
+
+pub(super) fn longest_short_fault(policy: &Policy) -> Duration {
+    policy.lease - (policy.tick() * 2 + policy.link_timeout + policy.max_delay)
 }
 
 pub(super) fn name_of(machine: MachineId) -> String {
