@@ -56,7 +56,8 @@ fn a_head_takes_over_from_format_1() {
         fabric: Default::default(),
     };
     let (host, date) = ("localhost".into(), SystemTime::UNIX_EPOCH);
-    let surroundings = Surroundings { host, pid: 1, addresses: Vec::new(), date, identity: 1 };
+    let surroundings =
+        Surroundings { host, pid: 1, addresses: Vec::new(), date, boot: 0, identity: 1 };
     let (entries, _) = journal::decode::<Vec<Record>>(FORMAT_1).unwrap();
     let ledger = Ledger::replay(entries.into_iter().flatten());
 

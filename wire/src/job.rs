@@ -213,6 +213,11 @@ impl Share {
         self.runs.iter().map(|run| run.ranks.end - run.ranks.start).sum()
     }
 
+    pub fn contains(&self, rank: Rank) -> bool {
+        let at = self.runs.partition_point(|run| run.ranks.end <= rank);
+        self.runs.get(at).is_some_and(|run| run.ranks.contains(&rank))
+    }
+
     pub fn only(&self, rank: Rank) -> Option<Self> {
         let at = self.runs.iter().position(|run| run.ranks.contains(&rank))?;
         let earlier: usize = self.runs[..at].iter().map(|run| run.ranks.len()).sum();

@@ -1,6 +1,7 @@
 //! Which rank runs where. The rules are those of Open MPI's mpirun; docs/hostfiles.md has them.
 
 mod rooms;
+mod shortfall;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
@@ -13,6 +14,7 @@ use rlaunch_wire::job::{Demand, JobRequest, Layout, MAX_RANKS, MapBy, Run, Share
 use rlaunch_wire::pmi;
 
 pub(crate) use self::rooms::Rooms;
+pub(crate) use self::shortfall::Shortfall;
 use crate::text::{count, nearest};
 
 /// A host that may take ranks.
@@ -28,7 +30,7 @@ pub struct Offer<'a> {
 }
 
 /// What jobs hold of a host.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Use {
     pub slots: u32,
     /// Those that ranks are bound to.

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use rlaunch_wire::JobId;
+
 /// Enough for the end of a Python traceback.
 const TAIL_LINES: usize = 10;
 pub(crate) const TAIL_BYTES: usize = 2048;
@@ -86,6 +88,12 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
         1 => format!("1 {noun}"),
         number => format!("{number} {noun}s"),
     }
+}
+
+/// `job 1`, `jobs 1, 2`.
+pub(crate) fn name_jobs(jobs: impl IntoIterator<Item = JobId>) -> String {
+    let jobs = Vec::from_iter(jobs.into_iter().map(|job| job.to_string()));
+    format!("{} {}", if jobs.len() == 1 { "job" } else { "jobs" }, jobs.join(", "))
 }
 
 /// As a terminal would show them: of a line that was redrawn, only its last form.

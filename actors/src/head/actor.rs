@@ -87,7 +87,8 @@ impl HeadActor {
         let (host, pid, addresses) = (os::host_name(), std::process::id(), addresses?);
         // Before any agent, which could leave it without a descriptor.
         let port = port.serve()?;
-        let surroundings = Surroundings { host, pid, addresses, date: SystemTime::now(), identity };
+        let (date, boot) = (SystemTime::now(), os::process::own_id()?.space);
+        let surroundings = Surroundings { host, pid, addresses, date, boot, identity };
         let (keeper, witness) = inheritance.map(|from| (from.depositor, from.witness)).unzip();
         let paths = || registration.journal().ok_or(io::Error::other("another DVM has its name"));
         let mut journal =

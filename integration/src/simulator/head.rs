@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::SystemTime;
 
+use rlaunch_core::Time;
 use rlaunch_core::head::{self, Head, Ledger, Record, Surroundings};
 use rlaunch_wire::journal;
 
@@ -11,14 +12,16 @@ use super::{Event, HEAD, Role, Work, World, network};
 #[derive(Default)]
 pub(super) struct Journal {
     pub epoch: u32,
+    boot: u64,
     records: Vec<Record>,
     /// How many more steps the head takes before it is killed.
     pub fuse: Option<u32>,
 }
 
-pub(super) fn surroundings(identity: u64) -> Surroundings {
+pub(super) fn surroundings(identity: u64, boot: u64, now: Time) -> Surroundings {
     let addresses = vec![network::address_of(HEAD)];
-    Surroundings { host: "head".into(), pid: 0, addresses, date: SystemTime::UNIX_EPOCH, identity }
+    let date = SystemTime::UNIX_EPOCH + (now - Time::default());
+    Surroundings { host: "head".into(), pid: 0, addresses, date, boot, identity }
 }
 
 impl World {
@@ -72,10 +75,15 @@ impl World {
         if self.rng.bool() {
             self.journal.records = vec![Record::Snapshot(ledger.clone().into())];
         }
-        let (settings, surroundings) =
-            (self.scenario.settings.clone(), surroundings(self.scenario.seed));
-        self.processes[HEAD].role =
-            Role::Head(Head::resume(self.now, settings, surroundings, ledger).into());
+        // The next head may have a clock of its own, as after a reboot or on another machine.
+        if self.rng.bool() {
+            self.journal.boot += 1;
+            self.processes[HEAD].clock_ahead = self.up_to(1_000_000);
+        }
+        let info = surroundings(self.scenario.seed, self.journal.boot, self.now);
+        let (process, settings) = (&mut self.processes[HEAD], self.scenario.settings.clone());
+        let head = Head::resume(self.now + process.clock_ahead, settings, info, ledger);
+        (process.role, process.alarm) = (Role::Head(head.into()), Time::NEVER);
         self.journal.epoch += 1;
         self.summary.heads_killed += 1;
         self.truth.head_was_away = self.now;

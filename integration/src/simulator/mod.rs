@@ -167,7 +167,7 @@ impl World {
         let head = Head::new(
             Time::default(),
             scenario.settings.clone(),
-            head::surroundings(scenario.seed),
+            head::surroundings(scenario.seed, 0, Time::default()),
             hosts,
         );
         let mut world = Self {

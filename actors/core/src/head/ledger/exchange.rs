@@ -16,6 +16,10 @@ pub struct Exchange {
     pub mail: BTreeMap<u64, (BTreeSet<PartId>, Arc<Mail>)>,
     pub mail_count: u64,
     pub published: BTreeMap<(String, JobId), Publication>,
+    #[serde(skip)]
+    mail_by_part: BTreeSet<(PartId, u64)>,
+    #[serde(skip)]
+    keys_by_job: BTreeMap<JobId, BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,12 +43,35 @@ impl Exchange {
                     callers.iter().for_each(|caller| drop(self.unanswered.remove(caller)));
                 }
                 self.mail_count += 1;
+                self.mail_by_part.extend(parts.iter().map(|&part| (part, self.mail_count)));
                 self.mail.insert(self.mail_count, (parts, mail));
             }
             Step::Received(part, number) => self.strike(part, number..=number),
-            Step::Published(key, publication) => drop(self.published.insert(key, publication)),
-            Step::Withdrawn(key) => drop(self.published.remove(&key)),
+            Step::Published(key, publication) => {
+                self.keys_by_job.entry(key.1).or_default().insert(key.0.clone());
+                self.published.insert(key, publication);
+            }
+            Step::Withdrawn(key) => {
+                self.published.remove(&key);
+                let emptied =
+                    |_: &_, keys: &mut BTreeSet<_>| keys.remove(&key.0) && keys.is_empty();
+                self.keys_by_job.extract_if(key.1..=key.1, emptied).for_each(drop);
+            }
         }
+    }
+
+    pub(super) fn reindex(&mut self) {
+        let mail = self.mail.iter();
+        self.mail_by_part = mail
+            .flat_map(|(&number, (to, _))| to.iter().map(move |&part| (part, number)))
+            .collect();
+        for (key, job) in self.published.keys() {
+            self.keys_by_job.entry(*job).or_default().insert(key.clone());
+        }
+    }
+
+    pub fn keys_of(&self, job: JobId) -> impl Iterator<Item = &String> {
+        self.keys_by_job.get(&job).into_iter().flatten()
     }
 
     pub(super) fn forget_part(&mut self, part: PartId) {
@@ -55,12 +82,16 @@ impl Exchange {
     }
 
     pub(super) fn forget_publications(&mut self, job: JobId) {
-        self.published.retain(|(_, publisher), _| *publisher != job);
+        for key in self.keys_by_job.remove(&job).unwrap_or_default() {
+            self.published.remove(&(key, job));
+        }
     }
 
     fn strike(&mut self, part: PartId, numbers: std::ops::RangeInclusive<u64>) {
-        let delivered =
-            self.mail.extract_if(numbers, |_, (to, _)| to.remove(&part) && to.is_empty());
-        delivered.for_each(drop);
+        let struck = (part, *numbers.start())..=(part, *numbers.end());
+        for (_, number) in self.mail_by_part.extract_if(struck, |_| true) {
+            let is_last = |_: &_, (to, _): &mut (BTreeSet<_>, _)| to.remove(&part) && to.is_empty();
+            self.mail.extract_if(number..=number, is_last).for_each(drop);
+        }
     }
 }

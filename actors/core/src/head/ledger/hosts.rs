@@ -80,6 +80,10 @@ impl Host {
         matches!(self.intent, Intent::Drain(_))
     }
 
+    pub fn is_draining(&self) -> bool {
+        self.is_leaving() && self.absence != Absence::Drained
+    }
+
     /// Whether it has a daemon that is not about to leave.
     pub fn can_relay(&self) -> bool {
         let leaving = matches!(self.intent, Intent::Drain(step) if step != DrainStep::AwaitRanks);

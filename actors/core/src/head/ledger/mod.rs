@@ -2,14 +2,18 @@
 //! the same records give the next head the same ledger.
 //!
 //! These types are the journal's format. A name must stay, and a new field needs a default.
+//! Fields that serde skips are indexes: kept up record by record, and made again from a snapshot.
 
+mod clock;
 mod exchange;
 mod hosts;
 mod job;
 mod jobs;
+mod journaled;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Deref;
 use std::sync::Arc;
 
 use rlaunch_wire::client::{Event, EventKind, Greeting, JobStatus};
@@ -18,33 +22,38 @@ use rlaunch_wire::job::JobRequest;
 use rlaunch_wire::{JobId, Position};
 use serde::{Deserialize, Serialize};
 
+pub use self::clock::Clock;
 use self::exchange::Exchange;
-pub(super) use self::exchange::Step;
-pub(super) use self::hosts::{Absence, DrainStep, Host, Hosts, Intent};
-pub(super) use self::job::{Change, Culprit, Fate, Grounds, Job, Retry, Start, Verdict, World};
-use self::jobs::Jobs;
+pub use self::exchange::Step;
+pub use self::hosts::{Absence, DrainStep, Host, Hosts, Intent};
+pub use self::job::{Change, Culprit, Fate, Grounds, Job, Retry, Start, Verdict, World};
+use self::jobs::JobTable;
+pub use self::journaled::{JournaledLedger, LedgerEvent};
 
 const EVENTS_KEPT: usize = 10_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
     pub(super) head: Greeting,
-    pub(super) stage: Stage,
+    pub(super) stage: DvmStage,
     pub(super) hosts: Hosts,
-    pub(super) jobs: Jobs,
+    pub(super) jobs: JobTable,
     pub(super) events: VecDeque<Event>,
     pub(super) event_count: u64,
     #[serde(default)]
     pub(super) exchange: Exchange,
     #[serde(default)]
     pub(super) event_counts: BTreeMap<EventKind, u64>,
+    /// The last head's. Release 0.1.0 wrote none.
+    #[serde(default)]
+    pub(super) clock: Option<Clock>,
     /// How many records have made it.
     #[serde(default)]
     length: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Stage {
+pub enum DvmStage {
     #[default]
     Starting,
     Running,
@@ -58,7 +67,7 @@ pub enum Record {
     /// Stands for all the records before it.
     Snapshot(Box<Ledger>),
     Head(Greeting),
-    Stage(Stage),
+    Stage(DvmStage),
     HostAdded(HostSpec),
     Host(Position, Box<Host>),
     Submitted(Arc<JobRequest>),
@@ -66,6 +75,7 @@ pub enum Record {
     Ended(JobStatus),
     Event(Event),
     Exchange(Step),
+    Clock(Clock),
 }
 
 impl Ledger {
@@ -77,7 +87,7 @@ impl Ledger {
 
     /// A DVM that never finished starting is not worth a new head: its user has been told so.
     pub fn can_resume(&self, identity: u64) -> bool {
-        self.head.identity == identity && self.stage != Stage::Starting
+        self.head.identity == identity && self.stage != DvmStage::Starting
     }
 
     /// It only ever grows, so it shows whether a journal has lost records.
@@ -88,7 +98,12 @@ impl Ledger {
     fn apply(&mut self, record: Record) {
         self.length += 1;
         match record {
-            Record::Snapshot(ledger) => *self = *ledger,
+            Record::Snapshot(ledger) => {
+                *self = *ledger;
+                self.jobs.reindex();
+                self.exchange.reindex();
+            }
+            Record::Clock(clock) => self.clock = Some(clock),
             Record::Head(head) => self.head = head,
             Record::Stage(stage) => self.stage = stage,
             Record::HostAdded(spec) => self.hosts.insert(spec),
@@ -116,58 +131,5 @@ impl Ledger {
                 self.event_count += 1;
             }
         }
-    }
-}
-
-/// A ledger that can be read, but changed only by a record.
-#[derive(Debug)]
-pub(super) struct Kept {
-    ledger: Ledger,
-    /// `None` if no other head will ever need them.
-    unjournalled: Option<Vec<Record>>,
-}
-
-impl Kept {
-    pub fn new(ledger: Ledger, journalled: bool) -> Self {
-        Self { ledger, unjournalled: journalled.then(Vec::new) }
-    }
-
-    pub fn commit(&mut self, record: Record) {
-        if let Some(records) = &mut self.unjournalled {
-            records.push(record.clone());
-        }
-        self.ledger.apply(record);
-    }
-
-    pub fn change_job(&mut self, id: JobId, change: Change) {
-        self.commit(Record::Job(id, change));
-    }
-
-    pub fn take_step(&mut self, step: Step) {
-        self.commit(Record::Exchange(step));
-    }
-
-    pub fn change_host(&mut self, position: Position, change: impl FnOnce(&mut Host)) {
-        let mut host = self.hosts[position].clone();
-        change(&mut host);
-        self.commit(Record::Host(position, host.into()));
-    }
-
-    pub fn add_host(&mut self, spec: HostSpec) -> Position {
-        let position = self.hosts.position_for(&spec);
-        self.commit(Record::HostAdded(spec));
-        position
-    }
-
-    pub fn take_records(&mut self) -> Vec<Record> {
-        self.unjournalled.as_mut().map(std::mem::take).unwrap_or_default()
-    }
-}
-
-impl Deref for Kept {
-    type Target = Ledger;
-
-    fn deref(&self) -> &Ledger {
-        &self.ledger
     }
 }

@@ -1,0 +1,105 @@
+//! A request that has not had its last answer, and what would bring that about.
+
+use rlaunch_wire::client::{HostState, Outcome, Reply};
+use rlaunch_wire::{JobId, Position, exit};
+
+use super::survey::Survey;
+use crate::head::cluster::{Cluster, Unsettled};
+use crate::head::context::Context;
+use crate::head::interface::ClientId;
+use crate::head::job::find_status;
+
+#[derive(Debug)]
+pub(super) enum Pending {
+    /// It takes the job's output until the job ends.
+    Output(JobId),
+    /// It hears the job's news until the job ends.
+    Wait(JobId),
+    /// It has submitted a job that is detached from the start.
+    Submit(JobId),
+    Kill(JobId),
+    DvmStart,
+    Add {
+        added: Vec<Position>,
+        unsettled: Unsettled,
+    },
+    Drain(Vec<Position>),
+    Survey(Survey),
+    /// With what to tell it then.
+    DvmEnd(Outcome),
+}
+
+/// What a client is to be woken for. The DVM's start and end wake all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Topic {
+    Job(JobId),
+    Host(Position),
+}
+
+impl Pending {
+    /// Fails with what it still waits for.
+    pub fn outcome(
+        &mut self,
+        cx: &mut Context,
+        cluster: &Cluster,
+        client: ClientId,
+    ) -> Result<Outcome, Option<Topic>> {
+        let failure = match self {
+            Self::Kill(job) if cx.ledger.jobs.open(*job).is_none() => None,
+            Self::Submit(job) => {
+                return release_submitter(cx, client, *job).ok_or(Some(Topic::Job(*job)));
+            }
+            Self::Output(job) | Self::Wait(job) | Self::Kill(job) => {
+                return Err(Some(Topic::Job(*job)));
+            }
+            Self::DvmStart if cx.is_running() => None,
+            Self::DvmStart | Self::DvmEnd(_) => return Err(None),
+            Self::Survey(survey) => {
+                return survey.advance(cx, cluster.launches()).then(Outcome::default).ok_or(None);
+            }
+            Self::Add { added, unsettled } => {
+                if let Some(host) = unsettled.next(cx, cluster.tree(), cluster.launches()) {
+                    return Err(Some(Topic::Host(host)));
+                }
+                let errors = cluster.launches().describe_errors(cx, added);
+                (!errors.is_empty()).then(|| errors.join("\n\n"))
+            }
+            Self::Drain(hosts) => {
+                while hosts.pop_if(|&mut host| has_left(cx, cluster, host)).is_some() {}
+                match hosts.last() {
+                    Some(&host) if cx.ledger.hosts[host].is_leaving() => {
+                        return Err(Some(Topic::Host(host)));
+                    }
+                    Some(&host) => {
+                        Some(format!("the drain of {} was called off", cx.ledger.hosts.name(host)))
+                    }
+                    None => None,
+                }
+            }
+        };
+        Ok(failure.map(|message| Outcome::failure(exit::FAILED, message)).unwrap_or_default())
+    }
+
+    /// Whether it fails when the DVM begins to end. The others are answered by a job's end, or the DVM's.
+    pub fn needs_running_dvm(&self) -> bool {
+        matches!(self, Self::DvmStart | Self::Add { .. } | Self::Drain(_) | Self::Survey(_))
+    }
+}
+
+/// In a DVM of its own, a job keeps its submitter until it has started, so that errors show.
+fn release_submitter(cx: &mut Context, client: ClientId, id: JobId) -> Option<Outcome> {
+    let status = find_status(&cx.ledger, id).ok()?;
+    match status.attempt {
+        None if status.exit_code.is_some() => Some(status.outcome()),
+        None if !cx.is_running() => None,
+        _ => {
+            cx.reply(client, Reply::Job(status));
+            Some(Outcome::default())
+        }
+    }
+}
+
+/// A keeper's last word comes a moment before its exit, which only its agent's end shows.
+fn has_left(cx: &Context, cluster: &Cluster, host: Position) -> bool {
+    cx.host_state(host) == HostState::Drained && cluster.launches().agents_on(host).next().is_none()
+}

@@ -1,0 +1,141 @@
+//! What all of the head's components share: the time, the ledger, and the ways out.
+
+use std::collections::VecDeque;
+
+use rlaunch_wire::client::{Event, EventKind, Greeting, HostState, Reply};
+use rlaunch_wire::{JobId, Peer, Position};
+
+use super::events::{DvmEvent, HeadEvent};
+use super::interface::{Action, ClientId, Settings, Surroundings};
+use super::ledger::{Absence, Clock, DvmStage, Intent, JournaledLedger, Ledger, Record};
+use super::links::Links;
+use super::timer::Timer;
+use crate::Time;
+use crate::time::Timers;
+
+#[derive(Debug)]
+pub struct Context {
+    /// In the DVM's time, like all the timers.
+    pub now: Time,
+    pub clock: Clock,
+    pub settings: Settings,
+    pub info: Surroundings,
+    pub ledger: JournaledLedger,
+    pub links: Links,
+    pub timers: Timers<Timer>,
+    pub actions: VecDeque<Action>,
+    events: Vec<HeadEvent>,
+}
+
+impl Context {
+    /// `ledger` is the last head's, if there was one.
+    pub fn new(
+        reading: Time,
+        settings: Settings,
+        info: Surroundings,
+        ledger: Option<Ledger>,
+    ) -> Self {
+        let epoch = ledger.as_ref().map_or(0, |ledger| ledger.head.epoch + 1);
+        let now = ledger.as_ref().map_or(Time::default(), |ledger| {
+            // This machine's date may be behind the last one's.
+            let date = ledger.events.back().map_or(info.date, |last| last.time.max(info.date));
+            // Release 0.1.0 used its machine's clock as it was.
+            ledger.clock.as_ref().map_or(reading, |last| last.carry_on(info.boot, reading, date))
+        });
+        let clock = Clock { boot: info.boot, reading, date: info.date, dvm_time: now };
+        let mut ledger = JournaledLedger::new(ledger.unwrap_or_default(), settings.standing);
+        ledger.commit(Record::Head(Greeting { identity: info.identity, epoch }));
+        ledger.commit(Record::Clock(clock.clone()));
+        let mut timers = Timers::new();
+        timers.set(Timer::Tick, now + settings.policy.tick());
+        let (links, actions, events) = (Links::new(epoch), VecDeque::new(), Vec::new());
+        Self { now, clock, settings, info, ledger, links, timers, actions, events }
+    }
+
+    pub fn act(&mut self, action: Action) {
+        self.actions.push_back(action);
+    }
+
+    /// A job whose front end has gone has nobody to reply to.
+    pub fn reply(&mut self, client: impl Into<Option<ClientId>>, reply: Reply) {
+        self.actions.extend(client.into().map(|client| Action::Reply(client, reply)));
+    }
+
+    /// Tells the other components.
+    pub fn emit(&mut self, event: HeadEvent) {
+        self.events.push(event);
+    }
+
+    /// The ledger's come first, so that indexes are up to date when any other is handled.
+    pub fn take_events(&mut self) -> Vec<HeadEvent> {
+        let of_ledger = self.ledger.take_events().into_iter().map(HeadEvent::Ledger);
+        of_ledger.chain(self.events.drain(..)).collect()
+    }
+
+    /// Adds to what `rlaunch ctl events` shows.
+    pub fn log(
+        &mut self,
+        kind: EventKind,
+        host: Option<Position>,
+        job: Option<JobId>,
+        message: String,
+    ) {
+        let time = self.clock.date_at(self.now);
+        let host = host.map(|position| self.ledger.hosts.name(position).to_owned());
+        self.ledger.commit(Record::Event(Event { time, kind, message, host, job }));
+    }
+
+    pub fn log_host(&mut self, kind: EventKind, host: Position, message: impl Into<String>) {
+        self.log(kind, Some(host), None, message.into());
+    }
+
+    pub fn log_job(&mut self, kind: EventKind, job: JobId, message: impl Into<String>) {
+        self.log(kind, None, Some(job), message.into());
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.ledger.stage == DvmStage::Running
+    }
+
+    /// Why the DVM is ending, if it is.
+    pub fn end_reason(&self) -> Option<&str> {
+        if let DvmStage::Ending(reason) = &self.ledger.stage { Some(reason) } else { None }
+    }
+
+    /// Ends every job, and then the DVM. Only the first reason counts.
+    pub fn end_dvm(&mut self, reason: &str) {
+        if self.end_reason().is_none() {
+            self.ledger.commit(Record::Stage(DvmStage::Ending(reason.to_owned())));
+            self.emit(HeadEvent::Dvm(DvmEvent::Ending(reason.to_owned())));
+        }
+    }
+
+    /// The job that a DVM which is not a standing one was made for, and ends with.
+    pub fn own_job(&self) -> Option<JobId> {
+        (!self.settings.standing).then_some(JobId(1))
+    }
+
+    pub fn host_state(&self, position: Position) -> HostState {
+        let host = &self.ledger.hosts[position];
+        match (host.member.is_some(), host.intent, host.absence) {
+            (true, ..) if self.links.is_unreachable(position) => HostState::Unreachable,
+            (true, Intent::Serve, _) => HostState::Up,
+            (true, Intent::Cordon, _) => HostState::Cordoned,
+            (true, Intent::Drain(_), _) => HostState::Draining,
+            (false, _, Absence::Starting) => HostState::Starting,
+            (false, _, Absence::Returning | Absence::Lost) => HostState::Lost,
+            (false, _, Absence::Drained) => HostState::Drained,
+            (false, _, Absence::Quarantined) => HostState::Quarantined,
+        }
+    }
+
+    pub fn is_up(&self, position: Position) -> bool {
+        self.host_state(position) == HostState::Up
+    }
+
+    /// The head goes by the name under which the user listed its machine.
+    pub fn peer_name(&self, peer: Peer) -> &str {
+        let position = if let Peer::Daemon(position) = peer { position } else { Position::ROOT };
+        self.ledger.hosts.get(position).map_or(&self.info.host, |host| &host.spec.name)
+    }
+}

@@ -1,0 +1,139 @@
+//! What a head is made from, what its driver tells it, and what it asks its driver to do.
+
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use rlaunch_wire::bootstrap::Assignment;
+use rlaunch_wire::client::{Reply, Request};
+use rlaunch_wire::host::HostSpec;
+use rlaunch_wire::job::JobRequest;
+use rlaunch_wire::needs::Fabric;
+use rlaunch_wire::notice::Notice;
+use rlaunch_wire::policy::{Policy, Tries};
+use rlaunch_wire::survey::Check;
+use rlaunch_wire::tree::{Down, Lane, Up};
+use rlaunch_wire::{DaemonId, JobId, Position};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub name: String,
+    /// Otherwise the DVM ends with its first client's job.
+    pub standing: bool,
+    pub fanout: u32,
+    pub policy: Policy,
+    pub launch: LaunchPolicy,
+    /// What all jobs need, besides their own.
+    pub fabric: Fabric,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LaunchPolicy {
+    pub concurrency: u32,
+    pub timeout: Duration,
+    pub attempts: Tries,
+    /// `None` means all.
+    pub min_hosts: Option<u32>,
+}
+
+/// What the head knows of the process that it runs in.
+#[derive(Clone, Debug)]
+pub struct Surroundings {
+    pub host: String,
+    pub pid: u32,
+    pub addresses: Vec<SocketAddr>,
+    /// The date at which the head was made.
+    pub date: SystemTime,
+    /// Tells this boot of this machine from any other.
+    pub boot: u64,
+    /// Random, and the same for all the heads of one DVM.
+    pub identity: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClientId(pub u64);
+
+impl ClientId {
+    /// The front end that started the head.
+    pub const FIRST: Self = Self(0);
+}
+
+/// One run of the agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AgentId {
+    pub position: Position,
+    pub launch: u32,
+}
+
+impl AgentId {
+    pub(super) fn all_of(position: Position) -> RangeInclusive<Self> {
+        Self { position, launch: 0 }..=Self { position, launch: u32::MAX }
+    }
+}
+
+impl From<DaemonId> for AgentId {
+    fn from(daemon: DaemonId) -> Self {
+        Self { position: daemon.position, launch: daemon.incarnation.launch }
+    }
+}
+
+/// Why a daemon did not come up.
+#[derive(Clone, Debug)]
+pub struct Setback {
+    /// The step that failed.
+    pub check: Check,
+    pub reason: String,
+    pub worth_retrying: bool,
+}
+
+#[derive(Debug)]
+pub enum Input {
+    Child(Position, Up),
+    ChildLost(Position),
+    Notice(AgentId, Notice),
+    /// The agent has taken more of the rlaunch that is being copied to its host.
+    Copying(AgentId),
+    /// The error counts only if its daemon had not come up.
+    AgentEnded(AgentId, Setback),
+    /// A probe was refused at all this daemon's addresses, by its host or by a firewall.
+    Refused(DaemonId),
+    /// Where the head can be dialled now.
+    Addresses(Vec<SocketAddr>),
+    Client(ClientId, Request),
+    ClientGone(ClientId),
+    /// Answers [`Action::ReadPiece`].
+    Piece(JobId, u64, Result<Bytes, String>),
+    /// Why the journal cannot be written, or that it can be again.
+    Journal(Result<(), String>),
+    /// The DVM is to end, for this reason.
+    End(&'static str),
+    Timeout,
+}
+
+impl Input {
+    /// Whether leases and links depend on it. It may then pass any other input that is waiting.
+    pub fn is_urgent(&self) -> bool {
+        match self {
+            Self::Child(_, message) => message.lane() == Lane::Lease,
+            Self::ChildLost(_) | Self::Timeout => true,
+            _ => false,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Action {
+    SendDown(Position, Down),
+    StartAgent(HostSpec, Assignment),
+    EndAgent(AgentId),
+    Probe(DaemonId, Vec<SocketAddr>),
+    Reply(ClientId, Reply),
+    StartScribe(JobId),
+    /// The piece with this number of the files that the job preloads.
+    ReadPiece(JobId, Arc<JobRequest>, u64),
+    /// New clients will find the DVM gone.
+    StopListening,
+    Exit,
+}

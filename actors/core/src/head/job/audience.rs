@@ -1,0 +1,133 @@
+//! Who hears about a job. Its output client also takes its output: that is its front end or, once
+//! the job is detached, a writer process that puts it in files.
+
+use std::time::Duration;
+
+use rlaunch_wire::client::{EventKind, Reply};
+use rlaunch_wire::{JobId, Position};
+
+use super::status::status_of;
+use crate::head::context::Context;
+use crate::head::events::{HeadEvent, JobEvent};
+use crate::head::interface::{Action, ClientId};
+use crate::head::timer::{JobTimer, Timer};
+use crate::text::fold_messages;
+
+/// How long a writer has to come, and how long a new head waits for the last one's output clients.
+const ARRIVAL_WAIT: Duration = Duration::from_secs(10);
+/// Keeps a writer that dies at once from keeping a core busy.
+const REPLACEMENT_DELAY: Duration = Duration::from_millis(100);
+/// Long enough for all hosts to say the same thing, and too short for a person to notice.
+const NOTE_DELAY: Duration = Duration::from_millis(50);
+
+#[derive(Debug)]
+pub(super) struct Audience {
+    job: JobId,
+    output_client: Option<ClientId>,
+    /// The writer has put all of the job on disk.
+    is_recorded: bool,
+    /// From hosts, and held for a moment so that those which are alike can be folded.
+    notes: Vec<(Position, String)>,
+}
+
+impl Audience {
+    pub fn new(job: JobId) -> Self {
+        Self { job, output_client: None, is_recorded: false, notes: Vec::new() }
+    }
+
+    pub fn output_client(&self) -> Option<ClientId> {
+        self.output_client
+    }
+
+    pub fn seat(&mut self, cx: &mut Context, client: ClientId) {
+        cx.timers.cancel(self.arrival_timer());
+        self.output_client = Some(client);
+    }
+
+    pub fn unseat(&mut self) {
+        self.output_client = None;
+    }
+
+    /// To the output client and all who wait for the job.
+    pub fn tell(&self, cx: &mut Context, reply: Reply) {
+        cx.reply(self.output_client, reply.clone());
+        cx.emit(HeadEvent::Job(self.job, JobEvent::News(reply)));
+    }
+
+    pub fn tell_status(&self, cx: &mut Context) {
+        self.tell(cx, Reply::Job(status_of(&cx.ledger, self.job)));
+    }
+
+    /// Also adds it to the DVM's events.
+    pub fn announce(
+        &self,
+        cx: &mut Context,
+        kind: EventKind,
+        host: Option<Position>,
+        message: String,
+    ) {
+        self.tell(cx, Reply::Note(message.clone()));
+        cx.log(kind, host, Some(self.job), message);
+    }
+
+    /// They are told with the next [`Self::tell_notes`].
+    pub fn hold_notes(&mut self, host: Position, notes: Vec<String>) {
+        self.notes.extend(notes.into_iter().map(|note| (host, note)));
+    }
+
+    pub fn tell_notes_soon(&mut self, cx: &mut Context, host: Position, notes: Vec<String>) {
+        self.hold_notes(host, notes);
+        cx.timers.set_at_latest(Timer::Job(self.job, JobTimer::Notes), cx.now + NOTE_DELAY);
+    }
+
+    pub fn tell_notes(&mut self, cx: &mut Context) {
+        cx.timers.cancel(Timer::Job(self.job, JobTimer::Notes));
+        let mut notes = std::mem::take(&mut self.notes);
+        notes.sort_by_key(|&(host, _)| host);
+        let notes = notes.iter().map(|(host, text)| (cx.ledger.hosts.name(*host), &**text));
+        fold_messages(notes).into_iter().for_each(|note| self.tell(cx, Reply::Note(note)));
+    }
+
+    pub fn set_recorded(&mut self) {
+        self.is_recorded = true;
+    }
+
+    /// A detached job is not over until its writer has put all of it on disk. This asks it to.
+    pub fn ensure_recorded(&self, cx: &mut Context) -> bool {
+        if self.is_recorded || !self.needs_writer(cx) {
+            return true;
+        }
+        cx.reply(self.output_client, Reply::Job(status_of(&cx.ledger, self.job)));
+        self.start_writer(cx);
+        false
+    }
+
+    /// Does nothing unless the job needs one, and has none on its way.
+    pub fn start_writer(&self, cx: &mut Context) {
+        let is_served = self.output_client.is_some() || cx.timers.is_set(self.arrival_timer());
+        if self.needs_writer(cx) && !is_served {
+            cx.act(Action::StartScribe(self.job));
+            self.await_output_client(cx);
+        }
+    }
+
+    pub fn replace_writer(&self, cx: &mut Context) {
+        cx.timers.set(self.arrival_timer(), cx.now + REPLACEMENT_DELAY);
+    }
+
+    pub fn await_output_client(&self, cx: &mut Context) {
+        if cx.ledger.jobs.open(self.job).is_some_and(|job| !job.detached) || self.needs_writer(cx) {
+            cx.timers.set(self.arrival_timer(), cx.now + ARRIVAL_WAIT);
+        }
+    }
+
+    fn needs_writer(&self, cx: &Context) -> bool {
+        let job = &cx.ledger.jobs[self.job];
+        let owes_result = job.is_ending && job.request.transcript.result_file.is_some();
+        job.detached && !job.is_closed && (job.start.is_some() || owes_result)
+    }
+
+    fn arrival_timer(&self) -> Timer {
+        Timer::Job(self.job, JobTimer::OutputClient)
+    }
+}

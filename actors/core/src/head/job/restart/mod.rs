@@ -1,0 +1,13 @@
+//! All about restarts: `rules` says whether a failure leads to one, `budget` whether it is still
+//! allowed, `places` where it runs, and `schedule` when.
+
+mod budget;
+mod failure;
+mod places;
+pub mod rules;
+mod schedule;
+#[cfg(test)]
+mod tests;
+
+pub use self::failure::{Failure, FailureKind};
+pub use self::schedule::{Restarted, Restarts, Wait};

@@ -1,0 +1,77 @@
+//! How a job stands, as users are told.
+
+use rlaunch_wire::JobId;
+use rlaunch_wire::client::{JobState, JobStatus};
+
+use crate::head::ledger::{Ledger, Verdict};
+use crate::text::fold_messages;
+
+/// Enough of a command line to know it by.
+const COMMAND_CHARS_KEPT: usize = 500;
+
+/// Also for a job that has ended.
+pub fn find_status(ledger: &Ledger, id: JobId) -> Result<JobStatus, String> {
+    let jobs = &ledger.jobs;
+    let unfinished = jobs.get(id).map(|_| status_of(ledger, id));
+    unfinished.or_else(|| jobs.finished().find(|status| status.id == id).cloned()).ok_or_else(
+        || match (JobId(1)..=jobs.newest()).contains(&id) {
+            true => format!("job {id} ended too long ago to be remembered"),
+            false => format!("this DVM has no job {id}; `rlaunch ctl jobs` lists them"),
+        },
+    )
+}
+
+/// A job's result is held back until it is closed, since its files may not be complete before.
+pub fn all_statuses(ledger: &Ledger) -> Vec<JobStatus> {
+    let mut all = Vec::from_iter(ledger.jobs.finished().cloned());
+    all.extend(ledger.jobs.unfinished().map(|(id, job)| match job.is_closed {
+        true => status_of(ledger, id),
+        false => status_without_result(ledger, id),
+    }));
+    all.sort_by_key(|job| job.id);
+    all
+}
+
+pub fn status_of(ledger: &Ledger, id: JobId) -> JobStatus {
+    let status = status_without_result(ledger, id);
+    match ledger.jobs[id].verdict.clone() {
+        _ if !ledger.jobs.is_over(id) && !ledger.jobs[id].is_abandoned => status,
+        None => JobStatus { state: JobState::Succeeded, exit_code: Some(0), ..status },
+        Some(Verdict { state, exit_code, mut cause, unstartable, .. }) => {
+            if !unstartable.is_empty() {
+                let failures =
+                    unstartable.iter().map(|&at| (ledger.hosts.name(at), &*cause.message));
+                cause.message = fold_messages(failures).concat();
+            }
+            JobStatus { state, exit_code: Some(exit_code), cause: Some(cause), ..status }
+        }
+    }
+}
+
+fn status_without_result(ledger: &Ledger, id: JobId) -> JobStatus {
+    let job = &ledger.jobs[id];
+    let programs = job.request.launch.programs.iter();
+    let commands = Vec::from_iter(programs.map(|program| program.argv.join(" ".as_ref())));
+    let command = commands.join(" : ".as_ref());
+    let asked = job.request.layout.demands.iter().filter_map(|demand| demand.ranks);
+    JobStatus {
+        id,
+        state: match job.start {
+            None => JobState::Queued,
+            Some(_) if job.is_restarting() => JobState::Restarting,
+            Some(_) => JobState::Running,
+        },
+        command: command.to_string_lossy().chars().take(COMMAND_CHARS_KEPT).collect(),
+        size: job
+            .start
+            .as_ref()
+            .map_or_else(|| asked.fold(0, u32::saturating_add), |start| start.size),
+        added_ranks: job.added_ranks,
+        attempt: job.start.as_ref().map(|_| job.attempt),
+        on_failure: job.recovery.on_failure,
+        detached: job.detached,
+        output_dir: job.output_dir.clone(),
+        exit_code: None,
+        cause: None,
+    }
+}

@@ -1,0 +1,148 @@
+//! What a job's clients do to it: take its output, feed it, signal it, change it and leave it.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use rlaunch_wire::client::{EventKind, JobControl, JobState, Outcome, Reply, Setting};
+use rlaunch_wire::exit;
+use rlaunch_wire::job::Signal;
+use rlaunch_wire::tree::Order;
+
+use super::Supervisor;
+use crate::head::context::Context;
+use crate::head::interface::ClientId;
+use crate::head::job::restart::rules;
+use crate::head::ledger::Change;
+
+impl Supervisor {
+    pub fn has_output_client(&self) -> bool {
+        self.audience.output_client().is_some()
+    }
+
+    pub(in crate::head::job) fn release_time(&self) -> Duration {
+        self.preparation.release_time()
+    }
+
+    /// Makes this the job's output client.
+    pub fn attach(&mut self, cx: &mut Context, client: ClientId) {
+        self.audience.seat(cx, client);
+        if cx.ledger.jobs[self.id].verdict.as_ref().is_some_and(|v| v.state == JobState::Cancelled)
+        {
+            cx.reply(client, Reply::Cancelled);
+        }
+        self.output.rewind(cx);
+        self.stdin.set_source(cx, Some(client));
+    }
+
+    pub fn handle_client_gone(&mut self, cx: &mut Context, client: ClientId) {
+        if self.audience.output_client() != Some(client) {
+            return;
+        }
+        self.unseat(cx);
+        if client == ClientId::FIRST && !cx.settings.standing {
+            self.output.discard(cx);
+        } else if cx.ledger.jobs[self.id].detached {
+            self.audience.replace_writer(cx);
+        } else {
+            self.detach(cx);
+        }
+    }
+
+    pub fn control(&mut self, cx: &mut Context, control: JobControl) {
+        match control {
+            JobControl::Signal(number, signal) => self.signal(cx, number, signal),
+            JobControl::Stop(signal, Outcome { exit_code, message: Some(failure) }) => {
+                self.call_off(cx, signal, JobState::Failed, exit_code, failure);
+            }
+            JobControl::Stop(signal, Outcome { exit_code, .. }) => {
+                self.cancel(cx, signal, exit_code, format!("stopped by {signal}"));
+            }
+            JobControl::Stdin(chunk) => self.stdin.send(cx, self.id, chunk),
+            JobControl::OutputWritten(counts) => self.output.handle_written(cx, counts),
+            JobControl::DiscardOutput => self.output.discard(cx),
+            JobControl::FilesReady(directory) => {
+                cx.ledger.change_job(self.id, Change::OutputDir(directory));
+                self.audience.tell_status(cx);
+            }
+            JobControl::Recorded => {
+                self.audience.set_recorded();
+                self.due.finish = true;
+            }
+            JobControl::Watch => {}
+        }
+    }
+
+    pub fn set(&mut self, cx: &mut Context, settings: &[Setting]) {
+        let mut recovery = cx.ledger.jobs[self.id].recovery;
+        for &setting in settings {
+            match setting {
+                Setting::OnFailure(policy) => recovery.on_failure = policy,
+                Setting::MaxRestarts(budget) => recovery.max_restarts = budget,
+            }
+        }
+        cx.ledger.change_job(self.id, Change::Recovery(recovery));
+        let message = format!(
+            "on_failure is {}, and max_restarts {}",
+            recovery.on_failure, recovery.max_restarts
+        );
+        cx.log_job(EventKind::JobChanged, self.id, message);
+    }
+
+    /// One piece of the files that the job preloads, or why it could not be read.
+    pub fn handle_piece(&mut self, cx: &mut Context, number: u64, piece: Result<Bytes, String>) {
+        match piece {
+            Ok(bytes) => self.preloader.send(cx, &self.audience, number, bytes),
+            Err(why) => self.call_off(cx, Signal::TERM, JobState::Failed, exit::FAILED, why),
+        }
+    }
+
+    pub(in crate::head::job) fn show_progress(&mut self, cx: &mut Context) {
+        self.preloader.show_progress(cx, &self.audience);
+    }
+
+    pub(super) fn announce_wait(&mut self, cx: &mut Context, awaited: &str) {
+        if !std::mem::replace(&mut self.is_wait_announced, true) {
+            let note = format!("job {} is waiting for {awaited}", self.id);
+            cx.reply(self.audience.output_client(), Reply::Note(note));
+        }
+    }
+
+    pub(super) fn unseat(&mut self, cx: &mut Context) {
+        self.audience.unseat();
+        self.stdin.set_source(cx, None);
+    }
+
+    /// The job goes on without the output client that it had.
+    pub(super) fn detach(&mut self, cx: &mut Context) {
+        let id = self.id;
+        if !cx.ledger.jobs[id].detached {
+            cx.ledger.change_job(id, Change::Detached);
+            let message = "its front end is gone, so its output goes to files from here on";
+            cx.log_job(EventKind::JobDetached, id, message);
+            if let Some(cause) = rules::replay_cut_short(&cx.ledger.jobs[id]) {
+                self.give_up(cx, cause);
+            }
+            self.due.restart = true;
+            self.stdin.close(cx);
+            // Nobody is left to type `fg`.
+            if cx.ledger.jobs[id].is_suspended {
+                self.signal(cx, cx.ledger.jobs[id].signals + 1, Signal::CONT);
+            }
+        }
+        self.audience.start_writer(cx);
+    }
+
+    fn signal(&mut self, cx: &mut Context, number: u32, signal: Signal) {
+        if number > cx.ledger.jobs[self.id].signals {
+            cx.ledger.change_job(self.id, Change::Signalled(number));
+            if matches!(signal, Signal::STOP | Signal::CONT) {
+                cx.ledger.change_job(self.id, Change::Suspended(signal == Signal::STOP));
+                self.due.restart = true;
+            }
+        }
+        let parts =
+            cx.ledger.jobs[self.id].parts.iter().filter(|(_, part)| part.signals_before < number);
+        let parts = Vec::from_iter(parts.map(|(&part, _)| part));
+        cx.links.order_parts(&parts, |attempt| Order::Signal(attempt, number, signal));
+    }
+}

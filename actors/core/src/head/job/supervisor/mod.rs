@@ -1,0 +1,115 @@
+//! Sees one job through, from its first start to its result.
+
+mod control;
+mod end;
+mod failures;
+mod reports;
+mod start;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use rlaunch_wire::client::{EventKind, JobState};
+use rlaunch_wire::job::Signal;
+use rlaunch_wire::{JobId, PartId, exit};
+
+use super::audience::Audience;
+use super::output::OutputRelay;
+use super::preload::Preloader;
+use super::preparation::Preparation;
+use super::restart::{FailureKind, Restarts};
+use super::stdin::StdinRelay;
+use crate::Time;
+use crate::head::context::Context;
+use crate::head::events::{HeadEvent, JobEvent, PmiEvent, QueueEvent};
+use crate::head::timer::JobTimer;
+
+/// How long past its grace period a job that was called off waits for its hosts. It covers a link
+/// timeout and a redial.
+pub const CONFIRMATION_WAIT: Duration = Duration::from_secs(5);
+
+/// What the head knows of a job beyond the ledger.
+#[derive(Debug)]
+pub struct Supervisor {
+    id: JobId,
+    audience: Audience,
+    output: OutputRelay,
+    stdin: StdinRelay,
+    preparation: Preparation,
+    preloader: Preloader,
+    restarts: Restarts,
+    /// The parts whose ranks are yet to start.
+    starting: BTreeSet<PartId>,
+    /// When a stalled reader, a silent host or a slow link last held some of its ranks up.
+    held_up: Option<Time>,
+    /// The user knows that it waits for slots.
+    is_wait_announced: bool,
+    due: Due,
+}
+
+/// What may have become possible for a job.
+#[derive(Debug, Default)]
+pub(super) struct Due {
+    pub restart: bool,
+    pub finish: bool,
+}
+
+impl Supervisor {
+    pub(super) fn new(cx: &Context, id: JobId) -> Self {
+        Self {
+            id,
+            audience: Audience::new(id),
+            output: OutputRelay::default(),
+            stdin: StdinRelay::default(),
+            preparation: Preparation::default(),
+            preloader: Preloader::new(id, cx.ledger.jobs[id].request.launch.needs.preload.as_ref()),
+            restarts: Restarts::default(),
+            starting: BTreeSet::new(),
+            held_up: None,
+            is_wait_announced: false,
+            due: Due::default(),
+        }
+    }
+
+    pub(super) fn take_due(&mut self) -> Due {
+        std::mem::take(&mut self.due)
+    }
+
+    pub(super) fn handle_timer(&mut self, cx: &mut Context, timer: JobTimer) {
+        match timer {
+            JobTimer::Timeout => self.time_out(cx),
+            JobTimer::Deadline => self.handle_deadline(cx),
+            JobTimer::Restart => self.due.restart = true,
+            JobTimer::OutputClient => self.detach(cx),
+            JobTimer::Notes => self.audience.tell_notes(cx),
+            JobTimer::Unfinalized => self.fail_unfinalized(cx),
+        }
+    }
+
+    pub(super) fn handle_queue_event(&mut self, cx: &mut Context, event: &QueueEvent) {
+        match event {
+            QueueEvent::Placed => self.launch_job(cx),
+            QueueEvent::Waiting(awaited) => self.announce_wait(cx, awaited),
+            QueueEvent::Unplaceable(why) => {
+                self.call_off(cx, Signal::TERM, JobState::Failed, exit::USAGE, why.clone());
+            }
+        }
+    }
+
+    pub(super) fn handle_pmi_event(&mut self, cx: &mut Context, event: &PmiEvent) {
+        match event {
+            PmiEvent::Stuck(culprit, how) => {
+                self.blame(cx, *culprit, FailureKind::Collective, exit::FAILED, how)
+            }
+            PmiEvent::WorldServed => self.arm_unfinalized(cx),
+            PmiEvent::Spawned(world) => self.launch_world(cx, *world),
+            PmiEvent::SpawnRefused(why) => {
+                self.audience.announce(cx, EventKind::JobSpawned, None, why.clone())
+            }
+        }
+    }
+
+    fn emit(&self, cx: &mut Context, event: JobEvent) {
+        cx.emit(HeadEvent::Job(self.id, event));
+    }
+}

@@ -1,0 +1,107 @@
+use rlaunch_wire::PartId;
+use rlaunch_wire::client::{JobControl, JobState, JobStatus};
+use rlaunch_wire::job::{ExitStatus, JobRequest};
+use rlaunch_wire::policy::OnFailure;
+use rlaunch_wire::tree::{JobReport, Order, RankExit};
+
+use super::*;
+use crate::head::events::QueueEvent;
+use crate::head::interface::{Action, ClientId};
+use crate::head::scheduler::Scheduler;
+use crate::head::testing;
+
+/// One job of four ranks on two hosts, whose first orders have gone out.
+struct Bench {
+    cx: Context,
+    jobs: Jobs,
+    parts: Vec<PartId>,
+}
+
+const JOB: JobId = JobId(1);
+
+impl Bench {
+    fn new(request: JobRequest) -> Self {
+        let (mut cx, mut jobs) = (testing::running(2), Jobs::default());
+        let parts = testing::start(&mut cx, request);
+        jobs.add(&cx, JOB);
+        jobs.handle_event(&mut cx, &HeadEvent::Queue(JOB, QueueEvent::Placed));
+        testing::orders(&mut cx);
+        Self { cx, jobs, parts }
+    }
+
+    /// Returns the job's result, if this brings it about.
+    fn act(&mut self, act: impl FnOnce(&mut Supervisor, &mut Context)) -> Option<JobStatus> {
+        let Self { cx, jobs, .. } = self;
+        jobs.with(cx, JOB, act);
+        let scheduler = Scheduler::new(cx);
+        while jobs.step(cx, scheduler.usage()) {}
+        testing::events(cx).into_iter().find_map(|event| match event {
+            HeadEvent::Job(_, JobEvent::Ended(status)) => Some(status),
+            _ => None,
+        })
+    }
+
+    fn report(&mut self, part: usize, report: JobReport) -> Option<JobStatus> {
+        let part = self.parts[part];
+        self.act(|job, cx| job.handle_report(cx, part, report))
+    }
+
+    fn exit(&mut self, rank: u32, code: u8) {
+        let status = ExitStatus::Code(code);
+        let exit =
+            RankExit { rank, status, barriers: 0, unfinalized: false, has_joined_pmix: false };
+        self.report(rank as usize / 2, JobReport::Exited(exit));
+    }
+}
+
+#[test]
+fn the_first_failure_stops_all_ranks_and_is_the_result_once_every_host_is_done() {
+    let mut bench = Bench::new(testing::request(4, OnFailure::Abort));
+    bench.exit(2, 7);
+    assert!(matches!(
+        testing::orders(&mut bench.cx)[..],
+        [(1, Order::Stop(..)), (2, Order::Stop(..))]
+    ));
+    bench.exit(0, 9);
+    assert_eq!(bench.report(0, JobReport::Finished), None);
+    assert_eq!(bench.report(1, JobReport::Finished).unwrap().exit_code, Some(7));
+}
+
+#[test]
+fn a_job_restarts_only_when_no_part_of_its_last_attempt_is_left() {
+    let mut bench = Bench::new(testing::request(4, OnFailure::RestartJob));
+    bench.exit(0, 1);
+    bench.report(0, JobReport::Finished);
+    assert_eq!(bench.cx.ledger.jobs[JOB].attempt, 0);
+    bench.report(1, JobReport::Finished);
+    assert_eq!(testing::last_logged(&bench.cx), "4 ranks on 2 hosts, as attempt 1");
+}
+
+#[test]
+fn a_report_about_another_hosts_rank_changes_nothing() {
+    let mut bench = Bench::new(testing::request(4, OnFailure::Abort));
+    let length = bench.cx.ledger.length();
+    bench.report(0, JobReport::Cleared(3));
+    bench.report(0, JobReport::Aborted { rank: 3, code: 1 });
+    assert_eq!(bench.cx.ledger.length(), length);
+}
+
+#[test]
+fn a_job_whose_front_end_goes_ends_only_when_a_writer_has_recorded_it() {
+    let mut bench = Bench::new(testing::request(4, OnFailure::Abort));
+    bench.act(|job, cx| job.attach(cx, ClientId(5)));
+    bench.act(|job, cx| job.handle_client_gone(cx, ClientId(5)));
+    assert!(matches!(bench.cx.actions.back(), Some(Action::StartScribe(JOB))));
+    assert_eq!([0, 1].map(|part| bench.report(part, JobReport::Finished)), [None, None]);
+    let result = bench.act(|job, cx| job.control(cx, JobControl::Recorded));
+    assert_eq!(result.unwrap().state, JobState::Succeeded);
+}
+
+#[test]
+fn a_job_that_was_called_off_ends_at_its_deadline_and_keeps_its_slots() {
+    let mut bench = Bench::new(testing::request(4, OnFailure::Abort));
+    bench.act(|job, cx| job.cancel(cx, Signal::KILL, 137, "killed".into()));
+    let result = bench.act(|job, cx| job.handle_timer(cx, JobTimer::Deadline));
+    assert_eq!(result.unwrap().state, JobState::Cancelled);
+    assert_eq!(bench.cx.ledger.jobs[JOB].slots_on(Position(1)), (2, 2));
+}

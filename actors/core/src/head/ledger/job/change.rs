@@ -1,0 +1,55 @@
+//! What can happen to a job's entry in the ledger.
+
+use std::ffi::OsString;
+
+use rlaunch_wire::job::{Share, Stop};
+use rlaunch_wire::pmix::Server;
+use rlaunch_wire::policy::Recovery;
+use rlaunch_wire::tree::KeyValues;
+use rlaunch_wire::{AttemptId, PartId, Position, Rank};
+use serde::{Deserialize, Serialize};
+
+use super::facts::{Culprit, Fate, Retry, Start, Verdict, World};
+use crate::Time;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Change {
+    Recovery(Recovery),
+    Detached,
+    OutputDir(OsString),
+    Signalled(u32),
+    Suspended(bool),
+    Started(Start),
+    PartStarted(PartId),
+    Fate(PartId, Vec<Rank>, Fate),
+    /// One part, or all.
+    Stop(Option<PartId>, Stop),
+    PartEnded(PartId),
+    Restart(Retry),
+    Rerun(Culprit, Retry),
+    Reran(PartId, Share),
+    Put(KeyValues),
+    Arrived(Position),
+    #[serde(rename = "Released")]
+    BarrierReleased,
+    Left(u32, Culprit),
+    Unfinalized(Culprit),
+    Verdict(Verdict),
+    AlsoUnstartable(Position),
+    Pids(PartId, Vec<u32>),
+    WorldAdded(AttemptId, World),
+    Served(AttemptId),
+    Serving(PartId, Server),
+    Absent(Culprit),
+    Casualties(u32),
+    #[serde(rename = "LetGo")]
+    ReleasedByUser,
+    Ending,
+    Prepared(AttemptId),
+    InputGiven,
+    InputReplayed(PartId),
+    Survivor(Culprit),
+    Deadline(Time),
+    Abandoned,
+    Closed,
+}

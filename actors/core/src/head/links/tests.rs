@@ -1,0 +1,40 @@
+use rlaunch_wire::JobId;
+
+use super::*;
+use crate::head::testing;
+
+const ATTEMPT: AttemptId = AttemptId { serial: 1, job: JobId(1) };
+const NOTHING_YET: Ack = Ack { received: 0, consumed: 0, missing: None };
+
+/// The hosts to which pieces have gone, once for each piece.
+fn pieces(links: &mut Links) -> Vec<u32> {
+    let sent = std::iter::from_fn(|| links.down.poll());
+    sent.filter(|(_, message)| matches!(message, Down::Piece(..)))
+        .map(|(child, _)| child.0)
+        .collect()
+}
+
+#[test]
+fn a_daemon_that_was_written_off_gets_no_lease_and_no_order() {
+    let mut cx = testing::running(2);
+    cx.links.close(Position(2));
+    let granted = cx.links.grant(Position(1), vec![testing::renewal(1), testing::renewal(2)]);
+    assert_eq!(granted, [testing::renewal(1)]);
+    assert!(matches!(cx.links.down.poll(), Some((_, Down::ToDaemon(_, ToDaemon::Evict)))));
+    cx.links.order([Position(1), Position(2)], Order::Leave);
+    assert_eq!(testing::orders(&mut cx), [(1, Order::Leave)]);
+}
+
+#[test]
+fn a_large_order_waits_for_all_its_hosts_but_not_for_one_that_is_unreachable() {
+    let mut links = testing::running(2).links;
+    let entries = vec![("key".into(), "x".repeat(PIECE_BYTES).into())];
+    links.order([Position(1), Position(2)], Order::Publish(ATTEMPT, 0, entries));
+    assert_eq!(links.handle_large_order_ack(1, Position(1), NOTHING_YET), Some(ATTEMPT));
+    assert_eq!(pieces(&mut links), [0; 0]);
+    links.set_unreachable(Position(2), true);
+    assert_eq!(pieces(&mut links), [1, 1]);
+    links.forget_part(PartId { attempt: ATTEMPT, position: Position(2) });
+    links.handle_large_order_ack(1, Position(2), NOTHING_YET);
+    assert_eq!(pieces(&mut links), [0; 0]);
+}

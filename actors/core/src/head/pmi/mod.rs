@@ -1,0 +1,231 @@
+//! The exchange among ranks: PMI barriers, and the requests of the hosts' PMIx servers. A request
+//! is in the ledger until it is answered, so it counts once however often a link or a head is replaced.
+
+mod barrier;
+mod collectives;
+mod delivery;
+mod directory;
+mod names;
+mod spawn;
+#[cfg(test)]
+mod tests;
+mod tools;
+mod waiting;
+mod worlds;
+
+use std::collections::BTreeSet;
+
+use rlaunch_wire::PartId;
+use rlaunch_wire::job::Setup;
+use rlaunch_wire::pmix::{
+    Answer, Audience, Call, Caller, MAX_DATA_BYTES, Mail, Proc, Refusal, Report, Request,
+};
+use rlaunch_wire::tree::JobReport;
+
+use self::collectives::{Collectives, Complete};
+use self::delivery::{post, respond};
+use self::directory::Directory;
+pub use self::tools::{processes_of, release_job};
+use self::waiting::{Awaited, WaitingCalls};
+use self::worlds::Introductions;
+use super::context::Context;
+use super::events::{HeadEvent, JobEvent};
+use super::ledger::{Change, Step};
+use super::scheduler::Usage;
+use super::timer::Timer;
+
+#[derive(Debug, Default)]
+pub struct Pmi {
+    directory: Directory,
+    collectives: Collectives,
+    waiting: WaitingCalls,
+    introductions: Introductions,
+}
+
+impl Pmi {
+    /// For a new head, once the jobs have been sent out again.
+    pub fn resume(&mut self, cx: &mut Context, usage: &Usage) {
+        cx.ledger.jobs.ids().into_iter().for_each(|job| barrier::send_release(cx, job));
+        delivery::repeat_all(cx);
+        for caller in Vec::from_iter(cx.ledger.exchange.unanswered.keys().copied()) {
+            self.serve(cx, usage, caller);
+        }
+    }
+
+    /// For a part that the ledger has.
+    pub fn handle_report(
+        &mut self,
+        cx: &mut Context,
+        usage: &Usage,
+        part: PartId,
+        report: JobReport,
+    ) {
+        let report = match report {
+            JobReport::Pmix(report) => report,
+            JobReport::Put(ordinal, entries) => return barrier::put(cx, part, ordinal, entries),
+            JobReport::Barrier(ordinal) => return barrier::enter(cx, part, ordinal),
+            _ => return,
+        };
+        match report {
+            Report::Wanted => worlds::serve(cx, part),
+            Report::Serving(server) => {
+                cx.ledger.change_job(part.job(), Change::Serving(part, server))
+            }
+            Report::Failed(why) => worlds::blame_part(cx, part, &format!("needs PMIx, but {why}")),
+            Report::Request(number, request)
+                if cx.ledger.exchange.heard.get(&part) <= Some(&number) =>
+            {
+                cx.ledger.take_step(Step::Asked(Caller { part, number }, request));
+                self.serve(cx, usage, Caller { part, number });
+            }
+            Report::Request(..) => {}
+            Report::Fetched(caller, data) => {
+                self.answer(
+                    cx,
+                    caller,
+                    data.map_or(Answer::Refused(Refusal::NotFound), Answer::Fetched),
+                );
+            }
+            Report::Received(number) => cx.ledger.take_step(Step::Received(part, number)),
+        }
+    }
+
+    pub fn time_out(&mut self, cx: &mut Context, caller: Caller) {
+        self.collectives.withdraw(caller);
+        self.answer(cx, caller, Answer::Refused(Refusal::TimedOut));
+    }
+
+    pub fn handle_event(&mut self, cx: &mut Context, usage: &Usage, event: &HeadEvent) {
+        let &HeadEvent::Job(job, ref event) = event else { return };
+        match *event {
+            JobEvent::WorldLaunched(world) => {
+                if cx.ledger.jobs[job].setup_of(world, &cx.ledger.hosts) != Setup::Never {
+                    worlds::describe_to_itself(cx, world);
+                }
+            }
+            JobEvent::PartStarted(part) => self.wake(cx, usage, Awaited::Start(part)),
+            JobEvent::RankLeft(culprit, barriers) => barrier::leave(cx, culprit, barriers),
+            JobEvent::RanksFailed(ref procs) => {
+                post(cx, cx.ledger.jobs[job].part_ids(), Mail::Lost(procs.clone()));
+            }
+            JobEvent::PartIdle(part) => self.stop_awaiting(cx, part),
+            JobEvent::PartEnded(part) => {
+                barrier::advance(cx, job);
+                self.directory.forget_if_ended(&cx.ledger, part.attempt);
+                self.introductions.forget(part);
+                self.waiting.forget_calls_of(part);
+                self.stop_awaiting(cx, part);
+                self.wake(cx, usage, Awaited::Start(part));
+                self.wake(cx, usage, Awaited::Data(part));
+            }
+            _ => {}
+        }
+    }
+
+    /// Answers the call, or notes what it waits for.
+    fn serve(&mut self, cx: &mut Context, usage: &Usage, caller: Caller) {
+        let Some(Request { call, timeout }) = cx.ledger.exchange.unanswered.get(&caller).cloned()
+        else {
+            return;
+        };
+        if let Some(timeout) = timeout {
+            cx.timers.set_at_latest(Timer::Call(caller), cx.now + timeout);
+        }
+        let answer = match call {
+            Call::Gather(kind, procs, _) => {
+                let living = |procs: &[Proc]| self.directory.living_parts(&cx.ledger, procs);
+                let complete = self.collectives.join(caller, kind, procs, living);
+                return complete.into_iter().for_each(|complete| self.complete(cx, complete));
+            }
+            Call::Fetch(proc) => self.fetch(cx, caller, proc),
+            Call::Publish(entries) => {
+                let keys = Vec::from_iter(entries.iter().map(|(key, _)| key.clone()));
+                let answer = names::publish(cx, caller, entries);
+                keys.into_iter().for_each(|key| self.wake(cx, usage, Awaited::Name(key)));
+                Ok(answer)
+            }
+            Call::Lookup { keys, wait } => {
+                names::look_up(cx, caller, &keys, wait).map_err(Awaited::Name)
+            }
+            Call::Unpublish { owner, keys } => Ok(names::unpublish(cx, caller, &owner, &keys)),
+            Call::Spawn { parent, programs, map_by, oversubscribe } => {
+                let order =
+                    spawn::Spawn { from: caller.part, parent, programs, map_by, oversubscribe };
+                Ok(order.carry_out(cx, usage).map_or_else(Answer::Refused, |world| {
+                    self.introductions.introduce(cx, world, [caller.part]);
+                    Answer::Spawned(world)
+                }))
+            }
+            Call::Notify(audience, event) => {
+                // The caller's own server has told its ranks.
+                let parts = self.directory.parts_in(&cx.ledger, caller.part, &audience).into_iter();
+                post(cx, parts.filter(|&part| part != caller.part), Mail::Event(event));
+                Ok(Answer::Done)
+            }
+            Call::Release(Audience::Procs(procs)) => {
+                for (part, ranks) in self.directory.holders(&cx.ledger, &procs) {
+                    post(cx, [part], Mail::Release(Some(ranks)));
+                }
+                Ok(Answer::Done)
+            }
+            Call::Release(audience) => {
+                let parts = self.directory.parts_in(&cx.ledger, caller.part, &audience);
+                post(cx, parts, Mail::Release(None));
+                Ok(Answer::Done)
+            }
+            Call::ProcessTable { world, on_this_host } => {
+                let host = on_this_host.then_some(caller.part.position);
+                tools::process_table(&cx.ledger, world, host).map_err(Awaited::Start)
+            }
+            Call::Worlds => Ok(tools::list_worlds(&cx.ledger)),
+        };
+        match answer {
+            Ok(answer) => self.answer(cx, caller, answer),
+            Err(awaited) => self.waiting.insert(caller, awaited),
+        }
+    }
+
+    fn answer(&mut self, cx: &mut Context, caller: Caller, answer: Answer) {
+        self.waiting.remove(caller);
+        respond(cx, &[caller], answer);
+    }
+
+    fn wake(&mut self, cx: &mut Context, usage: &Usage, awaited: Awaited) {
+        self.waiting.take(&awaited).into_iter().for_each(|caller| self.serve(cx, usage, caller));
+    }
+
+    fn fetch(&mut self, cx: &mut Context, caller: Caller, proc: Proc) -> Result<Answer, Awaited> {
+        let Some(holder) = self.directory.holder(&cx.ledger, proc) else {
+            return Ok(Answer::Refused(Refusal::NotFound));
+        };
+        self.introductions.introduce(cx, proc.world, [caller.part]);
+        let Some(rank) = proc.rank else { return Ok(Answer::Fetched(Default::default())) };
+        post(cx, [holder], Mail::Fetch(caller, rank));
+        Err(Awaited::Data(holder))
+    }
+
+    /// A host whose ranks are all gone never calls.
+    fn stop_awaiting(&mut self, cx: &mut Context, part: PartId) {
+        self.collectives.strike(part).into_iter().for_each(|complete| self.complete(cx, complete));
+    }
+
+    fn complete(&mut self, cx: &mut Context, Complete { procs, mut callers }: Complete) {
+        let unanswered = &cx.ledger.exchange.unanswered;
+        // Ranks that are being stopped would only go on to report that their peers are missing.
+        callers
+            .retain(|c| unanswered.contains_key(c) && !cx.ledger.jobs[c.part.job()].is_stopping());
+        let data =
+            Vec::from_iter(callers.iter().filter_map(|caller| match &unanswered[caller].call {
+                Call::Gather(.., data) => Some(&data[..]),
+                _ => None,
+            }));
+        if data.iter().map(|data| data.len()).sum::<usize>() > MAX_DATA_BYTES {
+            return respond(cx, &callers, Answer::Refused(Refusal::NoRoom));
+        }
+        let data = data.concat();
+        for world in BTreeSet::from_iter(procs.iter().map(|proc| proc.world)) {
+            self.introductions.introduce(cx, world, callers.iter().map(|caller| caller.part));
+        }
+        respond(cx, &callers, Answer::Gathered(data.into(), cx.ledger.exchange.mail_count));
+    }
+}

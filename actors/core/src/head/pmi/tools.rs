@@ -1,0 +1,55 @@
+//! What debuggers ask for, through PMIx or `rlaunch ctl`: process tables, and the release of ranks.
+
+use rlaunch_wire::pmix::{self, Answer, Mail, Process, Refusal};
+use rlaunch_wire::{AttemptId, JobId, PartId, Position};
+
+use super::delivery::post;
+use crate::head::context::Context;
+use crate::head::ledger::{Change, Ledger};
+
+/// The job's ranks need wait no longer for a debugger, now or at a later start.
+pub fn release_job(cx: &mut Context, id: JobId) {
+    post(cx, cx.ledger.jobs[id].part_ids(), Mail::Release(None));
+    cx.ledger.change_job(id, Change::ReleasedByUser);
+}
+
+/// Of one host, or of all. Fails with a part that has yet to start.
+pub(super) fn process_table(
+    ledger: &Ledger,
+    world: AttemptId,
+    host: Option<Position>,
+) -> Result<Answer, PartId> {
+    let Some(job) = ledger.jobs.get(world.job).filter(|job| job.worlds.contains_key(&world)) else {
+        return Ok(Answer::Refused(Refusal::NotFound));
+    };
+    let parts =
+        || job.parts_of(world).filter(|(id, _)| host.is_none_or(|host| id.position == host));
+    // The last in order is most likely the last to start, so the call is seldom woken in vain.
+    if let Some((late, _)) = parts().filter(|(_, part)| !part.has_started).last() {
+        return Err(late);
+    }
+    let mut table = Vec::from_iter(parts().flat_map(|(part, _)| processes_of(ledger, part)));
+    table.sort_by_key(|process| process.rank);
+    Ok(Answer::Processes(table))
+}
+
+pub(super) fn list_worlds(ledger: &Ledger) -> Answer {
+    let jobs = ledger.jobs.started.iter().map(|&id| &ledger.jobs[id]);
+    Answer::Worlds(jobs.flat_map(|job| job.worlds.keys().copied()).collect())
+}
+
+pub fn processes_of(ledger: &Ledger, id: PartId) -> impl Iterator<Item = Process> {
+    let (world, job) = (id.attempt, &ledger.jobs[id.job()]);
+    let part = &job.parts[&id];
+    part.share.ranks().enumerate().map(move |(local_rank, (rank, program))| Process {
+        world,
+        namespace: pmix::namespace(ledger.head.identity, world),
+        rank,
+        rank_in_world: rank - job.first_rank_of(world),
+        host: ledger.hosts.name(id.position).to_owned(),
+        program: job.programs_of(world)[program].argv[0].to_string_lossy().into(),
+        pid: part.pids.get(local_rank).copied(),
+        is_running: !part.fates.contains_key(&rank),
+        server: part.server.clone(),
+    })
+}

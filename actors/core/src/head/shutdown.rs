@@ -1,0 +1,95 @@
+//! The DVM's end: waits for its jobs and then for its daemons, each for a bounded time.
+
+use std::time::Duration;
+
+use super::cluster::Cluster;
+use super::context::Context;
+use super::events::{DvmEvent, HeadEvent};
+use super::interface::Action;
+use super::job::{CONFIRMATION_WAIT, Jobs};
+use super::timer::Timer;
+
+/// How long the head waits for daemons to leave. One that misses this finds out by itself.
+const CLOSING_WAIT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Shutdown {
+    #[default]
+    NotBegun,
+    AwaitJobs,
+    AwaitDaemons,
+    /// The other components are saying their last.
+    Closed,
+    Exited,
+}
+
+impl Shutdown {
+    pub fn handle_timer(&mut self, cx: &mut Context) {
+        match self {
+            // Some reader of output is stuck.
+            Self::AwaitJobs => cx.emit(HeadEvent::Dvm(DvmEvent::Overdue)),
+            Self::AwaitDaemons => self.close(cx),
+            Self::NotBegun | Self::Closed | Self::Exited => {}
+        }
+    }
+
+    /// Takes the next step if it can. Returns whether it did.
+    pub fn step(&mut self, cx: &mut Context, cluster: &Cluster, jobs: &Jobs) -> bool {
+        let daemons_wait = jobs.release_time() + CLOSING_WAIT;
+        match self {
+            Self::NotBegun if cx.end_reason().is_some() => {
+                *self = Self::AwaitJobs;
+                let graces =
+                    cx.ledger.jobs.unfinished().map(|(_, job)| job.request.launch.kill_grace);
+                let last_kill = cx.now + graces.max().unwrap_or_default();
+                cx.timers.set(Timer::Shutdown, last_kill + CONFIRMATION_WAIT + daemons_wait);
+            }
+            Self::AwaitJobs if cx.ledger.jobs.all_open().next().is_none() => {
+                *self = Self::AwaitDaemons;
+                cx.timers.set(Timer::Shutdown, cx.now + daemons_wait);
+                cx.act(Action::StopListening);
+                cx.links.down.shut_down();
+                cx.emit(HeadEvent::Dvm(DvmEvent::Closing));
+            }
+            // An agent ends when its keeper has: nothing is left on that host.
+            Self::AwaitDaemons if !cluster.launches().has_agents() => self.close(cx),
+            Self::Closed => {
+                *self = Self::Exited;
+                cx.act(Action::Exit);
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn close(&mut self, cx: &mut Context) {
+        *self = Self::Closed;
+        cx.emit(HeadEvent::Dvm(DvmEvent::Closed));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rlaunch_wire::policy::OnFailure;
+
+    use super::*;
+    use crate::head::ledger::Change;
+    use crate::head::testing;
+
+    #[test]
+    fn daemons_are_told_to_leave_only_once_the_jobs_have_ended() {
+        let (mut cx, mut shutdown) = (testing::running(1), Shutdown::default());
+        let job = testing::start(&mut cx, testing::request(1, OnFailure::Abort))[0].job();
+        let (cluster, jobs) = (Cluster::new(&cx), Jobs::default());
+        cx.end_dvm("enough");
+        while shutdown.step(&mut cx, &cluster, &jobs) {}
+        assert!(!cx.links.down.is_shut_down());
+        shutdown.handle_timer(&mut cx);
+        assert!(matches!(testing::events(&mut cx)[..], [_, HeadEvent::Dvm(DvmEvent::Overdue)]));
+
+        cx.ledger.change_job(job, Change::Closed);
+        while shutdown.step(&mut cx, &cluster, &jobs) {}
+        assert!(cx.links.down.is_shut_down());
+        assert!(matches!(cx.actions.make_contiguous(), [Action::StopListening, Action::Exit]));
+    }
+}
