@@ -37,3 +37,7 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_millis(2).max(began.elapsed() / 20).min(PATIENCE / 900));
     }
 }
+
+pub fn thread_cpu_time() -> Duration {
+    nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap().into()
+}

@@ -5,16 +5,19 @@
 mod chart;
 mod footprint;
 mod growth;
+mod inputs;
 mod measure;
 mod peers;
 mod preparation;
 mod recovery;
+mod scripted;
 mod simulated;
 
-const PARTS: [(&str, fn()); 6] = [
+const PARTS: [(&str, fn()); 7] = [
     ("peers", peers::run),
     ("footprint", footprint::run),
     ("growth", growth::run),
+    ("inputs", inputs::run),
     ("preparation", preparation::run),
     ("recovery", recovery::run),
     ("simulated", simulated::run),

@@ -32,8 +32,8 @@ use self::front_ends::{FrontEndId, FrontEnds};
 use self::head::Journal;
 use self::hosts::{Keeper, Machine};
 use self::network::{Network, PipeId};
-pub use self::scenario::Scenario;
 use self::scenario::Step;
+pub use self::scenario::{Scenario, default_settings};
 pub use self::weight::{Traffic, Weight, weigh};
 
 /// Long enough for every backoff, lease and reconnect of any scenario to run out.
@@ -270,13 +270,15 @@ impl World {
             (Work::Alarm(_), role) => {
                 process.alarm = Time::NEVER;
                 match role {
-                    Role::Head(head) => head.handle(now, HeadInput::Timeout),
+                    Role::Head(head) => weight::timed(&mut self.network.at_head, || {
+                        head.handle(now, HeadInput::Timeout)
+                    }),
                     Role::Daemon(daemon) => daemon.core.handle(now, daemon::Input::Timeout),
                     Role::Dead => {}
                 }
             }
             (Work::Head(epoch, input), Role::Head(head)) if epoch == self.journal.epoch => {
-                head.handle(now, input)
+                weight::timed(&mut self.network.at_head, || head.handle(now, input))
             }
             (Work::Daemon(input), Role::Daemon(daemon)) => daemon.core.handle(now, input),
             (Work::Rank(job, rank), Role::Daemon(_)) => self.step_rank(pid, job, rank),

@@ -274,7 +274,7 @@ impl JobPlan {
     }
 }
 
-fn default_settings(fanout: u32) -> Settings {
+pub fn default_settings(fanout: u32) -> Settings {
     let policy = Policy {
         link_timeout: Duration::from_secs(2),
         reconnects: Tries::Limited(100),

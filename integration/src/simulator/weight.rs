@@ -6,12 +6,15 @@ use rlaunch_wire::client::Request;
 
 use super::scenario::JobPlan;
 use super::{HEAD, Role, Scenario, World};
+use crate::thread_cpu_time;
 
 /// On the head's own links, in both directions, without QUIC's overhead.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Traffic {
     pub messages: u64,
     pub bytes: u64,
+    /// What its state machine took to handle them, and its other inputs.
+    pub cpu_time: Duration,
 }
 
 #[derive(Debug)]
@@ -49,6 +52,14 @@ pub fn weigh(hosts: usize, bytes_freed: fn() -> usize) -> Weight {
     let before = bytes_freed();
     world.processes[HEAD].role = Role::Dead;
     Weight { start, job, idle_second, memory_bytes: bytes_freed() - before }
+}
+
+/// Does the head's `work`, and adds its CPU time to the traffic if that is being counted.
+pub(super) fn timed(traffic: &mut Option<Traffic>, work: impl FnOnce()) {
+    let Some(traffic) = traffic else { return work() };
+    let began = thread_cpu_time();
+    work();
+    traffic.cpu_time += thread_cpu_time() - began;
 }
 
 impl World {
