@@ -22,22 +22,22 @@ use rlaunch_wire::{AttemptId, frame};
 use tokio::io::Interest;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::backstop::Backstop;
-use super::job::JobHandle;
-use super::keeper::{self, Feeding};
-use super::log::Log;
-use super::processes::{Command, Processes};
-use super::provisions::Provisions;
-use super::site::Site;
+use super::host::HostInfo;
+use super::keeper::{self, KillTimer, ToKeeper};
+use super::log::HostLog;
+use super::prepare::Preparer;
+use super::processes::{Processes, Request};
+use super::ranks::JobHandle;
+use super::reporter::Reporter;
 use super::survey;
 use crate::driver::{Alarm, Feed};
 use crate::net::child::{ChildEvent, Children};
 use crate::net::{Endpoint, Port, link};
-use crate::os::{self, hardware, offspring, pipe};
+use crate::os::{self, hardware, pipe};
 
-/// A short job that goes well then touches no disk.
+/// How long entries wait to be written, so that a short job which goes well touches no disk.
 const LOG_DELAY: Duration = Duration::from_millis(500);
-/// An agent that is going away has closed both its pipes by then.
+/// How long a dying agent may take to close its second pipe after its first.
 const HANGUP_DELAY: Duration = Duration::from_millis(50);
 
 pub(super) struct DaemonActor {
@@ -47,12 +47,12 @@ pub(super) struct DaemonActor {
     uplinks: BTreeMap<LinkId, (link::Sender, SpawnHandle)>,
     children: Children,
     processes: Addr<Processes>,
-    provisions: Rc<Provisions>,
+    preparer: Rc<Preparer>,
     jobs: BTreeMap<AttemptId, JobHandle>,
     unlogged: String,
     keeper: UnixStream,
     /// `None` where the kernel has no timer to spare.
-    backstop: Option<Backstop>,
+    kill_timer: Option<KillTimer>,
 }
 
 impl Actor for DaemonActor {
@@ -60,12 +60,12 @@ impl Actor for DaemonActor {
 }
 
 impl DaemonActor {
-    pub fn launch(bootstrap: Bootstrap, log: Log, keeper: UnixStream) -> io::Result<()> {
+    pub fn launch(bootstrap: Bootstrap, log: HostLog, keeper: UnixStream) -> io::Result<()> {
         let Bootstrap { assignment, host, network, credentials, has_agent, .. } = bootstrap;
         nix::sys::prctl::set_name(c"rlaunch-daemon")?;
         // A daemon that was stopped must still notice that its keeper has died.
         nix::sys::prctl::set_pdeathsig(Signal::SIGCONT)?;
-        offspring::adopt_orphans()?;
+        os::children::adopt_orphans()?;
         os::limits::make_room_for_descriptors();
         let port = Port::bind(&network)?;
         let addresses = port.addresses(&network)?;
@@ -77,18 +77,18 @@ impl DaemonActor {
         watch_signals(me.clone())?;
         feed_at_end_of(io::stdin(), explain_hangup(has_agent), me.clone())?;
         feed_at_end_of(&keeper, async { Input::KeeperGone }, me.clone())?;
-        let site = Site {
-            host,
+        let host = HostInfo {
+            name: host,
             daemon: os::process::own_id()?,
             hardware: hardware::discover().into(),
             log,
             addresses: addresses.clone(),
-            is_alone: network.loopback_only,
+            is_single_machine: network.loopback_only,
         };
         let (pid, has_fabric) = (std::process::id(), os::has_fabric());
-        let processes = Processes::launch(site.clone())?;
-        let provisions = Provisions::new(site.clone(), me.clone(), processes.clone());
-        let shape = site.hardware.shape(provisions.gpus.size());
+        let processes = Processes::launch(host.clone())?;
+        let preparer = Preparer::new(host.clone(), me.clone().recipient(), processes.clone());
+        let shape = host.hardware.shape(preparer.gpus.size());
         let message = format!("a daemon of build {} listens at {addresses:?}", os::build_id());
 
         let profile = Profile {
@@ -97,15 +97,15 @@ impl DaemonActor {
             cores: shape.count(Level::Core),
             has_fabric,
             shape: Some(shape),
-            log: Some(site.log.path.display().to_string()),
-            process: site.daemon,
+            log: Some(host.log.path.display().to_string()),
+            process: host.daemon,
         };
         let (parent, lease) = (me.clone().recipient(), assignment.policy.lease);
         let head_at = move |address| me.do_send(Feed(Input::HeadAt(address)));
         let mut daemon = Self {
-            provisions: provisions.into(),
+            preparer: preparer.into(),
             children: Children::accept(&endpoint, parent, lease, head_at),
-            backstop: Backstop::new(&assignment.policy).ok(),
+            kill_timer: KillTimer::new(&assignment.policy).ok(),
             core: Daemon::new(os::now(), assignment, profile, os::random_seed()),
             alarm: Alarm::default(),
             uplinks: BTreeMap::new(),
@@ -125,7 +125,7 @@ impl DaemonActor {
         match input {
             Input::ParentLost { link, .. } => drop(self.uplinks.remove(&link)),
             Input::Job(job, JobInput::Finished) => drop(self.jobs.remove(&job)),
-            Input::Tenancy(job, TenancyInput::Discarded) => self.provisions.forget_download(job),
+            Input::Tenancy(job, TenancyInput::Discarded) => self.preparer.forget_download(job),
             _ => {}
         }
         self.core.handle(os::now(), input);
@@ -156,9 +156,9 @@ impl DaemonActor {
                 let job = JobHandle::start(
                     spec,
                     share,
-                    ctx.address(),
+                    Reporter { id, daemon: ctx.address().recipient() },
                     self.processes.clone(),
-                    &self.provisions,
+                    &self.preparer,
                 );
                 self.jobs.insert(id, job);
             }
@@ -167,9 +167,9 @@ impl DaemonActor {
                     job.perform(action);
                 }
             }
-            Action::Tenancy(job, TenancyAction::Store(piece)) => self.provisions.store(job, piece),
+            Action::Tenancy(job, TenancyAction::Store(piece)) => self.preparer.store(job, piece),
             Action::Tenancy(job, TenancyAction::Vacate) => {
-                let vacated = self.provisions.vacate(Some(job)).into_actor(self);
+                let vacated = self.preparer.vacate(Some(job)).into_actor(self);
                 ctx.spawn(vacated.map(move |warnings, daemon, ctx| {
                     daemon.feed(Input::Tenancy(job, TenancyInput::Vacated(warnings)), ctx);
                 }));
@@ -187,29 +187,29 @@ impl DaemonActor {
             }
             Action::Log { is_warning, message } => self.log(is_warning, &message, ctx),
             Action::FeedKeeper { deadline, respawns } => {
-                self.backstop.iter_mut().for_each(|backstop| backstop.set(deadline));
-                self.tell_keeper(&Feeding::Lease(deadline, respawns));
+                self.kill_timer.iter_mut().for_each(|kill_timer| kill_timer.set(deadline));
+                self.tell_keeper(&ToKeeper::Lease(deadline, respawns));
             }
-            Action::HeadMoved(address) => self.tell_keeper(&Feeding::HeadAt(address)),
+            Action::HeadMoved(address) => self.tell_keeper(&ToKeeper::HeadAt(address)),
             Action::Exit(departure) => self.exit(departure),
         }
     }
 
-    fn tell_keeper(&mut self, feeding: &Feeding) {
-        // A keeper that does not read is stopped, and one that is dead is noticed anyway.
-        let _ = frame::write(&mut self.keeper, feeding);
+    fn tell_keeper(&mut self, message: &ToKeeper) {
+        // The kill timer covers for a stopped keeper, and a dead one's socket is seen to close.
+        let _ = frame::write(&mut self.keeper, message);
     }
 
     fn log(&mut self, is_warning: bool, message: &str, ctx: &mut Context<Self>) {
         let flush = |daemon: &mut Self| {
             if !daemon.unlogged.is_empty() {
-                daemon.processes.do_send(Command::Log(std::mem::take(&mut daemon.unlogged)));
+                daemon.processes.do_send(Request::Log(std::mem::take(&mut daemon.unlogged)));
             }
         };
         if self.unlogged.is_empty() && !is_warning {
             ctx.run_later(LOG_DELAY, move |daemon, _| flush(daemon));
         }
-        self.unlogged += &Log::entry(is_warning, message);
+        self.unlogged += &HostLog::entry(is_warning, message);
         if is_warning {
             flush(self);
         }
@@ -245,13 +245,13 @@ impl DaemonActor {
             )));
         }
         let (endpoint, processes) = (self.endpoint.clone(), self.processes.clone());
-        let provisions = self.provisions.clone();
+        let preparer = self.preparer.clone();
         actix::spawn(async move {
             // Whatever else takes long, no rank may outlive the lease.
-            let _ = processes.send(Command::EndEverything).await;
+            let _ = processes.send(Request::EndEverything).await;
             endpoint.close().await;
-            for message in provisions.vacate(None).await {
-                let _ = processes.send(Command::Log(Log::entry(true, &message))).await;
+            for message in preparer.vacate(None).await {
+                let _ = processes.send(Request::Log(HostLog::entry(true, &message))).await;
             }
             os::exit(0)
         });
@@ -271,7 +271,7 @@ fn watch_signals(daemon: Addr<DaemonActor>) -> io::Result<()> {
     Ok(keeper::handled_signals().thread_unblock()?)
 }
 
-/// ssh passes the end of its input on and stays, but takes both pipes with it when it goes.
+/// Who closed standard input. If the head did, ssh still reads our output. If ssh died, nobody does.
 async fn explain_hangup(has_agent: bool) -> Input {
     if has_agent {
         tokio::time::sleep(HANGUP_DELAY).await;
@@ -280,7 +280,7 @@ async fn explain_hangup(has_agent: bool) -> Input {
     Input::Hangup(if is_by_head { Hangup::ByHead } else { Hangup::ByAgent })
 }
 
-/// Nothing is ever written to these, so to be readable is to have ended.
+/// Nothing is ever written to `fd`, so it becomes readable only when its other end closes.
 fn feed_at_end_of(
     fd: impl AsFd,
     input: impl Future<Output = Input> + 'static,

@@ -7,8 +7,8 @@ use std::path::Path;
 use rlaunch_wire::Rank;
 use rlaunch_wire::job::{Environment, JobSpec, Program, Share};
 
+use super::host::HostInfo;
 use super::scratch;
-use super::site::Site;
 use crate::os;
 use crate::pmix::SERVER_NAME;
 
@@ -140,7 +140,7 @@ pub(super) fn of_program(
 pub(super) fn of_rank(
     spec: &JobSpec,
     share: &Share,
-    site: &Site,
+    host: &HostInfo,
     (rank, local_rank): (Rank, u32),
 ) -> Vec<(&'static str, String)> {
     let numbers: [(&[&str], u64); 10] = [
@@ -169,25 +169,25 @@ pub(super) fn of_rank(
     let numbers = numbers
         .into_iter()
         .flat_map(|(names, value)| names.iter().map(move |&name| (name, value.to_string())));
-    let hosts = ["RLAUNCH_HOST", "PMIX_HOSTNAME"].map(|name| (name, site.host.clone()));
+    let hosts = ["RLAUNCH_HOST", "PMIX_HOSTNAME"].map(|name| (name, host.name.clone()));
     numbers
         .chain(hosts)
-        .chain([(DAEMON, site.daemon.to_string())])
+        .chain([(DAEMON, host.daemon.to_string())])
         .chain([NAMESPACE, "PMIX_NAMESPACE"].map(|name| (name, spec.namespace())))
         .collect()
 }
 
 /// How things stand for a job's MPI library on this host.
-pub(super) struct Conditions<'a> {
+pub(super) struct MpiConditions<'a> {
     pub pmix_port: u16,
     pub scratch: Option<&'a Path>,
-    pub is_crowded: bool,
+    pub is_oversubscribed: bool,
     /// The whole DVM is on this machine.
-    pub is_alone: bool,
+    pub is_single_machine: bool,
 }
 
 /// What lets any MPI start with no flag. The user's own value for any of them wins.
-pub(super) fn for_mpi(spec: &JobSpec, conditions: &Conditions) -> Environment {
+pub(super) fn for_mpi(spec: &JobSpec, conditions: &MpiConditions) -> Environment {
     let mut env = Environment::new();
     let mut set = |names: &[&str], value: &dyn AsRef<OsStr>| {
         env.extend(names.iter().map(|name| (name.into(), value.as_ref().into())));
@@ -205,7 +205,7 @@ pub(super) fn for_mpi(spec: &JobSpec, conditions: &Conditions) -> Environment {
     if let Some(scratch) = &conditions.scratch {
         set(&SHARED_MEMORY_DIRECTORIES, scratch);
     }
-    if conditions.is_crowded {
+    if conditions.is_oversubscribed {
         set(&["OMPI_MCA_mpi_yield_when_idle", "MPIR_CVAR_ENABLE_HEAVY_YIELD"], &"1");
     }
     if spec.launch.pmix.ulfm {
@@ -213,7 +213,9 @@ pub(super) fn for_mpi(spec: &JobSpec, conditions: &Conditions) -> Environment {
     }
     // Open MPI refuses to have both a list to include and one to exclude.
     let mut given = spec.launch.env.iter().chain(spec.launch.programs.iter().flat_map(|p| &p.env));
-    if conditions.is_alone && !given.any(|(name, _)| matches(name, "OMPI_MCA_btl_tcp_if_*")) {
+    if conditions.is_single_machine
+        && !given.any(|(name, _)| matches(name, "OMPI_MCA_btl_tcp_if_*"))
+    {
         set(&[LOOPBACK_ONLY.0], &LOOPBACK_ONLY.1);
     }
     env

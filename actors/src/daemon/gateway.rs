@@ -17,11 +17,11 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 
-use super::job::JobContext;
-use super::processes::{Command, Processes};
+use super::processes::{Processes, Request, ServerEnded};
+use super::reporter::Reporter;
 use crate::frames::{self, Backlog, Queue};
 use crate::os;
-use crate::pmix::Briefing;
+use crate::pmix::ServerConfig;
 
 /// All of a host's ranks may connect at once. The kernel lowers it to its own limit.
 const BACKLOG: u32 = 65_535;
@@ -29,21 +29,19 @@ const BACKLOG: u32 = 65_535;
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(super) enum GatewayMessage {
-    Mail(Mail),
+    ToServer(Mail),
     Connected(TcpStream),
-    /// In words that follow "but".
+    /// Why, to end the sentence "the job needs PMIx, but ...".
     Failed(String),
-    /// The same, for the server's exit, which may overtake the last that it sent.
-    ServerExited(String),
     Close,
 }
 
 pub(super) struct Gateway {
-    context: JobContext,
+    reporter: Reporter,
     processes: Addr<Processes>,
     to_server: Queue,
     /// `None` once the server has been started.
-    unstarted: Option<(Briefing, Backlog)>,
+    unstarted: Option<(ServerConfig, Backlog)>,
     port: watch::Sender<Option<u16>>,
     /// Whether ranks are waiting for the server, or may call on it.
     is_needed: bool,
@@ -65,8 +63,8 @@ impl Actor for Gateway {
 impl Gateway {
     /// Also returns the port that the ranks are to dial.
     pub fn open(
-        briefing: Briefing,
-        context: JobContext,
+        config: ServerConfig,
+        reporter: Reporter,
         processes: Addr<Processes>,
     ) -> io::Result<(Addr<Self>, u16)> {
         let socket = TcpSocket::new_v4()?;
@@ -76,10 +74,10 @@ impl Gateway {
         let gateway = Self::create(|ctx| {
             ctx.spawn(fut::wrap_future(accept(listener, ctx.address())));
             let (to_server, backlog) = frames::queue();
-            let is_needed = briefing.spec.launch.pmix.setup != Setup::Never;
-            let (unstarted, port) = (Some((briefing, backlog)), watch::Sender::new(None));
+            let is_needed = config.spec.launch.pmix.setup != Setup::Never;
+            let (unstarted, port) = (Some((config, backlog)), watch::Sender::new(None));
             Self {
-                context,
+                reporter,
                 processes,
                 to_server,
                 unstarted,
@@ -95,8 +93,8 @@ impl Gateway {
     }
 
     fn serve_if_needed(&mut self, ctx: &mut Context<Self>) {
-        if let Some((briefing, backlog)) = self.unstarted.take_if(|_| self.is_needed)
-            && let Err(error) = self.start_server(&briefing, backlog, ctx)
+        if let Some((config, backlog)) = self.unstarted.take_if(|_| self.is_needed)
+            && let Err(error) = self.start_server(&config, backlog, ctx)
         {
             self.failure = Some(format!("its server cannot be started: {}", os::describe(&error)));
         }
@@ -104,25 +102,29 @@ impl Gateway {
             self.failure = Some(why);
         }
         if let Some(failure) = self.failure.take_if(|_| self.is_needed) {
-            self.context.tell(JobInput::Pmix(Report::Failed(failure)));
+            self.reporter.tell(JobInput::Pmix(Report::Failed(failure)));
         }
     }
 
     fn start_server(
         &self,
-        briefing: &Briefing,
+        config: &ServerConfig,
         backlog: Backlog,
         ctx: &mut Context<Self>,
     ) -> io::Result<()> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let (reader, mut writer) = tokio::net::UnixStream::from_std(ours)?.into_split();
-        self.processes.do_send(Command::StartServer(self.context.id, theirs.into(), ctx.address()));
+        self.processes.do_send(Request::StartServer(
+            self.reporter.id,
+            theirs.into(),
+            ctx.address().recipient(),
+        ));
         ctx.add_stream(frames::read::<FromServer, _>(reader));
-        let briefing = frame::encode(briefing);
+        let config = frame::encode(config);
         ctx.spawn(fut::wrap_future(async move {
             // If the server has died, its exit says why.
-            if writer.write_all(&briefing).await.is_ok() {
+            if writer.write_all(&config).await.is_ok() {
                 let _ = backlog.write_to(writer).await;
             }
         }));
@@ -131,7 +133,7 @@ impl Gateway {
 
     fn note_client(&mut self) {
         if !std::mem::replace(&mut self.has_clients, true) {
-            self.context.tell(JobInput::Pmix(Report::Wanted));
+            self.reporter.tell(JobInput::Pmix(Report::Wanted));
         }
     }
 }
@@ -182,15 +184,26 @@ impl Handler<GatewayMessage> for Gateway {
 
     fn handle(&mut self, message: GatewayMessage, ctx: &mut Context<Self>) {
         match message {
-            GatewayMessage::Mail(mail) => self.to_server.push(&ToServer::Mail(mail)),
+            GatewayMessage::ToServer(mail) => self.to_server.push(&ToServer::Mail(mail)),
             GatewayMessage::Connected(rank) => {
                 self.is_needed = true;
                 self.note_client();
                 ctx.spawn(fut::wrap_future(relay(rank, self.port.subscribe(), ctx.address())));
             }
             GatewayMessage::Failed(why) => self.failure = Some(why),
-            GatewayMessage::ServerExited(why) => self.exit = Some(why),
             GatewayMessage::Close => return ctx.stop(),
+        }
+        self.serve_if_needed(ctx);
+    }
+}
+
+impl Handler<ServerEnded> for Gateway {
+    type Result = ();
+
+    fn handle(&mut self, ended: ServerEnded, ctx: &mut Context<Self>) {
+        match ended {
+            ServerEnded::NotStarted(why) => self.failure = Some(why),
+            ServerEnded::Exited(why) => self.exit = Some(why),
         }
         self.serve_if_needed(ctx);
     }
@@ -201,7 +214,7 @@ impl StreamHandler<io::Result<FromServer>> for Gateway {
         let input = match message {
             Ok(FromServer::Prepared(variables)) => {
                 self.is_needed = self.has_clients;
-                return self.processes.do_send(Command::Proceed(self.context.id, variables));
+                return self.processes.do_send(Request::FabricReady(self.reporter.id, variables));
             }
             Ok(FromServer::Listening { port }) => {
                 return self.port.send_modify(|known| *known = Some(port));
@@ -220,7 +233,7 @@ impl StreamHandler<io::Result<FromServer>> for Gateway {
             Ok(FromServer::Report(report)) => JobInput::Pmix(report),
             Err(_) => return,
         };
-        self.context.tell(input);
+        self.reporter.tell(input);
     }
 
     fn finished(&mut self, ctx: &mut Context<Self>) {

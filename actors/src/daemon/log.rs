@@ -14,11 +14,11 @@ const MAX_BYTES: u64 = 1 << 20;
 const WARNING: &str = "warning: ";
 
 #[derive(Clone)]
-pub(super) struct Log {
+pub struct HostLog {
     pub path: PathBuf,
 }
 
-impl Log {
+impl HostLog {
     pub fn of(Bootstrap { state_dir, dvm, host, .. }: &Bootstrap) -> Self {
         Self {
             path: state_dir::path_or_default(state_dir.clone()).join(format!("{dvm}@{host}.log")),

@@ -1,28 +1,33 @@
 //! The two processes on each host: a keeper, and the daemon that it keeps.
+//!
+//! Imports go down this list. An actor reports upward through a `Recipient` that it is given.
+//!
+//! - `actor` owns the state machine, and carries out its actions.
+//! - `ranks` has an actor for each job and each rank.
+//! - `prepare` gets the host ready for a job, `gateway` stands before its PMIx server, and `survey`
+//!   answers questions about the host.
+//! - `processes` starts, signals and reaps every child process.
+//! - `keeper` is the daemon's parent.
 
 pub mod environment;
 
 mod actor;
-mod backstop;
 mod gateway;
-mod helper;
-mod job;
+mod host;
 mod keeper;
 mod log;
+mod prepare;
 mod processes;
-mod program;
-mod provisions;
-mod rank;
+mod ranks;
+mod reporter;
 mod scratch;
-mod server;
-mod site;
-mod spawn;
 mod survey;
-mod torch;
-mod vitals;
 
-pub use keeper::run as run_keeper;
-pub(crate) use scratch::is_annex;
+pub(crate) use scratch::is_preload_dir;
 
 /// The only argument with which an agent runs rlaunch. All else comes over standard input.
 pub const DAEMON_FLAG: &str = "--daemon";
+
+pub fn run_keeper() -> ! {
+    keeper::run(actor::DaemonActor::launch)
+}

@@ -11,21 +11,21 @@ use std::path::{Path, PathBuf};
 use crate::os;
 
 pub(super) const PREFIX: &str = "/dev/shm/rlaunch-";
-/// A link to a directory elsewhere that goes with this one.
-const ANNEX: &str = "annex";
-const ANNEX_PREFIX: &str = "rlaunch-files-";
+/// Links to the directory of preloaded files, so that whoever removes this one removes that too.
+const PRELOAD_LINK: &str = "annex";
+const PRELOAD_PREFIX: &str = "rlaunch-files-";
 
 pub(super) struct Scratch {
     pub path: PathBuf,
-    /// On itself, and on its annex.
+    /// On itself, and on its directory of preloaded files.
     locks: Vec<File>,
 }
 
 impl Scratch {
     pub fn new(namespace: &str) -> io::Result<Self> {
-        let mark = mpich_mark(namespace);
+        let hash = mpich_hash(namespace);
         loop {
-            let path = PathBuf::from(format!("{PREFIX}{mark:08x}{:08x}", os::random_seed() as u32));
+            let path = PathBuf::from(format!("{PREFIX}{hash:08x}{:08x}", os::random_seed() as u32));
             DirBuilder::new().mode(0o700).create(&path)?;
             match Self::claim(path) {
                 // A keeper has taken it for abandoned.
@@ -40,14 +40,16 @@ impl Scratch {
     }
 
     /// Makes a private directory in `parent`, for what is too large for memory.
-    pub fn add_annex(&mut self, parent: &Path) -> io::Result<PathBuf> {
-        let annex =
-            std::path::absolute(parent.join(format!("{ANNEX_PREFIX}{:016x}", os::random_seed())))?;
-        std::os::unix::fs::symlink(&annex, self.path.join(ANNEX))?;
-        DirBuilder::new().recursive(true).mode(0o700).create(&annex)?;
+    pub fn add_preload_dir(&mut self, parent: &Path) -> io::Result<PathBuf> {
+        let directory = std::path::absolute(
+            parent.join(format!("{PRELOAD_PREFIX}{:016x}", os::random_seed())),
+        )?;
+        std::os::unix::fs::symlink(&directory, self.path.join(PRELOAD_LINK))?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
         // systemd-tmpfiles would otherwise take old files from a job that runs for weeks.
-        self.locks.extend(File::open(&annex).ok().filter(|lock| lock.try_lock_shared().is_ok()));
-        Ok(annex)
+        self.locks
+            .extend(File::open(&directory).ok().filter(|lock| lock.try_lock_shared().is_ok()));
+        Ok(directory)
     }
 
     fn claim(path: PathBuf) -> io::Result<Self> {
@@ -65,39 +67,41 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        if let Some(mark) = mark_in(&self.path) {
-            let starts = ["shm", "vci"].map(|kind| format!("/dev/shm/mpich_{kind}_{mark:x}_"));
+        if let Some(hash) = hash_in(&self.path) {
+            let starts = ["shm", "vci"].map(|kind| format!("/dev/shm/mpich_{kind}_{hash:x}_"));
             let is_ours =
                 |path: &PathBuf| starts.iter().any(|s| path.to_string_lossy().starts_with(s));
-            neighbours().filter(is_ours).for_each(|path| drop(fs::remove_file(path)));
+            shm_entries().filter(is_ours).for_each(|path| drop(fs::remove_file(path)));
         }
-        let _ = fs::read_link(self.path.join(ANNEX)).and_then(fs::remove_dir_all);
+        let _ = fs::read_link(self.path.join(PRELOAD_LINK)).and_then(fs::remove_dir_all);
         let _ = fs::remove_dir_all(&self.path);
     }
 }
 
 /// MPICH 5 cannot be told where to keep its shared memory, and names it by this FNV-1a hash.
-fn mpich_mark(namespace: &str) -> u32 {
+fn mpich_hash(namespace: &str) -> u32 {
     namespace
         .bytes()
         .fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
 }
 
 /// `None` unless it is the path of a scratch directory.
-fn mark_in(path: &Path) -> Option<u32> {
+fn hash_in(path: &Path) -> Option<u32> {
     let suffix = path.to_str()?.strip_prefix(PREFIX).filter(|suffix| suffix.len() == 16)?;
     Some((u64::from_str_radix(suffix, 16).ok()? >> 32) as u32)
 }
 
-fn neighbours() -> impl Iterator<Item = PathBuf> {
+fn shm_entries() -> impl Iterator<Item = PathBuf> {
     fs::read_dir("/dev/shm").into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 pub(super) fn remove_abandoned() {
-    neighbours().filter(|path| mark_in(path).is_some()).for_each(|path| drop(Scratch::claim(path)));
+    shm_entries()
+        .filter(|path| hash_in(path).is_some())
+        .for_each(|path| drop(Scratch::claim(path)));
 }
 
-pub(crate) fn is_annex(path: &Path) -> bool {
+pub(crate) fn is_preload_dir(path: &Path) -> bool {
     path.file_name()
-        .is_some_and(|name| name.as_encoded_bytes().starts_with(ANNEX_PREFIX.as_bytes()))
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(PRELOAD_PREFIX.as_bytes()))
 }

@@ -19,12 +19,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::agent::{AgentOrder, Agents, EndAll, Terms};
-use super::backlog::Backlog;
+use super::agent::{Agent, AgentRequest, Agents, EndAll, LaunchContext};
 use super::client::{self, ClientHandle, Connected};
-use super::deposits::{Deposit, Depositor};
+use super::fd_store::{FdKind, FdSender};
+use super::input_queue::InputQueue;
 use super::journal::Journal;
-use super::{Agent, Inheritance, Plan, Premises, preload, upkeep};
+use super::resources::{FromKeeper, HeadResources, Plan};
+use super::{preload, self_check};
 use crate::driver::{Alarm, Feed, off_thread};
 use crate::net::Endpoint;
 use crate::net::child::{ChildEvent, Children};
@@ -40,10 +41,10 @@ const JOURNAL_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) struct HeadActor {
     core: Head,
-    backlog: Backlog,
-    /// This and the next are `None` if no other head could follow this one.
+    queue: InputQueue,
+    /// `None` unless the DVM is a standing one, as is `keeper`.
     journal: Option<Journal>,
-    keeper: Option<Depositor>,
+    keeper: Option<FdSender>,
     alarm: Alarm,
     endpoint: Endpoint,
     children: Children,
@@ -52,7 +53,7 @@ pub(super) struct HeadActor {
     is_deserted: bool,
     clients: BTreeMap<ClientId, ClientHandle>,
     clients_seen: u64,
-    /// Takes calls. `None` once the DVM has given up its name.
+    /// Accepts clients. `None` once the DVM has given up its name.
     acceptor: Option<JoinHandle<()>>,
     registration: Arc<Registration>,
     network: Network,
@@ -65,11 +66,12 @@ impl Actor for HeadActor {
 
 impl HeadActor {
     pub fn launch(
-        premises: Premises,
+        resources: HeadResources,
         first_client: Option<&UnixStream>,
-        inheritance: Option<Inheritance>,
+        from_keeper: Option<FromKeeper>,
     ) -> io::Result<()> {
-        let Premises { plan, identity, authority, port, listener, mut registration } = premises;
+        let HeadResources { plan, identity, authority, port, listener, mut registration } =
+            resources;
         let Plan { settings, hosts, agent, network, first_request } = plan;
         nix::sys::prctl::set_name(c"rlaunch-head")?;
         first_client.map(|stream| stream.set_nonblocking(true)).transpose()?;
@@ -85,14 +87,16 @@ impl HeadActor {
             addresses = Ok(addresses.unwrap_or_default());
         }
         let (host, pid, addresses) = (os::host_name(), std::process::id(), addresses?);
-        // Before any agent, which could leave it without a descriptor.
+        // Before any agent starts, since agents could use up the descriptors that this needs.
         let port = port.serve()?;
         let (date, boot) = (SystemTime::now(), os::process::own_id()?.space);
         let surroundings = Surroundings { host, pid, addresses, date, boot, identity };
-        let (keeper, witness) = inheritance.map(|from| (from.depositor, from.witness)).unzip();
+        let (keeper, ledger_length) =
+            from_keeper.map(|from| (from.fd_sender, from.ledger_length)).unzip();
         let paths = || registration.journal().ok_or(io::Error::other("another DVM has its name"));
-        let mut journal =
-            witness.map(|witness| paths().map(|at| Journal::new(at, witness))).transpose()?;
+        let mut journal = ledger_length
+            .map(|ledger_length| paths().map(|at| Journal::new(at, ledger_length)))
+            .transpose()?;
         let mut core = match journal.as_mut().filter(|_| first_client.is_none()) {
             Some(journal) => {
                 Head::resume(os::now(), settings, surroundings, journal.resume(identity)?)
@@ -106,7 +110,7 @@ impl HeadActor {
         let mut ctx = Context::new();
         let me = ctx.address();
         let (dvm, head) = (registration.name.clone(), me.clone().recipient());
-        let terms = Terms {
+        let context = LaunchContext {
             agent: agent.clone(),
             authority: authority.clone(),
             network: network.clone(),
@@ -115,17 +119,17 @@ impl HeadActor {
             keeper: keeper.clone(),
             head,
         };
-        let agents = Agents::launch(terms)?;
+        let agents = Agents::launch(context)?;
         // Agents take longest, so they go first, unless their start must be journalled.
         while journal.is_none()
             && let Some((host, assignment)) = core.poll_launch()
         {
-            agents.do_send(AgentOrder::Start(host, assignment.into()));
+            agents.do_send(AgentRequest::Start(host, assignment.into()));
         }
         let endpoint = Endpoint::open(port, &policy, &authority.issue(Peer::Head)?)?;
         let mut head = Self {
             children: Children::accept(&endpoint, me.clone().recipient(), policy.lease, drop),
-            backlog: Backlog::default(),
+            queue: InputQueue::default(),
             alarm: Alarm::default(),
             agents,
             is_deserted: false,
@@ -136,7 +140,7 @@ impl HeadActor {
             keeper,
             endpoint,
             agent,
-            acceptor: Some(client::accept(listener, me.clone())?),
+            acceptor: Some(client::accept(listener, me.clone().recipient())?),
             registration: registration.into(),
             network,
             port: head_port,
@@ -146,7 +150,7 @@ impl HeadActor {
             head.feed(Input::Client(ClientId::FIRST, first_request), &mut ctx);
         }
         head.feed(Input::Timeout, &mut ctx);
-        ctx.run_later(upkeep::PERIOD, Self::inspect);
+        ctx.run_later(self_check::PERIOD, Self::inspect);
         actix::spawn(async move {
             terminations.recv().await;
             me.do_send(Feed(Input::End("the head got SIGTERM")));
@@ -159,16 +163,16 @@ impl HeadActor {
         if input.is_urgent() {
             self.feed(input, ctx);
         } else {
-            self.backlog.push(input);
-            self.work_off_backlog(ctx);
+            self.queue.push(input);
+            self.handle_queued(ctx);
         }
     }
 
-    fn work_off_backlog(&mut self, ctx: &mut Context<Self>) {
-        while let Some(input) = self.backlog.pop() {
+    fn handle_queued(&mut self, ctx: &mut Context<Self>) {
+        while let Some(input) = self.queue.pop() {
             let began = Instant::now();
             self.feed(input, ctx);
-            if self.backlog.charge(began.elapsed()) {
+            if self.queue.charge(began.elapsed()) {
                 let me = ctx.address();
                 actix::spawn(async move {
                     tokio::task::yield_now().await;
@@ -195,13 +199,13 @@ impl HeadActor {
             self.journal.as_mut().map(|journal| journal.append(&mut self.core))
         {
             self.core.handle(os::now(), Input::Journal(Err(trouble)));
-            ctx.run_later(JOURNAL_RETRY, Self::mend_journal);
+            ctx.run_later(JOURNAL_RETRY, Self::repair_journal);
         }
         while let Some(action) = self.core.poll_action() {
             self.perform(action, ctx);
         }
         if std::mem::replace(&mut self.is_deserted, self.core.is_deserted()) != self.is_deserted {
-            self.agents.do_send(AgentOrder::Deserted(self.is_deserted));
+            self.agents.do_send(AgentRequest::Deserted(self.is_deserted));
         }
         self.alarm.set(self.core.poll_timeout(), ctx, |head, ctx| {
             head.alarm.rang();
@@ -215,10 +219,10 @@ impl HeadActor {
         }
     }
 
-    fn mend_journal(&mut self, ctx: &mut Context<Self>) {
+    fn repair_journal(&mut self, ctx: &mut Context<Self>) {
         self.check_journal(ctx);
         if self.journal.as_ref().is_some_and(Journal::is_broken) {
-            ctx.run_later(JOURNAL_RETRY, Self::mend_journal);
+            ctx.run_later(JOURNAL_RETRY, Self::repair_journal);
         }
     }
 
@@ -226,14 +230,15 @@ impl HeadActor {
         let (registration, network, port) =
             (self.registration.clone(), self.network.clone(), self.port);
         let written = self.journal.as_ref().map_or(0, Journal::length);
-        let findings = off_thread(move || upkeep::inspect(&registration, written, &network, port));
+        let findings =
+            off_thread(move || self_check::inspect(&registration, written, &network, port));
         ctx.spawn(fut::wrap_future(findings).map(|findings, head: &mut Self, ctx| {
-            if let Ok(upkeep::Findings { addresses, damaged }) = findings {
+            if let Ok(self_check::Findings { addresses, damaged }) = findings {
                 addresses.into_iter().for_each(|now| head.feed(Input::Addresses(now), ctx));
-                // It is tried again at the next look.
+                // If this fails, the next inspection tries again.
                 let _ = damaged.map(|registration| head.restore_files(registration, ctx));
             }
-            ctx.run_later(upkeep::PERIOD, Self::inspect);
+            ctx.run_later(self_check::PERIOD, Self::inspect);
         }));
     }
 
@@ -243,8 +248,9 @@ impl HeadActor {
             self.journal.iter_mut().for_each(Journal::let_go);
         }
         if let Some(listener) = current.restore()? {
-            self.keeper.iter().for_each(|keeper| keeper.leave(Deposit::Listener, &listener));
-            std::mem::replace(acceptor, client::accept(listener, ctx.address())?).abort();
+            self.keeper.iter().for_each(|keeper| keeper.store(FdKind::Listener, &listener));
+            std::mem::replace(acceptor, client::accept(listener, ctx.address().recipient())?)
+                .abort();
         }
         if !current.is_beside(&self.registration) {
             self.registration.release();
@@ -252,7 +258,7 @@ impl HeadActor {
         self.registration = current.into();
         if let Some((journal, paths)) = self.journal.as_mut().zip(self.registration.journal()) {
             journal.start_over(paths);
-            self.mend_journal(ctx);
+            self.repair_journal(ctx);
         }
         Ok(())
     }
@@ -261,16 +267,16 @@ impl HeadActor {
         match action {
             Action::SendDown(child, message) => self.children.send(child, &message),
             Action::StartAgent(host, assignment) => {
-                self.agents.do_send(AgentOrder::Start(host, assignment.into()));
+                self.agents.do_send(AgentRequest::Start(host, assignment.into()));
             }
-            Action::EndAgent(agent) => self.agents.do_send(AgentOrder::End(agent)),
+            Action::EndAgent(agent) => self.agents.do_send(AgentRequest::End(agent)),
             Action::Probe(daemon, addresses) => self.probe(daemon, addresses, ctx.address()),
             Action::Reply(client, reply) => {
                 if let Some(client) = self.clients.get(&client) {
                     client.send(&reply);
                 }
             }
-            Action::StartScribe(job) => self.agents.do_send(AgentOrder::Scribe(job)),
+            Action::StartScribe(job) => self.agents.do_send(AgentRequest::Scribe(job)),
             Action::ReadPiece(job, request, number) => {
                 let (piece, me) = (preload::read_piece(request, number), ctx.address());
                 actix::spawn(
@@ -329,8 +335,8 @@ impl Handler<NextSlice> for HeadActor {
     type Result = ();
 
     fn handle(&mut self, _: NextSlice, ctx: &mut Context<Self>) {
-        self.backlog.begin_slice();
-        self.work_off_backlog(ctx);
+        self.queue.begin_slice();
+        self.handle_queued(ctx);
     }
 }
 
@@ -356,7 +362,7 @@ impl Handler<Connected> for HeadActor {
                 id,
                 stream,
                 self.core.greeting(),
-                ctx.address(),
+                ctx.address().recipient(),
                 self.agent.clone(),
             ),
         );

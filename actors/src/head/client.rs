@@ -9,9 +9,8 @@ use rlaunch_wire::{PROTOCOL, exit};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinHandle;
 
-use super::actor::HeadActor;
-use super::agent::DESCRIPTORS_FOR_CTL;
-use super::{Agent, locate};
+use super::agent::{Agent, DESCRIPTORS_FOR_CTL};
+use super::locate;
 use crate::driver::{Feed, off_thread};
 use crate::frames::{self, Queue};
 use crate::os::limits;
@@ -19,7 +18,7 @@ use crate::os::limits;
 /// Output is bounded by its acknowledgements. Events are not, so a follower that falls this far
 /// behind is dropped.
 const MAX_EVENT_BACKLOG_BYTES: usize = 32 << 20;
-/// What front ends that stay must leave for agents, scribes and `ctl`.
+/// The descriptors that waiting front ends must leave free for agents, scribes and `ctl`.
 const RESERVED_DESCRIPTORS: u64 = 64;
 
 #[derive(Message)]
@@ -28,13 +27,13 @@ pub(super) struct Connected(pub UnixStream);
 
 pub(super) fn accept(
     listener: std::os::unix::net::UnixListener,
-    head: Addr<HeadActor>,
+    head: Recipient<Connected>,
 ) -> io::Result<JoinHandle<()>> {
     listener.set_nonblocking(true)?;
-    Ok(actix::spawn(take_calls(listener.try_into()?, head)))
+    Ok(actix::spawn(accept_clients(listener.try_into()?, head)))
 }
 
-async fn take_calls(listener: UnixListener, head: Addr<HeadActor>) {
+async fn accept_clients(listener: UnixListener, head: Recipient<Connected>) {
     let me = nix::unistd::geteuid().as_raw();
     loop {
         match listener.accept().await {
@@ -54,8 +53,9 @@ async fn take_calls(listener: UnixListener, head: Addr<HeadActor>) {
 pub(super) struct ClientHandle {
     replies: Queue,
     written: JoinHandle<()>,
-    /// Whether its descriptor leaves enough, for a front end that stays and for a scribe.
+    /// Whether enough descriptors are free for it to stay connected as a waiting front end.
     may_stay: bool,
+    /// Whether enough are free for it to stay as a scribe.
     may_record: bool,
 }
 
@@ -64,15 +64,15 @@ impl ClientHandle {
         id: ClientId,
         stream: UnixStream,
         greeting: Greeting,
-        head: Addr<HeadActor>,
+        head: Recipient<Feed<Input>>,
         agent: Agent,
     ) -> Self {
         let [may_stay, may_record] = [RESERVED_DESCRIPTORS, DESCRIPTORS_FOR_CTL]
             .map(|reserve| limits::spare_descriptors(&stream, reserve).is_ok());
         let (reader, mut writer) = stream.into_split();
-        Client::create(|ctx| {
+        ClientActor::create(|ctx| {
             ctx.add_stream(frames::read::<Request, _>(reader));
-            Client { id, head, agent }
+            ClientActor { id, head, agent }
         });
         let (replies, backlog) = frames::queue();
         replies.push(&PROTOCOL);
@@ -115,13 +115,13 @@ impl ClientHandle {
     }
 }
 
-struct Client {
+struct ClientActor {
     id: ClientId,
-    head: Addr<HeadActor>,
+    head: Recipient<Feed<Input>>,
     agent: Agent,
 }
 
-impl Actor for Client {
+impl Actor for ClientActor {
     type Context = Context<Self>;
 
     fn stopped(&mut self, _: &mut Context<Self>) {
@@ -129,7 +129,7 @@ impl Actor for Client {
     }
 }
 
-impl StreamHandler<io::Result<Request>> for Client {
+impl StreamHandler<io::Result<Request>> for ClientActor {
     fn handle(&mut self, request: io::Result<Request>, ctx: &mut Context<Self>) {
         let (id, head) = (self.id, self.head.clone());
         match request {
@@ -139,7 +139,7 @@ impl StreamHandler<io::Result<Request>> for Client {
                     locate::mark_this_machine(&mut marked, &agent);
                     marked
                 });
-                // So that the request cannot arrive after the news that its sender has gone.
+                // So that the request cannot arrive after the events that its sender has gone.
                 ctx.wait(fut::wrap_future(async move {
                     let hosts = located.await.unwrap_or(hosts);
                     head.do_send(Feed(Input::Client(id, Request::Add(hosts))));

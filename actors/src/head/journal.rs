@@ -25,9 +25,9 @@ const COMPACTION_FACTOR: u64 = 3;
 
 /// The length of the ledger that was last journalled, in memory that all of a DVM's heads share. A
 /// journal that has lost whole entries looks sound by itself.
-pub(super) struct Witness(File);
+pub(super) struct LedgerLength(File);
 
-impl Witness {
+impl LedgerLength {
     pub fn new() -> io::Result<Self> {
         Ok(Self(memfd_create("journal-length", MFdFlags::MFD_CLOEXEC)?.into()))
     }
@@ -43,7 +43,7 @@ impl Witness {
 }
 
 pub(super) struct Journal {
-    witness: Witness,
+    ledger_length: LedgerLength,
     path: PathBuf,
     draft: PathBuf,
     /// `None` while there is no journal, since one with a hole would be worse.
@@ -53,8 +53,8 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub fn new([path, draft]: [PathBuf; 2], witness: Witness) -> Self {
-        Self { witness, path, draft, file: None, length: 0, compact_length: 0 }
+    pub fn new([path, draft]: [PathBuf; 2], ledger_length: LedgerLength) -> Self {
+        Self { ledger_length, path, draft, file: None, length: 0, compact_length: 0 }
     }
 
     /// How long the file must be by now, unless somebody has removed or cut it.
@@ -79,7 +79,7 @@ impl Journal {
         let ledger = Ledger::replay(entries.into_iter().flatten());
         if !ledger.can_resume(identity) {
             return Err(io::Error::other("the DVM had not finished starting"));
-        } else if let missing @ 1.. = self.witness.length().saturating_sub(ledger.length()) {
+        } else if let missing @ 1.. = self.ledger_length.length().saturating_sub(ledger.length()) {
             let missing = count(missing, "record");
             return Err(io::Error::other(format!("it was cut short, and lacks {missing}")));
         }
@@ -104,7 +104,7 @@ impl Journal {
             let _ = fs::remove_file(&self.path);
             return Err(self.explain(&error) + "\nuntil then the DVM would not survive its head");
         }
-        self.witness.note(head);
+        self.ledger_length.note(head);
         self.length += entry.len() as u64;
         let limit =
             (self.compact_length * COMPACTION_FACTOR).max(self.compact_length + COMPACTION_BYTES);
@@ -139,7 +139,7 @@ impl Journal {
             .and_then(|()| fs::rename(&self.draft, &self.path))
             .inspect_err(|_| drop(fs::remove_file(&self.draft)))?;
         (self.file, self.length, self.compact_length) = (Some(file), length, length);
-        self.witness.note(head);
+        self.ledger_length.note(head);
         Ok(())
     }
 

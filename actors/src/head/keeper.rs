@@ -14,10 +14,11 @@ use nix::unistd::{Pid, getsid};
 use rlaunch_core::backoff;
 use rlaunch_wire::job::{self, ExitStatus};
 
-use super::deposits::{self, Vault};
-use super::journal::Witness;
-use super::{Inheritance, Premises, SHORT_OF_RESOURCES, become_head};
-use crate::os::{self, limits, offspring};
+use super::fd_store::{self, FdStore};
+use super::journal::LedgerLength;
+use super::resources::{FromKeeper, HeadResources};
+use super::run::{SHORT_OF_RESOURCES, become_head};
+use crate::os::{self, children, limits};
 use crate::state_dir::StateDir;
 
 /// A head that crashes this often, each time this soon after its start, will always do so. One
@@ -29,28 +30,28 @@ const CRASH_DELAYS: (Duration, Duration) = (Duration::from_millis(10), Duration:
 const ORPHAN_WAIT: Duration = Duration::from_secs(2);
 
 /// Returns when the DVM has ended.
-pub(super) fn keep(mut premises: Premises, first_client: UnixStream) -> io::Result<()> {
+pub(super) fn keep(mut resources: HeadResources, first_client: UnixStream) -> io::Result<()> {
     nix::sys::prctl::set_name(c"rlaunch-keeper")?;
-    offspring::adopt_orphans()?;
+    children::adopt_orphans()?;
     let handled = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
     handled.thread_block()?;
     let signals = SignalFd::new(&handled)?;
-    // Or each head would make one of its own.
-    LazyLock::force(&premises.authority);
-    let ((depositor, mut vault), witness) = (deposits::open()?, Witness::new()?);
+    // Made before the first fork, so that all heads have the same keys.
+    LazyLock::force(&resources.authority);
+    let ((fd_sender, mut store), ledger_length) = (fd_store::open()?, LedgerLength::new()?);
 
     let (mut first_client, mut early_crashes) = (Some(first_client), 0);
     while early_crashes < MAX_EARLY_CRASHES {
         let started = os::now();
         let Some(head) = (if first_client.is_some() { os::fork() } else { os::fork_patiently() })?
         else {
-            drop(vault);
-            become_head(premises, first_client, Some(Inheritance { depositor, witness }))
+            drop(store);
+            become_head(resources, first_client, Some(FromKeeper { fd_sender, ledger_length }))
         };
         first_client = None;
-        let status = await_exit(head, &signals, &mut vault)?;
-        if let Some(listener) = vault.take_listener() {
-            premises.listener = listener;
+        let status = await_exit(head, &signals, &mut store)?;
+        if let Some(listener) = store.take_listener() {
+            resources.listener = listener;
         }
         match status {
             ExitStatus::Code(SHORT_OF_RESOURCES) => std::thread::sleep(limits::SHORTAGE_WAIT),
@@ -65,44 +66,45 @@ pub(super) fn keep(mut premises: Premises, first_client: UnixStream) -> io::Resu
         }
     }
     if early_crashes == MAX_EARLY_CRASHES {
-        super::log(&format!("the DVM ends, since its head crashed {early_crashes} times in a row"));
+        log::error!("the DVM ends, since its head crashed {early_crashes} times in a row");
     }
     // With the sockets and the agents' input closed, daemons and front ends know that it is over.
-    let Premises { listener, port, .. } = premises;
-    drop((listener, port, vault));
+    let HeadResources { listener, port, .. } = resources;
+    drop((listener, port, store));
     StateDir::open()?.live_dvms()?;
-    see_orphans_out(&signals)
+    await_orphans(&signals)
 }
 
-fn await_exit(head: Pid, signals: &SignalFd, vault: &mut Vault) -> io::Result<ExitStatus> {
+fn await_exit(head: Pid, signals: &SignalFd, store: &mut FdStore) -> io::Result<ExitStatus> {
     loop {
-        let mut fds = [signals.as_fd(), vault.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let mut fds = [signals.as_fd(), store.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         poll(&mut fds, PollTimeout::NONE)?;
         if fds[0].any() == Some(true)
             && signals.read_signal()?.is_some_and(|info| info.ssi_signo == Signal::SIGTERM as u32)
         {
             kill(head, Signal::SIGTERM)?;
         }
-        let exit = std::iter::from_fn(offspring::reap).find(|&(pid, _)| pid == head);
-        vault.collect();
+        let exit = std::iter::from_fn(children::reap).find(|&(pid, _)| pid == head);
+        store.collect();
         if let Some((_, status)) = exit {
             return Ok(status);
         }
     }
 }
 
-/// One that has left our session, such as ssh's ControlPersist master, is meant to stay.
-fn see_orphans_out(signals: &SignalFd) -> io::Result<()> {
+/// Waits for dead heads' agents to end. One that has left our session, such as ssh's
+/// ControlPersist master, is meant to stay.
+fn await_orphans(signals: &SignalFd) -> io::Result<()> {
     let (session, deadline) = (getsid(None)?, os::now() + ORPHAN_WAIT);
     loop {
-        while offspring::reap().is_some() {}
+        while children::reap().is_some() {}
         let orphans =
-            Vec::from_iter(offspring::children().into_iter().filter(|c| c.session == session));
+            Vec::from_iter(children::all().filter(|&pid| getsid(Some(pid)) == Ok(session)));
         let left = PollTimeout::try_from(deadline - os::now()).unwrap_or(PollTimeout::ZERO);
         if orphans.is_empty()
             || poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], left)? == 0
         {
-            orphans.iter().for_each(|orphan| os::signal_group(orphan.pid, job::Signal::TERM));
+            orphans.iter().for_each(|&orphan| os::signal_group(orphan, job::Signal::TERM));
             return Ok(());
         }
         signals.read_signal()?;

@@ -93,7 +93,7 @@ impl RankSetup<'_> {
 
     fn apply(&self, directory: &CString) -> nix::Result<()> {
         nix::unistd::setsid()?;
-        // A backstop for when daemon and keeper are killed together.
+        // A kill_timer for when daemon and keeper are killed together.
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
         for (from, to) in &self.descriptors {
             // SAFETY: the child has a table of its own. `dup2` leaves the close-on-exec flag alone if

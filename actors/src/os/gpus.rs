@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirEntry};
 use std::path::Path;
+use std::process::Command;
 
 pub(crate) const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 pub(crate) const ROCR: &str = "ROCR_VISIBLE_DEVICES";
@@ -11,6 +12,23 @@ const LISTS: [&str; 3] = [CUDA, ROCR, HIP];
 
 /// Their maker's variable, and how many there are.
 pub(crate) type Installed = Option<(&'static str, usize)>;
+
+/// The GPUs that a process may use.
+#[derive(Clone, Debug)]
+pub(crate) struct VisibleGpus {
+    pub variable: &'static str,
+    pub ids: Vec<String>,
+}
+
+impl VisibleGpus {
+    pub fn apply_to(&self, command: &mut Command) {
+        if self.variable == ROCR {
+            // HIP applies these to what is left after the first, so any of them would hide more.
+            command.env_remove(CUDA).env_remove(HIP);
+        }
+        command.env(self.variable, self.ids.join(","));
+    }
+}
 
 /// Both makers number the GPUs that a process can reach from 0, whatever their devices are called.
 pub(crate) fn installed() -> Installed {

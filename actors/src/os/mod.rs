@@ -1,10 +1,10 @@
 //! What rlaunch needs from Linux beyond the standard library.
 
+pub(crate) mod children;
 mod exec;
 pub mod gpus;
 pub mod hardware;
 pub mod limits;
-pub(crate) mod offspring;
 pub(crate) mod peer;
 pub(crate) mod pipe;
 pub mod process;

@@ -9,9 +9,9 @@ use super::abi::{Info, OnHandled, Proc, Status, Token, range, status};
 use super::library::{check, library};
 use super::server::server;
 use super::values::{Infos, find, slice};
-use super::{SERVER_NAME, mail};
+use super::{SERVER_NAME, events};
 
-/// These ranks, or all.
+/// Releases these ranks, or all.
 pub fn release(ranks: Option<Vec<Rank>>) {
     let ranks = ranks.unwrap_or_else(|| server().share.ranks().map(|(rank, _)| rank).collect());
     server().state().released.extend(ranks.into_iter().map(|rank| server().own(rank)));
@@ -23,7 +23,7 @@ fn announce_release() {
     let released = server().state().released.clone();
     if server().spec.launch.debugging.stop_in_init && !released.is_empty() {
         infos.procs("pmix.evrange", &released).flag("pmix.evnondef");
-        mail::notify(status::DEBUGGER_RELEASE, Proc::new(SERVER_NAME, 0), range::CUSTOM, infos);
+        events::notify(status::DEBUGGER_RELEASE, Proc::new(SERVER_NAME, 0), range::CUSTOM, infos);
     }
 }
 

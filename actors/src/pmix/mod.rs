@@ -6,48 +6,34 @@
 #![allow(unsafe_code)]
 
 mod abi;
+mod accept_guard;
+mod daemon_reader;
 mod debugging;
 mod describe;
-mod doorman;
+mod events;
+mod interface;
 mod library;
-mod mail;
 mod server;
 mod setup;
 mod spawn;
+mod start;
 mod upcalls;
 mod values;
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
 
-use rlaunch_wire::job::{JobSpec, Share};
 use rlaunch_wire::{exit, frame};
-use serde::{Deserialize, Serialize};
 
-/// The first argument with which a daemon runs rlaunch as a PMIx server. Its directory follows.
-pub const SERVER_FLAG: &str = "--pmix-server";
-
-/// The same, to see whether libpmix loads. Its path may follow.
-pub const PROBE_FLAG: &str = "--pmix-probe";
-
-/// What the server calls itself, as rank 0.
-pub(crate) const SERVER_NAME: &str = "rlaunch-server";
-
-/// The first thing that a server reads.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Briefing {
-    pub host: String,
-    pub spec: Arc<JobSpec>,
-    pub share: Share,
-}
+pub use self::interface::{PROBE_FLAG, SERVER_FLAG};
+pub(crate) use self::interface::{SERVER_NAME, ServerConfig};
 
 /// Returns the exit code.
 pub fn run_server(directory: &std::path::Path) -> u8 {
     let serve = || -> Result<(), Box<dyn std::error::Error>> {
         nix::sys::prctl::set_name(c"rlaunch-pmix")?;
         let mut daemon = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-        server::serve(frame::read(&mut daemon)?, directory, daemon)
+        start::serve(frame::read(&mut daemon)?, directory, daemon)
     };
     serve().map_or_else(
         |error| {

@@ -1,25 +1,21 @@
-//! Starts libpmix, and keeps what its thread and the daemon's mail have in common.
+//! The state that libpmix's thread shares with the thread that reads from the daemon.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::error::Error;
 use std::ffi::OsString;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::ptr::{null, null_mut};
+use std::ptr::null;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
-use nix::unistd::{getegid, geteuid};
 use rlaunch_wire::job::{JobSpec, Share};
 use rlaunch_wire::pmix::{self, Answer, Call, FromServer, Report, Request};
 use rlaunch_wire::{Rank, frame};
 
+use super::ServerConfig;
 use super::abi::{Proc, RANK_WILDCARD, Status, Token, status};
-use super::library::{self, check, library};
-use super::mail::Mailbox;
+use super::library::{check, library};
 use super::values::{Infos, os_strings};
-use super::{Briefing, SERVER_NAME, debugging, describe, doorman, setup, upcalls};
-use crate::os;
 
 static SERVER: OnceLock<Server> = OnceLock::new();
 
@@ -48,77 +44,11 @@ pub fn server() -> &'static Server {
     SERVER.get().expect("libpmix is started after this is set")
 }
 
-/// Returns when the daemon has gone.
-pub fn serve(
-    briefing: Briefing,
-    directory: &Path,
-    daemon: UnixStream,
-) -> Result<(), Box<dyn Error>> {
-    let Briefing { host, spec, share } = briefing;
+pub fn init(config: ServerConfig, directory: &Path, daemon: UnixStream) {
+    let ServerConfig { host, spec, share } = config;
     let (unanswered, finalizing, released, unsent) = Default::default();
-    let state = State {
-        daemon: daemon.try_clone()?,
-        requests_made: 0,
-        unanswered,
-        finalizing,
-        released,
-        unsent,
-    };
-    SERVER.get_or_init(|| Server {
-        host,
-        spec,
-        share,
-        directory: directory.into(),
-        state: state.into(),
-    });
-
-    let started = start_library();
-    let mut mailbox = Mailbox::new(daemon);
-    let world = mailbox.await_own_world()?;
-    let registered =
-        started.and_then(|()| describe::register(&world)).and_then(|()| register_clients());
-    setup::prepare(&world, registered, &mut mailbox)?;
-
-    server().tell(FromServer::Listening { port: port()? });
-    let (pid, directory) = (std::process::id(), directory.to_string_lossy().into());
-    server().tell(FromServer::Report(Report::Serving(pmix::Server { pid, directory })));
-    Ok(mailbox.serve()?)
-}
-
-fn start_library() -> Result<(), String> {
-    let Server { host, spec, directory, .. } = server();
-    doorman::check_on_duty()?;
-    library::load(spec)?;
-    let mut infos = Infos::default();
-    infos.text("pmix.srv.nspace", SERVER_NAME).rank("pmix.srv.rank", 0).flag("pmix.srvr.tool");
-    infos.text("pmix.hname", host).flag("pmix.fqdn");
-    infos.text("pmix.srvr.tmpdir", directory).text("pmix.sys.tmpdir", directory);
-    // SAFETY: the table is never freed, and the rest is copied.
-    check("PMIx_server_init", unsafe {
-        (library().init)(upcalls::table().as_ptr(), infos.as_ptr(), infos.len())
-    })?;
-    // A tool looks for this file under the name that the host has for itself.
-    let rendezvous = |host: &str| format!("pmix.{host}.tool.{}", std::process::id());
-    let _ =
-        std::os::unix::fs::symlink(rendezvous(host), directory.join(rendezvous(&os::host_name())));
-    debugging::watch()
-}
-
-fn register_clients() -> Result<(), String> {
-    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
-    server().share.ranks().try_for_each(|(rank, _)| {
-        // SAFETY: with no callback, it returns when it is done with its arguments.
-        check("PMIx_server_register_client", unsafe {
-            (library().register_client)(
-                &server().own(rank),
-                user,
-                group,
-                null_mut(),
-                None,
-                null_mut(),
-            )
-        })
-    })
+    let state = State { daemon, requests_made: 0, unanswered, finalizing, released, unsent }.into();
+    SERVER.get_or_init(|| Server { host, spec, share, directory: directory.into(), state });
 }
 
 /// What libpmix would have in the environment of this rank, as `NAME=VALUE`.
@@ -134,15 +64,6 @@ pub fn variables_for(rank: Rank) -> Result<Vec<OsString>, String> {
     }
 }
 
-fn port() -> Result<u16, String> {
-    let variables = variables_for(server().share.runs[0].ranks.start)?;
-    let mut addresses =
-        variables.iter().filter_map(|entry| entry.to_str()?.strip_prefix("PMIX_SERVER_URI"));
-    let port =
-        addresses.find_map(|address| address.rsplit_once("tcp4://127.0.0.1:")?.1.parse().ok());
-    port.ok_or("libpmix does not listen on 127.0.0.1".into())
-}
-
 impl Server {
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
@@ -152,7 +73,7 @@ impl Server {
         self.state().tell(&message);
     }
 
-    /// Returns what tells libpmix that its callback will follow.
+    /// Sends a request to the head. `SUCCESS` tells libpmix that `then` will be called.
     pub fn ask(
         &self,
         call: Call,
@@ -183,12 +104,12 @@ impl Server {
         Some(pmix::Proc { world, rank: (rank < RANK_WILDCARD).then_some(rank) })
     }
 
-    /// From the job's number for one of our ranks.
+    /// libpmix's name for one of this world's ranks, given its number in the job.
     pub fn own(&self, rank: Rank) -> Proc {
         self.to_native(pmix::Proc { world: self.spec.id, rank: Some(rank - self.spec.first_rank) })
     }
 
-    /// The job's number for it, unless it is a tool.
+    /// The rank's number in the job. `None` for a tool, or a rank of another world.
     pub fn number_of(&self, proc: &Proc) -> Option<Rank> {
         let proc = self.to_wire(proc).filter(|proc| proc.world == self.spec.id)?;
         proc.rank?.checked_add(self.spec.first_rank)

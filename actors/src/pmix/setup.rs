@@ -9,9 +9,9 @@ use rlaunch_wire::job::{Environment, Setup};
 use rlaunch_wire::pmix::{self, Answer, Call, Collective, FromServer, World};
 
 use super::abi::{Info, OnDone, Status, Token, status};
+use super::daemon_reader::DaemonReader;
 use super::describe;
 use super::library::{check, library};
-use super::mail::Mailbox;
 use super::server::{server, variables_for};
 use super::spawn::split_variable;
 use super::values::{Infos, pack, slice};
@@ -20,7 +20,7 @@ use super::values::{Infos, pack, slice};
 pub fn prepare(
     world: &World,
     started: Result<(), String>,
-    mailbox: &mut Mailbox,
+    reader: &mut DaemonReader,
 ) -> Result<(), String> {
     let setup = server().spec.launch.pmix.setup;
     if setup == Setup::Never || (setup == Setup::Always && started.is_err()) {
@@ -30,7 +30,7 @@ pub fn prepare(
     let own = if is_first { for_the_world(world)? } else { Bytes::new() };
     let all = pmix::Proc { world: world.id, rank: None };
     server().ask(Call::Gather(Collective::Setup, vec![all], own), None, drop);
-    let variables = match mailbox.await_answer()? {
+    let variables = match reader.await_answer()? {
         Answer::Gathered(shared, _) if started.is_ok() => for_this_host(&Infos::unpack(&shared))?,
         _ => Vec::new(),
     };
@@ -39,7 +39,7 @@ pub fn prepare(
 }
 
 fn for_the_world(world: &World) -> Result<Bytes, String> {
-    type Outcome = mpsc::Sender<(Status, Bytes)>;
+    type Results = mpsc::Sender<(Status, Bytes)>;
     unsafe extern "C" fn set_up(
         status: Status,
         infos: *const Info,
@@ -51,14 +51,14 @@ fn for_the_world(world: &World) -> Result<Bytes, String> {
         // SAFETY: the results are ours until they are released, and the token is the box from below.
         unsafe {
             let _ =
-                Box::from_raw(outcome.cast::<Outcome>()).send((status, pack(slice(infos, count))));
+                Box::from_raw(outcome.cast::<Results>()).send((status, pack(slice(infos, count))));
             release.inspect(|release| release(status::SUCCESS, token));
         }
     }
     let mut infos = Infos::default();
     describe::add_maps(infos.flag("pmix.setup.all"), world);
     let (name, (outcome, done)) = (server().own(world.first_rank).namespace, mpsc::channel());
-    let outcome: Box<Outcome> = Box::new(outcome);
+    let outcome: Box<Results> = Box::new(outcome);
     // SAFETY: the arguments outlive the callback, which is waited for.
     check("PMIx_server_setup_application", unsafe {
         (library().setup_application)(

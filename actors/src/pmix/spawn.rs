@@ -12,7 +12,7 @@ use super::abi::{App, Info, Status, status};
 use super::server::server;
 use super::values::{find, find_text, os_string, os_strings, slice};
 use crate::daemon::environment::travels;
-use crate::daemon::is_annex;
+use crate::daemon::is_preload_dir;
 
 /// They would change where ranks run, so to ignore them would be worse than to refuse.
 const UNSUPPORTED: [&str; 4] = ["pmix.hostfile", "pmix.addhost", "pmix.addhostfile", "pmix.ppr"];
@@ -89,10 +89,10 @@ pub unsafe fn read(parent: Rank, for_job: &[Info], apps: &[App]) -> Result<Call,
 /// The folder of preloaded files has another name on each host.
 fn for_any_host(mut program: Program) -> Program {
     let command = Path::new(&program.argv[0]);
-    if command.parent().is_some_and(is_annex) {
+    if command.parent().is_some_and(is_preload_dir) {
         program.folder.binary = command.file_name().map(Into::into);
     }
-    if is_annex(program.directory.as_ref()) {
+    if is_preload_dir(program.directory.as_ref()) {
         program.directory.clear();
     }
     program

@@ -54,13 +54,13 @@ pub fn table() -> &'static [*const ()] {
     table.leak()
 }
 
-/// A token on its way back to the thread that it came from.
-struct Kept(Token);
+/// A token that may pass through other threads, since only libpmix's own will use it.
+struct SendToken(Token);
 
-unsafe impl Send for Kept {}
+unsafe impl Send for SendToken {}
 
-impl Kept {
-    fn token(self) -> Token {
+impl SendToken {
+    fn get(self) -> Token {
         self.0
     }
 }
@@ -81,8 +81,8 @@ fn timeout(infos: &[Info]) -> Option<Duration> {
 }
 
 fn then_done(done: Option<OnDone>, token: Token) -> impl FnOnce(Answer) + Send {
-    let kept = Kept(token);
-    move |answer| _ = done.map(|done| unsafe { done(status_of(&answer), kept.token()) })
+    let token = SendToken(token);
+    move |answer| _ = done.map(|done| unsafe { done(status_of(&answer), token.get()) })
 }
 
 unsafe extern "C" fn free<T>(boxed: Token) {
@@ -90,7 +90,7 @@ unsafe extern "C" fn free<T>(boxed: Token) {
 }
 
 fn then_data(done: OnData, token: Token) -> impl FnOnce(Answer) + Send {
-    let kept = Kept(token);
+    let token = SendToken(token);
     move |answer| {
         let status = status_of(&answer);
         let data = Box::new(match answer {
@@ -103,7 +103,7 @@ fn then_data(done: OnData, token: Token) -> impl FnOnce(Answer) + Send {
                 status,
                 start,
                 length,
-                kept.token(),
+                token.get(),
                 Some(free::<Bytes>),
                 Box::into_raw(data).cast(),
             )
@@ -116,7 +116,7 @@ fn then_infos(
     token: Token,
     fill: impl FnOnce(&mut Infos, Answer) + Send,
 ) -> impl FnOnce(Answer) + Send {
-    let kept = Kept(token);
+    let token = SendToken(token);
     move |answer| {
         let (status, mut infos) = (status_of(&answer), Box::<Infos>::default());
         fill(&mut infos, answer);
@@ -126,7 +126,7 @@ fn then_infos(
                 status,
                 start,
                 count,
-                kept.token(),
+                token.get(),
                 Some(free::<Infos>),
                 Box::into_raw(infos).cast(),
             )
@@ -303,7 +303,7 @@ unsafe extern "C" fn lookup(
     done: OnFound,
     token: Token,
 ) -> Status {
-    let (keys, infos, kept) = unsafe { (keys_from(keys), slice(infos, count), Kept(token)) };
+    let (keys, infos, token) = unsafe { (keys_from(keys), slice(infos, count), SendToken(token)) };
     let wait = find(infos, "pmix.wait").is_some();
     server().ask(Call::Lookup { keys, wait }, timeout(infos), move |answer| {
         let found = if let Answer::Found(found) = &answer { &found[..] } else { &[] };
@@ -313,7 +313,7 @@ unsafe extern "C" fn lookup(
                 let owner = Proc::new(&found.owner.0, found.owner.1);
                 Some(Published { owner, key: to_field(key), value: value.first()?.value })
             }));
-        unsafe { done(status_of(&answer), entries.as_ptr(), entries.len(), kept.token()) };
+        unsafe { done(status_of(&answer), entries.as_ptr(), entries.len(), token.get()) };
         // This callback takes no release function, and may leave its work for the next turn.
         on_library_thread(move || drop((entries, values)));
     })
@@ -343,13 +343,13 @@ unsafe extern "C" fn spawn(
     if server().number_of(parent).is_none() {
         return status::NOT_SUPPORTED;
     }
-    let kept = Kept(token);
+    let token = SendToken(token);
     let then = move |answer| {
         let name = match answer {
             Answer::Spawned(world) => server().to_native(pmix::Proc { world, rank: None }),
             _ => Proc::new("", 0),
         };
-        unsafe { done(status_of(&answer), name.namespace.as_ptr(), kept.token()) }
+        unsafe { done(status_of(&answer), name.namespace.as_ptr(), token.get()) }
     };
     let call =
         unsafe { super::spawn::read(parent.rank, slice(infos, count), slice(apps, app_count)) };

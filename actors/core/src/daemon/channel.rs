@@ -6,9 +6,10 @@ use rlaunch_wire::AttemptId;
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::tree::{JobReport, Origin, Report, Segment, ToHead, Up};
 
+use super::Action;
 use super::reports::Reports;
+use super::timer::Timer;
 use super::uplink::Uplink;
-use super::{Action, Timer};
 use crate::Time;
 use crate::time::Timers;
 

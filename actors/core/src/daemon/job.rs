@@ -12,8 +12,9 @@ use rlaunch_wire::tree::{Ack, JobReport, Segment, ToHead};
 use rlaunch_wire::{PartId, Rank};
 
 use super::channel::Channel;
-use super::last_words::LastWords;
 use super::pmi::PmiServer;
+use super::stderr_tails::StderrTails;
+use super::timer::{JobTimer, Timer};
 use super::watchdog::Watchdog;
 use super::{Action, JobAction, JobInput};
 use crate::Time;
@@ -44,7 +45,7 @@ pub(super) struct Job {
     /// The ranks that the head wants cleared. Once one is swept, where its output ends.
     clearing: BTreeMap<Rank, Option<u64>>,
     watchdog: Option<Watchdog>,
-    last_words: LastWords,
+    stderr_tails: StderrTails,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -62,13 +63,6 @@ enum Flow {
         since_pulse: bool,
         since_tick: bool,
     },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Timer {
-    Grace,
-    RankGrace(Rank),
-    Pulse,
 }
 
 impl Job {
@@ -92,7 +86,7 @@ impl Job {
             suspended: false,
             stopped_by: None,
             clearing: BTreeMap::new(),
-            last_words: LastWords::default(),
+            stderr_tails: StderrTails::default(),
         }
     }
 
@@ -112,8 +106,8 @@ impl Job {
         channel.act(Action::Job(self.spec.id, action));
     }
 
-    fn set_timer(&self, timer: Timer, deadline: Time, channel: &mut Channel) {
-        channel.timers.set_at_latest(super::Timer::Job(self.spec.id, timer), deadline);
+    fn set_timer(&self, timer: JobTimer, deadline: Time, channel: &mut Channel) {
+        channel.timers.set_at_latest(Timer::Job(self.spec.id, timer), deadline);
     }
 
     pub fn run(&mut self, share: Share, channel: &mut Channel) {
@@ -162,7 +156,7 @@ impl Job {
         if self.stopped_by.replace(signal) != Some(signal) {
             self.act(JobAction::Stop(signal), channel);
         }
-        self.set_timer(Timer::Grace, now + grace, channel);
+        self.set_timer(JobTimer::Grace, now + grace, channel);
     }
 
     pub fn clear(&mut self, now: Time, rank: Rank, channel: &mut Channel) {
@@ -172,7 +166,7 @@ impl Job {
         self.clearing.insert(rank, None);
         if self.pmi.is_running(rank) {
             self.act(JobAction::StopRank(rank, Signal::TERM), channel);
-            self.set_timer(Timer::RankGrace(rank), now + self.spec.launch.kill_grace, channel);
+            self.set_timer(JobTimer::RankGrace(rank), now + self.spec.launch.kill_grace, channel);
         } else {
             self.act(JobAction::Sweep(rank), channel);
         }
@@ -193,11 +187,11 @@ impl Job {
         }
     }
 
-    pub fn ring(&self, timer: Timer, channel: &mut Channel) {
+    pub fn handle_timer(&self, timer: JobTimer, channel: &mut Channel) {
         let action = match timer {
-            Timer::Grace => JobAction::Stop(Signal::KILL),
-            Timer::RankGrace(rank) => JobAction::StopRank(rank, Signal::KILL),
-            Timer::Pulse => JobAction::TakePulse,
+            JobTimer::Grace => JobAction::Stop(Signal::KILL),
+            JobTimer::RankGrace(rank) => JobAction::StopRank(rank, Signal::KILL),
+            JobTimer::Pulse => JobAction::TakePulse,
         };
         self.act(action, channel);
     }
@@ -221,10 +215,10 @@ impl Job {
                 self.plan_pulse(now, channel);
             }
             JobInput::Output(chunk) => {
-                // Last words reach the journal, where a rank must not be able to put its credentials.
+                // A tail reaches the journal, where a rank must not be able to put its credentials.
                 let has_secrets = !self.spec.launch.needs.fabric.credentials.is_empty();
                 if chunk.stream == Stream::Stderr && !has_secrets {
-                    self.last_words.hear(chunk.rank, &chunk.bytes);
+                    self.stderr_tails.append(chunk.rank, &chunk.bytes);
                 }
                 let number = self.output.push(chunk.clone(), chunk.bytes.len());
                 channel.send(ToHead::Output(id, Segment::Item(number, chunk)));
@@ -251,10 +245,10 @@ impl Job {
     fn handle_exit(&mut self, rank: Rank, status: ExitStatus, channel: &mut Channel) {
         if status != ExitStatus::Code(0) {
             channel.log(format!("job {}: rank {rank} {status}", self.spec.id.job));
-            self.last_words.suspect(rank);
+            self.stderr_tails.mark_failed(rank);
         }
         if self.clearing.contains_key(&rank) {
-            channel.timers.cancel(super::Timer::Job(self.spec.id, Timer::RankGrace(rank)));
+            channel.timers.cancel(Timer::Job(self.spec.id, JobTimer::RankGrace(rank)));
             self.act(JobAction::Sweep(rank), channel);
         }
         self.pmi.handle_exit(rank, status, channel);
@@ -262,7 +256,7 @@ impl Job {
 
     fn plan_pulse(&self, now: Time, channel: &mut Channel) {
         if let Some(watchdog) = self.watchdog.as_ref().filter(|_| self.stopped_by.is_none()) {
-            self.set_timer(Timer::Pulse, now + watchdog.period(), channel);
+            self.set_timer(JobTimer::Pulse, now + watchdog.period(), channel);
         }
     }
 
@@ -274,7 +268,7 @@ impl Job {
         };
         let watched = self.pmi.unhindered().filter(|_| !stalled && !self.suspended);
         for rank in watchdog.count(watched, alive) {
-            self.last_words.suspect(rank);
+            self.stderr_tails.mark_failed(rank);
             channel.report_job(self.spec.id, JobReport::Hung(rank));
         }
     }
@@ -289,11 +283,11 @@ impl Job {
         }
         let is_over = self.stage == Stage::Finished && self.output.is_empty();
         if is_over {
-            for (rank, words) in self.last_words.of_suspects() {
-                channel.report_job(id, JobReport::LastWords(rank, words));
+            for (rank, tail) in self.stderr_tails.of_failed() {
+                channel.report_job(id, JobReport::LastWords(rank, tail));
             }
             channel.report_job(id, JobReport::Finished);
-            channel.timers.cancel(super::Timer::Job(id, Timer::Grace));
+            channel.timers.cancel(Timer::Job(id, JobTimer::Grace));
         }
         is_over
     }

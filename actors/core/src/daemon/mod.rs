@@ -3,12 +3,13 @@
 mod channel;
 mod interface;
 mod job;
-mod last_words;
 mod orders;
 mod pmi;
 mod relay;
 mod reports;
+mod stderr_tails;
 mod tenancies;
+mod timer;
 mod uplink;
 mod watchdog;
 
@@ -30,6 +31,7 @@ use self::job::Job;
 use self::orders::Orders;
 use self::relay::Relay;
 use self::tenancies::Tenancies;
+use self::timer::Timer;
 use self::uplink::UplinkEvent;
 use crate::Time;
 
@@ -48,14 +50,6 @@ enum Phase {
     /// Waiting for the children to hear that the DVM ends.
     ShuttingDown,
     Gone,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Timer {
-    Tick,
-    FirstContact,
-    Leave,
-    Job(AttemptId, job::Timer),
 }
 
 #[derive(Debug)]
@@ -198,7 +192,9 @@ impl Daemon {
                     self.leave(Departure::NeverReached(self.channel.uplink.head_addresses()));
                 }
                 Timer::Leave => self.leave(Departure::Done),
-                Timer::Job(id, timer) => self.with_job(id, |job, channel| job.ring(timer, channel)),
+                Timer::Job(id, timer) => {
+                    self.with_job(id, |job, channel| job.handle_timer(timer, channel))
+                }
             }
         }
     }

@@ -1,205 +1,159 @@
-//! Ends what ranks have left behind, and spares what others may own. A process that does not die
+//! Kills what ranks have left behind, and spares what others may own. A process that does not die
 //! holds up only its own job, and only for so long.
 
-use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use actix::prelude::*;
 use nix::unistd::Pid;
 use rlaunch_core::Time;
 use rlaunch_core::daemon::JobInput;
+use rlaunch_core::text::span;
 use rlaunch_wire::job::{ExitStatus, Signal};
 use rlaunch_wire::{AttemptId, Rank};
 
-use super::{Command, Processes};
+use super::job::Jobs;
+use super::messages::{NO_RANK, ProcessEvent, Scope};
 use crate::daemon::environment::{NAMESPACE, RANK};
-use crate::daemon::job::JobMessage;
 use crate::os;
-use crate::os::offspring::{self, DEATH_WAIT, SECOND_DEATH_WAIT};
+use crate::os::children::{self, DEATH_WAIT, SECOND_DEATH_WAIT};
 use crate::os::process::{self, Process};
 
 /// After this long, the user hears which process the job is waiting for.
 const NAMED_AFTER: Duration = Duration::from_secs(2);
-const REMINDER_PERIOD: Duration = Duration::from_millis(250);
-/// Stands for the rank of a process that cannot be traced to one.
-const NO_RANK: Rank = Rank::MAX;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::daemon) enum Scope {
-    Rank(Rank),
-    Job,
-}
-
-impl Scope {
-    pub fn ranks(self) -> RangeInclusive<Rank> {
-        match self {
-            Self::Rank(rank) => rank..=rank,
-            Self::Job => 0..=NO_RANK,
-        }
-    }
+#[derive(Default)]
+pub(super) struct Sweeper {
+    /// The children that were sent SIGKILL, and have not been reaped.
+    dying: BTreeMap<Pid, Dying>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Dying {
+enum Dying {
     Since(Time),
+    /// The user has been told of it.
     Named(Time),
     GivenUp,
 }
 
-impl Processes {
-    pub(super) fn plan_sweep(&mut self, ctx: &mut Context<Self>) {
-        let is_wanted = self.jobs.values().any(|family| !family.sweeping.is_empty());
-        if is_wanted && !std::mem::replace(&mut self.sweep_planned, true) {
-            ctx.address().do_send(Command::SweepNow);
-        }
-    }
-
-    /// Each orphan that dies raises SIGCHLD, which brings us back here for its own children.
-    pub(super) fn sweep(&mut self, ctx: &mut Context<Self>) {
-        self.sweep_planned = false;
-        // An orphan that has shed its marks is spared while any rank runs that may own it.
-        let all_over = self.jobs.values().all(|family| family.sweeping.contains(&Scope::Job));
-        for orphan in offspring::children() {
-            let pid = orphan.pid;
-            if self.ranks.contains_key(&pid)
-                || self.helpers.contains_key(&pid)
-                || self.dying.contains_key(&pid)
-            {
+impl Sweeper {
+    /// Kills those of the orphans that are due, and answers the sweeps that are done. An orphan's own
+    /// children become orphans when it dies, so this must be called again after each reaping.
+    pub fn sweep(&mut self, jobs: &mut Jobs, orphans: impl Iterator<Item = Pid>) {
+        // An orphan that cannot be traced is spared while any rank runs that may own it.
+        let all_over = jobs.values().all(|job| job.sweeping.contains(&Scope::Job));
+        for pid in orphans {
+            if self.dying.contains_key(&pid) {
                 continue;
             }
-            match self.owner_of(&orphan) {
-                Some((id, rank)) if self.jobs[&id].is_sweeping(rank) => {
-                    self.kill(pid, &[id], rank, ctx)
+            let Ok(orphan) = Process::read(pid) else { continue };
+            match owner_of(&orphan, jobs) {
+                Some((id, rank)) if jobs[&id].is_sweeping(rank) => {
+                    self.kill(pid, rank, &[id], jobs)
                 }
                 None if all_over => {
-                    self.kill(pid, &Vec::from_iter(self.jobs.keys().copied()), NO_RANK, ctx)
+                    self.kill(pid, NO_RANK, &Vec::from_iter(jobs.keys().copied()), jobs)
                 }
                 _ => {}
             }
         }
-        self.jobs.retain(|_, family| {
-            let awaited = BTreeSet::from_iter(family.awaited.values().copied());
-            let is_clean = |scope: &Scope| awaited.range(scope.ranks()).next().is_none();
-            let swept = Vec::from_iter(family.sweeping.extract_if(.., is_clean));
-            let is_over = swept.contains(&Scope::Job);
-            if is_over {
-                // Its files go before the word that nothing is left.
-                family.scratch = Err(std::io::ErrorKind::NotFound.into());
-            }
-            swept.into_iter().for_each(|scope| family.actor.do_send(JobMessage::Swept(scope)));
-            !is_over
-        });
+        jobs.retain(|_, job| !job.finish_sweeps());
     }
 
-    fn owner_of(&self, orphan: &Process) -> Option<(AttemptId, Rank)> {
-        let mut jobs = self.jobs.iter();
-        jobs.clone()
-            .find_map(|(&id, family)| Some((id, *family.sessions.get(&orphan.session)?)))
-            .or_else(|| {
-                let namespace = process::variable(orphan.pid, NAMESPACE)?;
-                let (&id, family) =
-                    jobs.find(|(_, family)| family.spec.namespace() == namespace)?;
-                let rank = process::variable(orphan.pid, RANK).and_then(|rank| rank.parse().ok());
-                Some((id, family.spec.first_rank.saturating_add(rank.unwrap_or(NO_RANK))))
-            })
-    }
-
-    pub(super) fn await_killed_ranks(
-        &mut self,
-        id: AttemptId,
-        scope: Scope,
-        ctx: &mut Context<Self>,
-    ) {
-        let killed = self.ranks.iter().filter(|(pid, (job, rank))| {
-            *job == id && scope.ranks().contains(rank) && !self.dying.contains_key(pid)
-        });
-        for (pid, rank) in Vec::from_iter(killed.map(|(&pid, &(_, rank))| (pid, rank))) {
-            self.kill(pid, &[id], rank, ctx);
+    pub fn kill_ranks(&mut self, jobs: &mut Jobs, id: AttemptId, scope: Scope) {
+        let running = jobs.get(&id).into_iter().flat_map(|job| job.running(scope));
+        for (rank, pid) in Vec::from_iter(running.filter(|(_, pid)| !self.dying.contains_key(pid)))
+        {
+            self.kill(pid, rank, &[id], jobs);
         }
     }
 
-    /// Kills a child, for which these jobs then wait.
-    fn kill(&mut self, pid: Pid, jobs: &[AttemptId], rank: Rank, ctx: &mut Context<Self>) {
+    /// Kills a child, for which the `waiting` jobs then wait.
+    fn kill(&mut self, pid: Pid, rank: Rank, waiting: &[AttemptId], jobs: &mut Jobs) {
         self.dying.insert(pid, Dying::Since(os::now()));
-        for id in jobs {
-            self.jobs.entry(*id).and_modify(|family| _ = family.awaited.insert(pid, rank));
+        for id in waiting {
+            jobs.entry(*id).and_modify(|job| _ = job.awaited.insert(pid, rank));
         }
-        if !offspring::end(pid) && Process::read(pid).is_ok_and(|process| !process.is_zombie()) {
-            self.tell_of(pid, |_| {
+        if !children::end(pid) && Process::read(pid).is_ok_and(|process| !process.is_zombie()) {
+            tell_of(pid, jobs, |_| {
                 "runs on: it has become another user's, and cannot be killed".into()
             });
-            self.give_up_on(pid, true, ctx);
+            self.give_up_on(pid, true, jobs);
         }
-        self.set_reminder(ctx);
     }
 
-    fn set_reminder(&mut self, ctx: &mut Context<Self>) {
-        self.reminder.get_or_insert_with(|| ctx.run_later(REMINDER_PERIOD, Self::check_dying));
+    pub fn note_reaped(&mut self, pid: Pid, jobs: &mut Jobs) {
+        if self.dying.remove(&pid).is_some() {
+            jobs.values_mut().for_each(|job| _ = job.awaited.remove(&pid));
+        }
     }
 
-    fn check_dying(&mut self, ctx: &mut Context<Self>) {
-        self.reminder = None;
-        // Those that have gone meanwhile are nobody's trouble.
-        self.reap();
+    /// Whether [`Self::check_dying`] may yet have something to do.
+    pub fn is_waiting(&self) -> bool {
+        self.dying.values().any(|&dying| dying != Dying::GivenUp)
+    }
+
+    /// Names the processes that are slow to die, and in the end gives up on them.
+    pub fn check_dying(&mut self, jobs: &mut Jobs) {
         for (pid, dying) in self.dying.clone() {
             match dying {
                 Dying::Since(since) if since + NAMED_AFTER <= os::now() => {
                     self.dying.insert(pid, Dying::Named(since));
-                    self.tell_of(pid, |process| {
-                        let limit = rlaunch_core::text::span(DEATH_WAIT);
-                        format!(
-                            "was killed, but {}; the job waits up to {limit} for it",
-                            obstacle(process)
-                        )
+                    tell_of(pid, jobs, |process| {
+                        let (obstacle, limit) = (obstacle(process), span(DEATH_WAIT));
+                        format!("was killed, but {obstacle}; the job waits up to {limit} for it")
                     });
                 }
                 Dying::Named(since) if since + DEATH_WAIT <= os::now() => {
-                    self.give_up_on(pid, false, ctx)
+                    self.give_up_on(pid, false, jobs)
                 }
                 _ => {}
             }
         }
-        if self.dying.values().any(|&dying| dying != Dying::GivenUp) {
-            self.set_reminder(ctx);
-        }
-        self.plan_sweep(ctx);
     }
 
-    /// Names a process to the jobs that wait for it.
-    fn tell_of(&self, pid: Pid, what: impl Fn(&Process) -> String) {
-        let Ok(process) = Process::read(pid) else { return };
-        for family in self.jobs.values() {
-            let of_rank = match family.awaited.get(&pid) {
-                None => continue,
-                Some(&NO_RANK) => String::new(),
-                Some(rank) => format!(" of rank {rank}"),
-            };
-            let name = process.name.escape_debug();
-            let note = format!("process {pid} ({name}){of_rank} {}", what(&process));
-            family.actor.do_send(JobMessage::Tell(JobInput::Notes(vec![note])));
-        }
-    }
-
-    fn give_up_on(&mut self, pid: Pid, runs_on: bool, ctx: &mut Context<Self>) {
+    fn give_up_on(&mut self, pid: Pid, runs_on: bool, jobs: &mut Jobs) {
         self.dying.insert(pid, Dying::GivenUp);
-        offspring::end_descendants_of(pid);
-        let is_rank = self.ranks.remove(&pid).is_some();
-        for family in self.jobs.values_mut() {
-            let Some(rank) = family.awaited.remove(&pid) else { continue };
+        children::end_descendants_of(pid);
+        for job in jobs.values_mut() {
+            let Some(rank) = job.awaited.remove(&pid) else { continue };
             if runs_on && rank != NO_RANK {
-                family.actor.do_send(JobMessage::Tell(JobInput::Survivor(rank)));
+                job.tell(ProcessEvent::Report(JobInput::Survivor(rank)));
             }
-            if is_rank {
-                family.actor.do_send(JobMessage::Reaped(rank, ExitStatus::Signal(Signal::KILL)));
-            }
+            job.end_rank(pid, ExitStatus::Signal(Signal::KILL));
         }
-        self.plan_sweep(ctx);
     }
 
-    pub(super) fn patience_at_exit(&self) -> Duration {
+    /// How long the daemon's exit should wait for its children to die.
+    pub fn patience_at_exit(&self) -> Duration {
         let has_given_up = self.dying.values().any(|&dying| dying == Dying::GivenUp);
         if has_given_up { SECOND_DEATH_WAIT } else { DEATH_WAIT }
+    }
+}
+
+/// By its session, or else by the variables that it has inherited.
+fn owner_of(orphan: &Process, jobs: &Jobs) -> Option<(AttemptId, Rank)> {
+    jobs.iter().find_map(|(&id, job)| Some((id, job.rank_of_session(orphan.session)?))).or_else(
+        || {
+            let namespace = process::variable(orphan.pid, NAMESPACE)?;
+            let (&id, job) = jobs.iter().find(|(_, job)| job.spec.namespace() == namespace)?;
+            let rank = process::variable(orphan.pid, RANK).and_then(|rank| rank.parse().ok());
+            Some((id, job.spec.first_rank.saturating_add(rank.unwrap_or(NO_RANK))))
+        },
+    )
+}
+
+/// Names a process to the jobs that wait for it.
+fn tell_of(pid: Pid, jobs: &Jobs, what: impl Fn(&Process) -> String) {
+    let Ok(process) = Process::read(pid) else { return };
+    for job in jobs.values() {
+        let of_rank = match job.awaited.get(&pid) {
+            None => continue,
+            Some(&NO_RANK) => String::new(),
+            Some(rank) => format!(" of rank {rank}"),
+        };
+        let name = process.name.escape_debug();
+        let note = format!("process {pid} ({name}){of_rank} {}", what(&process));
+        job.tell(ProcessEvent::Report(JobInput::Notes(vec![note])));
     }
 }
 

@@ -15,14 +15,14 @@ use rlaunch_wire::survey::{Check, Checkup, Finding};
 use rlaunch_wire::tree::Contact;
 
 use super::logind;
-use crate::daemon::processes::Processes;
-use crate::daemon::provisions::devices;
-use crate::daemon::{environment, helper, program};
+use crate::daemon::environment;
+use crate::daemon::prepare::devices;
+use crate::daemon::processes::{Processes, check_directory, helper};
 use crate::net::Endpoint;
 use crate::os::{self, hardware, limits};
 use crate::pmix::PROBE_FLAG;
 
-/// Several lost handshakes.
+/// Long enough for several lost handshakes.
 const UDP_WAIT: Duration = Duration::from_secs(3);
 const LIBRARY_WAIT: Duration = Duration::from_secs(15);
 /// The daemon's ends of a rank's pipes and sockets.
@@ -33,7 +33,7 @@ pub(super) fn of_files(checkup: &Checkup) -> Vec<Finding> {
     let mut findings = vec![
         Check::Agent.found(Fine, ""),
         Check::Binary.found(Fine, std::env::current_exe().unwrap_or_default().to_string_lossy()),
-        match program::check_directory(directory) {
+        match check_directory(directory) {
             Ok(()) => Check::Directory.found(Fine, directory.to_string_lossy()),
             Err(error) => Check::Directory.found(Failed, error.message),
         },

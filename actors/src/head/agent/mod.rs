@@ -1,6 +1,7 @@
 //! Runs the agents and scribes, on a thread of their own so that starting one never holds up the tree.
 
 mod command;
+mod context;
 mod copy;
 mod launch;
 mod process;
@@ -22,18 +23,18 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 pub use self::command::{Agent, AgentKind};
+pub(super) use self::context::LaunchContext;
 use self::launch::Launcher;
-pub(super) use self::launch::Terms;
-use super::SCRIBE_FLAG;
+pub(super) use self::process::DESCRIPTORS_FOR_CTL;
 use crate::driver;
 use crate::os::{self, limits};
 
-/// What agents and scribes must leave free, so that `ctl` always gets in.
-pub(super) const DESCRIPTORS_FOR_CTL: u64 = 12;
+/// The first argument with which a head runs rlaunch as a scribe. The DVM and the job follow.
+pub const SCRIBE_FLAG: &str = "--scribe";
 
 pub(super) struct Agents {
     launcher: Rc<Launcher>,
-    /// Each with its task, and the word that ends it.
+    /// Each with its task, and the flag that cancels it.
     running: BTreeMap<AgentId, (JoinHandle<()>, watch::Sender<bool>)>,
     allocation_watch: Option<JoinHandle<()>>,
 }
@@ -43,10 +44,10 @@ impl Actor for Agents {
 }
 
 impl Agents {
-    pub fn launch(terms: Terms) -> io::Result<Addr<Self>> {
+    pub fn launch(context: LaunchContext) -> io::Result<Addr<Self>> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         driver::start_on_thread("rlaunch-agents", runtime, || Self {
-            launcher: Launcher::new(terms),
+            launcher: Launcher::new(context),
             running: BTreeMap::new(),
             allocation_watch: None,
         })
@@ -55,7 +56,7 @@ impl Agents {
 
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(super) enum AgentOrder {
+pub(super) enum AgentRequest {
     Start(HostSpec, Box<Assignment>),
     End(AgentId),
     Forget(AgentId),
@@ -64,36 +65,36 @@ pub(super) enum AgentOrder {
     Deserted(bool),
 }
 
-impl Handler<AgentOrder> for Agents {
+impl Handler<AgentRequest> for Agents {
     type Result = ();
 
-    fn handle(&mut self, order: AgentOrder, ctx: &mut Context<Self>) {
-        let Terms { agent, dvm, head, .. } = &self.launcher.terms;
+    fn handle(&mut self, order: AgentRequest, ctx: &mut Context<Self>) {
+        let LaunchContext { agent, dvm, head, .. } = &*self.launcher.context;
         match order {
-            AgentOrder::Start(host, assignment) => {
+            AgentRequest::Start(host, assignment) => {
                 let (id, launcher, me) =
                     (assignment.id.into(), self.launcher.clone(), ctx.address());
-                let (dismiss, dismissed) = watch::channel(false);
+                let (cancel, cancelled) = watch::channel(false);
                 let task = actix::spawn(async move {
-                    launcher.tend(host, *assignment, dismissed).await;
-                    me.do_send(AgentOrder::Forget(id));
+                    launcher.launch(host, *assignment, cancelled).await;
+                    me.do_send(AgentRequest::Forget(id));
                 });
-                self.running.insert(id, (task, dismiss));
+                self.running.insert(id, (task, cancel));
             }
-            AgentOrder::End(id) => drop(self.running.get(&id).map(|(_, end)| end.send(true))),
-            AgentOrder::Forget(id) => drop(self.running.remove(&id)),
-            AgentOrder::Scribe(job) => {
+            AgentRequest::End(id) => drop(self.running.get(&id).map(|(_, end)| end.send(true))),
+            AgentRequest::Forget(id) => drop(self.running.remove(&id)),
+            AgentRequest::Scribe(job) => {
                 let mut scribe = Command::new("/proc/self/exe");
                 scribe.arg0(&agent.binary).args([SCRIBE_FLAG, dvm, &job.to_string()]);
                 actix::spawn(async move {
                     // The head asks again if no scribe turns up.
                     if let Err(error) = run_scribe(scribe).await {
                         let why = os::diagnose(&error);
-                        super::log(&format!("cannot start a scribe for job {job}: {why}"));
+                        log::error!("cannot start a scribe for job {job}: {why}");
                     }
                 });
             }
-            AgentOrder::Deserted(is_deserted) => {
+            AgentRequest::Deserted(is_deserted) => {
                 self.allocation_watch.take().inspect(|watch| watch.abort());
                 if is_deserted && agent.kind == AgentKind::Slurm {
                     self.allocation_watch =

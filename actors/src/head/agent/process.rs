@@ -12,19 +12,22 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
 
-use super::DESCRIPTORS_FOR_CTL;
-use crate::head::deposits::{Deposit, Depositor};
+use crate::head::fd_store::{FdKind, FdSender};
 use crate::os::{self, limits, pipe::Source};
 
+/// The descriptors that agents and scribes must leave free, so that `ctl` always gets in.
+pub(in crate::head) const DESCRIPTORS_FOR_CTL: u64 = 12;
+/// What ssh exits with when it is ssh that has failed, and not the command.
+pub(super) const AGENT_FAILED: ExitStatus = ExitStatus::Code(255);
 /// How long an agent has to end by itself once it has been told to.
 pub(super) const END_GRACE: Duration = Duration::from_secs(1);
 const MAX_LINE_BYTES: usize = 4096;
 const PIECE_BYTES: usize = 256 << 10;
 
-pub(super) enum Input {
+pub(super) enum AgentInput {
     /// Standard input then stays open, also in the head's keeper: its end tells the daemon that the
     /// DVM is over.
-    Welcome(Bytes, Option<Depositor>),
+    Welcome(Bytes, Option<FdSender>),
     /// With what to call each time that more of it has been taken.
     File(Bytes, Box<dyn Fn()>),
 }
@@ -33,7 +36,7 @@ pub(super) enum Input {
 /// `stop` completes.
 pub(super) async fn run(
     mut command: Command,
-    input: impl FnOnce() -> io::Result<Input>,
+    input: impl FnOnce() -> io::Result<AgentInput>,
     mut hear: impl FnMut(&str),
     stop: impl Future,
 ) -> io::Result<ExitStatus> {
@@ -60,24 +63,26 @@ pub(super) async fn run(
 
 async fn supervise(
     mut child: Child,
-    input: Input,
+    input: AgentInput,
     stop: impl Future,
 ) -> io::Result<std::process::ExitStatus> {
     let mut stdin = child.stdin.take();
     let feed = async {
-        let (Input::Welcome(bytes, _) | Input::File(bytes, _)) = &input;
+        let (AgentInput::Welcome(bytes, _) | AgentInput::File(bytes, _)) = &input;
         if let Some(stdin) = &mut stdin {
-            if let Input::Welcome(_, Some(keeper)) = &input {
-                keeper.leave(Deposit::AgentInput, &*stdin);
+            if let AgentInput::Welcome(_, Some(keeper)) = &input {
+                keeper.store(FdKind::AgentInput, &*stdin);
             }
             for piece in bytes.chunks(PIECE_BYTES) {
                 // An agent that does not read it has failed, and its exit says how.
-                if let (Ok(()), Input::File(_, progress)) = (stdin.write_all(piece).await, &input) {
+                if let (Ok(()), AgentInput::File(_, progress)) =
+                    (stdin.write_all(piece).await, &input)
+                {
                     progress();
                 }
             }
         }
-        stdin.take_if(|_| matches!(input, Input::File(..)));
+        stdin.take_if(|_| matches!(input, AgentInput::File(..)));
         std::future::pending::<()>().await
     };
     tokio::select! {

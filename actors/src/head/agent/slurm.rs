@@ -1,4 +1,4 @@
-//! Lets hosts that are started together share one srun, and sees the DVM out with its allocation.
+//! Lets hosts that are started together share one srun, and ends the DVM when its allocation ends.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -18,8 +18,8 @@ use tokio::process::Command;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::launch::{AGENT_FAILED, Errand, Launcher};
-use super::process;
+use super::context::{LaunchContext, Purpose};
+use super::process::{self, AGENT_FAILED};
 use crate::daemon::environment;
 use crate::driver::Feed;
 use crate::os;
@@ -39,7 +39,7 @@ const OPTIONS: [&str; 11] = [
     "--label",
     "--chdir=/",
 ];
-/// All else would either shape the step as one of the user's, or reach ranks past `env.exclude`.
+/// The variables that srun gets. Others could change the step, or reach ranks past `env.exclude`.
 const PASSED_ON: &[&str] = &[
     "SLURM_JOB_ID",
     "SLURM_CONF*",
@@ -49,25 +49,25 @@ const PASSED_ON: &[&str] = &[
     "_SLURM_SPANK_*",
     "LD_LIBRARY_PATH",
 ];
-/// srun has no word for one task's exit that a program could rely on.
+/// Each task prints this and its exit code, since srun reports no single task's exit reliably.
 const EXIT_MARK: &str = "@rlaunch exit ";
 /// A step starts once no host has asked for this long.
-const GATHERING: Duration = Duration::from_millis(10);
+const BATCH_WINDOW: Duration = Duration::from_millis(10);
 const ALLOCATION_CHECKS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 
 #[derive(Default)]
 pub(super) struct Steps {
-    gathering: RefCell<BTreeMap<Errand, Vec<Task>>>,
+    batches: RefCell<BTreeMap<Purpose, Vec<Task>>>,
     running: RefCell<Vec<JoinHandle<()>>>,
 }
 
 struct Task {
     host: String,
     assignment: Assignment,
-    news: mpsc::UnboundedSender<News>,
+    events: mpsc::UnboundedSender<TaskEvent>,
 }
 
-enum News {
+enum TaskEvent {
     Line(String),
     End(io::Result<ExitStatus>),
 }
@@ -75,24 +75,25 @@ enum News {
 impl Steps {
     /// As [`process::run`], for one task of a step. The step ends when none is wanted any more.
     pub async fn join(
-        launcher: &Rc<Launcher>,
-        errand: Errand,
+        self: &Rc<Self>,
+        context: &Rc<LaunchContext>,
+        purpose: Purpose,
         host: &HostSpec,
         assignment: &Assignment,
         mut hear: impl FnMut(&str),
         stop: impl Future,
     ) -> io::Result<ExitStatus> {
-        let (news, mut heard) = mpsc::unbounded_channel();
-        Self::enlist(
-            launcher,
-            errand,
-            Task { host: host.name.clone(), assignment: assignment.clone(), news },
+        let (events, mut heard) = mpsc::unbounded_channel();
+        self.enlist(
+            context,
+            purpose,
+            Task { host: host.name.clone(), assignment: assignment.clone(), events },
         );
         let listened = async {
             loop {
                 match heard.recv().await {
-                    Some(News::Line(line)) => hear(&line),
-                    Some(News::End(status)) => return status,
+                    Some(TaskEvent::Line(line)) => hear(&line),
+                    Some(TaskEvent::End(status)) => return status,
                     None => return Ok(AGENT_FAILED),
                 }
             }
@@ -103,13 +104,17 @@ impl Steps {
         }
     }
 
-    fn enlist(launcher: &Rc<Launcher>, errand: Errand, task: Task) {
-        let Self { gathering, running } = &launcher.steps;
-        if !gathering.borrow().contains_key(&errand) {
+    fn enlist(self: &Rc<Self>, context: &Rc<LaunchContext>, purpose: Purpose, task: Task) {
+        let Self { batches, running } = &**self;
+        if !batches.borrow().contains_key(&purpose) {
             running.borrow_mut().retain(|step| !step.is_finished());
-            running.borrow_mut().push(actix::spawn(gather_and_run(launcher.clone(), errand)));
+            running.borrow_mut().push(actix::spawn(batch_and_run(
+                self.clone(),
+                context.clone(),
+                purpose,
+            )));
         }
-        gathering.borrow_mut().entry(errand).or_default().push(task);
+        batches.borrow_mut().entry(purpose).or_default().push(task);
     }
 
     pub async fn all_ended(&self) {
@@ -117,39 +122,45 @@ impl Steps {
     }
 }
 
-async fn gather_and_run(launcher: Rc<Launcher>, errand: Errand) {
-    let (gathering, mut count) = (&launcher.steps.gathering, 0);
-    while std::mem::replace(&mut count, gathering.borrow()[&errand].len()) < count {
-        tokio::time::sleep(GATHERING).await;
+async fn batch_and_run(steps: Rc<Steps>, context: Rc<LaunchContext>, purpose: Purpose) {
+    let (batches, mut count) = (&steps.batches, 0);
+    while std::mem::replace(&mut count, batches.borrow()[&purpose].len()) < count {
+        tokio::time::sleep(BATCH_WINDOW).await;
     }
-    let tasks = gathering.borrow_mut().remove(&errand).unwrap_or_default();
-    let status = run_step(&launcher, errand, &tasks).await.map_err(|error| os::describe(&error));
+    let tasks = batches.borrow_mut().remove(&purpose).unwrap_or_default();
+    let status = run_step(&context, purpose, &tasks).await.map_err(|error| os::describe(&error));
     for task in tasks {
-        let _ = task.news.send(News::End(status.clone().map_err(io::Error::other)));
+        let _ = task.events.send(TaskEvent::End(status.clone().map_err(io::Error::other)));
     }
 }
 
-async fn run_step(launcher: &Launcher, errand: Errand, tasks: &[Task]) -> io::Result<ExitStatus> {
-    let terms = &launcher.terms;
-    let (line, input) = match errand {
-        Errand::Copy => {
-            terms.copying(tasks.iter().map(|task| task.assignment.id.into()).collect())?
+async fn run_step(
+    context: &LaunchContext,
+    purpose: Purpose,
+    tasks: &[Task],
+) -> io::Result<ExitStatus> {
+    let (line, input) = match purpose {
+        Purpose::Copy => {
+            context.copying(tasks.iter().map(|task| task.assignment.id.into()).collect())?
         }
-        Errand::Start => {
+        Purpose::Start => {
             let first = Assignment { ancestors: Vec::new(), ..tasks[0].assignment.clone() };
-            let model = terms.bootstrap("", first, terms.authority.delegate()?);
+            let model = context.bootstrap("", first, context.authority.delegate()?);
             let roster = tasks.iter().map(|Task { host, assignment: own, .. }| {
                 (host.clone(), own.id, own.respawns, own.predecessor)
             });
-            (terms.agent.daemon_line(), terms.input_for(&Welcome::Shared(model, roster.collect())))
+            (
+                context.agent.daemon_line(),
+                context.input_for(&Welcome::Shared(model, roster.collect())),
+            )
         }
     };
     let hosts = Vec::from_iter(tasks.iter().map(|task| &*task.host)).join(",");
-    let mut srun = slurm_command(&terms.agent.command[0]);
+    let mut srun = slurm_command(&context.agent.command[0]);
     srun.args(OPTIONS).arg(format!("--ntasks={}", tasks.len())).arg(format!("--nodelist={hosts}"));
     let script = [OsStr::new("("), &line, OsStr::new(&format!("); echo {EXIT_MARK}$?"))]
         .join(OsStr::new(""));
-    srun.args(&terms.agent.command[1..]).args(["/bin/sh", "-c"]).arg(script);
+    srun.args(&context.agent.command[1..]).args(["/bin/sh", "-c"]).arg(script);
     let hear = |line: &str| {
         let labelled = line
             .split_once(':')
@@ -159,16 +170,16 @@ async fn run_step(launcher: &Launcher, errand: Errand, tasks: &[Task]) -> io::Re
             None => (tasks, line),
         };
         let code = text.strip_prefix(EXIT_MARK).and_then(|code| code.parse().ok());
-        let news = || {
+        let events = || {
             code.map_or_else(
-                || News::Line(text.into()),
-                |code| News::End(Ok(ExitStatus::Code(code))),
+                || TaskEvent::Line(text.into()),
+                |code| TaskEvent::End(Ok(ExitStatus::Code(code))),
             )
         };
-        listeners.iter().for_each(|task| drop(task.news.send(news())));
+        listeners.iter().for_each(|task| drop(task.events.send(events())));
     };
     let unwanted = async {
-        join_all(tasks.iter().map(|task| task.news.closed())).await;
+        join_all(tasks.iter().map(|task| task.events.closed())).await;
         // Left to end by itself, the step is recorded as completed.
         tokio::time::sleep(process::END_GRACE).await;
     };

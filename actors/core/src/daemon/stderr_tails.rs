@@ -7,23 +7,23 @@ use rlaunch_wire::Rank;
 use crate::text::{TAIL_BYTES, last_lines};
 
 #[derive(Debug, Default)]
-pub(super) struct LastWords {
+pub(super) struct StderrTails {
     tails: BTreeMap<Rank, Vec<u8>>,
     failed: BTreeSet<Rank>,
 }
 
-impl LastWords {
-    pub fn hear(&mut self, rank: Rank, stderr: &[u8]) {
+impl StderrTails {
+    pub fn append(&mut self, rank: Rank, stderr: &[u8]) {
         let tail = self.tails.entry(rank).or_default();
         tail.extend(&stderr[stderr.len().saturating_sub(TAIL_BYTES)..]);
         tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
     }
 
-    pub fn suspect(&mut self, rank: Rank) {
+    pub fn mark_failed(&mut self, rank: Rank) {
         self.failed.insert(rank);
     }
 
-    pub fn of_suspects(&self) -> impl Iterator<Item = (Rank, String)> {
+    pub fn of_failed(&self) -> impl Iterator<Item = (Rank, String)> {
         let tails = self.failed.iter().filter_map(|&rank| Some((rank, self.tails.get(&rank)?)));
         tails.map(|(rank, tail)| (rank, last_lines(tail))).filter(|(_, lines)| !lines.is_empty())
     }
@@ -34,14 +34,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_last_lines_of_a_suspect_are_kept() {
-        let mut words = LastWords::default();
+    fn only_the_last_lines_of_a_failed_rank_are_kept() {
+        let mut tails = StderrTails::default();
         for rank in [0, 1] {
-            words.hear(rank, &b"noise\n".repeat(10_000));
-            words.hear(rank, b"\n10%\r20%\r\nno newline");
+            tails.append(rank, &b"noise\n".repeat(10_000));
+            tails.append(rank, b"\n10%\r20%\r\nno newline");
         }
-        words.suspect(1);
+        tails.mark_failed(1);
         let expected = "noise\n".repeat(8) + "20%\nno newline";
-        assert_eq!(Vec::from_iter(words.of_suspects()), [(1, expected)]);
+        assert_eq!(Vec::from_iter(tails.of_failed()), [(1, expected)]);
     }
 }

@@ -34,7 +34,7 @@ unsafe extern "C" fn accept(
     -1
 }
 
-pub fn check_on_duty() -> Result<(), &'static str> {
+pub fn check_linked() -> Result<(), &'static str> {
     // SAFETY: it only looks a name up.
     let found = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"accept".as_ptr()) };
     let is_ours = found == accept as *mut c_void;

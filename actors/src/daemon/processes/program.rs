@@ -8,41 +8,58 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use nix::sched::CpuSet;
 use nix::unistd::{AccessFlags, access};
-use rlaunch_wire::exit;
-use rlaunch_wire::job::{JobSpec, Program, Share, StartError};
-use rlaunch_wire::needs::When;
+use rlaunch_wire::job::{Environment, JobSpec, Program, Share, StartError};
+use rlaunch_wire::needs::{Rendezvous, When};
+use rlaunch_wire::{Rank, exit};
 
-use super::environment::{self, PRELOAD_DIR};
-use super::provisions::Outfit;
+use super::start_error;
+use crate::daemon::environment::{self, PRELOAD_DIR};
+use crate::os::gpus::VisibleGpus;
 use crate::os::{self, limits};
 
-/// By their indices.
-pub(super) type Programs = BTreeMap<usize, Result<Located, StartError>>;
+/// What the host has prepared for one job's ranks.
+#[derive(Debug, Default)]
+pub struct RankResources {
+    pub credentials: Environment,
+    /// Where the preloaded files are.
+    pub folder: Option<PathBuf>,
+    pub gpus: BTreeMap<Rank, VisibleGpus>,
+    pub cpus: BTreeMap<Rank, CpuSet>,
+    pub rendezvous: Option<Rendezvous>,
+}
+
+/// By each program's index in the job.
+pub type Programs = BTreeMap<usize, Result<ResolvedProgram, StartError>>;
 
 /// What all ranks of one program have in common here.
 #[derive(Debug)]
-pub(super) struct Located {
+pub struct ResolvedProgram {
     path: PathBuf,
     pub argv: Vec<OsString>,
     directory: PathBuf,
     pub env: BTreeMap<OsString, OsString>,
-    /// The job's folder, if the program is in there.
+    /// The folder of preloaded files, if the program is in there.
     folder: Option<PathBuf>,
 }
 
-/// Each of the programs that the share has ranks of. This blocks if their file server does not answer,
-/// as their exec would, which must not hold up the thread that all jobs' processes depend on.
-pub(super) fn locate_all(spec: &JobSpec, share: &Share, outfit: &Outfit) -> Programs {
+/// Finds each program that the share has ranks of. Call it on a spare thread: it blocks on a dead
+/// file server, so that the exec does not block the thread that spawns for all jobs.
+pub fn resolve_programs(spec: &JobSpec, share: &Share, resources: &RankResources) -> Programs {
     let indices = BTreeSet::from_iter(share.runs.iter().map(|run| run.program as usize));
-    let locate = |index| Located::new(spec, &spec.launch.programs[index], outfit);
-    indices.into_iter().map(|index| (index, locate(index))).collect()
+    let resolve = |index| ResolvedProgram::new(spec, &spec.launch.programs[index], resources);
+    indices.into_iter().map(|index| (index, resolve(index))).collect()
 }
 
-impl Located {
-    fn new(spec: &JobSpec, program: &Program, outfit: &Outfit) -> Result<Self, StartError> {
-        let (own, folder) = (Path::new(&program.directory), outfit.folder.as_deref());
-        let mut env = environment::of_program(spec, program, &outfit.credentials);
+impl ResolvedProgram {
+    fn new(
+        spec: &JobSpec,
+        program: &Program,
+        resources: &RankResources,
+    ) -> Result<Self, StartError> {
+        let (own, folder) = (Path::new(&program.directory), resources.folder.as_deref());
+        let mut env = environment::of_program(spec, program, &resources.credentials);
         let directory = match (folder, program.folder.as_directory, check_directory(own)) {
             (Some(folder), When::Always, _) | (Some(folder), When::IfItsOwnIsMissing, Err(_)) => {
                 env.insert("PWD".into(), folder.into());
@@ -72,7 +89,7 @@ impl Located {
 
     pub fn explain_failure(&self, error: &io::Error) -> StartError {
         if limits::is_shortage(error) {
-            return failure("cannot start all ranks", error);
+            return start_error::from_io("cannot start all ranks", error);
         }
         let why = match (error.kind(), self.folder.as_deref().and_then(Path::parent)) {
             (ErrorKind::NotFound, _) => {
@@ -91,21 +108,15 @@ impl Located {
     }
 }
 
-/// For an error of rlaunch's own on the way to a rank's start.
-pub(super) fn failure(what: &str, error: &io::Error) -> StartError {
-    let message = format!("{what}: {}", os::diagnose(error));
-    StartError { exit_code: exit::FAILED, message, is_transient: limits::is_shortage(error) }
-}
-
-pub(super) fn check_directory(directory: &Path) -> Result<(), StartError> {
-    // With the dot, a plain file fails as well.
+pub fn check_directory(directory: &Path) -> Result<(), StartError> {
+    // The dot makes the check fail for a plain file.
     access(&directory.join("."), AccessFlags::X_OK).map_err(|error| {
         let (directory, error) = (directory.display(), error.desc());
         let message = format!(
             "cannot enter the working directory {directory}: {error}\n\
              create it there, or choose another with --wdir"
         );
-        StartError::lasting(exit::FAILED, message)
+        start_error::permanent(message)
     })
 }
 

@@ -18,26 +18,26 @@ use crate::os::pipe::has_reader;
 const PATIENCE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
-pub(super) enum Deposit {
+pub(super) enum FdKind {
     /// An agent's standard input. Its end tells the daemon that the DVM is over.
     AgentInput,
     /// A control socket that replaces one which was deleted.
     Listener,
 }
 
-pub(super) fn open() -> io::Result<(Depositor, Vault)> {
+pub(super) fn open() -> io::Result<(FdSender, FdStore)> {
     let (heads, keepers) = UnixStream::pair()?;
     heads.set_write_timeout(Some(PATIENCE))?;
-    let vault = Vault { socket: keepers, inputs: Vec::new(), open_inputs: 0, listener: None };
-    Ok((Depositor(heads.into()), vault))
+    let store = FdStore { socket: keepers, inputs: Vec::new(), open_inputs: 0, listener: None };
+    Ok((FdSender(heads.into()), store))
 }
 
 #[derive(Clone)]
-pub(super) struct Depositor(Arc<UnixStream>);
+pub(super) struct FdSender(Arc<UnixStream>);
 
-impl Depositor {
-    /// A keeper that is dead or stopped would have no use for it anyway.
-    pub fn leave(&self, kind: Deposit, fd: impl AsFd) {
+impl FdSender {
+    /// A failure is ignored: a keeper that is dead or stopped could not start another head anyway.
+    pub fn store(&self, kind: FdKind, fd: impl AsFd) {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let (mut control, fds) = (SendAncillaryBuffer::new(&mut space), [fd.as_fd()]);
         control.push(SendAncillaryMessage::ScmRights(&fds));
@@ -45,7 +45,7 @@ impl Depositor {
     }
 }
 
-pub(super) struct Vault {
+pub(super) struct FdStore {
     socket: UnixStream,
     inputs: Vec<OwnedFd>,
     /// How many of those had a reader at the last look.
@@ -53,7 +53,7 @@ pub(super) struct Vault {
     listener: Option<UnixListener>,
 }
 
-impl Vault {
+impl FdStore {
     /// Takes in all that has come, without waiting.
     pub fn collect(&mut self) {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
@@ -63,7 +63,7 @@ impl Vault {
         {
             match control.drain().next() {
                 Some(RecvAncillaryMessage::ScmRights(mut fds))
-                    if kind[0] == Deposit::Listener as u8 =>
+                    if kind[0] == FdKind::Listener as u8 =>
                 {
                     self.listener = fds.next().map(UnixListener::from);
                 }
@@ -82,7 +82,7 @@ impl Vault {
     }
 }
 
-impl AsFd for Vault {
+impl AsFd for FdStore {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }

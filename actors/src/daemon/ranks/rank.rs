@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use actix::prelude::*;
+use bytes::Bytes;
 use rlaunch_core::daemon::JobInput;
 use rlaunch_core::lines::LineBuffer;
 use rlaunch_wire::job::{Chunk, ExitStatus, Stream};
@@ -13,9 +14,8 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, watch};
 
-use super::job::{JobContext, JobMessage, StdinChunk};
-use super::spawn::Pipes;
-use super::vitals::Vitals;
+use crate::daemon::processes::{Heartbeat, Pipes};
+use crate::daemon::reporter::Reporter;
 use crate::os::pipe::Source;
 
 #[derive(Message)]
@@ -24,6 +24,34 @@ pub(super) enum RankMessage {
     Stdin(Arc<StdinChunk>),
     Pmi(pmi::Reply),
     Reaped(ExitStatus),
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(super) enum RankEvent {
+    /// The daemon has been told of the exit.
+    ExitReported,
+    OutputEnded(Rank),
+}
+
+/// What a rank has from its job.
+#[derive(Clone)]
+pub(super) struct RankContext {
+    pub reporter: Reporter,
+    pub job: Recipient<RankEvent>,
+    pub throttled: watch::Receiver<bool>,
+}
+
+/// Some input, which counts as consumed when the last rank that reads it drops it.
+pub(super) struct StdinChunk {
+    pub bytes: Bytes,
+    pub reporter: Reporter,
+}
+
+impl Drop for StdinChunk {
+    fn drop(&mut self) {
+        self.reporter.tell(JobInput::StdinConsumed);
+    }
 }
 
 pub(super) struct RankActor {
@@ -35,7 +63,7 @@ pub(super) struct RankActor {
     status: Option<ExitStatus>,
     pmi_ended: bool,
     rank: Rank,
-    context: JobContext,
+    context: RankContext,
 }
 
 impl Actor for RankActor {
@@ -48,7 +76,7 @@ impl RankActor {
         rank: Rank,
         pipes: Pipes,
         swept: &watch::Sender<bool>,
-        context: JobContext,
+        context: RankContext,
     ) -> io::Result<Addr<Self>> {
         let exited = watch::Sender::new(false);
         let pmi = Source::new(pipes.pmi, exited.subscribe())?;
@@ -60,7 +88,7 @@ impl RankActor {
                 rank,
                 stream,
                 source,
-                pipes.vitals.clone(),
+                pipes.heartbeat.clone(),
                 context.clone(),
             ));
         }
@@ -68,7 +96,7 @@ impl RankActor {
             let job = context.job.clone();
             ctx.spawn(fut::wrap_future(async move {
                 futures_util::future::join_all(outputs).await;
-                job.do_send(JobMessage::OutputEnded(rank));
+                job.do_send(RankEvent::OutputEnded(rank));
             }));
             let (pmi_replies, replies) = mpsc::unbounded_channel();
             let served = fut::wrap_future(serve_pmi(rank, pmi, replies, context.clone()));
@@ -87,8 +115,8 @@ impl RankActor {
 
     fn report_exit_when_ready(&mut self) {
         if let Some(status) = self.status.take_if(|_| self.pmi_ended) {
-            self.context.tell(JobInput::Exited(self.rank, status));
-            self.context.job.do_send(JobMessage::ExitReported);
+            self.context.reporter.tell(JobInput::Exited(self.rank, status));
+            self.context.job.do_send(RankEvent::ExitReported);
         }
     }
 }
@@ -118,8 +146,8 @@ async fn forward_output(
     rank: Rank,
     stream: Stream,
     mut source: Source,
-    vitals: Option<Arc<Vitals>>,
-    mut context: JobContext,
+    heartbeat: Option<Arc<Heartbeat>>,
+    mut context: RankContext,
 ) {
     let (mut lines, mut open) = (LineBuffer::default(), true);
     while open {
@@ -133,13 +161,13 @@ async fn forward_output(
         open = read != Ok(None);
         let ready = match read {
             Ok(Some(bytes)) => {
-                vitals.as_deref().map(Vitals::note_output);
+                heartbeat.as_deref().map(Heartbeat::note_output);
                 lines.push(&bytes, asked.elapsed())
             }
             Ok(None) | Err(_) => lines.flush(),
         };
         if let Some(bytes) = ready {
-            context.tell_and_wait(JobInput::Output(Chunk { rank, stream, bytes })).await;
+            context.reporter.tell_and_wait(JobInput::Output(Chunk { rank, stream, bytes })).await;
         }
     }
 }
@@ -149,11 +177,11 @@ async fn serve_pmi(
     rank: Rank,
     mut socket: Source,
     mut replies: mpsc::UnboundedReceiver<pmi::Reply>,
-    context: JobContext,
+    context: RankContext,
 ) {
     let mut serve = async |request| {
         let has_reply = !matches!(request, pmi::Request::Abort { .. });
-        context.tell_and_wait(JobInput::Pmi(rank, request)).await;
+        context.reporter.tell_and_wait(JobInput::Pmi(rank, request)).await;
         if has_reply { replies.recv().await } else { None }
     };
     let mut parser = pmi::Parser::default();

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use rlaunch_core::binding::Hardware;
 use rlaunch_wire::ProcessId;
 
-use super::log::Log;
+use super::log::HostLog;
 
 #[derive(Clone)]
-pub(super) struct Site {
-    pub host: String,
+pub struct HostInfo {
+    pub name: String,
     pub daemon: ProcessId,
     pub hardware: Arc<Hardware>,
-    pub log: Log,
+    pub log: HostLog,
     /// Where others may dial its daemon.
     pub addresses: Vec<SocketAddr>,
     /// The whole DVM is on this machine.
-    pub is_alone: bool,
+    pub is_single_machine: bool,
 }

@@ -8,25 +8,25 @@ use rlaunch_core::text::span;
 use rlaunch_wire::job::StartError;
 use rlaunch_wire::needs::Device;
 
-use super::{lasting, no_thread};
-use crate::daemon::job::JobContext;
+use crate::daemon::processes::start_error::{no_thread, permanent};
+use crate::daemon::reporter::Reporter;
 use crate::driver::off_thread;
 
-/// inotify hears nothing from sysfs, where many devices show up.
-const LOOK_AGAIN: Duration = Duration::from_millis(10);
+/// Polled, since inotify hears nothing from sysfs, where many devices show up.
+const POLL_PERIOD: Duration = Duration::from_millis(10);
 
-pub(super) async fn await_all(devices: &[Device], context: &JobContext) -> Result<(), StartError> {
-    try_join_all(devices.iter().map(|device| await_one(device, context))).await.map(drop)
+pub(super) async fn await_all(devices: &[Device], reporter: &Reporter) -> Result<(), StartError> {
+    try_join_all(devices.iter().map(|device| await_one(device, reporter))).await.map(drop)
 }
 
-async fn await_one(Device { path, wait }: &Device, context: &JobContext) -> Result<(), StartError> {
+async fn await_one(Device { path, wait }: &Device, reporter: &Reporter) -> Result<(), StartError> {
     let look = async || {
         let path = path.clone();
         off_thread(move || exists(&path)).await.map_err(no_thread)
     };
     let unfit = |reason: String| {
-        context.tell(JobInput::Unfit(reason.clone()));
-        Err(lasting(reason))
+        reporter.tell(JobInput::Unfit(reason.clone()));
+        Err(permanent(reason))
     };
     if look().await? {
         return Ok(());
@@ -37,17 +37,17 @@ async fn await_one(Device { path, wait }: &Device, context: &JobContext) -> Resu
         ));
     }
     let limit = span(*wait);
-    context.tell(JobInput::Notes(vec![format!("waiting up to {limit} for the device {path}")]));
+    reporter.tell(JobInput::Notes(vec![format!("waiting up to {limit} for the device {path}")]));
     let appearance = async {
         while look().await != Ok(true) {
-            tokio::time::sleep(LOOK_AGAIN).await;
+            tokio::time::sleep(POLL_PERIOD).await;
         }
     };
     let appeared = tokio::time::timeout(*wait, appearance).await;
     appeared.or_else(|_| unfit(format!("the device {path} is still missing after {limit}")))
 }
 
-/// A link to nothing does not count.
+/// A dangling symbolic link does not count.
 pub(in crate::daemon) fn exists(pattern: &str) -> bool {
     glob::glob(pattern).is_ok_and(|paths| paths.flatten().any(|path| path.exists()))
 }

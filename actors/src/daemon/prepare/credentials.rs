@@ -22,8 +22,8 @@ use rlaunch_wire::needs::{CredentialSource, Scope};
 use serde_json::Value;
 use tokio::task::JoinHandle;
 
-use crate::daemon::processes::Processes;
-use crate::daemon::{environment, helper};
+use crate::daemon::environment;
+use crate::daemon::processes::{Processes, helper};
 use crate::driver::off_thread;
 
 /// How long a release waits for a fetch that is still under way. Ctrl-C must not take much longer.
@@ -32,7 +32,7 @@ const FETCH_PATIENCE: Duration = Duration::from_secs(3);
 /// The job is `None` for the daemon's scope.
 type Key = (Option<JobId>, CredentialSource);
 
-pub(super) struct Wallet {
+pub(super) struct CredentialCache {
     host: String,
     processes: Addr<Processes>,
     fetches: RefCell<BTreeMap<Key, Fetch>>,
@@ -52,16 +52,16 @@ impl Drop for Fetch {
 
 struct Grant {
     variables: Environment,
-    /// The release runs in the same.
-    surroundings: Surroundings,
+    /// The release command gets the same variables and directory as the fetch.
+    context: CommandContext,
 }
 
-struct Surroundings {
+struct CommandContext {
     env: BTreeMap<OsString, OsString>,
     directory: PathBuf,
 }
 
-impl Surroundings {
+impl CommandContext {
     async fn command(&self, words: &[String]) -> Command {
         let directory = self.directory.clone();
         let directory = off_thread(move || directory.is_dir().then_some(directory)).await;
@@ -73,7 +73,7 @@ impl Surroundings {
     }
 }
 
-impl Wallet {
+impl CredentialCache {
     pub fn new(host: String, processes: Addr<Processes>) -> Self {
         Self { host, processes, fetches: RefCell::default() }
     }
@@ -84,9 +84,8 @@ impl Wallet {
             let mut fetches = self.fetches.borrow_mut();
             fetches.retain(|_, fetch| !matches!(fetch.outcome.peek(), Some(Err(_))));
             let start = |(job, source): &Key| {
-                let (wallet, source, spec, job) =
-                    (self.clone(), source.clone(), spec.clone(), *job);
-                let outcome = async move { wallet.fetch(&source, &spec, job).await.map(Rc::new) };
+                let (cache, source, spec, job) = (self.clone(), source.clone(), spec.clone(), *job);
+                let outcome = async move { cache.fetch(&source, &spec, job).await.map(Rc::new) };
                 let outcome = outcome.boxed_local().shared();
                 Fetch { task: actix::spawn(outcome.clone().map(drop)), outcome }
             };
@@ -107,11 +106,11 @@ impl Wallet {
         env.insert("RLAUNCH_HOST".into(), self.host.clone().into());
         env.insert("RLAUNCH_DVM_ID".into(), format!("{:016x}", spec.dvm_identity).into());
         env.extend(job.map(|job| ("RLAUNCH_JOB".into(), job.to_string().into())));
-        let surroundings = Surroundings { env, directory: program.directory.clone().into() };
-        let command = surroundings.command(&source.command).await;
+        let context = CommandContext { env, directory: program.directory.clone().into() };
+        let command = context.command(&source.command).await;
         let outcome = helper::run(command, source.timeout, &self.processes).await;
         match outcome.failure.map_or_else(|| variables(source, &outcome.stdout), Err) {
-            Ok(variables) => Ok(Grant { variables, surroundings }),
+            Ok(variables) => Ok(Grant { variables, context }),
             Err(how) => {
                 let (name, stderr) = (&source.command[0], last_lines(&outcome.stderr));
                 Err(format!("the credentials command {name} {how}\n{stderr}").trim_end().into())
@@ -119,7 +118,7 @@ impl Wallet {
         }
     }
 
-    /// Of one job, or all. Resolves to warnings.
+    /// Gives back one job's credentials, or all. Resolves to warnings.
     pub fn release(&self, job: Option<JobId>) -> impl Future<Output = Vec<String>> + use<> {
         let mut fetches = self.fetches.borrow_mut();
         let fetches = fetches.extract_if(.., |(owner, _), _| job.is_none() || *owner == job);
@@ -129,7 +128,7 @@ impl Wallet {
                 let name = source.release.first()?;
                 let grant =
                     tokio::time::timeout(FETCH_PATIENCE, fetch.outcome.clone()).await.ok()?.ok()?;
-                let mut command = grant.surroundings.command(&source.release).await;
+                let mut command = grant.context.command(&source.release).await;
                 command.envs(grant.variables.iter().cloned());
                 // It has been given the values, so what it prints is not safe to show.
                 let how = helper::run(command, source.timeout, &processes).await.failure?;
@@ -140,7 +139,7 @@ impl Wallet {
     }
 }
 
-/// An error follows the command's name.
+/// An error is worded to follow the command's name.
 fn variables(source: &CredentialSource, stdout: &[u8]) -> Result<Environment, String> {
     const EXPECTED: &str = "expected a JSON array with one object for each NIC";
     let nics = match serde_json::from_slice(stdout) {

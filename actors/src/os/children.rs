@@ -18,24 +18,28 @@ use super::process::{self, Process};
 /// How long a killed process may take to go, as while it frees much memory. One that a tracer or a
 /// dead file server holds may never go, but it runs no more code of its own.
 pub(crate) const DEATH_WAIT: Duration = Duration::from_secs(10);
-/// For when all that is left has been waited for before.
+/// The wait for processes that have outlasted [`DEATH_WAIT`] once already.
 pub(crate) const SECOND_DEATH_WAIT: Duration = Duration::from_millis(200);
 
 pub(crate) fn adopt_orphans() -> io::Result<()> {
     Ok(nix::sys::prctl::set_child_subreaper(true)?)
 }
 
-pub(crate) fn children() -> Vec<Process> {
-    let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-    // The usual case, and it spares a walk over every process of the host.
-    if waitid(Id::All, peek) == Err(Errno::ECHILD) {
-        return Vec::new();
-    }
-    children_of(Pid::this())
+pub(crate) fn all() -> impl Iterator<Item = Pid> {
+    all_except(|_| false)
 }
 
-fn children_of(parent: Pid) -> Vec<Process> {
-    process::all().flat_map(Process::read).filter(|child| child.parent == parent).collect()
+/// Asking the kernel whether a process is ours is far cheaper than reading its parent from /proc.
+pub(crate) fn all_except(is_known: impl Fn(&Pid) -> bool) -> impl Iterator<Item = Pid> {
+    // To have no child is the usual case, which spares a walk over every process of the host.
+    let candidates = exists(Id::All).then(process::all).into_iter().flatten();
+    Vec::from_iter(candidates.filter(|pid| !is_known(pid) && exists(Id::Pid(*pid)))).into_iter()
+}
+
+/// Whether we have such a child, dead or alive. It stays to be reaped.
+fn exists(id: Id) -> bool {
+    let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+    waitid(id, peek) != Err(Errno::ECHILD)
 }
 
 /// Fails for a process that has become another user's, as under sudo.
@@ -45,7 +49,8 @@ pub(crate) fn end(pid: Pid) -> bool {
 
 /// For a process that does not die, whose children will therefore never become ours.
 pub(crate) fn end_descendants_of(pid: Pid) {
-    for child in children_of(pid) {
+    let all = process::all().flat_map(Process::read);
+    for child in Vec::from_iter(all.filter(|child| child.parent == pid)) {
         end_descendants_of(child.pid);
         end(child.pid);
     }
@@ -61,7 +66,7 @@ pub(crate) fn reap() -> Option<(Pid, ExitStatus)> {
 pub(crate) fn end_all(patience: Duration) {
     let left = end_until_gone(patience, || {
         while reap().is_some() {}
-        children().into_iter().map(|child| child.pid).collect()
+        all().collect()
     });
     left.into_iter().for_each(end_descendants_of);
 }

@@ -3,37 +3,36 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::io::BufReader;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use rlaunch_wire::pmix::{self, Answer, Caller, Event, FromServer, Mail, Report, ToServer, World};
 use rlaunch_wire::{AttemptId, Rank, frame};
 
-use super::abi::{Proc, Status, Token, range, status};
+use super::abi::{Proc, Status, Token, status};
+use super::events::{announce_loss, notify};
 use super::library::{check, library};
 use super::server::{on_library_thread, server};
 use super::values::{Infos, slice};
-use super::{SERVER_NAME, debugging, describe};
+use super::{debugging, describe};
 
-pub struct Mailbox {
+pub struct DaemonReader {
     daemon: BufReader<UnixStream>,
     /// What came while the server was not ready for it.
-    put_off: VecDeque<ToServer>,
+    deferred: VecDeque<ToServer>,
     known: BTreeSet<AttemptId>,
 }
 
-impl Mailbox {
+impl DaemonReader {
     pub fn new(daemon: UnixStream) -> Self {
         Self {
             daemon: BufReader::new(daemon),
-            put_off: VecDeque::new(),
+            deferred: VecDeque::new(),
             known: [server().spec.id].into(),
         }
     }
 
     pub fn await_own_world(&mut self) -> Result<World, String> {
-        self.await_mail(|mail| match mail {
+        self.await_message(|mail| match mail {
             Mail::World(world) if world.id == server().spec.id => Some(world.clone()),
             _ => None,
         })
@@ -41,23 +40,23 @@ impl Mailbox {
 
     /// For the one request that is made before any rank can make one.
     pub fn await_answer(&mut self) -> Result<Answer, String> {
-        self.await_mail(|mail| {
+        self.await_message(|mail| {
             if let Mail::Answer(_, answer) = mail { Some(answer.clone()) } else { None }
         })
     }
 
-    fn await_mail<T>(&mut self, pick: impl Fn(&Mail) -> Option<T>) -> Result<T, String> {
+    fn await_message<T>(&mut self, pick: impl Fn(&Mail) -> Option<T>) -> Result<T, String> {
         loop {
             match frame::read(&mut self.daemon).map_err(|_| "its daemon has gone")? {
                 ToServer::Mail(mail) if let Some(picked) = pick(&mail) => return Ok(picked),
-                other => self.put_off.push_back(other),
+                other => self.deferred.push_back(other),
             }
         }
     }
 
     pub fn serve(mut self) -> Result<(), String> {
         while let Some(message) =
-            self.put_off.pop_front().or_else(|| frame::read(&mut self.daemon).ok())
+            self.deferred.pop_front().or_else(|| frame::read(&mut self.daemon).ok())
         {
             match message {
                 ToServer::Mail(mail) => self.act_on(mail)?,
@@ -107,28 +106,4 @@ fn fetch(caller: Caller, rank: Rank) -> Result<(), String> {
     check("PMIx_server_dmodex_request", unsafe {
         (library().fetch)(&proc, fetched, Box::into_raw(caller.into()).cast())
     })
-}
-
-fn announce_loss(proc: pmix::Proc) {
-    let mut infos = Infos::default();
-    infos.proc("pmix.evproc", &server().to_native(proc));
-    notify(status::PROC_TERM_WO_SYNC, Proc::new(SERVER_NAME, 0), range::LOCAL, infos);
-}
-
-pub fn notify(code: Status, source: Proc, range: u8, infos: Infos) {
-    static EVENTS: AtomicUsize = AtomicUsize::new(0);
-    // The token is a number rather than a box, since libpmix may call this twice.
-    extern "C" fn sent(_: Status, number: Token) {
-        server().state().unsent.remove(&number.addr());
-    }
-    let (number, event) = (EVENTS.fetch_add(1, Relaxed), Box::new((source, infos)));
-    let (source, infos, count) = (&raw const event.0, event.1.as_ptr(), event.1.len());
-    server().state().unsent.insert(number, event);
-    let token = std::ptr::without_provenance_mut(number);
-    // SAFETY: the name and the details stay until the callback. With one, it does not block.
-    let status =
-        unsafe { (library().notify)(code, source, range, infos, count, Some(sent), token) };
-    if status != status::SUCCESS {
-        sent(status, token);
-    }
 }

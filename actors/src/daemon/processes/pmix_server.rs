@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use rlaunch_wire::exit;
 use rlaunch_wire::job::{ExitStatus, JobSpec, Setup};
 
-use super::environment::{self, NAMESPACE};
+use crate::daemon::environment::{self, NAMESPACE};
 use crate::pmix::SERVER_FLAG;
 
 const LOG: &str = "server.log";

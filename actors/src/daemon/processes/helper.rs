@@ -1,4 +1,4 @@
-//! Runs a command of the site's to its end, and collects what it prints.
+//! Runs a helper, such as a credentials command, to its end, and collects what it prints.
 
 use std::io;
 use std::process::Stdio;
@@ -9,38 +9,38 @@ use rlaunch_core::text::span;
 use rlaunch_wire::job::ExitStatus;
 use tokio::sync::{oneshot, watch};
 
-use super::processes::{Command, Processes};
+use super::actor::Processes;
+use super::messages::Request;
 use crate::os::{self, pipe::Source};
 
 /// Of each stream. Anything more is read and dropped.
-pub(super) const MAX_OUTPUT_BYTES: usize = 16 << 20;
+pub const MAX_OUTPUT_BYTES: usize = 16 << 20;
 
-pub(super) struct Outcome {
-    /// How it failed, in words that follow its name.
+pub struct HelperResult {
+    /// How it failed, worded to follow the command's name.
     pub failure: Option<String>,
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
 }
 
-/// Dropping it kills the command.
-struct Running {
+struct KillOnDrop {
     exit: oneshot::Receiver<io::Result<ExitStatus>>,
     processes: Addr<Processes>,
 }
 
-impl Drop for Running {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         self.exit.close();
-        self.processes.do_send(Command::EndAbandonedHelpers);
+        self.processes.do_send(Request::EndAbandonedHelpers);
     }
 }
 
-pub(super) async fn run(
+pub async fn run(
     command: std::process::Command,
     timeout: Duration,
     processes: &Addr<Processes>,
-) -> Outcome {
-    try_run(command, timeout, processes).await.unwrap_or_else(|error| Outcome {
+) -> HelperResult {
+    try_run(command, timeout, processes).await.unwrap_or_else(|error| HelperResult {
         failure: Some(format!("cannot be run: {}", os::describe(&error))),
         stdout: Vec::new(),
         stderr: Vec::new(),
@@ -51,7 +51,7 @@ async fn try_run(
     mut command: std::process::Command,
     timeout: Duration,
     processes: &Addr<Processes>,
-) -> io::Result<Outcome> {
+) -> io::Result<HelperResult> {
     let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
     command.stdin(Stdio::null()).stdout(stdout_end).stderr(stderr_end);
     let exited = watch::Sender::new(false);
@@ -59,8 +59,8 @@ async fn try_run(
     let stderr = Source::new(stderr.into(), exited.subscribe())?;
     // It must be started by the thread that reaps.
     let (report_exit, exit) = oneshot::channel();
-    processes.do_send(Command::StartHelper(command.into(), report_exit));
-    let mut running = Running { exit, processes: processes.clone() };
+    processes.do_send(Request::StartHelper(command.into(), report_exit));
+    let mut running = KillOnDrop { exit, processes: processes.clone() };
     let wait = async {
         let exit = tokio::time::timeout(timeout, &mut running.exit).await;
         exited.send_replace(true);
@@ -73,7 +73,7 @@ async fn try_run(
             .map(|status| status.to_string()),
         Err(_) => Some(format!("did not end within its timeout of {}", span(timeout))),
     };
-    Ok(Outcome { failure, stdout, stderr })
+    Ok(HelperResult { failure, stdout, stderr })
 }
 
 async fn collect(mut source: Source) -> Vec<u8> {

@@ -10,13 +10,13 @@ use nix::time::ClockId;
 use rlaunch_core::Time;
 use rlaunch_wire::policy::Policy;
 
-pub(super) struct Backstop {
+pub(in crate::daemon) struct KillTimer {
     timer: Timer,
     /// After the keeper's deadline, and before the head's.
     delay: Duration,
 }
 
-impl Backstop {
+impl KillTimer {
     pub fn new(policy: &Policy) -> io::Result<Self> {
         let kill = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGKILL, si_value: 0 });
         let timer = Timer::new(ClockId::CLOCK_BOOTTIME, kill)?;

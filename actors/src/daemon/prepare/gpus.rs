@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
-use std::process::Command;
 use std::rc::Rc;
 
 use rlaunch_core::text::count;
@@ -11,24 +10,7 @@ use rlaunch_wire::Rank;
 use rlaunch_wire::job::{JobSpec, Share};
 
 use crate::daemon::environment;
-use crate::os::gpus::{self, CUDA, HIP, Installed, ROCR};
-
-/// The GPUs that a process may use.
-#[derive(Clone, Debug)]
-pub(in crate::daemon) struct Visibility {
-    variable: &'static str,
-    ids: Vec<String>,
-}
-
-impl Visibility {
-    pub fn apply_to(&self, command: &mut Command) {
-        if self.variable == ROCR {
-            // HIP applies these to what is left after the first, so any of them would hide more.
-            command.env_remove(CUDA).env_remove(HIP);
-        }
-        command.env(self.variable, self.ids.join(","));
-    }
-}
+use crate::os::gpus::{self, CUDA, HIP, Installed, ROCR, VisibleGpus};
 
 pub(in crate::daemon) struct Pool {
     installed: Installed,
@@ -46,14 +28,14 @@ impl Drop for Claim {
     }
 }
 
-type Dealt = BTreeMap<Rank, Visibility>;
+type Assigned = BTreeMap<Rank, VisibleGpus>;
 
 impl Pool {
     pub fn discover() -> Self {
         Self { installed: gpus::installed(), taken: Rc::default() }
     }
 
-    /// For a job that brings no list of its own.
+    /// How many GPUs a job may use that brings no list of its own.
     pub fn size(&self) -> u32 {
         self.offer(&environment::of_this_host().collect()).ids.len() as u32
     }
@@ -62,14 +44,14 @@ impl Pool {
         &self,
         spec: &JobSpec,
         share: &Share,
-    ) -> Result<(Dealt, BTreeMap<Rank, Claim>), String> {
+    ) -> Result<(Assigned, BTreeMap<Rank, Claim>), String> {
         let Some(each) = spec.launch.needs.gpus_per_rank else { return Ok(Default::default()) };
         let programs = spec.launch.programs.iter();
         let offers =
             Vec::from_iter(programs.map(|p| self.offer(&environment::of_program(spec, p, &[]))));
-        let (mut dealt, mut claims) = (Dealt::new(), BTreeMap::new());
+        let (mut assigned, mut claims) = (Assigned::new(), BTreeMap::new());
         for (rank, program) in share.ranks() {
-            let Visibility { variable, ids: offered } = &offers[program];
+            let VisibleGpus { variable, ids: offered } = &offers[program];
             let free = offered.iter().filter(|&id| self.taken.borrow_mut().insert(id.clone()));
             let ids = Vec::from_iter(free.take(each as usize).cloned());
             claims.insert(rank, Claim { ids: ids.clone(), taken: self.taken.clone() });
@@ -79,12 +61,12 @@ impl Pool {
                     "too few of its {gpus} are free\nlook at {variable}, there and here"
                 ));
             }
-            dealt.insert(rank, Visibility { variable, ids });
+            assigned.insert(rank, VisibleGpus { variable, ids });
         }
-        Ok((dealt, claims))
+        Ok((assigned, claims))
     }
 
-    fn offer(&self, env: &BTreeMap<OsString, OsString>) -> Visibility {
+    fn offer(&self, env: &BTreeMap<OsString, OsString>) -> VisibleGpus {
         // Slurm sets all of these, whoever made the GPUs.
         let lists = match self.installed {
             Some((CUDA, _)) => &[CUDA][..],
@@ -97,12 +79,12 @@ impl Pool {
             self.installed.unwrap_or((listed.as_ref().map_or(CUDA, |(name, _)| name), 0));
         let ids =
             listed.map_or_else(|| (0..all).map(|id| id.to_string()).collect(), |(_, ids)| ids);
-        Visibility { variable, ids }
+        VisibleGpus { variable, ids }
     }
 }
 
 /// torchrun's scripts pick their own among all, by their local rank.
-pub(super) fn share_all(dealt: &mut Dealt) {
-    let all = Vec::from_iter(dealt.values().flat_map(|own| own.ids.clone()));
-    dealt.values_mut().for_each(|own| own.ids.clone_from(&all));
+pub(super) fn share_all(assigned: &mut Assigned) {
+    let all = Vec::from_iter(assigned.values().flat_map(|own| own.ids.clone()));
+    assigned.values_mut().for_each(|own| own.ids.clone_from(&all));
 }

@@ -15,7 +15,7 @@ use rlaunch_wire::Rank;
 use rlaunch_wire::cpus::Binding;
 use rlaunch_wire::job::Share;
 
-use crate::daemon::site::Site;
+use crate::daemon::host::HostInfo;
 use crate::os::{self, hardware};
 
 /// Each lost race means that another job has won one, so this many are never needed.
@@ -30,14 +30,14 @@ pub(super) struct Bound {
     pub notes: Vec<String>,
 }
 
-pub(super) fn bind(site: &Site, binding: &Binding, share: &Share) -> Bound {
+pub(super) fn bind(host: &HostInfo, binding: &Binding, share: &Share) -> Bound {
     let (ranks, mut bound) = (share.ranks().map(|(rank, _)| rank), Bound::default());
     if binding.bind_to.is_none() {
         bound.notes.extend(ranks.map(|rank| format!("rank {rank} is not bound")));
         return bound;
     }
     let (places, claims) =
-        choose(site, binding, share.first_local_rank..share.first_local_rank + share.size());
+        choose(host, binding, share.first_local_rank..share.first_local_rank + share.size());
     if !binding.may_overload && places.iter().any(|place| place.is_shared) {
         bound.notes.push("too few cores are free, so some ranks share theirs with others".into());
     }
@@ -47,23 +47,23 @@ pub(super) fn bind(site: &Site, binding: &Binding, share: &Share) -> Bound {
         if binding.is_reported {
             bound
                 .notes
-                .push(format!("rank {rank} is bound to {}", site.hardware.describe(&place.bound)));
+                .push(format!("rank {rank} is bound to {}", host.hardware.describe(&place.bound)));
         }
     }
     bound
 }
 
-fn choose(site: &Site, binding: &Binding, ranks: Range<u32>) -> (Vec<Place>, Vec<Claim>) {
-    // Each host that this machine only plays has all its CPUs.
-    let is_real = !site.is_alone || [&os::host_name(), "localhost"].contains(&&*site.host);
-    let host: String = site.host.chars().take(if is_real { 0 } else { 64 }).collect();
-    let name = |cpu| SocketAddr::from_abstract_name(format!("rlaunch/{host}/cpu{cpu}"));
+fn choose(host: &HostInfo, binding: &Binding, ranks: Range<u32>) -> (Vec<Place>, Vec<Claim>) {
+    // Pretend hosts claim under their own names, so each has all of this machine's CPUs.
+    let is_real = !host.is_single_machine || [&os::host_name(), "localhost"].contains(&&*host.name);
+    let prefix: String = host.name.chars().take(if is_real { 0 } else { 64 }).collect();
+    let name = |cpu| SocketAddr::from_abstract_name(format!("rlaunch/{prefix}/cpu{cpu}"));
     let is_taken =
         |&cpu: &u32| name(cpu).and_then(|n| UnixDatagram::unbound()?.connect_addr(&n)).is_ok();
     let mut races = 0;
     loop {
-        let taken = Cpus::from_iter(site.hardware.cpus().filter(is_taken));
-        let (places, mut held) = (site.hardware.assign(binding, ranks.clone(), &taken), taken);
+        let taken = Cpus::from_iter(host.hardware.cpus().filter(is_taken));
+        let (places, mut held) = (host.hardware.assign(binding, ranks.clone(), &taken), taken);
         let claims = places.iter().map(|place| {
             let free = place.held.iter().filter(|&&cpu| held.insert(cpu));
             free.map(|&cpu| UnixDatagram::bind_addr(&name(cpu)?)).collect::<io::Result<Claim>>()

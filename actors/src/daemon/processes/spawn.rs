@@ -20,12 +20,11 @@ use rlaunch_core::daemon::JobInput;
 use rlaunch_wire::Rank;
 use rlaunch_wire::job::{Environment, JobSpec, Setup, Share, StartError, Stream, TerminalSize};
 
-use super::environment::{self, HEARTBEAT, PMI_FD};
-use super::program::Programs;
-use super::provisions::Outfit;
-use super::site::Site;
+use super::heartbeat::Heartbeat;
+use super::program::{Programs, RankResources};
 use super::torch;
-use super::vitals::Vitals;
+use crate::daemon::environment::{self, HEARTBEAT, PMI_FD};
+use crate::daemon::host::HostInfo;
 use crate::os::{self, RankSetup, limits};
 
 /// What ranks must leave free, for links, sweeps, the log and other jobs' PMIx clients.
@@ -33,11 +32,11 @@ const RESERVED_DESCRIPTORS: u64 = 32;
 
 /// The daemon's ends of a rank's descriptors.
 #[derive(Debug)]
-pub(super) struct Pipes {
+pub struct Pipes {
     pub stdin: Option<OwnedFd>,
     pub outputs: Vec<(Stream, OwnedFd)>,
     pub pmi: OwnedFd,
-    pub vitals: Option<Arc<Vitals>>,
+    pub heartbeat: Option<Arc<Heartbeat>>,
 }
 
 type Spawned = Result<(Pid, Pipes), StartError>;
@@ -51,15 +50,15 @@ pub(super) struct Spawner {
     limits: Vec<(Resource, u64, u64)>,
     warnings: Vec<String>,
     /// `None` while the host is being prepared.
-    pub outfit: Option<(Outfit, Programs)>,
-    /// By Ctrl-Z.
+    pub resources: Option<(RankResources, Programs)>,
+    /// No rank starts while the job is suspended, as by Ctrl-Z.
     pub is_suspended: bool,
-    /// These and the next give way to the job's own.
+    /// The job's own variables override these, and `fabric_env`.
     defaults: Environment,
-    /// `None` while the PMIx server is preparing them.
-    pub of_fabric: Option<BTreeMap<Rank, Environment>>,
+    /// `None` while the PMIx server is preparing the fabric.
+    pub fabric_env: Option<BTreeMap<Rank, Environment>>,
     /// The ranks that are to stop before their first instruction.
-    pub stopping: BTreeSet<Rank>,
+    pub stop_on_exec: BTreeSet<Rank>,
     pids: Vec<u32>,
 }
 
@@ -68,13 +67,13 @@ impl Spawner {
         let (limits, warnings) = limits::clip(&spec.launch.limits);
         let (pending, next_local_rank) =
             (Vec::from_iter(share.ranks()).into_iter(), share.first_local_rank);
-        let of_fabric = (spec.launch.pmix.setup == Setup::Never).then(BTreeMap::new);
-        let stopping = share
+        let fabric_env = (spec.launch.pmix.setup == Setup::Never).then(BTreeMap::new);
+        let stop_on_exec = share
             .ranks()
             .map(|(rank, _)| rank)
             .filter(|_| spec.launch.debugging.stop_on_exec)
             .collect();
-        let (outfit, pids, is_suspended) = Default::default();
+        let (resources, pids, is_suspended) = Default::default();
         Self {
             spec,
             share,
@@ -82,17 +81,17 @@ impl Spawner {
             next_local_rank,
             limits,
             warnings,
-            outfit,
+            resources,
             is_suspended,
             defaults,
-            of_fabric,
-            stopping,
+            fabric_env,
+            stop_on_exec,
             pids,
         }
     }
 
     pub fn is_ready(&self) -> bool {
-        self.outfit.is_some() && self.of_fabric.is_some() && !self.is_suspended
+        self.resources.is_some() && self.fabric_env.is_some() && !self.is_suspended
     }
 
     /// What to tell the daemon, and the ranks that were never started.
@@ -101,36 +100,37 @@ impl Spawner {
         (started, self.pending.map(|(rank, _)| rank))
     }
 
-    pub fn spawn_next(&mut self, site: &Site) -> Option<(Rank, Spawned)> {
+    pub fn spawn_next(&mut self, host: &HostInfo) -> Option<(Rank, Spawned)> {
         let (rank, program) = self.pending.next()?;
         self.next_local_rank += 1;
-        let spawned = self.spawn(site, rank, self.next_local_rank - 1, program);
+        let spawned = self.spawn(host, rank, self.next_local_rank - 1, program);
         self.pids.extend(spawned.as_ref().map(|(pid, _)| pid.as_raw().cast_unsigned()));
         Some((rank, spawned))
     }
 
-    fn spawn(&self, site: &Site, rank: Rank, local_rank: u32, index: usize) -> Spawned {
-        let (outfit, programs) = self.outfit.as_ref().expect("it spawns only when it is ready");
+    fn spawn(&self, host: &HostInfo, rank: Rank, local_rank: u32, index: usize) -> Spawned {
+        let (resources, programs) =
+            self.resources.as_ref().expect("it spawns only when it is ready");
         let program = programs[&index].as_ref().map_err(Clone::clone)?;
         let numbers = (rank, local_rank);
         let mut command = program.command();
-        let of_fabric = self.of_fabric.iter().filter_map(|all| all.get(&rank)).flatten();
-        command.envs(self.defaults.iter().chain(of_fabric).cloned());
+        let fabric_env = self.fabric_env.iter().filter_map(|all| all.get(&rank)).flatten();
+        command.envs(self.defaults.iter().chain(fabric_env).cloned());
         let torch = self.spec.launch.needs.torch;
         if torch.is_some() {
-            command.envs(torch::defaults(&self.share, outfit.rendezvous.as_ref()));
+            command.envs(torch::defaults(&self.share, resources.rendezvous.as_ref()));
         }
         command.envs(&program.env).envs(environment::of_rank(
             &self.spec,
             &self.share,
-            site,
+            host,
             numbers,
         ));
         command.envs(
             torch.into_iter().flat_map(|t| torch::of_rank(t, &self.spec, &self.share, numbers)),
         );
-        outfit.gpus.get(&rank).inspect(|gpus| gpus.apply_to(&mut command));
-        let cpus = outfit.cpus.get(&rank).copied();
+        resources.gpus.get(&rank).inspect(|gpus| gpus.apply_to(&mut command));
+        let cpus = resources.cpus.get(&rank).copied();
         self.wire_and_spawn(command, &program.argv[0], rank, cpus)
             .map_err(|error| program.explain_failure(&error))
     }
@@ -157,23 +157,23 @@ impl Spawner {
             .chain(stderr.map(|fd| (Stream::Stderr, fd)))
             .collect();
 
-        let vitals = launch.hang_timeout.map(|_| Vitals::new().map(Arc::new)).transpose()?;
+        let heartbeat = launch.hang_timeout.map(|_| Heartbeat::new().map(Arc::new)).transpose()?;
         // So that a program can touch it whether or not anybody is watching.
-        command.env(HEARTBEAT, vitals.as_ref().map_or("/dev/null".into(), |v| v.heartbeat_path()));
+        command.env(HEARTBEAT, heartbeat.as_ref().map_or("/dev/null".into(), |file| file.path()));
 
         let (pmi, rank_pmi) = UnixStream::pair()?;
         limits::spare_descriptors(&rank_pmi, RESERVED_DESCRIPTORS)?;
         let descriptors =
             [(rank_stdin, 0), (rank_stdout, 1), (rank_stderr, 2), (rank_pmi.into(), PMI_FD)];
         let is_debugged = launch.debugging.stop_in_init || launch.debugging.stop_on_exec;
-        let (limits, is_traced) = (&self.limits, self.stopping.contains(&rank));
+        let (limits, is_traced) = (&self.limits, self.stop_on_exec.contains(&rank));
         let setup =
             RankSetup { descriptors, umask: launch.umask, cpus, limits, is_debugged, is_traced };
         let pid = setup.spawn(&command, arg0)?;
         if is_traced {
             os::leave_stopped(pid);
         }
-        Ok((pid, Pipes { stdin, outputs, pmi: pmi.into(), vitals }))
+        Ok((pid, Pipes { stdin, outputs, pmi: pmi.into(), heartbeat }))
     }
 }
 

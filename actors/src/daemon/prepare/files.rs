@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use actix::Addr;
+use actix::Recipient;
 use bytes::Bytes;
 use rlaunch_core::daemon::{Input, TenancyInput};
 use rlaunch_core::text::size;
@@ -14,7 +14,6 @@ use rlaunch_wire::job::JobSpec;
 use rlaunch_wire::needs::{Preload, PreloadedFile};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::daemon::actor::DaemonActor;
 use crate::daemon::environment;
 use crate::daemon::scratch::Scratch;
 use crate::driver::Feed;
@@ -34,7 +33,7 @@ impl Download {
     pub fn start(
         spec: &JobSpec,
         mut preload: Preload,
-        daemon: Addr<DaemonActor>,
+        daemon: Recipient<Feed<Input>>,
     ) -> io::Result<Self> {
         let job = spec.id.job;
         let temporary = environment::of_program(spec, &spec.launch.programs[0], &[])
@@ -101,7 +100,7 @@ fn receive(
     };
     let mut scratch = Scratch::new("")
         .map_err(|error| format!("cannot use /dev/shm: {}", os::describe(&error)))?;
-    let folder = scratch.add_annex(&parent).map_err(explain)?;
+    let folder = scratch.add_preload_dir(&parent).map_err(explain)?;
     let Some(mut piece) = pieces.next() else { return Ok(None) };
     for PreloadedFile { source, name, bytes, mode, crc32 } in &preload.files {
         let mut file = File::create_new(folder.join(name)).map_err(explain)?;

@@ -2,6 +2,8 @@
 //!
 //! It has no threads and no runtime, which keeps it small and lets it fork the next daemon.
 
+mod kill_timer;
+
 use std::error::Error;
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -20,35 +22,38 @@ use rlaunch_wire::policy::{Policy, Tries};
 use rlaunch_wire::{exit, frame};
 use serde::{Deserialize, Serialize};
 
-use super::actor::DaemonActor;
+pub(super) use self::kill_timer::KillTimer;
 use super::environment::DAEMON;
-use super::log::Log;
+use super::log::HostLog;
 use super::scratch;
 use crate::driver;
 use crate::net::tls;
-use crate::os::{self, offspring, process};
+use crate::os::{self, children, process};
 
 const LAPSED: &str = "stopped answering, and was killed when its lease ran out";
 
+/// Starts the daemon's actors, given its end of the socket to its keeper.
+type StartDaemon = fn(Bootstrap, HostLog, UnixStream) -> io::Result<()>;
+
 /// From a daemon to its keeper.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Feeding {
-    /// Its deadline, and the respawns that it has left.
+pub(super) enum ToKeeper {
+    /// When to kill the daemon unless it says more, and the respawns that it has left.
     Lease(Time, Tries),
     HeadAt(SocketAddr),
 }
 
-/// They stay blocked in a new daemon too, until it is ready for them.
+/// The keeper blocks these. They stay blocked in a new daemon until it has handlers for them.
 pub(super) fn handled_signals() -> SigSet {
     SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP])
 }
 
-pub fn run() -> ! {
-    let kept = settle_in().and_then(|bootstrap| {
+pub(super) fn run(start: StartDaemon) -> ! {
+    let kept = read_bootstrap().and_then(|bootstrap| {
         tell_head(&Notice::Started);
-        bootstrap.assignment.predecessor.map(succeed).transpose()?;
-        let log = Log::of(&bootstrap);
-        keep(bootstrap, &log).inspect_err(|error| log.warn(&error.to_string()))?;
+        bootstrap.assignment.predecessor.map(clean_up_after).transpose()?;
+        let log = HostLog::of(&bootstrap);
+        keep(bootstrap, &log, start).inspect_err(|error| log.warn(&error.to_string()))?;
         log.remove_if_uneventful();
         Ok(())
     });
@@ -63,7 +68,7 @@ pub(super) fn tell_head(notice: &Notice) {
     let _ = io::stdout().write_all(notice.encode().as_bytes());
 }
 
-fn settle_in() -> Result<Bootstrap, Box<dyn Error>> {
+fn read_bootstrap() -> Result<Bootstrap, Box<dyn Error>> {
     os::close_descriptors_except(&[])?;
     os::reset_signals()?;
     os::limits::lift();
@@ -82,7 +87,9 @@ fn settle_in() -> Result<Bootstrap, Box<dyn Error>> {
 }
 
 /// Ends and removes all that a dead daemon has left. The head may then write its ranks off.
-fn succeed(Predecessor { process: last, is_member }: Predecessor) -> Result<(), &'static str> {
+fn clean_up_after(
+    Predecessor { process: last, is_member }: Predecessor,
+) -> Result<(), &'static str> {
     match process::is_alive(last) {
         Some(false) => {
             let (mark, me) = (Some(last.to_string()), Pid::this());
@@ -92,7 +99,7 @@ fn succeed(Predecessor { process: last, is_member }: Predecessor) -> Result<(), 
                     && process::variable(pid, DAEMON) == mark
                     && process::cgroups(pid) == last.cgroups
             };
-            offspring::end_until_gone(offspring::DEATH_WAIT, || {
+            children::end_until_gone(children::DEATH_WAIT, || {
                 process::all().filter(is_its).collect()
             });
         }
@@ -103,32 +110,32 @@ fn succeed(Predecessor { process: last, is_member }: Predecessor) -> Result<(), 
     Ok(())
 }
 
-fn keep(mut bootstrap: Bootstrap, log: &Log) -> Result<(), Box<dyn Error>> {
+fn keep(mut bootstrap: Bootstrap, log: &HostLog, start: StartDaemon) -> Result<(), Box<dyn Error>> {
     // This fails if the agent has made us a group's leader, which serves as well.
     let _ = nix::unistd::setsid();
     nix::sys::prctl::set_name(c"rlaunch-keeper")?;
-    offspring::adopt_orphans()?;
+    children::adopt_orphans()?;
     handled_signals().thread_block()?;
     let signals = SignalFd::new(&handled_signals())?;
 
     let mut early_crashes = 0;
     loop {
         let started = os::now();
-        let (feed, daemon_end) = UnixStream::pair()?;
+        let (socket, daemon_end) = UnixStream::pair()?;
         let is_first = bootstrap.assignment.id.incarnation.respawn == 0;
         let Some(daemon) = (if is_first { os::fork() } else { os::fork_patiently() })? else {
-            drop((feed, signals));
-            become_daemon(bootstrap, log.clone(), daemon_end)
+            drop((socket, signals));
+            become_daemon(bootstrap, log.clone(), daemon_end, start)
         };
         drop(daemon_end);
         let assignment = &mut bootstrap.assignment;
-        let crash = watch(daemon, feed, &signals, assignment);
+        let crash = watch(daemon, socket, &signals, assignment);
         // A daemon that has left of its own accord has waited for its processes already.
         let has_left = matches!(crash, Ok(None));
-        offspring::end_all(if has_left {
-            offspring::SECOND_DEATH_WAIT
+        children::end_all(if has_left {
+            children::SECOND_DEATH_WAIT
         } else {
-            offspring::DEATH_WAIT
+            children::DEATH_WAIT
         });
         scratch::remove_abandoned();
         let Some(how) = crash? else { return Ok(()) };
@@ -149,10 +156,10 @@ fn keep(mut bootstrap: Bootstrap, log: &Log) -> Result<(), Box<dyn Error>> {
     }
 }
 
-fn become_daemon(bootstrap: Bootstrap, log: Log, keeper: UnixStream) -> ! {
+fn become_daemon(bootstrap: Bootstrap, log: HostLog, keeper: UnixStream, start: StartDaemon) -> ! {
     let crash_log = log.clone();
     std::panic::set_hook(Box::new(move |panic| crash_log.warn(&panic.to_string())));
-    let error = driver::run_system(|| DaemonActor::launch(bootstrap, log, keeper));
+    let error = driver::run_system(|| start(bootstrap, log, keeper));
     tell_head(&Notice::Failed(os::diagnose(&error)));
     os::exit(0)
 }
@@ -160,29 +167,30 @@ fn become_daemon(bootstrap: Bootstrap, log: Log, keeper: UnixStream) -> ! {
 /// Returns how the daemon failed, or `None` if it left of its own accord.
 fn watch(
     daemon: Pid,
-    mut feed: UnixStream,
+    mut socket: UnixStream,
     signals: &SignalFd,
     assignment: &mut Assignment,
 ) -> io::Result<Option<String>> {
-    let (mut deadline, mut feed_open) = (Time::NEVER, true);
+    let (mut deadline, mut socket_open) = (Time::NEVER, true);
     loop {
-        let mut fds = [signals.as_fd(), feed.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let mut fds =
+            [signals.as_fd(), socket.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         // A poll's clock stops while the machine is suspended, and the deadline's does not.
         let wait_ms = (deadline - os::now()).as_micros().div_ceil(1000).min(1000) as u16;
-        poll(&mut fds[..1 + usize::from(feed_open)], PollTimeout::from(wait_ms))?;
-        let [signalled, fed] = fds.map(|fd| fd.any() == Some(true));
-        if fed {
-            match frame::read(&mut feed) {
-                Ok(Feeding::Lease(until, left)) => (deadline, assignment.respawns) = (until, left),
-                Ok(Feeding::HeadAt(address)) => assignment.head.insert(0, address),
-                Err(_) => feed_open = false,
+        poll(&mut fds[..1 + usize::from(socket_open)], PollTimeout::from(wait_ms))?;
+        let [signalled, readable] = fds.map(|fd| fd.any() == Some(true));
+        if readable {
+            match frame::read(&mut socket) {
+                Ok(ToKeeper::Lease(until, left)) => (deadline, assignment.respawns) = (until, left),
+                Ok(ToKeeper::HeadAt(address)) => assignment.head.insert(0, address),
+                Err(_) => socket_open = false,
             }
         } else if signalled {
             let signal = signals.read_signal()?.map(|info| info.ssi_signo.cast_signed());
             if matches!(signal, Some(libc::SIGTERM | libc::SIGINT)) {
                 kill(daemon, Signal::SIGTERM)?;
             }
-            match std::iter::from_fn(offspring::reap).find(|&(pid, _)| pid == daemon) {
+            match std::iter::from_fn(children::reap).find(|&(pid, _)| pid == daemon) {
                 Some((_, ExitStatus::Code(0))) => return Ok(None),
                 Some((_, ExitStatus::Signal(job::Signal::KILL))) if deadline <= os::now() => {
                     return Ok(Some(LAPSED.into()));

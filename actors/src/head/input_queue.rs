@@ -10,12 +10,12 @@ use rlaunch_core::head::Input;
 const SLICE: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
-pub(super) struct Backlog {
+pub(super) struct InputQueue {
     inputs: VecDeque<Input>,
     worked: Duration,
 }
 
-impl Backlog {
+impl InputQueue {
     pub fn push(&mut self, input: Input) {
         self.inputs.push_back(input);
     }

@@ -1,0 +1,149 @@
+//! Gets a host ready for a job's ranks. Whatever may block is done off the daemon's thread.
+
+pub(super) mod devices;
+
+mod cpus;
+mod credentials;
+mod files;
+mod gpus;
+mod rendezvous;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use actix::{Addr, Recipient};
+use bytes::Bytes;
+use futures_util::future::{OptionFuture, join_all};
+use rlaunch_core::daemon::{Input, JobInput};
+use rlaunch_wire::job::{JobSpec, Share, StartError};
+use rlaunch_wire::needs::Rendezvous;
+use rlaunch_wire::{JobId, Rank};
+use tokio::sync::oneshot;
+
+use self::credentials::CredentialCache;
+use self::files::Download;
+use super::host::HostInfo;
+use super::processes::start_error::{no_thread, permanent};
+use super::processes::{Processes, Programs, RankResources, resolve_programs};
+use super::reporter::Reporter;
+use crate::driver::{Feed, off_thread};
+
+/// The GPUs and CPUs that a job's ranks hold. Dropping an entry frees it for other ranks.
+#[derive(Default)]
+pub(super) struct Claims {
+    gpus: BTreeMap<Rank, gpus::Claim>,
+    cpus: BTreeMap<Rank, cpus::Claim>,
+}
+
+impl Claims {
+    pub fn release(&mut self, ranks: RangeInclusive<Rank>) {
+        self.gpus.extract_if(ranks.clone(), |_, _| true).for_each(drop);
+        self.cpus.extract_if(ranks, |_, _| true).for_each(drop);
+    }
+}
+
+/// Hands out this host's GPUs, CPUs, credentials and preloaded files.
+pub(super) struct Preparer {
+    pub host: HostInfo,
+    daemon: Recipient<Feed<Input>>,
+    credentials: Rc<CredentialCache>,
+    pub gpus: gpus::Pool,
+    downloads: RefCell<BTreeMap<JobId, Download>>,
+}
+
+impl Preparer {
+    pub fn new(host: HostInfo, daemon: Recipient<Feed<Input>>, processes: Addr<Processes>) -> Self {
+        let credentials = CredentialCache::new(host.name.clone(), processes).into();
+        Self {
+            host,
+            daemon,
+            credentials,
+            gpus: gpus::Pool::discover(),
+            downloads: RefCell::default(),
+        }
+    }
+
+    /// Returns once the head has said `go`. The files' first piece may come right after the call.
+    pub fn prepare(
+        self: Rc<Self>,
+        spec: Arc<JobSpec>,
+        share: Share,
+        reporter: Reporter,
+        go: oneshot::Receiver<Option<Rendezvous>>,
+    ) -> impl Future<Output = Result<(RankResources, Programs, Claims), StartError>> {
+        let files = spec.launch.needs.preload.as_ref().map(|preload| {
+            let mut downloads = self.downloads.borrow_mut();
+            let download = match downloads.entry(spec.id.job) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(
+                    Download::start(&spec, preload.clone(), self.daemon.clone())
+                        .map_err(no_thread)?,
+                ),
+            };
+            Ok(download.completion())
+        });
+        async move {
+            let (needs, mut resources, mut claims) =
+                (&spec.launch.needs, RankResources::default(), Claims::default());
+            let fabric = async {
+                devices::await_all(&needs.fabric.devices, &reporter).await?;
+                self.credentials.fetch_all(&spec).await.map_err(permanent)
+            };
+            let files = OptionFuture::from(files.transpose()?);
+            let files = async { files.await.transpose().map_err(permanent) };
+            (resources.credentials, resources.folder) = tokio::try_join!(fabric, files)?;
+            (resources.gpus, claims.gpus) = self.gpus.claim(&spec, &share).map_err(permanent)?;
+            let mut reserved = None;
+            if needs.torch.is_some() && share.ranks().any(|(rank, _)| rank == 0) {
+                let host = self.host.clone();
+                let chosen = off_thread(move || rendezvous::choose(&host)).await;
+                reserved = Some(chosen.map_err(no_thread)?.map_err(permanent)?);
+            }
+            if needs.are_any() {
+                reporter.tell(JobInput::Prepared(reserved.as_ref().map(|(at, _)| at.clone())));
+                resources.rendezvous = go.await.unwrap_or_default();
+            }
+            drop(reserved);
+            if needs.torch.is_some() {
+                gpus::share_all(&mut resources.gpus);
+            }
+            if let Some(binding) = spec.binding.filter(|b| b.bind_to.is_some() || b.is_reported) {
+                let (host, share) = (self.host.clone(), share.clone());
+                let bound = off_thread(move || cpus::bind(&host, &binding, &share))
+                    .await
+                    .map_err(no_thread)?;
+                if !bound.notes.is_empty() {
+                    reporter.tell(JobInput::Notes(bound.notes));
+                }
+                (resources.cpus, claims.cpus) = (bound.masks, bound.claims);
+            }
+            let resolve = move || (resolve_programs(&spec, &share, &resources), resources);
+            let (programs, resources) = off_thread(resolve).await.map_err(no_thread)?;
+            Ok((resources, programs, claims))
+        }
+    }
+
+    pub fn store(&self, job: JobId, piece: Bytes) {
+        self.downloads.borrow().get(&job).inspect(|download| download.store(piece));
+    }
+
+    pub fn forget_download(&self, job: JobId) {
+        self.downloads.borrow_mut().remove(&job);
+    }
+
+    /// Gives up what one job has here, or all that the daemon has. Resolves to warnings.
+    pub fn vacate(&self, job: Option<JobId>) -> impl Future<Output = Vec<String>> + use<> {
+        let mut downloads = self.downloads.borrow_mut();
+        let downloads = downloads.extract_if(.., |&id, _| job.is_none_or(|job| job == id));
+        let removals = Vec::from_iter(downloads.map(|(_, download)| download.remove()));
+        let releases = self.credentials.release(job);
+        async move {
+            let (removals, releases) = tokio::join!(join_all(removals), releases);
+            removals.into_iter().flatten().chain(releases).collect()
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! The actor that has all of the daemon's child processes.
+//!
+//! It has a thread to itself: an exec from a slow file system must not hold up leases, and with
+//! one thread that both spawns and reaps, no exit can overtake its spawn.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::Duration;
+
+use actix::prelude::*;
+use nix::unistd::Pid;
+use rlaunch_wire::AttemptId;
+use rlaunch_wire::job::{ExitStatus, Signal};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::job::{JobProcesses, Jobs};
+use super::messages::{ExitReport, Request, Scope};
+use super::spawn::Spawner;
+use super::sweep::Sweeper;
+use crate::daemon::host::HostInfo;
+use crate::driver;
+use crate::os::{self, children};
+
+const DYING_CHECK_PERIOD: Duration = Duration::from_millis(250);
+
+pub struct Processes {
+    host: HostInfo,
+    jobs: Jobs,
+    /// The job of each rank that has not been reaped.
+    ranks: BTreeMap<Pid, AttemptId>,
+    helpers: BTreeMap<Pid, ExitReport>,
+    sweeper: Sweeper,
+    /// A [`Step::Sweep`] is in the mailbox, and will serve all that are asked for before its turn.
+    sweep_planned: bool,
+    /// Set while some job waits for a dying process.
+    dying_check: Option<SpawnHandle>,
+}
+
+/// Work that waits its turn behind the requests.
+#[derive(Message)]
+#[rtype(result = "()")]
+enum Step {
+    SpawnNext(AttemptId),
+    Reap,
+    Sweep,
+}
+
+impl Actor for Processes {
+    type Context = Context<Self>;
+}
+
+impl Processes {
+    pub fn launch(host: HostInfo) -> io::Result<Addr<Self>> {
+        let mut exits = signal(SignalKind::child())?;
+        let new = || Self {
+            host,
+            jobs: Jobs::new(),
+            ranks: BTreeMap::new(),
+            helpers: BTreeMap::new(),
+            sweeper: Sweeper::default(),
+            sweep_planned: false,
+            dying_check: None,
+        };
+        // It waits for messages and timers. With I/O, it would be woken for each signal as well.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+        let processes = driver::start_on_thread("rlaunch-ranks", runtime, new)?;
+        let reaper = processes.clone();
+        actix::spawn(async move {
+            while exits.recv().await.is_some() && reaper.send(Step::Reap).await.is_ok() {}
+        });
+        Ok(processes)
+    }
+
+    fn with_job(&mut self, id: AttemptId, act: impl FnOnce(&mut JobProcesses)) {
+        self.jobs.get_mut(&id).map(act);
+    }
+
+    /// Spawning goes on if `change` has made the spawner ready.
+    fn change_spawner(
+        &mut self,
+        id: AttemptId,
+        ctx: &mut Context<Self>,
+        change: impl FnOnce(&mut Spawner),
+    ) {
+        if let Some(spawner) = self.jobs.get_mut(&id).and_then(|job| job.spawner.as_mut()) {
+            change(spawner);
+            self.spawn_next(id, ctx);
+        }
+    }
+
+    /// One rank for each message, so that an order to stop need not wait for thousands.
+    fn spawn_next(&mut self, id: AttemptId, ctx: &mut Context<Self>) {
+        if let Some(pid) = self.jobs.get_mut(&id).and_then(|job| job.spawn_next(&self.host)) {
+            self.ranks.insert(pid, id);
+            ctx.address().do_send(Step::SpawnNext(id));
+        }
+    }
+
+    fn stop(&mut self, id: AttemptId, scope: Scope, signal: Signal, ctx: &mut Context<Self>) {
+        self.with_job(id, |job| job.signal(scope, signal));
+        if signal == Signal::KILL {
+            self.sweeper.kill_ranks(&mut self.jobs, id, scope);
+            self.watch_dying(ctx);
+        } else {
+            // A rank that was suspended could not act on it.
+            self.with_job(id, |job| job.signal(scope, Signal::CONT));
+        }
+    }
+
+    fn reap(&mut self) {
+        while let Some((pid, status)) = children::reap() {
+            self.sweeper.note_reaped(pid, &mut self.jobs);
+            if let Some(id) = self.ranks.remove(&pid) {
+                self.with_job(id, |job| job.end_rank(pid, status));
+            } else if let Some(report) = self.helpers.remove(&pid) {
+                let _ = report.send(Ok(status));
+            } else {
+                self.jobs.values_mut().for_each(|job| job.end_server(pid, &status));
+            }
+        }
+    }
+
+    fn plan_sweep(&mut self, ctx: &mut Context<Self>) {
+        let is_wanted = self.jobs.values().any(|job| !job.sweeping.is_empty());
+        if is_wanted && !std::mem::replace(&mut self.sweep_planned, true) {
+            ctx.address().do_send(Step::Sweep);
+        }
+    }
+
+    fn sweep(&mut self, ctx: &mut Context<Self>) {
+        self.sweep_planned = false;
+        let is_known = |pid: &Pid| self.ranks.contains_key(pid) || self.helpers.contains_key(pid);
+        self.sweeper.sweep(&mut self.jobs, children::all_except(is_known));
+        self.watch_dying(ctx);
+    }
+
+    fn watch_dying(&mut self, ctx: &mut Context<Self>) {
+        if self.dying_check.is_none() && self.sweeper.is_waiting() {
+            self.dying_check = Some(ctx.run_later(DYING_CHECK_PERIOD, Self::check_dying));
+        }
+    }
+
+    fn check_dying(&mut self, ctx: &mut Context<Self>) {
+        self.dying_check = None;
+        // So that none is named that has gone meanwhile.
+        self.reap();
+        self.sweeper.check_dying(&mut self.jobs);
+        self.watch_dying(ctx);
+        self.plan_sweep(ctx);
+    }
+}
+
+impl Handler<Step> for Processes {
+    type Result = ();
+
+    fn handle(&mut self, step: Step, ctx: &mut Context<Self>) {
+        match step {
+            Step::SpawnNext(id) => self.spawn_next(id, ctx),
+            Step::Reap => {
+                self.reap();
+                self.plan_sweep(ctx);
+            }
+            Step::Sweep => self.sweep(ctx),
+        }
+    }
+}
+
+impl Handler<Request> for Processes {
+    type Result = ();
+
+    fn handle(&mut self, request: Request, ctx: &mut Context<Self>) {
+        match request {
+            Request::AddJob(spec, share, port, events) => {
+                let others = self.ranks.len() as u32;
+                let job = JobProcesses::new(spec, share, port, events, &self.host, others);
+                self.jobs.insert(job.spec.id, job);
+            }
+            Request::Prepared(id, Ok(resources)) => {
+                self.change_spawner(id, ctx, |spawner| spawner.resources = Some(*resources))
+            }
+            Request::Prepared(id, Err(why)) => self.with_job(id, |job| job.fail_to_start(why)),
+            Request::FabricReady(id, variables) => self.change_spawner(id, ctx, |spawner| {
+                spawner.fabric_env = Some(variables.into_iter().collect());
+            }),
+            Request::StartServer(id, socket, gateway) => {
+                self.with_job(id, |job| job.start_server(socket, gateway))
+            }
+            Request::StartHelper(mut command, report) => match command.spawn() {
+                Ok(child) => {
+                    drop(self.helpers.insert(Pid::from_raw(child.id().cast_signed()), report))
+                }
+                Err(error) => drop(report.send(Err(error))),
+            },
+            Request::EndAbandonedHelpers => {
+                for (pid, _) in self.helpers.extract_if(.., |_, report| report.is_closed()) {
+                    os::signal_group(pid, Signal::KILL);
+                }
+            }
+            Request::Log(entries) => self.host.log.write(&entries),
+            Request::Release(id, ranks) => self.with_job(id, |job| job.release(ranks)),
+            Request::Signal(id, signal) => {
+                self.with_job(id, |job| job.signal(Scope::Job, signal));
+                if matches!(signal, Signal::STOP | Signal::CONT) {
+                    self.change_spawner(id, ctx, |spawner| {
+                        spawner.is_suspended = signal == Signal::STOP
+                    });
+                }
+            }
+            Request::Stop(id, signal) => {
+                self.with_job(id, |job| job.stop_spawning(&ExitStatus::Signal(signal)));
+                self.stop(id, Scope::Job, signal, ctx);
+            }
+            Request::StopRank(id, rank, signal) => self.stop(id, Scope::Rank(rank), signal, ctx),
+            Request::Sweep(id, scope) => {
+                self.with_job(id, |job| _ = job.sweeping.insert(scope));
+                self.plan_sweep(ctx);
+            }
+            Request::EndEverything => {
+                children::end_all(self.sweeper.patience_at_exit());
+                self.helpers.clear();
+                self.jobs.clear();
+            }
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! A rank's signs of life under `--hang-timeout`.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::UNIX_EPOCH;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+#[derive(Debug)]
+pub struct Heartbeat {
+    /// For the rank to touch. It has no name, so it needs no disk or cleanup, and cannot block.
+    file: File,
+    printed: AtomicBool,
+}
+
+impl Heartbeat {
+    pub fn new() -> io::Result<Self> {
+        let file = memfd_create("heartbeat", MFdFlags::MFD_CLOEXEC)?.into();
+        Ok(Self { file, printed: AtomicBool::new(false) })
+    }
+
+    pub fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd())
+    }
+
+    pub fn note_output(&self) {
+        self.printed.store(true, Relaxed);
+    }
+
+    /// Whether the rank has printed or touched the file since the last call.
+    pub fn take_activity(&self) -> bool {
+        let modified = self.file.metadata().and_then(|file| file.modified());
+        let touched = modified.is_ok_and(|modified| modified != UNIX_EPOCH);
+        if touched {
+            // A rank that appends to it would otherwise fill the memory.
+            let _ = self.file.set_len(0).and_then(|()| self.file.set_modified(UNIX_EPOCH));
+        }
+        self.printed.swap(false, Relaxed) || touched
+    }
+}

@@ -1,0 +1,6 @@
+//! The actors for the jobs that run on this host, and for their ranks.
+
+mod job;
+mod rank;
+
+pub(super) use self::job::JobHandle;

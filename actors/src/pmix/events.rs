@@ -1,0 +1,36 @@
+//! Passes events to libpmix, for its clients.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rlaunch_wire::pmix;
+
+use super::SERVER_NAME;
+use super::abi::{Proc, Status, Token, range, status};
+use super::library::library;
+use super::server::server;
+use super::values::Infos;
+
+pub fn announce_loss(proc: pmix::Proc) {
+    let mut infos = Infos::default();
+    infos.proc("pmix.evproc", &server().to_native(proc));
+    notify(status::PROC_TERM_WO_SYNC, Proc::new(SERVER_NAME, 0), range::LOCAL, infos);
+}
+
+pub fn notify(code: Status, source: Proc, range: u8, infos: Infos) {
+    static EVENTS: AtomicUsize = AtomicUsize::new(0);
+    // The token is a number rather than a box, since libpmix may call this twice.
+    extern "C" fn sent(_: Status, number: Token) {
+        server().state().unsent.remove(&number.addr());
+    }
+    let (number, event) = (EVENTS.fetch_add(1, Relaxed), Box::new((source, infos)));
+    let (source, infos, count) = (&raw const event.0, event.1.as_ptr(), event.1.len());
+    server().state().unsent.insert(number, event);
+    let token = std::ptr::without_provenance_mut(number);
+    // SAFETY: the name and the details stay until the callback. With one, it does not block.
+    let status =
+        unsafe { (library().notify)(code, source, range, infos, count, Some(sent), token) };
+    if status != status::SUCCESS {
+        sent(status, token);
+    }
+}

@@ -1,0 +1,23 @@
+//! What a daemon must know to start a server.
+
+use std::sync::Arc;
+
+use rlaunch_wire::job::{JobSpec, Share};
+use serde::{Deserialize, Serialize};
+
+/// The first argument with which a daemon runs rlaunch as a PMIx server. Its directory follows.
+pub const SERVER_FLAG: &str = "--pmix-server";
+
+/// The first argument of a run that only sees whether libpmix loads. Its path may follow.
+pub const PROBE_FLAG: &str = "--pmix-probe";
+
+/// What the server calls itself, as rank 0.
+pub(crate) const SERVER_NAME: &str = "rlaunch-server";
+
+/// The first thing that a server reads.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ServerConfig {
+    pub host: String,
+    pub spec: Arc<JobSpec>,
+    pub share: Share,
+}

@@ -1,0 +1,81 @@
+//! Starts libpmix, and registers the world and its ranks with it.
+
+use std::error::Error;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::ptr::null_mut;
+
+use nix::unistd::{getegid, geteuid};
+use rlaunch_wire::pmix::{self, FromServer, Report};
+
+use super::daemon_reader::DaemonReader;
+use super::library::{self, check, library};
+use super::server::{self, Server, server, variables_for};
+use super::values::Infos;
+use super::{SERVER_NAME, ServerConfig, accept_guard, debugging, describe, setup, upcalls};
+use crate::os;
+
+/// Returns when the daemon has gone.
+pub fn serve(
+    config: ServerConfig,
+    directory: &Path,
+    daemon: UnixStream,
+) -> Result<(), Box<dyn Error>> {
+    server::init(config, directory, daemon.try_clone()?);
+    let started = start_library();
+    let mut reader = DaemonReader::new(daemon);
+    let world = reader.await_own_world()?;
+    let registered =
+        started.and_then(|()| describe::register(&world)).and_then(|()| register_clients());
+    setup::prepare(&world, registered, &mut reader)?;
+
+    server().tell(FromServer::Listening { port: port()? });
+    let (pid, directory) = (std::process::id(), directory.to_string_lossy().into());
+    server().tell(FromServer::Report(Report::Serving(pmix::Server { pid, directory })));
+    Ok(reader.serve()?)
+}
+
+fn start_library() -> Result<(), String> {
+    let Server { host, spec, directory, .. } = server();
+    accept_guard::check_linked()?;
+    library::load(spec)?;
+    let mut infos = Infos::default();
+    infos.text("pmix.srv.nspace", SERVER_NAME).rank("pmix.srv.rank", 0).flag("pmix.srvr.tool");
+    infos.text("pmix.hname", host).flag("pmix.fqdn");
+    infos.text("pmix.srvr.tmpdir", directory).text("pmix.sys.tmpdir", directory);
+    // SAFETY: the table is never freed, and the rest is copied.
+    check("PMIx_server_init", unsafe {
+        (library().init)(upcalls::table().as_ptr(), infos.as_ptr(), infos.len())
+    })?;
+    // A tool looks for this file under the name that the host has for itself.
+    let rendezvous = |host: &str| format!("pmix.{host}.tool.{}", std::process::id());
+    let _ =
+        std::os::unix::fs::symlink(rendezvous(host), directory.join(rendezvous(&os::host_name())));
+    debugging::watch()
+}
+
+fn register_clients() -> Result<(), String> {
+    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+    server().share.ranks().try_for_each(|(rank, _)| {
+        // SAFETY: with no callback, it returns when it is done with its arguments.
+        check("PMIx_server_register_client", unsafe {
+            (library().register_client)(
+                &server().own(rank),
+                user,
+                group,
+                null_mut(),
+                None,
+                null_mut(),
+            )
+        })
+    })
+}
+
+fn port() -> Result<u16, String> {
+    let variables = variables_for(server().share.runs[0].ranks.start)?;
+    let mut addresses =
+        variables.iter().filter_map(|entry| entry.to_str()?.strip_prefix("PMIX_SERVER_URI"));
+    let port =
+        addresses.find_map(|address| address.rsplit_once("tcp4://127.0.0.1:")?.1.parse().ok());
+    port.ok_or("libpmix does not listen on 127.0.0.1".into())
+}
