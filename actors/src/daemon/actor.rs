@@ -31,7 +31,8 @@ use super::ranks::JobHandle;
 use super::reporter::Reporter;
 use super::survey;
 use crate::driver::{Alarm, Feed};
-use crate::net::child::{ChildEvent, Children};
+use crate::net::child::{LinkChange, LinkEvent};
+use crate::net::children::{ChildDialled, Children};
 use crate::net::{Endpoint, Port, link};
 use crate::os::{self, hardware, pipe};
 
@@ -100,7 +101,7 @@ impl DaemonActor {
             log: Some(host.log.path.display().to_string()),
             process: host.daemon,
         };
-        let (parent, lease) = (me.clone().recipient(), assignment.policy.lease);
+        let (parent, lease) = (me.clone(), assignment.policy.lease);
         let head_at = move |address| me.do_send(Feed(Input::HeadAt(address)));
         let mut daemon = Self {
             preparer: preparer.into(),
@@ -305,12 +306,23 @@ impl Handler<Feed<Input>> for DaemonActor {
     }
 }
 
-impl Handler<ChildEvent> for DaemonActor {
+impl Handler<ChildDialled> for DaemonActor {
     type Result = ();
 
-    fn handle(&mut self, event: ChildEvent, ctx: &mut Context<Self>) {
-        if let Some(input) = self.children.handle(event, Input::Child, Input::ChildLost) {
-            self.feed(input, ctx);
+    fn handle(&mut self, dialled: ChildDialled, ctx: &mut Context<Self>) {
+        let me = ctx.address();
+        self.children.connect(dialled, move |child, up| me.do_send(Feed(Input::Child(child, up))));
+    }
+}
+
+impl Handler<LinkEvent> for DaemonActor {
+    type Result = ();
+
+    fn handle(&mut self, event: LinkEvent, ctx: &mut Context<Self>) {
+        self.children.note(&event);
+        self.log(false, &format!("the child at {}: {}", event.address, event.change), ctx);
+        if let LinkChange::Lost(_) = event.change {
+            self.feed(Input::ChildLost(event.child), ctx);
         }
     }
 }

@@ -21,6 +21,7 @@ use tokio::time::timeout;
 
 use super::agent::{Agent, AgentRequest, Agents, EndAll, LaunchContext};
 use super::client::{self, ClientHandle, Connected};
+use super::event_log::{self, EventLog};
 use super::fd_store::{FdKind, FdSender};
 use super::input_queue::InputQueue;
 use super::journal::Journal;
@@ -28,7 +29,8 @@ use super::resources::{FromKeeper, HeadResources, Plan};
 use super::{preload, self_check};
 use crate::driver::{Alarm, Feed, off_thread};
 use crate::net::Endpoint;
-use crate::net::child::{ChildEvent, Children};
+use crate::net::child::{LinkChange, LinkEvent};
+use crate::net::children::{ChildDialled, Children};
 use crate::os;
 use crate::state_dir::Registration;
 
@@ -46,6 +48,7 @@ pub(super) struct HeadActor {
     journal: Option<Journal>,
     keeper: Option<FdSender>,
     alarm: Alarm,
+    event_log: EventLog,
     endpoint: Endpoint,
     children: Children,
     agent: Agent,
@@ -89,6 +92,7 @@ impl HeadActor {
         let (host, pid, addresses) = (os::host_name(), std::process::id(), addresses?);
         // Before any agent starts, since agents could use up the descriptors that this needs.
         let port = port.serve()?;
+        let mut event_log = EventLog::new();
         let (date, boot) = (SystemTime::now(), os::process::own_id()?.space);
         let surroundings = Surroundings { host, pid, addresses, date, boot, identity };
         let (keeper, ledger_length) =
@@ -107,6 +111,9 @@ impl HeadActor {
             journal.check(&mut core).map_err(io::Error::other)?;
         }
 
+        let (name, build) = (&registration.name, os::build_id());
+        log::info!("the head of DVM {name} starts: pid {pid}, build {build}, UDP port {head_port}");
+
         let mut ctx = Context::new();
         let me = ctx.address();
         let (dvm, head) = (registration.name.clone(), me.clone().recipient());
@@ -124,13 +131,15 @@ impl HeadActor {
         while journal.is_none()
             && let Some((host, assignment)) = core.poll_launch()
         {
+            event_log.launch(&host, &assignment);
             agents.do_send(AgentRequest::Start(host, assignment.into()));
         }
         let endpoint = Endpoint::open(port, &policy, &authority.issue(Peer::Head)?)?;
         let mut head = Self {
-            children: Children::accept(&endpoint, me.clone().recipient(), policy.lease, drop),
+            children: Children::accept(&endpoint, me.clone(), policy.lease, drop),
             queue: InputQueue::default(),
             alarm: Alarm::default(),
+            event_log,
             agents,
             is_deserted: false,
             clients: BTreeMap::new(),
@@ -145,6 +154,9 @@ impl HeadActor {
             network,
             port: head_port,
         };
+        if let Some(request) = head.event_log.subscription() {
+            head.feed(request, &mut ctx);
+        }
         if let Some(stream) = first_client {
             Handler::handle(&mut head, Connected(stream), &mut ctx);
             head.feed(Input::Client(ClientId::FIRST, first_request), &mut ctx);
@@ -194,6 +206,7 @@ impl HeadActor {
             Input::Client(_, Request::Submit(_)) => self.check_journal(ctx),
             _ => {}
         }
+        self.event_log.input(&input);
         self.core.handle(os::now(), input);
         if let Some(Err(trouble)) =
             self.journal.as_mut().map(|journal| journal.append(&mut self.core))
@@ -256,6 +269,7 @@ impl HeadActor {
             self.registration.release();
         }
         self.registration = current.into();
+        log::warn!("restored its files in the state directory, which were removed or damaged");
         if let Some((journal, paths)) = self.journal.as_mut().zip(self.registration.journal()) {
             journal.start_over(paths);
             self.repair_journal(ctx);
@@ -267,10 +281,12 @@ impl HeadActor {
         match action {
             Action::SendDown(child, message) => self.children.send(child, &message),
             Action::StartAgent(host, assignment) => {
+                self.event_log.launch(&host, &assignment);
                 self.agents.do_send(AgentRequest::Start(host, assignment.into()));
             }
             Action::EndAgent(agent) => self.agents.do_send(AgentRequest::End(agent)),
             Action::Probe(daemon, addresses) => self.probe(daemon, addresses, ctx.address()),
+            Action::Reply(event_log::CLIENT, reply) => self.event_log.reply(&reply),
             Action::Reply(client, reply) => {
                 if let Some(client) = self.clients.get(&client) {
                     client.send(&reply);
@@ -284,6 +300,7 @@ impl HeadActor {
                 );
             }
             Action::StopListening => {
+                log::info!("the DVM ends");
                 (self.journal, self.acceptor) = (None, None);
                 self.registration.release();
             }
@@ -340,12 +357,23 @@ impl Handler<NextSlice> for HeadActor {
     }
 }
 
-impl Handler<ChildEvent> for HeadActor {
+impl Handler<ChildDialled> for HeadActor {
     type Result = ();
 
-    fn handle(&mut self, event: ChildEvent, ctx: &mut Context<Self>) {
-        if let Some(input) = self.children.handle(event, Input::Child, Input::ChildLost) {
-            self.receive(input, ctx);
+    fn handle(&mut self, dialled: ChildDialled, ctx: &mut Context<Self>) {
+        let me = ctx.address();
+        self.children.connect(dialled, move |child, up| me.do_send(Feed(Input::Child(child, up))));
+    }
+}
+
+impl Handler<LinkEvent> for HeadActor {
+    type Result = ();
+
+    fn handle(&mut self, event: LinkEvent, ctx: &mut Context<Self>) {
+        self.children.note(&event);
+        self.event_log.link_event(&event);
+        if let LinkChange::Lost(_) = event.change {
+            self.receive(Input::ChildLost(event.child), ctx);
         }
     }
 }

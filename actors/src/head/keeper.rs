@@ -53,6 +53,9 @@ pub(super) fn keep(mut resources: HeadResources, first_client: UnixStream) -> io
         if let Some(listener) = store.take_listener() {
             resources.listener = listener;
         }
+        if let ExitStatus::Signal(_) = status {
+            log::warn!("the head {status}");
+        }
         match status {
             ExitStatus::Code(SHORT_OF_RESOURCES) => std::thread::sleep(limits::SHORTAGE_WAIT),
             ExitStatus::Signal(job::Signal::KILL) => early_crashes = 0,

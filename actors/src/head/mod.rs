@@ -3,11 +3,13 @@
 mod actor;
 mod agent;
 mod client;
+mod event_log;
 mod fd_store;
 mod input_queue;
 mod journal;
 mod keeper;
 mod locate;
+mod logger;
 mod preload;
 mod resources;
 mod run;
@@ -71,6 +73,7 @@ fn acquire_resources(
     os::limits::lift();
     let has_log = !matches!(&plan.first_request, Request::Submit(job) if !job.detached);
     let registration = Registration::new(state_dir, plan.settings.name.clone(), has_log)?;
+    logger::install(has_log, plan.settings.standing);
     // Looking hosts up takes threads, which a keeper may not have, so a standing head does it.
     if !plan.settings.standing {
         os::limits::make_room_for_descriptors();

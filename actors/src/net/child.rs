@@ -1,135 +1,258 @@
-//! A parent's supervised actor for each remote child.
+//! The supervised actor that stands for one remote child in its parent.
 //!
-//! The actor owns the child's link and stops when that is lost. Its supervisor then restarts it,
-//! which reports the loss and holds the child's place for as long as the policy lets it reconnect.
+//! It runs the child's link, and stops when that is lost. Its supervisor then restarts it into the
+//! reconnect window. It only reports: what a loss means for the host is the core's to decide.
+//!
+//! | In state | A new link | The link ends | The window ends |
+//! |---|---|---|---|
+//! | `New` | `Connected` | | |
+//! | `Linked` | `Replaced` | `Lost`, to `Waiting` | |
+//! | `Waiting` | `Reconnected` | | `Expired` |
 
-use std::collections::BTreeMap;
+use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use actix::prelude::*;
+use futures_util::future::BoxFuture;
+use rlaunch_core::text::span;
 use rlaunch_wire::Position;
-use rlaunch_wire::tree::{Down, Up};
+use tokio::time::Instant;
 
-use super::Endpoint;
-use super::endpoint::Dialler;
-use super::link::{self, Connection};
+use super::link::LinkError;
 
+/// A change in one child's link. It is worded to follow the child's name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum LinkChange {
+    Connected,
+    /// The child has dialled again while its link still looked sound from here.
+    Replaced,
+    Lost(LinkError),
+    /// After this long without a link.
+    Reconnected(Duration),
+    /// The reconnect window, of this length, has passed.
+    Expired(Duration),
+}
+
+impl fmt::Display for LinkChange {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Connected => write!(f, "link up"),
+            Self::Replaced => write!(f, "link replaced by a new one"),
+            Self::Lost(cause) => write!(f, "link down: {cause}"),
+            Self::Reconnected(outage) => write!(f, "link up again after {}", span(*outage)),
+            Self::Expired(window) => write!(f, "no new link within {}", span(*window)),
+        }
+    }
+}
+
+#[derive(Debug, Message)]
+#[rtype(result = "()")]
+pub(crate) struct LinkEvent {
+    pub child: Position,
+    /// The child's end of its latest link.
+    pub address: SocketAddr,
+    pub change: LinkChange,
+    /// [`Link::number`] of its latest link.
+    pub(super) number: u64,
+}
+
+/// Hands the actor a link, which takes the place of any that it has.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(crate) enum ChildEvent {
-    Dialled(Position, Connection),
-    Message(Position, Up),
-    Lost(Position),
-    /// It has not come back.
-    Overdue(Position),
+pub(super) struct Link {
+    /// Unique among the parent's links.
+    pub number: u64,
+    pub address: SocketAddr,
+    /// Carries the messages until the link ends. Dropping it closes the link.
+    pub run: BoxFuture<'static, LinkError>,
 }
 
-pub(crate) struct Children {
-    parent: Recipient<ChildEvent>,
-    patience: Duration,
-    children: BTreeMap<Position, (Addr<Child>, link::Sender)>,
+enum State {
+    New,
+    Linked(SpawnHandle),
+    /// Between the stop and the restart.
+    Failed(LinkError),
+    Waiting {
+        since: Instant,
+        window: SpawnHandle,
+    },
 }
 
-impl Children {
-    /// `head_at` hears the address from which the head has dialled.
-    pub fn accept(
-        endpoint: &Endpoint,
-        parent: Recipient<ChildEvent>,
-        patience: Duration,
-        head_at: impl Fn(SocketAddr) + 'static,
-    ) -> Self {
-        let recipient = parent.clone();
-        actix::spawn(endpoint.clone().accept(move |dialler| match dialler {
-            Dialler::Child(at, connection) => {
-                recipient.do_send(ChildEvent::Dialled(at, connection))
-            }
-            Dialler::Head(address) => head_at(address),
-        }));
-        Self { parent, patience, children: BTreeMap::new() }
-    }
-
-    pub fn send(&self, child: Position, message: &Down) {
-        if let Some((_, link)) = self.children.get(&child) {
-            link.send(message.lane(), message);
-        }
-    }
-
-    /// Returns the input, if any, that the event is for the parent's state machine.
-    pub fn handle<I>(
-        &mut self,
-        event: ChildEvent,
-        heard: fn(Position, Up) -> I,
-        lost: fn(Position) -> I,
-    ) -> Option<I> {
-        match event {
-            ChildEvent::Message(position, message) => return Some(heard(position, message)),
-            ChildEvent::Lost(position) => return Some(lost(position)),
-            ChildEvent::Dialled(position, connection) => self.connect(position, connection),
-            // With its last address gone, the supervisor lets the actor rest.
-            ChildEvent::Overdue(position) => drop(self.children.remove(&position)),
-        }
-        None
-    }
-
-    fn connect(&mut self, position: Position, connection: Connection) {
-        let (parent, patience) = (self.parent.clone(), self.patience);
-        let supervise = || {
-            Supervisor::start(move |_| Child { position, parent, patience, task: None, links: 0 })
-        };
-        let actor = self.children.get(&position).map_or_else(supervise, |(actor, _)| actor.clone());
-        let (link, outgoing) = link::sender();
-        actor.do_send(Connect(connection, outgoing));
-        self.children.insert(position, (actor, link));
-    }
-}
-
-struct Child {
+pub(super) struct ChildActor {
     position: Position,
-    parent: Recipient<ChildEvent>,
-    patience: Duration,
-    /// Runs the link, or waits for the next one.
-    task: Option<SpawnHandle>,
-    /// How many links it has had.
-    links: u64,
+    parent: Recipient<LinkEvent>,
+    window: Duration,
+    /// The number and address of the latest link.
+    latest: Option<(u64, SocketAddr)>,
+    state: State,
 }
 
-impl Actor for Child {
+impl ChildActor {
+    /// The supervisor ends when the last address is dropped.
+    pub fn supervise(
+        position: Position,
+        parent: Recipient<LinkEvent>,
+        window: Duration,
+    ) -> Addr<Self> {
+        Supervisor::start(move |_| Self {
+            position,
+            parent,
+            window,
+            latest: None,
+            state: State::New,
+        })
+    }
+
+    fn report(&self, change: LinkChange) {
+        if let Some((number, address)) = self.latest {
+            self.parent.do_send(LinkEvent { child: self.position, address, change, number });
+        }
+    }
+
+    fn handle_end(&mut self, number: u64, cause: LinkError, ctx: &mut Context<Self>) {
+        // actix polls a cancelled future once more, so a link that was replaced can still end here.
+        if self.latest.is_some_and(|(latest, _)| latest == number) {
+            self.state = State::Failed(cause);
+            ctx.stop();
+        }
+    }
+}
+
+impl Actor for ChildActor {
     type Context = Context<Self>;
 }
 
-impl Supervised for Child {
+impl Supervised for ChildActor {
     fn restarting(&mut self, ctx: &mut Context<Self>) {
-        self.parent.do_send(ChildEvent::Lost(self.position));
-        self.task = Some(ctx.run_later(self.patience, |child, _| {
-            child.parent.do_send(ChildEvent::Overdue(child.position));
-        }));
+        let State::Failed(cause) = &self.state else { return };
+        self.report(LinkChange::Lost(cause.clone()));
+        let (lost, expired) = (self.latest, LinkChange::Expired(self.window));
+        let window = ctx.run_later(self.window, move |child, _| {
+            // The same race as in `handle_end`: this timer may have been cancelled.
+            if child.latest == lost {
+                child.report(expired);
+            }
+        });
+        self.state = State::Waiting { since: Instant::now(), window };
     }
 }
 
-#[derive(Message)]
-#[rtype(result = "()")]
-struct Connect(Connection, link::Outgoing);
-
-impl Handler<Connect> for Child {
+impl Handler<Link> for ChildActor {
     type Result = ();
 
-    /// A child dials again only when its last link is gone or silent, so the new one replaces it.
-    fn handle(&mut self, Connect(connection, outgoing): Connect, ctx: &mut Context<Self>) {
-        let (parent, position) = (self.parent.clone(), self.position);
-        let deliver = move |up| parent.do_send(ChildEvent::Message(position, up));
-        // A parent never times a link out, so it has no use for progress.
-        let link = connection.run(outgoing, deliver, || {});
-        self.links += 1;
-        let number = self.links;
-        let task = ctx.spawn(link.into_actor(self).map(move |(), child, ctx| {
-            // actix polls a cancelled future once more, and the old link's end is not the new one's.
-            if child.links == number {
-                ctx.stop();
+    fn handle(&mut self, Link { number, address, run }: Link, ctx: &mut Context<Self>) {
+        let run = run.into_actor(self);
+        let task =
+            ctx.spawn(run.map(move |cause, child, ctx| child.handle_end(number, cause, ctx)));
+        self.latest = Some((number, address));
+        let change = match std::mem::replace(&mut self.state, State::Linked(task)) {
+            State::New | State::Failed(_) => LinkChange::Connected,
+            State::Linked(old) => {
+                ctx.cancel_future(old);
+                LinkChange::Replaced
             }
-        }));
-        if let Some(old) = self.task.replace(task) {
-            ctx.cancel_future(old);
+            State::Waiting { since, window } => {
+                ctx.cancel_future(window);
+                LinkChange::Reconnected(since.elapsed())
+            }
+        };
+        self.report(change);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use tokio::sync::{mpsc, oneshot};
+
+    use super::LinkChange::*;
+    use super::*;
+
+    const WINDOW: Duration = Duration::from_secs(30);
+
+    struct Parent(mpsc::UnboundedSender<LinkEvent>);
+
+    impl Actor for Parent {
+        type Context = Context<Self>;
+    }
+
+    impl Handler<LinkEvent> for Parent {
+        type Result = ();
+
+        fn handle(&mut self, event: LinkEvent, _: &mut Context<Self>) {
+            let _ = self.0.send(event);
         }
+    }
+
+    struct Fixture {
+        child: Addr<ChildActor>,
+        events: mpsc::UnboundedReceiver<LinkEvent>,
+    }
+
+    impl Fixture {
+        /// The clock stands still, and jumps ahead whenever all tasks wait.
+        fn new() -> Self {
+            tokio::time::pause();
+            let (sender, events) = mpsc::unbounded_channel();
+            let parent = Parent(sender).start().recipient();
+            Self { child: ChildActor::supervise(Position(1), parent, WINDOW), events }
+        }
+
+        /// Returns the means to end the link.
+        fn link(&self, number: u64) -> oneshot::Sender<LinkError> {
+            let (end, ended) = oneshot::channel();
+            let run = ended.map(|cause| cause.unwrap_or(LinkError::Closed)).boxed();
+            self.child.do_send(Link { number, address: ([127, 0, 0, 1], 1).into(), run });
+            end
+        }
+
+        /// All that is reported within this time, each with its link's number.
+        async fn changes_in(&mut self, time: Duration) -> Vec<(u64, LinkChange)> {
+            tokio::time::sleep(time).await;
+            let events = std::iter::from_fn(|| self.events.try_recv().ok());
+            events.map(|event| (event.number, event.change)).collect()
+        }
+    }
+
+    #[actix::test]
+    async fn a_loss_is_reported_with_its_cause_and_the_window_then_expires() {
+        let mut fixture = Fixture::new();
+        fixture.link(1).send(LinkError::Refused).unwrap();
+        let lost = Lost(LinkError::Refused);
+        assert_eq!(fixture.changes_in(WINDOW / 2).await, [(1, Connected), (1, lost)]);
+        assert_eq!(fixture.changes_in(WINDOW * 9).await, [(1, Expired(WINDOW))]);
+    }
+
+    #[actix::test]
+    async fn a_new_link_closes_the_window_and_the_next_loss_opens_a_whole_one() {
+        let mut fixture = Fixture::new();
+        fixture.link(1).send(LinkError::Reset).unwrap();
+        fixture.changes_in(WINDOW / 2).await;
+        let second = fixture.link(2);
+        let [(2, Reconnected(outage))] = fixture.changes_in(WINDOW).await[..] else { panic!() };
+        assert_eq!(outage.as_secs(), WINDOW.as_secs() / 2);
+        second.send(LinkError::TimedOut).unwrap();
+        assert_eq!(fixture.changes_in(WINDOW * 9 / 10).await, [(2, Lost(LinkError::TimedOut))]);
+        assert_eq!(fixture.changes_in(WINDOW).await, [(2, Expired(WINDOW))]);
+    }
+
+    #[actix::test]
+    async fn a_link_that_is_replaced_is_closed_and_is_no_loss() {
+        let mut fixture = Fixture::new();
+        let (first, second) = (fixture.link(1), fixture.link(2));
+        assert_eq!(fixture.changes_in(WINDOW * 2).await, [(1, Connected), (2, Replaced)]);
+        assert!(first.is_closed() && !second.is_closed());
+    }
+
+    #[actix::test]
+    async fn the_end_of_a_link_as_it_is_replaced_spares_the_new_one() {
+        let mut fixture = Fixture::new();
+        let first = fixture.link(1);
+        fixture.changes_in(WINDOW).await;
+        let second = fixture.link(2);
+        first.send(LinkError::Closed).unwrap();
+        assert_eq!(fixture.changes_in(WINDOW * 2).await, [(2, Replaced)]);
+        assert!(!second.is_closed());
     }
 }

@@ -1,12 +1,13 @@
 //! Messages in both directions over one QUIC connection, with a stream for each lane.
 
-use std::io;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
+use std::{fmt, io};
 
 use bytes::BytesMut;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use quinn::RecvStream;
+use quinn::{ConnectionError, RecvStream};
 use rlaunch_wire::frame::{self, MAX_FRAME_BYTES};
 use rlaunch_wire::tree::Lane;
 use serde::Serialize;
@@ -14,6 +15,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::AsyncReadExt;
 
 use super::icmp::Refusals;
+use super::route::canonical;
 use crate::frames::{self, Backlog, Queue};
 
 pub(super) const LANES: u8 = 3;
@@ -42,6 +44,50 @@ impl Sender {
 
 pub(crate) struct Outgoing([Backlog; LANES as usize]);
 
+/// Why a link has ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum LinkError {
+    /// The peer has left, or has chosen another link.
+    Closed,
+    Refused,
+    Reset,
+    TimedOut,
+    /// The peer sent something that is not a message, or broke QUIC's rules.
+    Protocol(String),
+}
+
+impl LinkError {
+    /// `lane` is what the first lane to end has returned.
+    fn of(connection: Option<ConnectionError>, lane: io::Result<()>) -> Self {
+        match (connection, lane) {
+            (Some(ConnectionError::TimedOut), _) => Self::TimedOut,
+            (Some(ConnectionError::Reset), _) => Self::Reset,
+            (Some(ConnectionError::ApplicationClosed(_) | ConnectionError::LocallyClosed), _) => {
+                Self::Closed
+            }
+            (Some(error), _) => Self::Protocol(error.to_string()),
+            // A peer that drops its connection ends its streams first.
+            (None, Ok(())) => Self::Closed,
+            (None, Err(error)) if error.kind() == io::ErrorKind::ConnectionReset => Self::Closed,
+            (None, Err(error)) => Self::Protocol(error.to_string()),
+        }
+    }
+}
+
+impl fmt::Display for LinkError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Closed => "the peer closed it",
+            Self::Refused => {
+                "its port refuses packets, so the peer has died or a firewall rejects them"
+            }
+            Self::Reset => "the process at its port does not know this link",
+            Self::TimedOut => "no packet came for a whole lease",
+            Self::Protocol(what) => return write!(f, "the peer broke the protocol: {what}"),
+        })
+    }
+}
+
 /// Dropping it closes the connection.
 pub(crate) struct Connection {
     quic: quinn::Connection,
@@ -58,6 +104,10 @@ impl Connection {
         Self { refusal: refusals.of(quic.remote_address()).boxed(), quic, first_stream }
     }
 
+    pub fn peer_address(&self) -> SocketAddr {
+        canonical(self.quic.remote_address())
+    }
+
     /// Returns when the link is lost, or the peer sends something that is not a message. `progress`
     /// hears that more of a long message has come.
     pub async fn run<T: DeserializeOwned>(
@@ -65,19 +115,20 @@ impl Connection {
         Outgoing([lease, control, bulk]): Outgoing,
         deliver: impl Fn(T),
         progress: impl Fn(),
-    ) {
+    ) -> LinkError {
         let Self { quic, first_stream, refusal } = self;
-        tokio::select! {
+        let lane = tokio::select! {
             // The lanes open in their order, so that they are also accepted and read in it.
             biased;
-            _ = write(&quic, lease, 2) => {}
-            _ = write(&quic, control, 1) => {}
-            _ = write(&quic, bulk, 0) => {}
-            _ = read(&quic, first_stream, &deliver, &progress) => {}
-            _ = read(&quic, None, &deliver, &progress) => {}
-            _ = read(&quic, None, &deliver, &progress) => {}
-            () = refusal => {}
-        }
+            ended = write(&quic, lease, 2) => ended,
+            ended = write(&quic, control, 1) => ended,
+            ended = write(&quic, bulk, 0) => ended,
+            ended = read(&quic, first_stream, &deliver, &progress) => ended,
+            ended = read(&quic, None, &deliver, &progress) => ended,
+            ended = read(&quic, None, &deliver, &progress) => ended,
+            () = refusal => return LinkError::Refused,
+        };
+        LinkError::of(quic.close_reason(), lane)
     }
 
     /// Waits until the peer has hung up.

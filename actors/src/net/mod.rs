@@ -2,6 +2,7 @@
 
 pub(crate) mod addresses;
 pub(crate) mod child;
+pub(crate) mod children;
 pub(crate) mod link;
 pub(crate) mod tls;
 

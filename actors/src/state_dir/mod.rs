@@ -85,7 +85,7 @@ impl StateDir {
         self.entry(&format!("{dvm}.pid"))
     }
 
-    /// Where a head that has no terminal would write a panic.
+    /// The standard error of a head that has no terminal.
     fn log(&self, dvm: &str) -> PathBuf {
         self.path.join(format!("{dvm}.log"))
     }

@@ -26,7 +26,8 @@ impl Registration {
     pub fn new(directory: StateDir, name: String, has_log: bool) -> io::Result<Self> {
         let registration = Self { directory, name, leader: os::process::own_id()?, has_log };
         if has_log {
-            let _ = fs::remove_file(registration.directory.log(&registration.name));
+            let log = registration.directory.log(&registration.name);
+            let _ = [log.with_added_extension("1"), log].map(fs::remove_file);
         }
         registration.write().map(|()| registration)
     }

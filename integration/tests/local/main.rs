@@ -17,6 +17,7 @@ mod input;
 mod isolation;
 mod layout;
 mod lifetime;
+mod logging;
 mod observing;
 mod pmi;
 mod preload;

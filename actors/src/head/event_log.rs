@@ -1,0 +1,96 @@
+//! Chooses what the head logs of its DVM, and at which level.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use log::{Level, debug, log, log_enabled};
+use rlaunch_core::head::{ClientId, Input};
+use rlaunch_wire::Position;
+use rlaunch_wire::bootstrap::Assignment;
+use rlaunch_wire::client::{Event, EventKind, Reply, Request};
+use rlaunch_wire::host::HostSpec;
+
+use crate::net::child::{LinkChange, LinkEvent};
+use crate::net::link::LinkError;
+
+/// The log follows events as `rlaunch ctl events --follow` does, under an id that no client reaches.
+pub(super) const CLIENT: ClientId = ClientId(u64::MAX);
+
+pub(super) struct EventLog {
+    /// A follower is first sent the past events. Those before this time are an earlier head's to log.
+    head_started: SystemTime,
+    /// The hosts that this head has launched.
+    names: BTreeMap<Position, String>,
+}
+
+impl EventLog {
+    /// Call it before the core is given its date.
+    pub fn new() -> Self {
+        Self { head_started: SystemTime::now(), names: BTreeMap::new() }
+    }
+
+    /// The input that has the core send events to [`CLIENT`], if any could be logged.
+    pub fn subscription(&self) -> Option<Input> {
+        log_enabled!(Level::Warn).then_some(Input::Client(CLIENT, Request::Events { follow: true }))
+    }
+
+    pub fn reply(&self, reply: &Reply) {
+        if let Reply::Event(_, Event { time, kind, message, host, job }) = reply
+            && self.head_started <= *time
+        {
+            let host = host.as_ref().map(|host| format!(" host={host}")).unwrap_or_default();
+            let job = job.map(|job| format!(" job={job}")).unwrap_or_default();
+            log!(level_of(*kind), "{kind}{host}{job}: {message}");
+        }
+    }
+
+    pub fn launch(&mut self, host: &HostSpec, assignment: &Assignment) {
+        if log_enabled!(Level::Warn) {
+            self.names.insert(assignment.id.position, host.name.clone());
+        }
+        debug!("agent host={}: starting launch {}", host.name, assignment.id.incarnation.launch);
+    }
+
+    pub fn link_event(&self, LinkEvent { child, address, change, .. }: &LinkEvent) {
+        let level = match change {
+            // Daemons close links whenever they leave or find a better parent.
+            LinkChange::Connected | LinkChange::Lost(LinkError::Closed) => Level::Debug,
+            LinkChange::Expired(_) => Level::Debug,
+            LinkChange::Replaced | LinkChange::Reconnected(_) => Level::Info,
+            LinkChange::Lost(_) => Level::Warn,
+        };
+        log!(level, "link {} address={address}: {change}", self.label(*child));
+    }
+
+    /// Never a request or a daemon's message, which may hold a job's variables and credentials.
+    pub fn input(&self, input: &Input) {
+        match input {
+            Input::Notice(agent, notice) => {
+                debug!("agent {}: {notice:?}", self.label(agent.position))
+            }
+            Input::AgentEnded(agent, _) => debug!("agent {}: ended", self.label(agent.position)),
+            Input::Refused(daemon) => debug!("probe {}: refused", self.label(daemon.position)),
+            Input::End(reason) => log::info!("ending the DVM, since {reason}"),
+            _ => {}
+        }
+    }
+
+    fn label(&self, position: Position) -> String {
+        match self.names.get(&position) {
+            Some(name) => format!("host={name}"),
+            None => format!("position={}", position.0),
+        }
+    }
+}
+
+/// A warning is about the DVM or its hosts. A job's own failures are its user's business.
+fn level_of(kind: EventKind) -> Level {
+    use EventKind::*;
+    match kind {
+        HostUnreachable | HostLost | HostQuarantined | LaunchRetry | LaunchFailed
+        | LinkUnstable | JobAbandoned | HeadRestarted | JournalFailed => Level::Warn,
+        HostUp | HostReachable | Rewire | Cordon | Uncordon | Drain | Drained | JobStarted
+        | JobSpawned | JobDetached | JobChanged | RankFailed | Restart | RestartWaiting
+        | JobEnded | JournalRestored | HeadMoved => Level::Info,
+    }
+}

@@ -1,0 +1,92 @@
+//! A parent's children in the tree: it gives each an actor, and routes messages to their links.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use actix::prelude::*;
+use futures_util::FutureExt;
+use rlaunch_wire::Position;
+use rlaunch_wire::tree::{Down, Up};
+
+use super::Endpoint;
+use super::child::{ChildActor, Link, LinkChange, LinkEvent};
+use super::endpoint::Dialler;
+use super::link::{self, Connection};
+
+/// The parent passes it to [`Children::connect`].
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(crate) struct ChildDialled(Position, Connection);
+
+pub(crate) struct Children {
+    events: Recipient<LinkEvent>,
+    window: Duration,
+    links_made: u64,
+    children: BTreeMap<Position, Child>,
+}
+
+struct Child {
+    actor: Addr<ChildActor>,
+    /// Messages go straight into the link's queues, which spares each a trip through the actor.
+    sender: link::Sender,
+    link_number: u64,
+}
+
+impl Children {
+    /// A child's actor outlives its link by `window`. `head_at` hears the address from which the head
+    /// has dialled.
+    pub fn accept<P>(
+        endpoint: &Endpoint,
+        parent: Addr<P>,
+        window: Duration,
+        head_at: impl Fn(SocketAddr) + 'static,
+    ) -> Self
+    where
+        P: Actor<Context = Context<P>> + Handler<ChildDialled> + Handler<LinkEvent>,
+    {
+        let events = parent.clone().recipient();
+        actix::spawn(endpoint.clone().accept(move |dialler| match dialler {
+            Dialler::Child(at, connection) => parent.do_send(ChildDialled(at, connection)),
+            Dialler::Head(address) => head_at(address),
+        }));
+        Self { events, window, links_made: 0, children: BTreeMap::new() }
+    }
+
+    /// `deliver` gets each message that comes up the link.
+    pub fn connect(
+        &mut self,
+        ChildDialled(position, connection): ChildDialled,
+        deliver: impl Fn(Position, Up) + Send + Sync + 'static,
+    ) {
+        let actor = match self.children.remove(&position) {
+            Some(child) => child.actor,
+            None => ChildActor::supervise(position, self.events.clone(), self.window),
+        };
+        self.links_made += 1;
+        let (number, address) = (self.links_made, connection.peer_address());
+        let (sender, outgoing) = link::sender();
+        // A parent never times a link out, so it has no use for progress.
+        let run = connection.run(outgoing, move |up| deliver(position, up), || {}).boxed();
+        actor.do_send(Link { number, address, run });
+        self.children.insert(position, Child { actor, sender, link_number: number });
+    }
+
+    pub fn send(&self, child: Position, message: &Down) {
+        if let Some(Child { sender, .. }) = self.children.get(&child) {
+            sender.send(message.lane(), message);
+        }
+    }
+
+    /// Forgets a child whose window has expired, unless it dialled while that event was on its way.
+    pub fn note(&mut self, event: &LinkEvent) {
+        if matches!(event.change, LinkChange::Expired(_))
+            && self
+                .children
+                .get(&event.child)
+                .is_some_and(|child| child.link_number == event.number)
+        {
+            self.children.remove(&event.child);
+        }
+    }
+}
