@@ -13,7 +13,7 @@ use rlaunch_wire::{PROTOCOL, frame};
 
 use crate::failure::{Failure, say};
 use crate::handover::hand_over;
-use crate::voice::warn;
+use crate::voice::{Narrator, is_verbose, warn};
 
 /// How many heads in a row may die between taking a call and answering it.
 const MAX_REDIALS: usize = 20;
@@ -49,6 +49,14 @@ pub struct Connection {
 pub struct Control(Arc<Mutex<(UnixStream, Said)>>);
 
 impl Control {
+    /// Under `-v`, this also asks the head for its events.
+    pub fn narrator(&self) -> Narrator {
+        if is_verbose() {
+            self.say(|said| said.for_good(JobControl::Watch));
+        }
+        Narrator::default()
+    }
+
     /// What is said through [`Said`] is said again to a new head.
     pub fn say<C: Into<Option<JobControl>>>(&self, choose: impl FnOnce(&mut Said) -> C) {
         let (stream, said) = &mut *self.lock();

@@ -26,7 +26,6 @@ use crate::ctl::{json, table};
 use crate::failure::{Failure, say};
 use crate::front_end::progress;
 use crate::queries::read_status;
-use crate::voice::Narrator;
 use crate::{handover, hosts, outcomes};
 
 pub fn execute(command: DvmCommand) -> Result<(), Failure> {
@@ -151,7 +150,7 @@ pub fn await_start(
     mut connection: Connection,
     own: Option<Pid>,
 ) -> Result<Option<JobStatus>, Failure> {
-    let (mut narrator, mut job) = (Narrator::new(&connection.control()), None);
+    let (mut narrator, mut job) = (connection.control().narrator(), None);
     let outcome = progress::follow(&mut connection, |reply| match reply {
         Reply::Job(status) => job.replace(status).and(None),
         reply => narrator.message_for(&reply),

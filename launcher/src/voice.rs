@@ -4,9 +4,8 @@ use std::sync::OnceLock;
 
 use clap::Args;
 use rlaunch_wire::JobId;
-use rlaunch_wire::client::{Event, JobControl, Reply};
+use rlaunch_wire::client::{Event, Reply};
 
-use crate::connection::Control;
 use crate::failure::say;
 
 static VOICE: OnceLock<Voice> = OnceLock::new();
@@ -31,6 +30,10 @@ pub fn is_quiet() -> bool {
     VOICE.get().is_some_and(|voice| voice.quiet)
 }
 
+pub fn is_verbose() -> bool {
+    VOICE.get().is_some_and(|voice| voice.verbose)
+}
+
 pub fn warn(text: &str) {
     if !is_quiet() {
         say(text);
@@ -45,13 +48,6 @@ pub struct Narrator {
 }
 
 impl Narrator {
-    pub fn new(control: &Control) -> Self {
-        if VOICE.get().is_some_and(|voice| voice.verbose) {
-            control.say(|said| said.for_good(JobControl::Watch));
-        }
-        Self::default()
-    }
-
     pub fn message_for(&mut self, reply: &Reply) -> Option<String> {
         match reply {
             Reply::Job(status) => self.job = Some(status.id),

@@ -111,3 +111,9 @@ impl PartId {
 }
 
 pub type Rank = u32;
+
+/// A world's name in PMIx. Open MPI 5 hashes what comes before the `@` to 16 bits, and takes
+/// the rest as it is.
+pub fn namespace(dvm_identity: u64, world: AttemptId) -> String {
+    format!("rlaunch-{dvm_identity:x}-{}@{}", world.job, world.serial)
+}

@@ -189,7 +189,7 @@ pub struct JobSpec {
 impl JobSpec {
     /// Unique across attempts and DVMs, since MPICH names shared memory after it.
     pub fn namespace(&self) -> String {
-        crate::pmix::namespace(self.dvm_identity, self.id)
+        crate::ids::namespace(self.dvm_identity, self.id)
     }
 }
 

@@ -8,16 +8,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+pub use crate::ids::namespace;
 use crate::job::{Demand, Environment, MapBy, Program, Share};
 use crate::{AttemptId, JobId, PartId, Rank};
 
 /// The most that one request may carry, and that all hosts may bring to one collective.
 pub const MAX_DATA_BYTES: usize = crate::frame::MAX_FRAME_BYTES / 4 * 3;
-
-/// Open MPI 5 hashes what comes before the `@` to 16 bits, and takes the rest as it is.
-pub fn namespace(dvm_identity: u64, world: AttemptId) -> String {
-    format!("rlaunch-{dvm_identity:x}-{}@{}", world.job, world.serial)
-}
 
 /// `None` unless it names a world of this DVM.
 pub fn world_named(dvm_identity: u64, name: &str) -> Option<AttemptId> {

@@ -1,9 +1,7 @@
 //! The values of `--map-by` and `--bind-to`.
 
 use rlaunch_wire::cpus::Level;
-use rlaunch_wire::job::MapBy;
-
-use super::options::rank_count;
+use rlaunch_wire::job::{MAX_RANKS, MapBy};
 
 const LEVELS: &str = "hwthread, core, l3cache, numa or socket";
 
@@ -71,6 +69,11 @@ pub(super) fn bind_to(text: &str) -> Result<BindTo, String> {
         }
         _ => Err("the only modifier that is supported is :overload-allowed".into()),
     }
+}
+
+pub(super) fn rank_count(text: &str) -> Result<u32, String> {
+    let count = text.parse().ok().filter(|count| (1..=MAX_RANKS).contains(count));
+    count.ok_or(format!("expected a number from 1 to the limit of {MAX_RANKS} ranks"))
 }
 
 /// Of CPUs or GPUs.

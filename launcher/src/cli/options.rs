@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser};
-use rlaunch_wire::job::{MAX_RANKS, Stdin};
+use rlaunch_wire::job::Stdin;
 
-use super::mapping::{BindTo, Mapping, bind_to, device_count, mapping};
+use super::mapping::{BindTo, Mapping, bind_to, device_count, mapping, rank_count};
 use crate::config::values;
 use crate::voice::Voice;
 
@@ -249,11 +249,6 @@ pub struct ConfigOptions {
     /// Set one configuration key
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
-}
-
-pub(super) fn rank_count(text: &str) -> Result<u32, String> {
-    let count = text.parse().ok().filter(|count| (1..=MAX_RANKS).contains(count));
-    count.ok_or(format!("expected a number from 1 to the limit of {MAX_RANKS} ranks"))
 }
 
 fn stdin(text: &str) -> Result<Stdin, &'static str> {

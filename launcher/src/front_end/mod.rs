@@ -4,6 +4,7 @@
 
 pub mod progress;
 
+mod happening;
 mod stdin;
 mod writer;
 
@@ -19,6 +20,7 @@ use rlaunch_wire::job::{Signal, Transcript};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 
+use self::happening::Happening;
 use self::writer::Writer;
 use crate::connection::{Connection, Control};
 use crate::failure::{Failure, start_thread};
@@ -31,16 +33,6 @@ const READER_PATIENCE: Duration = Duration::from_millis(500);
 const KILL_PATIENCE: Duration = Duration::from_secs(3);
 /// How long the head may take to say that it has heard of a stop, before it is not waited for.
 const HEAD_PATIENCE: Duration = Duration::from_secs(10);
-
-enum Happening {
-    Signal(i32),
-    Cancelled,
-    Status(Box<JobStatus>),
-    Done(Outcome),
-    AllWritten,
-    WriteFailed(io::Error),
-    StdinFailed(Failure),
-}
 
 /// `own_head` is the head of a DVM that was made for this job.
 pub fn attend(

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rlaunch_wire::client::Reply;
 
-use super::Happening;
+use super::happening::Happening;
 use crate::failure::{Failure, say, start_thread};
 use crate::transcript::Output;
 

@@ -2,9 +2,9 @@
 
 use rlaunch_wire::host::{HostSpec, MAX_HOSTS, Slots};
 
+use super::file::{MAX_FILE_BYTES, read};
 use super::pattern::slot_count;
 use super::roster::{Attributes, Roster};
-use super::{MAX_FILE_BYTES, read};
 use crate::config::read_text;
 use crate::failure::{Failure, quote};
 

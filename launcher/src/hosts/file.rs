@@ -1,12 +1,27 @@
 //! Hostfiles: Open MPI's, Hydra's, DeepSpeed's and PBS's, and Slurm's host lists.
 
+use std::path::Path;
+
 use rlaunch_wire::host::{HostSpec, Slots};
 
 use super::pattern::{check_user, slot_count};
 use super::roster::{Attributes, Roster, agree};
-use crate::failure::quote;
+use crate::config::read_text;
+use crate::failure::{Failure, quote};
 
+/// Room for a PBS file, with its line for each slot, at the limit on ranks.
+pub(super) const MAX_FILE_BYTES: u64 = 256 << 20;
 const EXPECTED_KEYS: &str = "expected slots=N, max_slots=N, port=N or user=NAME";
+
+pub(super) fn read(path: &Path, bare: Slots) -> Result<Vec<HostSpec>, Failure> {
+    let hosts = parse(&read_text(path, MAX_FILE_BYTES)?, bare).map_err(|(line, problem)| {
+        Failure::usage(format!("{}:{line}: {problem}", path.display()))
+    })?;
+    match hosts.is_empty() {
+        true => Err(Failure::usage(format!("{} lists no host", path.display()))),
+        false => Ok(hosts),
+    }
+}
 
 /// An error comes with its line's number.
 pub(super) fn parse(text: &str, bare: Slots) -> Result<Vec<HostSpec>, (usize, String)> {

@@ -6,18 +6,16 @@ mod pattern;
 mod roster;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rlaunch_wire::host::{HostSpec, Slots};
 
+use self::file::read;
 use self::roster::Roster;
 use crate::cli::commands::HostOptions;
 use crate::cli::options::HostfileOptions;
-use crate::config::{Config, read_text};
+use crate::config::Config;
 use crate::failure::Failure;
-
-/// Room for a PBS file, with its line for each slot, at the limit on ranks.
-const MAX_FILE_BYTES: u64 = 256 << 20;
 
 /// The hosts of `--host` lists, in which a bare name has one slot.
 pub fn from_lists<'a>(
@@ -82,17 +80,6 @@ pub fn are_in_slurm_allocation(hosts: &[HostSpec]) -> bool {
     hosts
         .iter()
         .all(|host| nodes.contains(&host.name) && host.user.is_none() && host.port.is_none())
-}
-
-fn read(path: &Path, bare: Slots) -> Result<Vec<HostSpec>, Failure> {
-    let hosts =
-        file::parse(&read_text(path, MAX_FILE_BYTES)?, bare).map_err(|(line, problem)| {
-            Failure::usage(format!("{}:{line}: {problem}", path.display()))
-        })?;
-    match hosts.is_empty() {
-        true => Err(Failure::usage(format!("{} lists no host", path.display()))),
-        false => Ok(hosts),
-    }
 }
 
 /// The file's hosts that `wanted` names, in the file's order.

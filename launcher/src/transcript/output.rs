@@ -43,7 +43,7 @@ impl Output {
             directory,
             unfinished: HashMap::new(),
             progress: ProgressLine::new(),
-            narrator: Narrator::new(&control),
+            narrator: control.narrator(),
             written: Written::default(),
             control,
         }

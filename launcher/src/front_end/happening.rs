@@ -1,0 +1,17 @@
+//! What the front end's threads tell its main one.
+
+use std::io;
+
+use rlaunch_wire::client::{JobStatus, Outcome};
+
+use crate::failure::Failure;
+
+pub(super) enum Happening {
+    Signal(i32),
+    Cancelled,
+    Status(Box<JobStatus>),
+    Done(Outcome),
+    AllWritten,
+    WriteFailed(io::Error),
+    StdinFailed(Failure),
+}
