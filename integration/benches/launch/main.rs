@@ -3,6 +3,7 @@
 //! It needs root, and what `.ci/run` installs. Arguments choose among its parts.
 
 mod chart;
+mod failures;
 mod footprint;
 mod growth;
 mod inputs;
@@ -13,11 +14,12 @@ mod recovery;
 mod scripted;
 mod simulated;
 
-const PARTS: [(&str, fn()); 7] = [
+const PARTS: [(&str, fn()); 8] = [
     ("peers", peers::run),
     ("footprint", footprint::run),
     ("growth", growth::run),
     ("inputs", inputs::run),
+    ("failures", failures::run),
     ("preparation", preparation::run),
     ("recovery", recovery::run),
     ("simulated", simulated::run),
