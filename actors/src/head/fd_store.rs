@@ -1,18 +1,14 @@
 //! Descriptors that a head leaves with its keeper, so that they stay open when it dies.
 
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io::{self, IoSlice};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
-};
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
-use crate::os::pipe::has_reader;
+use crate::os::{self, pipe::has_reader};
 
 /// How long a keeper that is behind may hold its head up.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -38,10 +34,9 @@ pub(super) struct FdSender(Arc<UnixStream>);
 impl FdSender {
     /// A failure is ignored: a keeper that is dead or stopped could not start another head anyway.
     pub fn store(&self, kind: FdKind, fd: impl AsFd) {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let (mut control, fds) = (SendAncillaryBuffer::new(&mut space), [fd.as_fd()]);
-        control.push(SendAncillaryMessage::ScmRights(&fds));
-        let _ = sendmsg(&*self.0, &[IoSlice::new(&[kind as u8])], &mut control, SendFlags::empty());
+        let (kind, fds) = ([kind as u8], [fd.as_fd().as_raw_fd()]);
+        let (bytes, control) = ([IoSlice::new(&kind)], [ControlMessage::ScmRights(&fds)]);
+        let _ = sendmsg::<()>(self.0.as_raw_fd(), &bytes, &control, MsgFlags::empty(), None);
     }
 }
 
@@ -56,19 +51,10 @@ pub(super) struct FdStore {
 impl FdStore {
     /// Takes in all that has come, without waiting.
     pub fn collect(&mut self) {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let (mut control, mut kind) = (RecvAncillaryBuffer::new(&mut space), [0]);
-        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-        while recvmsg(&self.socket, &mut [IoSliceMut::new(&mut kind)], &mut control, flags).is_ok()
-        {
-            match control.drain().next() {
-                Some(RecvAncillaryMessage::ScmRights(mut fds))
-                    if kind[0] == FdKind::Listener as u8 =>
-                {
-                    self.listener = fds.next().map(UnixListener::from);
-                }
-                Some(RecvAncillaryMessage::ScmRights(fds)) => self.inputs.extend(fds),
-                _ => {}
+        while let Ok((kind, fd)) = os::receive_descriptor(&self.socket) {
+            match fd {
+                Some(fd) if kind == FdKind::Listener as u8 => self.listener = Some(fd.into()),
+                fd => self.inputs.extend(fd),
             }
         }
         if self.inputs.len() > self.open_inputs * 3 / 2 {

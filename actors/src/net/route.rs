@@ -3,9 +3,11 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::IpMtu;
+use nix::{getsockopt_impl, sockopt_impl};
 use quinn::congestion::CubicConfig;
 use quinn::{MtuDiscoveryConfig, TransportConfig};
-use rustix::net::sockopt::{ip_mtu, ipv6_mtu};
 use socket2::{Domain, Socket, Type};
 
 /// Output costs more for each packet than for each byte. quinn hands the kernel ten packets at a
@@ -14,6 +16,8 @@ pub(super) const MAX_PACKET_BYTES: u16 = 6500;
 /// What QUIC requires of every path.
 const MIN_PACKET_BYTES: u16 = 1200;
 const ETHERNET_MTU: u32 = 1500;
+
+sockopt_impl!(Ipv6Mtu, GetOnly, libc::IPPROTO_IPV6, libc::IPV6_MTU, libc::c_int);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Route {
@@ -29,8 +33,13 @@ impl Route {
         let socket = Socket::new(Domain::for_address(to), Type::DGRAM, None).ok()?;
         socket.connect(&to.into()).ok()?;
         let from = socket.local_addr().ok()?.as_socket()?;
-        let mtu = if to.is_ipv4() { ip_mtu(&socket) } else { ipv6_mtu(&socket) };
-        Some(Self { to, is_loop: from.ip() == to.ip(), mtu: mtu.unwrap_or(ETHERNET_MTU) })
+        let mtu =
+            if to.is_ipv4() { getsockopt(&socket, IpMtu) } else { getsockopt(&socket, Ipv6Mtu) };
+        Some(Self {
+            to,
+            is_loop: from.ip() == to.ip(),
+            mtu: mtu.map_or(ETHERNET_MTU, i32::cast_unsigned),
+        })
     }
 
     /// One that leads back here goes last: it is most likely a container bridge that every host has.

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::time::Duration;
 
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{RLIM_INFINITY, Resource as Native, getrlimit, setrlimit};
 use rlaunch_wire::job::Resource;
 
@@ -63,7 +64,7 @@ pub(crate) fn make_room_for_descriptors() {
     let hard = open_files();
     // Once threads share the table, Linux waits out an RCU grace period each time that it doubles.
     let highest = hard.min(READY_DESCRIPTORS).saturating_sub(1);
-    drop(rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), highest as RawFd));
+    let _ = fcntl(io::stdin(), FcntlArg::F_DUPFD_CLOEXEC(highest as RawFd)).map(nix::unistd::close);
 }
 
 pub(crate) fn open_files() -> u64 {

@@ -29,9 +29,10 @@ use rlaunch_wire::job::{ExitStatus, Signal};
 
 pub(crate) use self::exec::RankSetup;
 pub(crate) use self::raw::{
-    close_descriptors_except, exit, fork, register, reset_signals, set_terminal_size, signal_group,
+    close_descriptors_except, exit, fork, receive_descriptor, register, reset_signals,
+    set_terminal_size, signal_group,
 };
-pub use self::raw::{ignore_signal, is_ignored, terminal_size, tune_malloc};
+pub use self::raw::{ignore_signal, is_ignored, read_once, terminal_size, tune_malloc};
 
 /// This clock runs on while the machine is suspended, as a lease does.
 pub(crate) fn now() -> Time {

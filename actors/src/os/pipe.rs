@@ -6,7 +6,6 @@ use std::os::fd::{AsFd, OwnedFd};
 use bytes::BytesMut;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use rustix::buffer::spare_capacity;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::watch;
@@ -95,8 +94,5 @@ pub(crate) fn has_reader(fd: impl AsFd) -> bool {
 }
 
 fn read_now(fd: &OwnedFd) -> io::Result<Vec<u8>> {
-    // Clearing it would cost more than most reads do.
-    let mut bytes = Vec::with_capacity(READ_BYTES);
-    rustix::io::read(fd, spare_capacity(&mut bytes))?;
-    Ok(bytes)
+    Ok(super::read_once(fd, READ_BYTES)?)
 }

@@ -2,13 +2,15 @@
 
 #![allow(unsafe_code)]
 
-use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::io::{self, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use nix::errno::Errno;
 use nix::sys::signal::SigSet;
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use nix::unistd::{ForkResult, Pid};
 use rlaunch_wire::job::{self, TerminalSize};
 use tokio::io::Interest;
@@ -118,6 +120,32 @@ pub(super) fn wait(pid: Option<Pid>, flags: libc::c_int) -> Option<(Pid, ExitSta
 pub(crate) fn signal_group(leader: Pid, signal: job::Signal) {
     // SAFETY: it takes two integers.
     unsafe { libc::killpg(leader.as_raw(), signal.0.into()) };
+}
+
+/// One `read` of up to `limit` bytes, into memory that is not cleared first: to clear it would cost
+/// more than most reads do.
+pub fn read_once(fd: impl AsFd, limit: usize) -> nix::Result<Vec<u8>> {
+    let mut bytes = Vec::<u8>::with_capacity(limit);
+    // SAFETY: the kernel writes no more than the capacity, and says how much it has written.
+    unsafe {
+        let length = libc::read(fd.as_fd().as_raw_fd(), bytes.as_mut_ptr().cast(), limit);
+        bytes.set_len(Errno::result(length)?.cast_unsigned());
+    }
+    Ok(bytes)
+}
+
+/// Takes one byte from a Unix socket without waiting, and the descriptor that was sent with it.
+pub(crate) fn receive_descriptor(socket: impl AsFd) -> io::Result<(u8, Option<OwnedFd>)> {
+    let (mut byte, mut control) = ([0], nix::cmsg_space!(RawFd));
+    let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
+    let buffers = &mut [IoSliceMut::new(&mut byte)];
+    let message = recvmsg::<()>(socket.as_fd().as_raw_fd(), buffers, Some(&mut control), flags)?;
+    let fd = match message.cmsgs().into_iter().flatten().next() {
+        Some(ControlMessageOwned::ScmRights(fds)) => fds.first().copied(),
+        _ => None,
+    };
+    // SAFETY: the kernel has just made it, and nothing else owns it.
+    Ok((byte[0], fd.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })))
 }
 
 /// Lets the runtime wait on a descriptor.

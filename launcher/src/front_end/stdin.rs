@@ -8,13 +8,13 @@ use std::thread;
 use std::time::Duration;
 
 use bytes::Bytes;
+use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::uio::pread;
 use nix::unistd::{Whence, getpgrp, lseek, tcgetpgrp};
 use rlaunch_actors::os;
 use rlaunch_core::stdin::{Lookup, MAX_REPLAY_BYTES, ReplayBuffer};
 use rlaunch_wire::client::{JobControl, StdinChunk};
-use rustix::buffer::spare_capacity;
-use rustix::io::Errno;
 use signal_hook::consts::SIGTTIN;
 
 use crate::connection::Control;
@@ -108,7 +108,7 @@ impl History {
                 ))
             })?;
         let mut bytes = vec![0; length];
-        match rustix::io::pread(io::stdin(), &mut bytes, offset) {
+        match pread(io::stdin(), &mut bytes, offset.cast_signed()) {
             Ok(read) if read == length && crc32fast::hash(&bytes) == crc32 => {
                 Ok(StdinChunk { number, bytes: bytes.into(), typed_from: None })
             }
@@ -124,17 +124,17 @@ fn lock(history: &Mutex<History>) -> MutexGuard<'_, History> {
 
 /// Empty at the end of the input.
 fn read() -> Bytes {
-    let (stdin, mut buffer) = (io::stdin(), Vec::with_capacity(READ_BYTES));
+    let stdin = io::stdin();
     loop {
         let _ = poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
-        match rustix::io::read(&stdin, spare_capacity(&mut buffer)) {
-            Ok(_) => return Bytes::copy_from_slice(&buffer),
-            Err(Errno::INTR | Errno::AGAIN) => {}
-            Err(Errno::IO) if tcgetpgrp(&stdin).is_ok_and(|group| group != getpgrp()) => {
+        match os::read_once(&stdin, READ_BYTES) {
+            Ok(buffer) => return Bytes::copy_from_slice(&buffer),
+            Err(Errno::EINTR | Errno::EAGAIN) => {}
+            Err(Errno::EIO) if tcgetpgrp(&stdin).is_ok_and(|group| group != getpgrp()) => {
                 thread::sleep(FOREGROUND_CHECK);
             }
             // `nohup` leaves a descriptor that cannot be read, to mean that there is no input.
-            Err(Errno::BADF) => return Bytes::new(),
+            Err(Errno::EBADF) => return Bytes::new(),
             Err(error) => {
                 say(&format!(
                     "cannot read standard input, so the job's input ends here: {}",
