@@ -29,19 +29,19 @@ impl<T: DeserializeOwned> Decoder for Frames<T> {
     }
 }
 
-/// A queue that never blocks its sender, who must therefore watch [`Queue::bytes`].
-pub(crate) fn queue() -> (Queue, Backlog) {
+/// A queue that never blocks its sender, who must therefore watch [`FrameQueue::bytes`].
+pub(crate) fn queue() -> (FrameQueue, Backlog) {
     let (frames, backlog) = mpsc::unbounded_channel();
     let bytes = Arc::default();
-    (Queue { frames, bytes: Arc::clone(&bytes) }, Backlog { frames: backlog, bytes })
+    (FrameQueue { frames, bytes: Arc::clone(&bytes) }, Backlog { frames: backlog, bytes })
 }
 
-pub(crate) struct Queue {
+pub(crate) struct FrameQueue {
     frames: mpsc::UnboundedSender<Bytes>,
     bytes: Arc<AtomicUsize>,
 }
 
-impl Queue {
+impl FrameQueue {
     pub fn push(&self, message: &impl Serialize) {
         let frame = frame::encode(message);
         let length = frame.len();

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use ciborium::Value;
 use rlaunch_core::Time;
-use rlaunch_core::head::{Head, LaunchPolicy, Ledger, Record, Settings, Surroundings};
+use rlaunch_core::head::{Head, HeadInfo, LaunchPolicy, Ledger, Record, Settings};
 use rlaunch_wire::journal;
 use rlaunch_wire::policy::{Policy, Tries};
 
@@ -56,12 +56,11 @@ fn a_head_takes_over_from_format_1() {
         fabric: Default::default(),
     };
     let (host, date) = ("localhost".into(), SystemTime::UNIX_EPOCH);
-    let surroundings =
-        Surroundings { host, pid: 1, addresses: Vec::new(), date, boot: 0, identity: 1 };
+    let head_info = HeadInfo { host, pid: 1, addresses: Vec::new(), date, boot: 0, identity: 1 };
     let (entries, _) = journal::decode::<Vec<Record>>(FORMAT_1).unwrap();
     let ledger = Ledger::replay(entries.into_iter().flatten());
 
-    let status = Head::resume(Time::default(), settings, surroundings, ledger).status();
+    let status = Head::resume(Time::default(), settings, head_info, ledger).status();
     let hosts =
         status.hosts.iter().map(|host| format!("{} {} {}", host.name, host.state, host.used));
     let expected = ["localhost cordoned 0", "a up 2", "b quarantined 0", "c up 0", "d draining 1"];

@@ -37,7 +37,7 @@ fn a_large_barrier_gets_through_a_slow_link_that_is_cut_again_and_again() {
 
 #[test]
 fn a_timeout_does_not_wait_for_a_slow_host_to_clean_up() {
-    assert!((0..20).all(|seed| run(Scenario::slow_vacancy(seed)).hosts_lost == 0));
+    assert!((0..20).all(|seed| run(Scenario::slow_cleanup(seed)).hosts_lost == 0));
 }
 
 #[test]

@@ -6,14 +6,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rlaunch_actors::state_dir::StateDir;
-use rlaunch_core::attendant::Said;
+use rlaunch_core::output_client::ControlReplay;
 use rlaunch_core::text::nearest;
 use rlaunch_wire::client::{Greeting, JobControl, Reply, Request};
 use rlaunch_wire::{PROTOCOL, frame};
 
 use crate::failure::{Failure, say};
 use crate::handover::hand_over;
-use crate::voice::{Narrator, is_verbose, warn};
+use crate::verbosity::{Narrator, is_verbose, warn};
 
 /// How many heads in a row may die between taking a call and answering it.
 const MAX_REDIALS: usize = 20;
@@ -46,27 +46,27 @@ pub struct Connection {
 
 /// The sending half of a connection, which several threads can share.
 #[derive(Clone)]
-pub struct Control(Arc<Mutex<(UnixStream, Said)>>);
+pub struct Control(Arc<Mutex<(UnixStream, ControlReplay)>>);
 
 impl Control {
     /// Under `-v`, this also asks the head for its events.
     pub fn narrator(&self) -> Narrator {
         if is_verbose() {
-            self.say(|said| said.for_good(JobControl::Watch));
+            self.say(|replay| replay.for_good(JobControl::Watch));
         }
         Narrator::default()
     }
 
-    /// What is said through [`Said`] is said again to a new head.
-    pub fn say<C: Into<Option<JobControl>>>(&self, choose: impl FnOnce(&mut Said) -> C) {
-        let (stream, said) = &mut *self.lock();
-        if let Some(control) = choose(said).into() {
+    /// What is said through [`ControlReplay`] is said again to a new head.
+    pub fn say<C: Into<Option<JobControl>>>(&self, choose: impl FnOnce(&mut ControlReplay) -> C) {
+        let (stream, replay) = &mut *self.lock();
+        if let Some(control) = choose(replay).into() {
             // If the head is gone, the thread that reads from it finds out.
             let _ = frame::write(stream, &Request::Job(control));
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, (UnixStream, Said)> {
+    fn lock(&self) -> MutexGuard<'_, (UnixStream, ControlReplay)> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -74,7 +74,8 @@ impl Control {
 impl Connection {
     /// For a head that has been given the request already.
     pub fn new(dvm: &str, stream: UnixStream, request: Vec<u8>) -> io::Result<Self> {
-        let control = Control(Arc::new(Mutex::new((stream.try_clone()?, Said::default()))));
+        let control =
+            Control(Arc::new(Mutex::new((stream.try_clone()?, ControlReplay::default()))));
         Ok(Self {
             dvm: dvm.to_owned(),
             request,
@@ -198,11 +199,11 @@ impl Connection {
 
     fn ask(&mut self, greeting: Greeting) -> io::Result<()> {
         self.greeting = Some(greeting);
-        let (stream, said) = &mut *self.control.lock();
+        let (stream, replay) = &mut *self.control.lock();
         *stream = self.replies.get_ref().try_clone()?;
         // If this head is gone too, the next read finds out.
         let _ = stream.write_all(&self.request);
-        let _ = said.again().try_for_each(|control| frame::write(stream, &Request::Job(control)));
+        let _ = replay.again().try_for_each(|control| frame::write(stream, &Request::Job(control)));
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use rlaunch_actors::os;
 use rlaunch_core::text::{count, fold, fold_messages};
 use rlaunch_wire::client::{Reply, Request};
 use rlaunch_wire::policy::Tries;
-use rlaunch_wire::survey::{Answer, Checkup, Finding, Question, Verdict};
+use rlaunch_wire::survey::{Checkup, Finding, Question, SurveyAnswer, Verdict};
 use serde_json::{Value, json};
 
 use crate::cli::commands::DoctorOptions;
@@ -63,7 +63,7 @@ fn examine(options: &DoctorOptions) -> Result<Findings, Failure> {
     };
     let mut findings = Findings::new();
     let outcome = progress::follow(&mut connection, |reply| {
-        if let Reply::Answer(host, Answer::Findings(found)) = reply
+        if let Reply::Answer(host, SurveyAnswer::Findings(found)) = reply
             && !found.is_empty()
         {
             findings.insert(host, found);

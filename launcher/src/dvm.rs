@@ -136,7 +136,7 @@ fn can_srun(hosts: &[HostSpec]) -> bool {
 }
 
 fn start(options: &StartOptions) -> Result<(), Failure> {
-    options.voice.apply();
+    options.verbosity.apply();
     let config = Layers::load(&options.hosts.config)?.finish()?;
     let hosts = hosts::of_dvm(&options.hosts, &config)?;
     let (connection, keeper) =

@@ -11,17 +11,17 @@ mod front_end;
 mod handover;
 mod hosts;
 mod outcomes;
+mod output_writer;
 mod queries;
 mod run;
-mod scribe;
 mod top;
 mod transcript;
-mod voice;
+mod verbosity;
 
 use std::process::ExitCode;
 
 use rlaunch_actors::daemon::{self, DAEMON_FLAG};
-use rlaunch_actors::head::SCRIBE_FLAG;
+use rlaunch_actors::head::OUTPUT_WRITER_FLAG;
 use rlaunch_actors::pmix::{self, PROBE_FLAG, SERVER_FLAG};
 
 use crate::cli::commands::Command;
@@ -39,7 +39,7 @@ fn main() -> ExitCode {
         [flag, library @ ..] if flag == PROBE_FLAG => {
             return pmix::run_probe(library.first()).into();
         }
-        [flag, dvm, job] if flag == SCRIBE_FLAG => scribe::run(dvm, job),
+        [flag, dvm, job] if flag == OUTPUT_WRITER_FLAG => output_writer::run(dvm, job),
         _ => cli::parse(words).and_then(execute),
     };
     match result {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rlaunch_wire::client::{Reply, Request, Status};
-use rlaunch_wire::survey::{Answer, Load, Question};
+use rlaunch_wire::survey::{Load, Question, SurveyAnswer};
 
 use crate::connection::Connection;
 use crate::failure::Failure;
@@ -24,7 +24,7 @@ pub fn read_status(mut connection: Connection) -> Result<Status, Failure> {
 pub fn loads_of(dvm: Option<&str>) -> Result<BTreeMap<String, Load>, Failure> {
     let mut loads = BTreeMap::new();
     Connection::open(dvm, &Request::Survey(Question::Load))?.finish(|reply| {
-        if let Reply::Answer(host, Answer::Load(load)) = reply {
+        if let Reply::Answer(host, SurveyAnswer::Load(load)) = reply {
             loads.insert(host, load);
         }
         Ok(())

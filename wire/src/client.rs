@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::HostSpec;
 use crate::job::{Chunk, JobRequest, Signal, Transcript};
-use crate::pmix::Process;
+use crate::pmix::ProcessEntry;
 use crate::policy::{OnFailure, Tries};
-use crate::survey::{Answer, Question};
+use crate::survey::{Question, SurveyAnswer};
 use crate::{JobId, PartId, Rank};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,9 +28,9 @@ pub struct Greeting {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
     Submit(Box<JobRequest>),
-    /// From a scribe, the process that stands in for a detached job's front end.
+    /// From an output writer, the process that stands in for a detached job's front end.
     Record(JobId),
-    /// About the job that this front end attends.
+    /// About the job that this front end follows.
     Job(JobControl),
     /// Answers once the DVM has started.
     AwaitStart,
@@ -67,7 +67,7 @@ pub enum JobControl {
     DiscardOutput,
     /// The files in this directory are now this job's.
     FilesReady(OsString),
-    /// The scribe has written down how the job ended.
+    /// The output writer has written down how the job ended.
     Recorded,
     /// Send events as they happen.
     Watch,
@@ -131,11 +131,11 @@ pub enum Reply {
     Cancelled,
     Status(Status),
     /// Some of them.
-    Processes(Vec<Process>),
+    Processes(Vec<ProcessEntry>),
     /// With its number, from 1.
     Event(u64, Event),
     /// With the host that gave it.
-    Answer(String, Answer),
+    Answer(String, SurveyAnswer),
     Done(Outcome),
 }
 

@@ -9,7 +9,7 @@ pub const MAX_VALUE_BYTES: usize = 1024;
 pub const MAX_LINE_BYTES: usize = 8192;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Request {
+pub enum PmiRequest {
     Init {
         version: u32,
     },
@@ -44,7 +44,7 @@ pub enum Request {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Reply {
+pub enum PmiReply {
     /// With the version that both will speak, if there is one.
     Init(Option<u32>),
     Identity {
@@ -68,24 +68,24 @@ pub enum Reply {
 /// Reads requests line by line. It has state because a spawn request spans many lines.
 #[derive(Debug, Default)]
 pub struct Parser {
-    spawn: Option<Spawn>,
+    spawn: Option<SpawnBlock>,
 }
 
 #[derive(Debug, Default)]
-struct Spawn {
+struct SpawnBlock {
     programs: Option<u32>,
     programs_sent: Option<u32>,
 }
 
 impl Parser {
     /// `line` comes without its newline.
-    pub fn parse(&mut self, line: &[u8]) -> Option<Request> {
+    pub fn parse(&mut self, line: &[u8]) -> Option<PmiRequest> {
         let Some(spawn) = &mut self.spawn else {
             if field(line, "mcmd").is_some() {
-                self.spawn = Some(Spawn::default());
+                self.spawn = Some(SpawnBlock::default());
                 return None;
             }
-            return Some(parse_line(line).unwrap_or(Request::Unsupported("error")));
+            return Some(parse_line(line).unwrap_or(PmiRequest::Unsupported("error")));
         };
         spawn.programs = spawn.programs.or(number(line, "totspawns"));
         spawn.programs_sent = spawn.programs_sent.or(number(line, "spawnssofar"));
@@ -93,26 +93,26 @@ impl Parser {
             return None;
         }
         let spawn = self.spawn.take()?;
-        (spawn.programs_sent >= spawn.programs).then_some(Request::Unsupported("spawn_result"))
+        (spawn.programs_sent >= spawn.programs).then_some(PmiRequest::Unsupported("spawn_result"))
     }
 }
 
-fn parse_line(line: &[u8]) -> Option<Request> {
+fn parse_line(line: &[u8]) -> Option<PmiRequest> {
     let bytes = |name| field(line, name).map(Bytes::copy_from_slice);
     Some(match field(line, "cmd")? {
-        b"init" => Request::Init { version: number(line, "pmi_version")? },
-        b"get_maxes" => Request::GetMaxes,
-        b"get_appnum" => Request::GetAppnum,
-        b"get_universe_size" => Request::GetUniverseSize,
-        b"get_my_kvsname" => Request::GetNamespace,
-        b"put" => Request::Put { key: bytes("key")?, value: bytes("value")? },
-        b"get" => Request::Get { key: bytes("key")? },
-        b"barrier_in" => Request::Barrier,
-        b"finalize" => Request::Finalize,
-        b"abort" => Request::Abort { code: number(line, "exitcode").unwrap_or(1) },
-        b"publish_name" => Request::Unsupported("publish_result"),
-        b"unpublish_name" => Request::Unsupported("unpublish_result"),
-        b"lookup_name" => Request::Unsupported("lookup_result"),
+        b"init" => PmiRequest::Init { version: number(line, "pmi_version")? },
+        b"get_maxes" => PmiRequest::GetMaxes,
+        b"get_appnum" => PmiRequest::GetAppnum,
+        b"get_universe_size" => PmiRequest::GetUniverseSize,
+        b"get_my_kvsname" => PmiRequest::GetNamespace,
+        b"put" => PmiRequest::Put { key: bytes("key")?, value: bytes("value")? },
+        b"get" => PmiRequest::Get { key: bytes("key")? },
+        b"barrier_in" => PmiRequest::Barrier,
+        b"finalize" => PmiRequest::Finalize,
+        b"abort" => PmiRequest::Abort { code: number(line, "exitcode").unwrap_or(1) },
+        b"publish_name" => PmiRequest::Unsupported("publish_result"),
+        b"unpublish_name" => PmiRequest::Unsupported("unpublish_result"),
+        b"lookup_name" => PmiRequest::Unsupported("lookup_result"),
         _ => return None,
     })
 }
@@ -127,7 +127,7 @@ fn number<T: std::str::FromStr>(line: &[u8], name: &str) -> Option<T> {
     str::from_utf8(field(line, name)?).ok()?.parse().ok()
 }
 
-impl Reply {
+impl PmiReply {
     pub fn encode(&self) -> Vec<u8> {
         let rc = |accepted| if accepted { 0 } else { -1 };
         let text = match self {

@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 
-use crate::pmi::{MAX_LINE_BYTES, Reply, Request};
+use crate::pmi::{MAX_LINE_BYTES, PmiReply, PmiRequest};
 
 pub const HEADER_BYTES: usize = 6;
 
@@ -35,51 +35,54 @@ impl Message {
         self.fields.iter().find(|(key, _)| key == name).map(|(_, value)| value.clone())
     }
 
-    pub fn request(&self) -> Request {
-        self.known_request().filter(|_| !self.is_too_long).unwrap_or(Request::Unsupported("error"))
+    pub fn request(&self) -> PmiRequest {
+        self.known_request()
+            .filter(|_| !self.is_too_long)
+            .unwrap_or(PmiRequest::Unsupported("error"))
     }
 
-    fn known_request(&self) -> Option<Request> {
+    fn known_request(&self) -> Option<PmiRequest> {
         let (key, value) = (self.field("key"), self.field("value"));
         Some(match &self.field("cmd")?[..] {
-            b"fullinit" => Request::GetIdentity,
-            b"job-getid" => Request::GetNamespace,
-            b"kvs-put" => Request::Put { key: key?, value: value? },
-            b"kvs-fence" => Request::Barrier,
-            b"info-getjobattr" if key.as_ref()? == "universeSize" => Request::GetUniverseSize,
-            b"kvs-get" | b"info-getjobattr" => Request::Get { key: key? },
-            b"info-putnodeattr" => Request::PutOnHost { key: key?, value: value? },
+            b"fullinit" => PmiRequest::GetIdentity,
+            b"job-getid" => PmiRequest::GetNamespace,
+            b"kvs-put" => PmiRequest::Put { key: key?, value: value? },
+            b"kvs-fence" => PmiRequest::Barrier,
+            b"info-getjobattr" if key.as_ref()? == "universeSize" => PmiRequest::GetUniverseSize,
+            b"kvs-get" | b"info-getjobattr" => PmiRequest::Get { key: key? },
+            b"info-putnodeattr" => PmiRequest::PutOnHost { key: key?, value: value? },
             b"info-getnodeattr" => {
                 let wait =
                     self.field("wait").is_some_and(|wait| wait.eq_ignore_ascii_case(b"true"));
-                Request::GetOnHost { key: key?, wait }
+                PmiRequest::GetOnHost { key: key?, wait }
             }
-            b"finalize" => Request::Finalize,
-            b"abort" => Request::Abort { code: 1 },
+            b"finalize" => PmiRequest::Finalize,
+            b"abort" => PmiRequest::Abort { code: 1 },
             _ => return None,
         })
     }
 
-    pub fn answer(&self, reply: &Reply) -> Vec<u8> {
+    pub fn answer(&self, reply: &PmiReply) -> Vec<u8> {
         let text = |value: &dyn ToString| Bytes::from(value.to_string());
         let found = |value| vec![("found", "TRUE".into()), ("value", value)];
         let name = [&self.field("cmd").unwrap_or_default()[..], b"-response"].concat();
-        let is_refused = matches!(reply, Reply::Unsupported(_) | Reply::Put { accepted: false });
+        let is_refused =
+            matches!(reply, PmiReply::Unsupported(_) | PmiReply::Put { accepted: false });
 
         let mut fields = vec![("cmd", name.into()), ("rc", text(&-i32::from(is_refused)))];
         fields.extend(self.field("thrid").map(|thread| ("thrid", thread)));
         fields.extend(match reply {
-            Reply::Identity { rank, size, appnum } => vec![
+            PmiReply::Identity { rank, size, appnum } => vec![
                 ("pmi-version", "2".into()),
                 ("pmi-subversion", "0".into()),
                 ("rank", text(rank)),
                 ("size", text(size)),
                 ("appnum", text(appnum)),
             ],
-            Reply::Namespace(name) => vec![("jobid", text(name))],
-            Reply::UniverseSize(size) => found(text(size)),
-            Reply::Get(Some(value)) => found(value.clone()),
-            Reply::Get(None) => vec![("found", "FALSE".into())],
+            PmiReply::Namespace(name) => vec![("jobid", text(name))],
+            PmiReply::UniverseSize(size) => found(text(size)),
+            PmiReply::Get(Some(value)) => found(value.clone()),
+            PmiReply::Get(None) => vec![("found", "FALSE".into())],
             _ => Vec::from_iter(is_refused.then(|| ("errmsg", "not supported by rlaunch".into()))),
         });
         let body = fields.iter().map(|(key, value)| {

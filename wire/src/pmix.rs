@@ -1,7 +1,7 @@
 //! What a host's PMIx server and the head say to each other.
 //!
 //! A world is a PMIx name space: a job's own ranks, those that it has spawned, or its debuggers.
-//! Within a job, each world's ranks are numbered after the last one's, except in a [`Proc`].
+//! Within a job, each world's ranks are numbered after the last one's, except in a [`WorldRank`].
 
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ pub fn world_named(dvm_identity: u64, name: &str) -> Option<AttemptId> {
 
 /// One rank of a world, counted within it, or all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Proc {
+pub struct WorldRank {
     pub world: AttemptId,
     pub rank: Option<Rank>,
 }
@@ -37,7 +37,7 @@ pub enum Role {
     #[default]
     Main,
     Spawned {
-        parent: Proc,
+        parent: WorldRank,
     },
     Debugger {
         target: AttemptId,
@@ -45,7 +45,7 @@ pub enum Role {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct World {
+pub struct WorldLayout {
     pub id: AttemptId,
     pub role: Role,
     pub first_rank: Rank,
@@ -63,7 +63,7 @@ pub struct Caller {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Request {
+pub struct PmixRequest {
     pub call: Call,
     pub timeout: Option<Duration>,
 }
@@ -71,9 +71,9 @@ pub struct Request {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Call {
     /// Answered once every host that still runs one of these has made the same call.
-    Gather(Collective, Vec<Proc>, Bytes),
+    Gather(Collective, Vec<WorldRank>, Bytes),
     /// What a rank of another server has committed.
-    Fetch(Proc),
+    Fetch(WorldRank),
     Publish(Vec<(String, Publication)>),
     Lookup {
         keys: Vec<String>,
@@ -90,9 +90,9 @@ pub enum Call {
         map_by: Option<MapBy>,
         oversubscribe: bool,
     },
-    Notify(Audience, Event),
+    Notify(EventScope, PmixEvent),
     /// Lets ranks go that were stopped for a debugger.
-    Release(Audience),
+    Release(EventScope),
     ProcessTable {
         world: AttemptId,
         on_this_host: bool,
@@ -112,15 +112,15 @@ pub enum Collective {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Audience {
-    Procs(Vec<Proc>),
+pub enum EventScope {
+    Procs(Vec<WorldRank>),
     /// Every world of the caller's job.
     Job,
     JobOnThisHost,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Event {
+pub struct PmixEvent {
     pub code: i32,
     pub source: Name,
     pub range: u8,
@@ -147,7 +147,7 @@ pub enum Answer {
     Fetched(Bytes),
     Found(Vec<(String, Publication)>),
     Spawned(AttemptId),
-    Processes(Vec<Process>),
+    Processes(Vec<ProcessEntry>),
     Worlds(Vec<AttemptId>),
 }
 
@@ -160,7 +160,7 @@ pub enum Refusal {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Process {
+pub struct ProcessEntry {
     pub world: AttemptId,
     pub namespace: String,
     pub rank: Rank,
@@ -170,48 +170,48 @@ pub struct Process {
     /// `None` until it has started.
     pub pid: Option<u32>,
     pub is_running: bool,
-    pub server: Option<Server>,
+    pub server: Option<ServerContact>,
 }
 
 /// What a tool needs to find a server.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Server {
+pub struct ServerContact {
     pub pid: u32,
     pub directory: String,
 }
 
 /// From the head. Each arrives once and in order, whatever becomes of links and heads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Mail {
+pub enum PmixMessage {
     /// A server's own comes first. Others come before the answer that needs them.
-    World(World),
+    World(WorldLayout),
     Answer(Vec<Caller>, Answer),
     /// Another server wants this rank's data.
     Fetch(Caller, Rank),
-    Event(Event),
+    Event(PmixEvent),
     /// Under ULFM, these have failed.
-    Lost(Vec<Proc>),
+    Lost(Vec<WorldRank>),
     /// These ranks, or all, need wait no longer for a debugger.
     Release(Option<Vec<Rank>>),
 }
 
 /// To the head.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Report {
+pub enum PmixReport {
     /// A rank has connected, so the server needs its world, and all the other ranks must come too.
     Wanted,
-    Serving(Server),
+    Serving(ServerContact),
     Failed(String),
-    Request(u64, Request),
+    Request(u64, PmixRequest),
     Fetched(Caller, Option<Bytes>),
-    /// The mail with this number has come.
+    /// The message with this number has come.
     Received(u64),
 }
 
 /// From a daemon to its server.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToServer {
-    Mail(Mail),
+    Message(PmixMessage),
     /// Answers the oldest [`FromServer::Finalized`]. Only now may that rank exit.
     Noted,
 }
@@ -229,5 +229,5 @@ pub enum FromServer {
     Aborted(Rank, i32),
     /// What a rank has asked to have shown on stderr.
     Logged(Rank, Bytes),
-    Report(Report),
+    Report(PmixReport),
 }

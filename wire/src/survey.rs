@@ -24,7 +24,7 @@ pub struct Checkup {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Answer {
+pub enum SurveyAnswer {
     Load(Load),
     Findings(Vec<Finding>),
 }

@@ -13,7 +13,7 @@ use crate::cpus::Shape;
 use crate::job::{Chunk, ExitStatus, JobSpec, Share, Signal, Stop};
 use crate::needs::Rendezvous;
 use crate::policy::Tries;
-use crate::survey::{Answer, Question};
+use crate::survey::{Question, SurveyAnswer};
 use crate::{AttemptId, DaemonId, JobId, Peer, ProcessId, Rank, pmix};
 
 /// From a child to its parent.
@@ -219,9 +219,9 @@ pub enum Order {
     /// Every rank has entered the barrier with this ordinal.
     Release(AttemptId, u32),
     /// For the PMIx server, with a number that rises from each to the next.
-    Mail(AttemptId, u64, Arc<pmix::Mail>),
-    /// Give up what was kept for the job's next attempt, and report [`Report::Vacated`].
-    Vacate(JobId),
+    Pmix(AttemptId, u64, Arc<pmix::PmixMessage>),
+    /// Give up what was kept for the job's next attempt, and report [`Report::CleanedUp`].
+    CleanUp(JobId),
     /// With a number to answer under, and the parents to try, each by name.
     Ask(u64, Arc<Question>, Vec<(String, Contact)>),
     Leave,
@@ -245,11 +245,11 @@ impl Order {
             | Self::CloseStdin(id)
             | Self::Publish(id, ..)
             | Self::Release(id, _)
-            | Self::Mail(id, ..) => Some(id),
+            | Self::Pmix(id, ..) => Some(id),
             Self::Large { attempt, .. } => attempt,
             Self::Ancestors(_)
             | Self::Respawns(_)
-            | Self::Vacate(_)
+            | Self::CleanUp(_)
             | Self::Ask(..)
             | Self::Leave => None,
         }
@@ -261,8 +261,8 @@ impl Order {
 pub enum Report {
     Job(AttemptId, JobReport),
     /// With warnings.
-    Vacated(JobId, Vec<String>),
-    Answer(u64, Answer),
+    CleanedUp(JobId, Vec<String>),
+    Answer(u64, SurveyAnswer),
     /// The daemon got SIGTERM, as when its machine shuts down.
     Retiring,
     /// Some of the frame of a large report, so that a broken link costs only what was on it.
@@ -294,7 +294,7 @@ pub enum JobReport {
         rank: Rank,
         code: i32,
     },
-    Pmix(pmix::Report),
+    Pmix(pmix::PmixReport),
     Exited(RankExit),
     /// The rank has shown no sign of life for the hang timeout.
     Hung(Rank),

@@ -66,7 +66,10 @@ fn notices_survive_shell_noise() {
 #[test]
 fn a_pmi_value_may_hold_an_equals_sign() {
     let request = pmi::Parser::default().parse(b"cmd=put kvsname=k key=-a/b value=segments=9");
-    assert_eq!(request, Some(pmi::Request::Put { key: "-a/b".into(), value: "segments=9".into() }));
+    assert_eq!(
+        request,
+        Some(pmi::PmiRequest::Put { key: "-a/b".into(), value: "segments=9".into() })
+    );
 }
 
 #[test]
@@ -75,7 +78,7 @@ fn a_pmi_spawn_of_two_programs_gets_one_refusal() {
                  mcmd=spawn\ntotspawns=2\nspawnssofar=2\nendcmd\ncmd=finalize";
     let mut parser = pmi::Parser::default();
     let requests = Vec::from_iter(lines.lines().filter_map(|line| parser.parse(line.as_bytes())));
-    assert_eq!(requests, [pmi::Request::Unsupported("spawn_result"), pmi::Request::Finalize]);
+    assert_eq!(requests, [pmi::PmiRequest::Unsupported("spawn_result"), pmi::PmiRequest::Finalize]);
 }
 
 proptest! {
@@ -115,9 +118,9 @@ proptest! {
     #[test]
     fn a_pmi2_value_comes_back_as_it_was_put(value in "[a=; ]{0,12}") {
         let put = format!("cmd=kvs-put;key=k;value={};", value.replace(';', ";;"));
-        let expected = pmi::Request::Put { key: "k".into(), value: value.clone().into() };
+        let expected = pmi::PmiRequest::Put { key: "k".into(), value: value.clone().into() };
         prop_assert_eq!(pmi2::Message::parse(put.as_bytes()).request(), expected);
-        let answer = pmi2::Message::parse(b"cmd=kvs-get;").answer(&pmi::Reply::Get(Some(value.clone().into())));
+        let answer = pmi2::Message::parse(b"cmd=kvs-get;").answer(&pmi::PmiReply::Get(Some(value.clone().into())));
         let (header, body) = answer.split_at(pmi2::HEADER_BYTES);
         prop_assert_eq!(pmi2::body_length(header), Some(body.len()));
         let expected = format!("cmd=kvs-get-response;rc=0;found=TRUE;value={};", value.replace(';', ";;"));
@@ -127,8 +130,8 @@ proptest! {
     #[test]
     fn an_unknown_pmi2_request_is_refused_under_its_own_name(rest in "(key=|value=|[;= x]){0,8}") {
         let message = pmi2::Message::parse(format!("cmd=ring;thrid=7;a=b;x{rest}").as_bytes());
-        let pmi::Request::Unsupported(name) = message.request() else { panic!("it is served") };
-        let answer = message.answer(&pmi::Reply::Unsupported(name));
+        let pmi::PmiRequest::Unsupported(name) = message.request() else { panic!("it is served") };
+        let answer = message.answer(&pmi::PmiReply::Unsupported(name));
         prop_assert!(answer[pmi2::HEADER_BYTES..].starts_with(b"cmd=ring-response;rc=-1;thrid=7;"));
     }
 

@@ -18,8 +18,8 @@ use serde::de::{
 fn a_change_to_any_message_comes_with_a_new_protocol_number() {
     let mut tracer = Tracer::default();
     // These lie deep within the rest, where their turn would come only after a million tries.
-    tracer.explore::<pmix::Mail>();
-    tracer.explore::<pmix::Report>();
+    tracer.explore::<pmix::PmixMessage>();
+    tracer.explore::<pmix::PmixReport>();
     tracer.explore::<tree::Order>();
     tracer.explore::<tree::Report>();
     tracer.explore::<Welcome>();

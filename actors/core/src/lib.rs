@@ -5,12 +5,12 @@
 //! `handle` with the time and an input, carries out what `poll_action` returns, and comes back by
 //! `poll_timeout` at the latest.
 
-pub mod attendant;
 pub mod backoff;
 pub mod binding;
 pub mod daemon;
 pub mod head;
 pub mod lines;
+pub mod output_client;
 pub mod placement;
 pub mod stdin;
 pub mod text;

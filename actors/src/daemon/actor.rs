@@ -10,8 +10,8 @@ use std::time::Duration;
 use actix::prelude::*;
 use nix::sys::signal::Signal;
 use rlaunch_core::daemon::{
-    Action, Daemon, Departure, FIRST_CONTACT_TIMEOUT, Hangup, Input, JobAction, JobInput, LinkId,
-    TenancyAction, TenancyInput,
+    Daemon, DaemonAction, DaemonInput, Departure, FIRST_CONTACT_TIMEOUT, Hangup, JobAction,
+    JobInput, LinkId, ResourceAction, ResourceInput,
 };
 use rlaunch_core::text::span;
 use rlaunch_wire::bootstrap::Bootstrap;
@@ -26,7 +26,7 @@ use super::host::HostInfo;
 use super::keeper::{self, KillTimer, ToKeeper};
 use super::log::HostLog;
 use super::prepare::Preparer;
-use super::processes::{Processes, Request};
+use super::processes::{ProcessRequest, Processes};
 use super::ranks::JobHandle;
 use super::reporter::Reporter;
 use super::survey;
@@ -77,7 +77,7 @@ impl DaemonActor {
         let me = ctx.address();
         watch_signals(me.clone())?;
         feed_at_end_of(io::stdin(), explain_hangup(has_agent), me.clone())?;
-        feed_at_end_of(&keeper, async { Input::KeeperGone }, me.clone())?;
+        feed_at_end_of(&keeper, async { DaemonInput::KeeperGone }, me.clone())?;
         let host = HostInfo {
             name: host,
             daemon: os::process::own_id()?,
@@ -102,7 +102,7 @@ impl DaemonActor {
             process: host.daemon,
         };
         let (parent, lease) = (me.clone(), assignment.policy.lease);
-        let head_at = move |address| me.do_send(Feed(Input::HeadAt(address)));
+        let head_at = move |address| me.do_send(Feed(DaemonInput::HeadAt(address)));
         let mut daemon = Self {
             preparer: preparer.into(),
             children: Children::accept(&endpoint, parent, lease, head_at),
@@ -117,16 +117,18 @@ impl DaemonActor {
             keeper,
         };
         daemon.log(false, &message, &mut ctx);
-        daemon.feed(Input::Timeout, &mut ctx);
+        daemon.feed(DaemonInput::Timeout, &mut ctx);
         ctx.run(daemon);
         Ok(())
     }
 
-    fn feed(&mut self, input: Input, ctx: &mut Context<Self>) {
+    fn feed(&mut self, input: DaemonInput, ctx: &mut Context<Self>) {
         match input {
-            Input::ParentLost { link, .. } => drop(self.uplinks.remove(&link)),
-            Input::Job(job, JobInput::Finished) => drop(self.jobs.remove(&job)),
-            Input::Tenancy(job, TenancyInput::Discarded) => self.preparer.forget_download(job),
+            DaemonInput::ParentLost { link, .. } => drop(self.uplinks.remove(&link)),
+            DaemonInput::Job(job, JobInput::Finished) => drop(self.jobs.remove(&job)),
+            DaemonInput::Resources(job, ResourceInput::Discarded) => {
+                self.preparer.forget_download(job)
+            }
             _ => {}
         }
         self.core.handle(os::now(), input);
@@ -135,25 +137,25 @@ impl DaemonActor {
         }
         self.alarm.set(self.core.poll_timeout(), ctx, |daemon, ctx| {
             daemon.alarm.rang();
-            daemon.feed(Input::Timeout, ctx);
+            daemon.feed(DaemonInput::Timeout, ctx);
         });
     }
 
-    fn perform(&mut self, action: Action, ctx: &mut Context<Self>) {
+    fn perform(&mut self, action: DaemonAction, ctx: &mut Context<Self>) {
         match action {
-            Action::Dial(link, contact) => self.dial(link, contact, ctx),
-            Action::SendUp(link, message) => {
+            DaemonAction::Dial(link, contact) => self.dial(link, contact, ctx),
+            DaemonAction::SendUp(link, message) => {
                 if let Some((sender, _)) = self.uplinks.get(&link) {
                     sender.send(message.lane(), &message);
                 }
             }
-            Action::HangUp(link) => {
+            DaemonAction::HangUp(link) => {
                 if let Some((_, task)) = self.uplinks.remove(&link) {
                     ctx.cancel_future(task);
                 }
             }
-            Action::SendDown(child, message) => self.children.send(child, &message),
-            Action::Job(id, JobAction::Spawn(spec, share)) => {
+            DaemonAction::SendDown(child, message) => self.children.send(child, &message),
+            DaemonAction::Job(id, JobAction::Spawn(spec, share)) => {
                 let job = JobHandle::start(
                     spec,
                     share,
@@ -163,19 +165,22 @@ impl DaemonActor {
                 );
                 self.jobs.insert(id, job);
             }
-            Action::Job(id, action) => {
+            DaemonAction::Job(id, action) => {
                 if let Some(job) = self.jobs.get(&id) {
                     job.perform(action);
                 }
             }
-            Action::Tenancy(job, TenancyAction::Store(piece)) => self.preparer.store(job, piece),
-            Action::Tenancy(job, TenancyAction::Vacate) => {
-                let vacated = self.preparer.vacate(Some(job)).into_actor(self);
-                ctx.spawn(vacated.map(move |warnings, daemon, ctx| {
-                    daemon.feed(Input::Tenancy(job, TenancyInput::Vacated(warnings)), ctx);
+            DaemonAction::Resources(job, ResourceAction::Store(piece)) => {
+                self.preparer.store(job, piece)
+            }
+            DaemonAction::Resources(job, ResourceAction::CleanUp) => {
+                let cleaned_up = self.preparer.clean_up(Some(job)).into_actor(self);
+                ctx.spawn(cleaned_up.map(move |warnings, daemon, ctx| {
+                    daemon
+                        .feed(DaemonInput::Resources(job, ResourceInput::CleanedUp(warnings)), ctx);
                 }));
             }
-            Action::Ask(number, question, parents) => {
+            DaemonAction::Ask(number, question, parents) => {
                 let answer = survey::answer(
                     question,
                     parents,
@@ -183,16 +188,16 @@ impl DaemonActor {
                     self.processes.clone(),
                 );
                 ctx.spawn(answer.into_actor(self).map(move |answer, daemon, ctx| {
-                    daemon.feed(Input::Answer(number, answer), ctx)
+                    daemon.feed(DaemonInput::Answer(number, answer), ctx)
                 }));
             }
-            Action::Log { is_warning, message } => self.log(is_warning, &message, ctx),
-            Action::FeedKeeper { deadline, respawns } => {
+            DaemonAction::Log { is_warning, message } => self.log(is_warning, &message, ctx),
+            DaemonAction::FeedKeeper { deadline, respawns } => {
                 self.kill_timer.iter_mut().for_each(|kill_timer| kill_timer.set(deadline));
                 self.tell_keeper(&ToKeeper::Lease(deadline, respawns));
             }
-            Action::HeadMoved(address) => self.tell_keeper(&ToKeeper::HeadAt(address)),
-            Action::Exit(departure) => self.exit(departure),
+            DaemonAction::HeadMoved(address) => self.tell_keeper(&ToKeeper::HeadAt(address)),
+            DaemonAction::Exit(departure) => self.exit(departure),
         }
     }
 
@@ -204,7 +209,7 @@ impl DaemonActor {
     fn log(&mut self, is_warning: bool, message: &str, ctx: &mut Context<Self>) {
         let flush = |daemon: &mut Self| {
             if !daemon.unlogged.is_empty() {
-                daemon.processes.do_send(Request::Log(std::mem::take(&mut daemon.unlogged)));
+                daemon.processes.do_send(ProcessRequest::Log(std::mem::take(&mut daemon.unlogged)));
             }
         };
         if self.unlogged.is_empty() && !is_warning {
@@ -222,15 +227,15 @@ impl DaemonActor {
         let run = async move {
             let refused = match endpoint.dial(&contact).await {
                 Ok(connection) => {
-                    let progress = || me.do_send(Feed(Input::ParentProgress(link)));
+                    let progress = || me.do_send(Feed(DaemonInput::ParentProgress(link)));
                     progress();
-                    let deliver = |down| me.do_send(Feed(Input::Parent(link, down)));
+                    let deliver = |down| me.do_send(Feed(DaemonInput::Parent(link, down)));
                     connection.run(outgoing, deliver, progress).await;
                     false
                 }
                 Err(error) => error.refused,
             };
-            me.do_send(Feed(Input::ParentLost { link, refused }));
+            me.do_send(Feed(DaemonInput::ParentLost { link, refused }));
         };
         self.uplinks.insert(link, (sender, ctx.spawn(run.into_actor(self))));
     }
@@ -249,10 +254,10 @@ impl DaemonActor {
         let preparer = self.preparer.clone();
         actix::spawn(async move {
             // Whatever else takes long, no rank may outlive the lease.
-            let _ = processes.send(Request::EndEverything).await;
+            let _ = processes.send(ProcessRequest::EndEverything).await;
             endpoint.close().await;
-            for message in preparer.vacate(None).await {
-                let _ = processes.send(Request::Log(HostLog::entry(true, &message))).await;
+            for message in preparer.clean_up(None).await {
+                let _ = processes.send(ProcessRequest::Log(HostLog::entry(true, &message))).await;
             }
             os::exit(0)
         });
@@ -266,25 +271,25 @@ fn watch_signals(daemon: Addr<DaemonActor>) -> io::Result<()> {
         let (mut signals, daemon) = (signal(kind)?, daemon.clone());
         actix::spawn(async move {
             signals.recv().await;
-            daemon.do_send(Feed(Input::Sigterm));
+            daemon.do_send(Feed(DaemonInput::Sigterm));
         });
     }
     Ok(keeper::handled_signals().thread_unblock()?)
 }
 
 /// Who closed standard input. If the head did, ssh still reads our output. If ssh died, nobody does.
-async fn explain_hangup(has_agent: bool) -> Input {
+async fn explain_hangup(has_agent: bool) -> DaemonInput {
     if has_agent {
         tokio::time::sleep(HANGUP_DELAY).await;
     }
     let is_by_head = !has_agent || pipe::has_reader(io::stdout());
-    Input::Hangup(if is_by_head { Hangup::ByHead } else { Hangup::ByAgent })
+    DaemonInput::Hangup(if is_by_head { Hangup::ByHead } else { Hangup::ByAgent })
 }
 
 /// Nothing is ever written to `fd`, so it becomes readable only when its other end closes.
 fn feed_at_end_of(
     fd: impl AsFd,
-    input: impl Future<Output = Input> + 'static,
+    input: impl Future<Output = DaemonInput> + 'static,
     daemon: Addr<DaemonActor>,
 ) -> io::Result<()> {
     let fd = os::register(fd.as_fd().try_clone_to_owned()?, Interest::READABLE);
@@ -298,10 +303,10 @@ fn feed_at_end_of(
     Ok(())
 }
 
-impl Handler<Feed<Input>> for DaemonActor {
+impl Handler<Feed<DaemonInput>> for DaemonActor {
     type Result = ();
 
-    fn handle(&mut self, Feed(input): Feed<Input>, ctx: &mut Context<Self>) {
+    fn handle(&mut self, Feed(input): Feed<DaemonInput>, ctx: &mut Context<Self>) {
         self.feed(input, ctx);
     }
 }
@@ -311,7 +316,8 @@ impl Handler<ChildDialled> for DaemonActor {
 
     fn handle(&mut self, dialled: ChildDialled, ctx: &mut Context<Self>) {
         let me = ctx.address();
-        self.children.connect(dialled, move |child, up| me.do_send(Feed(Input::Child(child, up))));
+        self.children
+            .connect(dialled, move |child, up| me.do_send(Feed(DaemonInput::Child(child, up))));
     }
 }
 
@@ -322,7 +328,7 @@ impl Handler<LinkEvent> for DaemonActor {
         self.children.note(&event);
         self.log(false, &format!("the child at {}: {}", event.address, event.change), ctx);
         if let LinkChange::Lost(_) = event.change {
-            self.feed(Input::ChildLost(event.child), ctx);
+            self.feed(DaemonInput::ChildLost(event.child), ctx);
         }
     }
 }

@@ -11,15 +11,15 @@ use std::time::Duration;
 use actix::prelude::*;
 use rlaunch_core::daemon::JobInput;
 use rlaunch_wire::job::{Chunk, Setup, Stream};
-use rlaunch_wire::pmix::{FromServer, Mail, Report, ToServer};
+use rlaunch_wire::pmix::{FromServer, PmixMessage, PmixReport, ToServer};
 use rlaunch_wire::{frame, pmi};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 
-use super::processes::{Processes, Request, ServerEnded};
+use super::processes::{ProcessRequest, Processes, ServerEnded};
 use super::reporter::Reporter;
-use crate::frames::{self, Backlog, Queue};
+use crate::frames::{self, Backlog, FrameQueue};
 use crate::os;
 use crate::pmix::ServerConfig;
 
@@ -29,7 +29,7 @@ const BACKLOG: u32 = 65_535;
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(super) enum GatewayMessage {
-    ToServer(Mail),
+    ToServer(PmixMessage),
     Connected(TcpStream),
     /// Why, to end the sentence "the job needs PMIx, but ...".
     Failed(String),
@@ -39,7 +39,7 @@ pub(super) enum GatewayMessage {
 pub(super) struct Gateway {
     reporter: Reporter,
     processes: Addr<Processes>,
-    to_server: Queue,
+    to_server: FrameQueue,
     /// `None` once the server has been started.
     unstarted: Option<(ServerConfig, Backlog)>,
     port: watch::Sender<Option<u16>>,
@@ -102,7 +102,7 @@ impl Gateway {
             self.failure = Some(why);
         }
         if let Some(failure) = self.failure.take_if(|_| self.is_needed) {
-            self.reporter.tell(JobInput::Pmix(Report::Failed(failure)));
+            self.reporter.tell(JobInput::Pmix(PmixReport::Failed(failure)));
         }
     }
 
@@ -115,7 +115,7 @@ impl Gateway {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let (reader, mut writer) = tokio::net::UnixStream::from_std(ours)?.into_split();
-        self.processes.do_send(Request::StartServer(
+        self.processes.do_send(ProcessRequest::StartServer(
             self.reporter.id,
             theirs.into(),
             ctx.address().recipient(),
@@ -133,7 +133,7 @@ impl Gateway {
 
     fn note_client(&mut self) {
         if !std::mem::replace(&mut self.has_clients, true) {
-            self.reporter.tell(JobInput::Pmix(Report::Wanted));
+            self.reporter.tell(JobInput::Pmix(PmixReport::Wanted));
         }
     }
 }
@@ -184,7 +184,7 @@ impl Handler<GatewayMessage> for Gateway {
 
     fn handle(&mut self, message: GatewayMessage, ctx: &mut Context<Self>) {
         match message {
-            GatewayMessage::ToServer(mail) => self.to_server.push(&ToServer::Mail(mail)),
+            GatewayMessage::ToServer(message) => self.to_server.push(&ToServer::Message(message)),
             GatewayMessage::Connected(rank) => {
                 self.is_needed = true;
                 self.note_client();
@@ -214,7 +214,9 @@ impl StreamHandler<io::Result<FromServer>> for Gateway {
         let input = match message {
             Ok(FromServer::Prepared(variables)) => {
                 self.is_needed = self.has_clients;
-                return self.processes.do_send(Request::FabricReady(self.reporter.id, variables));
+                return self
+                    .processes
+                    .do_send(ProcessRequest::FabricReady(self.reporter.id, variables));
             }
             Ok(FromServer::Listening { port }) => {
                 return self.port.send_modify(|known| *known = Some(port));
@@ -225,7 +227,7 @@ impl StreamHandler<io::Result<FromServer>> for Gateway {
                 JobInput::PmixPresence(rank, false)
             }
             Ok(FromServer::Aborted(rank, code)) => {
-                JobInput::Pmi(rank, pmi::Request::Abort { code })
+                JobInput::Pmi(rank, pmi::PmiRequest::Abort { code })
             }
             Ok(FromServer::Logged(rank, bytes)) => {
                 JobInput::Output(Chunk { rank, stream: Stream::Stderr, bytes })

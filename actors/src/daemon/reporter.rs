@@ -1,7 +1,7 @@
 //! How whatever works for a job tells the daemon's state machine what has happened.
 
 use actix::Recipient;
-use rlaunch_core::daemon::{Input, JobInput};
+use rlaunch_core::daemon::{DaemonInput, JobInput};
 use rlaunch_wire::AttemptId;
 
 use crate::driver::Feed;
@@ -9,16 +9,16 @@ use crate::driver::Feed;
 #[derive(Clone)]
 pub(super) struct Reporter {
     pub id: AttemptId,
-    pub daemon: Recipient<Feed<Input>>,
+    pub daemon: Recipient<Feed<DaemonInput>>,
 }
 
 impl Reporter {
     pub fn tell(&self, input: JobInput) {
-        self.daemon.do_send(Feed(Input::Job(self.id, input)));
+        self.daemon.do_send(Feed(DaemonInput::Job(self.id, input)));
     }
 
     /// Returns when the daemon has acted on it.
     pub async fn tell_and_wait(&self, input: JobInput) {
-        let _ = self.daemon.send(Feed(Input::Job(self.id, input))).await;
+        let _ = self.daemon.send(Feed(DaemonInput::Job(self.id, input))).await;
     }
 }

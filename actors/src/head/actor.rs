@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use actix::prelude::*;
 use futures_util::future::join_all;
 use nix::sys::signal::SigSet;
-use rlaunch_core::head::{Action, ClientId, Head, Input, Surroundings};
+use rlaunch_core::head::{ClientId, Head, HeadAction, HeadInfo, HeadInput};
 use rlaunch_wire::client::Request;
 use rlaunch_wire::policy::Network;
 use rlaunch_wire::tree::Contact;
@@ -94,7 +94,7 @@ impl HeadActor {
         let port = port.serve()?;
         let mut event_log = EventLog::new();
         let (date, boot) = (SystemTime::now(), os::process::own_id()?.space);
-        let surroundings = Surroundings { host, pid, addresses, date, boot, identity };
+        let head_info = HeadInfo { host, pid, addresses, date, boot, identity };
         let (keeper, ledger_length) =
             from_keeper.map(|from| (from.fd_sender, from.ledger_length)).unzip();
         let paths = || registration.journal().ok_or(io::Error::other("another DVM has its name"));
@@ -103,9 +103,9 @@ impl HeadActor {
             .transpose()?;
         let mut core = match journal.as_mut().filter(|_| first_client.is_none()) {
             Some(journal) => {
-                Head::resume(os::now(), settings, surroundings, journal.resume(identity)?)
+                Head::resume(os::now(), settings, head_info, journal.resume(identity)?)
             }
-            None => Head::new(os::now(), settings, surroundings, hosts),
+            None => Head::new(os::now(), settings, head_info, hosts),
         };
         if let Some(journal) = journal.as_mut().filter(|journal| journal.is_broken()) {
             journal.check(&mut core).map_err(io::Error::other)?;
@@ -159,19 +159,19 @@ impl HeadActor {
         }
         if let Some(stream) = first_client {
             Handler::handle(&mut head, Connected(stream), &mut ctx);
-            head.feed(Input::Client(ClientId::FIRST, first_request), &mut ctx);
+            head.feed(HeadInput::Client(ClientId::FIRST, first_request), &mut ctx);
         }
-        head.feed(Input::Timeout, &mut ctx);
+        head.feed(HeadInput::Timeout, &mut ctx);
         ctx.run_later(self_check::PERIOD, Self::inspect);
         actix::spawn(async move {
             terminations.recv().await;
-            me.do_send(Feed(Input::End("the head got SIGTERM")));
+            me.do_send(Feed(HeadInput::End("the head got SIGTERM")));
         });
         ctx.run(head);
         Ok(())
     }
 
-    fn receive(&mut self, input: Input, ctx: &mut Context<Self>) {
+    fn receive(&mut self, input: HeadInput, ctx: &mut Context<Self>) {
         if input.is_urgent() {
             self.feed(input, ctx);
         } else {
@@ -194,16 +194,16 @@ impl HeadActor {
         }
     }
 
-    fn feed(&mut self, input: Input, ctx: &mut Context<Self>) {
-        if let Input::Client(id, request) = &input
+    fn feed(&mut self, input: HeadInput, ctx: &mut Context<Self>) {
+        if let HeadInput::Client(id, request) = &input
             && let Some(client) = self.clients.get(id)
             && client.is_turned_away(request, || self.core.can_turn_away(request))
         {
             return;
         }
         match input {
-            Input::ClientGone(client) => drop(self.clients.remove(&client)),
-            Input::Client(_, Request::Submit(_)) => self.check_journal(ctx),
+            HeadInput::ClientGone(client) => drop(self.clients.remove(&client)),
+            HeadInput::Client(_, Request::Submit(_)) => self.check_journal(ctx),
             _ => {}
         }
         self.event_log.input(&input);
@@ -211,7 +211,7 @@ impl HeadActor {
         if let Some(Err(trouble)) =
             self.journal.as_mut().map(|journal| journal.append(&mut self.core))
         {
-            self.core.handle(os::now(), Input::Journal(Err(trouble)));
+            self.core.handle(os::now(), HeadInput::Journal(Err(trouble)));
             ctx.run_later(JOURNAL_RETRY, Self::repair_journal);
         }
         while let Some(action) = self.core.poll_action() {
@@ -222,13 +222,13 @@ impl HeadActor {
         }
         self.alarm.set(self.core.poll_timeout(), ctx, |head, ctx| {
             head.alarm.rang();
-            head.feed(Input::Timeout, ctx);
+            head.feed(HeadInput::Timeout, ctx);
         });
     }
 
     fn check_journal(&mut self, ctx: &mut Context<Self>) {
         if let Some(health) = self.journal.as_mut().map(|journal| journal.check(&mut self.core)) {
-            self.feed(Input::Journal(health), ctx);
+            self.feed(HeadInput::Journal(health), ctx);
         }
     }
 
@@ -247,7 +247,7 @@ impl HeadActor {
             off_thread(move || self_check::inspect(&registration, written, &network, port));
         ctx.spawn(fut::wrap_future(findings).map(|findings, head: &mut Self, ctx| {
             if let Ok(self_check::Findings { addresses, damaged }) = findings {
-                addresses.into_iter().for_each(|now| head.feed(Input::Addresses(now), ctx));
+                addresses.into_iter().for_each(|now| head.feed(HeadInput::Addresses(now), ctx));
                 // If this fails, the next inspection tries again.
                 let _ = damaged.map(|registration| head.restore_files(registration, ctx));
             }
@@ -277,34 +277,36 @@ impl HeadActor {
         Ok(())
     }
 
-    fn perform(&mut self, action: Action, ctx: &mut Context<Self>) {
+    fn perform(&mut self, action: HeadAction, ctx: &mut Context<Self>) {
         match action {
-            Action::SendDown(child, message) => self.children.send(child, &message),
-            Action::StartAgent(host, assignment) => {
+            HeadAction::SendDown(child, message) => self.children.send(child, &message),
+            HeadAction::StartAgent(host, assignment) => {
                 self.event_log.launch(&host, &assignment);
                 self.agents.do_send(AgentRequest::Start(host, assignment.into()));
             }
-            Action::EndAgent(agent) => self.agents.do_send(AgentRequest::End(agent)),
-            Action::Probe(daemon, addresses) => self.probe(daemon, addresses, ctx.address()),
-            Action::Reply(event_log::CLIENT, reply) => self.event_log.reply(&reply),
-            Action::Reply(client, reply) => {
+            HeadAction::EndAgent(agent) => self.agents.do_send(AgentRequest::End(agent)),
+            HeadAction::Probe(daemon, addresses) => self.probe(daemon, addresses, ctx.address()),
+            HeadAction::Reply(event_log::CLIENT, reply) => self.event_log.reply(&reply),
+            HeadAction::Reply(client, reply) => {
                 if let Some(client) = self.clients.get(&client) {
                     client.send(&reply);
                 }
             }
-            Action::StartScribe(job) => self.agents.do_send(AgentRequest::Scribe(job)),
-            Action::ReadPiece(job, request, number) => {
-                let (piece, me) = (preload::read_piece(request, number), ctx.address());
-                actix::spawn(
-                    async move { me.do_send(Feed(Input::Piece(job, number, piece.await))) },
-                );
+            HeadAction::StartOutputWriter(job) => {
+                self.agents.do_send(AgentRequest::OutputWriter(job))
             }
-            Action::StopListening => {
+            HeadAction::ReadPiece(job, request, number) => {
+                let (piece, me) = (preload::read_piece(request, number), ctx.address());
+                actix::spawn(async move {
+                    me.do_send(Feed(HeadInput::Piece(job, number, piece.await)))
+                });
+            }
+            HeadAction::StopListening => {
                 log::info!("the DVM ends");
                 (self.journal, self.acceptor) = (None, None);
                 self.registration.release();
             }
-            Action::Exit => self.exit(),
+            HeadAction::Exit => self.exit(),
         }
     }
 
@@ -315,7 +317,7 @@ impl HeadActor {
             match endpoint.dial(&contact).await {
                 // The daemon hangs up once it has seen where the head is.
                 Ok(connection) => connection.closed().await,
-                Err(error) if error.refused => me.do_send(Feed(Input::Refused(daemon))),
+                Err(error) if error.refused => me.do_send(Feed(HeadInput::Refused(daemon))),
                 Err(_) => {}
             }
         }));
@@ -336,10 +338,10 @@ impl HeadActor {
     }
 }
 
-impl Handler<Feed<Input>> for HeadActor {
+impl Handler<Feed<HeadInput>> for HeadActor {
     type Result = ();
 
-    fn handle(&mut self, Feed(input): Feed<Input>, ctx: &mut Context<Self>) {
+    fn handle(&mut self, Feed(input): Feed<HeadInput>, ctx: &mut Context<Self>) {
         self.receive(input, ctx);
     }
 }
@@ -362,7 +364,8 @@ impl Handler<ChildDialled> for HeadActor {
 
     fn handle(&mut self, dialled: ChildDialled, ctx: &mut Context<Self>) {
         let me = ctx.address();
-        self.children.connect(dialled, move |child, up| me.do_send(Feed(Input::Child(child, up))));
+        self.children
+            .connect(dialled, move |child, up| me.do_send(Feed(HeadInput::Child(child, up))));
     }
 }
 
@@ -373,7 +376,7 @@ impl Handler<LinkEvent> for HeadActor {
         self.children.note(&event);
         self.event_log.link_event(&event);
         if let LinkChange::Lost(_) = event.change {
-            self.receive(Input::ChildLost(event.child), ctx);
+            self.receive(HeadInput::ChildLost(event.child), ctx);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 
 use actix::prelude::*;
-use rlaunch_core::head::{ClientId, Input};
+use rlaunch_core::head::{ClientId, HeadInput};
 use rlaunch_wire::client::{Greeting, Outcome, Reply, Request};
 use rlaunch_wire::{PROTOCOL, exit};
 use tokio::net::{UnixListener, UnixStream};
@@ -12,13 +12,13 @@ use tokio::task::JoinHandle;
 use super::agent::{Agent, DESCRIPTORS_FOR_CTL};
 use super::locate;
 use crate::driver::{Feed, off_thread};
-use crate::frames::{self, Queue};
+use crate::frames::{self, FrameQueue};
 use crate::os::limits;
 
 /// Output is bounded by its acknowledgements. Events are not, so a follower that falls this far
 /// behind is dropped.
 const MAX_EVENT_BACKLOG_BYTES: usize = 32 << 20;
-/// The descriptors that waiting front ends must leave free for agents, scribes and `ctl`.
+/// The descriptors that waiting front ends must leave free for agents, output writers and `ctl`.
 const RESERVED_DESCRIPTORS: u64 = 64;
 
 #[derive(Message)]
@@ -51,11 +51,11 @@ async fn accept_clients(listener: UnixListener, head: Recipient<Connected>) {
 /// The head's handle on a front end. The socket closes when the front end closes it, or with the
 /// head's process, which is how `dvm stop` knows that the head is gone.
 pub(super) struct ClientHandle {
-    replies: Queue,
+    replies: FrameQueue,
     written: JoinHandle<()>,
     /// Whether enough descriptors are free for it to stay connected as a waiting front end.
     may_stay: bool,
-    /// Whether enough are free for it to stay as a scribe.
+    /// Whether enough are free for it to stay as an output writer.
     may_record: bool,
 }
 
@@ -64,7 +64,7 @@ impl ClientHandle {
         id: ClientId,
         stream: UnixStream,
         greeting: Greeting,
-        head: Recipient<Feed<Input>>,
+        head: Recipient<Feed<HeadInput>>,
         agent: Agent,
     ) -> Self {
         let [may_stay, may_record] = [RESERVED_DESCRIPTORS, DESCRIPTORS_FOR_CTL]
@@ -85,7 +85,7 @@ impl ClientHandle {
         Self { replies, written, may_stay, may_record }
     }
 
-    /// Refuses a request that would keep `ctl` from getting in. A scribe is started again later.
+    /// Refuses a request that would keep `ctl` from getting in. An output writer is started again later.
     pub fn is_turned_away(&self, request: &Request, would_stay: impl FnOnce() -> bool) -> bool {
         let is_refused = match request {
             Request::Record(_) => !self.may_record,
@@ -117,7 +117,7 @@ impl ClientHandle {
 
 struct ClientActor {
     id: ClientId,
-    head: Recipient<Feed<Input>>,
+    head: Recipient<Feed<HeadInput>>,
     agent: Agent,
 }
 
@@ -125,7 +125,7 @@ impl Actor for ClientActor {
     type Context = Context<Self>;
 
     fn stopped(&mut self, _: &mut Context<Self>) {
-        self.head.do_send(Feed(Input::ClientGone(self.id)));
+        self.head.do_send(Feed(HeadInput::ClientGone(self.id)));
     }
 }
 
@@ -142,10 +142,10 @@ impl StreamHandler<io::Result<Request>> for ClientActor {
                 // So that the request cannot arrive after the events that its sender has gone.
                 ctx.wait(fut::wrap_future(async move {
                     let hosts = located.await.unwrap_or(hosts);
-                    head.do_send(Feed(Input::Client(id, Request::Add(hosts))));
+                    head.do_send(Feed(HeadInput::Client(id, Request::Add(hosts))));
                 }));
             }
-            Ok(request) => head.do_send(Feed(Input::Client(id, request))),
+            Ok(request) => head.do_send(Feed(HeadInput::Client(id, request))),
             Err(_) => ctx.stop(),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use log::{Level, debug, log, log_enabled};
-use rlaunch_core::head::{ClientId, Input};
+use rlaunch_core::head::{ClientId, HeadInput};
 use rlaunch_wire::Position;
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::client::{Event, EventKind, Reply, Request};
@@ -30,8 +30,9 @@ impl EventLog {
     }
 
     /// The input that has the core send events to [`CLIENT`], if any could be logged.
-    pub fn subscription(&self) -> Option<Input> {
-        log_enabled!(Level::Warn).then_some(Input::Client(CLIENT, Request::Events { follow: true }))
+    pub fn subscription(&self) -> Option<HeadInput> {
+        log_enabled!(Level::Warn)
+            .then_some(HeadInput::Client(CLIENT, Request::Events { follow: true }))
     }
 
     pub fn reply(&self, reply: &Reply) {
@@ -63,14 +64,16 @@ impl EventLog {
     }
 
     /// Never a request or a daemon's message, which may hold a job's variables and credentials.
-    pub fn input(&self, input: &Input) {
+    pub fn input(&self, input: &HeadInput) {
         match input {
-            Input::Notice(agent, notice) => {
+            HeadInput::Notice(agent, notice) => {
                 debug!("agent {}: {notice:?}", self.label(agent.position))
             }
-            Input::AgentEnded(agent, _) => debug!("agent {}: ended", self.label(agent.position)),
-            Input::Refused(daemon) => debug!("probe {}: refused", self.label(daemon.position)),
-            Input::End(reason) => log::info!("ending the DVM, since {reason}"),
+            HeadInput::AgentEnded(agent, _) => {
+                debug!("agent {}: ended", self.label(agent.position))
+            }
+            HeadInput::Refused(daemon) => debug!("probe {}: refused", self.label(daemon.position)),
+            HeadInput::End(reason) => log::info!("ending the DVM, since {reason}"),
             _ => {}
         }
     }

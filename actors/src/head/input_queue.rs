@@ -4,24 +4,24 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use rlaunch_core::head::Input;
+use rlaunch_core::head::HeadInput;
 
 /// Short beside a tick, and long beside a turn of the runtime.
 const SLICE: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub(super) struct InputQueue {
-    inputs: VecDeque<Input>,
+    inputs: VecDeque<HeadInput>,
     worked: Duration,
 }
 
 impl InputQueue {
-    pub fn push(&mut self, input: Input) {
+    pub fn push(&mut self, input: HeadInput) {
         self.inputs.push_back(input);
     }
 
     /// `None` also while the slice is used up.
-    pub fn pop(&mut self) -> Option<Input> {
+    pub fn pop(&mut self) -> Option<HeadInput> {
         self.inputs.pop_front_if(|_| self.worked < SLICE)
     }
 

@@ -60,7 +60,7 @@ impl Log for Logger {
     fn flush(&self) {}
 }
 
-/// Copies the log to `NAME.log.1` and empties it. After a rename, the keeper and the scribes, which
+/// Copies the log to `NAME.log.1` and empties it. After a rename, the keeper and the output writers, which
 /// have it open too, would go on writing to the older file.
 fn rotate_if_full(link: &Path) -> io::Result<()> {
     let log = fs::metadata(link)?;

@@ -24,7 +24,7 @@ use std::sync::{Arc, LazyLock};
 use nix::unistd::{Pid, dup2_stdin, dup2_stdout, setsid};
 use rlaunch_wire::client::Request;
 
-pub use self::agent::{Agent, AgentKind, SCRIBE_FLAG};
+pub use self::agent::{Agent, AgentKind, OUTPUT_WRITER_FLAG};
 use self::resources::HeadResources;
 pub use self::resources::Plan;
 use self::run::{become_head, fail_to_start};

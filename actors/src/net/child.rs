@@ -68,7 +68,7 @@ pub(super) struct Link {
     pub run: BoxFuture<'static, LinkError>,
 }
 
-enum State {
+enum LinkState {
     New,
     Linked(SpawnHandle),
     /// Between the stop and the restart.
@@ -85,7 +85,7 @@ pub(super) struct ChildActor {
     window: Duration,
     /// The number and address of the latest link.
     latest: Option<(u64, SocketAddr)>,
-    state: State,
+    state: LinkState,
 }
 
 impl ChildActor {
@@ -100,7 +100,7 @@ impl ChildActor {
             parent,
             window,
             latest: None,
-            state: State::New,
+            state: LinkState::New,
         })
     }
 
@@ -113,7 +113,7 @@ impl ChildActor {
     fn handle_end(&mut self, number: u64, cause: LinkError, ctx: &mut Context<Self>) {
         // actix polls a cancelled future once more, so a link that was replaced can still end here.
         if self.latest.is_some_and(|(latest, _)| latest == number) {
-            self.state = State::Failed(cause);
+            self.state = LinkState::Failed(cause);
             ctx.stop();
         }
     }
@@ -125,7 +125,7 @@ impl Actor for ChildActor {
 
 impl Supervised for ChildActor {
     fn restarting(&mut self, ctx: &mut Context<Self>) {
-        let State::Failed(cause) = &self.state else { return };
+        let LinkState::Failed(cause) = &self.state else { return };
         self.report(LinkChange::Lost(cause.clone()));
         let (lost, expired) = (self.latest, LinkChange::Expired(self.window));
         let window = ctx.run_later(self.window, move |child, _| {
@@ -134,7 +134,7 @@ impl Supervised for ChildActor {
                 child.report(expired);
             }
         });
-        self.state = State::Waiting { since: Instant::now(), window };
+        self.state = LinkState::Waiting { since: Instant::now(), window };
     }
 }
 
@@ -146,13 +146,13 @@ impl Handler<Link> for ChildActor {
         let task =
             ctx.spawn(run.map(move |cause, child, ctx| child.handle_end(number, cause, ctx)));
         self.latest = Some((number, address));
-        let change = match std::mem::replace(&mut self.state, State::Linked(task)) {
-            State::New | State::Failed(_) => LinkChange::Connected,
-            State::Linked(old) => {
+        let change = match std::mem::replace(&mut self.state, LinkState::Linked(task)) {
+            LinkState::New | LinkState::Failed(_) => LinkChange::Connected,
+            LinkState::Linked(old) => {
                 ctx.cancel_future(old);
                 LinkChange::Replaced
             }
-            State::Waiting { since, window } => {
+            LinkState::Waiting { since, window } => {
                 ctx.cancel_future(window);
                 LinkChange::Reconnected(since.elapsed())
             }
@@ -171,13 +171,13 @@ mod tests {
 
     const WINDOW: Duration = Duration::from_secs(30);
 
-    struct Parent(mpsc::UnboundedSender<LinkEvent>);
+    struct FakeParent(mpsc::UnboundedSender<LinkEvent>);
 
-    impl Actor for Parent {
+    impl Actor for FakeParent {
         type Context = Context<Self>;
     }
 
-    impl Handler<LinkEvent> for Parent {
+    impl Handler<LinkEvent> for FakeParent {
         type Result = ();
 
         fn handle(&mut self, event: LinkEvent, _: &mut Context<Self>) {
@@ -195,7 +195,7 @@ mod tests {
         fn new() -> Self {
             tokio::time::pause();
             let (sender, events) = mpsc::unbounded_channel();
-            let parent = Parent(sender).start().recipient();
+            let parent = FakeParent(sender).start().recipient();
             Self { child: ChildActor::supervise(Position(1), parent, WINDOW), events }
         }
 

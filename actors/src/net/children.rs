@@ -12,12 +12,12 @@ use rlaunch_wire::tree::{Down, Up};
 use super::Endpoint;
 use super::child::{ChildActor, Link, LinkChange, LinkEvent};
 use super::endpoint::Dialler;
-use super::link::{self, Connection};
+use super::link::{self, QuicConnection};
 
 /// The parent passes it to [`Children::connect`].
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(crate) struct ChildDialled(Position, Connection);
+pub(crate) struct ChildDialled(Position, QuicConnection);
 
 pub(crate) struct Children {
     events: Recipient<LinkEvent>,

@@ -16,9 +16,9 @@ use rlaunch_wire::{Peer, Position};
 use tokio::time::{sleep, timeout};
 
 use super::icmp::Refusals;
-use super::link::{Connection, LANES};
+use super::link::{LANES, QuicConnection};
 use super::port::ServedPort;
-use super::route::{Route, canonical};
+use super::route::{KernelRoute, canonical};
 use super::tls;
 
 /// The first guess at a round trip. With QUIC's 333 ms, a lost handshake packet costs a second.
@@ -32,7 +32,7 @@ const MAX_UNPROVEN_HANDSHAKES: usize = 64;
 
 pub(crate) enum Dialler {
     /// It has begun to speak.
-    Child(Position, Connection),
+    Child(Position, QuicConnection),
     /// From this address. It only wants to know whether we are here.
     Head(SocketAddr),
 }
@@ -68,7 +68,7 @@ impl Endpoint {
         Ok(Self { quic, configs: configs.into(), lease: policy.lease, refusals })
     }
 
-    fn transport(&self, route: Option<Route>) -> Arc<TransportConfig> {
+    fn transport(&self, route: Option<KernelRoute>) -> Arc<TransportConfig> {
         let mut transport = TransportConfig::default();
         transport
             .initial_rtt(INITIAL_RTT)
@@ -105,7 +105,7 @@ impl Endpoint {
                         let first_stream = quic.accept_uni().await.ok()?;
                         Dialler::Child(
                             position,
-                            Connection::new(quic, Some(first_stream), &refusals),
+                            QuicConnection::new(quic, Some(first_stream), &refusals),
                         )
                     }
                 });
@@ -116,14 +116,14 @@ impl Endpoint {
 
     fn answer(&self, incoming: Incoming) -> Result<quinn::Connecting, ConnectionError> {
         let mut config = self.configs.0.clone();
-        config.transport_config(self.transport(Route::find(incoming.remote_address())));
+        config.transport_config(self.transport(KernelRoute::find(incoming.remote_address())));
         incoming.accept_with(config.into())
     }
 
     /// Races the peer's addresses. It may never return, so the caller sets the time limit.
-    pub async fn dial(&self, contact: &Contact) -> Result<Connection, DialError> {
+    pub async fn dial(&self, contact: &Contact) -> Result<QuicConnection, DialError> {
         let name = tls::name_of(contact.peer);
-        let mut untried = Route::find_all(&contact.addresses).into_iter();
+        let mut untried = KernelRoute::find_all(&contact.addresses).into_iter();
         let mut refused = untried.len() > 0;
         let mut racing = FuturesUnordered::new();
         loop {
@@ -139,7 +139,7 @@ impl Endpoint {
         }
     }
 
-    async fn dial_by(&self, route: Route, name: &str) -> Result<Connection, DialError> {
+    async fn dial_by(&self, route: KernelRoute, name: &str) -> Result<QuicConnection, DialError> {
         let refusal = self.refusals.of(route.to);
         let mut config = self.configs.1.clone();
         config.transport_config(self.transport(Some(route)));
@@ -150,7 +150,7 @@ impl Endpoint {
         tokio::select! {
             () = refusal => Err(DialError { refused: true }),
             result = handshake => match result {
-                Ok(quic) => Ok(Connection::new(quic, None, &self.refusals)),
+                Ok(quic) => Ok(QuicConnection::new(quic, None, &self.refusals)),
                 Err(error) => {
                     Err(DialError { refused: matches!(error, ConnectionError::TransportError(_)) })
                 }

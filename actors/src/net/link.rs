@@ -16,7 +16,7 @@ use tokio::io::AsyncReadExt;
 
 use super::icmp::Refusals;
 use super::route::canonical;
-use crate::frames::{self, Backlog, Queue};
+use crate::frames::{self, Backlog, FrameQueue};
 
 pub(super) const LANES: u8 = 3;
 /// Past this a lane drops messages, as a broken link would, and their origin sends them again.
@@ -31,7 +31,7 @@ pub(crate) fn sender() -> (Sender, Outgoing) {
     (Sender([lease.0, control.0, bulk.0]), Outgoing([lease.1, control.1, bulk.1]))
 }
 
-pub(crate) struct Sender([Queue; LANES as usize]);
+pub(crate) struct Sender([FrameQueue; LANES as usize]);
 
 impl Sender {
     pub fn send(&self, lane: Lane, message: &impl Serialize) {
@@ -89,13 +89,13 @@ impl fmt::Display for LinkError {
 }
 
 /// Dropping it closes the connection.
-pub(crate) struct Connection {
+pub(crate) struct QuicConnection {
     quic: quinn::Connection,
     first_stream: Option<RecvStream>,
     refusal: BoxFuture<'static, ()>,
 }
 
-impl Connection {
+impl QuicConnection {
     pub(super) fn new(
         quic: quinn::Connection,
         first_stream: Option<RecvStream>,

@@ -20,14 +20,14 @@ const ETHERNET_MTU: u32 = 1500;
 sockopt_impl!(Ipv6Mtu, GetOnly, libc::IPPROTO_IPV6, libc::IPV6_MTU, libc::c_int);
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Route {
+pub(super) struct KernelRoute {
     pub to: SocketAddr,
     /// It leads to this machine.
     is_loop: bool,
     mtu: u32,
 }
 
-impl Route {
+impl KernelRoute {
     pub fn find(to: SocketAddr) -> Option<Self> {
         let to = canonical(to);
         let socket = Socket::new(Domain::for_address(to), Type::DGRAM, None).ok()?;

@@ -5,7 +5,9 @@ use std::io::BufReader;
 use std::os::unix::net::UnixStream;
 
 use bytes::Bytes;
-use rlaunch_wire::pmix::{self, Answer, Caller, Event, FromServer, Mail, Report, ToServer, World};
+use rlaunch_wire::pmix::{
+    self, Answer, Caller, FromServer, PmixEvent, PmixMessage, PmixReport, ToServer, WorldLayout,
+};
 use rlaunch_wire::{AttemptId, Rank, frame};
 
 use super::abi::{Proc, Status, Token, status};
@@ -31,24 +33,26 @@ impl DaemonReader {
         }
     }
 
-    pub fn await_own_world(&mut self) -> Result<World, String> {
-        self.await_message(|mail| match mail {
-            Mail::World(world) if world.id == server().spec.id => Some(world.clone()),
+    pub fn await_own_world(&mut self) -> Result<WorldLayout, String> {
+        self.await_message(|message| match message {
+            PmixMessage::World(world) if world.id == server().spec.id => Some(world.clone()),
             _ => None,
         })
     }
 
     /// For the one request that is made before any rank can make one.
     pub fn await_answer(&mut self) -> Result<Answer, String> {
-        self.await_message(|mail| {
-            if let Mail::Answer(_, answer) = mail { Some(answer.clone()) } else { None }
+        self.await_message(|message| {
+            if let PmixMessage::Answer(_, answer) = message { Some(answer.clone()) } else { None }
         })
     }
 
-    fn await_message<T>(&mut self, pick: impl Fn(&Mail) -> Option<T>) -> Result<T, String> {
+    fn await_message<T>(&mut self, pick: impl Fn(&PmixMessage) -> Option<T>) -> Result<T, String> {
         loop {
             match frame::read(&mut self.daemon).map_err(|_| "its daemon has gone")? {
-                ToServer::Mail(mail) if let Some(picked) = pick(&mail) => return Ok(picked),
+                ToServer::Message(message) if let Some(picked) = pick(&message) => {
+                    return Ok(picked);
+                }
                 other => self.deferred.push_back(other),
             }
         }
@@ -59,7 +63,7 @@ impl DaemonReader {
             self.deferred.pop_front().or_else(|| frame::read(&mut self.daemon).ok())
         {
             match message {
-                ToServer::Mail(mail) => self.act_on(mail)?,
+                ToServer::Message(message) => self.act_on(message)?,
                 ToServer::Noted => {
                     let finalized = server().state().finalizing.pop_front();
                     finalized.into_iter().for_each(|then| on_library_thread(|| then(Answer::Done)));
@@ -69,11 +73,13 @@ impl DaemonReader {
         Ok(())
     }
 
-    fn act_on(&mut self, mail: Mail) -> Result<(), String> {
-        match mail {
-            Mail::World(world) if self.known.insert(world.id) => describe::register_other(world)?,
-            Mail::World(_) => {}
-            Mail::Answer(callers, answer) => {
+    fn act_on(&mut self, message: PmixMessage) -> Result<(), String> {
+        match message {
+            PmixMessage::World(world) if self.known.insert(world.id) => {
+                describe::register_other(world)?
+            }
+            PmixMessage::World(_) => {}
+            PmixMessage::Answer(callers, answer) => {
                 for caller in callers {
                     let (then, answer) =
                         (server().state().unanswered.remove(&caller.number), answer.clone());
@@ -82,12 +88,12 @@ impl DaemonReader {
                     }
                 }
             }
-            Mail::Fetch(caller, rank) => fetch(caller, rank)?,
-            Mail::Event(Event { code, source, range, details }) => {
+            PmixMessage::Fetch(caller, rank) => fetch(caller, rank)?,
+            PmixMessage::Event(PmixEvent { code, source, range, details }) => {
                 notify(code, Proc::new(&source.0, source.1), range, Infos::unpack(&details));
             }
-            Mail::Lost(procs) => procs.into_iter().for_each(announce_loss),
-            Mail::Release(ranks) => debugging::release(ranks),
+            PmixMessage::Lost(procs) => procs.into_iter().for_each(announce_loss),
+            PmixMessage::Release(ranks) => debugging::release(ranks),
         }
         Ok(())
     }
@@ -99,9 +105,9 @@ fn fetch(caller: Caller, rank: Rank) -> Result<(), String> {
         let (data, caller) =
             unsafe { (slice(data, length), Box::from_raw(caller.cast::<Caller>())) };
         let data = (status == status::SUCCESS).then(|| Bytes::copy_from_slice(data));
-        server().tell(FromServer::Report(Report::Fetched(*caller, data)));
+        server().tell(FromServer::Report(PmixReport::Fetched(*caller, data)));
     }
-    let proc = server().to_native(pmix::Proc { world: server().spec.id, rank: Some(rank) });
+    let proc = server().to_native(pmix::WorldRank { world: server().spec.id, rank: Some(rank) });
     // SAFETY: the name is copied.
     check("PMIx_server_dmodex_request", unsafe {
         (library().fetch)(&proc, fetched, Box::into_raw(caller.into()).cast())

@@ -3,7 +3,7 @@
 use std::ptr::{null, null_mut};
 
 use rlaunch_wire::Rank;
-use rlaunch_wire::pmix::{Audience, Call};
+use rlaunch_wire::pmix::{Call, EventScope};
 
 use super::abi::{Info, OnHandled, Proc, Status, Token, range, status};
 use super::library::{check, library};
@@ -55,7 +55,7 @@ unsafe extern "C" fn handle(
         announce_release();
     } else if !has_custom_range {
         // Its range is this host, where a debugger's ranks have another server.
-        server().ask(Call::Release(Audience::JobOnThisHost), None, drop);
+        server().ask(Call::Release(EventScope::JobOnThisHost), None, drop);
     }
     // SAFETY: it is called once, with its own token.
     done.inspect(|done| unsafe { done(status::SUCCESS, null(), 0, None, null_mut(), token) });

@@ -3,7 +3,7 @@
 use std::ptr::null_mut;
 
 use rlaunch_wire::job::Share;
-use rlaunch_wire::pmix::{self, Role, World};
+use rlaunch_wire::pmix::{self, Role, WorldLayout};
 
 use super::abi::RANK_WILDCARD;
 use super::library::{check, library};
@@ -11,7 +11,7 @@ use super::server::{Server, server};
 use super::values::Infos;
 
 /// libpmix works out who shares a host from these.
-pub fn add_maps(infos: &mut Infos, world: &World) {
+pub fn add_maps(infos: &mut Infos, world: &WorldLayout) {
     let ranks = |share: &Share| {
         Vec::from_iter(share.ranks().map(|(rank, _)| (rank - world.first_rank).to_string()))
             .join(",")
@@ -23,17 +23,17 @@ pub fn add_maps(infos: &mut Infos, world: &World) {
 
 /// Open MPI's collectives hang if two ranks disagree on whether they share a host, and libpmix tells
 /// only some of them. So to every rank, another world is on other hosts.
-pub fn register_other(mut world: World) -> Result<(), String> {
+pub fn register_other(mut world: WorldLayout) -> Result<(), String> {
     for (host, _) in world.hosts.iter_mut().filter(|(host, _)| *host == server().host) {
         host.insert_str(0, "also-");
     }
     register(&world)
 }
 
-pub fn register(world: &World) -> Result<(), String> {
+pub fn register(world: &WorldLayout) -> Result<(), String> {
     let Server { spec, share, directory, .. } = server();
     let is_own = world.id == spec.id;
-    let name = server().to_native(pmix::Proc { world: world.id, rank: None });
+    let name = server().to_native(pmix::WorldRank { world: world.id, rank: None });
     let size = world.hosts.iter().map(|(_, share)| share.size()).sum();
 
     let mut infos = Infos::default();
@@ -52,7 +52,7 @@ pub fn register(world: &World) -> Result<(), String> {
             _ = infos.flag("pmix.spawned").proc("pmix.parent", &server().to_native(parent))
         }
         Role::Debugger { target } => {
-            let target = server().to_native(pmix::Proc { world: target, rank: None });
+            let target = server().to_native(pmix::WorldRank { world: target, rank: None });
             infos.proc("pmix.dbg.tgt", &target).text("pmix.dbg.job", target.name().0);
         }
     }
@@ -81,7 +81,7 @@ pub fn register(world: &World) -> Result<(), String> {
     })
 }
 
-fn add_programs_and_ranks(infos: &mut Infos, world: &World) {
+fn add_programs_and_ranks(infos: &mut Infos, world: &WorldLayout) {
     let mut sizes = vec![0; world.commands.len()];
     for run in world.hosts.iter().flat_map(|(_, share)| &share.runs) {
         sizes[run.program as usize] += run.ranks.len() as u32;

@@ -11,7 +11,7 @@ use super::library::library;
 use super::server::server;
 use super::values::Infos;
 
-pub fn announce_loss(proc: pmix::Proc) {
+pub fn announce_loss(proc: pmix::WorldRank) {
     let mut infos = Infos::default();
     infos.proc("pmix.evproc", &server().to_native(proc));
     notify(status::PROC_TERM_WO_SYNC, Proc::new(SERVER_NAME, 0), range::LOCAL, infos);

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use rlaunch_wire::job::{JobSpec, Share};
-use rlaunch_wire::pmix::{self, Answer, Call, FromServer, Report, Request};
+use rlaunch_wire::pmix::{self, Answer, Call, FromServer, PmixReport, PmixRequest};
 use rlaunch_wire::{Rank, frame};
 
 use super::ServerConfig;
@@ -26,10 +26,10 @@ pub struct Server {
     pub spec: Arc<JobSpec>,
     pub share: Share,
     pub directory: PathBuf,
-    state: Mutex<State>,
+    state: Mutex<ServerState>,
 }
 
-pub struct State {
+pub struct ServerState {
     daemon: UnixStream,
     requests_made: u64,
     pub unanswered: BTreeMap<u64, Completion>,
@@ -47,7 +47,8 @@ pub fn server() -> &'static Server {
 pub fn init(config: ServerConfig, directory: &Path, daemon: UnixStream) {
     let ServerConfig { host, spec, share } = config;
     let (unanswered, finalizing, released, unsent) = Default::default();
-    let state = State { daemon, requests_made: 0, unanswered, finalizing, released, unsent }.into();
+    let state =
+        ServerState { daemon, requests_made: 0, unanswered, finalizing, released, unsent }.into();
     SERVER.get_or_init(|| Server { host, spec, share, directory: directory.into(), state });
 }
 
@@ -65,7 +66,7 @@ pub fn variables_for(rank: Rank) -> Result<Vec<OsString>, String> {
 }
 
 impl Server {
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, ServerState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -87,26 +88,29 @@ impl Server {
         let number = state.requests_made;
         state.requests_made += 1;
         state.unanswered.insert(number, Box::new(then));
-        state.tell(&FromServer::Report(Report::Request(number, Request { call, timeout })));
+        state.tell(&FromServer::Report(PmixReport::Request(number, PmixRequest { call, timeout })));
         status::SUCCESS
     }
 
-    pub fn to_native(&self, proc: pmix::Proc) -> Proc {
+    pub fn to_native(&self, proc: pmix::WorldRank) -> Proc {
         Proc::new(
             &pmix::namespace(self.spec.dvm_identity, proc.world),
             proc.rank.unwrap_or(RANK_WILDCARD),
         )
     }
 
-    pub fn to_wire(&self, proc: &Proc) -> Option<pmix::Proc> {
+    pub fn to_wire(&self, proc: &Proc) -> Option<pmix::WorldRank> {
         let (namespace, rank) = proc.name();
         let world = pmix::world_named(self.spec.dvm_identity, &namespace)?;
-        Some(pmix::Proc { world, rank: (rank < RANK_WILDCARD).then_some(rank) })
+        Some(pmix::WorldRank { world, rank: (rank < RANK_WILDCARD).then_some(rank) })
     }
 
     /// libpmix's name for one of this world's ranks, given its number in the job.
     pub fn own(&self, rank: Rank) -> Proc {
-        self.to_native(pmix::Proc { world: self.spec.id, rank: Some(rank - self.spec.first_rank) })
+        self.to_native(pmix::WorldRank {
+            world: self.spec.id,
+            rank: Some(rank - self.spec.first_rank),
+        })
     }
 
     /// The rank's number in the job. `None` for a tool, or a rank of another world.
@@ -116,7 +120,7 @@ impl Server {
     }
 }
 
-impl State {
+impl ServerState {
     pub fn tell(&mut self, message: &FromServer) {
         // If the daemon is gone, the thread that reads from it finds out.
         let _ = frame::write(&mut self.daemon, message);

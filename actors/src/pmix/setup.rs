@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use bytes::Bytes;
 use rlaunch_wire::Rank;
 use rlaunch_wire::job::{Environment, Setup};
-use rlaunch_wire::pmix::{self, Answer, Call, Collective, FromServer, World};
+use rlaunch_wire::pmix::{self, Answer, Call, Collective, FromServer, WorldLayout};
 
 use super::abi::{Info, OnDone, Status, Token, status};
 use super::daemon_reader::DaemonReader;
@@ -18,7 +18,7 @@ use super::values::{Infos, pack, slice};
 
 /// `started` says whether libpmix works here. If not, the other hosts must still hear from this one.
 pub fn prepare(
-    world: &World,
+    world: &WorldLayout,
     started: Result<(), String>,
     reader: &mut DaemonReader,
 ) -> Result<(), String> {
@@ -28,7 +28,7 @@ pub fn prepare(
     }
     let is_first = started.is_ok() && server().share.host_index == 0;
     let own = if is_first { for_the_world(world)? } else { Bytes::new() };
-    let all = pmix::Proc { world: world.id, rank: None };
+    let all = pmix::WorldRank { world: world.id, rank: None };
     server().ask(Call::Gather(Collective::Setup, vec![all], own), None, drop);
     let variables = match reader.await_answer()? {
         Answer::Gathered(shared, _) if started.is_ok() => for_this_host(&Infos::unpack(&shared))?,
@@ -38,7 +38,7 @@ pub fn prepare(
     started
 }
 
-fn for_the_world(world: &World) -> Result<Bytes, String> {
+fn for_the_world(world: &WorldLayout) -> Result<Bytes, String> {
     type Results = mpsc::Sender<(Status, Bytes)>;
     unsafe extern "C" fn set_up(
         status: Status,

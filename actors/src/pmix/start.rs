@@ -6,7 +6,7 @@ use std::path::Path;
 use std::ptr::null_mut;
 
 use nix::unistd::{getegid, geteuid};
-use rlaunch_wire::pmix::{self, FromServer, Report};
+use rlaunch_wire::pmix::{self, FromServer, PmixReport};
 
 use super::daemon_reader::DaemonReader;
 use super::library::{self, check, library};
@@ -31,7 +31,7 @@ pub fn serve(
 
     server().tell(FromServer::Listening { port: port()? });
     let (pid, directory) = (std::process::id(), directory.to_string_lossy().into());
-    server().tell(FromServer::Report(Report::Serving(pmix::Server { pid, directory })));
+    server().tell(FromServer::Report(PmixReport::Serving(pmix::ServerContact { pid, directory })));
     Ok(reader.serve()?)
 }
 

@@ -13,7 +13,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rlaunch_wire::pmix::{
-    self, Answer, Audience, Call, Collective, Event, FromServer, Process, Publication, Refusal,
+    self, Answer, Call, Collective, EventScope, FromServer, PmixEvent, ProcessEntry, Publication,
+    Refusal,
 };
 
 use super::SERVER_NAME;
@@ -346,7 +347,7 @@ unsafe extern "C" fn spawn(
     let token = SendToken(token);
     let then = move |answer| {
         let name = match answer {
-            Answer::Spawned(world) => server().to_native(pmix::Proc { world, rank: None }),
+            Answer::Spawned(world) => server().to_native(pmix::WorldRank { world, rank: None }),
             _ => Proc::new("", 0),
         };
         unsafe { done(status_of(&answer), name.namespace.as_ptr(), token.get()) }
@@ -373,14 +374,14 @@ unsafe extern "C" fn notify_event(
         let named = find(infos, "pmix.evrange").map_or(&[][..], Info::procs);
         let audience = match range {
             range::CUSTOM => {
-                Audience::Procs(named.iter().filter_map(|proc| server().to_wire(proc)).collect())
+                EventScope::Procs(named.iter().filter_map(|proc| server().to_wire(proc)).collect())
             }
             range::NAMESPACE => {
-                Audience::Procs(vec![pmix::Proc { world: server().spec.id, rank: None }])
+                EventScope::Procs(vec![pmix::WorldRank { world: server().spec.id, rank: None }])
             }
-            _ => Audience::Job,
+            _ => EventScope::Job,
         };
-        let event = Event { code, source: source.name(), range, details: pack(infos) };
+        let event = PmixEvent { code, source: source.name(), range, details: pack(infos) };
         let call = if code == status::DEBUGGER_RELEASE {
             Call::Release(audience)
         } else {
@@ -423,7 +424,7 @@ unsafe extern "C" fn query(
     server().ask(call, None, then)
 }
 
-fn add_table(results: &mut Infos, key: &str, processes: &[Process]) {
+fn add_table(results: &mut Infos, key: &str, processes: &[ProcessEntry]) {
     let texts = Vec::from_iter(
         processes.iter().map(|process| (c_string(&process.host), c_string(&process.program))),
     );

@@ -6,7 +6,7 @@ use rlaunch_integration::thread_cpu_time;
 use rlaunch_wire::PartId;
 use rlaunch_wire::client::{DrainMode, Reply, Request};
 use rlaunch_wire::job::{Chunk, ExitStatus, Stream};
-use rlaunch_wire::pmix::{self, Call, Caller, Proc};
+use rlaunch_wire::pmix::{self, Call, Caller, WorldRank};
 use rlaunch_wire::policy::OnFailure;
 use rlaunch_wire::tree::{JobReport, Order, RankExit, Segment, ToHead};
 
@@ -73,14 +73,13 @@ fn parts_end(hosts: u32) -> Duration {
 
 fn fetches(ranks: u32) -> Duration {
     let (mut dvm, parts) = running(ranks, OnFailure::Abort, Duration::ZERO);
-    dvm.counts_order =
-        |order| matches!(order, Order::Mail(.., sent) if matches!(**sent, pmix::Mail::Answer(..)));
+    dvm.counts_order = |order| matches!(order, Order::Pmix(.., sent) if matches!(**sent, pmix::PmixMessage::Answer(..)));
     time(dvm, ranks, |dvm| {
         for (&part, rank) in parts.iter().zip((1..ranks).chain([0])) {
-            let call = Call::Fetch(Proc { world: part.attempt, rank: Some(rank) });
-            let request = pmix::Report::Request(0, pmix::Request { call, timeout: None });
+            let call = Call::Fetch(WorldRank { world: part.attempt, rank: Some(rank) });
+            let request = pmix::PmixReport::Request(0, pmix::PmixRequest { call, timeout: None });
             dvm.report(part, JobReport::Pmix(request));
-            let data = pmix::Report::Fetched(Caller { part, number: 0 }, Some("data".into()));
+            let data = pmix::PmixReport::Fetched(Caller { part, number: 0 }, Some("data".into()));
             dvm.report(parts[rank as usize], JobReport::Pmix(data));
         }
     })

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, SystemTime};
 
 use rlaunch_core::Time;
-use rlaunch_core::head::{Action, ClientId, Head, Input, Surroundings};
+use rlaunch_core::head::{ClientId, Head, HeadAction, HeadInfo, HeadInput};
 use rlaunch_integration::simulator::default_settings;
 use rlaunch_wire::client::{Reply, Request};
 use rlaunch_wire::host::{HostSpec, Slots};
@@ -34,7 +34,7 @@ impl ScriptedDvm {
         let mut settings = default_settings(u32::MAX);
         settings.launch.concurrency = u32::MAX;
         let (host, addresses, date) = ("head".into(), Vec::new(), SystemTime::UNIX_EPOCH);
-        let info = Surroundings { host, pid: 1, addresses, date, boot: 0, identity: 1 };
+        let info = HeadInfo { host, pid: 1, addresses, date, boot: 0, identity: 1 };
         let specs = (1..=hosts).map(|host| HostSpec::new(format!("h{host}"), Slots::Declared(1)));
         let mut dvm = Self {
             head: Head::new(Time::default(), settings, info, specs.collect()),
@@ -57,7 +57,7 @@ impl ScriptedDvm {
     /// From a new client.
     pub fn ask(&mut self, request: Request) {
         self.clients += 1;
-        self.handle(Input::Client(ClientId(self.clients), request));
+        self.handle(HeadInput::Client(ClientId(self.clients), request));
     }
 
     pub fn submit(&mut self, ranks: u32, on_failure: OnFailure, restart_delay: Duration) {
@@ -79,21 +79,21 @@ impl ScriptedDvm {
     }
 
     pub fn send(&mut self, host: Position, message: ToHead) {
-        self.handle(Input::Child(host, Up::ToHead(origin(host), message)));
+        self.handle(HeadInput::Child(host, Up::ToHead(origin(host), message)));
     }
 
-    fn handle(&mut self, input: Input) {
+    fn handle(&mut self, input: HeadInput) {
         self.head.handle(Time::default(), input);
         self.head.take_records();
         while let Some(action) = self.head.poll_action() {
             self.counted += usize::from(match action {
-                Action::SendDown(position, Down::Order(_, order)) => {
+                HeadAction::SendDown(position, Down::Order(_, order)) => {
                     if let Order::Run(attempt, _) = *order {
                         self.launched.push_back(PartId { attempt, position });
                     }
                     (self.counts_order)(&order)
                 }
-                Action::Reply(_, reply) => (self.counts_reply)(&reply),
+                HeadAction::Reply(_, reply) => (self.counts_reply)(&reply),
                 _ => false,
             });
         }

@@ -44,7 +44,7 @@ impl Scenario {
     }
 
     /// A job with a timeout has ended, and word that its files are gone waits behind another's barrier.
-    pub fn slow_vacancy(seed: u64) -> Self {
+    pub fn slow_cleanup(seed: u64) -> Self {
         let timed = JobPlan {
             pieces: 1,
             lines: 1,

@@ -24,7 +24,7 @@ const BYTES_PER_HOST_AND_JOB: usize = (1 << 20) + 2 * 200_100;
 /// How long a job may take to end once it has timed out and its grace period has passed.
 const ENDING_TIME: Duration = Duration::from_secs(6);
 
-/// How long a new head waits for a front end that may have died, or a scribe that may never have started.
+/// How long a new head waits for a front end that may have died, or an output writer that may never have started.
 const RETURN_WAIT: Duration = Duration::from_secs(10);
 
 /// What has really happened, whatever the head believes.

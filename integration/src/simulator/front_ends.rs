@@ -1,12 +1,12 @@
-//! The users and the scribes: they submit jobs, read output at their own pace, drain and add hosts,
+//! The users and the output writers: they submit jobs, read output at their own pace, drain and add hosts,
 //! and call again when a head dies.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use rlaunch_core::attendant::{Said, Written};
-use rlaunch_core::head::{ClientId, Input};
+use rlaunch_core::head::{ClientId, HeadInput};
+use rlaunch_core::output_client::{ControlReplay, Written};
 use rlaunch_core::stdin::{Lookup, ReplayBuffer};
 use rlaunch_wire::client::{JobControl, Reply, Request};
 use rlaunch_wire::job::{Chunk, Demand, JobRequest, Launch, Layout, MapBy, Program, Signal, Stdin};
@@ -41,7 +41,7 @@ struct FrontEnd {
     /// What the head has sent and it has not heard.
     socket: VecDeque<Reply>,
     unread: Vec<(PartId, u64, Chunk)>,
-    said: Said,
+    replay: ControlReplay,
     written: Written,
     stdin: ReplayBuffer,
     signals: u32,
@@ -49,14 +49,14 @@ struct FrontEnd {
 
 impl World {
     pub(super) fn request(&mut self, request: Request) {
-        let (socket, unread, said, written) = Default::default();
+        let (socket, unread, replay, written) = Default::default();
         let front_end = FrontEnd {
             request,
             call: None,
             job: None,
             socket,
             unread,
-            said,
+            replay,
             written,
             stdin: ReplayBuffer::default(),
             signals: 0,
@@ -71,9 +71,9 @@ impl World {
         let front_end = &mut self.front_ends.all[id];
         front_end.call = Some(client);
         front_end.socket.clear();
-        let again = front_end.said.again().map(Request::Job);
+        let again = front_end.replay.again().map(Request::Job);
         for request in Vec::from_iter([front_end.request.clone()].into_iter().chain(again)) {
-            self.tell_head(Input::Client(client, request));
+            self.tell_head(HeadInput::Client(client, request));
         }
     }
 
@@ -122,7 +122,7 @@ impl World {
         }
     }
 
-    pub(super) fn start_scribe(&mut self, job: JobId) {
+    pub(super) fn start_output_writer(&mut self, job: JobId) {
         self.request(Request::Record(job));
     }
 
@@ -130,7 +130,7 @@ impl World {
         let front_end = &mut self.front_ends.all[id];
         if let Some(client) = front_end.call.take() {
             front_end.unread.clear();
-            self.tell_head(Input::ClientGone(client));
+            self.tell_head(HeadInput::ClientGone(client));
         }
     }
 
@@ -146,7 +146,7 @@ impl World {
     ) {
         let front_end = &mut self.front_ends.all[id];
         if let (Some(control), Some(client)) = (choose(front_end), front_end.call) {
-            self.tell_head(Input::Client(client, Request::Job(control)));
+            self.tell_head(HeadInput::Client(client, Request::Job(control)));
         }
     }
 
@@ -181,10 +181,10 @@ impl World {
                     status.id,
                     "one status: a job was taken twice"
                 );
-                let is_scribe = matches!(front_end.request, Request::Record(_));
+                let is_output_writer = matches!(front_end.request, Request::Record(_));
                 self.truth.observe_job(&status);
                 self.control(id, |_| {
-                    (is_scribe && status.exit_code.is_some()).then_some(JobControl::Recorded)
+                    (is_output_writer && status.exit_code.is_some()).then_some(JobControl::Recorded)
                 });
             }
             Reply::Output(part, number, chunk) => {
@@ -209,11 +209,11 @@ impl World {
                 self.read_output(id);
                 let front_end = &mut self.front_ends.all[id];
                 front_end.call = None;
-                let is_attendant = match &front_end.request {
+                let is_output_client = match &front_end.request {
                     Request::Submit(request) => !request.detached,
                     request => matches!(request, Request::Record(_)),
                 };
-                if let Some(job) = front_end.job.filter(|_| is_attendant) {
+                if let Some(job) = front_end.job.filter(|_| is_output_client) {
                     self.check_outcome(job, &outcome);
                 }
             }
@@ -232,7 +232,7 @@ impl World {
                 while self.front_ends.all[id].signals < due {
                     self.control(id, |front_end| {
                         front_end.signals += 1;
-                        Some(front_end.said.signal(Signal(front_end.signals as u8)))
+                        Some(front_end.replay.signal(Signal(front_end.signals as u8)))
                     });
                 }
             }

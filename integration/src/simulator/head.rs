@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::SystemTime;
 
 use rlaunch_core::Time;
-use rlaunch_core::head::{self, Head, Ledger, Record, Surroundings};
+use rlaunch_core::head::{self, Head, HeadInfo, Ledger, Record};
 use rlaunch_wire::journal;
 
 use super::{Event, HEAD, Role, Work, World, network};
@@ -18,15 +18,15 @@ pub(super) struct Journal {
     pub fuse: Option<u32>,
 }
 
-pub(super) fn surroundings(identity: u64, boot: u64, now: Time) -> Surroundings {
+pub(super) fn head_info(identity: u64, boot: u64, now: Time) -> HeadInfo {
     let addresses = vec![network::address_of(HEAD)];
     let date = SystemTime::UNIX_EPOCH + (now - Time::default());
-    Surroundings { host: "head".into(), pid: 0, addresses, date, boot, identity }
+    HeadInfo { host: "head".into(), pid: 0, addresses, date, boot, identity }
 }
 
 impl World {
     /// What is on its way to a head is lost with it.
-    pub(super) fn tell_head(&mut self, input: head::Input) {
+    pub(super) fn tell_head(&mut self, input: head::HeadInput) {
         self.schedule(Default::default(), Event::In(HEAD, Work::Head(self.journal.epoch, input)));
     }
 
@@ -80,7 +80,7 @@ impl World {
             self.journal.boot += 1;
             self.processes[HEAD].clock_ahead = self.up_to(1_000_000);
         }
-        let info = surroundings(self.scenario.seed, self.journal.boot, self.now);
+        let info = head_info(self.scenario.seed, self.journal.boot, self.now);
         let (process, settings) = (&mut self.processes[HEAD], self.scenario.settings.clone());
         let head = Head::resume(self.now + process.clock_ahead, settings, info, ledger);
         (process.role, process.alarm) = (Role::Head(head.into()), Time::NEVER);
@@ -97,20 +97,22 @@ impl World {
         self.serve_head();
     }
 
-    fn perform_for_head(&mut self, action: head::Action) {
+    fn perform_for_head(&mut self, action: head::HeadAction) {
         match action {
-            head::Action::SendDown(child, message) => self.send_down(HEAD, child, message),
-            head::Action::StartAgent(host, assignment) => self.start_agent(&host.name, assignment),
-            head::Action::EndAgent(agent) => self.end_agent(agent),
-            head::Action::Probe(daemon, addresses) => {
+            head::HeadAction::SendDown(child, message) => self.send_down(HEAD, child, message),
+            head::HeadAction::StartAgent(host, assignment) => {
+                self.start_agent(&host.name, assignment)
+            }
+            head::HeadAction::EndAgent(agent) => self.end_agent(agent),
+            head::HeadAction::Probe(daemon, addresses) => {
                 let delay = self.latency();
                 self.schedule(delay, Event::Probe(daemon, network::pid_at(addresses[0])));
             }
-            head::Action::Reply(client, reply) => self.send_reply(client, reply),
-            head::Action::StartScribe(job) => self.start_scribe(job),
-            head::Action::ReadPiece(job, _, number) => self.read_piece(job, number),
-            head::Action::StopListening => {}
-            head::Action::Exit => {
+            head::HeadAction::Reply(client, reply) => self.send_reply(client, reply),
+            head::HeadAction::StartOutputWriter(job) => self.start_output_writer(job),
+            head::HeadAction::ReadPiece(job, _, number) => self.read_piece(job, number),
+            head::HeadAction::StopListening => {}
+            head::HeadAction::Exit => {
                 self.processes[HEAD].role = Role::Dead;
                 self.hang_up_on_agents();
             }

@@ -32,7 +32,7 @@ pub(super) struct Keeper {
     pub daemon: Option<Pid>,
     deadline: Time,
     /// What the agent has yet to carry to the head.
-    unsaid: VecDeque<head::Input>,
+    unsaid: VecDeque<head::HeadInput>,
     agent_ended: bool,
     /// The head that ran its agent has died, so nobody reads what it says.
     is_orphan: bool,
@@ -47,11 +47,11 @@ pub(super) struct Daemon {
     pub folders: BTreeMap<JobId, Folder>,
 }
 
-fn ended(agent: AgentId) -> head::Input {
+fn ended(agent: AgentId) -> head::HeadInput {
     let reason = "the agent ended".into();
-    head::Input::AgentEnded(
+    head::HeadInput::AgentEnded(
         agent,
-        head::Setback { check: Check::Agent, reason, worth_retrying: true },
+        head::LaunchError { check: Check::Agent, reason, worth_retrying: true },
     )
 }
 
@@ -107,7 +107,7 @@ impl World {
             Daemon { core, agent, jobs: BTreeMap::new(), jobs_run: 0, folders: BTreeMap::new() };
         self.spawn(machine, Role::Daemon(daemon.into()), clock_ahead);
         if agent_ended {
-            self.tell_daemon(pid, daemon::Input::Hangup(Hangup::ByAgent));
+            self.tell_daemon(pid, daemon::DaemonInput::Hangup(Hangup::ByAgent));
         }
     }
 
@@ -116,7 +116,7 @@ impl World {
         if !std::mem::replace(&mut keeper.agent_ended, true) {
             let Keeper { daemon, is_orphan, .. } = *keeper;
             if let Some(pid) = daemon {
-                self.tell_daemon(pid, daemon::Input::Hangup(Hangup::ByAgent));
+                self.tell_daemon(pid, daemon::DaemonInput::Hangup(Hangup::ByAgent));
             }
             if !is_orphan {
                 self.tell_head(ended(agent));
@@ -132,11 +132,11 @@ impl World {
     pub(super) fn hang_up_on_agents(&mut self) {
         let connected = self.keepers.values().filter(|keeper| !keeper.agent_ended);
         for pid in Vec::from_iter(connected.filter_map(|keeper| keeper.daemon)) {
-            self.tell_daemon(pid, daemon::Input::Hangup(Hangup::ByHead));
+            self.tell_daemon(pid, daemon::DaemonInput::Hangup(Hangup::ByHead));
         }
     }
 
-    fn say(&mut self, agent: AgentId, input: head::Input) {
+    fn say(&mut self, agent: AgentId, input: head::HeadInput) {
         self.keepers.get_mut(&agent).unwrap().unsaid.push_back(input);
         let delay = self.latency() * 2;
         self.schedule(delay, Event::AgentSpeaks(agent));
@@ -150,7 +150,7 @@ impl World {
             return self.retry_later(Event::AgentSpeaks(agent));
         }
         match self.keepers.get_mut(&agent).unwrap().unsaid.pop_front().unwrap() {
-            head::Input::AgentEnded(..) => self.end_agent(agent),
+            head::HeadInput::AgentEnded(..) => self.end_agent(agent),
             notice => self.tell_head(notice),
         }
     }
@@ -194,7 +194,10 @@ impl World {
             (assignment.id.incarnation.respawn, assignment.respawns.is_spent());
         assignment.respawns = assignment.respawns.less(1);
         assignment.id.incarnation.respawn += 1;
-        self.say(agent, head::Input::Notice(agent, Notice::Crashed { respawn, how: how.into() }));
+        self.say(
+            agent,
+            head::HeadInput::Notice(agent, Notice::Crashed { respawn, how: how.into() }),
+        );
         if is_spent { self.end_keeper(agent) } else { self.start_daemon(agent) }
     }
 
@@ -204,7 +207,7 @@ impl World {
     }
 
     fn end_keeper(&mut self, agent: AgentId) {
-        self.say(agent, head::Input::Notice(agent, Notice::Gone));
+        self.say(agent, head::HeadInput::Notice(agent, Notice::Gone));
         self.say(agent, ended(agent));
     }
 

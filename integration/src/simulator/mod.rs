@@ -21,7 +21,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Once;
 use std::time::Duration;
 
-use rlaunch_core::head::{AgentId, Head, Input as HeadInput};
+use rlaunch_core::head::{AgentId, Head, HeadInput};
 use rlaunch_core::{Time, daemon};
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::client::Request;
@@ -82,7 +82,7 @@ enum Event {
 enum Work {
     /// For the head of this epoch.
     Head(u32, HeadInput),
-    Daemon(daemon::Input),
+    Daemon(daemon::DaemonInput),
     Alarm(Time),
     Rank(AttemptId, Rank),
     /// The disk has taken a piece of this job's files.
@@ -137,7 +137,7 @@ pub fn run(scenario: Scenario) -> Summary {
     world.run_until("every job and request ends", World::all_answered);
     world.run_until("the tree comes to rest", World::is_at_rest);
     world.summary.simulated = world.now - start;
-    world.run_until("no host keeps a job's files", World::is_vacated);
+    world.run_until("no host keeps a job's files", World::is_cleaned_up);
 
     world.journal.fuse = None;
     world.request(Request::Shutdown { force: false });
@@ -167,7 +167,7 @@ impl World {
         let head = Head::new(
             Time::default(),
             scenario.settings.clone(),
-            head::surroundings(scenario.seed, 0, Time::default()),
+            head::head_info(scenario.seed, 0, Time::default()),
             hosts,
         );
         let mut world = Self {
@@ -212,7 +212,7 @@ impl World {
         Duration::from_micros(self.rng.u64(..=millis * 1000))
     }
 
-    fn tell_daemon(&mut self, pid: Pid, input: daemon::Input) {
+    fn tell_daemon(&mut self, pid: Pid, input: daemon::DaemonInput) {
         self.schedule(Duration::ZERO, Event::In(pid, Work::Daemon(input)));
     }
 
@@ -273,7 +273,7 @@ impl World {
                     Role::Head(head) => weight::timed(&mut self.network.at_head, || {
                         head.handle(now, HeadInput::Timeout)
                     }),
-                    Role::Daemon(daemon) => daemon.core.handle(now, daemon::Input::Timeout),
+                    Role::Daemon(daemon) => daemon.core.handle(now, daemon::DaemonInput::Timeout),
                     Role::Dead => {}
                 }
             }
@@ -313,20 +313,23 @@ impl World {
         }
     }
 
-    fn perform_for_daemon(&mut self, pid: Pid, action: daemon::Action) {
+    fn perform_for_daemon(&mut self, pid: Pid, action: daemon::DaemonAction) {
         match action {
-            daemon::Action::Dial(link, contact) => self.dial((pid, link), &contact),
-            daemon::Action::SendUp(link, message) => self.send_up((pid, link), message),
-            daemon::Action::HangUp(link) => self.hang_up((pid, link)),
-            daemon::Action::SendDown(child, message) => self.send_down(pid, child, message),
-            daemon::Action::Job(job, action) => self.perform_for_job(pid, job, action),
-            daemon::Action::Tenancy(job, action) => self.perform_for_tenancy(pid, job, action),
-            daemon::Action::FeedKeeper { deadline, respawns } => {
+            daemon::DaemonAction::Dial(link, contact) => self.dial((pid, link), &contact),
+            daemon::DaemonAction::SendUp(link, message) => self.send_up((pid, link), message),
+            daemon::DaemonAction::HangUp(link) => self.hang_up((pid, link)),
+            daemon::DaemonAction::SendDown(child, message) => self.send_down(pid, child, message),
+            daemon::DaemonAction::Job(job, action) => self.perform_for_job(pid, job, action),
+            daemon::DaemonAction::Resources(job, action) => {
+                self.perform_for_resources(pid, job, action)
+            }
+            daemon::DaemonAction::FeedKeeper { deadline, respawns } => {
                 self.feed_keeper(pid, deadline, respawns)
             }
-            daemon::Action::Ask(..) | daemon::Action::Log { .. } | daemon::Action::HeadMoved(_) => {
-            }
-            daemon::Action::Exit(_) => self.leave(pid),
+            daemon::DaemonAction::Ask(..)
+            | daemon::DaemonAction::Log { .. }
+            | daemon::DaemonAction::HeadMoved(_) => {}
+            daemon::DaemonAction::Exit(_) => self.leave(pid),
         }
     }
 

@@ -147,7 +147,7 @@ impl World {
 
     pub(super) fn probe(&mut self, daemon: DaemonId, pid: Pid) {
         if self.is_refused(HEAD, pid) {
-            self.tell_head(head::Input::Refused(daemon));
+            self.tell_head(head::HeadInput::Refused(daemon));
         }
     }
 
@@ -166,12 +166,12 @@ impl World {
         let is_open = self.passes_udp(id.0, parent) && self.passes_udp(parent, id.0);
         if self.is_dead(id.0) || self.is_refused(id.0, parent) {
             self.network.links.remove(&id);
-            self.tell_daemon(id.0, daemon::Input::ParentLost { link: id.1, refused: true });
+            self.tell_daemon(id.0, daemon::DaemonInput::ParentLost { link: id.1, refused: true });
         } else if is_open && self.processes[parent].paused.is_none() {
             let link = self.network.links.get_mut(&id).unwrap();
             link.established = Some(self.journal.epoch);
             let pipes = Vec::from_iter(link.pipes.keys().copied());
-            self.tell_daemon(id.0, daemon::Input::ParentProgress(id.1));
+            self.tell_daemon(id.0, daemon::DaemonInput::ParentProgress(id.1));
             pipes.into_iter().for_each(|pipe| self.pump(pipe));
         } else {
             self.retry_later(Event::Dial(id));
@@ -261,22 +261,26 @@ impl World {
             if next.due > self.now {
                 let delay = next.due - self.now;
                 if next.has_begun && !pipe.upward {
-                    self.tell_daemon(child, daemon::Input::ParentProgress(link));
+                    self.tell_daemon(child, daemon::DaemonInput::ParentProgress(link));
                 }
                 return self.schedule(delay, Event::Pump(pipe));
             }
             match queue.pop_front().unwrap().message {
                 Message::Up(up) if parent == HEAD => {
-                    self.tell_head(head::Input::Child(position, up))
+                    self.tell_head(head::HeadInput::Child(position, up))
                 }
-                Message::Up(up) => self.tell_daemon(parent, daemon::Input::Child(position, up)),
-                Message::Down(down) => self.tell_daemon(child, daemon::Input::Parent(link, down)),
+                Message::Up(up) => {
+                    self.tell_daemon(parent, daemon::DaemonInput::Child(position, up))
+                }
+                Message::Down(down) => {
+                    self.tell_daemon(child, daemon::DaemonInput::Parent(link, down))
+                }
             }
         }
     }
 
     fn break_link(&mut self, id: LinkId) {
-        self.tell_daemon(id.0, daemon::Input::ParentLost { link: id.1, refused: false });
+        self.tell_daemon(id.0, daemon::DaemonInput::ParentLost { link: id.1, refused: false });
         self.hang_up(id);
     }
 
@@ -286,8 +290,8 @@ impl World {
         if self.network.accepted.get(&(parent, position)) == Some(&id) {
             self.network.accepted.remove(&(parent, position));
             match parent {
-                HEAD => self.tell_head(head::Input::ChildLost(position)),
-                _ => self.tell_daemon(parent, daemon::Input::ChildLost(position)),
+                HEAD => self.tell_head(head::HeadInput::ChildLost(position)),
+                _ => self.tell_daemon(parent, daemon::DaemonInput::ChildLost(position)),
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rlaunch_core::daemon::{Input, JobAction, JobInput, TenancyAction, TenancyInput};
+use rlaunch_core::daemon::{DaemonInput, JobAction, JobInput, ResourceAction, ResourceInput};
 use rlaunch_core::head;
 use rlaunch_wire::job::{ExitStatus, JobSpec, Share};
 use rlaunch_wire::needs::{Needs, Preload, PreloadedFile};
@@ -33,7 +33,7 @@ pub(super) fn needs(pieces: u64) -> Needs {
 
 impl World {
     pub(super) fn read_piece(&mut self, job: JobId, number: u64) {
-        let piece = head::Input::Piece(job, number, Ok(numbered(number, 8)));
+        let piece = head::HeadInput::Piece(job, number, Ok(numbered(number, 8)));
         let delay = self.up_to(20);
         self.schedule(delay, Event::In(HEAD, Work::Head(self.journal.epoch, piece)));
     }
@@ -85,19 +85,22 @@ impl World {
         }
     }
 
-    pub(super) fn perform_for_tenancy(&mut self, pid: Pid, job: JobId, action: TenancyAction) {
+    pub(super) fn perform_for_resources(&mut self, pid: Pid, job: JobId, action: ResourceAction) {
         let folders = &mut self.daemon(pid).unwrap().folders;
         match action {
-            TenancyAction::Store(piece) => {
+            ResourceAction::Store(piece) => {
                 let folder = folders.get_mut(&job).unwrap();
                 assert_eq!(number_of(&piece), folder.received, "preload: a duplicate or a hole");
                 folder.received += 1;
                 let delay = self.up_to(300);
                 self.schedule(delay, Event::In(pid, Work::Stored(job)));
             }
-            TenancyAction::Vacate => {
+            ResourceAction::CleanUp => {
                 folders.remove(&job);
-                self.tell_daemon(pid, Input::Tenancy(job, TenancyInput::Vacated(Vec::new())));
+                self.tell_daemon(
+                    pid,
+                    DaemonInput::Resources(job, ResourceInput::CleanedUp(Vec::new())),
+                );
             }
         }
     }
@@ -108,11 +111,11 @@ impl World {
         folder.stored += 1;
         let prepared = folder.waiting.keys().filter(|_| folder.stored == folder.pieces);
         let prepared = Vec::from_iter(prepared.copied());
-        self.tell_daemon(pid, Input::Tenancy(job, TenancyInput::Stored));
+        self.tell_daemon(pid, DaemonInput::Resources(job, ResourceInput::Stored));
         prepared.into_iter().for_each(|id| self.tell_job(pid, id, JobInput::Prepared(None)));
     }
 
-    pub(super) fn is_vacated(&self) -> bool {
+    pub(super) fn is_cleaned_up(&self) -> bool {
         self.processes.iter().all(|process| match &process.role {
             Role::Daemon(daemon) => daemon.folders.is_empty(),
             _ => true,

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use rlaunch_core::daemon::{Input, JobAction, JobInput};
+use rlaunch_core::daemon::{DaemonInput, JobAction, JobInput};
 use rlaunch_wire::job::{Chunk, ExitStatus, JobSpec, Share, Signal, Stdin, Stream};
 use rlaunch_wire::{AttemptId, Rank, pmi};
 
@@ -53,7 +53,7 @@ fn key(barrier: u64, rank: Rank) -> Bytes {
 impl World {
     pub(super) fn tell_job(&mut self, pid: Pid, job: AttemptId, input: JobInput) {
         let now = self.now + self.processes[pid].clock_ahead;
-        self.daemon(pid).unwrap().core.handle(now, Input::Job(job, input));
+        self.daemon(pid).unwrap().core.handle(now, DaemonInput::Job(job, input));
     }
 
     fn job(&mut self, pid: Pid, job: AttemptId) -> Option<&mut Job> {
@@ -153,16 +153,16 @@ impl World {
                 self.truth.observe_stdin(id, &readers, number + u64::from(!bytes.is_empty()));
                 self.tell_job(pid, id, JobInput::StdinConsumed);
             }
-            JobAction::Pmi(rank, pmi::Reply::Barrier) => {
+            JobAction::Pmi(rank, pmi::PmiReply::Barrier) => {
                 let (size, Some(state)) = (job.plan.ranks, job.ranks.get_mut(&rank)) else {
                     return;
                 };
                 assert!(std::mem::take(&mut state.in_barrier), "barriers: released twice");
                 let key = key(state.barriers, (rank + 1) % size);
-                self.tell_job(pid, id, JobInput::Pmi(rank, pmi::Request::Get { key }));
+                self.tell_job(pid, id, JobInput::Pmi(rank, pmi::PmiRequest::Get { key }));
             }
             JobAction::Pmi(_, reply) => {
-                assert_ne!(reply, pmi::Reply::Get(None), "barriers: a put is missing")
+                assert_ne!(reply, pmi::PmiReply::Get(None), "barriers: a put is missing")
             }
             JobAction::Pmix(_) | JobAction::Go(_) => {}
             JobAction::Spawn(..) => unreachable!("it was served above"),
@@ -201,9 +201,9 @@ impl World {
         if state.lines.is_multiple_of(plan.barrier_every) {
             (state.in_barrier, state.barriers) = (true, state.barriers + 1);
             let value = numbered(0, if state.barriers == 1 { plan.put_bytes } else { 0 });
-            let put = pmi::Request::Put { key: key(state.barriers, rank), value };
+            let put = pmi::PmiRequest::Put { key: key(state.barriers, rank), value };
             self.tell_job(pid, id, JobInput::Pmi(rank, put));
-            self.tell_job(pid, id, JobInput::Pmi(rank, pmi::Request::Barrier));
+            self.tell_job(pid, id, JobInput::Pmi(rank, pmi::PmiRequest::Barrier));
         }
         self.tell_job(pid, id, JobInput::Output(chunk));
         self.schedule_rank(pid, id, rank, plan.pace);

@@ -245,7 +245,7 @@ impl JobPlan {
             timeout: Duration::from_secs(60),
         };
         let (detached, front_end_dies) = (rng.u8(..5) == 0, (rng.u8(..8) == 0).then_some(3000));
-        let is_attended = !detached && front_end_dies.is_none();
+        let has_front_end = !detached && front_end_dies.is_none();
         Self {
             recovery,
             spares: rng.u32(..2),
@@ -266,7 +266,7 @@ impl JobPlan {
                 u64::MAX
             },
             stdin_chunks: rng.u64(..12),
-            signals: if is_attended && on_failure == Abort { rng.u32(..4) } else { 0 },
+            signals: if has_front_end && on_failure == Abort { rng.u32(..4) } else { 0 },
             pace: [5, 100, 400][rng.usize(..3)],
             reader_pace: [1, 2000][rng.usize(..2)],
             pieces: rng.u64(..60).saturating_sub(40),

@@ -47,7 +47,6 @@ fn no_files_import_each_other_in_a_circle() {
     for package in packages() {
         for target in package["targets"].as_array().unwrap() {
             let mut imports = imports::of_crate(Path::new(target["src_path"].as_str().unwrap()));
-            imports.retain(|file, _| !file.to_string_lossy().contains("actors/core/src/head/"));
             // The simulator is one `World`, whose methods are spread over its folder.
             imports
                 .retain(|file, _| !file.to_string_lossy().contains("integration/src/simulator/"));

@@ -71,10 +71,10 @@ fn a_log_is_named_when_its_host_is_lost_and_kept_only_then() {
 #[test]
 fn verbose_tells_each_event_once_and_quiet_only_the_failure() {
     let sandbox = Sandbox::default();
-    let run = |voice| {
+    let run = |verbosity| {
         sandbox
             .rlaunch(&format!(
-                "{voice} -x UNSET -H a --on-failure restart-job --max-restarts 1 false"
+                "{verbosity} -x UNSET -H a --on-failure restart-job --max-restarts 1 false"
             ))
             .run()
     };

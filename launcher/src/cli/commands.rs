@@ -9,7 +9,7 @@ use rlaunch_wire::job::Signal;
 
 use super::options::{ConfigOptions, HostfileOptions, dvm_name};
 use crate::config::values;
-use crate::voice::Voice;
+use crate::verbosity::Verbosity;
 
 const DVM_EXAMPLES: &str = "\
 Examples:
@@ -78,7 +78,7 @@ pub struct StartOptions {
     #[command(flatten)]
     pub hosts: HostOptions,
     #[command(flatten)]
-    pub voice: Voice,
+    pub verbosity: Verbosity,
 }
 
 #[derive(Debug, Args)]

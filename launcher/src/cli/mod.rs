@@ -50,7 +50,7 @@ fn parse_run(words: &[OsString]) -> Result<Invocation, Failure> {
     if job.man {
         return Ok(Invocation::Manual);
     }
-    let programs = segments.into_iter().map(|words::Segment { options, argv }| {
+    let programs = segments.into_iter().map(|words::ProgramWords { options, argv }| {
         if argv.is_empty() {
             return Err(Failure::usage("a program to run is missing; see `rlaunch --help`"));
         }

@@ -9,7 +9,7 @@ use rlaunch_wire::job::Stdin;
 
 use super::mapping::{BindTo, Mapping, bind_to, device_count, mapping, rank_count};
 use crate::config::values;
-use crate::voice::Voice;
+use crate::verbosity::Verbosity;
 
 pub(super) const USAGE: &str = "\
 rlaunch [OPTIONS] PROGRAM [ARGS...] [: [OPTIONS] PROGRAM [ARGS...]]...
@@ -34,7 +34,7 @@ pub(super) const EXAMPLES: &str =
 #[command(override_usage = USAGE, after_help = format!("Examples:\n{EXAMPLES}"))]
 pub struct RunOptions {
     #[command(flatten)]
-    pub voice: Voice,
+    pub verbosity: Verbosity,
     /// Print the man page, as for `rlaunch --man | man -l -`
     #[arg(long)]
     pub man: bool,
@@ -45,7 +45,7 @@ pub struct RunOptions {
     #[command(flatten)]
     pub placement: PlacementOptions,
     #[command(flatten, next_help_heading = "CPUs, GPUs and files")]
-    pub provisions: ProvisionOptions,
+    pub preparation: PreparationOptions,
     #[command(flatten, next_help_heading = "Input and output")]
     pub streams: StreamOptions,
     #[command(flatten, next_help_heading = "For the job")]
@@ -116,7 +116,7 @@ pub struct PlacementOptions {
 }
 
 #[derive(Debug, Args)]
-pub struct ProvisionOptions {
+pub struct PreparationOptions {
     /// none (the default), hwthread, core, l3cache, numa or socket
     #[arg(long, value_name = "OBJECT", value_parser = bind_to)]
     pub bind_to: Option<BindTo>,

@@ -13,14 +13,14 @@ use crate::failure::quote;
 const PAIRS: [&str; 3] = ["env", "genv", "mca"];
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Segment {
+pub(super) struct ProgramWords {
     pub options: Vec<OsString>,
     pub argv: Vec<OsString>,
 }
 
-pub(super) fn split(command: &Command, words: &[OsString]) -> Result<Vec<Segment>, String> {
+pub(super) fn split(command: &Command, words: &[OsString]) -> Result<Vec<ProgramWords>, String> {
     let (mut words, mut segments) = (words.iter(), Vec::new());
-    let mut segment = Segment::default();
+    let mut segment = ProgramWords::default();
     while let Some(word) = words.next() {
         if word == ":" {
             segments.push(std::mem::take(&mut segment));
@@ -119,7 +119,7 @@ mod tests {
         line.split_whitespace().map(OsString::from).collect()
     }
 
-    fn segments(line: &str) -> Result<Vec<Segment>, String> {
+    fn segments(line: &str) -> Result<Vec<ProgramWords>, String> {
         split(&RunOptions::command(), &words(line))
     }
 
@@ -128,8 +128,8 @@ mod tests {
         let line = "-np 4 -c2 -mca k -v -genv A=1 -env B 2 -l -H=a app -n 1 : --wd /x app2";
         let first = "--np=4 --np=2 --mca=k=-v --genv=A=1 --env=B=2 --label --host=a";
         let expected = [
-            Segment { options: words(first), argv: words("app -n 1") },
-            Segment { options: words("--wdir=/x"), argv: words("app2") },
+            ProgramWords { options: words(first), argv: words("app -n 1") },
+            ProgramWords { options: words("--wdir=/x"), argv: words("app2") },
         ];
         assert_eq!(segments(line).unwrap(), expected);
     }

@@ -1,7 +1,7 @@
 //! What `--json` prints. Scripts depend on these fields, so they are kept apart from the wire's.
 
 use rlaunch_wire::client::{Event, HostStatus, JobStatus, Status};
-use rlaunch_wire::pmix::Process;
+use rlaunch_wire::pmix::ProcessEntry;
 use serde_json::{Value, json};
 
 pub fn status(status: &Status) -> Value {
@@ -58,7 +58,7 @@ pub fn event(event: &Event) -> Value {
     })
 }
 
-pub fn process(process: &Process) -> Value {
+pub fn process(process: &ProcessEntry) -> Value {
     let server = process.server.as_ref();
     json!({
         "job": process.world.job.0,

@@ -18,7 +18,7 @@ use crate::cli::commands::{CtlCommand, CtlOptions, DrainOptions, HostList};
 use crate::connection::{Connection, choose_dvm};
 use crate::failure::{Failure, say};
 use crate::queries::{loads_of, read_status, status_of};
-use crate::{handover, hosts, outcomes, voice};
+use crate::{handover, hosts, outcomes, verbosity};
 
 pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure> {
     let dvm = choice.dvm.as_deref();
@@ -121,7 +121,7 @@ fn print(text: &str) -> io::Result<()> {
 }
 
 fn render_event(event @ Event { time, kind, message, .. }: &Event) -> String {
-    let subject = voice::subject(event);
+    let subject = verbosity::subject(event);
     let (time, message) = (humantime::format_rfc3339_millis(*time), message.replace('\n', "; "));
     format!("{time}  {kind:16}  {subject}: {message}\n")
 }

@@ -6,7 +6,7 @@ use rlaunch_core::text::{count, fold, fold_messages, span};
 use rlaunch_wire::client::{
     HostState, HostStatus, JobStatus, LINK_DROPS_WINDOW, Status, UNSTABLE_LINK_DROPS,
 };
-use rlaunch_wire::pmix::Process;
+use rlaunch_wire::pmix::ProcessEntry;
 
 use super::table;
 
@@ -92,8 +92,8 @@ pub(super) fn render_jobs<'a>(jobs: impl Iterator<Item = &'a JobStatus>) -> Stri
     table::render(["JOB", "STATE", "RANKS", "ATTEMPT", "EXIT", "COMMAND", "CAUSE"], rows)
 }
 
-pub(super) fn render_processes<'a>(processes: impl Iterator<Item = &'a Process>) -> String {
-    let rows = processes.map(|Process { world, rank, host, pid, program, .. }| {
+pub(super) fn render_processes<'a>(processes: impl Iterator<Item = &'a ProcessEntry>) -> String {
+    let rows = processes.map(|ProcessEntry { world, rank, host, pid, program, .. }| {
         let pid = pid.map_or("-".into(), |pid| pid.to_string());
         [
             world.job.to_string(),

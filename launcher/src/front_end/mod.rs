@@ -1,10 +1,10 @@
-//! Attends a running job: the terminal, the signals and the exit code.
+//! Follows a running job: the terminal, the signals and the exit code.
 //!
 //! Whatever can block has a thread of its own, so that a stuck reader never delays a Ctrl-C.
 
 pub mod progress;
 
-mod happening;
+mod event;
 mod stdin;
 mod writer;
 
@@ -20,11 +20,11 @@ use rlaunch_wire::job::{Signal, Transcript};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 
-use self::happening::Happening;
+use self::event::FrontEndEvent;
 use self::writer::Writer;
 use crate::connection::{Connection, Control};
 use crate::failure::{Failure, start_thread};
-use crate::transcript::directory::Directory;
+use crate::transcript::directory::OutputDirectory;
 use crate::transcript::{Output, result_file};
 
 /// How long a reader may hold up the end of a job that was told to stop.
@@ -35,7 +35,7 @@ const KILL_PATIENCE: Duration = Duration::from_secs(3);
 const HEAD_PATIENCE: Duration = Duration::from_secs(10);
 
 /// `own_head` is the head of a DVM that was made for this job.
-pub fn attend(
+pub fn follow(
     connection: Connection,
     transcript: &Transcript,
     own_head: Option<Pid>,
@@ -46,7 +46,7 @@ pub fn attend(
         start_threads(connection, transcript).inspect_err(|Failure(why)| {
             control.say(|_| JobControl::Stop(Signal::KILL, why.clone()));
         })?;
-    let mut session = Session { control, writer, status: None, ending: Ending::default() };
+    let mut session = FrontEnd { control, writer, status: None, ending: Ending::default() };
     session.wait(&happened);
     if let (Some(head), Some(_)) = (own_head, &session.ending.outcome) {
         // It exits right after its last word, and nothing may be left when we return.
@@ -63,44 +63,44 @@ pub fn attend(
 fn start_threads(
     connection: Connection,
     transcript: &Transcript,
-) -> Result<(Writer, Receiver<Happening>), Failure> {
-    let directory = transcript.output_dir.as_ref().map(|path| Directory::new(path.into()));
+) -> Result<(Writer, Receiver<FrontEndEvent>), Failure> {
+    let directory = transcript.output_dir.as_ref().map(|path| OutputDirectory::new(path.into()));
     let output = Output::new(transcript, directory, connection.control());
-    let (happenings, happened) = mpsc::channel();
-    watch_signals(happenings.clone())?;
-    let writer = Writer::start(output, happenings.clone())?;
+    let (events, happened) = mpsc::channel();
+    watch_signals(events.clone())?;
+    let writer = Writer::start(output, events.clone())?;
     let (stdin, to_writer) = (stdin::Forwarder::start(connection.control())?, writer.sender());
-    start_thread(move || dispatch(connection, &stdin, &to_writer, &happenings))?;
+    start_thread(move || dispatch(connection, &stdin, &to_writer, &events))?;
     Ok((writer, happened))
 }
 
-fn watch_signals(happenings: Sender<Happening>) -> Result<(), Failure> {
+fn watch_signals(events: Sender<FrontEndEvent>) -> Result<(), Failure> {
     let all = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP];
     let mut signals = Signals::new(all.into_iter().filter(|&signal| !os::is_ignored(signal)))?;
-    start_thread(move || signals.forever().try_for_each(|n| happenings.send(Happening::Signal(n))))
+    start_thread(move || signals.forever().try_for_each(|n| events.send(FrontEndEvent::Signal(n))))
 }
 
 fn dispatch(
     mut connection: Connection,
     stdin: &stdin::Forwarder,
     writer: &Sender<Reply>,
-    happenings: &Sender<Happening>,
+    events: &Sender<FrontEndEvent>,
 ) -> Option<()> {
     loop {
         match connection.receive().unwrap_or_else(|Failure(outcome)| Reply::Done(outcome)) {
             Reply::StdinWanted(number) => {
                 if let Err(failure) = stdin.send(number) {
-                    happenings.send(Happening::StdinFailed(failure)).ok()?;
+                    events.send(FrontEndEvent::StdinFailed(failure)).ok()?;
                 }
             }
             Reply::StdinConsumed(chunks) => stdin.consume(chunks),
             Reply::Job(status) => {
-                happenings.send(Happening::Status(status.clone().into())).ok()?;
+                events.send(FrontEndEvent::Status(status.clone().into())).ok()?;
                 writer.send(Reply::Job(status)).ok()?;
             }
-            Reply::Cancelled => happenings.send(Happening::Cancelled).ok()?,
+            Reply::Cancelled => events.send(FrontEndEvent::Cancelled).ok()?,
             Reply::Done(outcome) => {
-                happenings.send(Happening::Done(outcome.clone())).ok()?;
+                events.send(FrontEndEvent::Done(outcome.clone())).ok()?;
                 return writer.send(Reply::Done(outcome)).ok();
             }
             reply => writer.send(reply).ok()?,
@@ -108,7 +108,7 @@ fn dispatch(
     }
 }
 
-struct Session {
+struct FrontEnd {
     control: Control,
     writer: Writer,
     status: Option<JobStatus>,
@@ -129,22 +129,22 @@ struct Ending {
     output_settled: bool,
 }
 
-impl Session {
-    fn wait(&mut self, happened: &Receiver<Happening>) {
+impl FrontEnd {
+    fn wait(&mut self, happened: &Receiver<FrontEndEvent>) {
         while !self.ending.is_complete() {
             let patience = if self.ending.cancelled { READER_PATIENCE / 4 } else { Duration::MAX };
             match happened.recv_timeout(patience) {
-                Ok(Happening::Signal(signal)) => self.handle_signal(signal),
-                Ok(Happening::Cancelled) => {
+                Ok(FrontEndEvent::Signal(signal)) => self.handle_signal(signal),
+                Ok(FrontEndEvent::Cancelled) => {
                     (self.ending.cancelled, self.ending.head_deadline) = (true, None)
                 }
-                Ok(Happening::Status(status)) => self.status = Some(*status),
-                Ok(Happening::Done(outcome)) => {
+                Ok(FrontEndEvent::Status(status)) => self.status = Some(*status),
+                Ok(FrontEndEvent::Done(outcome)) => {
                     (self.ending.outcome, self.ending.head_deadline) = (Some(outcome), None)
                 }
-                Ok(Happening::AllWritten) => self.ending.output_settled = true,
-                Ok(Happening::WriteFailed(error)) => self.handle_write_failure(error),
-                Ok(Happening::StdinFailed(failure)) => self.stop(Signal::TERM, failure),
+                Ok(FrontEndEvent::AllWritten) => self.ending.output_settled = true,
+                Ok(FrontEndEvent::WriteFailed(error)) => self.handle_write_failure(error),
+                Ok(FrontEndEvent::StdinFailed(failure)) => self.stop(Signal::TERM, failure),
                 Err(_) if self.writer.is_stuck(READER_PATIENCE) => self.drop_output(),
                 Err(_) => {}
             }
@@ -154,16 +154,16 @@ impl Session {
     fn handle_signal(&mut self, number: i32) {
         let signal = Signal(number as u8);
         match number {
-            SIGUSR1 | SIGUSR2 => self.control.say(|said| said.signal(signal)),
+            SIGUSR1 | SIGUSR2 => self.control.say(|replay| replay.signal(signal)),
             SIGTSTP => {
                 // Ranks have no terminal, and the kernel drops a SIGTSTP for such processes.
-                self.control.say(|said| said.signal(Signal::STOP));
+                self.control.say(|replay| replay.signal(Signal::STOP));
                 let _ = signal_hook::low_level::raise(SIGSTOP);
-                self.control.say(|said| said.signal(Signal::CONT));
+                self.control.say(|replay| replay.signal(Signal::CONT));
             }
             SIGINT if self.ending.own_reason.is_some() => {
                 let Failure(outcome) = Failure::silent(exit::by_signal(signal));
-                self.control.say(|said| said.for_good(JobControl::Stop(Signal::KILL, outcome)));
+                self.control.say(|replay| replay.for_good(JobControl::Stop(Signal::KILL, outcome)));
                 self.ending.kill_deadline.get_or_insert(Instant::now() + KILL_PATIENCE);
                 self.drop_output();
             }
@@ -182,14 +182,14 @@ impl Session {
             self.ending.cancelled = true;
             self.ending.head_deadline =
                 self.ending.outcome.is_none().then(|| Instant::now() + HEAD_PATIENCE);
-            self.control.say(|said| said.for_good(JobControl::Stop(signal, reason)));
+            self.control.say(|replay| replay.for_good(JobControl::Stop(signal, reason)));
         }
     }
 
     fn drop_output(&mut self) {
         if !std::mem::replace(&mut self.ending.output_settled, true) {
             self.writer.discard();
-            self.control.say(|said| said.for_good(JobControl::DiscardOutput));
+            self.control.say(|replay| replay.for_good(JobControl::DiscardOutput));
         }
     }
 }

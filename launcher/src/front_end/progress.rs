@@ -47,7 +47,8 @@ impl ProgressLine {
 
     /// `None` takes the line away.
     pub fn show(&mut self, text: Option<&str>) {
-        let due = text.filter(|_| self.began.elapsed() >= SHOWN_AFTER && !crate::voice::is_quiet());
+        let due =
+            text.filter(|_| self.began.elapsed() >= SHOWN_AFTER && !crate::verbosity::is_quiet());
         let line = due.and_then(|text| {
             // A line that wraps could not be erased. Some terminals give their width as 0.
             let columns = os::terminal_size(io::stderr())?.columns.checked_sub(1).unwrap_or(79);

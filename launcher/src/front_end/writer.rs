@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rlaunch_wire::client::Reply;
 
-use super::happening::Happening;
+use super::event::FrontEndEvent;
 use crate::failure::{Failure, say, start_thread};
 use crate::transcript::Output;
 
@@ -27,11 +27,11 @@ struct Shared {
 }
 
 impl Writer {
-    pub fn start(output: Output, happenings: Sender<Happening>) -> Result<Self, Failure> {
+    pub fn start(output: Output, events: Sender<FrontEndEvent>) -> Result<Self, Failure> {
         let (replies, queued) = mpsc::channel();
         let shared = Arc::<Shared>::default();
         let theirs = shared.clone();
-        start_thread(move || write_all(output, &queued, &theirs, &happenings))?;
+        start_thread(move || write_all(output, &queued, &theirs, &events))?;
         Ok(Self { replies, shared })
     }
 
@@ -51,17 +51,17 @@ impl Writer {
     /// If output was given up, stderr may be stuck too, and gets only so long.
     pub fn say_last(&self, message: Option<String>, patience: Duration) {
         let Some(message) = message else { return };
-        let (said, on_said) = mpsc::channel();
+        let (done, on_done) = mpsc::channel();
         let copy = message.clone();
         let started = start_thread(move || {
             say(&copy);
-            said.send(())
+            done.send(())
         });
         if started.is_err() {
             return say(&message);
         }
         let discarding = self.shared.discarding.load(Relaxed);
-        let _ = on_said.recv_timeout(if discarding { patience } else { Duration::MAX });
+        let _ = on_done.recv_timeout(if discarding { patience } else { Duration::MAX });
     }
 }
 
@@ -69,7 +69,7 @@ fn write_all(
     mut output: Output,
     queued: &Receiver<Reply>,
     shared: &Shared,
-    happenings: &Sender<Happening>,
+    events: &Sender<FrontEndEvent>,
 ) -> Option<()> {
     let mut bytes = 0;
     loop {
@@ -88,10 +88,10 @@ fn write_all(
         match (written, reply) {
             (Err(error), _) => {
                 shared.discarding.store(true, Relaxed);
-                happenings.send(Happening::WriteFailed(error)).ok()?;
+                events.send(FrontEndEvent::WriteFailed(error)).ok()?;
             }
             (Ok(()), Reply::Output(.., chunk)) => bytes += chunk.bytes.len(),
-            (Ok(()), Reply::Done(_)) => return happenings.send(Happening::AllWritten).ok(),
+            (Ok(()), Reply::Done(_)) => return events.send(FrontEndEvent::AllWritten).ok(),
             (Ok(()), _) => {}
         }
     }

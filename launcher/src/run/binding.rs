@@ -3,11 +3,11 @@
 use rlaunch_wire::cpus::{Binding, Level};
 
 use crate::cli::mapping::Mapping;
-use crate::cli::options::ProvisionOptions;
+use crate::cli::options::PreparationOptions;
 use crate::failure::Failure;
 
 pub(super) fn resolve(
-    options: &ProvisionOptions,
+    options: &PreparationOptions,
     mapping: &Mapping,
     oversubscribe: bool,
 ) -> Result<Option<Binding>, Failure> {

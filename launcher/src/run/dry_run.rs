@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::ctl::table;
 use crate::failure::Failure;
 use crate::queries::status_of;
-use crate::voice::warn;
+use crate::verbosity::warn;
 
 pub(super) fn show(
     request: &JobRequest,

@@ -1,4 +1,4 @@
-//! What of the caller's surroundings goes with a job.
+//! What of the caller's environment goes with a job.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -10,7 +10,7 @@ use rlaunch_actors::os::describe;
 use rlaunch_wire::job::Environment;
 
 use crate::failure::{Failure, quote};
-use crate::voice::warn;
+use crate::verbosity::warn;
 
 pub fn forwarded(excluded: &[String]) -> Environment {
     let wanted = |(name, value): &(OsString, OsString)| {

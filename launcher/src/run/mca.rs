@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use crate::config::Layers;
 use crate::failure::{Failure, quote};
-use crate::voice::warn;
+use crate::verbosity::warn;
 
 /// The frameworks and prefixes that only Open MPI's own launcher reads.
 const LAUNCHER_PREFIXES: [&str; 11] =

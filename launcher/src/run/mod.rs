@@ -33,11 +33,11 @@ use crate::dvm::Name;
 use crate::failure::{Failure, quote};
 use crate::transcript::directory::naming;
 use crate::transcript::result_file;
-use crate::voice::warn;
+use crate::verbosity::warn;
 use crate::{dvm, front_end, hosts};
 
 pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure> {
-    options.voice.apply();
+    options.verbosity.apply();
     if options.placement.json && !options.placement.dry_run {
         return Err(Failure::usage("--json goes with --dry-run"));
     }
@@ -88,9 +88,9 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
     let oversubscribe =
         options.placement.oversubscribe || mapping.oversubscribe || mca.oversubscribe;
     let (spares, binding) =
-        (options.faults.spares, binding::resolve(&options.provisions, &mapping, oversubscribe)?);
+        (options.faults.spares, binding::resolve(&options.preparation, &mapping, oversubscribe)?);
     let launch = launch(options, programs, &config, &mca)?;
-    let gpus = options.provisions.gpus_per_rank.map(|per_rank| {
+    let gpus = options.preparation.gpus_per_rank.map(|per_rank| {
         let lists = launch
             .programs
             .iter()
@@ -132,7 +132,7 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
         }
     };
     if !options.job.detach {
-        return front_end::attend(connection, &transcript, own_head);
+        return front_end::follow(connection, &transcript, own_head);
     }
     let job = dvm::await_start(connection, own_head)?;
     Ok(job.map_or(Ok(()), |job| writeln!(io::stdout(), "{}", job.id))?)
@@ -238,9 +238,9 @@ fn launch(
         Ok(Program { argv, env, directory, ..Program::default() })
     });
     let mut programs = programs.collect::<Result<Vec<_>, Failure>>()?;
-    let (provisions, streams) = (&options.provisions, &options.streams);
+    let (preparation, streams) = (&options.preparation, &options.streams);
     let preload =
-        preload::plan(provisions, lines, &mut programs, config.preload_directory.as_deref())?;
+        preload::plan(preparation, lines, &mut programs, config.preload_directory.as_deref())?;
     Ok(Launch {
         programs,
         env: match options.job.no_forward_env {
@@ -249,7 +249,7 @@ fn launch(
         },
         needs: Needs {
             fabric: config.fabric.clone(),
-            gpus_per_rank: provisions.gpus_per_rank,
+            gpus_per_rank: preparation.gpus_per_rank,
             preload,
             torch: None,
         },

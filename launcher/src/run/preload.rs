@@ -15,7 +15,7 @@ use rlaunch_wire::needs::{Preload, PreloadedFile, When};
 
 use super::environment::working_directory;
 use crate::cli::ProgramLine;
-use crate::cli::options::ProvisionOptions;
+use crate::cli::options::PreparationOptions;
 use crate::failure::Failure;
 
 /// The list goes to every host, and into the journal.
@@ -23,7 +23,7 @@ const MAX_FILES: usize = 10_000;
 
 /// Also tells each program what the job's folder is to it.
 pub(super) fn plan(
-    options: &ProvisionOptions,
+    options: &PreparationOptions,
     lines: &[ProgramLine],
     programs: &mut [Program],
     directory: Option<&Path>,

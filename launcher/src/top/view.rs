@@ -15,7 +15,7 @@ use rlaunch_wire::client::{Event, HostState, JobState, Status};
 use rlaunch_wire::survey::Load;
 
 use crate::ctl::status::{Branch, census, tree};
-use crate::voice::subject;
+use crate::verbosity::subject;
 
 const EVENTS_KEPT: usize = 1000;
 

@@ -25,7 +25,7 @@ pub enum Owner {
     Rlaunch,
 }
 
-pub struct Directory {
+pub struct OutputDirectory {
     pub path: PathBuf,
     owner: Owner,
     takes_messages: bool,
@@ -44,7 +44,7 @@ fn file(directory: &Path, rank: Rank, stream: Stream) -> PathBuf {
     directory.join(format!("{rank}.{}", if stream == Stream::Stdout { "out" } else { "err" }))
 }
 
-impl Directory {
+impl OutputDirectory {
     pub fn new(path: PathBuf) -> Self {
         Self { path, owner: Owner::User, takes_messages: false, ranks: 0, open: BTreeMap::new() }
     }

@@ -1,4 +1,4 @@
-//! Writes down what comes of a job, for its front end or its scribe.
+//! Writes down what comes of a job, for its front end or its output writer.
 
 pub mod directory;
 pub mod result_file;

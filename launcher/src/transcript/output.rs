@@ -8,21 +8,21 @@ use std::time::SystemTime;
 use memchr::memchr_iter;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use rlaunch_core::attendant::Written;
+use rlaunch_core::output_client::Written;
 use rlaunch_wire::Rank;
 use rlaunch_wire::client::{JobControl, JobStatus, Reply};
 use rlaunch_wire::job::{Chunk, Stream, Transcript};
 
-use super::directory::Directory;
+use super::directory::OutputDirectory;
 use crate::connection::Control;
 use crate::failure::format_message;
 use crate::front_end::progress::ProgressLine;
-use crate::voice::Narrator;
+use crate::verbosity::Narrator;
 
 pub struct Output {
     label: bool,
     timestamp: bool,
-    directory: Option<Directory>,
+    directory: Option<OutputDirectory>,
     /// For each destination that ends in an unfinished line, whose line that is.
     unfinished: HashMap<Destination, Rank>,
     progress: ProgressLine,
@@ -36,7 +36,11 @@ type Destination = (Stream, Option<Rank>);
 const OUR_STDERR: Destination = (Stream::Stderr, None);
 
 impl Output {
-    pub fn new(transcript: &Transcript, directory: Option<Directory>, control: Control) -> Self {
+    pub fn new(
+        transcript: &Transcript,
+        directory: Option<OutputDirectory>,
+        control: Control,
+    ) -> Self {
         Self {
             label: transcript.label,
             timestamp: transcript.timestamp,

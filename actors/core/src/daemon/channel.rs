@@ -6,9 +6,9 @@ use rlaunch_wire::AttemptId;
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::tree::{JobReport, Origin, Report, Segment, ToHead, Up};
 
-use super::Action;
+use super::DaemonAction;
 use super::reports::Reports;
-use super::timer::Timer;
+use super::timer::DaemonTimer;
 use super::uplink::Uplink;
 use crate::Time;
 use crate::time::Timers;
@@ -18,8 +18,8 @@ pub(super) struct Channel {
     pub origin: Origin,
     pub uplink: Uplink,
     pub reports: Reports,
-    pub actions: VecDeque<Action>,
-    pub timers: Timers<Timer>,
+    pub actions: VecDeque<DaemonAction>,
+    pub timers: Timers<DaemonTimer>,
 }
 
 impl Channel {
@@ -33,22 +33,22 @@ impl Channel {
         }
     }
 
-    pub fn act(&mut self, action: Action) {
+    pub fn act(&mut self, action: DaemonAction) {
         self.actions.push_back(action);
     }
 
     pub fn log(&mut self, message: String) {
-        self.act(Action::Log { is_warning: false, message });
+        self.act(DaemonAction::Log { is_warning: false, message });
     }
 
     pub fn warn(&mut self, message: String) {
-        self.act(Action::Log { is_warning: true, message });
+        self.act(DaemonAction::Log { is_warning: true, message });
     }
 
     /// Without a parent the message is dropped, as it would be on a broken link.
     pub fn send_up(&mut self, message: Up) {
         if let Some(link) = self.uplink.link() {
-            self.act(Action::SendUp(link, message));
+            self.act(DaemonAction::SendUp(link, message));
         }
     }
 

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use rlaunch_wire::job::{Chunk, ExitStatus, JobSpec, Share, Signal};
 use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::policy::Tries;
-use rlaunch_wire::survey::{Answer, Question};
+use rlaunch_wire::survey::{Question, SurveyAnswer};
 use rlaunch_wire::tree::{Contact, Down, Up};
 use rlaunch_wire::{AttemptId, JobId, Position, Rank, pmix};
 
@@ -19,7 +19,7 @@ use crate::Time;
 pub struct LinkId(pub(super) u64);
 
 #[derive(Debug)]
-pub enum Input {
+pub enum DaemonInput {
     Parent(LinkId, Down),
     /// The link's handshake is done, or some of a message has come.
     ParentProgress(LinkId),
@@ -31,8 +31,8 @@ pub enum Input {
     Child(Position, Up),
     ChildLost(Position),
     Job(AttemptId, JobInput),
-    Tenancy(JobId, TenancyInput),
-    Answer(u64, Answer),
+    Resources(JobId, ResourceInput),
+    Answer(u64, SurveyAnswer),
     /// The head has dialled from here.
     HeadAt(SocketAddr),
     /// Standard input has ended.
@@ -61,10 +61,10 @@ pub enum JobInput {
         pids: Vec<u32>,
     },
     Output(Chunk),
-    Pmi(Rank, rlaunch_wire::pmi::Request),
+    Pmi(Rank, rlaunch_wire::pmi::PmiRequest),
     /// A rank has connected to the PMIx server, or has said that it is done with it.
     PmixPresence(Rank, bool),
-    Pmix(pmix::Report),
+    Pmix(pmix::PmixReport),
     Exited(Rank, ExitStatus),
     /// Every rank that reads stdin is done with the oldest [`JobAction::Stdin`].
     StdinConsumed,
@@ -79,24 +79,24 @@ pub enum JobInput {
 }
 
 #[derive(Debug)]
-pub enum TenancyInput {
-    /// The oldest [`TenancyAction::Store`] is done.
+pub enum ResourceInput {
+    /// The oldest [`ResourceAction::Store`] is done.
     Stored,
     /// The files could not be stored. Another attempt begins them afresh.
     Discarded,
     /// With warnings.
-    Vacated(Vec<String>),
+    CleanedUp(Vec<String>),
 }
 
 #[derive(Debug)]
-pub enum Action {
+pub enum DaemonAction {
     /// The link takes messages at once, and sends them when it is up.
     Dial(LinkId, Contact),
     SendUp(LinkId, Up),
     HangUp(LinkId),
     SendDown(Position, Down),
     Job(AttemptId, JobAction),
-    Tenancy(JobId, TenancyAction),
+    Resources(JobId, ResourceAction),
     /// As in [`rlaunch_wire::tree::Order::Ask`].
     Ask(u64, Arc<Question>, Vec<(String, Contact)>),
     /// The log is kept only if it has a warning.
@@ -129,16 +129,16 @@ pub enum JobAction {
     /// Whether to stop reading the ranks' output.
     Throttle(bool),
     Stdin(Bytes),
-    Pmi(Rank, rlaunch_wire::pmi::Reply),
-    Pmix(pmix::Mail),
+    Pmi(Rank, rlaunch_wire::pmi::PmiReply),
+    Pmix(pmix::PmixMessage),
 }
 
 #[derive(Debug)]
-pub enum TenancyAction {
+pub enum ResourceAction {
     /// The next piece of the job's files.
     Store(Bytes),
     /// Also for a job that keeps nothing here.
-    Vacate,
+    CleanUp,
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -7,24 +7,24 @@ use std::time::Duration;
 use bytes::Bytes;
 use rlaunch_wire::job::{Chunk, ExitStatus, JobSpec, Share, Signal, Stop, Stream};
 use rlaunch_wire::needs::Rendezvous;
-use rlaunch_wire::pmix::{self, Mail};
+use rlaunch_wire::pmix::{self, PmixMessage};
 use rlaunch_wire::tree::{Ack, JobReport, Segment, ToHead};
 use rlaunch_wire::{PartId, Rank};
 
 use super::channel::Channel;
 use super::pmi::PmiServer;
 use super::stderr_tails::StderrTails;
-use super::timer::{JobTimer, Timer};
+use super::timer::{DaemonTimer, PartTimer};
 use super::watchdog::Watchdog;
-use super::{Action, JobAction, JobInput};
+use super::{DaemonAction, JobAction, JobInput};
 use crate::Time;
 use crate::delivery::{Arrival, Inbox, Outbox};
 use crate::text::count;
 
 #[derive(Debug)]
-pub(super) struct Job {
+pub(super) struct RunningPart {
     pub spec: Arc<JobSpec>,
-    stage: Stage,
+    stage: PartStage,
     /// What it has said of being prepared.
     prepared: Option<JobReport>,
     has_started: bool,
@@ -39,7 +39,7 @@ pub(super) struct Job {
     held_signals: Vec<(u32, Signal)>,
     /// How many of the job's signals came while its hosts were being prepared. No rank gets those.
     early_signals: u32,
-    last_mail: u64,
+    last_pmix_message: u64,
     suspended: bool,
     stopped_by: Option<Signal>,
     /// The ranks that the head wants cleared. Once one is swept, where its output ends.
@@ -49,7 +49,7 @@ pub(super) struct Job {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-enum Stage {
+enum PartStage {
     Defined,
     Running,
     Finished,
@@ -65,13 +65,13 @@ enum Flow {
     },
 }
 
-impl Job {
+impl RunningPart {
     pub fn new(spec: Arc<JobSpec>) -> Self {
         Self {
             pmi: PmiServer::new(spec.clone()),
             watchdog: spec.launch.hang_timeout.map(Watchdog::new),
             spec,
-            stage: Stage::Defined,
+            stage: PartStage::Defined,
             prepared: None,
             has_started: false,
             reads_stdin: false,
@@ -82,7 +82,7 @@ impl Job {
             last_signal: 0,
             held_signals: Vec::new(),
             early_signals: 0,
-            last_mail: 0,
+            last_pmix_message: 0,
             suspended: false,
             stopped_by: None,
             clearing: BTreeMap::new(),
@@ -91,7 +91,7 @@ impl Job {
     }
 
     pub fn is_running(&self) -> bool {
-        self.stage == Stage::Running
+        self.stage == PartStage::Running
     }
 
     pub fn grace_if_running(&self) -> Option<Duration> {
@@ -103,16 +103,16 @@ impl Job {
     }
 
     fn act(&self, action: JobAction, channel: &mut Channel) {
-        channel.act(Action::Job(self.spec.id, action));
+        channel.act(DaemonAction::Job(self.spec.id, action));
     }
 
-    fn set_timer(&self, timer: JobTimer, deadline: Time, channel: &mut Channel) {
-        channel.timers.set_at_latest(Timer::Job(self.spec.id, timer), deadline);
+    fn set_timer(&self, timer: PartTimer, deadline: Time, channel: &mut Channel) {
+        channel.timers.set_at_latest(DaemonTimer::Job(self.spec.id, timer), deadline);
     }
 
     pub fn run(&mut self, share: Share, channel: &mut Channel) {
-        if self.stage == Stage::Defined {
-            self.stage = Stage::Running;
+        if self.stage == PartStage::Defined {
+            self.stage = PartStage::Running;
             self.pmi.expect(&share);
             self.reads_stdin = share.ranks().any(|(rank, _)| self.spec.launch.stdin.reaches(rank));
             let (ranks, JobSpec { id, attempt, .. }) = (count(share.size(), "rank"), &*self.spec);
@@ -156,7 +156,7 @@ impl Job {
         if self.stopped_by.replace(signal) != Some(signal) {
             self.act(JobAction::Stop(signal), channel);
         }
-        self.set_timer(JobTimer::Grace, now + grace, channel);
+        self.set_timer(PartTimer::Grace, now + grace, channel);
     }
 
     pub fn clear(&mut self, now: Time, rank: Rank, channel: &mut Channel) {
@@ -166,32 +166,37 @@ impl Job {
         self.clearing.insert(rank, None);
         if self.pmi.is_running(rank) {
             self.act(JobAction::StopRank(rank, Signal::TERM), channel);
-            self.set_timer(JobTimer::RankGrace(rank), now + self.spec.launch.kill_grace, channel);
+            self.set_timer(PartTimer::RankGrace(rank), now + self.spec.launch.kill_grace, channel);
         } else {
             self.act(JobAction::Sweep(rank), channel);
         }
     }
 
-    pub fn receive_mail(&mut self, number: u64, mail: Arc<Mail>, channel: &mut Channel) {
-        channel.report_job(self.spec.id, JobReport::Pmix(pmix::Report::Received(number)));
-        if number > self.last_mail {
-            self.last_mail = number;
-            let mut mail = Arc::unwrap_or_clone(mail);
+    pub fn receive_pmix_message(
+        &mut self,
+        number: u64,
+        message: Arc<PmixMessage>,
+        channel: &mut Channel,
+    ) {
+        channel.report_job(self.spec.id, JobReport::Pmix(pmix::PmixReport::Received(number)));
+        if number > self.last_pmix_message {
+            self.last_pmix_message = number;
+            let mut message = Arc::unwrap_or_clone(message);
             let own = PartId { attempt: self.spec.id, position: channel.origin.daemon.position };
-            match &mut mail {
-                Mail::Release(ranks) => self.pmi.let_go(ranks.as_deref(), channel),
-                Mail::Answer(callers, _) => callers.retain(|caller| caller.part == own),
+            match &mut message {
+                PmixMessage::Release(ranks) => self.pmi.let_go(ranks.as_deref(), channel),
+                PmixMessage::Answer(callers, _) => callers.retain(|caller| caller.part == own),
                 _ => {}
             }
-            self.act(JobAction::Pmix(mail), channel);
+            self.act(JobAction::Pmix(message), channel);
         }
     }
 
-    pub fn handle_timer(&self, timer: JobTimer, channel: &mut Channel) {
+    pub fn handle_timer(&self, timer: PartTimer, channel: &mut Channel) {
         let action = match timer {
-            JobTimer::Grace => JobAction::Stop(Signal::KILL),
-            JobTimer::RankGrace(rank) => JobAction::StopRank(rank, Signal::KILL),
-            JobTimer::Pulse => JobAction::TakePulse,
+            PartTimer::Grace => JobAction::Stop(Signal::KILL),
+            PartTimer::RankGrace(rank) => JobAction::StopRank(rank, Signal::KILL),
+            PartTimer::Pulse => JobAction::TakePulse,
         };
         self.act(action, channel);
     }
@@ -238,7 +243,7 @@ impl Job {
             }
             JobInput::Survivor(rank) => channel.report_job(id, JobReport::Survivor(rank)),
             JobInput::Swept(rank) => drop(self.clearing.insert(rank, Some(self.output.sent()))),
-            JobInput::Finished => self.stage = Stage::Finished,
+            JobInput::Finished => self.stage = PartStage::Finished,
         }
     }
 
@@ -248,7 +253,7 @@ impl Job {
             self.stderr_tails.mark_failed(rank);
         }
         if self.clearing.contains_key(&rank) {
-            channel.timers.cancel(Timer::Job(self.spec.id, JobTimer::RankGrace(rank)));
+            channel.timers.cancel(DaemonTimer::Job(self.spec.id, PartTimer::RankGrace(rank)));
             self.act(JobAction::Sweep(rank), channel);
         }
         self.pmi.handle_exit(rank, status, channel);
@@ -256,7 +261,7 @@ impl Job {
 
     fn plan_pulse(&self, now: Time, channel: &mut Channel) {
         if let Some(watchdog) = self.watchdog.as_ref().filter(|_| self.stopped_by.is_none()) {
-            self.set_timer(JobTimer::Pulse, now + watchdog.period(), channel);
+            self.set_timer(PartTimer::Pulse, now + watchdog.period(), channel);
         }
     }
 
@@ -281,13 +286,13 @@ impl Job {
         for (rank, _) in self.clearing.extract_if(.., is_read) {
             channel.report_job(id, JobReport::Cleared(rank));
         }
-        let is_over = self.stage == Stage::Finished && self.output.is_empty();
+        let is_over = self.stage == PartStage::Finished && self.output.is_empty();
         if is_over {
             for (rank, tail) in self.stderr_tails.of_failed() {
                 channel.report_job(id, JobReport::LastWords(rank, tail));
             }
             channel.report_job(id, JobReport::Finished);
-            channel.timers.cancel(Timer::Job(id, JobTimer::Grace));
+            channel.timers.cancel(DaemonTimer::Job(id, PartTimer::Grace));
         }
         is_over
     }
@@ -328,7 +333,7 @@ impl Job {
             Flow::Full { since_tick, .. } => std::mem::replace(since_tick, true),
             Flow::Open => false,
         };
-        let end = (self.stage == Stage::Finished).then_some(self.output.sent());
+        let end = (self.stage == PartStage::Finished).then_some(self.output.sent());
         if stalled || end.is_some() {
             channel.send(ToHead::OutputWaits { attempt: self.spec.id, end });
         }

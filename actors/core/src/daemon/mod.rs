@@ -7,8 +7,8 @@ mod orders;
 mod pmi;
 mod relay;
 mod reports;
+mod resources;
 mod stderr_tails;
-mod tenancies;
 mod timer;
 mod uplink;
 mod watchdog;
@@ -27,11 +27,11 @@ use rlaunch_wire::{AttemptId, ProcessId};
 
 use self::channel::Channel;
 pub use self::interface::*;
-use self::job::Job;
+use self::job::RunningPart;
 use self::orders::Orders;
 use self::relay::Relay;
-use self::tenancies::Tenancies;
-use self::timer::Timer;
+use self::resources::JobResources;
+use self::timer::DaemonTimer;
 use self::uplink::UplinkEvent;
 use crate::Time;
 
@@ -63,8 +63,8 @@ pub struct Daemon {
     channel: Channel,
     relay: Relay,
     orders: Orders,
-    jobs: BTreeMap<AttemptId, Job>,
-    tenancies: Tenancies,
+    jobs: BTreeMap<AttemptId, RunningPart>,
+    resources: JobResources,
     /// Jobs of the last incarnation that still have processes.
     fenced: BTreeSet<AttemptId>,
     respawns: Tries,
@@ -86,7 +86,7 @@ impl Daemon {
             relay: Relay::new(assignment.id.position),
             orders: Orders::default(),
             jobs: BTreeMap::new(),
-            tenancies: Tenancies::default(),
+            resources: JobResources::default(),
             fenced: BTreeSet::new(),
             respawns: assignment.respawns,
             had_contact: assignment.id.incarnation.respawn > 0,
@@ -94,15 +94,15 @@ impl Daemon {
             refused_since: None,
             channel: Channel::new(now, assignment, seed),
         };
-        daemon.channel.timers.set(Timer::Tick, now + daemon.policy.tick());
+        daemon.channel.timers.set(DaemonTimer::Tick, now + daemon.policy.tick());
         if !daemon.had_contact {
-            daemon.channel.timers.set(Timer::FirstContact, now + FIRST_CONTACT_TIMEOUT);
+            daemon.channel.timers.set(DaemonTimer::FirstContact, now + FIRST_CONTACT_TIMEOUT);
         }
-        daemon.handle(now, Input::Timeout);
+        daemon.handle(now, DaemonInput::Timeout);
         daemon
     }
 
-    pub fn poll_action(&mut self) -> Option<Action> {
+    pub fn poll_action(&mut self) -> Option<DaemonAction> {
         self.channel.actions.pop_front()
     }
 
@@ -117,10 +117,11 @@ impl Daemon {
 
     /// How much this daemon keeps for a possible resend.
     pub fn kept_bytes(&self) -> usize {
-        self.channel.reports.kept_bytes() + self.jobs.values().map(Job::kept_bytes).sum::<usize>()
+        self.channel.reports.kept_bytes()
+            + self.jobs.values().map(RunningPart::kept_bytes).sum::<usize>()
     }
 
-    pub fn handle(&mut self, now: Time, input: Input) {
+    pub fn handle(&mut self, now: Time, input: DaemonInput) {
         match self.phase {
             Phase::Gone => return,
             // Before any input: after a pause, an order may be waiting that is no longer ours.
@@ -130,43 +131,47 @@ impl Daemon {
         self.handle_timers(now);
         let old_parent = self.channel.uplink.parent();
         match input {
-            Input::Parent(_, Down::Shutdown) => self.shut_down(now),
-            Input::Parent(link, message) => {
+            DaemonInput::Parent(_, Down::Shutdown) => self.shut_down(now),
+            DaemonInput::Parent(link, message) => {
                 let Channel { uplink, actions, .. } = &mut self.channel;
                 let event = uplink.handle_message(now, link, message, actions);
                 self.handle_uplink(now, event);
             }
-            Input::ParentProgress(link) => {
+            DaemonInput::ParentProgress(link) => {
                 self.channel.uplink.handle_progress(now, link);
                 if !self.had_contact {
-                    self.channel.timers.set(Timer::FirstContact, now + FIRST_CONTACT_TIMEOUT);
+                    self.channel.timers.set(DaemonTimer::FirstContact, now + FIRST_CONTACT_TIMEOUT);
                 }
             }
-            Input::ParentLost { link, refused } => {
+            DaemonInput::ParentLost { link, refused } => {
                 let event = self.channel.uplink.handle_loss(now, link, refused);
                 self.handle_uplink(now, event);
             }
-            Input::Child(child, _) if self.phase == Phase::ShuttingDown => {
-                self.channel.act(Action::SendDown(child, Down::Shutdown));
+            DaemonInput::Child(child, _) if self.phase == Phase::ShuttingDown => {
+                self.channel.act(DaemonAction::SendDown(child, Down::Shutdown));
             }
-            Input::Child(child, message) => self.relay.up(child, message, &mut self.channel),
-            Input::ChildLost(child) => self.relay.forget(child),
-            Input::Job(id, input) => self.handle_job(now, id, input),
-            Input::Tenancy(id, input) => self.tenancies.handle(id, input, &mut self.channel),
-            Input::Answer(number, answer) => self.channel.report(Report::Answer(number, answer)),
-            Input::HeadAt(address) => {
+            DaemonInput::Child(child, message) => self.relay.up(child, message, &mut self.channel),
+            DaemonInput::ChildLost(child) => self.relay.forget(child),
+            DaemonInput::Job(id, input) => self.handle_job(now, id, input),
+            DaemonInput::Resources(id, input) => {
+                self.resources.handle(id, input, &mut self.channel)
+            }
+            DaemonInput::Answer(number, answer) => {
+                self.channel.report(Report::Answer(number, answer))
+            }
+            DaemonInput::HeadAt(address) => {
                 if self.channel.uplink.learn_head_address(now, address) {
-                    self.channel.act(Action::HeadMoved(address));
+                    self.channel.act(DaemonAction::HeadMoved(address));
                 }
             }
-            Input::Hangup(hangup) => {
+            DaemonInput::Hangup(hangup) => {
                 self.hangup = Some(hangup);
                 // If the head has died, this draws a refusal.
                 self.channel.send_up(Up::Ping(None));
             }
-            Input::KeeperGone => self.give_up("its keeper has died"),
-            Input::Sigterm => self.retire(now),
-            Input::Timeout => {}
+            DaemonInput::KeeperGone => self.give_up("its keeper has died"),
+            DaemonInput::Sigterm => self.retire(now),
+            DaemonInput::Timeout => {}
         }
         if self.phase == Phase::ShuttingDown && self.relay.has_no_children() {
             self.leave(Departure::Done);
@@ -187,12 +192,12 @@ impl Daemon {
     fn handle_timers(&mut self, now: Time) {
         while let Some((timer, late)) = self.channel.timers.pop_due(now) {
             match timer {
-                Timer::Tick => self.tick(now, late),
-                Timer::FirstContact => {
+                DaemonTimer::Tick => self.tick(now, late),
+                DaemonTimer::FirstContact => {
                     self.leave(Departure::NeverReached(self.channel.uplink.head_addresses()));
                 }
-                Timer::Leave => self.leave(Departure::Done),
-                Timer::Job(id, timer) => {
+                DaemonTimer::Leave => self.leave(Departure::Done),
+                DaemonTimer::Job(id, timer) => {
                     self.with_job(id, |job, channel| job.handle_timer(timer, channel))
                 }
             }
@@ -200,7 +205,7 @@ impl Daemon {
     }
 
     fn tick(&mut self, now: Time, late: Duration) {
-        self.channel.timers.set(Timer::Tick, now + self.policy.tick());
+        self.channel.timers.set(DaemonTimer::Tick, now + self.policy.tick());
         self.channel.uplink.excuse_silence(now, late);
         self.channel.send_up(Up::Ping(self.renewal(now, Phase::Member)));
         self.relay.flush_renewals(&mut self.channel);
@@ -239,7 +244,7 @@ impl Daemon {
                     self.channel.log(format!("attached to {parent}"));
                 }
                 (self.had_contact, self.refused_since) = (true, None);
-                self.channel.timers.cancel(Timer::FirstContact);
+                self.channel.timers.cancel(DaemonTimer::FirstContact);
                 self.reroute(now);
             }
             Some(UplinkEvent::Message(Down::Rerouted)) => self.reroute(now),
@@ -278,7 +283,7 @@ impl Daemon {
             Some(relay::Mine::Grant(stamp)) => self.extend_lease(Time::from_micros(stamp)),
             Some(relay::Mine::Order(segment)) => self.receive_order(now, segment),
             Some(relay::Mine::Piece(Payload::Files(id), segment)) => {
-                self.tenancies.receive(id, segment, &mut self.channel)
+                self.resources.receive(id, segment, &mut self.channel)
             }
             Some(relay::Mine::Piece(Payload::Order(number), segment)) => {
                 self.orders.receive_piece(number, segment, &mut self.channel);
@@ -320,7 +325,7 @@ impl Daemon {
 
     fn feed_keeper(&mut self, lease_end: Time) {
         let deadline = lease_end + self.policy.keeper_margin();
-        self.channel.act(Action::FeedKeeper { deadline, respawns: self.respawns });
+        self.channel.act(DaemonAction::FeedKeeper { deadline, respawns: self.respawns });
     }
 
     fn receive_order(&mut self, now: Time, segment: Segment<Arc<Order>>) {
@@ -349,10 +354,12 @@ impl Daemon {
                     self.feed_keeper(self.lease_end);
                 }
             }
-            Order::Define(spec) => _ = self.jobs.entry(spec.id).or_insert_with(|| Job::new(spec)),
+            Order::Define(spec) => {
+                _ = self.jobs.entry(spec.id).or_insert_with(|| RunningPart::new(spec))
+            }
             Order::Run(id, share) => {
                 if let Some(job) = self.jobs.get_mut(&id) {
-                    self.tenancies.open(&job.spec, &mut self.channel);
+                    self.resources.open(&job.spec, &mut self.channel);
                     job.run(share, &mut self.channel);
                 }
             }
@@ -360,9 +367,9 @@ impl Daemon {
                 self.with_job(id, |job, channel| job.go(rendezvous, early_signals, channel));
             }
             Order::Ask(number, question, parents) => {
-                self.channel.act(Action::Ask(number, question, parents))
+                self.channel.act(DaemonAction::Ask(number, question, parents))
             }
-            Order::Vacate(id) => self.tenancies.vacate(id, &mut self.channel),
+            Order::CleanUp(id) => self.resources.clean_up(id, &mut self.channel),
             Order::Signal(id, number, signal) => {
                 self.with_job(id, |job, channel| job.signal(number, signal, channel));
             }
@@ -370,22 +377,24 @@ impl Daemon {
             Order::Clear(id, rank) => {
                 self.with_job(id, |job, channel| job.clear(now, rank, channel))
             }
-            Order::CloseStdin(id) => self.with_job(id, Job::close_stdin),
+            Order::CloseStdin(id) => self.with_job(id, RunningPart::close_stdin),
             Order::Publish(id, ordinal, entries) => {
                 self.with_job(id, |job, _| job.pmi.publish(ordinal, entries));
             }
             Order::Release(id, ordinal) => {
                 self.with_job(id, |job, channel| job.pmi.release(ordinal, channel));
             }
-            Order::Mail(id, number, mail) => {
-                self.with_job(id, |job, channel| job.receive_mail(number, mail, channel));
+            Order::Pmix(id, number, message) => {
+                self.with_job(id, |job, channel| {
+                    job.receive_pmix_message(number, message, channel)
+                });
             }
             Order::Leave => self.leave(Departure::Done),
             Order::Large { .. } => {}
         }
     }
 
-    fn with_job(&mut self, id: AttemptId, act: impl FnOnce(&mut Job, &mut Channel)) {
+    fn with_job(&mut self, id: AttemptId, act: impl FnOnce(&mut RunningPart, &mut Channel)) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         act(job, &mut self.channel);
         if job.report_deliveries(&mut self.channel) {
@@ -408,8 +417,8 @@ impl Daemon {
         for (id, job) in std::mem::take(&mut self.jobs) {
             if job.is_running() {
                 self.fenced.insert(id);
-                self.channel.act(Action::Job(id, JobAction::Stop(Signal::KILL)));
-                self.channel.act(Action::Job(id, JobAction::Throttle(false)));
+                self.channel.act(DaemonAction::Job(id, JobAction::Stop(Signal::KILL)));
+                self.channel.act(DaemonAction::Job(id, JobAction::Throttle(false)));
             }
         }
         self.orders = Orders::default();
@@ -420,7 +429,7 @@ impl Daemon {
 
     fn rejoin_once_fenced(&mut self, now: Time) {
         if self.phase == Phase::Fencing && self.fenced.is_empty() {
-            self.tenancies.vacate_all(&mut self.channel);
+            self.resources.clean_up_all(&mut self.channel);
             self.phase = Phase::Joining;
             self.feed_keeper(now + self.policy.lease);
             self.follow_up(now, false);
@@ -434,14 +443,17 @@ impl Daemon {
             return self.leave(Departure::Done);
         }
         self.channel.report(Report::Retiring);
-        let grace = self.jobs.values().filter_map(Job::grace_if_running).max().unwrap_or_default();
-        self.channel.timers.set_at_latest(Timer::Leave, now + grace + self.policy.link_timeout);
+        let grace =
+            self.jobs.values().filter_map(RunningPart::grace_if_running).max().unwrap_or_default();
+        self.channel
+            .timers
+            .set_at_latest(DaemonTimer::Leave, now + grace + self.policy.link_timeout);
     }
 
     fn shut_down(&mut self, now: Time) {
         self.phase = Phase::ShuttingDown;
         self.relay.broadcast(Down::Shutdown, &mut self.channel);
-        self.channel.timers.set_at_latest(Timer::Leave, now + self.policy.tick());
+        self.channel.timers.set_at_latest(DaemonTimer::Leave, now + self.policy.tick());
     }
 
     fn give_up(&mut self, why: &str) {
@@ -451,7 +463,7 @@ impl Daemon {
 
     fn leave(&mut self, departure: Departure) {
         if std::mem::replace(&mut self.phase, Phase::Gone) != Phase::Gone {
-            self.channel.act(Action::Exit(departure));
+            self.channel.act(DaemonAction::Exit(departure));
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::delivery::{Arrival, Inbox};
 pub(super) struct Orders {
     inbox: Inbox,
     /// One for each attempt that has not ended here. `None` has the large orders about no attempt.
-    queues: BTreeMap<Option<AttemptId>, Queue>,
+    queues: BTreeMap<Option<AttemptId>, AttemptOrders>,
     /// Attempts are defined in order, so one that is no newer and has no queue has ended.
     newest_attempt: Option<AttemptId>,
     /// The large orders in those queues.
@@ -27,7 +27,7 @@ pub(super) struct Orders {
 }
 
 #[derive(Debug, Default)]
-struct Queue {
+struct AttemptOrders {
     /// The first is a large one.
     waiting: VecDeque<Order>,
     /// These wait only for [`Order::Run`].
@@ -54,7 +54,7 @@ impl Orders {
             // The last head's pieces will never come, and the new one gives its orders again.
             self.large.clear();
             for queue in self.queues.values_mut() {
-                *queue = Queue { has_run: queue.has_run, ..Queue::default() };
+                *queue = AttemptOrders { has_run: queue.has_run, ..AttemptOrders::default() };
             }
         }
         match self.inbox.accept_and_consume(segment) {

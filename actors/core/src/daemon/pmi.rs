@@ -6,11 +6,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rlaunch_wire::Rank;
 use rlaunch_wire::job::{Debugging, ExitStatus, JobSpec, Share};
-use rlaunch_wire::pmi::{Reply, Request};
+use rlaunch_wire::pmi::{PmiReply, PmiRequest};
 use rlaunch_wire::tree::{JobReport, KeyValues, RankExit};
 
 use super::channel::Channel;
-use super::{Action, JobAction};
+use super::{DaemonAction, JobAction};
 
 /// MPICH 5 puts about 7 kB from each rank.
 const MAX_PUT_BYTES_PER_RANK: usize = 16 << 20;
@@ -40,7 +40,7 @@ struct Client {
     /// Stopped for a debugger, or due to be.
     is_held: bool,
     /// It is served again when what it waits for may have happened.
-    deferred: Option<Request>,
+    deferred: Option<PmiRequest>,
 }
 
 impl Client {
@@ -107,58 +107,60 @@ impl PmiServer {
         }
     }
 
-    pub fn serve(&mut self, rank: Rank, request: Request, channel: &mut Channel) {
+    pub fn serve(&mut self, rank: Rank, request: PmiRequest, channel: &mut Channel) {
         let Some(client) = self.clients.get_mut(&rank) else { return };
         let reply = match request {
-            Request::Init { .. } if client.is_held && self.spec.launch.debugging.stop_in_init => {
+            PmiRequest::Init { .. }
+                if client.is_held && self.spec.launch.debugging.stop_in_init =>
+            {
                 return client.deferred = Some(request);
             }
-            Request::Init { version } => {
+            PmiRequest::Init { version } => {
                 client.initialized = matches!(version, 1 | 2);
-                Reply::Init(client.initialized.then_some(version))
+                PmiReply::Init(client.initialized.then_some(version))
             }
-            Request::GetIdentity => {
+            PmiRequest::GetIdentity => {
                 let (rank, size) = (rank - self.spec.first_rank, self.spec.size);
-                Reply::Identity { rank, size, appnum: client.program }
+                PmiReply::Identity { rank, size, appnum: client.program }
             }
-            Request::GetMaxes => Reply::Maxes,
-            Request::GetAppnum => Reply::Appnum(client.program),
-            Request::GetUniverseSize => Reply::UniverseSize(self.spec.universe_size),
-            Request::GetNamespace => Reply::Namespace(self.spec.namespace()),
-            Request::Put { key, value } => {
+            PmiRequest::GetMaxes => PmiReply::Maxes,
+            PmiRequest::GetAppnum => PmiReply::Appnum(client.program),
+            PmiRequest::GetUniverseSize => PmiReply::UniverseSize(self.spec.universe_size),
+            PmiRequest::GetNamespace => PmiReply::Namespace(self.spec.namespace()),
+            PmiRequest::Put { key, value } => {
                 let accepted = client.charge(&key, &value);
                 if accepted {
                     self.store.insert(key.clone(), value.clone());
                     self.unpublished.push((key, value));
                 }
-                Reply::Put { accepted }
+                PmiReply::Put { accepted }
             }
-            Request::Get { key } => Reply::Get(self.store.get(&key).cloned()),
-            Request::PutOnHost { key, value } => {
+            PmiRequest::Get { key } => PmiReply::Get(self.store.get(&key).cloned()),
+            PmiRequest::PutOnHost { key, value } => {
                 let accepted = client.charge(&key, &value);
                 self.host_store.extend(accepted.then_some((key, value)));
                 self.serve_deferred(channel);
-                Reply::Put { accepted }
+                PmiReply::Put { accepted }
             }
-            Request::GetOnHost { ref key, wait } => match self.host_store.get(key) {
+            PmiRequest::GetOnHost { ref key, wait } => match self.host_store.get(key) {
                 None if wait => return client.deferred = Some(request),
-                value => Reply::Get(value.cloned()),
+                value => PmiReply::Get(value.cloned()),
             },
-            Request::Finalize => {
+            PmiRequest::Finalize => {
                 client.initialized = false;
-                Reply::Finalize
+                PmiReply::Finalize
             }
-            Request::Unsupported(name) => Reply::Unsupported(name),
-            Request::Barrier => {
+            PmiRequest::Unsupported(name) => PmiReply::Unsupported(name),
+            PmiRequest::Barrier => {
                 client.barriers += 1;
                 self.waiting.insert(rank);
                 return self.report_barrier_once_full(channel);
             }
-            Request::Abort { code } => {
+            PmiRequest::Abort { code } => {
                 return channel.report_job(self.spec.id, JobReport::Aborted { rank, code });
             }
         };
-        channel.act(Action::Job(self.spec.id, JobAction::Pmi(rank, reply)));
+        channel.act(DaemonAction::Job(self.spec.id, JobAction::Pmi(rank, reply)));
     }
 
     pub fn handle_exit(&mut self, rank: Rank, status: ExitStatus, channel: &mut Channel) {
@@ -200,7 +202,7 @@ impl PmiServer {
         }
         self.barriers_released = ordinal + 1;
         for rank in std::mem::take(&mut self.waiting) {
-            channel.act(Action::Job(self.spec.id, JobAction::Pmi(rank, Reply::Barrier)));
+            channel.act(DaemonAction::Job(self.spec.id, JobAction::Pmi(rank, PmiReply::Barrier)));
         }
     }
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use rlaunch_wire::tree::{Down, Order, Payload, Renewal, Segment, ToDaemon, Up};
 use rlaunch_wire::{DaemonId, Position};
 
-use super::Action;
+use super::DaemonAction;
 use super::channel::Channel;
 use crate::routes::Routes;
 
@@ -48,13 +48,13 @@ impl Relay {
             // Parents come before their children, which rules out a cycle without any agreement.
             Up::Attach if attached && self.position < child => {
                 self.children.insert(child);
-                channel.act(Action::SendDown(child, Down::Accept));
+                channel.act(DaemonAction::SendDown(child, Down::Accept));
             }
-            Up::Attach => channel.act(Action::SendDown(child, Down::Refuse)),
+            Up::Attach => channel.act(DaemonAction::SendDown(child, Down::Refuse)),
             // With no way up, silence sends the child to look for another parent.
             _ if !attached => {}
             Up::Ping(renewal) => {
-                channel.act(Action::SendDown(child, Down::Pong));
+                channel.act(DaemonAction::SendDown(child, Down::Pong));
                 if let Some(renewal) = *renewal {
                     self.routes.learn(renewal.origin, child);
                     self.renewals.insert(child, renewal);
@@ -97,7 +97,7 @@ impl Relay {
             }
             Down::ToDaemon(target, message) if target == me => Some(Mine::Direct(message)),
             Down::ToDaemon(target, _) => {
-                channel.act(Action::SendDown(self.routes.child_towards(target)?, message));
+                channel.act(DaemonAction::SendDown(self.routes.child_towards(target)?, message));
                 None
             }
             Down::Accept | Down::Refuse | Down::Pong | Down::Rerouted | Down::Shutdown => None,
@@ -114,14 +114,14 @@ impl Relay {
     ) -> Option<T> {
         let mine = targets.iter().rfind(|(target, _)| *target == me).map(|&(_, number)| number);
         for (child, targets) in self.routes.split(targets) {
-            channel.act(Action::SendDown(child, wrap(targets)));
+            channel.act(DaemonAction::SendDown(child, wrap(targets)));
         }
         mine
     }
 
     pub fn broadcast(&self, message: Down, channel: &mut Channel) {
         for &child in &self.children {
-            channel.act(Action::SendDown(child, message.clone()));
+            channel.act(DaemonAction::SendDown(child, message.clone()));
         }
     }
 }

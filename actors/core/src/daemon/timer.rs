@@ -3,15 +3,15 @@
 use rlaunch_wire::{AttemptId, Rank};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Timer {
+pub(super) enum DaemonTimer {
     Tick,
     FirstContact,
     Leave,
-    Job(AttemptId, JobTimer),
+    Job(AttemptId, PartTimer),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum JobTimer {
+pub(super) enum PartTimer {
     Grace,
     RankGrace(Rank),
     Pulse,

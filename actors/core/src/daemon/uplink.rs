@@ -9,7 +9,7 @@ use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::policy::Policy;
 use rlaunch_wire::tree::{Contact, Down, Up};
 
-use super::{Action, LinkId};
+use super::{DaemonAction, LinkId};
 use crate::{Time, backoff};
 
 /// A nearer ancestor's head start: many handshakes long, yet short beside a link timeout.
@@ -49,19 +49,19 @@ struct Parent {
 #[derive(Debug)]
 enum Search {
     Resting { until: Time },
-    Racing(Round),
+    Racing(Race),
 }
 
 /// One staggered race among the candidates.
 #[derive(Debug)]
-struct Round {
+struct Race {
     waiting: VecDeque<Contact>,
     dials: BTreeMap<LinkId, Peer>,
     next_dial: Time,
     deadline: Time,
 }
 
-type Actions = VecDeque<Action>;
+type Actions = VecDeque<DaemonAction>;
 
 impl Uplink {
     pub fn new(now: Time, assignment: Assignment, seed: u64) -> Self {
@@ -173,11 +173,11 @@ impl Uplink {
         }
         let peer = self.end_dial(now, link)?;
         if message == Down::Refuse {
-            actions.push_back(Action::HangUp(link));
+            actions.push_back(DaemonAction::HangUp(link));
             return None;
         }
         let old = self.parent.replace(Parent { link, peer, heard: now }).map(|old| old.link);
-        actions.extend(old.or(self.silent.take()).map(Action::HangUp));
+        actions.extend(old.or(self.silent.take()).map(DaemonAction::HangUp));
         self.failed_rounds = 0;
         self.rest(now + self.policy.initial_delay, actions);
         Some(UplinkEvent::Attached)
@@ -194,7 +194,7 @@ impl Uplink {
     /// Does whatever is due.
     pub fn advance(&mut self, now: Time, actions: &mut Actions) {
         if let Some(link) = self.link().filter(|_| self.silence_deadline() <= now) {
-            actions.push_back(Action::SendUp(link, Up::Attach));
+            actions.push_back(DaemonAction::SendUp(link, Up::Attach));
             self.silent = Some(link);
             self.detach(now);
         }
@@ -214,7 +214,10 @@ impl Uplink {
             let link = LinkId(self.links_dialled);
             round.dials.insert(link, contact.peer);
             round.next_dial = now + STAGGER.min(self.policy.link_timeout / 10);
-            actions.extend([Action::Dial(link, contact), Action::SendUp(link, Up::Attach)]);
+            actions.extend([
+                DaemonAction::Dial(link, contact),
+                DaemonAction::SendUp(link, Up::Attach),
+            ]);
         }
     }
 
@@ -227,7 +230,7 @@ impl Uplink {
         }
         self.search = match waiting[..] {
             [] => Search::Resting { until: Time::NEVER },
-            _ => Search::Racing(Round {
+            _ => Search::Racing(Race {
                 waiting: waiting.into(),
                 dials: BTreeMap::new(),
                 next_dial: now,
@@ -268,7 +271,7 @@ impl Uplink {
         if let Search::Racing(round) =
             std::mem::replace(&mut self.search, Search::Resting { until })
         {
-            actions.extend(round.dials.into_keys().map(Action::HangUp));
+            actions.extend(round.dials.into_keys().map(DaemonAction::HangUp));
         }
     }
 }

@@ -6,10 +6,10 @@ use rlaunch_wire::client::{Event, EventKind, Greeting, HostState, Reply};
 use rlaunch_wire::{JobId, Peer, Position};
 
 use super::events::{DvmEvent, HeadEvent};
-use super::interface::{Action, ClientId, Settings, Surroundings};
+use super::interface::{ClientId, HeadAction, HeadInfo, Settings};
 use super::ledger::{Absence, Clock, DvmStage, Intent, JournaledLedger, Ledger, Record};
 use super::links::Links;
-use super::timer::Timer;
+use super::timer::HeadTimer;
 use crate::Time;
 use crate::time::Timers;
 
@@ -19,22 +19,17 @@ pub struct Context {
     pub now: Time,
     pub clock: Clock,
     pub settings: Settings,
-    pub info: Surroundings,
+    pub info: HeadInfo,
     pub ledger: JournaledLedger,
     pub links: Links,
-    pub timers: Timers<Timer>,
-    pub actions: VecDeque<Action>,
+    pub timers: Timers<HeadTimer>,
+    pub actions: VecDeque<HeadAction>,
     events: Vec<HeadEvent>,
 }
 
 impl Context {
     /// `ledger` is the last head's, if there was one.
-    pub fn new(
-        reading: Time,
-        settings: Settings,
-        info: Surroundings,
-        ledger: Option<Ledger>,
-    ) -> Self {
+    pub fn new(reading: Time, settings: Settings, info: HeadInfo, ledger: Option<Ledger>) -> Self {
         let epoch = ledger.as_ref().map_or(0, |ledger| ledger.head.epoch + 1);
         let now = ledger.as_ref().map_or(Time::default(), |ledger| {
             // This machine's date may be behind the last one's.
@@ -47,18 +42,18 @@ impl Context {
         ledger.commit(Record::Head(Greeting { identity: info.identity, epoch }));
         ledger.commit(Record::Clock(clock.clone()));
         let mut timers = Timers::new();
-        timers.set(Timer::Tick, now + settings.policy.tick());
+        timers.set(HeadTimer::Tick, now + settings.policy.tick());
         let (links, actions, events) = (Links::new(epoch), VecDeque::new(), Vec::new());
         Self { now, clock, settings, info, ledger, links, timers, actions, events }
     }
 
-    pub fn act(&mut self, action: Action) {
+    pub fn act(&mut self, action: HeadAction) {
         self.actions.push_back(action);
     }
 
     /// A job whose front end has gone has nobody to reply to.
     pub fn reply(&mut self, client: impl Into<Option<ClientId>>, reply: Reply) {
-        self.actions.extend(client.into().map(|client| Action::Reply(client, reply)));
+        self.actions.extend(client.into().map(|client| HeadAction::Reply(client, reply)));
     }
 
     /// Tells the other components.

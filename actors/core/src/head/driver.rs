@@ -9,13 +9,13 @@ use super::clients::{can_turn_away, dvm_status};
 use super::cluster::Cluster;
 use super::context::Context;
 use super::events::{DvmEvent, HeadEvent};
-use super::interface::{Action, Settings, Surroundings};
+use super::interface::{HeadAction, HeadInfo, Settings};
 use super::ledger::{Ledger, Record};
 use super::scheduler::Scheduler;
 use crate::Time;
 
 impl Head {
-    pub fn new(now: Time, settings: Settings, info: Surroundings, hosts: Vec<HostSpec>) -> Self {
+    pub fn new(now: Time, settings: Settings, info: HeadInfo, hosts: Vec<HostSpec>) -> Self {
         let mut head = Self::around(Context::new(now, settings, info, None));
         head.cluster.start(&mut head.cx, hosts);
         head.advance();
@@ -23,7 +23,7 @@ impl Head {
     }
 
     /// Takes over from a head that died, with the ledger that its records give.
-    pub fn resume(now: Time, settings: Settings, info: Surroundings, ledger: Ledger) -> Self {
+    pub fn resume(now: Time, settings: Settings, info: HeadInfo, ledger: Ledger) -> Self {
         let mut head = Self::around(Context::new(now, settings, info, Some(ledger)));
         let Self { cx, cluster, scheduler, jobs, pmi, .. } = &mut head;
         let message = "the head died, and a new one has taken over from its journal";
@@ -60,16 +60,16 @@ impl Head {
         Record::Snapshot(Box::new((*self.cx.ledger).clone()))
     }
 
-    pub fn poll_action(&mut self) -> Option<Action> {
+    pub fn poll_action(&mut self) -> Option<HeadAction> {
         let send =
-            self.cx.links.down.poll().map(|(child, message)| Action::SendDown(child, message));
+            self.cx.links.down.poll().map(|(child, message)| HeadAction::SendDown(child, message));
         send.or_else(|| self.cx.actions.pop_front())
     }
 
-    /// The next action that is no message to a daemon, if it is an [`Action::StartAgent`].
+    /// The next action that is no message to a daemon, if it is a [`HeadAction::StartAgent`].
     pub fn poll_launch(&mut self) -> Option<(HostSpec, Assignment)> {
-        match self.cx.actions.pop_front_if(|action| matches!(action, Action::StartAgent(..)))? {
-            Action::StartAgent(host, assignment) => Some((host, assignment)),
+        match self.cx.actions.pop_front_if(|action| matches!(action, HeadAction::StartAgent(..)))? {
+            HeadAction::StartAgent(host, assignment) => Some((host, assignment)),
             _ => None,
         }
     }

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use rlaunch_wire::client::{Eviction, JobStatus, Reply};
-use rlaunch_wire::pmix::Proc;
+use rlaunch_wire::pmix::WorldRank;
 use rlaunch_wire::{AttemptId, JobId, PartId, Position};
 
 use super::ledger::{Culprit, LedgerEvent};
@@ -75,7 +75,7 @@ pub enum JobEvent {
     /// One of the job's own ranks is gone, having entered this many PMI barriers.
     RankLeft(Culprit, u32),
     /// Under ULFM, these ranks have failed and the others must hear of it.
-    RanksFailed(Vec<Proc>),
+    RanksFailed(Vec<WorldRank>),
     /// The job's policy is to go on without some ranks.
     RanksWrittenOff {
         host: Position,

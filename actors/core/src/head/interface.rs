@@ -40,7 +40,7 @@ pub struct LaunchPolicy {
 
 /// What the head knows of the process that it runs in.
 #[derive(Clone, Debug)]
-pub struct Surroundings {
+pub struct HeadInfo {
     pub host: String,
     pub pid: u32,
     pub addresses: Vec<SocketAddr>,
@@ -81,7 +81,7 @@ impl From<DaemonId> for AgentId {
 
 /// Why a daemon did not come up.
 #[derive(Clone, Debug)]
-pub struct Setback {
+pub struct LaunchError {
     /// The step that failed.
     pub check: Check,
     pub reason: String,
@@ -89,21 +89,21 @@ pub struct Setback {
 }
 
 #[derive(Debug)]
-pub enum Input {
+pub enum HeadInput {
     Child(Position, Up),
     ChildLost(Position),
     Notice(AgentId, Notice),
     /// The agent has taken more of the rlaunch that is being copied to its host.
     Copying(AgentId),
     /// The error counts only if its daemon had not come up.
-    AgentEnded(AgentId, Setback),
+    AgentEnded(AgentId, LaunchError),
     /// A probe was refused at all this daemon's addresses, by its host or by a firewall.
     Refused(DaemonId),
     /// Where the head can be dialled now.
     Addresses(Vec<SocketAddr>),
     Client(ClientId, Request),
     ClientGone(ClientId),
-    /// Answers [`Action::ReadPiece`].
+    /// Answers [`HeadAction::ReadPiece`].
     Piece(JobId, u64, Result<Bytes, String>),
     /// Why the journal cannot be written, or that it can be again.
     Journal(Result<(), String>),
@@ -112,7 +112,7 @@ pub enum Input {
     Timeout,
 }
 
-impl Input {
+impl HeadInput {
     /// Whether leases and links depend on it. It may then pass any other input that is waiting.
     pub fn is_urgent(&self) -> bool {
         match self {
@@ -124,13 +124,13 @@ impl Input {
 }
 
 #[derive(Debug)]
-pub enum Action {
+pub enum HeadAction {
     SendDown(Position, Down),
     StartAgent(HostSpec, Assignment),
     EndAgent(AgentId),
     Probe(DaemonId, Vec<SocketAddr>),
     Reply(ClientId, Reply),
-    StartScribe(JobId),
+    StartOutputWriter(JobId),
     /// The piece with this number of the files that the job preloads.
     ReadPiece(JobId, Arc<JobRequest>, u64),
     /// New clients will find the DVM gone.

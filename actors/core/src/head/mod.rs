@@ -20,19 +20,19 @@ mod testing;
 mod timer;
 mod upstream;
 
-use self::clients::{Clients, Command};
+use self::clients::{ClientCommand, Clients};
 use self::cluster::Cluster;
 use self::context::Context;
 use self::events::HeadEvent;
 pub use self::interface::{
-    Action, AgentId, ClientId, Input, LaunchPolicy, Setback, Settings, Surroundings,
+    AgentId, ClientId, HeadAction, HeadInfo, HeadInput, LaunchError, LaunchPolicy, Settings,
 };
 use self::job::Jobs;
 pub use self::ledger::{Ledger, Record};
 use self::pmi::Pmi;
 use self::scheduler::Scheduler;
 use self::shutdown::Shutdown;
-use self::timer::Timer;
+use self::timer::HeadTimer;
 use crate::Time;
 
 #[derive(Debug)]
@@ -48,28 +48,31 @@ pub struct Head {
 
 impl Head {
     /// `now` is by the driver's own clock.
-    pub fn handle(&mut self, now: Time, input: Input) {
+    pub fn handle(&mut self, now: Time, input: HeadInput) {
         self.cx.now = self.cx.clock.dvm_time_at(now);
         self.handle_timers();
         let Self { cx, cluster, scheduler, jobs, clients, .. } = self;
         match input {
-            Input::Child(child, message) => self.receive(child, message),
-            Input::ChildLost(child) => cx.links.down.detach(child),
-            Input::Notice(agent, notice) => cluster.handle_notice(cx, agent, notice),
-            Input::Copying(agent) => cluster.handle_copying(cx, agent),
-            Input::AgentEnded(agent, error) => cluster.handle_agent_end(cx, agent, error),
-            Input::Refused(daemon) => cluster.handle_refusal(cx, daemon),
-            Input::Addresses(addresses) => cluster.handle_addresses(cx, addresses),
-            Input::Client(client, request) => {
-                clients.handle_request(Command { client, cx, cluster, scheduler, jobs }, request);
+            HeadInput::Child(child, message) => self.receive(child, message),
+            HeadInput::ChildLost(child) => cx.links.down.detach(child),
+            HeadInput::Notice(agent, notice) => cluster.handle_notice(cx, agent, notice),
+            HeadInput::Copying(agent) => cluster.handle_copying(cx, agent),
+            HeadInput::AgentEnded(agent, error) => cluster.handle_agent_end(cx, agent, error),
+            HeadInput::Refused(daemon) => cluster.handle_refusal(cx, daemon),
+            HeadInput::Addresses(addresses) => cluster.handle_addresses(cx, addresses),
+            HeadInput::Client(client, request) => {
+                clients.handle_request(
+                    ClientCommand { client, cx, cluster, scheduler, jobs },
+                    request,
+                );
             }
-            Input::ClientGone(client) => clients.handle_gone(cx, jobs, client),
-            Input::Piece(id, number, piece) => {
+            HeadInput::ClientGone(client) => clients.handle_gone(cx, jobs, client),
+            HeadInput::Piece(id, number, piece) => {
                 _ = jobs.with(cx, id, |job, cx| job.handle_piece(cx, number, piece))
             }
-            Input::Journal(health) => scheduler.handle_journal(cx, health),
-            Input::End(reason) => cx.end_dvm(reason),
-            Input::Timeout => {}
+            HeadInput::Journal(health) => scheduler.handle_journal(cx, health),
+            HeadInput::End(reason) => cx.end_dvm(reason),
+            HeadInput::Timeout => {}
         }
         self.advance();
     }
@@ -78,15 +81,15 @@ impl Head {
         while let Some((timer, late)) = self.cx.timers.pop_due(self.cx.now) {
             let cx = &mut self.cx;
             match timer {
-                Timer::Tick => {
-                    cx.timers.set(Timer::Tick, cx.now + cx.settings.policy.tick());
+                HeadTimer::Tick => {
+                    cx.timers.set(HeadTimer::Tick, cx.now + cx.settings.policy.tick());
                     cx.emit(HeadEvent::Tick(late));
                 }
-                Timer::Cluster(timer) => self.cluster.handle_timer(cx, timer, late),
-                Timer::Job(id, timer) => self.jobs.handle_timer(cx, id, timer),
-                Timer::Call(caller) => self.pmi.time_out(cx, caller),
-                Timer::Survey(client) => self.clients.wake(client),
-                Timer::Shutdown => self.shutdown.handle_timer(cx),
+                HeadTimer::Cluster(timer) => self.cluster.handle_timer(cx, timer, late),
+                HeadTimer::Job(id, timer) => self.jobs.handle_timer(cx, id, timer),
+                HeadTimer::Call(caller) => self.pmi.time_out(cx, caller),
+                HeadTimer::Survey(client) => self.clients.wake(client),
+                HeadTimer::Shutdown => self.shutdown.handle_timer(cx),
             }
             self.dispatch();
         }

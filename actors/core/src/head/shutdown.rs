@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::cluster::Cluster;
 use super::context::Context;
 use super::events::{DvmEvent, HeadEvent};
-use super::interface::Action;
+use super::interface::HeadAction;
 use super::job::{CONFIRMATION_WAIT, Jobs};
-use super::timer::Timer;
+use super::timer::HeadTimer;
 
 /// How long the head waits for daemons to leave. One that misses this finds out by itself.
 const CLOSING_WAIT: Duration = Duration::from_secs(2);
@@ -42,12 +42,12 @@ impl Shutdown {
                 let graces =
                     cx.ledger.jobs.unfinished().map(|(_, job)| job.request.launch.kill_grace);
                 let last_kill = cx.now + graces.max().unwrap_or_default();
-                cx.timers.set(Timer::Shutdown, last_kill + CONFIRMATION_WAIT + daemons_wait);
+                cx.timers.set(HeadTimer::Shutdown, last_kill + CONFIRMATION_WAIT + daemons_wait);
             }
             Self::AwaitJobs if cx.ledger.jobs.all_open().next().is_none() => {
                 *self = Self::AwaitDaemons;
-                cx.timers.set(Timer::Shutdown, cx.now + daemons_wait);
-                cx.act(Action::StopListening);
+                cx.timers.set(HeadTimer::Shutdown, cx.now + daemons_wait);
+                cx.act(HeadAction::StopListening);
                 cx.links.down.shut_down();
                 cx.emit(HeadEvent::Dvm(DvmEvent::Closing));
             }
@@ -55,7 +55,7 @@ impl Shutdown {
             Self::AwaitDaemons if !cluster.launches().has_agents() => self.close(cx),
             Self::Closed => {
                 *self = Self::Exited;
-                cx.act(Action::Exit);
+                cx.act(HeadAction::Exit);
             }
             _ => return false,
         }
@@ -90,6 +90,9 @@ mod tests {
         cx.ledger.change_job(job, Change::Closed);
         while shutdown.step(&mut cx, &cluster, &jobs) {}
         assert!(cx.links.down.is_shut_down());
-        assert!(matches!(cx.actions.make_contiguous(), [Action::StopListening, Action::Exit]));
+        assert!(matches!(
+            cx.actions.make_contiguous(),
+            [HeadAction::StopListening, HeadAction::Exit]
+        ));
     }
 }

@@ -11,7 +11,7 @@ use rlaunch_wire::{DaemonId, Incarnation, JobId, PartId, Peer, Position};
 
 use super::context::Context;
 use super::events::HeadEvent;
-use super::interface::{Action, ClientId, LaunchPolicy, Settings, Surroundings};
+use super::interface::{ClientId, HeadAction, HeadInfo, LaunchPolicy, Settings};
 use super::ledger::{DvmStage, Ledger, Record};
 use super::scheduler::Scheduler;
 use crate::Time;
@@ -41,9 +41,9 @@ pub fn settings() -> Settings {
     }
 }
 
-pub fn info(boot: u64, date: Duration) -> Surroundings {
+pub fn info(boot: u64, date: Duration) -> HeadInfo {
     let date = SystemTime::UNIX_EPOCH + date;
-    Surroundings { host: "head".into(), pid: 1, addresses: Vec::new(), date, boot, identity: 1 }
+    HeadInfo { host: "head".into(), pid: 1, addresses: Vec::new(), date, boot, identity: 1 }
 }
 
 /// A DVM that is starting, and has no hosts.
@@ -127,7 +127,7 @@ pub fn orders(cx: &mut Context) -> Vec<(u32, Order)> {
 
 pub fn replies(cx: &mut Context) -> Vec<(ClientId, Reply)> {
     let replies = cx.actions.drain(..).filter_map(|action| match action {
-        Action::Reply(client, reply) => Some((client, reply)),
+        HeadAction::Reply(client, reply) => Some((client, reply)),
         _ => None,
     });
     replies.collect()

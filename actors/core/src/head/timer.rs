@@ -6,7 +6,7 @@ use rlaunch_wire::{JobId, Position};
 use super::interface::ClientId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Timer {
+pub enum HeadTimer {
     Tick,
     Cluster(ClusterTimer),
     Job(JobId, JobTimer),
@@ -55,7 +55,7 @@ impl JobTimer {
     ];
 }
 
-impl From<ClusterTimer> for Timer {
+impl From<ClusterTimer> for HeadTimer {
     fn from(timer: ClusterTimer) -> Self {
         Self::Cluster(timer)
     }

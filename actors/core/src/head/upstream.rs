@@ -86,7 +86,7 @@ impl Head {
                     }
                 }
             }
-            Some(Report::Vacated(id, warnings)) => {
+            Some(Report::CleanedUp(id, warnings)) => {
                 jobs.with(cx, id, |job, cx| job.handle_cleaned_up(cx, host, warnings));
             }
             Some(Report::Answer(client, answer)) => {

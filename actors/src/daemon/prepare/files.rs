@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use actix::Recipient;
 use bytes::Bytes;
-use rlaunch_core::daemon::{Input, TenancyInput};
+use rlaunch_core::daemon::{DaemonInput, ResourceInput};
 use rlaunch_core::text::size;
 use rlaunch_wire::job::JobSpec;
 use rlaunch_wire::needs::{Preload, PreloadedFile};
@@ -33,19 +33,19 @@ impl Download {
     pub fn start(
         spec: &JobSpec,
         mut preload: Preload,
-        daemon: Recipient<Feed<Input>>,
+        daemon: Recipient<Feed<DaemonInput>>,
     ) -> io::Result<Self> {
         let job = spec.id.job;
         let temporary = environment::of_program(spec, &spec.launch.programs[0], &[])
             .remove(OsStr::new("TMPDIR"));
         let (pieces, mut arrivals) = mpsc::unbounded_channel();
         let (complete, completion) = watch::channel(None);
-        let tell = move |input| daemon.do_send(Feed(Input::Tenancy(job, input)));
+        let tell = move |input| daemon.do_send(Feed(DaemonInput::Resources(job, input)));
         let keep_folder = move || {
             preload.directory =
                 preload.directory.or(temporary.filter(|path| Path::new(path).is_dir()));
             let pieces = std::iter::from_fn(|| arrivals.blocking_recv());
-            match receive(&preload, pieces, || tell(TenancyInput::Stored)) {
+            match receive(&preload, pieces, || tell(ResourceInput::Stored)) {
                 Ok(folder) => {
                     let (_scratch, path) = folder?;
                     complete.send_replace(Some(Ok(path.clone())));
@@ -53,7 +53,7 @@ impl Download {
                     leftovers(&path, &preload)
                 }
                 Err(why) => {
-                    tell(TenancyInput::Discarded);
+                    tell(ResourceInput::Discarded);
                     complete.send_replace(Some(Err(why)));
                     None
                 }

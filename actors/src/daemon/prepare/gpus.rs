@@ -17,12 +17,12 @@ pub(in crate::daemon) struct Pool {
     taken: Rc<RefCell<BTreeSet<String>>>,
 }
 
-pub(super) struct Claim {
+pub(super) struct GpuClaim {
     ids: Vec<String>,
     taken: Rc<RefCell<BTreeSet<String>>>,
 }
 
-impl Drop for Claim {
+impl Drop for GpuClaim {
     fn drop(&mut self) {
         self.taken.borrow_mut().retain(|id| !self.ids.contains(id));
     }
@@ -44,7 +44,7 @@ impl Pool {
         &self,
         spec: &JobSpec,
         share: &Share,
-    ) -> Result<(Assigned, BTreeMap<Rank, Claim>), String> {
+    ) -> Result<(Assigned, BTreeMap<Rank, GpuClaim>), String> {
         let Some(each) = spec.launch.needs.gpus_per_rank else { return Ok(Default::default()) };
         let programs = spec.launch.programs.iter();
         let offers =
@@ -54,7 +54,7 @@ impl Pool {
             let VisibleGpus { variable, ids: offered } = &offers[program];
             let free = offered.iter().filter(|&id| self.taken.borrow_mut().insert(id.clone()));
             let ids = Vec::from_iter(free.take(each as usize).cloned());
-            claims.insert(rank, Claim { ids: ids.clone(), taken: self.taken.clone() });
+            claims.insert(rank, GpuClaim { ids: ids.clone(), taken: self.taken.clone() });
             if ids.len() < each as usize {
                 let gpus = count(offered.len(), "GPU");
                 return Err(format!(

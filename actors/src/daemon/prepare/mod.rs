@@ -18,7 +18,7 @@ use std::sync::Arc;
 use actix::{Addr, Recipient};
 use bytes::Bytes;
 use futures_util::future::{OptionFuture, join_all};
-use rlaunch_core::daemon::{Input, JobInput};
+use rlaunch_core::daemon::{DaemonInput, JobInput};
 use rlaunch_wire::job::{JobSpec, Share, StartError};
 use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::{JobId, Rank};
@@ -34,12 +34,12 @@ use crate::driver::{Feed, off_thread};
 
 /// The GPUs and CPUs that a job's ranks hold. Dropping an entry frees it for other ranks.
 #[derive(Default)]
-pub(super) struct Claims {
-    gpus: BTreeMap<Rank, gpus::Claim>,
+pub(super) struct HeldResources {
+    gpus: BTreeMap<Rank, gpus::GpuClaim>,
     cpus: BTreeMap<Rank, cpus::Claim>,
 }
 
-impl Claims {
+impl HeldResources {
     pub fn release(&mut self, ranks: RangeInclusive<Rank>) {
         self.gpus.extract_if(ranks.clone(), |_, _| true).for_each(drop);
         self.cpus.extract_if(ranks, |_, _| true).for_each(drop);
@@ -49,14 +49,18 @@ impl Claims {
 /// Hands out this host's GPUs, CPUs, credentials and preloaded files.
 pub(super) struct Preparer {
     pub host: HostInfo,
-    daemon: Recipient<Feed<Input>>,
+    daemon: Recipient<Feed<DaemonInput>>,
     credentials: Rc<CredentialCache>,
     pub gpus: gpus::Pool,
     downloads: RefCell<BTreeMap<JobId, Download>>,
 }
 
 impl Preparer {
-    pub fn new(host: HostInfo, daemon: Recipient<Feed<Input>>, processes: Addr<Processes>) -> Self {
+    pub fn new(
+        host: HostInfo,
+        daemon: Recipient<Feed<DaemonInput>>,
+        processes: Addr<Processes>,
+    ) -> Self {
         let credentials = CredentialCache::new(host.name.clone(), processes).into();
         Self {
             host,
@@ -74,7 +78,7 @@ impl Preparer {
         share: Share,
         reporter: Reporter,
         go: oneshot::Receiver<Option<Rendezvous>>,
-    ) -> impl Future<Output = Result<(RankResources, Programs, Claims), StartError>> {
+    ) -> impl Future<Output = Result<(RankResources, Programs, HeldResources), StartError>> {
         let files = spec.launch.needs.preload.as_ref().map(|preload| {
             let mut downloads = self.downloads.borrow_mut();
             let download = match downloads.entry(spec.id.job) {
@@ -88,7 +92,7 @@ impl Preparer {
         });
         async move {
             let (needs, mut resources, mut claims) =
-                (&spec.launch.needs, RankResources::default(), Claims::default());
+                (&spec.launch.needs, RankResources::default(), HeldResources::default());
             let fabric = async {
                 devices::await_all(&needs.fabric.devices, &reporter).await?;
                 self.credentials.fetch_all(&spec).await.map_err(permanent)
@@ -136,7 +140,7 @@ impl Preparer {
     }
 
     /// Gives up what one job has here, or all that the daemon has. Resolves to warnings.
-    pub fn vacate(&self, job: Option<JobId>) -> impl Future<Output = Vec<String>> + use<> {
+    pub fn clean_up(&self, job: Option<JobId>) -> impl Future<Output = Vec<String>> + use<> {
         let mut downloads = self.downloads.borrow_mut();
         let downloads = downloads.extract_if(.., |&id, _| job.is_none_or(|job| job == id));
         let removals = Vec::from_iter(downloads.map(|(_, download)| download.remove()));

@@ -14,7 +14,7 @@ use rlaunch_wire::job::{ExitStatus, Signal};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::job::{JobProcesses, Jobs};
-use super::messages::{ExitReport, Request, Scope};
+use super::messages::{ExitReport, ProcessRequest, Scope};
 use super::spawn::Spawner;
 use super::sweep::Sweeper;
 use crate::daemon::host::HostInfo;
@@ -30,7 +30,7 @@ pub struct Processes {
     ranks: BTreeMap<Pid, AttemptId>,
     helpers: BTreeMap<Pid, ExitReport>,
     sweeper: Sweeper,
-    /// A [`Step::Sweep`] is in the mailbox, and will serve all that are asked for before its turn.
+    /// A [`ProcessStep::Sweep`] is in the mailbox, and will serve all that are asked for before its turn.
     sweep_planned: bool,
     /// Set while some job waits for a dying process.
     dying_check: Option<SpawnHandle>,
@@ -39,7 +39,7 @@ pub struct Processes {
 /// Work that waits its turn behind the requests.
 #[derive(Message)]
 #[rtype(result = "()")]
-enum Step {
+enum ProcessStep {
     SpawnNext(AttemptId),
     Reap,
     Sweep,
@@ -66,7 +66,7 @@ impl Processes {
         let processes = driver::start_on_thread("rlaunch-ranks", runtime, new)?;
         let reaper = processes.clone();
         actix::spawn(async move {
-            while exits.recv().await.is_some() && reaper.send(Step::Reap).await.is_ok() {}
+            while exits.recv().await.is_some() && reaper.send(ProcessStep::Reap).await.is_ok() {}
         });
         Ok(processes)
     }
@@ -92,7 +92,7 @@ impl Processes {
     fn spawn_next(&mut self, id: AttemptId, ctx: &mut Context<Self>) {
         if let Some(pid) = self.jobs.get_mut(&id).and_then(|job| job.spawn_next(&self.host)) {
             self.ranks.insert(pid, id);
-            ctx.address().do_send(Step::SpawnNext(id));
+            ctx.address().do_send(ProcessStep::SpawnNext(id));
         }
     }
 
@@ -123,7 +123,7 @@ impl Processes {
     fn plan_sweep(&mut self, ctx: &mut Context<Self>) {
         let is_wanted = self.jobs.values().any(|job| !job.sweeping.is_empty());
         if is_wanted && !std::mem::replace(&mut self.sweep_planned, true) {
-            ctx.address().do_send(Step::Sweep);
+            ctx.address().do_send(ProcessStep::Sweep);
         }
     }
 
@@ -150,55 +150,57 @@ impl Processes {
     }
 }
 
-impl Handler<Step> for Processes {
+impl Handler<ProcessStep> for Processes {
     type Result = ();
 
-    fn handle(&mut self, step: Step, ctx: &mut Context<Self>) {
+    fn handle(&mut self, step: ProcessStep, ctx: &mut Context<Self>) {
         match step {
-            Step::SpawnNext(id) => self.spawn_next(id, ctx),
-            Step::Reap => {
+            ProcessStep::SpawnNext(id) => self.spawn_next(id, ctx),
+            ProcessStep::Reap => {
                 self.reap();
                 self.plan_sweep(ctx);
             }
-            Step::Sweep => self.sweep(ctx),
+            ProcessStep::Sweep => self.sweep(ctx),
         }
     }
 }
 
-impl Handler<Request> for Processes {
+impl Handler<ProcessRequest> for Processes {
     type Result = ();
 
-    fn handle(&mut self, request: Request, ctx: &mut Context<Self>) {
+    fn handle(&mut self, request: ProcessRequest, ctx: &mut Context<Self>) {
         match request {
-            Request::AddJob(spec, share, port, events) => {
+            ProcessRequest::AddJob(spec, share, port, events) => {
                 let others = self.ranks.len() as u32;
                 let job = JobProcesses::new(spec, share, port, events, &self.host, others);
                 self.jobs.insert(job.spec.id, job);
             }
-            Request::Prepared(id, Ok(resources)) => {
+            ProcessRequest::Prepared(id, Ok(resources)) => {
                 self.change_spawner(id, ctx, |spawner| spawner.resources = Some(*resources))
             }
-            Request::Prepared(id, Err(why)) => self.with_job(id, |job| job.fail_to_start(why)),
-            Request::FabricReady(id, variables) => self.change_spawner(id, ctx, |spawner| {
+            ProcessRequest::Prepared(id, Err(why)) => {
+                self.with_job(id, |job| job.fail_to_start(why))
+            }
+            ProcessRequest::FabricReady(id, variables) => self.change_spawner(id, ctx, |spawner| {
                 spawner.fabric_env = Some(variables.into_iter().collect());
             }),
-            Request::StartServer(id, socket, gateway) => {
+            ProcessRequest::StartServer(id, socket, gateway) => {
                 self.with_job(id, |job| job.start_server(socket, gateway))
             }
-            Request::StartHelper(mut command, report) => match command.spawn() {
+            ProcessRequest::StartHelper(mut command, report) => match command.spawn() {
                 Ok(child) => {
                     drop(self.helpers.insert(Pid::from_raw(child.id().cast_signed()), report))
                 }
                 Err(error) => drop(report.send(Err(error))),
             },
-            Request::EndAbandonedHelpers => {
+            ProcessRequest::EndAbandonedHelpers => {
                 for (pid, _) in self.helpers.extract_if(.., |_, report| report.is_closed()) {
                     os::signal_group(pid, Signal::KILL);
                 }
             }
-            Request::Log(entries) => self.host.log.write(&entries),
-            Request::Release(id, ranks) => self.with_job(id, |job| job.release(ranks)),
-            Request::Signal(id, signal) => {
+            ProcessRequest::Log(entries) => self.host.log.write(&entries),
+            ProcessRequest::Release(id, ranks) => self.with_job(id, |job| job.release(ranks)),
+            ProcessRequest::Signal(id, signal) => {
                 self.with_job(id, |job| job.signal(Scope::Job, signal));
                 if matches!(signal, Signal::STOP | Signal::CONT) {
                     self.change_spawner(id, ctx, |spawner| {
@@ -206,16 +208,18 @@ impl Handler<Request> for Processes {
                     });
                 }
             }
-            Request::Stop(id, signal) => {
+            ProcessRequest::Stop(id, signal) => {
                 self.with_job(id, |job| job.stop_spawning(&ExitStatus::Signal(signal)));
                 self.stop(id, Scope::Job, signal, ctx);
             }
-            Request::StopRank(id, rank, signal) => self.stop(id, Scope::Rank(rank), signal, ctx),
-            Request::Sweep(id, scope) => {
+            ProcessRequest::StopRank(id, rank, signal) => {
+                self.stop(id, Scope::Rank(rank), signal, ctx)
+            }
+            ProcessRequest::Sweep(id, scope) => {
                 self.with_job(id, |job| _ = job.sweeping.insert(scope));
                 self.plan_sweep(ctx);
             }
-            Request::EndEverything => {
+            ProcessRequest::EndEverything => {
                 children::end_all(self.sweeper.patience_at_exit());
                 self.helpers.clear();
                 self.jobs.clear();

@@ -10,7 +10,7 @@ use rlaunch_wire::job::ExitStatus;
 use tokio::sync::{oneshot, watch};
 
 use super::actor::Processes;
-use super::messages::Request;
+use super::messages::ProcessRequest;
 use crate::os::{self, pipe::Source};
 
 /// Of each stream. Anything more is read and dropped.
@@ -31,7 +31,7 @@ struct KillOnDrop {
 impl Drop for KillOnDrop {
     fn drop(&mut self) {
         self.exit.close();
-        self.processes.do_send(Request::EndAbandonedHelpers);
+        self.processes.do_send(ProcessRequest::EndAbandonedHelpers);
     }
 }
 
@@ -59,7 +59,7 @@ async fn try_run(
     let stderr = Source::new(stderr.into(), exited.subscribe())?;
     // It must be started by the thread that reaps.
     let (report_exit, exit) = oneshot::channel();
-    processes.do_send(Request::StartHelper(command.into(), report_exit));
+    processes.do_send(ProcessRequest::StartHelper(command.into(), report_exit));
     let mut running = KillOnDrop { exit, processes: processes.clone() };
     let wait = async {
         let exit = tokio::time::timeout(timeout, &mut running.exit).await;

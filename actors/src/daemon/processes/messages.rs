@@ -38,7 +38,7 @@ impl Scope {
 
 #[derive(Message)]
 #[rtype(result = "()")]
-pub enum Request {
+pub enum ProcessRequest {
     /// With the port of the job's gateway. No rank starts before [`Self::Prepared`].
     AddJob(Arc<JobSpec>, Share, io::Result<u16>, Recipient<ProcessEvent>),
     Prepared(AttemptId, Result<Box<(RankResources, Programs)>, StartError>),

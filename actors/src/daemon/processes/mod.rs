@@ -15,6 +15,6 @@ mod torch;
 
 pub(super) use self::actor::Processes;
 pub(super) use self::heartbeat::Heartbeat;
-pub(super) use self::messages::{ProcessEvent, Request, Scope, ServerEnded};
+pub(super) use self::messages::{ProcessEvent, ProcessRequest, Scope, ServerEnded};
 pub(super) use self::program::{Programs, RankResources, check_directory, resolve_programs};
 pub(super) use self::spawn::Pipes;

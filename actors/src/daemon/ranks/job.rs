@@ -10,15 +10,16 @@ use rlaunch_core::daemon::{JobAction, JobInput};
 use rlaunch_wire::Rank;
 use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, StartError};
 use rlaunch_wire::needs::Rendezvous;
-use rlaunch_wire::pmix::Mail;
+use rlaunch_wire::pmix::PmixMessage;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
-use super::rank::{RankActor, RankContext, RankEvent, RankMessage, StdinChunk};
+use super::rank::{RankActor, RankContext, RankEvent, RankMessage, SharedStdin};
 use crate::daemon::gateway::{Gateway, GatewayMessage};
-use crate::daemon::prepare::{Claims, Preparer};
+use crate::daemon::prepare::{HeldResources, Preparer};
 use crate::daemon::processes::{
-    Heartbeat, Pipes, ProcessEvent, Processes, Programs, RankResources, Request, Scope, start_error,
+    Heartbeat, Pipes, ProcessEvent, ProcessRequest, Processes, Programs, RankResources, Scope,
+    start_error,
 };
 use crate::daemon::reporter::Reporter;
 use crate::pmix::ServerConfig;
@@ -55,7 +56,7 @@ impl JobHandle {
                 Err(error) => (None, Err(error)),
             };
             let go = Some(JobActor::prepare(&spec, &share, preparer, &reporter, ctx));
-            processes.do_send(Request::AddJob(spec, share, port, ctx.address().recipient()));
+            processes.do_send(ProcessRequest::AddJob(spec, share, port, ctx.address().recipient()));
             JobActor {
                 reporter,
                 throttled: throttled.subscribe(),
@@ -68,7 +69,7 @@ impl JobHandle {
                 killed: false,
                 endings: BTreeMap::new(),
                 go,
-                claims: Claims::default(),
+                claims: HeldResources::default(),
             }
         });
         Self { job, throttled }
@@ -98,14 +99,14 @@ struct JobActor {
     writing: BTreeMap<Rank, watch::Sender<bool>>,
     heartbeats: BTreeMap<Rank, Arc<Heartbeat>>,
     killed: bool,
-    endings: BTreeMap<Scope, Stage>,
+    endings: BTreeMap<Scope, JobStage>,
     go: Option<oneshot::Sender<Option<Rendezvous>>>,
-    claims: Claims,
+    claims: HeldResources,
 }
 
 /// How far the cleaning up after ranks that have exited has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum JobStage {
     Exited,
     Lingering,
     Sweeping,
@@ -141,7 +142,7 @@ impl Handler<ProcessEvent> for JobActor {
                 }
             },
             ProcessEvent::Swept(scope) => {
-                self.endings.insert(scope, Stage::Draining);
+                self.endings.insert(scope, JobStage::Draining);
                 self.claims.release(scope.ranks());
                 self.writing
                     .range(scope.ranks())
@@ -195,7 +196,7 @@ impl JobActor {
     }
 
     fn finish_preparing(
-        prepared: Result<(RankResources, Programs, Claims), StartError>,
+        prepared: Result<(RankResources, Programs, HeldResources), StartError>,
         job: &mut Self,
         _: &mut Context<Self>,
     ) {
@@ -203,23 +204,23 @@ impl JobActor {
             job.claims = claims;
             (resources, programs).into()
         });
-        job.processes.do_send(Request::Prepared(job.reporter.id, resources));
+        job.processes.do_send(ProcessRequest::Prepared(job.reporter.id, resources));
     }
 
     fn perform(&mut self, action: JobAction, ctx: &mut Context<Self>) {
         let id = self.reporter.id;
         match action {
             JobAction::Go(rendezvous) => drop(self.go.take().map(|go| go.send(rendezvous))),
-            JobAction::Signal(signal) => self.processes.do_send(Request::Signal(id, signal)),
+            JobAction::Signal(signal) => self.processes.do_send(ProcessRequest::Signal(id, signal)),
             JobAction::Stop(signal) => {
                 self.killed |= signal == Signal::KILL;
-                self.processes.do_send(Request::Stop(id, signal));
+                self.processes.do_send(ProcessRequest::Stop(id, signal));
             }
             JobAction::StopRank(rank, signal) => {
-                self.processes.do_send(Request::StopRank(id, rank, signal))
+                self.processes.do_send(ProcessRequest::StopRank(id, rank, signal))
             }
             JobAction::Sweep(rank) => {
-                self.endings.insert(Scope::Rank(rank), Stage::Exited);
+                self.endings.insert(Scope::Rank(rank), JobStage::Exited);
                 self.advance(Scope::Rank(rank), ctx);
             }
             JobAction::TakePulse => {
@@ -228,7 +229,7 @@ impl JobActor {
                 self.reporter.tell(JobInput::Pulse(alive.map(|(&rank, _)| rank).collect()));
             }
             JobAction::Stdin(bytes) => {
-                let chunk = Arc::new(StdinChunk { bytes, reporter: self.reporter.clone() });
+                let chunk = Arc::new(SharedStdin { bytes, reporter: self.reporter.clone() });
                 self.ranks
                     .values()
                     .for_each(|rank| rank.do_send(RankMessage::Stdin(chunk.clone())));
@@ -238,13 +239,13 @@ impl JobActor {
                     rank.do_send(RankMessage::Pmi(reply));
                 }
             }
-            JobAction::Pmix(mail) => {
-                if let Mail::Release(ranks) = &mail {
-                    self.processes.do_send(Request::Release(id, ranks.clone()));
+            JobAction::Pmix(message) => {
+                if let PmixMessage::Release(ranks) = &message {
+                    self.processes.do_send(ProcessRequest::Release(id, ranks.clone()));
                 }
                 self.gateway
                     .iter()
-                    .for_each(|gateway| gateway.do_send(GatewayMessage::ToServer(mail.clone())));
+                    .for_each(|gateway| gateway.do_send(GatewayMessage::ToServer(message.clone())));
             }
             JobAction::Spawn(..) | JobAction::Throttle(_) => {}
         }
@@ -273,7 +274,7 @@ impl JobActor {
 
     fn end_if_all_exited(&mut self, ctx: &mut Context<Self>) {
         if self.running == 0 {
-            self.endings.entry(Scope::Job).or_insert(Stage::Exited);
+            self.endings.entry(Scope::Job).or_insert(JobStage::Exited);
             self.advance(Scope::Job, ctx);
         }
     }
@@ -281,19 +282,19 @@ impl JobActor {
     fn advance(&mut self, scope: Scope, ctx: &mut Context<Self>) {
         let is_quiet = self.writing.range(scope.ranks()).next().is_none();
         match (self.endings.get(&scope), scope) {
-            (Some(Stage::Exited | Stage::Lingering), _) if is_quiet || self.killed => {
+            (Some(JobStage::Exited | JobStage::Lingering), _) if is_quiet || self.killed => {
                 self.sweep(scope)
             }
-            (Some(Stage::Exited), _) => {
-                self.endings.insert(scope, Stage::Lingering);
+            (Some(JobStage::Exited), _) => {
+                self.endings.insert(scope, JobStage::Lingering);
                 ctx.run_later(LINGER, move |job, _| job.sweep(scope));
             }
-            (Some(Stage::Draining), Scope::Rank(rank)) if is_quiet => {
+            (Some(JobStage::Draining), Scope::Rank(rank)) if is_quiet => {
                 self.endings.remove(&scope);
                 self.reporter.tell(JobInput::Swept(rank));
             }
-            (Some(Stage::Draining), Scope::Job) if is_quiet => {
-                self.endings.insert(scope, Stage::Finished);
+            (Some(JobStage::Draining), Scope::Job) if is_quiet => {
+                self.endings.insert(scope, JobStage::Finished);
                 self.reporter.tell(JobInput::Finished);
                 self.gateway.iter().for_each(|gateway| gateway.do_send(GatewayMessage::Close));
                 ctx.stop();
@@ -303,9 +304,10 @@ impl JobActor {
     }
 
     fn sweep(&mut self, scope: Scope) {
-        if let Some(stage @ (Stage::Exited | Stage::Lingering)) = self.endings.get_mut(&scope) {
-            *stage = Stage::Sweeping;
-            self.processes.do_send(Request::Sweep(self.reporter.id, scope));
+        if let Some(stage @ (JobStage::Exited | JobStage::Lingering)) = self.endings.get_mut(&scope)
+        {
+            *stage = JobStage::Sweeping;
+            self.processes.do_send(ProcessRequest::Sweep(self.reporter.id, scope));
         }
     }
 }

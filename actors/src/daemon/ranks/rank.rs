@@ -21,8 +21,8 @@ use crate::os::pipe::Source;
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(super) enum RankMessage {
-    Stdin(Arc<StdinChunk>),
-    Pmi(pmi::Reply),
+    Stdin(Arc<SharedStdin>),
+    Pmi(pmi::PmiReply),
     Reaped(ExitStatus),
 }
 
@@ -43,20 +43,20 @@ pub(super) struct RankContext {
 }
 
 /// Some input, which counts as consumed when the last rank that reads it drops it.
-pub(super) struct StdinChunk {
+pub(super) struct SharedStdin {
     pub bytes: Bytes,
     pub reporter: Reporter,
 }
 
-impl Drop for StdinChunk {
+impl Drop for SharedStdin {
     fn drop(&mut self) {
         self.reporter.tell(JobInput::StdinConsumed);
     }
 }
 
 pub(super) struct RankActor {
-    stdin: Option<(mpsc::UnboundedSender<Arc<StdinChunk>>, SpawnHandle)>,
-    pmi_replies: Option<mpsc::UnboundedSender<pmi::Reply>>,
+    stdin: Option<(mpsc::UnboundedSender<Arc<SharedStdin>>, SpawnHandle)>,
+    pmi_replies: Option<mpsc::UnboundedSender<pmi::PmiReply>>,
     exited: watch::Sender<bool>,
     /// The status is reported only when the PMI socket has been read to its end, so that an
     /// `abort` comes before the exit that follows it.
@@ -176,11 +176,11 @@ async fn forward_output(
 async fn serve_pmi(
     rank: Rank,
     mut socket: Source,
-    mut replies: mpsc::UnboundedReceiver<pmi::Reply>,
+    mut replies: mpsc::UnboundedReceiver<pmi::PmiReply>,
     context: RankContext,
 ) {
     let mut serve = async |request| {
-        let has_reply = !matches!(request, pmi::Request::Abort { .. });
+        let has_reply = !matches!(request, pmi::PmiRequest::Abort { .. });
         context.reporter.tell_and_wait(JobInput::Pmi(rank, request)).await;
         if has_reply { replies.recv().await } else { None }
     };
@@ -189,13 +189,13 @@ async fn serve_pmi(
         let Some(request) = parser.parse(&line) else { continue };
         let Some(reply) = serve(request).await else { continue };
         socket.write(&reply.encode()).await;
-        while reply == pmi::Reply::Init(Some(2))
+        while reply == pmi::PmiReply::Init(Some(2))
             && let Some(message) = read_pmi2(&mut socket).await
         {
             let Some(reply) = serve(message.request()).await else { continue };
             socket.write(&message.answer(&reply)).await;
             // The rank may be a script, whose next program begins again with PMI-1.
-            if reply == pmi::Reply::Finalize {
+            if reply == pmi::PmiReply::Finalize {
                 break;
             }
         }
@@ -208,7 +208,7 @@ async fn read_pmi2(socket: &mut Source) -> Option<pmi2::Message> {
 }
 
 /// Ends at the empty chunk, or when the rank has closed its input.
-async fn feed_stdin(mut pipe: pipe::Sender, mut chunks: mpsc::UnboundedReceiver<Arc<StdinChunk>>) {
+async fn feed_stdin(mut pipe: pipe::Sender, mut chunks: mpsc::UnboundedReceiver<Arc<SharedStdin>>) {
     while let Some(chunk) = chunks.recv().await {
         if chunk.bytes.is_empty() || pipe.write_all(&chunk.bytes).await.is_err() {
             return;

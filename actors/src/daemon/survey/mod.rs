@@ -7,7 +7,7 @@ mod logind;
 use std::sync::Arc;
 
 use actix::Addr;
-use rlaunch_wire::survey::{Answer, Check, Question, Verdict};
+use rlaunch_wire::survey::{Check, Question, SurveyAnswer, Verdict};
 use rlaunch_wire::tree::Contact;
 
 use super::processes::Processes;
@@ -20,9 +20,9 @@ pub(super) async fn answer(
     parents: Vec<(String, Contact)>,
     endpoint: Endpoint,
     processes: Addr<Processes>,
-) -> Answer {
+) -> SurveyAnswer {
     match &*question {
-        Question::Load => Answer::Load(off_thread(load::measure).await.unwrap_or_default()),
+        Question::Load => SurveyAnswer::Load(off_thread(load::measure).await.unwrap_or_default()),
         Question::Checkup(checkup) => {
             let own = checkup.clone();
             let (udp, libpmix, findings) = tokio::join!(
@@ -35,7 +35,7 @@ pub(super) async fn answer(
             });
             findings.extend([udp, libpmix]);
             findings.sort_by_key(|finding| finding.check);
-            Answer::Findings(findings)
+            SurveyAnswer::Findings(findings)
         }
     }
 }

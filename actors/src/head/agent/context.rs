@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Arc, LazyLock};
 
 use actix::Recipient;
-use rlaunch_core::head::{AgentId, Input};
+use rlaunch_core::head::{AgentId, HeadInput};
 use rlaunch_wire::bootstrap::{Assignment, Bootstrap, Credentials, Welcome};
 use rlaunch_wire::policy::Network;
 
@@ -23,7 +23,7 @@ pub(in crate::head) struct LaunchContext {
     pub dvm: String,
     pub head_port: u16,
     pub keeper: Option<FdSender>,
-    pub head: Recipient<Feed<Input>>,
+    pub head: Recipient<Feed<HeadInput>>,
 }
 
 impl LaunchContext {
@@ -58,7 +58,8 @@ impl LaunchContext {
     ) -> io::Result<(std::ffi::OsString, process::AgentInput)> {
         let (binary, cache) = (copy::own_binary()?, self.agent.cache.clone().unwrap_or_default());
         let head = self.head.clone();
-        let progress = move || agents.iter().for_each(|&id| head.do_send(Feed(Input::Copying(id))));
+        let progress =
+            move || agents.iter().for_each(|&id| head.do_send(Feed(HeadInput::Copying(id))));
         Ok((
             copy::line(&cache, binary.len()),
             process::AgentInput::File(binary, Box::new(progress)),

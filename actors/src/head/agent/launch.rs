@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::rc::Rc;
 
-use rlaunch_core::head::{Input, Setback};
+use rlaunch_core::head::{HeadInput, LaunchError};
 use rlaunch_wire::bootstrap::{Assignment, Bootstrap, Welcome};
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::job::ExitStatus;
@@ -52,12 +52,12 @@ impl Launcher {
         assignment: Assignment,
         cancelled: watch::Receiver<bool>,
     ) {
-        let setback = self.bring_up(&host, &assignment, &cancelled).await.unwrap_or_else(|error| {
+        let error = self.bring_up(&host, &assignment, &cancelled).await.unwrap_or_else(|error| {
             let why = os::diagnose(&error);
             let reason = format!("cannot run {}: {why}", self.context.agent.name_for(&host));
-            Setback { check: Check::Agent, reason, worth_retrying: false }
+            LaunchError { check: Check::Agent, reason, worth_retrying: false }
         });
-        self.context.head.do_send(Feed(Input::AgentEnded(assignment.id.into(), setback)));
+        self.context.head.do_send(Feed(HeadInput::AgentEnded(assignment.id.into(), error)));
     }
 
     async fn bring_up(
@@ -65,7 +65,7 @@ impl Launcher {
         host: &HostSpec,
         assignment: &Assignment,
         cancelled: &watch::Receiver<bool>,
-    ) -> io::Result<Setback> {
+    ) -> io::Result<LaunchError> {
         let (agent, run) =
             (&self.context.agent, |purpose| self.run(purpose, host, assignment, cancelled.clone()));
         let first = run(Purpose::Start).await?;
@@ -84,7 +84,7 @@ impl Launcher {
             return Ok(self.explain(host, run(Purpose::Start).await?));
         }
         Ok(match copy::explain(&copied.status, &copied.last_lines, cache) {
-            Some(reason) => Setback { check: Check::Binary, reason, worth_retrying: false },
+            Some(reason) => LaunchError { check: Check::Binary, reason, worth_retrying: false },
             None if first.rejection.is_some() && copied.status != AGENT_FAILED => {
                 self.explain(host, first)
             }
@@ -105,7 +105,7 @@ impl Launcher {
             Some(Notice::Started) => has_started = true,
             Some(Notice::Failed(reason)) if !has_started => rejection = Some(reason),
             Some(notice) => {
-                self.context.head.do_send(Feed(Input::Notice(assignment.id.into(), notice)))
+                self.context.head.do_send(Feed(HeadInput::Notice(assignment.id.into(), notice)))
             }
             None if line.trim().is_empty() => {}
             None => {
@@ -146,7 +146,7 @@ impl Launcher {
         &self,
         host: &HostSpec,
         AgentRun { status, rejection, last_lines, .. }: AgentRun,
-    ) -> Setback {
+    ) -> LaunchError {
         let agent = &self.context.agent;
         let no_binary = matches!(status, ExitStatus::Code(exit::CANNOT_RUN | exit::NOT_FOUND));
         let mut lines = vec![format!("{} {status} before a daemon came up", agent.name_for(host))];
@@ -158,7 +158,7 @@ impl Launcher {
             ));
         }
         let check = if no_binary || rejection.is_some() { Check::Binary } else { Check::Agent };
-        Setback {
+        LaunchError {
             check,
             reason: rejection.unwrap_or(lines.join("\n")),
             worth_retrying: check == Check::Agent,

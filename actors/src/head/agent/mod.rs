@@ -1,4 +1,4 @@
-//! Runs the agents and scribes, on a thread of their own so that starting one never holds up the tree.
+//! Runs the agents and output writers, on a thread of their own so that starting one never holds up the tree.
 
 mod command;
 mod context;
@@ -29,8 +29,8 @@ pub(super) use self::process::DESCRIPTORS_FOR_CTL;
 use crate::driver;
 use crate::os::{self, limits};
 
-/// The first argument with which a head runs rlaunch as a scribe. The DVM and the job follow.
-pub const SCRIBE_FLAG: &str = "--scribe";
+/// The first argument with which a head runs rlaunch as an output writer. The DVM and the job follow.
+pub const OUTPUT_WRITER_FLAG: &str = "--output-writer";
 
 pub(super) struct Agents {
     launcher: Rc<Launcher>,
@@ -60,7 +60,7 @@ pub(super) enum AgentRequest {
     Start(HostSpec, Box<Assignment>),
     End(AgentId),
     Forget(AgentId),
-    Scribe(JobId),
+    OutputWriter(JobId),
     /// Whether the DVM has no daemon left.
     Deserted(bool),
 }
@@ -83,14 +83,14 @@ impl Handler<AgentRequest> for Agents {
             }
             AgentRequest::End(id) => drop(self.running.get(&id).map(|(_, end)| end.send(true))),
             AgentRequest::Forget(id) => drop(self.running.remove(&id)),
-            AgentRequest::Scribe(job) => {
-                let mut scribe = Command::new("/proc/self/exe");
-                scribe.arg0(&agent.binary).args([SCRIBE_FLAG, dvm, &job.to_string()]);
+            AgentRequest::OutputWriter(job) => {
+                let mut writer = Command::new("/proc/self/exe");
+                writer.arg0(&agent.binary).args([OUTPUT_WRITER_FLAG, dvm, &job.to_string()]);
                 actix::spawn(async move {
-                    // The head asks again if no scribe turns up.
-                    if let Err(error) = run_scribe(scribe).await {
+                    // The head asks again if no output writer turns up.
+                    if let Err(error) = run_output_writer(writer).await {
                         let why = os::diagnose(&error);
-                        log::error!("cannot start a scribe for job {job}: {why}");
+                        log::error!("cannot start an output writer for job {job}: {why}");
                     }
                 });
             }
@@ -105,9 +105,9 @@ impl Handler<AgentRequest> for Agents {
     }
 }
 
-async fn run_scribe(mut scribe: Command) -> io::Result<()> {
+async fn run_output_writer(mut writer: Command) -> io::Result<()> {
     limits::spare_descriptors(io::stdin().as_fd().try_clone_to_owned()?, 2 * DESCRIPTORS_FOR_CTL)?;
-    scribe.process_group(0).status().await.map(drop)
+    writer.process_group(0).status().await.map(drop)
 }
 
 /// Answered when no agent is left.

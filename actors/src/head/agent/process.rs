@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use crate::head::fd_store::{FdKind, FdSender};
 use crate::os::{self, limits, pipe::Source};
 
-/// The descriptors that agents and scribes must leave free, so that `ctl` always gets in.
+/// The descriptors that agents and output writers must leave free, so that `ctl` always gets in.
 pub(in crate::head) const DESCRIPTORS_FOR_CTL: u64 = 12;
 /// What ssh exits with when it is ssh that has failed, and not the command.
 pub(super) const AGENT_FAILED: ExitStatus = ExitStatus::Code(255);

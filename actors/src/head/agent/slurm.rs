@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use actix::Recipient;
 use futures_util::future::join_all;
-use rlaunch_core::head::Input;
+use rlaunch_core::head::HeadInput;
 use rlaunch_wire::bootstrap::{Assignment, Welcome};
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::job::ExitStatus;
@@ -194,7 +194,7 @@ fn slurm_command(program: &str) -> Command {
 }
 
 /// A head that is not in the allocation's own processes would otherwise outlive it.
-pub(super) async fn end_with_allocation(head: Recipient<Feed<Input>>) {
+pub(super) async fn end_with_allocation(head: Recipient<Feed<HeadInput>>) {
     let job = format!("--jobs={}", std::env::var("SLURM_JOB_ID").unwrap_or_default());
     for checks in 1.. {
         let mut squeue = slurm_command("squeue");
@@ -208,7 +208,7 @@ pub(super) async fn end_with_allocation(head: Recipient<Feed<Input>>) {
             false => String::from_utf8_lossy(&output.stderr).contains("Invalid job id"),
         });
         if has_ended {
-            return head.do_send(Feed(Input::End("its Slurm allocation has ended")));
+            return head.do_send(Feed(HeadInput::End("its Slurm allocation has ended")));
         }
         let (first, longest) = ALLOCATION_CHECKS;
         tokio::time::sleep(rlaunch_core::backoff::steady_delay(first, longest, checks)).await;

@@ -19,7 +19,7 @@ use crate::head::scheduler::Scheduler;
 use crate::text::{count, fold_messages, name_jobs};
 
 /// One client's command, with all that it may act on.
-pub struct Command<'a> {
+pub struct ClientCommand<'a> {
     pub client: ClientId,
     pub cx: &'a mut Context,
     pub cluster: &'a mut Cluster,
@@ -30,7 +30,7 @@ pub struct Command<'a> {
 /// A request succeeds at once, leaves its client waiting, or ends with another outcome.
 type Progress = Result<Option<Pending>, Outcome>;
 
-impl Command<'_> {
+impl ClientCommand<'_> {
     pub(super) fn run(&mut self, request: Request) -> Progress {
         match request {
             Request::Submit(request) => return self.submit(*request),

@@ -11,10 +11,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rlaunch_wire::client::{DrainMode, JobControl, JobStatus, Outcome, Reply, Request};
 use rlaunch_wire::job::Signal;
-use rlaunch_wire::survey::Answer;
+use rlaunch_wire::survey::SurveyAnswer;
 use rlaunch_wire::{Position, exit};
 
-pub use self::commands::Command;
+pub use self::commands::ClientCommand;
 use self::pending::{Pending, Topic};
 pub use self::status::dvm_status;
 use super::cluster::Cluster;
@@ -36,7 +36,7 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub fn handle_request(&mut self, mut command: Command, request: Request) {
+    pub fn handle_request(&mut self, mut command: ClientCommand, request: Request) {
         let client = command.client;
         match (self.pending.get(&client).map(|(pending, _)| pending), request) {
             // The DVM's first front end may have missed its first moments.
@@ -83,7 +83,7 @@ impl Clients {
         cx: &mut Context,
         client: ClientId,
         host: Position,
-        answer: Answer,
+        answer: SurveyAnswer,
     ) {
         if let Some((Pending::Survey(survey), _)) = self.pending.get_mut(&client) {
             survey.pass_on(cx, host, answer);

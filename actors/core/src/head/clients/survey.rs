@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rlaunch_wire::client::{HostState, Reply};
 use rlaunch_wire::needs::add_devices;
-use rlaunch_wire::survey::{Answer, Check, Question, Verdict};
+use rlaunch_wire::survey::{Check, Question, SurveyAnswer, Verdict};
 use rlaunch_wire::tree::{Contact, Order};
 use rlaunch_wire::{Peer, Position};
 
@@ -14,7 +14,7 @@ use crate::Time;
 use crate::head::cluster::{Launches, ancestors_of};
 use crate::head::context::Context;
 use crate::head::interface::ClientId;
-use crate::head::timer::Timer;
+use crate::head::timer::HeadTimer;
 
 /// A display that is redrawn each second cannot wait longer.
 const LOAD_WAIT: Duration = Duration::from_millis(500);
@@ -50,7 +50,7 @@ impl Survey {
         is_over
     }
 
-    pub fn pass_on(&mut self, cx: &mut Context, host: Position, answer: Answer) {
+    pub fn pass_on(&mut self, cx: &mut Context, host: Position, answer: SurveyAnswer) {
         if self.awaited.remove(&host) {
             cx.reply(self.client, Reply::Answer(cx.ledger.hosts.name(host).into(), answer));
         }
@@ -81,7 +81,7 @@ impl Survey {
             }
         };
         self.deadline = Some(cx.now + wait);
-        cx.timers.set(Timer::Survey(self.client), cx.now + wait);
+        cx.timers.set(HeadTimer::Survey(self.client), cx.now + wait);
     }
 
     /// For a host that gives no answer of its own.
@@ -102,7 +102,7 @@ impl Survey {
             }
         };
         let name = cx.ledger.hosts.name(host).to_owned();
-        cx.reply(self.client, Reply::Answer(name, Answer::Findings(findings)));
+        cx.reply(self.client, Reply::Answer(name, SurveyAnswer::Findings(findings)));
     }
 }
 

@@ -25,7 +25,7 @@ impl Bench {
     fn ask(&mut self, client: u64, request: Request) -> Vec<(u64, Reply)> {
         let (Self { cx, cluster, clients }, client) = (&mut *self, ClientId(client));
         let (scheduler, jobs) = (&Scheduler::default(), &mut Jobs::default());
-        clients.handle_request(Command { client, cx, cluster, scheduler, jobs }, request);
+        clients.handle_request(ClientCommand { client, cx, cluster, scheduler, jobs }, request);
         self.settle()
     }
 

@@ -11,7 +11,7 @@ use rlaunch_wire::{DaemonId, Incarnation, Position};
 use super::ancestry::ancestors_of;
 use crate::head::context::Context;
 use crate::head::events::{HeadEvent, HostEvent};
-use crate::head::interface::{Action, AgentId, Setback};
+use crate::head::interface::{AgentId, HeadAction, LaunchError};
 use crate::head::ledger::Absence;
 use crate::head::timer::ClusterTimer;
 use crate::text::{count, fold_messages, span};
@@ -30,7 +30,7 @@ const CONCURRENCY_ON_LAST_RETRY: u32 = 2;
 pub struct Launches {
     by_host: BTreeMap<Position, HostLaunch>,
     /// Why a host's last launch failed.
-    errors: BTreeMap<Position, Setback>,
+    errors: BTreeMap<Position, LaunchError>,
     /// By their concurrency. A launch that was cancelled leaves its entry here.
     queues: BTreeMap<u32, VecDeque<Position>>,
     running: BTreeSet<Position>,
@@ -76,7 +76,7 @@ impl Launches {
         self.agents.range(AgentId::all_of(host)).copied()
     }
 
-    pub fn error_on(&self, host: Position) -> Option<&Setback> {
+    pub fn error_on(&self, host: Position) -> Option<&LaunchError> {
         self.errors.get(&host)
     }
 
@@ -112,13 +112,13 @@ impl Launches {
         self.cancel(cx, host);
         let in_use = cx.links.daemon_on(host).map(AgentId::from);
         let spare = self.agents_on(host).filter(|&agent| Some(agent) != in_use);
-        spare.for_each(|agent| cx.act(Action::EndAgent(agent)));
+        spare.for_each(|agent| cx.act(HeadAction::EndAgent(agent)));
     }
 
     pub(super) fn end_all_agents(&mut self, cx: &mut Context) {
         std::mem::take(&mut self.agents)
             .into_iter()
-            .for_each(|agent| cx.act(Action::EndAgent(agent)));
+            .for_each(|agent| cx.act(HeadAction::EndAgent(agent)));
     }
 
     pub(super) fn handle_timer(&mut self, cx: &mut Context, host: Position) {
@@ -130,8 +130,8 @@ impl Launches {
             let agent = AgentId { position: host, launch: cx.ledger.hosts[host].launches_made };
             let timeout = span(cx.settings.launch.timeout);
             let reason = format!("no daemon came up within {timeout} (launch.timeout)");
-            cx.act(Action::EndAgent(agent));
-            self.fail(cx, agent, Setback { check: Check::Agent, reason, worth_retrying: true });
+            cx.act(HeadAction::EndAgent(agent));
+            self.fail(cx, agent, LaunchError { check: Check::Agent, reason, worth_retrying: true });
         }
     }
 
@@ -144,7 +144,7 @@ impl Launches {
             let assignment = assignment_for(cx, host);
             self.agents.insert(assignment.id.into());
             self.running.insert(host);
-            cx.act(Action::StartAgent(cx.ledger.hosts[host].spec.clone(), assignment));
+            cx.act(HeadAction::StartAgent(cx.ledger.hosts[host].spec.clone(), assignment));
             set_timer(cx, host, cx.settings.launch.timeout);
         }
     }
@@ -156,14 +156,19 @@ impl Launches {
         }
     }
 
-    pub(super) fn handle_agent_end(&mut self, cx: &mut Context, agent: AgentId, error: Setback) {
+    pub(super) fn handle_agent_end(
+        &mut self,
+        cx: &mut Context,
+        agent: AgentId,
+        error: LaunchError,
+    ) {
         self.agents.remove(&agent);
         self.fail(cx, agent, error);
         cx.emit(HeadEvent::Host(agent.position, HostEvent::AgentEnded));
     }
 
     /// Does nothing unless the head is still waiting for this agent's daemon.
-    pub(super) fn fail(&mut self, cx: &mut Context, agent: AgentId, error: Setback) {
+    pub(super) fn fail(&mut self, cx: &mut Context, agent: AgentId, error: LaunchError) {
         let (position, host) = (agent.position, &cx.ledger.hosts[agent.position]);
         let launch = self.by_host.get_mut(&position).filter(|_| host.launches_made == agent.launch);
         let Some(launch) = launch else { return };
@@ -176,7 +181,7 @@ impl Launches {
             let delay = backoff::delay(FIRST_DELAY, MAX_DELAY, launch.failures, &mut self.rng);
             return set_timer(cx, position, delay);
         }
-        let Setback { reason, worth_retrying, .. } = error.clone();
+        let LaunchError { reason, worth_retrying, .. } = error.clone();
         self.errors.insert(position, error);
 
         // For a host that was up before, the reconnect policy applies rather than the launch policy.

@@ -13,7 +13,7 @@ use super::Cluster;
 use super::lease::Lease;
 use crate::head::context::Context;
 use crate::head::events::{HeadEvent, HostEvent};
-use crate::head::interface::{Action, AgentId, Setback};
+use crate::head::interface::{AgentId, HeadAction, LaunchError};
 use crate::head::ledger::{Absence, DrainStep, Intent};
 use crate::head::timer::ClusterTimer;
 use crate::text::span;
@@ -163,7 +163,7 @@ impl Cluster {
             && let daemon = (DaemonId { position, incarnation: *incarnation })
             && (self.has_moved || self.launches.agents_on(position).all(|at| at != daemon.into()))
         {
-            cx.act(Action::Probe(daemon, profile.addresses.clone()));
+            cx.act(HeadAction::Probe(daemon, profile.addresses.clone()));
         }
     }
 
@@ -202,7 +202,7 @@ impl Cluster {
         let is_members = cx.links.daemon_on(agent.position).map(AgentId::from) == Some(agent);
         match notice {
             Notice::Failed(reason) => {
-                let error = Setback { check: Check::Udp, reason, worth_retrying: false };
+                let error = LaunchError { check: Check::Udp, reason, worth_retrying: false };
                 self.launches.fail(cx, agent, error);
             }
             Notice::Crashed { respawn, how } => self.handle_crash(cx, agent, respawn, &how),

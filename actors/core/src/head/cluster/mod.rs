@@ -25,7 +25,7 @@ use self::start_up::StartUp;
 pub use self::tree::{Tree, Unsettled};
 use super::context::Context;
 use super::events::{DvmEvent, HeadEvent, HostEvent, JobEvent};
-use super::interface::{AgentId, Setback};
+use super::interface::{AgentId, LaunchError};
 use super::ledger::{Absence, DrainStep, Intent};
 use super::timer::ClusterTimer;
 
@@ -100,7 +100,7 @@ impl Cluster {
         self.launches.extend(cx, agent);
     }
 
-    pub fn handle_agent_end(&mut self, cx: &mut Context, agent: AgentId, error: Setback) {
+    pub fn handle_agent_end(&mut self, cx: &mut Context, agent: AgentId, error: LaunchError) {
         self.launches.handle_agent_end(cx, agent, error);
         self.probe(cx, agent.position);
     }

@@ -5,7 +5,7 @@ use rlaunch_wire::survey::Check;
 use rlaunch_wire::tree::{Origin, Renewal};
 
 use super::*;
-use crate::head::interface::Action;
+use crate::head::interface::HeadAction;
 use crate::head::testing::{self, SECOND};
 
 /// Hands the cluster its own events until it has nothing more to do. Returns them.
@@ -54,12 +54,12 @@ fn agent(host: u32) -> AgentId {
 fn only_so_many_agents_start_at_once_and_a_failed_start_names_all_its_hosts() {
     let (mut cluster, mut cx) = start(3);
     assert_eq!(
-        cx.actions.iter().filter(|action| matches!(action, Action::StartAgent(..))).count(),
+        cx.actions.iter().filter(|action| matches!(action, HeadAction::StartAgent(..))).count(),
         2
     );
     for host in [1, 2] {
         let error =
-            Setback { check: Check::Agent, reason: "no route".into(), worth_retrying: false };
+            LaunchError { check: Check::Agent, reason: "no route".into(), worth_retrying: false };
         cluster.handle_agent_end(&mut cx, agent(host), error);
         settle(&mut cluster, &mut cx);
     }

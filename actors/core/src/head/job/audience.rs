@@ -9,8 +9,8 @@ use rlaunch_wire::{JobId, Position};
 use super::status::status_of;
 use crate::head::context::Context;
 use crate::head::events::{HeadEvent, JobEvent};
-use crate::head::interface::{Action, ClientId};
-use crate::head::timer::{JobTimer, Timer};
+use crate::head::interface::{ClientId, HeadAction};
+use crate::head::timer::{HeadTimer, JobTimer};
 use crate::text::fold_messages;
 
 /// How long a writer has to come, and how long a new head waits for the last one's output clients.
@@ -77,11 +77,11 @@ impl Audience {
 
     pub fn tell_notes_soon(&mut self, cx: &mut Context, host: Position, notes: Vec<String>) {
         self.hold_notes(host, notes);
-        cx.timers.set_at_latest(Timer::Job(self.job, JobTimer::Notes), cx.now + NOTE_DELAY);
+        cx.timers.set_at_latest(HeadTimer::Job(self.job, JobTimer::Notes), cx.now + NOTE_DELAY);
     }
 
     pub fn tell_notes(&mut self, cx: &mut Context) {
-        cx.timers.cancel(Timer::Job(self.job, JobTimer::Notes));
+        cx.timers.cancel(HeadTimer::Job(self.job, JobTimer::Notes));
         let mut notes = std::mem::take(&mut self.notes);
         notes.sort_by_key(|&(host, _)| host);
         let notes = notes.iter().map(|(host, text)| (cx.ledger.hosts.name(*host), &**text));
@@ -106,7 +106,7 @@ impl Audience {
     pub fn start_writer(&self, cx: &mut Context) {
         let is_served = self.output_client.is_some() || cx.timers.is_set(self.arrival_timer());
         if self.needs_writer(cx) && !is_served {
-            cx.act(Action::StartScribe(self.job));
+            cx.act(HeadAction::StartOutputWriter(self.job));
             self.await_output_client(cx);
         }
     }
@@ -127,7 +127,7 @@ impl Audience {
         job.detached && !job.is_closed && (job.start.is_some() || owes_result)
     }
 
-    fn arrival_timer(&self) -> Timer {
-        Timer::Job(self.job, JobTimer::OutputClient)
+    fn arrival_timer(&self) -> HeadTimer {
+        HeadTimer::Job(self.job, JobTimer::OutputClient)
     }
 }

@@ -8,7 +8,7 @@ use rlaunch_wire::{JobId, Position};
 
 use super::audience::Audience;
 use crate::head::context::Context;
-use crate::head::interface::Action;
+use crate::head::interface::HeadAction;
 use crate::head::links::Transfer;
 use crate::text::{count, size};
 
@@ -76,7 +76,11 @@ impl Preloader {
 
     fn request(&mut self, cx: &mut Context, audience: &Audience) {
         if let Some(number) = self.hosts.next_request(WINDOW_PIECES, self.pieces) {
-            cx.act(Action::ReadPiece(self.job, cx.ledger.jobs[self.job].request.clone(), number));
+            cx.act(HeadAction::ReadPiece(
+                self.job,
+                cx.ledger.jobs[self.job].request.clone(),
+                number,
+            ));
         } else if self.hosts.members().next().is_none() && std::mem::take(&mut self.shows_progress)
         {
             audience.tell(cx, Reply::Progress(None));

@@ -78,7 +78,7 @@ impl Preparation {
     pub fn ensure_cleaned_up(&mut self, cx: &mut Context, id: JobId) -> bool {
         if !self.holders.is_empty() && self.cleanup_due.is_none() {
             self.cleanup_due = Some(cx.now + self.release_time);
-            cx.links.order(self.holders.iter().copied(), Order::Vacate(id));
+            cx.links.order(self.holders.iter().copied(), Order::CleanUp(id));
         }
         self.holders.is_empty()
     }

@@ -6,7 +6,7 @@ use rlaunch_wire::tree::{JobReport, Order, RankExit};
 
 use super::*;
 use crate::head::events::QueueEvent;
-use crate::head::interface::{Action, ClientId};
+use crate::head::interface::{ClientId, HeadAction};
 use crate::head::scheduler::Scheduler;
 use crate::head::testing;
 
@@ -91,7 +91,7 @@ fn a_job_whose_front_end_goes_ends_only_when_a_writer_has_recorded_it() {
     let mut bench = Bench::new(testing::request(4, OnFailure::Abort));
     bench.act(|job, cx| job.attach(cx, ClientId(5)));
     bench.act(|job, cx| job.handle_client_gone(cx, ClientId(5)));
-    assert!(matches!(bench.cx.actions.back(), Some(Action::StartScribe(JOB))));
+    assert!(matches!(bench.cx.actions.back(), Some(HeadAction::StartOutputWriter(JOB))));
     assert_eq!([0, 1].map(|part| bench.report(part, JobReport::Finished)), [None, None]);
     let result = bench.act(|job, cx| job.control(cx, JobControl::Recorded));
     assert_eq!(result.unwrap().state, JobState::Succeeded);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rlaunch_wire::pmix::{Caller, Mail, Publication, Request};
+use rlaunch_wire::pmix::{Caller, PmixMessage, PmixRequest, Publication};
 use rlaunch_wire::{JobId, PartId};
 use serde::{Deserialize, Serialize};
 
@@ -11,47 +11,49 @@ use serde::{Deserialize, Serialize};
 pub struct Exchange {
     /// How many requests each server has made.
     pub heard: BTreeMap<PartId, u64>,
-    pub unanswered: BTreeMap<Caller, Request>,
+    pub unanswered: BTreeMap<Caller, PmixRequest>,
     /// By its number, with the parts that have yet to confirm it.
-    pub mail: BTreeMap<u64, (BTreeSet<PartId>, Arc<Mail>)>,
-    pub mail_count: u64,
+    #[serde(rename = "mail")]
+    pub messages: BTreeMap<u64, (BTreeSet<PartId>, Arc<PmixMessage>)>,
+    #[serde(rename = "mail_count")]
+    pub message_count: u64,
     pub published: BTreeMap<(String, JobId), Publication>,
     #[serde(skip)]
-    mail_by_part: BTreeSet<(PartId, u64)>,
+    messages_by_part: BTreeSet<(PartId, u64)>,
     #[serde(skip)]
     keys_by_job: BTreeMap<JobId, BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Step {
-    Asked(Caller, Request),
-    Posted(BTreeSet<PartId>, Arc<Mail>),
+pub enum ExchangeStep {
+    Asked(Caller, PmixRequest),
+    Posted(BTreeSet<PartId>, Arc<PmixMessage>),
     Received(PartId, u64),
     Published((String, JobId), Publication),
     Withdrawn((String, JobId)),
 }
 
 impl Exchange {
-    pub(super) fn apply(&mut self, step: Step) {
+    pub(super) fn apply(&mut self, step: ExchangeStep) {
         match step {
-            Step::Asked(caller, request) => {
+            ExchangeStep::Asked(caller, request) => {
                 self.heard.insert(caller.part, caller.number + 1);
                 self.unanswered.insert(caller, request);
             }
-            Step::Posted(parts, mail) => {
-                if let Mail::Answer(callers, _) = &*mail {
+            ExchangeStep::Posted(parts, message) => {
+                if let PmixMessage::Answer(callers, _) = &*message {
                     callers.iter().for_each(|caller| drop(self.unanswered.remove(caller)));
                 }
-                self.mail_count += 1;
-                self.mail_by_part.extend(parts.iter().map(|&part| (part, self.mail_count)));
-                self.mail.insert(self.mail_count, (parts, mail));
+                self.message_count += 1;
+                self.messages_by_part.extend(parts.iter().map(|&part| (part, self.message_count)));
+                self.messages.insert(self.message_count, (parts, message));
             }
-            Step::Received(part, number) => self.strike(part, number..=number),
-            Step::Published(key, publication) => {
+            ExchangeStep::Received(part, number) => self.strike(part, number..=number),
+            ExchangeStep::Published(key, publication) => {
                 self.keys_by_job.entry(key.1).or_default().insert(key.0.clone());
                 self.published.insert(key, publication);
             }
-            Step::Withdrawn(key) => {
+            ExchangeStep::Withdrawn(key) => {
                 self.published.remove(&key);
                 let emptied =
                     |_: &_, keys: &mut BTreeSet<_>| keys.remove(&key.0) && keys.is_empty();
@@ -61,8 +63,8 @@ impl Exchange {
     }
 
     pub(super) fn reindex(&mut self) {
-        let mail = self.mail.iter();
-        self.mail_by_part = mail
+        let messages = self.messages.iter();
+        self.messages_by_part = messages
             .flat_map(|(&number, (to, _))| to.iter().map(move |&part| (part, number)))
             .collect();
         for (key, job) in self.published.keys() {
@@ -89,9 +91,9 @@ impl Exchange {
 
     fn strike(&mut self, part: PartId, numbers: std::ops::RangeInclusive<u64>) {
         let struck = (part, *numbers.start())..=(part, *numbers.end());
-        for (_, number) in self.mail_by_part.extract_if(struck, |_| true) {
+        for (_, number) in self.messages_by_part.extract_if(struck, |_| true) {
             let is_last = |_: &_, (to, _): &mut (BTreeSet<_>, _)| to.remove(&part) && to.is_empty();
-            self.mail.extract_if(number..=number, is_last).for_each(drop);
+            self.messages.extract_if(number..=number, is_last).for_each(drop);
         }
     }
 }

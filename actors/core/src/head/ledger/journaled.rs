@@ -8,7 +8,7 @@ use rlaunch_wire::job::{Program, Share};
 use rlaunch_wire::pmix::Role;
 use rlaunch_wire::{AttemptId, JobId, Position};
 
-use super::exchange::Step;
+use super::exchange::ExchangeStep;
 use super::hosts::Host;
 use super::job::{Change, World};
 use super::{Ledger, Record};
@@ -47,7 +47,7 @@ impl JournaledLedger {
         self.commit(Record::Job(id, change));
     }
 
-    pub fn take_step(&mut self, step: Step) {
+    pub fn take_step(&mut self, step: ExchangeStep) {
         self.commit(Record::Exchange(step));
     }
 

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::clock::Clock;
 use self::exchange::Exchange;
-pub use self::exchange::Step;
+pub use self::exchange::ExchangeStep;
 pub use self::hosts::{Absence, DrainStep, Host, Hosts, Intent};
 pub use self::job::{Change, Culprit, Fate, Grounds, Job, Retry, Start, Verdict, World};
 use self::jobs::JobTable;
@@ -74,7 +74,7 @@ pub enum Record {
     Job(JobId, Change),
     Ended(JobStatus),
     Event(Event),
-    Exchange(Step),
+    Exchange(ExchangeStep),
     Clock(Clock),
 }
 

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rlaunch_wire::PartId;
-use rlaunch_wire::pmix::{Caller, Collective, Proc};
+use rlaunch_wire::pmix::{Caller, Collective, WorldRank};
 
 #[derive(Debug, Default)]
 pub(super) struct Collectives {
@@ -18,14 +18,14 @@ pub(super) struct Collectives {
 #[derive(Debug)]
 struct Round {
     kind: Collective,
-    procs: Vec<Proc>,
+    procs: Vec<WorldRank>,
     callers: Vec<Caller>,
     missing: usize,
 }
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Complete {
-    pub procs: Vec<Proc>,
+    pub procs: Vec<WorldRank>,
     pub callers: Vec<Caller>,
 }
 
@@ -35,8 +35,8 @@ impl Collectives {
         &mut self,
         caller: Caller,
         kind: Collective,
-        mut procs: Vec<Proc>,
-        members: impl FnOnce(&[Proc]) -> Vec<PartId>,
+        mut procs: Vec<WorldRank>,
+        members: impl FnOnce(&[WorldRank]) -> Vec<PartId>,
     ) -> Option<Complete> {
         procs.sort_unstable();
         let is_it = |id: &u64| self.by_id[id].kind == kind && self.by_id[id].procs == procs;

@@ -2,18 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rlaunch_wire::pmix::{Audience, Proc};
+use rlaunch_wire::pmix::{EventScope, WorldRank};
 use rlaunch_wire::{AttemptId, PartId, Position, Rank};
 
 use crate::head::ledger::Ledger;
 
 /// For each world that has been asked about, the first rank of each run of ranks, with its host.
 #[derive(Debug, Default)]
-pub(super) struct Directory(BTreeMap<AttemptId, BTreeMap<Rank, Position>>);
+pub(super) struct RankDirectory(BTreeMap<AttemptId, BTreeMap<Rank, Position>>);
 
-impl Directory {
+impl RankDirectory {
     /// For all of a world's ranks, any of its parts.
-    pub fn holder(&mut self, ledger: &Ledger, Proc { world, rank }: Proc) -> Option<PartId> {
+    pub fn holder(
+        &mut self,
+        ledger: &Ledger,
+        WorldRank { world, rank }: WorldRank,
+    ) -> Option<PartId> {
         let job = ledger.jobs.get(world.job).filter(|job| job.worlds.contains_key(&world))?;
         let Some(rank) = rank else { return job.parts_of(world).next().map(|(part, _)| part) };
         let runs = self.0.entry(world).or_insert_with(|| {
@@ -28,17 +32,17 @@ impl Directory {
     }
 
     /// The parts that have any of these, each with the job's numbers for those that it has.
-    pub fn holders(&mut self, ledger: &Ledger, procs: &[Proc]) -> Vec<(PartId, Vec<Rank>)> {
+    pub fn holders(&mut self, ledger: &Ledger, procs: &[WorldRank]) -> Vec<(PartId, Vec<Rank>)> {
         let mut holders = BTreeMap::<_, Vec<_>>::new();
         let procs = BTreeSet::from_iter(procs.iter().copied());
-        for &proc @ Proc { world, rank } in &procs {
+        for &proc @ WorldRank { world, rank } in &procs {
             let Some(job) = ledger.jobs.get(world.job) else { continue };
             match rank {
                 None => holders.extend(
                     job.parts_of(world)
                         .map(|(id, part)| (id, part.share.ranks().map(|r| r.0).collect())),
                 ),
-                Some(_) if procs.contains(&Proc { world, rank: None }) => {}
+                Some(_) if procs.contains(&WorldRank { world, rank: None }) => {}
                 Some(rank) => {
                     let Some(part) = self.holder(ledger, proc) else { continue };
                     holders.entry(part).or_default().push(rank + job.first_rank_of(world));
@@ -49,7 +53,7 @@ impl Directory {
     }
 
     /// The parts in which any of these still runs.
-    pub fn living_parts(&mut self, ledger: &Ledger, procs: &[Proc]) -> Vec<PartId> {
+    pub fn living_parts(&mut self, ledger: &Ledger, procs: &[WorldRank]) -> Vec<PartId> {
         let living = self.holders(ledger, procs).into_iter().filter(|(id, ranks)| {
             ledger
                 .jobs
@@ -63,14 +67,14 @@ impl Directory {
         &mut self,
         ledger: &Ledger,
         caller: PartId,
-        audience: &Audience,
+        audience: &EventScope,
     ) -> Vec<PartId> {
         match audience {
-            Audience::Procs(procs) => {
+            EventScope::Procs(procs) => {
                 self.holders(ledger, procs).into_iter().map(|(part, _)| part).collect()
             }
-            Audience::Job => ledger.jobs[caller.job()].part_ids(),
-            Audience::JobOnThisHost => {
+            EventScope::Job => ledger.jobs[caller.job()].part_ids(),
+            EventScope::JobOnThisHost => {
                 ledger.jobs.parts_of_job_on(caller.job(), caller.position).collect()
             }
         }

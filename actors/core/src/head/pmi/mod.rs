@@ -18,25 +18,26 @@ use std::collections::BTreeSet;
 use rlaunch_wire::PartId;
 use rlaunch_wire::job::Setup;
 use rlaunch_wire::pmix::{
-    Answer, Audience, Call, Caller, MAX_DATA_BYTES, Mail, Proc, Refusal, Report, Request,
+    Answer, Call, Caller, EventScope, MAX_DATA_BYTES, PmixMessage, PmixReport, PmixRequest,
+    Refusal, WorldRank,
 };
 use rlaunch_wire::tree::JobReport;
 
 use self::collectives::{Collectives, Complete};
 use self::delivery::{post, respond};
-use self::directory::Directory;
+use self::directory::RankDirectory;
 pub use self::tools::{processes_of, release_job};
 use self::waiting::{Awaited, WaitingCalls};
 use self::worlds::Introductions;
 use super::context::Context;
 use super::events::{HeadEvent, JobEvent};
-use super::ledger::{Change, Step};
+use super::ledger::{Change, ExchangeStep};
 use super::scheduler::Usage;
-use super::timer::Timer;
+use super::timer::HeadTimer;
 
 #[derive(Debug, Default)]
 pub struct Pmi {
-    directory: Directory,
+    directory: RankDirectory,
     collectives: Collectives,
     waiting: WaitingCalls,
     introductions: Introductions,
@@ -67,26 +68,30 @@ impl Pmi {
             _ => return,
         };
         match report {
-            Report::Wanted => worlds::serve(cx, part),
-            Report::Serving(server) => {
+            PmixReport::Wanted => worlds::serve(cx, part),
+            PmixReport::Serving(server) => {
                 cx.ledger.change_job(part.job(), Change::Serving(part, server))
             }
-            Report::Failed(why) => worlds::blame_part(cx, part, &format!("needs PMIx, but {why}")),
-            Report::Request(number, request)
+            PmixReport::Failed(why) => {
+                worlds::blame_part(cx, part, &format!("needs PMIx, but {why}"))
+            }
+            PmixReport::Request(number, request)
                 if cx.ledger.exchange.heard.get(&part) <= Some(&number) =>
             {
-                cx.ledger.take_step(Step::Asked(Caller { part, number }, request));
+                cx.ledger.take_step(ExchangeStep::Asked(Caller { part, number }, request));
                 self.serve(cx, usage, Caller { part, number });
             }
-            Report::Request(..) => {}
-            Report::Fetched(caller, data) => {
+            PmixReport::Request(..) => {}
+            PmixReport::Fetched(caller, data) => {
                 self.answer(
                     cx,
                     caller,
                     data.map_or(Answer::Refused(Refusal::NotFound), Answer::Fetched),
                 );
             }
-            Report::Received(number) => cx.ledger.take_step(Step::Received(part, number)),
+            PmixReport::Received(number) => {
+                cx.ledger.take_step(ExchangeStep::Received(part, number))
+            }
         }
     }
 
@@ -106,7 +111,7 @@ impl Pmi {
             JobEvent::PartStarted(part) => self.wake(cx, usage, Awaited::Start(part)),
             JobEvent::RankLeft(culprit, barriers) => barrier::leave(cx, culprit, barriers),
             JobEvent::RanksFailed(ref procs) => {
-                post(cx, cx.ledger.jobs[job].part_ids(), Mail::Lost(procs.clone()));
+                post(cx, cx.ledger.jobs[job].part_ids(), PmixMessage::Lost(procs.clone()));
             }
             JobEvent::PartIdle(part) => self.stop_awaiting(cx, part),
             JobEvent::PartEnded(part) => {
@@ -124,16 +129,17 @@ impl Pmi {
 
     /// Answers the call, or notes what it waits for.
     fn serve(&mut self, cx: &mut Context, usage: &Usage, caller: Caller) {
-        let Some(Request { call, timeout }) = cx.ledger.exchange.unanswered.get(&caller).cloned()
+        let Some(PmixRequest { call, timeout }) =
+            cx.ledger.exchange.unanswered.get(&caller).cloned()
         else {
             return;
         };
         if let Some(timeout) = timeout {
-            cx.timers.set_at_latest(Timer::Call(caller), cx.now + timeout);
+            cx.timers.set_at_latest(HeadTimer::Call(caller), cx.now + timeout);
         }
         let answer = match call {
             Call::Gather(kind, procs, _) => {
-                let living = |procs: &[Proc]| self.directory.living_parts(&cx.ledger, procs);
+                let living = |procs: &[WorldRank]| self.directory.living_parts(&cx.ledger, procs);
                 let complete = self.collectives.join(caller, kind, procs, living);
                 return complete.into_iter().for_each(|complete| self.complete(cx, complete));
             }
@@ -159,18 +165,18 @@ impl Pmi {
             Call::Notify(audience, event) => {
                 // The caller's own server has told its ranks.
                 let parts = self.directory.parts_in(&cx.ledger, caller.part, &audience).into_iter();
-                post(cx, parts.filter(|&part| part != caller.part), Mail::Event(event));
+                post(cx, parts.filter(|&part| part != caller.part), PmixMessage::Event(event));
                 Ok(Answer::Done)
             }
-            Call::Release(Audience::Procs(procs)) => {
+            Call::Release(EventScope::Procs(procs)) => {
                 for (part, ranks) in self.directory.holders(&cx.ledger, &procs) {
-                    post(cx, [part], Mail::Release(Some(ranks)));
+                    post(cx, [part], PmixMessage::Release(Some(ranks)));
                 }
                 Ok(Answer::Done)
             }
             Call::Release(audience) => {
                 let parts = self.directory.parts_in(&cx.ledger, caller.part, &audience);
-                post(cx, parts, Mail::Release(None));
+                post(cx, parts, PmixMessage::Release(None));
                 Ok(Answer::Done)
             }
             Call::ProcessTable { world, on_this_host } => {
@@ -194,13 +200,18 @@ impl Pmi {
         self.waiting.take(&awaited).into_iter().for_each(|caller| self.serve(cx, usage, caller));
     }
 
-    fn fetch(&mut self, cx: &mut Context, caller: Caller, proc: Proc) -> Result<Answer, Awaited> {
+    fn fetch(
+        &mut self,
+        cx: &mut Context,
+        caller: Caller,
+        proc: WorldRank,
+    ) -> Result<Answer, Awaited> {
         let Some(holder) = self.directory.holder(&cx.ledger, proc) else {
             return Ok(Answer::Refused(Refusal::NotFound));
         };
         self.introductions.introduce(cx, proc.world, [caller.part]);
         let Some(rank) = proc.rank else { return Ok(Answer::Fetched(Default::default())) };
-        post(cx, [holder], Mail::Fetch(caller, rank));
+        post(cx, [holder], PmixMessage::Fetch(caller, rank));
         Err(Awaited::Data(holder))
     }
 
@@ -226,6 +237,6 @@ impl Pmi {
         for world in BTreeSet::from_iter(procs.iter().map(|proc| proc.world)) {
             self.introductions.introduce(cx, world, callers.iter().map(|caller| caller.part));
         }
-        respond(cx, &callers, Answer::Gathered(data.into(), cx.ledger.exchange.mail_count));
+        respond(cx, &callers, Answer::Gathered(data.into(), cx.ledger.exchange.message_count));
     }
 }

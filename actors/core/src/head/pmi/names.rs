@@ -4,7 +4,7 @@ use rlaunch_wire::JobId;
 use rlaunch_wire::pmix::{Answer, Caller, Name, Publication, Refusal};
 
 use crate::head::context::Context;
-use crate::head::ledger::Step;
+use crate::head::ledger::ExchangeStep;
 
 const MAX_PUBLICATIONS: usize = 100_000;
 
@@ -20,7 +20,7 @@ pub(super) fn publish(
         return Answer::Refused(Refusal::NoRoom);
     }
     for (key, publication) in entries {
-        cx.ledger.take_step(Step::Published((key, job), publication));
+        cx.ledger.take_step(ExchangeStep::Published((key, job), publication));
     }
     Answer::Done
 }
@@ -43,7 +43,7 @@ pub(super) fn look_up(
         return Ok(Answer::Refused(Refusal::NotFound));
     }
     for (key, _) in found.iter().filter(|(_, publication)| publication.is_read_once) {
-        cx.ledger.take_step(Step::Withdrawn(key.clone()));
+        cx.ledger.take_step(ExchangeStep::Withdrawn(key.clone()));
     }
     Ok(Answer::Found(found.into_iter().map(|((key, _), found)| (key, found)).collect()))
 }
@@ -57,7 +57,7 @@ pub(super) fn unpublish(cx: &mut Context, caller: Caller, owner: &Name, keys: &[
     if owned.is_empty() && !keys.is_empty() {
         return Answer::Refused(Refusal::NotFound);
     }
-    owned.into_iter().for_each(|key| cx.ledger.take_step(Step::Withdrawn(key)));
+    owned.into_iter().for_each(|key| cx.ledger.take_step(ExchangeStep::Withdrawn(key)));
     Answer::Done
 }
 

@@ -7,7 +7,7 @@ use rlaunch_wire::client::EventKind;
 use rlaunch_wire::cpus::Binding;
 use rlaunch_wire::job::{Demand, Layout, MAX_RANKS, MapBy, Program, Share};
 use rlaunch_wire::needs::{FolderUse, When};
-use rlaunch_wire::pmix::{Proc, Refusal, Role};
+use rlaunch_wire::pmix::{Refusal, Role, WorldRank};
 use rlaunch_wire::{AttemptId, PartId, Position, Rank};
 
 use crate::head::context::Context;
@@ -52,7 +52,7 @@ impl Spawn {
                 let ranks = count(homes.iter().map(|(_, share)| share.size()).sum::<u32>(), "rank");
                 cx.log_job(EventKind::JobSpawned, id, format!("rank {spawner} spawned {ranks}"));
                 let role =
-                    Role::Spawned { parent: Proc { world: from.attempt, rank: Some(parent) } };
+                    Role::Spawned { parent: WorldRank { world: from.attempt, rank: Some(parent) } };
                 let world = cx.ledger.add_world(id, role, programs, homes);
                 cx.emit(HeadEvent::Pmi(id, PmiEvent::Spawned(world)));
                 Ok(world)

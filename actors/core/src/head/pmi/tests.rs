@@ -25,10 +25,10 @@ impl Bench {
         self.pmi.handle_report(&mut self.cx, &Usage::default(), self.parts[part], report);
     }
 
-    fn call(&mut self, part: usize, number: u64, call: Call) -> Vec<(u32, Mail)> {
+    fn call(&mut self, part: usize, number: u64, call: Call) -> Vec<(u32, PmixMessage)> {
         self.report(
             part,
-            JobReport::Pmix(Report::Request(number, Request { call, timeout: None })),
+            JobReport::Pmix(PmixReport::Request(number, PmixRequest { call, timeout: None })),
         );
         self.sent()
     }
@@ -41,25 +41,25 @@ impl Bench {
         );
     }
 
-    fn end_part(&mut self, part: usize) -> Vec<(u32, Mail)> {
+    fn end_part(&mut self, part: usize) -> Vec<(u32, PmixMessage)> {
         let part = self.parts[part];
         self.cx.ledger.change_job(part.job(), Change::PartEnded(part));
         self.hear(JobEvent::PartEnded(part));
         self.sent()
     }
 
-    fn sent(&mut self) -> Vec<(u32, Mail)> {
+    fn sent(&mut self) -> Vec<(u32, PmixMessage)> {
         let orders = testing::orders(&mut self.cx).into_iter();
         orders
             .filter_map(|(host, order)| match order {
-                Order::Mail(.., mail) => Some((host, (*mail).clone())),
+                Order::Pmix(.., message) => Some((host, (*message).clone())),
                 _ => None,
             })
             .collect()
     }
 
-    fn proc(&self, rank: Option<u32>) -> Proc {
-        Proc { world: self.parts[0].attempt, rank }
+    fn proc(&self, rank: Option<u32>) -> WorldRank {
+        WorldRank { world: self.parts[0].attempt, rank }
     }
 }
 
@@ -75,7 +75,7 @@ fn a_fence_counts_each_request_once_and_does_not_wait_for_a_part_that_has_ended(
     }
     let answers = bench.end_part(2);
     assert!(
-        matches!(&answers[..], [(1, Mail::Answer(_, Answer::Gathered(data, _))), (2, _)] if data == "ab")
+        matches!(&answers[..], [(1, PmixMessage::Answer(_, Answer::Gathered(data, _))), (2, _)] if data == "ab")
     );
 }
 
@@ -84,11 +84,14 @@ fn a_fetch_goes_to_the_ranks_host_and_fails_only_when_that_part_ends() {
     let mut bench = Bench::new();
     assert!(matches!(
         bench.call(0, 0, Call::Fetch(bench.proc(Some(3))))[..],
-        [(2, Mail::Fetch(_, 3))]
+        [(2, PmixMessage::Fetch(_, 3))]
     ));
     assert_eq!(bench.end_part(2), []);
     for refused in [bench.end_part(1), bench.call(0, 1, Call::Fetch(bench.proc(Some(6))))] {
-        assert!(matches!(refused[..], [(1, Mail::Answer(_, Answer::Refused(Refusal::NotFound)))]));
+        assert!(matches!(
+            refused[..],
+            [(1, PmixMessage::Answer(_, Answer::Refused(Refusal::NotFound)))]
+        ));
     }
 }
 
@@ -105,7 +108,9 @@ fn a_lookup_that_waits_is_answered_when_all_its_keys_are_there() {
     );
     assert_eq!(bench.call(1, 0, publish("a")).len(), 1);
     let answers = bench.call(1, 1, publish("b"));
-    assert!(matches!(&answers[0], (1, Mail::Answer(_, Answer::Found(found))) if found.len() == 2));
+    assert!(
+        matches!(&answers[0], (1, PmixMessage::Answer(_, Answer::Found(found))) if found.len() == 2)
+    );
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What debuggers ask for, through PMIx or `rlaunch ctl`: process tables, and the release of ranks.
 
-use rlaunch_wire::pmix::{self, Answer, Mail, Process, Refusal};
+use rlaunch_wire::pmix::{self, Answer, PmixMessage, ProcessEntry, Refusal};
 use rlaunch_wire::{AttemptId, JobId, PartId, Position};
 
 use super::delivery::post;
@@ -9,7 +9,7 @@ use crate::head::ledger::{Change, Ledger};
 
 /// The job's ranks need wait no longer for a debugger, now or at a later start.
 pub fn release_job(cx: &mut Context, id: JobId) {
-    post(cx, cx.ledger.jobs[id].part_ids(), Mail::Release(None));
+    post(cx, cx.ledger.jobs[id].part_ids(), PmixMessage::Release(None));
     cx.ledger.change_job(id, Change::ReleasedByUser);
 }
 
@@ -38,10 +38,10 @@ pub(super) fn list_worlds(ledger: &Ledger) -> Answer {
     Answer::Worlds(jobs.flat_map(|job| job.worlds.keys().copied()).collect())
 }
 
-pub fn processes_of(ledger: &Ledger, id: PartId) -> impl Iterator<Item = Process> {
+pub fn processes_of(ledger: &Ledger, id: PartId) -> impl Iterator<Item = ProcessEntry> {
     let (world, job) = (id.attempt, &ledger.jobs[id.job()]);
     let part = &job.parts[&id];
-    part.share.ranks().enumerate().map(move |(local_rank, (rank, program))| Process {
+    part.share.ranks().enumerate().map(move |(local_rank, (rank, program))| ProcessEntry {
         world,
         namespace: pmix::namespace(ledger.head.identity, world),
         rank,

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rlaunch_wire::job::Program;
-use rlaunch_wire::pmix::{self, Mail};
+use rlaunch_wire::pmix::{self, PmixMessage};
 use rlaunch_wire::{AttemptId, PartId};
 
 use super::delivery::post;
@@ -29,7 +29,7 @@ impl Introductions {
         if !strangers.is_empty()
             && let Some(world) = describe(&cx.ledger, world)
         {
-            post(cx, strangers, Mail::World(world));
+            post(cx, strangers, PmixMessage::World(world));
         }
     }
 
@@ -55,7 +55,7 @@ pub(super) fn serve(cx: &mut Context, part: PartId) {
 pub(super) fn describe_to_itself(cx: &mut Context, id: AttemptId) {
     let parts = Vec::from_iter(cx.ledger.jobs[id.job].parts_of(id).map(|(part, _)| part));
     if let Some(world) = describe(&cx.ledger, id) {
-        post(cx, parts, Mail::World(world));
+        post(cx, parts, PmixMessage::World(world));
     }
 }
 
@@ -77,7 +77,7 @@ pub(super) fn blame_part(cx: &mut Context, part: PartId, how: &str) {
     }
 }
 
-fn describe(ledger: &Ledger, id: AttemptId) -> Option<pmix::World> {
+fn describe(ledger: &Ledger, id: AttemptId) -> Option<pmix::WorldLayout> {
     let job = ledger.jobs.get(id.job)?;
     let &World { role, first_rank, .. } = job.worlds.get(&id)?;
     let command = |program: &Program| program.argv.join(" ".as_ref()).to_string_lossy().into();
@@ -87,5 +87,5 @@ fn describe(ledger: &Ledger, id: AttemptId) -> Option<pmix::World> {
         Vec::from_iter(homes.map(|(at, share)| (ledger.hosts.name(*at).to_owned(), share.clone())));
     hosts.sort_by_key(|(_, share)| share.host_index);
     let universe_size = job.start.as_ref()?.universe_size;
-    Some(pmix::World { id, role, first_rank, universe_size, commands, hosts })
+    Some(pmix::WorldLayout { id, role, first_rank, universe_size, commands, hosts })
 }

@@ -31,7 +31,7 @@ impl FailureKind {
 }
 
 #[derive(Debug)]
-pub struct Failure {
+pub struct RankFailure {
     pub part: PartId,
     pub ranks: Vec<Rank>,
     pub kind: FailureKind,
@@ -39,7 +39,7 @@ pub struct Failure {
     pub message: String,
 }
 
-impl Failure {
+impl RankFailure {
     /// `how` says what the rank did.
     pub fn of_rank(
         ledger: &Ledger,

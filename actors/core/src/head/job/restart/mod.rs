@@ -9,5 +9,5 @@ mod schedule;
 #[cfg(test)]
 mod tests;
 
-pub use self::failure::{Failure, FailureKind};
+pub use self::failure::{FailureKind, RankFailure};
 pub use self::schedule::{Restarted, Restarts, Wait};

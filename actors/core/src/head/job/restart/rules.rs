@@ -9,7 +9,7 @@ use rlaunch_wire::policy::{OnFailure, Tries};
 use rlaunch_wire::{AttemptId, JobId, Position};
 
 use super::budget::charge;
-use super::failure::{Failure, FailureKind};
+use super::failure::{FailureKind, RankFailure};
 use crate::Time;
 use crate::head::ledger::{Culprit, Grounds, Job, Ledger, Retry};
 use crate::text::{count, span};
@@ -36,7 +36,7 @@ pub struct Ruling {
 }
 
 /// `None` if the job's ranks are being stopped anyway.
-pub fn rule_on(ledger: &Ledger, now: Time, failure: &Failure) -> Option<Ruling> {
+pub fn rule_on(ledger: &Ledger, now: Time, failure: &RankFailure) -> Option<Ruling> {
     let job = &ledger.jobs[failure.part.job()];
     let start = job.start.as_ref().filter(|_| !job.is_stopping())?;
     let (policy, grace, kind) = (job.policy(), job.request.launch.kill_grace, failure.kind);
@@ -87,7 +87,7 @@ pub fn restarts_ranks_of(job: &Job, attempt: AttemptId) -> bool {
 }
 
 /// A job whose host is unfit before any of its ranks has run starts over, whatever its policy.
-pub fn false_start(ledger: &Ledger, now: Time, failure: &Failure) -> Option<Retry> {
+pub fn false_start(ledger: &Ledger, now: Time, failure: &RankFailure) -> Option<Retry> {
     let (part, job) = (failure.part, &ledger.jobs[failure.part.job()]);
     let start = job.start.as_ref().filter(|start| start.attempt == part.attempt)?;
     let has_rerun = !job.reruns.is_empty() || job.attempt != job.parts[&part].attempt;
@@ -102,7 +102,7 @@ pub fn false_start(ledger: &Ledger, now: Time, failure: &Failure) -> Option<Retr
 
 /// Under ULFM only the survivors decide the result, so long as there are any. If that excuses this
 /// failure, returns how many of the job's own ranks it cost.
-pub fn casualties(job: &Job, failure: &Failure) -> Option<u32> {
+pub fn casualties(job: &Job, failure: &RankFailure) -> Option<u32> {
     let was_killed = match failure.kind {
         // A shell turns its child's death by a signal into an exit code above 128.
         FailureKind::Exit => failure.exit_code > 128,
@@ -164,7 +164,7 @@ pub fn doomed_by_eviction(ledger: &Ledger, hosts: &[Position]) -> Vec<JobId> {
 pub fn describe_restart(
     job: &Job,
     now: Time,
-    failure: &Failure,
+    failure: &RankFailure,
     retry: &Retry,
     is_whole: bool,
 ) -> String {

@@ -13,7 +13,7 @@ use crate::Time;
 use crate::head::context::Context;
 use crate::head::ledger::{Change, Grounds, Retry};
 use crate::head::scheduler::Usage;
-use crate::head::timer::{JobTimer, Timer};
+use crate::head::timer::{HeadTimer, JobTimer};
 use crate::text::{count, span};
 
 /// Sorts one job's reruns by what they wait for. One that is in no set waits for its last attempt's end.
@@ -159,5 +159,5 @@ impl Restarts {
 }
 
 fn wake_at(cx: &mut Context, id: JobId, time: Time) {
-    cx.timers.set_at_latest(Timer::Job(id, JobTimer::Restart), time);
+    cx.timers.set_at_latest(HeadTimer::Job(id, JobTimer::Restart), time);
 }

@@ -12,7 +12,7 @@ use crate::head::testing::{self, SECOND};
 const DRAIN: FailureKind = FailureKind::Drain(Stop { signal: Signal::TERM, grace: SECOND });
 
 fn respond(cx: &Context, part: PartId, kind: FailureKind) -> Response {
-    let failure = Failure::of_rank(&cx.ledger, Culprit { part, rank: 0 }, kind, 1, "failed");
+    let failure = RankFailure::of_rank(&cx.ledger, Culprit { part, rank: 0 }, kind, 1, "failed");
     rule_on(&cx.ledger, cx.now, &failure).unwrap().response
 }
 

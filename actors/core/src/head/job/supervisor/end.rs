@@ -13,7 +13,7 @@ use crate::head::context::Context;
 use crate::head::events::JobEvent;
 use crate::head::job::status::status_of;
 use crate::head::ledger::{Change, Fate, Record, Verdict};
-use crate::head::timer::{JobTimer, Timer};
+use crate::head::timer::{HeadTimer, JobTimer};
 use crate::text::{fold, span};
 
 impl Supervisor {
@@ -107,7 +107,7 @@ impl Supervisor {
     pub(super) fn arm_timeout(&self, cx: &mut Context) {
         let job = &cx.ledger.jobs[self.id];
         if let (Some(start), Some(timeout)) = (&job.start, job.request.timeout) {
-            cx.timers.set(Timer::Job(self.id, JobTimer::Timeout), start.since + timeout);
+            cx.timers.set(HeadTimer::Job(self.id, JobTimer::Timeout), start.since + timeout);
         }
     }
 
@@ -129,7 +129,7 @@ impl Supervisor {
         let deadline = cx.now + grace + CONFIRMATION_WAIT;
         if cx.ledger.jobs[self.id].deadline.is_none_or(|earlier| deadline < earlier) {
             cx.ledger.change_job(self.id, Change::Deadline(deadline));
-            cx.timers.set(Timer::Job(self.id, JobTimer::Deadline), deadline);
+            cx.timers.set(HeadTimer::Job(self.id, JobTimer::Deadline), deadline);
         }
     }
 
@@ -142,7 +142,7 @@ impl Supervisor {
             return;
         } else if hosts.is_empty() || self.output.is_client_behind() {
             let next_look = cx.now + cx.settings.policy.tick();
-            return cx.timers.set(Timer::Job(self.id, JobTimer::Deadline), next_look);
+            return cx.timers.set(HeadTimer::Job(self.id, JobTimer::Deadline), next_look);
         }
         let consequence = match job.parts.is_empty() {
             true => "so it may still hold the job's files or credentials\nit gives them up when",
@@ -180,7 +180,7 @@ impl Supervisor {
     fn finish(&mut self, cx: &mut Context, is_gone: bool) {
         let id = self.id;
         self.audience.tell_notes(cx);
-        JobTimer::ALL.into_iter().for_each(|timer| cx.timers.cancel(Timer::Job(id, timer)));
+        JobTimer::ALL.into_iter().for_each(|timer| cx.timers.cancel(HeadTimer::Job(id, timer)));
         let (status, is_news) = (status_of(&cx.ledger, id), !cx.ledger.jobs[id].is_closed);
         if is_gone {
             cx.ledger.commit(Record::Ended(status.clone()));

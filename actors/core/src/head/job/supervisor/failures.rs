@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rlaunch_wire::client::{EventKind, Eviction};
 use rlaunch_wire::job::{Signal, StartError, Stop};
-use rlaunch_wire::pmix::Proc;
+use rlaunch_wire::pmix::WorldRank;
 use rlaunch_wire::policy::OnFailure;
 use rlaunch_wire::tree::Order;
 use rlaunch_wire::{PartId, Position, Rank, exit};
@@ -13,7 +13,7 @@ use super::Supervisor;
 use crate::head::context::Context;
 use crate::head::events::JobEvent;
 use crate::head::job::restart::rules::{self, Response, Ruling};
-use crate::head::job::restart::{Failure, FailureKind};
+use crate::head::job::restart::{FailureKind, RankFailure};
 use crate::head::ledger::{Change, Culprit, Fate, Retry};
 use crate::text::{count, span};
 
@@ -26,7 +26,7 @@ impl Supervisor {
         exit_code: u8,
         how: &str,
     ) {
-        self.handle_failure(cx, Failure::of_rank(&cx.ledger, culprit, kind, exit_code, how));
+        self.handle_failure(cx, RankFailure::of_rank(&cx.ledger, culprit, kind, exit_code, how));
     }
 
     pub(super) fn handle_hang(&mut self, cx: &mut Context, culprit: Culprit) {
@@ -65,7 +65,7 @@ impl Supervisor {
             }
             _ => {
                 let (ranks, kind) = (vec![rank], FailureKind::Unstartable);
-                self.handle_failure(cx, Failure { part, ranks, kind, exit_code, message });
+                self.handle_failure(cx, RankFailure { part, ranks, kind, exit_code, message });
             }
         }
     }
@@ -81,7 +81,7 @@ impl Supervisor {
         self.audience.tell_notes_soon(cx, host, vec![format!("cordoned, since {headline}")]);
         self.emit(cx, JobEvent::HostUnfit(host, headline.to_owned()));
         let message = format!("{}: {reason}", cx.ledger.hosts.name(host));
-        let failure = Failure::of_part(&cx.ledger, part, FailureKind::UnfitHost, message);
+        let failure = RankFailure::of_part(&cx.ledger, part, FailureKind::UnfitHost, message);
         if let Some(retry) = rules::false_start(&cx.ledger, cx.now, &failure) {
             // What is typed from here on is for the ranks' real start.
             self.stdin.close(cx);
@@ -115,7 +115,7 @@ impl Supervisor {
                 let message = format!("{} was drained{why}", cx.ledger.hosts.name(part.position));
                 self.handle_failure(
                     cx,
-                    Failure::of_part(&cx.ledger, part, FailureKind::Drain(stop), message),
+                    RankFailure::of_part(&cx.ledger, part, FailureKind::Drain(stop), message),
                 );
             }
             _ => {}
@@ -132,7 +132,7 @@ impl Supervisor {
         if job.parts[&part].is_busy() || job.policy() != OnFailure::RestartRank {
             self.handle_failure(
                 cx,
-                Failure::of_part(&cx.ledger, part, FailureKind::HostLost, message),
+                RankFailure::of_part(&cx.ledger, part, FailureKind::HostLost, message),
             );
         } else if !job.is_stopping() {
             self.audience.announce(cx, EventKind::RankFailed, Some(part.position), message);
@@ -146,7 +146,7 @@ impl Supervisor {
         if job.request.launch.pmix.ulfm && !ranks.is_empty() {
             let failed = ranks
                 .iter()
-                .map(|rank| Proc { world, rank: Some(rank - job.first_rank_of(world)) });
+                .map(|rank| WorldRank { world, rank: Some(rank - job.first_rank_of(world)) });
             self.emit(cx, JobEvent::RanksFailed(failed.collect()));
         }
     }
@@ -177,7 +177,7 @@ impl Supervisor {
         self.audience.announce(cx, EventKind::RankFailed, Some(host), message);
     }
 
-    fn handle_failure(&mut self, cx: &mut Context, failure: Failure) {
+    fn handle_failure(&mut self, cx: &mut Context, failure: RankFailure) {
         let Some(Ruling { response, stop, is_budget_spent }) =
             rules::rule_on(&cx.ledger, cx.now, &failure)
         else {
@@ -218,7 +218,7 @@ impl Supervisor {
     fn announce_restart(
         &mut self,
         cx: &mut Context,
-        failure: &Failure,
+        failure: &RankFailure,
         retry: &Retry,
         is_whole: bool,
     ) {
@@ -228,7 +228,7 @@ impl Supervisor {
         self.audience.announce(cx, EventKind::Restart, Some(failure.part.position), message);
     }
 
-    fn go_on_without(&mut self, cx: &mut Context, failure: &Failure) {
+    fn go_on_without(&mut self, cx: &mut Context, failure: &RankFailure) {
         let is_verdict = match rules::casualties(&cx.ledger.jobs[self.id], failure) {
             Some(ranks) => {
                 cx.ledger.change_job(self.id, Change::Casualties(ranks));
@@ -245,7 +245,11 @@ impl Supervisor {
     }
 
     /// Ends the failure's ranks, and no others.
-    fn write_off(&mut self, cx: &mut Context, &Failure { part, ref ranks, kind, .. }: &Failure) {
+    fn write_off(
+        &mut self,
+        cx: &mut Context,
+        &RankFailure { part, ref ranks, kind, .. }: &RankFailure,
+    ) {
         let is_alone = matches!(kind, FailureKind::Exit | FailureKind::Hang);
         let fate = if is_alone { Fate::Clearing } else { Fate::Settled };
         cx.ledger.change_job(self.id, Change::Fate(part, ranks.clone(), fate));
@@ -262,7 +266,7 @@ impl Supervisor {
 
     /// The first failure for good is the job's, since what follows is most likely its echo. Returns
     /// whether this was the first.
-    fn pass_verdict(&self, cx: &mut Context, failure: &Failure) -> bool {
+    fn pass_verdict(&self, cx: &mut Context, failure: &RankFailure) -> bool {
         let is_first = cx.ledger.jobs[self.id].verdict.is_none();
         if is_first {
             let verdict = failure.verdict(&cx.ledger);

@@ -12,7 +12,7 @@ use crate::head::context::Context;
 use crate::head::events::JobEvent;
 use crate::head::job::restart::FailureKind;
 use crate::head::ledger::{Change, Culprit, Fate};
-use crate::head::timer::{JobTimer, Timer};
+use crate::head::timer::{HeadTimer, JobTimer};
 
 /// How long the other ranks may outlive one that began PMI and left without finalizing. If they
 /// need it they will hang, but a program that skips `MPI_Finalize` everywhere has done no harm.
@@ -179,7 +179,7 @@ impl Supervisor {
         let job = &cx.ledger.jobs[self.id];
         if job.unfinalized.or(job.absentee()).is_some() {
             cx.timers.set_at_latest(
-                Timer::Job(self.id, JobTimer::Unfinalized),
+                HeadTimer::Job(self.id, JobTimer::Unfinalized),
                 cx.now + UNFINALIZED_WAIT,
             );
         }

@@ -15,7 +15,7 @@ use crate::head::job::restart::{Restarted, Wait};
 use crate::head::job::spec::spec_of;
 use crate::head::ledger::Fate;
 use crate::head::scheduler::Usage;
-use crate::head::timer::{JobTimer, Timer};
+use crate::head::timer::{HeadTimer, JobTimer};
 use crate::text::count;
 
 impl Supervisor {
@@ -78,7 +78,7 @@ impl Supervisor {
         if let Some(deadline) = job.deadline {
             // Its hosts need time to find this head.
             cx.timers.set(
-                Timer::Job(self.id, JobTimer::Deadline),
+                HeadTimer::Job(self.id, JobTimer::Deadline),
                 deadline.max(cx.now + CONFIRMATION_WAIT),
             );
         }

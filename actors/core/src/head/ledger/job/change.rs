@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use rlaunch_wire::job::{Share, Stop};
-use rlaunch_wire::pmix::Server;
+use rlaunch_wire::pmix::ServerContact;
 use rlaunch_wire::policy::Recovery;
 use rlaunch_wire::tree::KeyValues;
 use rlaunch_wire::{AttemptId, PartId, Position, Rank};
@@ -39,7 +39,7 @@ pub enum Change {
     Pids(PartId, Vec<u32>),
     WorldAdded(AttemptId, World),
     Served(AttemptId),
-    Serving(PartId, Server),
+    Serving(PartId, ServerContact),
     Absent(Culprit),
     Casualties(u32),
     #[serde(rename = "LetGo")]

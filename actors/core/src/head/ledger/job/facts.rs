@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rlaunch_wire::client::{Cause, JobState};
 use rlaunch_wire::job::{Program, Share, Stop};
-use rlaunch_wire::pmix::{Role, Server};
+use rlaunch_wire::pmix::{Role, ServerContact};
 use rlaunch_wire::tree::KeyValues;
 use rlaunch_wire::{AttemptId, PartId, Position, Rank};
 use serde::{Deserialize, Serialize};
@@ -57,7 +57,7 @@ pub struct Part {
     #[serde(default)]
     pub pids: Vec<u32>,
     #[serde(default)]
-    pub server: Option<Server>,
+    pub server: Option<ServerContact>,
     /// How many of the job's signals had come when all its hosts were prepared.
     #[serde(default)]
     pub early_signals: Option<u32>,

@@ -14,7 +14,7 @@ use rlaunch_wire::job::{Signal, Transcript};
 use crate::connection::Connection;
 use crate::failure::{Failure, say};
 use crate::outcomes;
-use crate::transcript::directory::{Directory, OUTCOME, Owner};
+use crate::transcript::directory::{OUTCOME, OutputDirectory, Owner};
 use crate::transcript::{Output, result_file};
 
 pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
@@ -26,7 +26,7 @@ pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
     let Reply::Transcript { transcript, umask: mask, ends_dvm } = connection.receive()? else {
         return Ok(());
     };
-    let _ = nix::sys::prctl::set_name(c"rlaunch-scribe");
+    let _ = nix::sys::prctl::set_name(c"rlaunch-output");
     umask(Mode::from_bits_truncate(mask));
     let (path, owner) = match &transcript.output_dir {
         Some(chosen) => (PathBuf::from(chosen), Owner::User),
@@ -35,7 +35,7 @@ pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
         }
     };
     let control = connection.control();
-    let directory = Directory::of_detached_job(path.clone(), owner);
+    let directory = OutputDirectory::of_detached_job(path.clone(), owner);
     let mut output = Output::new(&transcript, Some(directory), control.clone());
     let (mut known, mut recorded, mut has_failed) = (None, None, false);
     // The head may tell of the same end more than once.
@@ -70,8 +70,8 @@ pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
         match result {
             // The head then says how the job stands after that.
             Err(Failure(outcome)) if !std::mem::replace(&mut has_failed, true) => {
-                control.say(|said| said.for_good(JobControl::DiscardOutput));
-                control.say(|said| said.for_good(JobControl::Stop(Signal::TERM, outcome)));
+                control.say(|replay| replay.for_good(JobControl::DiscardOutput));
+                control.say(|replay| replay.for_good(JobControl::Stop(Signal::TERM, outcome)));
             }
             _ => control.say(|_| ended.map(|_| JobControl::Recorded)),
         }

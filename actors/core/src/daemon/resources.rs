@@ -8,14 +8,14 @@ use rlaunch_wire::job::JobSpec;
 use rlaunch_wire::tree::{Payload, Report, Segment, ToHead};
 
 use super::channel::Channel;
-use super::{Action, TenancyAction, TenancyInput};
+use super::{DaemonAction, ResourceAction, ResourceInput};
 use crate::delivery::{Arrival, Inbox};
 
 /// Each with the pieces of its files, if it has any.
 #[derive(Debug, Default)]
-pub(super) struct Tenancies(BTreeMap<JobId, Option<Inbox>>);
+pub(super) struct JobResources(BTreeMap<JobId, Option<Inbox>>);
 
-impl Tenancies {
+impl JobResources {
     pub fn open(&mut self, spec: &JobSpec, channel: &mut Channel) {
         let (id, needs) = (spec.id.job, &spec.launch.needs);
         if needs.outlast_attempts() {
@@ -32,30 +32,34 @@ impl Tenancies {
     pub fn receive(&mut self, id: JobId, segment: Segment<Bytes>, channel: &mut Channel) {
         let Some(Some(pieces)) = self.0.get_mut(&id) else { return };
         match pieces.accept(segment) {
-            Arrival::Next(bytes) => channel.act(Action::Tenancy(id, TenancyAction::Store(bytes))),
+            Arrival::Next(bytes) => {
+                channel.act(DaemonAction::Resources(id, ResourceAction::Store(bytes)))
+            }
             Arrival::Probed(ack) => channel.send(ToHead::PiecesAck(Payload::Files(id), ack)),
             Arrival::OutOfTurn => {}
         }
     }
 
-    pub fn handle(&mut self, id: JobId, input: TenancyInput, channel: &mut Channel) {
+    pub fn handle(&mut self, id: JobId, input: ResourceInput, channel: &mut Channel) {
         match (input, self.0.get_mut(&id)) {
-            (TenancyInput::Stored, Some(Some(pieces))) => {
+            (ResourceInput::Stored, Some(Some(pieces))) => {
                 pieces.consume();
                 channel.send(ToHead::PiecesAck(Payload::Files(id), pieces.ack()));
             }
-            (TenancyInput::Discarded, Some(pieces)) => *pieces = None,
-            (TenancyInput::Vacated(warnings), _) => channel.report(Report::Vacated(id, warnings)),
+            (ResourceInput::Discarded, Some(pieces)) => *pieces = None,
+            (ResourceInput::CleanedUp(warnings), _) => {
+                channel.report(Report::CleanedUp(id, warnings))
+            }
             _ => {}
         }
     }
 
-    pub fn vacate(&mut self, id: JobId, channel: &mut Channel) {
+    pub fn clean_up(&mut self, id: JobId, channel: &mut Channel) {
         self.0.remove(&id);
-        channel.act(Action::Tenancy(id, TenancyAction::Vacate));
+        channel.act(DaemonAction::Resources(id, ResourceAction::CleanUp));
     }
 
-    pub fn vacate_all(&mut self, channel: &mut Channel) {
-        std::mem::take(&mut self.0).into_keys().for_each(|id| self.vacate(id, channel));
+    pub fn clean_up_all(&mut self, channel: &mut Channel) {
+        std::mem::take(&mut self.0).into_keys().for_each(|id| self.clean_up(id, channel));
     }
 }

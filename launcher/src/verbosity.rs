@@ -8,10 +8,10 @@ use rlaunch_wire::client::{Event, Reply};
 
 use crate::failure::say;
 
-static VOICE: OnceLock<Voice> = OnceLock::new();
+static VOICE: OnceLock<Verbosity> = OnceLock::new();
 
 #[derive(Clone, Copy, Debug, Default, Args)]
-pub struct Voice {
+pub struct Verbosity {
     /// Say what happens to the hosts and the job, as it happens
     #[arg(short, long, overrides_with = "quiet")]
     verbose: bool,
@@ -20,18 +20,18 @@ pub struct Voice {
     quiet: bool,
 }
 
-impl Voice {
+impl Verbosity {
     pub fn apply(self) {
         VOICE.get_or_init(|| self);
     }
 }
 
 pub fn is_quiet() -> bool {
-    VOICE.get().is_some_and(|voice| voice.quiet)
+    VOICE.get().is_some_and(|verbosity| verbosity.quiet)
 }
 
 pub fn is_verbose() -> bool {
-    VOICE.get().is_some_and(|voice| voice.verbose)
+    VOICE.get().is_some_and(|verbosity| verbosity.verbose)
 }
 
 pub fn warn(text: &str) {

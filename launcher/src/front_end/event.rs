@@ -6,7 +6,7 @@ use rlaunch_wire::client::{JobStatus, Outcome};
 
 use crate::failure::Failure;
 
-pub(super) enum Happening {
+pub(super) enum FrontEndEvent {
     Signal(i32),
     Cancelled,
     Status(Box<JobStatus>),

@@ -11,13 +11,13 @@ const SIGNALS_KEPT: usize = 16;
 
 /// Numbers what the front end says, and keeps what a new head may need to hear again.
 #[derive(Debug, Default)]
-pub struct Said {
+pub struct ControlReplay {
     signals: VecDeque<JobControl>,
     signal_count: u32,
     standing: Vec<JobControl>,
 }
 
-impl Said {
+impl ControlReplay {
     pub fn signal(&mut self, signal: Signal) -> JobControl {
         self.signal_count += 1;
         let control = JobControl::Signal(self.signal_count, signal);
