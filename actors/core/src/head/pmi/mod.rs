@@ -103,10 +103,10 @@ impl Pmi {
     pub fn handle_event(&mut self, cx: &mut Context, usage: &Usage, event: &HeadEvent) {
         let &HeadEvent::Job(job, ref event) = event else { return };
         match *event {
-            JobEvent::WorldLaunched(world) => {
-                if cx.ledger.jobs[job].setup_of(world, &cx.ledger.hosts) != Setup::Never {
-                    worlds::describe_to_itself(cx, world);
-                }
+            JobEvent::WorldLaunched(world)
+                if cx.ledger.jobs[job].setup_of(world, &cx.ledger.hosts) != Setup::Never =>
+            {
+                worlds::describe_to_itself(cx, world)
             }
             JobEvent::PartStarted(part) => self.wake(cx, usage, Awaited::Start(part)),
             JobEvent::RankLeft(culprit, barriers) => barrier::leave(cx, culprit, barriers),

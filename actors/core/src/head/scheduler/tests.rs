@@ -64,9 +64,8 @@ fn a_shortfall_never_holds_back_a_job_that_fits() {
             spec.max_slots = rng.bool().then(|| rng.u32(1..6));
         }
         let demands = Vec::from_iter((0..rng.u8(1..3)).map(|_| {
-            let named = specs.iter().filter_map(|spec| {
-                (rng.u8(..4) == 0).then(|| (spec.name.clone(), rng.bool().then(|| rng.u32(1..5))))
-            });
+            let named = Vec::from_iter(specs.iter().filter(|_| rng.u8(..4) == 0)).into_iter();
+            let named = named.map(|spec| (spec.name.clone(), rng.bool().then(|| rng.u32(1..5))));
             Demand { hosts: named.collect(), ranks: rng.bool().then(|| rng.u32(1..7)) }
         }));
         let layout = Layout {
