@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use crate::cli::commands::DoctorOptions;
 use crate::config::Layers;
 use crate::connection::Connection;
+use crate::dialect::settings;
 use crate::failure::Failure;
 use crate::front_end::progress;
 use crate::run::environment;
@@ -39,7 +40,8 @@ pub fn run(options: &DoctorOptions) -> Result<(), Failure> {
 }
 
 fn examine(options: &DoctorOptions) -> Result<Findings, Failure> {
-    let mut config = Layers::load(&options.hosts.config)?.finish()?;
+    let mut config =
+        Layers::load(&options.hosts.config, &settings::inherited_config()?)?.finish()?;
     let request = Request::Survey(Question::Checkup(Box::new(Checkup {
         directory: environment::working_directory(options.wdir.as_deref())?.into(),
         env: environment::forwarded(&config.excluded_variables),

@@ -23,6 +23,7 @@ use crate::config::values::AgentChoice;
 use crate::config::{Config, Layers};
 use crate::connection::{Connection, GREETING_WAIT, Obstacle, choose_dvm, explain_silence};
 use crate::ctl::{json, table};
+use crate::dialect::settings;
 use crate::failure::{Failure, say};
 use crate::front_end::progress;
 use crate::queries::read_status;
@@ -137,7 +138,7 @@ fn can_srun(hosts: &[HostSpec]) -> bool {
 
 fn start(options: &StartOptions) -> Result<(), Failure> {
     options.verbosity.apply();
-    let config = Layers::load(&options.hosts.config)?.finish()?;
+    let config = Layers::load(&options.hosts.config, &settings::inherited_config()?)?.finish()?;
     let hosts = hosts::of_dvm(&options.hosts, &config)?;
     let (connection, keeper) =
         create(Name::Chosen(&options.name), hosts, config, Request::AwaitStart)?;

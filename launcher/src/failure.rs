@@ -38,6 +38,10 @@ impl Failure {
         if outcome == Outcome::default() { Ok(()) } else { Err(Self(outcome)) }
     }
 
+    pub fn into_message(self) -> String {
+        self.0.message.unwrap_or_default()
+    }
+
     /// Returns the exit code.
     pub fn report(self) -> u8 {
         self.0.message.as_deref().map(say);

@@ -4,12 +4,14 @@ mod cli;
 mod config;
 mod connection;
 mod ctl;
+mod dialect;
 mod doctor;
 mod dvm;
 mod failure;
 mod front_end;
 mod handover;
 mod hosts;
+mod invocation;
 mod outcomes;
 mod output_writer;
 mod queries;
@@ -22,11 +24,12 @@ use std::process::ExitCode;
 
 use rlaunch_actors::daemon::{self, DAEMON_FLAG};
 use rlaunch_actors::head::OUTPUT_WRITER_FLAG;
-use rlaunch_actors::pmix::{self, PROBE_FLAG, SERVER_FLAG};
+use rlaunch_actors::pmix::{self, PROBE_FLAG, SERVER_FLAG, TOPOLOGY_FLAG};
 
 use crate::cli::commands::Command;
-use crate::cli::{Invocation, manual};
+use crate::cli::manual;
 use crate::failure::Failure;
+use crate::invocation::Invocation;
 
 fn main() -> ExitCode {
     rlaunch_actors::os::tune_malloc();
@@ -39,8 +42,9 @@ fn main() -> ExitCode {
         [flag, library @ ..] if flag == PROBE_FLAG => {
             return pmix::run_probe(library.first()).into();
         }
+        [flag] if flag == TOPOLOGY_FLAG => return pmix::print_topology().into(),
         [flag, dvm, job] if flag == OUTPUT_WRITER_FLAG => output_writer::run(dvm, job),
-        _ => cli::parse(words).and_then(execute),
+        _ => invocation::parse(words).and_then(execute),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
@@ -50,12 +54,15 @@ fn main() -> ExitCode {
 
 fn execute(invocation: Invocation) -> Result<(), Failure> {
     match invocation {
-        Invocation::Run(options, programs) => run::run(&options, &programs),
+        Invocation::Run(line) => run::run(*line),
+        Invocation::Shims(directory, dialect) => dialect::shims::make(&directory, dialect),
         Invocation::Manual => Ok(manual::print_man_page()?),
         Invocation::Command(command) => match *command {
             Command::Dvm(command) => dvm::execute(command),
             Command::Ctl(options) => ctl::execute(options),
-            Command::Config(options) => config::show(&options),
+            Command::Config(options) => {
+                config::show(&options, &dialect::settings::inherited_config()?)
+            }
             Command::Doctor(options) => doctor::run(&options),
             Command::Top(choice) => top::run(choice.dvm.as_deref()),
             Command::Completions { shell } => Ok(manual::print_completions(shell)?),

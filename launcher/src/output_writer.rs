@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use nix::sys::stat::{Mode, umask};
 use rlaunch_wire::JobId;
 use rlaunch_wire::client::{JobControl, JobStatus, Reply, Request};
-use rlaunch_wire::job::{Signal, Transcript};
+use rlaunch_wire::job::Signal;
+use rlaunch_wire::transcript::Transcript;
 
 use crate::connection::Connection;
 use crate::failure::{Failure, say};

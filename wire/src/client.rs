@@ -11,10 +11,11 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::host::HostSpec;
-use crate::job::{Chunk, JobRequest, Signal, Transcript};
+use crate::job::{Chunk, JobRequest, Signal};
 use crate::pmix::ProcessEntry;
 use crate::policy::{OnFailure, Tries};
 use crate::survey::{Question, SurveyAnswer};
+use crate::transcript::Transcript;
 use crate::{JobId, PartId, Rank};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,6 +122,8 @@ pub enum Reply {
     },
     /// How the job stands: at once, when it starts, when it gets files, and when it ends.
     Job(JobStatus),
+    /// Where the next output is from, for a transcript that names hosts.
+    Host(String),
     /// With its number. After a head's restart, some may come again.
     Output(PartId, u64, Chunk),
     /// The chunk with this number. After a broken link or a restart, that is an earlier one.

@@ -1,5 +1,7 @@
 //! A host's CPUs and GPUs, and how a job wants its ranks laid out on them.
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 
 vocabulary!(Level {
@@ -42,16 +44,53 @@ pub struct Binding {
     /// Ranks may share cores, once there are no free ones.
     pub may_overload: bool,
     pub is_reported: bool,
+    /// Ranks hold hardware threads rather than cores, whatever they are mapped by.
+    #[serde(default)]
+    pub counts_threads: bool,
+    /// A host with too few free cores leaves its ranks unbound.
+    #[serde(default)]
+    pub is_optional: bool,
+    #[serde(default)]
+    pub order: LocalOrder,
+}
+
+/// Which of a host's ranks gets which of the places that were chosen there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LocalOrder {
+    #[default]
+    AsChosen,
+    /// All of one object's places before the next object's.
+    Fill(Level),
+    /// One place in each object in turn.
+    Deal(Level),
 }
 
 impl Binding {
+    /// One core for each rank, in order.
+    pub const BY_CORE: Self = Self {
+        map_by: Level::Core,
+        ranks_per_object: None,
+        bind_to: Some(Level::Core),
+        cpus_per_rank: 1,
+        may_overload: false,
+        is_reported: false,
+        counts_threads: false,
+        is_optional: false,
+        order: LocalOrder::AsChosen,
+    };
+
+    /// Whether a host takes only as many ranks as it has free cores for.
+    pub fn is_strict(&self) -> bool {
+        self.bind_to.is_some() && !self.may_overload && !self.is_optional
+    }
+
     pub fn for_any_number(self) -> Self {
         Self { ranks_per_object: None, ..self }
     }
 
     /// What a rank has to itself, whatever it is bound to.
     pub fn unit(&self) -> Level {
-        self.map_by.min(Level::Core)
+        if self.counts_threads { Level::HwThread } else { self.map_by.min(Level::Core) }
     }
 
     pub fn units_per_core(&self, shape: Shape) -> u32 {
@@ -69,6 +108,61 @@ impl Binding {
         let units = self.bind_to.map_or(0, |_| ranks.saturating_mul(self.cpus_per_rank));
         units.div_ceil(self.units_per_core(shape))
     }
+}
+
+/// A binding that follows from a host's hardware alone. Unlike a [`Binding`], it keeps no core from
+/// other jobs, and avoids none of theirs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Pinning {
+    /// A host's ranks take these in turn.
+    ByLocalRank(Vec<CpuList>),
+    /// The same, but those that are left over are not bound.
+    FirstLocalRanks(Vec<CpuList>),
+    ByRank(Vec<CpuList>),
+    /// Each rank begins a step after the last. Those that come round again go further into their step.
+    Strided {
+        step: Objects,
+        width: Objects,
+    },
+    /// The host is cut into equal domains, which its ranks take in turn.
+    Domains(DomainSize, DomainOrder),
+}
+
+/// Some neighbouring objects. A level of `None` is the whole host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Objects {
+    pub level: Option<Level>,
+    pub count: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DomainSize {
+    Fixed(Objects),
+    /// The host's threads, divided by its ranks.
+    EvenShare,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DomainOrder {
+    /// Neighbours first.
+    Compact,
+    /// As far apart as can be, beginning with the sockets.
+    Scatter,
+    /// The sockets get equal numbers of ranks, and neighbouring ranks share a socket.
+    Bunch,
+    /// By the kernel's numbers for the CPUs.
+    Kernel,
+}
+
+pub type CpuList = Vec<CpuRange>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CpuRange {
+    /// Threads or cores, counted from 0 among those allowed. `None` means the kernel's numbers.
+    pub level: Option<Level>,
+    /// With these, the count begins again in each.
+    pub sockets: Option<RangeInclusive<u32>>,
+    pub numbers: RangeInclusive<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

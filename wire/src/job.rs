@@ -8,9 +8,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::cpus::{Binding, GpuDemand};
+use crate::cpus::{Binding, Pinning};
+use crate::layout::Layout;
 use crate::needs::{FolderUse, Needs};
 use crate::policy::Recovery;
+use crate::transcript::Transcript;
 use crate::{AttemptId, Rank};
 
 /// The most ranks in one job.
@@ -29,17 +31,6 @@ pub struct JobRequest {
     pub recovery: Recovery,
     pub detached: bool,
     pub transcript: Transcript,
-}
-
-/// How to write down what comes of a job, for whichever process does that. Paths are absolute.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Transcript {
-    pub label: bool,
-    pub timestamp: bool,
-    pub output_dir: Option<OsString>,
-    /// Where a detached job without an `output_dir` gets one.
-    pub submit_dir: OsString,
-    pub result_file: Option<OsString>,
 }
 
 /// How to run the ranks, whichever hosts they land on.
@@ -61,6 +52,14 @@ pub struct Launch {
     pub debugging: Debugging,
     #[serde(default)]
     pub needs: Needs,
+    #[serde(default)]
+    pub pinning: Option<Pinning>,
+    /// The name of the machine where `env` was taken.
+    #[serde(default)]
+    pub origin: String,
+    /// The MCA parameters that the user's files set, which no default of rlaunch's may override.
+    #[serde(default)]
+    pub mca_keys_in_files: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -98,6 +97,9 @@ pub struct Program {
     pub directory: OsString,
     #[serde(default)]
     pub folder: FolderUse,
+    /// What the rank that spawned it has put in its PMI store.
+    #[serde(default)]
+    pub pmi_keys: Vec<(Bytes, Bytes)>,
 }
 
 /// Which ranks get the front end's standard input.
@@ -129,41 +131,11 @@ pub enum Resource {
     CpuTime,
     DataSize,
     FileSize,
+    /// It no longer travels, but journals hold it.
     LockedMemory,
     OpenFiles,
     Processes,
     StackSize,
-}
-
-/// How to spread the ranks over the hosts.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Layout {
-    /// One for each of [`Launch::programs`].
-    pub demands: Vec<Demand>,
-    pub map_by: MapBy,
-    pub ranks_per_host: Option<u32>,
-    pub oversubscribe: bool,
-    /// How many of the last hosts to leave empty at the start.
-    pub spares: u32,
-    #[serde(default)]
-    pub binding: Option<Binding>,
-    #[serde(default)]
-    pub gpus: Option<GpuDemand>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum MapBy {
-    #[default]
-    Slot,
-    Node,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Demand {
-    /// `None` asks for one rank per slot.
-    pub ranks: Option<u32>,
-    /// The hosts that this program may use, each with the slots it may take there. Empty means all.
-    pub hosts: Vec<(String, Option<u32>)>,
 }
 
 /// What is the same on all the hosts of an attempt.
@@ -211,6 +183,11 @@ impl Share {
 
     pub fn size(&self) -> u32 {
         self.runs.iter().map(|run| run.ranks.end - run.ranks.start).sum()
+    }
+
+    /// Whether to find the host's topology once for all its ranks. One alone does that as quickly.
+    pub fn shares_topology(&self) -> bool {
+        self.local_size > 1
     }
 
     pub fn contains(&self, rank: Rank) -> bool {

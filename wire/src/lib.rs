@@ -33,6 +33,7 @@ pub mod frame;
 pub mod host;
 pub mod job;
 pub mod journal;
+pub mod layout;
 pub mod needs;
 pub mod notice;
 pub mod pmi;
@@ -40,6 +41,7 @@ pub mod pmi2;
 pub mod pmix;
 pub mod policy;
 pub mod survey;
+pub mod transcript;
 pub mod tree;
 
 mod ids;

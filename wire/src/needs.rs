@@ -28,9 +28,22 @@ impl Needs {
 }
 
 /// The ranks are to have torchrun's variables.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Torch {
     pub max_restarts: Tries,
+    #[serde(default)]
+    pub role: Option<String>,
+    #[serde(default)]
+    pub run_id: Option<String>,
+    /// The job is one node of a larger world, whose other nodes are started by other commands.
+    #[serde(default)]
+    pub node: Option<TorchNode>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TorchNode {
+    pub rank: u32,
+    pub count: u32,
 }
 
 /// A port that is free on rank 0's host.

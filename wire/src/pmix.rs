@@ -9,7 +9,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use crate::ids::namespace;
-use crate::job::{Demand, Environment, MapBy, Program, Share};
+use crate::job::{Environment, Program, Share};
+use crate::layout::{Demand, MapBy};
 use crate::{AttemptId, JobId, PartId, Rank};
 
 /// The most that one request may carry, and that all hosts may bring to one collective.

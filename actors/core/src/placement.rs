@@ -1,18 +1,20 @@
 //! Which rank runs where. The rules are those of Open MPI's mpirun; docs/hostfiles.md has them.
 
+mod arrangement;
 mod rooms;
 mod shortfall;
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 
 use rlaunch_wire::Rank;
-use rlaunch_wire::cpus::{Level, Shape};
+use rlaunch_wire::cpus::{Binding, Level, Shape};
 use rlaunch_wire::host::{HostSpec, Slots};
-use rlaunch_wire::job::{Demand, JobRequest, Layout, MAX_RANKS, MapBy, Run, Share, Stdin};
+use rlaunch_wire::job::{JobRequest, MAX_RANKS, Run, Share, Stdin};
+use rlaunch_wire::layout::{Demand, HostCount, Layout, Processor};
 use rlaunch_wire::pmi;
 
+use self::arrangement::{Arranger, total};
 pub(crate) use self::rooms::Rooms;
 pub(crate) use self::shortfall::Shortfall;
 use crate::text::{count, nearest};
@@ -50,7 +52,7 @@ impl<'a> Offer<'a> {
 
     /// How many more ranks can have cores and GPUs to themselves, with whichever runs out first.
     fn hardware_limit(&self, layout: &Layout) -> (u32, &'static Scarcity) {
-        let strict = layout.binding.filter(|b| b.bind_to.is_some() && !b.may_overload);
+        let strict = layout.binding.filter(Binding::is_strict);
         let free_cores = self.shape.count(Level::Core).saturating_sub(self.used.cores);
         let limits = [
             (strict.map(|binding| binding.ranks_on(free_cores, self.shape)), &CORES),
@@ -66,7 +68,12 @@ impl<'a> Offer<'a> {
         let per_object = layout.binding.and_then(|binding| {
             Some(binding.ranks_per_object?.saturating_mul(self.shape.count(binding.map_by)))
         });
-        per_object.or(layout.ranks_per_host)
+        let per_processor = layout.one_rank_per.map(|processor| match processor {
+            Processor::Gpu => self.shape.gpus,
+            Processor::GpuOrCpu if self.shape.gpus > 0 => self.shape.gpus,
+            Processor::GpuOrCpu | Processor::Cpu => self.shape.count(Level::HwThread),
+        });
+        per_object.or(per_processor).or(layout.ranks_per_host)
     }
 
     /// `selected` is the number of slots that a program asked for here.
@@ -96,6 +103,8 @@ pub enum PlacementError {
     NoSlots,
     #[error("--spares {spares} leaves no host for the ranks: there are only {hosts}")]
     OnlySpares { spares: u32, hosts: usize },
+    #[error("--nnodes asks for {}, but only {hosts} can take ranks", count(*.wanted, "host"))]
+    TooFewHosts { wanted: u32, hosts: usize },
     #[error("{0} ranks are over the limit of {MAX_RANKS} in one job")]
     TooManyRanks(u64),
     #[error("{name} is not among the hosts that can take ranks; the nearest name is {nearest}")]
@@ -152,7 +161,7 @@ pub(crate) fn place(layout: &Layout, offers: &[Offer]) -> Result<Placement, Plac
         }
     }
     let mut placement = Placement::default();
-    let spares = spares(layout, &offers)?;
+    let (spares, mut arranger) = (spares(layout, &offers)?, Arranger::new(layout));
     for demand in &layout.demands {
         let mut seats = seats(layout, demand, &offers)?;
         seats.retain(|seat| !spares.contains(&seat.offer));
@@ -161,12 +170,14 @@ pub(crate) fn place(layout: &Layout, offers: &[Offer]) -> Result<Placement, Plac
             None => total(&seats, |seat| seat.asked.unwrap_or(seat.slots)),
         };
         let size = placement.hosts.len() as u64 + ranks;
-        if ranks == 0 {
+        if ranks == 0 && layout.one_rank_per == Some(Processor::Gpu) {
+            return Err(PlacementError::TooLittle { of: &GPUS, ranks: 1, room: 0 });
+        } else if ranks == 0 {
             return Err(PlacementError::NoSlots);
         } else if size > MAX_RANKS.into() {
             return Err(PlacementError::TooManyRanks(size));
         }
-        for seat in arrange(layout, &seats, ranks as u32)? {
+        for seat in arranger.arrange(demand, &seats, ranks as u32)? {
             placement.hosts.push(seats[seat].offer);
             offers[seats[seat].offer].occupy(1);
         }
@@ -178,16 +189,22 @@ pub(crate) fn place(layout: &Layout, offers: &[Offer]) -> Result<Placement, Plac
 /// The last of the hosts that the job may use.
 fn spares(layout: &Layout, offers: &[Offer]) -> Result<BTreeSet<usize>, PlacementError> {
     let (spares, mut usable) = (layout.spares, BTreeSet::new());
-    if spares == 0 {
+    if spares == 0 && layout.host_count.is_none() {
         return Ok(usable);
     }
     for demand in &layout.demands {
         usable.extend(seats(layout, demand, offers)?.iter().map(|seat| seat.offer));
     }
-    match usable.len() {
-        hosts if hosts <= spares as usize => Err(PlacementError::OnlySpares { spares, hosts }),
-        _ => Ok(usable.into_iter().rev().take(spares as usize).collect()),
-    }
+    let hosts = usable.len();
+    let used = match (layout.host_count, hosts.saturating_sub(spares as usize)) {
+        (Some(HostCount { min, .. }), hosts) if hosts < min as usize => {
+            return Err(PlacementError::TooFewHosts { wanted: min, hosts });
+        }
+        (Some(HostCount { max, .. }), left) => left.min(max as usize),
+        (None, 0) => return Err(PlacementError::OnlySpares { spares, hosts }),
+        (None, left) => left,
+    };
+    Ok(usable.into_iter().skip(used).collect())
 }
 
 /// The slots that a host has in the eyes of a job.
@@ -204,6 +221,7 @@ fn max_slots(host: &HostSpec) -> u32 {
 struct Seat<'a> {
     offer: usize,
     host: &'a HostSpec,
+    shape: Shape,
     slots: u32,
     free: u32,
     /// The most ranks that it takes when the free slots of all hosts are not enough.
@@ -218,13 +236,14 @@ struct Seat<'a> {
 impl<'a> Seat<'a> {
     /// `selected` is the number of slots that the program asked for on this host.
     fn new(layout: &Layout, offers: &[Offer<'a>], offer: usize, selected: Option<u32>) -> Self {
-        let Offer { host, used: Use { slots: used, .. }, .. } = offers[offer];
+        let Offer { host, shape, used: Use { slots: used, .. }, .. } = offers[offer];
         let (kind, on_host) = offers[offer].slots(layout, selected);
         let slots = on_host.min(selected.unwrap_or(u32::MAX));
         let free = on_host.saturating_sub(used).min(slots);
         let limit = match kind {
             _ if slots == 0 => 0,
             Slots::Declared(_) if !layout.oversubscribe => free,
+            _ if layout.slots_are_limits && !layout.oversubscribe => free,
             _ => max_slots(host).saturating_sub(used),
         };
         let ((most, of), asked) =
@@ -232,7 +251,7 @@ impl<'a> Seat<'a> {
         let lacks = (most < limit).then_some(of);
         let overload = offers[offer].rivals.saturating_add(1).saturating_sub(on_host);
         let (free, limit) = (free.min(most), limit.min(most));
-        Self { offer, host, slots, free, limit, lacks, asked, overload }
+        Self { offer, host, shape, slots, free, limit, lacks, asked, overload }
     }
 }
 
@@ -263,110 +282,6 @@ fn seats<'a>(
     }
     let seats = selection.into_iter().map(|(offer, slots)| Seat::new(layout, offers, offer, slots));
     Ok(seats.filter(|seat| seat.slots > 0).collect())
-}
-
-/// The seat of each of one program's ranks.
-fn arrange(layout: &Layout, seats: &[Seat], ranks: u32) -> Result<Vec<usize>, PlacementError> {
-    let first_choice = quotas(layout, seats, ranks)?;
-    let limits = Vec::from_iter(seats.iter().zip(&first_choice).map(|(seat, &quota)| {
-        if seat.asked.is_some() && !layout.oversubscribe { quota } else { seat.limit }
-    }));
-    let room = total(&limits, |&limit| limit);
-    if room < ranks.into() {
-        let lacks = seats
-            .iter()
-            .zip(&limits)
-            .find_map(|(seat, &limit)| seat.lacks.filter(|_| seat.limit == limit));
-        let of = lacks.unwrap_or(if layout.oversubscribe { &MAX_SLOTS } else { &SLOTS });
-        return Err(PlacementError::TooLittle { of, ranks: ranks.into(), room });
-    }
-    let fits = total(&first_choice, |&quota| quota) >= ranks.into();
-    let overloads = Vec::from_iter(seats.iter().map(|seat| seat.overload));
-    Ok(match layout.map_by {
-        MapBy::Node if fits => deal(&split_evenly(&first_choice, ranks), &overloads, ranks),
-        MapBy::Node => deal(&limits, &overloads, ranks),
-        MapBy::Slot if fits => fill(&first_choice, ranks),
-        MapBy::Slot => {
-            let mut order = fill_and_wrap(&first_choice, &limits, &overloads, ranks);
-            if layout.oversubscribe {
-                order.sort_unstable();
-            }
-            order
-        }
-    })
-}
-
-/// What each seat takes before any goes past its slots.
-fn quotas(layout: &Layout, seats: &[Seat], ranks: u32) -> Result<Vec<u32>, PlacementError> {
-    let mut left = ranks;
-    let quotas = seats.iter().map(|seat| {
-        let Some(per_host) = seat.asked else { return Ok(seat.free) };
-        let needed = per_host.min(left);
-        if seat.slots < needed && !layout.oversubscribe {
-            let host = seat.host.name.clone();
-            return Err(PlacementError::HostTooSmall { host, ranks: per_host, room: seat.slots });
-        }
-        let quota = per_host.min(seat.limit);
-        left -= quota.min(left);
-        Ok(quota)
-    });
-    quotas.collect()
-}
-
-/// Fills each seat to its quota before it turns to the next.
-fn fill(quotas: &[u32], ranks: u32) -> Vec<usize> {
-    let places = quotas.iter().enumerate().flat_map(|(seat, &n)| iter::repeat_n(seat, n as usize));
-    places.take(ranks as usize).collect()
-}
-
-/// Gives one rank to each seat in turn, passing over those that have reached their quota. A seat sits
-/// out one round for each rank of its overload.
-fn deal(quotas: &[u32], overloads: &[u32], ranks: u32) -> Vec<usize> {
-    let open = (0..quotas.len()).filter(|&seat| quotas[seat] > 0);
-    let mut turns = BinaryHeap::from_iter(open.map(|seat| Reverse((overloads[seat], seat, 1))));
-    let next = || {
-        let Reverse((round, seat, dealt)) = turns.pop()?;
-        turns.extend((dealt < quotas[seat]).then_some(Reverse((round + 1, seat, dealt + 1))));
-        Some(seat)
-    };
-    iter::from_fn(next).take(ranks as usize).collect()
-}
-
-/// How many ranks each seat gets. What a seat has no room for is split again among those that took
-/// some, beginning with the first, so the result is not quite that of dealing ranks one by one.
-fn split_evenly(quotas: &[u32], mut ranks: u32) -> Vec<u32> {
-    let mut counts = vec![0; quotas.len()];
-    let mut open = Vec::from_iter((0..quotas.len()).filter(|&seat| quotas[seat] > 0));
-    while ranks > 0 {
-        let sharers = open.len() as u32;
-        let (each, extra) =
-            if ranks < sharers { (1, 0) } else { (ranks / sharers, ranks % sharers) };
-        open.retain(|&seat| counts[seat] < quotas[seat]);
-        for (turn, &seat) in (0..).zip(&open) {
-            let given =
-                (each + u32::from(turn < extra)).min(quotas[seat] - counts[seat]).min(ranks);
-            counts[seat] += given;
-            ranks -= given;
-        }
-    }
-    counts
-}
-
-/// Fills every quota, then deals the rest: first to the seats that this program already uses.
-fn fill_and_wrap(quotas: &[u32], limits: &[u32], overloads: &[u32], ranks: u32) -> Vec<usize> {
-    let mut order = fill(quotas, ranks);
-    for in_use in [true, false] {
-        let spare = quotas.iter().zip(limits).map(|(&quota, &limit)| match quota > 0 {
-            used if used == in_use => limit - quota,
-            _ => 0,
-        });
-        order.extend(deal(&spare.collect::<Vec<_>>(), overloads, ranks - order.len() as u32));
-    }
-    order
-}
-
-fn total<T>(items: &[T], each: impl Fn(&T) -> u32) -> u64 {
-    items.iter().map(|item| u64::from(each(item))).sum()
 }
 
 impl Placement {

@@ -37,6 +37,11 @@ pub fn ranges_of(numbers: &BTreeSet<u32>) -> String {
     ranges(&Vec::from_iter(numbers.iter().map(String::as_str)))
 }
 
+/// `rank 3`, or `ranks 0-2,5`.
+pub fn listed(noun: &str, numbers: &BTreeSet<u32>) -> String {
+    format!("{noun}{} {}", if numbers.len() == 1 { "" } else { "s" }, ranges_of(numbers))
+}
+
 fn ranges(numbers: &[&str]) -> String {
     let follows = |previous: &&str, next: &&str| {
         let width = previous.len();

@@ -19,6 +19,10 @@ pub(super) const RANK: &str = "RLAUNCH_RANK";
 pub(super) const DAEMON: &str = "RLAUNCH_DAEMON";
 pub(super) const HEARTBEAT: &str = "RLAUNCH_HEARTBEAT";
 pub(super) const PRELOAD_DIR: &str = "RLAUNCH_PRELOAD_DIR";
+/// Without it, Open MPI 4 takes a rank's binding for an accident.
+pub(super) const BOUND_AT_LAUNCH: &str = "OMPI_MCA_orte_bound_at_launch";
+/// Omni-Path's ranks refuse packets that lack their job's key.
+const JOB_KEY: &str = "OMPI_MCA_orte_precondition_transports";
 /// A single digit, so that any shell can redirect to it, and one that scripts rarely pick.
 pub(super) const PMI_FD: i32 = 7;
 
@@ -31,6 +35,16 @@ const OF_A_LAUNCHER: &[&str] = &[
     "SLINGSHOT_*",
     "OMPI_COMM_WORLD_*",
     "OMPI_UNIVERSE_SIZE",
+    // A program that called MPI_Init without a launcher leaves these to its children.
+    "OMPI_MCA_ess",
+    "OMPI_MCA_ess_base_*",
+    "OMPI_MCA_orte_ess_*",
+    "OMPI_MCA_orte_hnp_uri",
+    "OMPI_MCA_orte_local_daemon_uri",
+    "OMPI_MCA_orte_launch",
+    "OMPI_APP_CTX_NUM_PROCS",
+    BOUND_AT_LAUNCH,
+    "PALS_*",
     "MPI_LOCALRANKID",
     "MPI_LOCALNRANKS",
     RANK,
@@ -44,6 +58,10 @@ const OF_A_LAUNCHER: &[&str] = &[
     "RLAUNCH_ATTEMPT",
     NAMESPACE,
 ];
+
+/// These say how libpmix behaves and where it is installed, which holds in any job.
+const OF_LIBPMIX: &[&str] =
+    &["PMIX_MCA_*", "PMIX_INSTALL_PREFIX", "PMIX_PREFIX", "PMIX_DATADIR", "PMIX_LIBDIR"];
 
 /// What Slurm tells one task about itself. To a rank it would be a lie, whether the task is the
 /// caller's batch script or its own daemon.
@@ -86,15 +104,16 @@ pub(crate) fn is_among(name: &OsStr, patterns: &[&str]) -> bool {
 }
 
 fn is_a_launchers(name: &OsStr) -> bool {
-    (is_among(name, OF_A_LAUNCHER) && !matches(name, "PMIX_MCA_*"))
+    (is_among(name, OF_A_LAUNCHER) && !is_among(name, OF_LIBPMIX))
         || is_among(name, OF_A_SLURM_TASK)
 }
 
 /// Whether a variable of the caller's means the same on another host and in another job.
 pub fn travels(name: &OsStr, value: &OsStr) -> bool {
-    let is_scratch = value.as_encoded_bytes().starts_with(scratch::PREFIX.as_bytes());
+    let is_scratch = scratch::is_scratch_dir(value.as_ref());
     let is_loopback = name == LOOPBACK_ONLY.0 && value == LOOPBACK_ONLY.1;
-    let is_ours = is_scratch || (is_loopback && std::env::var_os(NAMESPACE).is_some());
+    let is_ours =
+        is_scratch || ((is_loopback || name == JOB_KEY) && std::env::var_os(NAMESPACE).is_some());
 
     !is_among(name, OF_A_HOST)
         && !is_a_launchers(name)
@@ -128,13 +147,28 @@ pub(super) fn of_program(
     credentials: &[(OsString, OsString)],
 ) -> BTreeMap<OsString, OsString> {
     let mut env = BTreeMap::from_iter(of_this_host());
+    let is_elsewhere = spec.launch.origin != os::host_name();
     let is_true_here = |variable: &&_| {
-        !(os::gpus::is_slurms_list(variable, &spec.launch.env) && os::is_in_slurm_step())
+        let has_own =
+            os::gpus::is_slurms_list(variable, &spec.launch.env) && os::is_in_slurm_step();
+        !(has_own || (is_elsewhere && os::gpus::names_devices(variable)))
     };
     env.extend(spec.launch.env.iter().filter(is_true_here).chain(credentials).cloned());
     env.insert("PWD".into(), program.directory.clone());
     env.extend(program.env.iter().cloned());
     env
+}
+
+/// A batch system may have made the caller's `TMPDIR` on its first host alone. This can block.
+pub(super) fn drop_missing_tmpdir(env: &mut BTreeMap<OsString, OsString>, program: &Program) {
+    let name = OsStr::new("TMPDIR");
+    let is_chosen = program.env.iter().any(|(chosen, _)| chosen == name);
+    if !is_chosen
+        && env.get(name).is_some_and(|path| !Path::new(&program.directory).join(path).is_dir())
+    {
+        env.remove(name);
+        env.extend(of_this_host().filter(|(own, _)| own == name));
+    }
 }
 
 pub(super) fn of_rank(
@@ -211,12 +245,19 @@ pub(super) fn for_mpi(spec: &JobSpec, conditions: &MpiConditions) -> Environment
     if spec.launch.pmix.ulfm {
         set(&["OMPI_MCA_mpi_ft_enable"], &"1");
     }
+    // Spawned ranks must have their parent's.
+    let attempt = spec.id.job.0 << 32 | u64::from(spec.attempt);
+    set(&[JOB_KEY], &format!("{attempt:016x}-{:016x}", spec.dvm_identity));
+    let in_files = Vec::from_iter(
+        spec.launch.mca_keys_in_files.iter().map(|key| OsString::from(format!("OMPI_MCA_{key}"))),
+    );
     // Open MPI refuses to have both a list to include and one to exclude.
-    let mut given = spec.launch.env.iter().chain(spec.launch.programs.iter().flat_map(|p| &p.env));
-    if conditions.is_single_machine
-        && !given.any(|(name, _)| matches(name, "OMPI_MCA_btl_tcp_if_*"))
-    {
+    let given = spec.launch.env.iter().chain(spec.launch.programs.iter().flat_map(|p| &p.env));
+    let mut given = given.map(|(name, _)| name).chain(&in_files);
+    if conditions.is_single_machine && !given.any(|name| matches(name, "OMPI_MCA_btl_tcp_if_*")) {
         set(&[LOOPBACK_ONLY.0], &LOOPBACK_ONLY.1);
     }
+    // A variable would beat the user's files.
+    env.retain(|(name, _)| !in_files.contains(name));
     env
 }

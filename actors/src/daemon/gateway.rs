@@ -3,6 +3,7 @@
 //! It listens in the server's place and starts it for the first rank that connects, so a job that
 //! does not speak PMIx costs one socket. From then on it relays their bytes.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::Ipv4Addr;
 use std::os::unix::net::UnixStream;
@@ -12,7 +13,7 @@ use actix::prelude::*;
 use rlaunch_core::daemon::JobInput;
 use rlaunch_wire::job::{Chunk, Setup, Stream};
 use rlaunch_wire::pmix::{FromServer, PmixMessage, PmixReport, ToServer};
-use rlaunch_wire::{frame, pmi};
+use rlaunch_wire::{Rank, frame, pmi};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
@@ -21,7 +22,7 @@ use super::processes::{ProcessRequest, Processes, ServerEnded};
 use super::reporter::Reporter;
 use crate::frames::{self, Backlog, FrameQueue};
 use crate::os;
-use crate::pmix::ServerConfig;
+use crate::pmix::{BoundCpus, ServerConfig};
 
 /// All of a host's ranks may connect at once. The kernel lowers it to its own limit.
 const BACKLOG: u32 = 65_535;
@@ -30,6 +31,8 @@ const BACKLOG: u32 = 65_535;
 #[rtype(result = "()")]
 pub(super) enum GatewayMessage {
     ToServer(PmixMessage),
+    /// The host is prepared. No server starts before that.
+    Bound(BTreeMap<Rank, BoundCpus>),
     Connected(TcpStream),
     /// Why, to end the sentence "the job needs PMIx, but ...".
     Failed(String),
@@ -45,6 +48,7 @@ pub(super) struct Gateway {
     port: watch::Sender<Option<u16>>,
     /// Whether ranks are waiting for the server, or may call on it.
     is_needed: bool,
+    is_prepared: bool,
     has_clients: bool,
     failure: Option<String>,
     /// Why the server has exited, kept until all that it sent has been read.
@@ -83,6 +87,7 @@ impl Gateway {
                 unstarted,
                 port,
                 is_needed,
+                is_prepared: false,
                 has_clients: false,
                 failure: None,
                 exit: None,
@@ -93,7 +98,8 @@ impl Gateway {
     }
 
     fn serve_if_needed(&mut self, ctx: &mut Context<Self>) {
-        if let Some((config, backlog)) = self.unstarted.take_if(|_| self.is_needed)
+        if let Some((config, backlog)) =
+            self.unstarted.take_if(|_| self.is_needed && self.is_prepared)
             && let Err(error) = self.start_server(&config, backlog, ctx)
         {
             self.failure = Some(format!("its server cannot be started: {}", os::describe(&error)));
@@ -185,6 +191,12 @@ impl Handler<GatewayMessage> for Gateway {
     fn handle(&mut self, message: GatewayMessage, ctx: &mut Context<Self>) {
         match message {
             GatewayMessage::ToServer(message) => self.to_server.push(&ToServer::Message(message)),
+            GatewayMessage::Bound(cpus) => {
+                self.is_prepared = true;
+                if let Some((config, _)) = &mut self.unstarted {
+                    config.cpus = cpus;
+                }
+            }
             GatewayMessage::Connected(rank) => {
                 self.is_needed = true;
                 self.note_client();

@@ -8,9 +8,12 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use nix::unistd::{AccessFlags, access};
+
 use crate::os;
 
-pub(super) const PREFIX: &str = "/dev/shm/rlaunch-";
+const SHARED_MEMORY: &str = "/dev/shm";
+const PREFIX: &str = "rlaunch-";
 /// Links to the directory of preloaded files, so that whoever removes this one removes that too.
 const PRELOAD_LINK: &str = "annex";
 const PRELOAD_PREFIX: &str = "rlaunch-files-";
@@ -25,7 +28,7 @@ impl Scratch {
     pub fn new(namespace: &str) -> io::Result<Self> {
         let hash = mpich_hash(namespace);
         loop {
-            let path = PathBuf::from(format!("{PREFIX}{hash:08x}{:08x}", os::random_seed() as u32));
+            let path = parent().join(format!("{PREFIX}{hash:08x}{:08x}", os::random_seed() as u32));
             DirBuilder::new().mode(0o700).create(&path)?;
             match Self::claim(path) {
                 // A keeper has taken it for abandoned.
@@ -71,7 +74,9 @@ impl Drop for Scratch {
             let starts = ["shm", "vci"].map(|kind| format!("/dev/shm/mpich_{kind}_{hash:x}_"));
             let is_ours =
                 |path: &PathBuf| starts.iter().any(|s| path.to_string_lossy().starts_with(s));
-            shm_entries().filter(is_ours).for_each(|path| drop(fs::remove_file(path)));
+            entries(SHARED_MEMORY.as_ref())
+                .filter(is_ours)
+                .for_each(|path| drop(fs::remove_file(path)));
         }
         let _ = fs::read_link(self.path.join(PRELOAD_LINK)).and_then(fs::remove_dir_all);
         let _ = fs::remove_dir_all(&self.path);
@@ -87,18 +92,27 @@ fn mpich_hash(namespace: &str) -> u32 {
 
 /// `None` unless it is the path of a scratch directory.
 fn hash_in(path: &Path) -> Option<u32> {
-    let suffix = path.to_str()?.strip_prefix(PREFIX).filter(|suffix| suffix.len() == 16)?;
+    let suffix =
+        path.file_name()?.to_str()?.strip_prefix(PREFIX).filter(|suffix| suffix.len() == 16)?;
     Some((u64::from_str_radix(suffix, 16).ok()? >> 32) as u32)
 }
 
-fn shm_entries() -> impl Iterator<Item = PathBuf> {
-    fs::read_dir("/dev/shm").into_iter().flatten().flatten().map(|entry| entry.path())
+/// Some containers have no shared memory to write to.
+fn parent() -> &'static Path {
+    Path::new(access(SHARED_MEMORY, AccessFlags::W_OK).map_or("/tmp", |()| SHARED_MEMORY))
+}
+
+fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 pub(super) fn remove_abandoned() {
-    shm_entries()
-        .filter(|path| hash_in(path).is_some())
-        .for_each(|path| drop(Scratch::claim(path)));
+    let ours = entries(parent()).filter(|path| is_scratch_dir(path));
+    ours.for_each(|path| drop(Scratch::claim(path)));
+}
+
+pub(super) fn is_scratch_dir(path: &Path) -> bool {
+    path.is_absolute() && hash_in(path).is_some()
 }
 
 pub(crate) fn is_preload_dir(path: &Path) -> bool {

@@ -4,10 +4,12 @@
 //! we reap it, so no stranger is ever signalled.
 
 use std::io;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
+use nix::sys::utsname::uname;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use rlaunch_core::backoff;
@@ -34,6 +36,17 @@ pub(crate) fn all_except(is_known: impl Fn(&Pid) -> bool) -> impl Iterator<Item 
     // To have no child is the usual case, which spares a walk over every process of the host.
     let candidates = exists(Id::All).then(process::all).into_iter().flatten();
     Vec::from_iter(candidates.filter(|pid| !is_known(pid) && exists(Id::Pid(*pid)))).into_iter()
+}
+
+/// The children that were inherited, at a cost that does not grow with the others. Linux 4 and later
+/// give orphans to a subreaper's first thread, and list each thread's children if built to.
+pub(crate) fn orphans() -> Option<Vec<Pid>> {
+    static IS_RECENT: LazyLock<bool> = LazyLock::new(|| {
+        uname().is_ok_and(|kernel| !kernel.release().as_encoded_bytes().starts_with(b"3."))
+    });
+    let list = std::fs::read_to_string(format!("/proc/self/task/{}/children", Pid::this())).ok();
+    let pids = list.filter(|_| *IS_RECENT)?;
+    pids.split_whitespace().map(|pid| pid.parse().ok().map(Pid::from_raw)).collect()
 }
 
 /// Whether we have such a child, dead or alive. It stays to be reaped.

@@ -11,7 +11,7 @@ pub(crate) const HIP: &str = "HIP_VISIBLE_DEVICES";
 const LISTS: [&str; 3] = [CUDA, ROCR, HIP];
 
 /// Their maker's variable, and how many there are.
-pub(crate) type Installed = Option<(&'static str, usize)>;
+pub type Installed = Option<(&'static str, usize)>;
 
 /// The GPUs that a process may use.
 #[derive(Clone, Debug)]
@@ -31,7 +31,7 @@ impl VisibleGpus {
 }
 
 /// Both makers number the GPUs that a process can reach from 0, whatever their devices are called.
-pub(crate) fn installed() -> Installed {
+pub fn installed() -> Installed {
     if Path::new("/dev/nvidiactl").exists() {
         return Some((CUDA, glob::glob("/dev/nvidia[0-9]*").ok()?.flatten().count()));
     }
@@ -60,6 +60,11 @@ pub(crate) fn is_slurms_list(
         name == "SLURM_GPUS_ON_NODE" && *count == *ids(list).len().to_string()
     };
     LISTS.iter().any(|known| name == known) && forwarded.iter().any(is_its_length)
+}
+
+/// Whether it lists GPUs by their UUIDs, which no other host has.
+pub(crate) fn names_devices((name, list): &(OsString, OsString)) -> bool {
+    LISTS.iter().any(|known| name == known) && ids(list).iter().any(|id| id.parse::<u32>().is_err())
 }
 
 /// The length of the shortest list that a program would have.

@@ -9,13 +9,12 @@ use nix::sys::resource::{RLIM_INFINITY, Resource as Native, getrlimit, setrlimit
 use rlaunch_wire::job::Resource;
 
 /// Each with its `ulimit` option, and the bytes in the unit that `ulimit` shows.
-const TRAVELLING: [(Resource, Native, &str, u64); 9] = [
+const TRAVELLING: [(Resource, Native, &str, u64); 8] = [
     (Resource::AddressSpace, Native::RLIMIT_AS, "-v", 1024),
     (Resource::CoreSize, Native::RLIMIT_CORE, "-c", 1024),
     (Resource::CpuTime, Native::RLIMIT_CPU, "-t", 1),
     (Resource::DataSize, Native::RLIMIT_DATA, "-d", 1024),
     (Resource::FileSize, Native::RLIMIT_FSIZE, "-f", 1024),
-    (Resource::LockedMemory, Native::RLIMIT_MEMLOCK, "-l", 1024),
     (Resource::OpenFiles, Native::RLIMIT_NOFILE, "-n", 1),
     (Resource::Processes, Native::RLIMIT_NPROC, "-u", 1),
     (Resource::StackSize, Native::RLIMIT_STACK, "-s", 1024),
@@ -45,6 +44,9 @@ pub(crate) fn clip(wanted: &[(Resource, u64)]) -> (Vec<(Native, u64, u64)>, Vec<
             warnings.push(format!("`ulimit {option}` is {hard}, the hard limit there, not {soft}"));
         }
     }
+    // RDMA needs all that the host allows, which is far more than a login node does.
+    let locked = getrlimit(Native::RLIMIT_MEMLOCK);
+    limits.extend(locked.map(|(_, hard)| (Native::RLIMIT_MEMLOCK, hard, hard)));
     (limits, warnings)
 }
 

@@ -122,3 +122,8 @@ pub fn describe(error: &std::io::Error) -> String {
         None => error.to_string(),
     }
 }
+
+/// By which the user's other processes can open a file of ours that has no name.
+pub(crate) fn path_to_descriptor(file: &impl std::os::fd::AsRawFd) -> String {
+    format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd())
+}

@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 use rlaunch_wire::job::Share;
 use rlaunch_wire::pmix::{self, Role, WorldLayout};
 
+use super::BoundCpus;
 use super::abi::RANK_WILDCARD;
 use super::library::{check, library};
 use super::server::{Server, server};
@@ -97,6 +98,7 @@ fn add_programs_and_ranks(infos: &mut Infos, world: &WorldLayout) {
     }
     for (host, share) in &world.hosts {
         for (local_rank, (rank, program)) in share.ranks().enumerate() {
+            let cpus = server().cpus.get(&rank).filter(|_| world.id == server().spec.id);
             let (rank, mut about) = (rank - world.first_rank, Infos::default());
             // The rank must come first, and the next two must have 16 bits.
             about
@@ -107,6 +109,9 @@ fn add_programs_and_ranks(infos: &mut Infos, world: &WorldLayout) {
                 .number("pmix.appnum", program as u32)
                 .rank("pmix.apprank", rank - leaders[program]);
             about.number("pmix.nodeid", share.host_index).text("pmix.hname", host);
+            if let Some(BoundCpus { cpuset, locality }) = cpus {
+                about.text("pmix.cpuset", cpuset).text("pmix.locstr", locality);
+            }
             infos.nested("pmix.pdata", &about);
         }
     }

@@ -1,7 +1,9 @@
 //! What a daemon must know to start a server.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rlaunch_wire::Rank;
 use rlaunch_wire::job::{JobSpec, Share};
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +12,9 @@ pub const SERVER_FLAG: &str = "--pmix-server";
 
 /// The first argument of a run that only sees whether libpmix loads. Its path may follow.
 pub const PROBE_FLAG: &str = "--pmix-probe";
+
+/// The only argument of a run that prints the host's topology.
+pub const TOPOLOGY_FLAG: &str = "--hwloc-xml";
 
 /// What the server calls itself, as rank 0.
 pub(crate) const SERVER_NAME: &str = "rlaunch-server";
@@ -20,4 +25,13 @@ pub(crate) struct ServerConfig {
     pub host: String,
     pub spec: Arc<JobSpec>,
     pub share: Share,
+    /// Of the ranks that are bound.
+    pub cpus: BTreeMap<Rank, BoundCpus>,
+}
+
+/// In PMIx's notation.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct BoundCpus {
+    pub cpuset: String,
+    pub locality: String,
 }

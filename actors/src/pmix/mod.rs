@@ -11,6 +11,7 @@ mod daemon_reader;
 mod debugging;
 mod describe;
 mod events;
+mod hwloc;
 mod interface;
 mod library;
 mod server;
@@ -25,8 +26,9 @@ use std::os::unix::net::UnixStream;
 
 use rlaunch_wire::{exit, frame};
 
-pub use self::interface::{PROBE_FLAG, SERVER_FLAG};
-pub(crate) use self::interface::{SERVER_NAME, ServerConfig};
+pub use self::hwloc::print_topology;
+pub(crate) use self::interface::{BoundCpus, SERVER_NAME, ServerConfig};
+pub use self::interface::{PROBE_FLAG, SERVER_FLAG, TOPOLOGY_FLAG};
 
 /// Returns the exit code.
 pub fn run_server(directory: &std::path::Path) -> u8 {

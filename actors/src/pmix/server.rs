@@ -12,10 +12,10 @@ use rlaunch_wire::job::{JobSpec, Share};
 use rlaunch_wire::pmix::{self, Answer, Call, FromServer, PmixReport, PmixRequest};
 use rlaunch_wire::{Rank, frame};
 
-use super::ServerConfig;
 use super::abi::{Proc, RANK_WILDCARD, Status, Token, status};
 use super::library::{check, library};
 use super::values::{Infos, os_strings};
+use super::{BoundCpus, ServerConfig};
 
 static SERVER: OnceLock<Server> = OnceLock::new();
 
@@ -25,6 +25,7 @@ pub struct Server {
     pub host: String,
     pub spec: Arc<JobSpec>,
     pub share: Share,
+    pub cpus: BTreeMap<Rank, BoundCpus>,
     pub directory: PathBuf,
     state: Mutex<ServerState>,
 }
@@ -45,11 +46,11 @@ pub fn server() -> &'static Server {
 }
 
 pub fn init(config: ServerConfig, directory: &Path, daemon: UnixStream) {
-    let ServerConfig { host, spec, share } = config;
+    let ServerConfig { host, spec, share, cpus } = config;
     let (unanswered, finalizing, released, unsent) = Default::default();
     let state =
         ServerState { daemon, requests_made: 0, unanswered, finalizing, released, unsent }.into();
-    SERVER.get_or_init(|| Server { host, spec, share, directory: directory.into(), state });
+    SERVER.get_or_init(|| Server { host, spec, share, cpus, directory: directory.into(), state });
 }
 
 /// What libpmix would have in the environment of this rank, as `NAME=VALUE`.

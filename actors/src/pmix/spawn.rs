@@ -5,7 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rlaunch_wire::Rank;
-use rlaunch_wire::job::{Demand, MapBy, Program};
+use rlaunch_wire::job::Program;
+use rlaunch_wire::layout::{Demand, MapBy};
 use rlaunch_wire::pmix::Call;
 
 use super::abi::{App, Info, Status, status};
@@ -67,7 +68,7 @@ pub unsafe fn read(parent: Rank, for_job: &[Info], apps: &[App]) -> Result<Call,
         let ranks = u32::try_from(app.max_procs).map_err(|_| status::BAD_PARAM)?;
         programs.push((
             for_any_host(Program { argv, env, directory, ..Program::default() }),
-            Demand { ranks: Some(ranks), hosts: hosts.collect() },
+            Demand { ranks: Some(ranks), hosts: hosts.collect(), turns: Vec::new() },
         ));
         mapping = mapping.or(find_text(own, "pmix.mapby"));
     }

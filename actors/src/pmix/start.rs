@@ -36,13 +36,16 @@ pub fn serve(
 }
 
 fn start_library() -> Result<(), String> {
-    let Server { host, spec, directory, .. } = server();
+    let Server { host, spec, share, directory, .. } = server();
     accept_guard::check_linked()?;
     library::load(spec)?;
     let mut infos = Infos::default();
     infos.text("pmix.srv.nspace", SERVER_NAME).rank("pmix.srv.rank", 0).flag("pmix.srvr.tool");
     infos.text("pmix.hname", host).flag("pmix.fqdn");
     infos.text("pmix.srvr.tmpdir", directory).text("pmix.sys.tmpdir", directory);
+    if share.shares_topology() {
+        infos.flag("pmix.srvr.share");
+    }
     // SAFETY: the table is never freed, and the rest is copied.
     check("PMIx_server_init", unsafe {
         (library().init)(upcalls::table().as_ptr(), infos.as_ptr(), infos.len())

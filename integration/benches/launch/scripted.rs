@@ -8,7 +8,8 @@ use rlaunch_core::head::{ClientId, Head, HeadAction, HeadInfo, HeadInput};
 use rlaunch_integration::simulator::default_settings;
 use rlaunch_wire::client::{Reply, Request};
 use rlaunch_wire::host::{HostSpec, Slots};
-use rlaunch_wire::job::{Demand, JobRequest, Program};
+use rlaunch_wire::job::{JobRequest, Program};
+use rlaunch_wire::layout::Demand;
 use rlaunch_wire::policy::{OnFailure, Tries};
 use rlaunch_wire::tree::{
     Down, JobReport, Order, Origin, Profile, Renewal, Report, Segment, ToHead, Up,
@@ -63,7 +64,7 @@ impl ScriptedDvm {
     pub fn submit(&mut self, ranks: u32, on_failure: OnFailure, restart_delay: Duration) {
         let mut job = JobRequest { ticket: self.clients, ..JobRequest::default() };
         job.launch.programs = vec![Program { argv: vec!["app".into()], ..Program::default() }];
-        job.layout.demands = vec![Demand { ranks: Some(ranks), hosts: Vec::new() }];
+        job.layout.demands = vec![Demand { ranks: Some(ranks), ..Demand::default() }];
         let recovery = &mut job.recovery;
         (recovery.on_failure, recovery.max_restarts) = (on_failure, Tries::Limited(1_000_000));
         (recovery.first_delay, recovery.max_delay) = (restart_delay, restart_delay);

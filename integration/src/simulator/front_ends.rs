@@ -9,7 +9,8 @@ use rlaunch_core::head::{ClientId, HeadInput};
 use rlaunch_core::output_client::{ControlReplay, Written};
 use rlaunch_core::stdin::{Lookup, ReplayBuffer};
 use rlaunch_wire::client::{JobControl, Reply, Request};
-use rlaunch_wire::job::{Chunk, Demand, JobRequest, Launch, Layout, MapBy, Program, Signal, Stdin};
+use rlaunch_wire::job::{Chunk, JobRequest, Launch, Program, Signal, Stdin};
+use rlaunch_wire::layout::{Demand, Layout, MapBy};
 use rlaunch_wire::{JobId, PartId};
 
 use super::ranks::numbered;
@@ -98,7 +99,7 @@ impl World {
             ..Launch::default()
         };
         let hosts = plan.hosts.iter().map(|&machine| (name_of(machine), None)).collect();
-        let demands = vec![Demand { ranks: Some(plan.ranks), hosts }];
+        let demands = vec![Demand { ranks: Some(plan.ranks), hosts, turns: Vec::new() }];
         let map_by =
             if plan.hosts.is_empty() && self.rng.bool() { MapBy::Slot } else { MapBy::Node };
         let layout = Layout { demands, map_by, spares: plan.spares, ..Layout::default() };

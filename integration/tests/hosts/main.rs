@@ -14,6 +14,7 @@ mod lifetime;
 mod mpi;
 mod network;
 mod packets;
+mod peers;
 mod pmix;
 mod preload;
 mod refusals;

@@ -1,13 +1,21 @@
 //! The options of a job, and those that `dvm start` shares with it.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser};
+use clap::{Args, Parser, ValueEnum};
+use rlaunch_wire::Rank;
 use rlaunch_wire::job::Stdin;
+use rlaunch_wire::layout::HostCount;
 
-use super::mapping::{BindTo, Mapping, bind_to, device_count, mapping, rank_count};
+use super::cpu_lists::{self, Numbers};
+use super::mapping::{
+    BindTo, Mapping, PerHost, Ranking, bind_to, device_count, host_count, mapping, per_host,
+    rank_count, ranking,
+};
+use super::pins::PinOptions;
 use crate::config::values;
 use crate::verbosity::Verbosity;
 
@@ -26,6 +34,7 @@ pub(super) const EXAMPLES: &str =
                                          start again if a rank or a host fails
   rlaunch --hostfile hf --torch --nproc-per-node 8 train.py
                                          in place of torchrun
+  rlaunch --as hydra -f hf -n 8 ./app    read the rest as MPICH's mpiexec does
   rlaunch doctor --hostfile hf           find out why hosts do not work";
 
 /// Run a program on many hosts at once, in place of mpirun. Every long option takes one dash or two
@@ -38,6 +47,12 @@ pub struct RunOptions {
     /// Print the man page, as for `rlaunch --man | man -l -`
     #[arg(long)]
     pub man: bool,
+    /// Read the rest, and place and bind ranks, as this launcher does; it must come first
+    #[arg(long = "as", value_name = "LAUNCHER")]
+    pub dialect: Option<Dialect>,
+    /// Write mpirun, mpiexec and torchrun there, as scripts that run rlaunch
+    #[arg(long, value_name = "DIR")]
+    pub make_shims: Option<PathBuf>,
     #[command(flatten, next_help_heading = "For one program")]
     pub program: ProgramOptions,
     #[command(flatten, next_help_heading = "Hosts and placement")]
@@ -46,6 +61,8 @@ pub struct RunOptions {
     pub placement: PlacementOptions,
     #[command(flatten, next_help_heading = "CPUs, GPUs and files")]
     pub preparation: PreparationOptions,
+    #[command(flatten)]
+    pub pins: PinOptions,
     #[command(flatten, next_help_heading = "Input and output")]
     pub streams: StreamOptions,
     #[command(flatten, next_help_heading = "For the job")]
@@ -58,6 +75,15 @@ pub struct RunOptions {
     pub debugging: DebuggingOptions,
     #[command(flatten, next_help_heading = "Configuration")]
     pub config: ConfigOptions,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Dialect {
+    Openmpi,
+    Openmpi4,
+    Hydra,
+    Intel,
+    Torchrun,
 }
 
 #[derive(Debug, Args)]
@@ -92,20 +118,47 @@ pub struct HostfileOptions {
     /// File of hosts; a bare name has one slot, as in Hydra
     #[arg(short = 'f', long, value_name = "FILE")]
     pub hydra_hostfile: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    pub default_hostfile: Option<PathBuf>,
 }
 
 #[derive(Debug, Args)]
 pub struct PlacementOptions {
-    /// Ranks per host, and the slots of hosts that declare none
-    #[arg(short = 'N', long, value_name = "N", value_parser = rank_count)]
+    /// Ranks per host, and the slots of hosts that declare none; or one for each gpu or cpu, or auto
+    #[arg(short = 'N', long, value_name = "N", value_parser = per_host)]
     #[arg(visible_aliases = ["npernode", "nproc-per-node"], alias = "nproc_per_node")]
-    pub ppn: Option<u32>,
-    /// slot (fill each host in turn), node (deal ranks round), core, socket, numa or ppr:N:OBJECT; :PE=N may follow
+    pub ppn: Option<PerHost>,
+    /// slot (fill each host in turn), node (deal ranks round), seq, core, socket, numa or ppr:N:OBJECT; :PE=N may follow
     #[arg(long, value_name = "POLICY", value_parser = mapping)]
     pub map_by: Option<Mapping>,
+    /// How to number the ranks once they are mapped: slot, node, fill, span or an object
+    #[arg(long, value_name = "POLICY", value_parser = ranking)]
+    pub rank_by: Option<Ranking>,
+    /// Each rank's host and cores, in lines such as `rank 0=n1 slot=0:0-3`
+    #[arg(long, value_name = "FILE")]
+    pub rankfile: Option<PathBuf>,
+    /// Use this many of the hosts, and keep the rest as spares
+    #[arg(long, value_name = "N", value_parser = host_count)]
+    pub nnodes: Option<HostCount>,
     /// Go past declared slots, never past max_slots
-    #[arg(long)]
+    #[arg(long, overrides_with = "nooversubscribe")]
     pub oversubscribe: bool,
+    /// Never go past a host's slots, declared or not
+    #[arg(long)]
+    pub nooversubscribe: bool,
+    /// Put no rank on this machine
+    #[arg(long)]
+    pub nolocal: bool,
+    /// Say which ranks each host has got
+    #[arg(long)]
+    pub display_map: bool,
+    // Hydra's way: round the hosts as they are listed, for as long as there are ranks.
+    #[arg(long, hide = true)]
+    pub take_turns: bool,
+    #[arg(long, hide = true, value_parser = rank_count)]
+    pub default_slots: Option<u32>,
+    #[arg(long, hide = true, value_parser = rank_count)]
+    pub universe_size: Option<u32>,
 
     /// Show the placement and start nothing
     #[arg(long)]
@@ -123,6 +176,12 @@ pub struct PreparationOptions {
     /// Give each rank this many cores, and bind it to them
     #[arg(long, visible_alias = "cpus-per-proc", value_name = "N", value_parser = device_count)]
     pub cpus_per_rank: Option<u32>,
+    /// Bind ranks to these cores, as in 0,2,4-7; with --bind-to core, to one each
+    #[arg(long, value_name = "LIST", value_parser = cpu_lists::numbers)]
+    pub cpu_list: Option<Numbers>,
+    /// Count hardware threads wherever cores would be counted
+    #[arg(long)]
+    pub use_hwthread_cpus: bool,
     /// Say where each rank is bound
     #[arg(long)]
     pub report_bindings: bool,
@@ -145,6 +204,9 @@ pub struct StreamOptions {
     /// Put [RANK] before each line
     #[arg(short = 'l', long, visible_aliases = ["tag-output", "prepend-rank"])]
     pub label: bool,
+    /// Put this before each line; %r is the rank, %h its host and %s the stream
+    #[arg(long, value_name = "PATTERN")]
+    pub label_format: Option<String>,
     /// Put the time before each line
     #[arg(long)]
     pub timestamp_output: bool,
@@ -154,6 +216,18 @@ pub struct StreamOptions {
     /// Write output to DIR/RANK.out and DIR/RANK.err instead
     #[arg(long, value_name = "DIR")]
     pub output_dir: Option<PathBuf>,
+    /// Write each rank's stdout to this file instead, as in out.%r
+    #[arg(long, value_name = "PATTERN")]
+    pub stdout_file: Option<OsString>,
+    /// The same for stderr
+    #[arg(long, value_name = "PATTERN")]
+    pub stderr_file: Option<OsString>,
+    /// Show what goes to those files too
+    #[arg(long)]
+    pub show_output: bool,
+    /// Show only these ranks' output, as in 0,4-7
+    #[arg(long, value_name = "LIST", value_parser = cpu_lists::numbers)]
+    pub show_ranks: Option<Numbers>,
     /// Who reads standard input: a rank, all or none
     #[arg(long, value_name = "WHO", default_value = "0", value_parser = stdin)]
     pub stdin: Stdin,
@@ -182,6 +256,9 @@ pub struct JobOptions {
     /// Do not forward this shell's environment
     #[arg(long, visible_alias = "genvnone")]
     pub no_forward_env: bool,
+    /// Do not forward this variable, or PREFIX*
+    #[arg(long, value_name = "NAME")]
+    pub unset_env: Vec<String>,
     /// Set OMPI_MCA_KEY; keys meant for mpirun are translated
     #[arg(long, alias = "gmca", value_name = "KEY VALUE")]
     pub mca: Vec<String>,
@@ -209,7 +286,7 @@ pub struct FaultOptions {
     pub with_ft: Option<String>,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, PartialEq, Args)]
 pub struct TorchOptions {
     /// Set torchrun's variables too, and run a PROGRAM that ends in .py with Python
     #[arg(long)]
@@ -223,6 +300,32 @@ pub struct TorchOptions {
     /// Set MASTER_PORT [default: one that is free there]
     #[arg(long, alias = "master_port", value_name = "PORT")]
     pub master_port: Option<u16>,
+    /// This command starts one of --nnodes nodes, on this machine, and others start the rest
+    #[arg(long, value_name = "N")]
+    pub node_rank: Option<u32>,
+    /// Use only this machine, even in a batch system's allocation
+    #[arg(long)]
+    pub standalone: bool,
+    /// Never run PROGRAM with Python
+    #[arg(long, conflicts_with = "module")]
+    pub no_python: bool,
+    /// Where --redirects and --tee write [default: in $TMPDIR]
+    #[arg(long, value_name = "DIR")]
+    pub log_dir: Option<PathBuf>,
+    /// Write stdout (1), stderr (2) or both (3) to files; or by rank, as in 0:1,1:2
+    #[arg(long, value_name = "STREAMS", value_parser = stream_choice)]
+    pub redirects: Option<StreamChoice>,
+    /// The same, and show them too
+    #[arg(long, value_name = "STREAMS", value_parser = stream_choice)]
+    pub tee: Option<StreamChoice>,
+    #[arg(long, hide = true)]
+    pub role: Option<String>,
+    #[arg(long, hide = true)]
+    pub rdzv_id: Option<String>,
+    #[arg(long, hide = true)]
+    pub rdzv_backend: Option<String>,
+    #[arg(long, hide = true)]
+    pub rdzv_endpoint: Option<String>,
 }
 
 #[derive(Debug, Args)]
@@ -249,6 +352,19 @@ pub struct ConfigOptions {
     /// Set one configuration key
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
+}
+
+/// torchrun's bits for each rank, or with `None` for all: 1 is stdout, and 2 is stderr.
+pub type StreamChoice = BTreeMap<Option<Rank>, u8>;
+
+fn stream_choice(text: &str) -> Result<StreamChoice, &'static str> {
+    let item = |item: &str| {
+        let (rank, bits) = item.split_once(':').map_or((None, item), |(r, bits)| (Some(r), bits));
+        let rank = rank.map(str::parse).transpose().ok()?;
+        Some((rank, bits.parse().ok().filter(|&bits| bits <= 3)?))
+    };
+    let choice = text.split(',').map(item).collect::<Option<_>>();
+    choice.ok_or("expected 0, 1, 2 or 3, or one for each rank as in 0:1,1:2")
 }
 
 fn stdin(text: &str) -> Result<Stdin, &'static str> {

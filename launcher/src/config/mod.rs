@@ -31,12 +31,24 @@ pub struct Layers {
     sources: BTreeMap<&'static str, (Value, String)>,
 }
 
+/// A key that another launcher's option or variable has set.
+#[derive(Debug)]
+pub struct Setting {
+    pub key: &'static str,
+    pub value: Value,
+    pub source: String,
+    /// The others of its layer beat it.
+    pub is_weak: bool,
+}
+
 impl Layers {
-    pub fn load(options: &ConfigOptions) -> Result<Self, Failure> {
+    /// `inherited` come right after the defaults.
+    pub fn load(options: &ConfigOptions, inherited: &[Setting]) -> Result<Self, Failure> {
         let mut layers = Self { config: Config::blank(), sources: BTreeMap::new() };
         for key in KEYS {
             layers.set(key.name, values::from_text(key.default), "default")?;
         }
+        layers.set_all(inherited)?;
         for path in [Some(SYSTEM_FILE.into()), user_file()].into_iter().flatten() {
             // A home directory that cannot be entered, as under sudo, holds no file for us.
             if path.exists() {
@@ -71,6 +83,13 @@ impl Layers {
         })?;
         self.sources.insert(key.name, (value, source.to_owned()));
         Ok(())
+    }
+
+    pub fn set_all(&mut self, settings: &[Setting]) -> Result<(), Failure> {
+        let (weak, strong): (Vec<_>, Vec<_>) = settings.iter().partition(|setting| setting.is_weak);
+        let mut settings = weak.into_iter().chain(strong);
+        settings
+            .try_for_each(|setting| self.set(setting.key, setting.value.clone(), &setting.source))
     }
 
     fn read_file(&mut self, path: &Path) -> Result<(), Failure> {
@@ -172,8 +191,8 @@ pub fn read_text(path: &Path, max_bytes: u64) -> Result<String, Failure> {
 }
 
 /// `rlaunch config`. Its plain output is itself a configuration file.
-pub fn show(options: &ShowConfigOptions) -> Result<(), Failure> {
-    let layers = Layers::load(&options.config)?;
+pub fn show(options: &ShowConfigOptions, inherited: &[Setting]) -> Result<(), Failure> {
+    let layers = Layers::load(&options.config, inherited)?;
     layers.finish()?;
     let mut out = io::stdout().lock();
     if options.format.json {

@@ -13,7 +13,8 @@ use rlaunch_wire::job::Stream;
 
 use crate::failure::{Failure, say, start_thread};
 use crate::outcomes;
-use crate::transcript::directory::{files, naming};
+use crate::transcript::directory::files;
+use crate::transcript::files::naming;
 
 /// As long as an unfinished line waits anyway. A job of many ranks is looked at less often, so
 /// that looking takes at most a fifth of the time.

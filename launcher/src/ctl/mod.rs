@@ -39,7 +39,7 @@ pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure
         CtlCommand::Cordon(hosts) => Request::Cordon(names(&hosts)?),
         CtlCommand::Uncordon(hosts) => Request::Uncordon(names(&hosts)?),
         CtlCommand::Drain(options) => drain(&options)?,
-        CtlCommand::Add(list) => Request::Add(hosts::from_lists(&list.hosts)?),
+        CtlCommand::Add(list) => Request::Add(hosts::from_lists(&list.hosts)?.hosts),
         CtlCommand::Kill { job, signal } => Request::Kill(JobId(job), signal),
         CtlCommand::Set { job, settings } => Request::Set(JobId(job), settings),
         CtlCommand::Wait { job } => return wait(dvm, JobId(job)),
@@ -113,7 +113,7 @@ fn drain(options: &DrainOptions) -> Result<Request, Failure> {
 }
 
 fn names(list: &HostList) -> Result<Vec<String>, Failure> {
-    Ok(hosts::from_lists(&list.hosts)?.into_iter().map(|host| host.name).collect())
+    Ok(hosts::from_lists(&list.hosts)?.hosts.into_iter().map(|host| host.name).collect())
 }
 
 fn print(text: &str) -> io::Result<()> {

@@ -16,7 +16,8 @@ use nix::unistd::Pid;
 use rlaunch_actors::os;
 use rlaunch_wire::client::{JobControl, JobStatus, Outcome, Reply};
 use rlaunch_wire::exit;
-use rlaunch_wire::job::{Signal, Transcript};
+use rlaunch_wire::job::Signal;
+use rlaunch_wire::transcript::Transcript;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 

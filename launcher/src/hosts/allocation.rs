@@ -4,7 +4,7 @@ use rlaunch_wire::host::{HostSpec, MAX_HOSTS, Slots};
 
 use super::file::{MAX_FILE_BYTES, read};
 use super::pattern::slot_count;
-use super::roster::{Attributes, Roster};
+use super::roster::{Attributes, Listing, Roster};
 use crate::config::read_text;
 use crate::failure::{Failure, quote};
 
@@ -12,9 +12,9 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
-pub(super) fn hosts() -> Result<Option<Vec<HostSpec>>, Failure> {
+pub(super) fn hosts() -> Result<Option<Listing>, Failure> {
     if let Some(hosts) = of_slurm()? {
-        Ok(Some(hosts))
+        Ok(Some(hosts.into()))
     } else if let Some(path) = variable("PBS_NODEFILE") {
         // It names a host once for each rank.
         read(path.as_ref(), Slots::Declared(1)).map(Some)
@@ -29,7 +29,7 @@ pub(super) fn hosts() -> Result<Option<Vec<HostSpec>>, Failure> {
             (format!("{path}:{number}"), line.split_whitespace().collect())
         }))?;
         Some(hosts)
-            .filter(|hosts| !hosts.is_empty())
+            .filter(|listing| !listing.hosts.is_empty())
             .map(Some)
             .ok_or(Failure::usage(format!("{path} lists no host")))
     } else {
@@ -38,9 +38,7 @@ pub(super) fn hosts() -> Result<Option<Vec<HostSpec>>, Failure> {
 }
 
 /// Each entry is where it stands, and words that begin with a host and its slots.
-fn counted<'a>(
-    entries: impl Iterator<Item = (String, Vec<&'a str>)>,
-) -> Result<Vec<HostSpec>, Failure> {
+fn counted<'a>(entries: impl Iterator<Item = (String, Vec<&'a str>)>) -> Result<Listing, Failure> {
     let mut roster = Roster::default();
     for (place, words) in entries {
         let slots = slot_count(words.get(1).unwrap_or(&""))
@@ -60,7 +58,7 @@ pub(super) fn of_slurm() -> Result<Option<Vec<HostSpec>>, Failure> {
     let mut roster = Roster::default();
     let added = roster.add_list(&list, &Attributes::default());
     added.map_err(|problem| Failure::usage(format!("SLURM_JOB_NODELIST: {problem}")))?;
-    let mut hosts = roster.finish(Slots::PerCore);
+    let mut hosts = roster.finish(Slots::PerCore).hosts;
     let mut problem = None;
     // In a shell that srun has started, the first counts only that step's hosts.
     for name in ["SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"] {

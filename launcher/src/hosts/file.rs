@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use rlaunch_wire::host::{HostSpec, Slots};
+use rlaunch_wire::host::Slots;
 
 use super::pattern::{check_user, slot_count};
-use super::roster::{Attributes, Roster, agree};
+use super::roster::{Attributes, Listing, Roster, agree};
 use crate::config::read_text;
 use crate::failure::{Failure, quote};
 
@@ -13,18 +13,18 @@ use crate::failure::{Failure, quote};
 pub(super) const MAX_FILE_BYTES: u64 = 256 << 20;
 const EXPECTED_KEYS: &str = "expected slots=N, max_slots=N, port=N or user=NAME";
 
-pub(super) fn read(path: &Path, bare: Slots) -> Result<Vec<HostSpec>, Failure> {
-    let hosts = parse(&read_text(path, MAX_FILE_BYTES)?, bare).map_err(|(line, problem)| {
+pub fn read(path: &Path, bare: Slots) -> Result<Listing, Failure> {
+    let listing = parse(&read_text(path, MAX_FILE_BYTES)?, bare).map_err(|(line, problem)| {
         Failure::usage(format!("{}:{line}: {problem}", path.display()))
     })?;
-    match hosts.is_empty() {
+    match listing.hosts.is_empty() {
         true => Err(Failure::usage(format!("{} lists no host", path.display()))),
-        false => Ok(hosts),
+        false => Ok(listing),
     }
 }
 
 /// An error comes with its line's number.
-pub(super) fn parse(text: &str, bare: Slots) -> Result<Vec<HostSpec>, (usize, String)> {
+pub(super) fn parse(text: &str, bare: Slots) -> Result<Listing, (usize, String)> {
     let (mut roster, mut comment_opened) = (Roster::default(), None);
     let lines = text.lines().flat_map(|line| line.split('\r'));
     for (number, line) in (1..).zip(lines) {
@@ -93,6 +93,7 @@ fn parse_attribute<'a>(word: &'a str, attributes: &mut Attributes<'a>) -> Result
             let port = port.ok_or("expected a port from 1 to 65535")?;
             attributes.port = agree("port", attributes.port, Some(port))?;
         }
+        ["binding"] => return Err("give --bind-to for all hosts, or use --rankfile".into()),
         _ => return Err(EXPECTED_KEYS.into()),
     }
     Ok(())
@@ -107,7 +108,7 @@ mod tests {
 
     /// Each host as `name:slots`, where 0 stands for one per core.
     fn hosts(text: &str) -> String {
-        let hosts = parse(text, Slots::PerCore).unwrap().into_iter();
+        let hosts = parse(text, Slots::PerCore).unwrap().hosts.into_iter();
         Vec::from_iter(hosts.map(|host| format!("{}:{}", host.name, host.slots.count(0)))).join(" ")
     }
 
@@ -167,7 +168,7 @@ mod tests {
         fn no_text_yields_a_name_that_a_shell_or_ssh_would_interpret(
             text in r"([-a1:@^,=;$' \[\]\n/*#%é]|slots|user|\[1-3\]|::1){0,10}"
         ) {
-            for host in parse(&text, Slots::One).unwrap_or_default() {
+            for host in parse(&text, Slots::One).unwrap_or_default().hosts {
                 for word in [Some(host.name), host.user].into_iter().flatten() {
                     prop_assert!(!word.is_empty() && !word.starts_with('-'));
                     prop_assert!(word.chars().all(|c| c.is_ascii_alphanumeric() || "._-:%@".contains(c)));
@@ -180,7 +181,7 @@ mod tests {
             names in prop::collection::btree_set("[ab]0?[0-9]{0,2}(\\.x)?", 1..40)
         ) {
             let folded = rlaunch_core::text::fold(names.iter().map(String::as_str));
-            let read = parse(&folded, Slots::One).unwrap().into_iter().map(|host| host.name);
+            let read = parse(&folded, Slots::One).unwrap().hosts.into_iter().map(|host| host.name);
             prop_assert_eq!(std::collections::BTreeSet::from_iter(read), names);
         }
     }

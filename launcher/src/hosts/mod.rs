@@ -3,6 +3,7 @@
 mod allocation;
 mod file;
 mod pattern;
+pub mod rankfile;
 mod roster;
 
 use std::collections::BTreeSet;
@@ -10,7 +11,8 @@ use std::path::PathBuf;
 
 use rlaunch_wire::host::{HostSpec, Slots};
 
-use self::file::read;
+pub use self::file::read;
+pub use self::roster::Listing;
 use self::roster::Roster;
 use crate::cli::commands::HostOptions;
 use crate::cli::options::HostfileOptions;
@@ -18,9 +20,7 @@ use crate::config::Config;
 use crate::failure::Failure;
 
 /// The hosts of `--host` lists, in which a bare name has one slot.
-pub fn from_lists<'a>(
-    lists: impl IntoIterator<Item = &'a String>,
-) -> Result<Vec<HostSpec>, Failure> {
+pub fn from_lists<'a>(lists: impl IntoIterator<Item = &'a String>) -> Result<Listing, Failure> {
     let mut roster = Roster::default();
     for list in lists {
         roster
@@ -36,7 +36,7 @@ pub fn from_file(
     options: &HostfileOptions,
     config: &Config,
     use_default: bool,
-) -> Result<Option<Vec<HostSpec>>, Failure> {
+) -> Result<Option<Listing>, Failure> {
     let first_of = |files: &[(Option<PathBuf>, Slots)]| {
         files.iter().find_map(|(path, bare)| Some(read(path.as_ref()?, *bare))).transpose()
     };
@@ -52,17 +52,20 @@ pub fn from_file(
     let variable = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(Into::into);
     first_of(&[
         (config.hostfile.clone(), Slots::PerCore),
+        (options.default_hostfile.clone(), Slots::PerCore),
         (variable("OMPI_MCA_orte_default_hostfile"), Slots::PerCore),
+        (variable("PRTE_MCA_prte_default_hostfile"), Slots::PerCore),
         (variable("HYDRA_HOST_FILE"), Slots::One),
+        (variable("I_MPI_HYDRA_HOST_FILE"), Slots::PerCore),
     ])
 }
 
 /// The hosts of a DVM that is not made for one job.
 pub fn of_dvm(options: &HostOptions, config: &Config) -> Result<Vec<HostSpec>, Failure> {
-    let listed = from_lists(&options.host)?;
+    let listed = from_lists(&options.host)?.hosts;
     Ok(match from_file(&options.hostfile, config, options.host.is_empty())? {
-        Some(in_file) if listed.is_empty() => in_file,
-        Some(in_file) => select(in_file, &listed)?,
+        Some(in_file) if listed.is_empty() => in_file.hosts,
+        Some(in_file) => select(in_file.hosts, &listed)?,
         None if listed.is_empty() => vec![this_machine()],
         None => listed,
     })
@@ -101,4 +104,22 @@ pub fn select(mut listed: Vec<HostSpec>, wanted: &[HostSpec]) -> Result<Vec<Host
 /// For when no host is listed.
 pub fn this_machine() -> HostSpec {
     HostSpec::new(rlaunch_actors::os::host_name(), Slots::PerCore)
+}
+
+/// As far as its name tells. The head asks a name server too.
+pub fn is_this_machine(name: &str, own_name: &str) -> bool {
+    let is_short_for = |short: &str, long: &str| {
+        long.split('.').next().is_some_and(|first| first.eq_ignore_ascii_case(short))
+    };
+    ["localhost", "127.0.0.1", "::1", own_name].iter().any(|own| name.eq_ignore_ascii_case(own))
+        || is_short_for(name, own_name)
+        || is_short_for(own_name, name)
+}
+
+/// The node of the Slurm step that the caller is in: its index, and the step's first node.
+pub fn place_in_slurm_step(nodes: u32) -> Option<(u32, String)> {
+    let variable = |name| std::env::var(name).ok();
+    let step = from_lists([&variable("SLURM_STEP_NODELIST")?]).ok()?.hosts;
+    let first = step.first().filter(|_| step.len() == nodes as usize)?;
+    Some((variable("SLURM_NODEID")?.parse().ok()?, first.name.clone()))
 }

@@ -17,6 +17,28 @@ pub(super) struct Attributes<'a> {
     pub user: Option<&'a str>,
 }
 
+/// Hosts, and the order in which they were mentioned.
+#[derive(Debug, Default)]
+pub struct Listing {
+    pub hosts: Vec<HostSpec>,
+    /// Empty if each host was mentioned once.
+    pub mentions: Vec<Mentions>,
+}
+
+/// Of one host, one after another.
+#[derive(Clone, Debug)]
+pub struct Mentions {
+    pub host: String,
+    pub times: u32,
+    pub slots: u32,
+}
+
+impl From<Vec<HostSpec>> for Listing {
+    fn from(hosts: Vec<HostSpec>) -> Self {
+        Self { hosts, mentions: Vec::new() }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Roster {
     /// [`Slots::One`] stands for a bare name here.
@@ -24,7 +46,9 @@ pub(super) struct Roster {
     /// By the name in lower case, as DNS compares them.
     index: HashMap<String, usize>,
     excluded: HashSet<String>,
-    mentions: usize,
+    names_read: usize,
+    /// Each as a host's index, and then as [`Mentions`] has it.
+    mentions: Vec<(usize, u32, u32)>,
 }
 
 impl Roster {
@@ -48,7 +72,7 @@ impl Roster {
         if max_slots.is_some_and(|max_slots| slots > Some(max_slots)) {
             return Err("its slots are more than its max_slots".into());
         }
-        self.mentions += pattern.names.len();
+        self.names_read += pattern.names.len();
         for name in pattern.names {
             if pattern.excludes {
                 self.excluded.insert(name.to_ascii_lowercase());
@@ -64,7 +88,7 @@ impl Roster {
         }
         if self.hosts.len().max(self.excluded.len()) > MAX_HOSTS {
             Err(format!("that is over the limit of {MAX_HOSTS} hosts"))
-        } else if self.mentions > MAX_RANKS as usize {
+        } else if self.names_read > MAX_RANKS as usize {
             Err(format!("that is over the limit of {MAX_RANKS} entries"))
         } else {
             Ok(())
@@ -73,6 +97,8 @@ impl Roster {
 
     fn merge(&mut self, new: HostSpec) -> Result<(), String> {
         let at = *self.index.entry(new.name.to_ascii_lowercase()).or_insert(self.hosts.len());
+        let (_, times, slots) = self.mentions.pop_if(|(last, ..)| *last == at).unwrap_or_default();
+        self.mentions.push((at, times + 1, slots.saturating_add(new.slots.count(1))));
         let Some(host) = self.hosts.get_mut(at) else {
             self.hosts.push(new);
             return Ok(());
@@ -89,13 +115,22 @@ impl Roster {
     }
 
     /// `bare` is what a host has that was named once, with no count.
-    pub fn finish(mut self, bare: Slots) -> Vec<HostSpec> {
+    pub fn finish(mut self, bare: Slots) -> Listing {
+        let has_repeats = self.mentions.iter().map(|&(_, times, _)| times as usize).sum::<usize>()
+            > self.hosts.len();
+        let mentions = self.mentions.iter().filter(|_| has_repeats);
+        let mentions = mentions.map(|&(at, times, slots)| Mentions {
+            host: self.hosts[at].name.clone(),
+            times,
+            slots,
+        });
+        let mentions = mentions.collect();
         self.hosts.retain(|host| !self.excluded.contains(&host.name.to_ascii_lowercase()));
         self.hosts
             .iter_mut()
             .filter(|host| host.slots == Slots::One)
             .for_each(|host| host.slots = bare);
-        self.hosts
+        Listing { hosts: self.hosts, mentions }
     }
 }
 

@@ -5,15 +5,15 @@ use std::io::{self, BufWriter, Write};
 use rlaunch_actors::os;
 use rlaunch_core::placement::{self, Offer, Placement, Use};
 use rlaunch_core::text::{count, fold};
-use rlaunch_wire::client::HostState;
 use rlaunch_wire::cpus::Level;
 use rlaunch_wire::host::{HostSpec, Slots};
-use rlaunch_wire::job::{JobRequest, Layout};
+use rlaunch_wire::job::JobRequest;
+use rlaunch_wire::layout::Layout;
 use serde_json::json;
 
+use super::hosts::hosts_that_are_up;
 use crate::ctl::table;
 use crate::failure::Failure;
-use crate::queries::status_of;
 use crate::verbosity::warn;
 
 pub(super) fn show(
@@ -23,7 +23,10 @@ pub(super) fn show(
     as_json: bool,
 ) -> Result<(), Failure> {
     let hosts = if dvm.is_some() { hosts_that_are_up(dvm)? } else { hosts };
-    let shape = os::hardware::discover().shape(u32::MAX);
+    let shape = os::hardware::discover().shape(match request.layout.one_rank_per {
+        Some(_) => os::gpus::installed().map_or(0, |(_, gpus)| gpus as u32),
+        None => u32::MAX,
+    });
     if request.layout.gpus.is_some_and(|gpus| gpus.listed.is_none()) {
         warn("assuming that each host has GPUs for all its slots");
     }
@@ -47,11 +50,6 @@ pub(super) fn show(
     let write = if as_json { write_json } else { write_table };
     write(&mut out, &request.layout, &offers, &placement)?;
     Ok(out.flush()?)
-}
-
-fn hosts_that_are_up(dvm: Option<&str>) -> Result<Vec<HostSpec>, Failure> {
-    let up = status_of(dvm)?.hosts.into_iter().filter(|host| host.state == HostState::Up);
-    Ok(up.map(|host| HostSpec::new(host.name, Slots::Declared(host.slots))).collect())
 }
 
 /// Rank by rank, since ten million of them would not fit in memory as one JSON value.

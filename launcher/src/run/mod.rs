@@ -3,45 +3,46 @@
 mod binding;
 mod dry_run;
 pub mod environment;
-mod mca;
+mod hosts;
+mod layout;
 mod preload;
 mod torch;
+mod transcript;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::time::Duration;
 
-use nix::unistd::{AccessFlags, access};
+use clap::CommandFactory;
 use rlaunch_actors::os;
 use rlaunch_core::placement::{self, Offer, Use};
-use rlaunch_wire::client::Request;
+use rlaunch_wire::client::{Outcome, Request};
 use rlaunch_wire::cpus::{GpuDemand, Shape};
-use rlaunch_wire::host::{HostSpec, Slots};
-use rlaunch_wire::job::{
-    Debugging, Demand, Environment, JobRequest, Launch, Layout, PmixOptions, Program, Stdin,
-    Transcript,
-};
+use rlaunch_wire::exit;
+use rlaunch_wire::host::HostSpec;
+use rlaunch_wire::job::{Debugging, Environment, JobRequest, Launch, PmixOptions, Program, Stdin};
+use rlaunch_wire::layout::MapBy;
 use rlaunch_wire::needs::Needs;
 use rlaunch_wire::policy::{NEVER, OnFailure};
 
-use crate::cli::ProgramLine;
+use self::layout::Whereabouts;
+use crate::cli::commands::Cli;
 use crate::cli::options::{DebuggingOptions, HostfileOptions, RunOptions};
 use crate::config::{Config, Layers, values};
 use crate::connection::Connection;
+use crate::dialect::settings::Settings;
 use crate::dvm::Name;
 use crate::failure::{Failure, quote};
-use crate::transcript::directory::naming;
-use crate::transcript::result_file;
+use crate::invocation::{JobLine, ProgramLine};
 use crate::verbosity::warn;
-use crate::{dvm, front_end, hosts};
+use crate::{dvm, front_end};
 
-pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure> {
+pub fn run(JobLine { mut options, programs, settings }: JobLine) -> Result<(), Failure> {
     options.verbosity.apply();
     if options.placement.json && !options.placement.dry_run {
         return Err(Failure::usage("--json goes with --dry-run"));
     }
-    let HostfileOptions { hostfile, hydra_hostfile } = &options.hostfile;
+    let HostfileOptions { hostfile, hydra_hostfile, .. } = &options.hostfile;
     let mut files = options.config.config.iter().chain(hostfile).chain(hydra_hostfile);
     if let Some(dvm) = &options.job.dvm
         && files.any(|path| !path.is_file())
@@ -49,8 +50,76 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
         // Another release must take over before a pipe such as `<(...)` has been read.
         Connection::open(Some(dvm), &Request::AwaitStart)?;
     }
-    let mut layers = Layers::load(&options.config)?;
-    let mca = mca::translate(&options.job.mca, &mut layers)?;
+    settings.warnings.iter().for_each(|warning| warn(warning));
+    let config = configure(&options, &settings)?;
+    let torch = torch::settle(&mut options, &config)?;
+    let use_default = !options.torch.standalone;
+    let Whereabouts { hosts, layout, pinning } =
+        layout::resolve(&mut options, &programs, &config, use_default)?;
+    let mut request = JobRequest {
+        ticket: os::random_seed(),
+        launch: Launch { pinning, ..launch(&options, &programs, &config, settings)? },
+        layout,
+        timeout: timeout(&options)?,
+        recovery: config.recovery,
+        detached: options.job.detach,
+        transcript: transcript::plan(&options)?,
+    };
+    request.layout.gpus = options
+        .preparation
+        .gpus_per_rank
+        .map(|per_rank| GpuDemand { per_rank, listed: listed_gpus(&request.launch) });
+    torch::count_gpus(listed_gpus(&request.launch), &mut request.layout)?;
+    torch.map(|torch| torch::adapt(&options, torch, &mut request.launch)).transpose()?;
+    if options.placement.dry_run {
+        return dry_run::show(&request, hosts, options.job.dvm.as_deref(), options.placement.json);
+    }
+    submit(&options, request, hosts, config)
+        .inspect_err(|failure| hint_at_ctl(failure, &programs[0]))
+}
+
+fn submit(
+    options: &RunOptions,
+    request: JobRequest,
+    hosts: Vec<HostSpec>,
+    config: Config,
+) -> Result<(), Failure> {
+    if options.job.dvm.is_none() {
+        refuse_early(&request, &hosts)?;
+    }
+    transcript::prepare_files(&request)?;
+    let (transcript, request) = (request.transcript.clone(), Request::Submit(request.into()));
+    let (connection, own_head) = match &options.job.dvm {
+        Some(dvm) => (Connection::open(Some(dvm), &request)?, None),
+        None => {
+            let name = options.job.name.as_deref().map_or(Name::AfterPid("job"), Name::Chosen);
+            dvm::create(name, hosts, config, request)
+                .map(|(connection, head)| (connection, Some(head)))?
+        }
+    };
+    if !options.job.detach {
+        return front_end::follow(connection, &transcript, own_head);
+    }
+    let job = dvm::await_start(connection, own_head)?;
+    Ok(job.map_or(Ok(()), |job| writeln!(io::stdout(), "{}", job.id))?)
+}
+
+fn listed_gpus(launch: &Launch) -> Option<u32> {
+    launch.programs.iter().filter_map(|program| os::gpus::listed(&launch.env, &program.env)).min()
+}
+
+/// No subcommand of `ctl` can be a first word, which would shadow a program of that name.
+fn hint_at_ctl(Failure(Outcome { exit_code, .. }): &Failure, program: &ProgramLine) {
+    let cli = Cli::command();
+    let command = cli.find_subcommand("ctl").and_then(|ctl| ctl.find_subcommand(&program.argv[0]));
+    if let Some(command) = command.filter(|_| *exit_code == exit::NOT_FOUND) {
+        warn(&format!("did you mean `rlaunch ctl {}`?", command.get_name()));
+    }
+}
+
+fn configure(options: &RunOptions, settings: &Settings) -> Result<Config, Failure> {
+    let mut layers = Layers::load(&options.config, &settings.inherited)?;
+    layers.set_all(&settings.chosen)?;
     if wants_ulfm(options) {
         layers.set("job.on_failure", "continue".into(), "--with-ft")?;
     } else if options.torch.torch && options.faults.max_restarts.is_some() {
@@ -71,151 +140,20 @@ pub fn run(options: &RunOptions, programs: &[ProgramLine]) -> Result<(), Failure
     {
         warn("--max-restarts does nothing without --on-failure restart-job or restart-rank");
     }
-    let mapping = options.placement.map_by.unwrap_or_default();
-    let ranks_per_host =
-        mapping.ranks_per_object.filter(|_| mapping.object.is_none()).or(options.placement.ppn);
-    if mapping.object.and(mapping.ranks_per_object).and(ranks_per_host).is_some() {
-        return Err(Failure::usage(
-            "--ppn and --map-by ppr both say how many ranks a host gets; give only one",
-        ));
-    }
-    let (hosts, demands) = choose_hosts(
-        options,
-        programs,
-        &config,
-        ranks_per_host.or(mapping.ranks_per_object).is_some(),
-    )?;
-    let oversubscribe =
-        options.placement.oversubscribe || mapping.oversubscribe || mca.oversubscribe;
-    let (spares, binding) =
-        (options.faults.spares, binding::resolve(&options.preparation, &mapping, oversubscribe)?);
-    let launch = launch(options, programs, &config, &mca)?;
-    let gpus = options.preparation.gpus_per_rank.map(|per_rank| {
-        let lists = launch
-            .programs
-            .iter()
-            .filter_map(|program| os::gpus::listed(&launch.env, &program.env));
-        GpuDemand { per_rank, listed: lists.min() }
-    });
-    let mut request = JobRequest {
-        ticket: os::random_seed(),
-        launch,
-        layout: Layout {
-            demands,
-            map_by: mapping.by,
-            ranks_per_host,
-            oversubscribe,
-            spares,
-            binding,
-            gpus,
-        },
-        timeout: timeout(options)?,
-        recovery: config.recovery,
-        detached: options.job.detach,
-        transcript: transcript(options)?,
-    };
-    torch::adapt(&options.torch, &mut request)?;
-    if options.placement.dry_run {
-        return dry_run::show(&request, hosts, options.job.dvm.as_deref(), options.placement.json);
-    }
-    if options.job.dvm.is_none() && binding.is_none() && gpus.is_none() {
-        refuse_early(&request, &hosts)?;
-    }
-    prepare_files(&request)?;
-    let (transcript, request) = (request.transcript.clone(), Request::Submit(request.into()));
-    let (connection, own_head) = match &options.job.dvm {
-        Some(dvm) => (Connection::open(Some(dvm), &request)?, None),
-        None => {
-            let name = options.job.name.as_deref().map_or(Name::AfterPid("job"), Name::Chosen);
-            dvm::create(name, hosts, config, request)
-                .map(|(connection, head)| (connection, Some(head)))?
-        }
-    };
-    if !options.job.detach {
-        return front_end::follow(connection, &transcript, own_head);
-    }
-    let job = dvm::await_start(connection, own_head)?;
-    Ok(job.map_or(Ok(()), |job| writeln!(io::stdout(), "{}", job.id))?)
+    Ok(config)
 }
 
-fn transcript(options: &RunOptions) -> Result<Transcript, Failure> {
-    let absolute = |path: &Option<PathBuf>| {
-        let path = path.as_deref().map(|path| environment::working_directory(Some(path)));
-        path.map(|path| path.map(OsString::from)).transpose()
-    };
-    Ok(Transcript {
-        label: options.streams.label,
-        timestamp: options.streams.timestamp_output,
-        output_dir: absolute(&options.streams.output_dir)?,
-        // Only a job that is detached needs it, so a directory that was deleted is no error yet.
-        submit_dir: environment::working_directory(None).unwrap_or_default().into(),
-        result_file: absolute(&options.job.result_file)?,
-    })
-}
-
-/// So that a job does not run for hours only to find that it has nowhere to write.
-fn prepare_files(JobRequest { transcript, detached, .. }: &JobRequest) -> Result<(), Failure> {
-    if let Some(path) = &transcript.output_dir {
-        std::fs::create_dir_all(path).map_err(|error| {
-            Failure::usage(format!("--output-dir: cannot create {}", naming(path.as_ref(), &error)))
-        })?;
-    } else if *detached
-        && let Err(error) = access(transcript.submit_dir.as_os_str(), AccessFlags::W_OK)
-    {
-        let error = naming(transcript.submit_dir.as_ref(), &error.into());
-        return Err(Failure::usage(format!(
-            "--detach: cannot write to {error}; give --output-dir"
-        )));
-    }
-    transcript
-        .result_file
-        .as_ref()
-        .map_or(Ok(()), |path| result_file::prepare(path.as_ref(), *detached))
-}
-
-/// The hosts of a DVM made for this job, and what each program asks of them.
-fn choose_hosts(
-    options: &RunOptions,
-    programs: &[ProgramLine],
-    config: &Config,
-    has_ranks_per_host: bool,
-) -> Result<(Vec<HostSpec>, Vec<Demand>), Failure> {
-    let lists = programs.iter().map(|program| &program.options.host);
-    let named = hosts::from_lists(lists.clone().flatten())?;
-    let in_dvm = options.job.dvm.is_some();
-    let unlisted = lists.clone().all(Vec::is_empty);
-    let file = hosts::from_file(&options.hostfile, config, unlisted && !in_dvm)?;
-    let alone = unlisted && file.is_none() && !in_dvm;
-    // One program's list is the whole DVM, which then needs no selecting from.
-    let selects = file.is_some() || in_dvm || programs.len() > 1;
-
-    let mut demands = Vec::new();
-    for ProgramLine { options, .. } in programs {
-        let own = hosts::from_lists(&options.host)?;
-        if own.is_empty() && !options.host.is_empty() {
-            return Err(Failure::usage(
-                "the host list only excludes; name the hosts to use as well",
-            ));
-        }
-        let candidates = file.as_ref().filter(|_| own.is_empty() && in_dvm).unwrap_or(&own);
-        let hosts = candidates.iter().filter(|_| selects).map(|host| match host.slots {
-            Slots::Declared(slots) => (host.name.clone(), Some(slots)),
-            Slots::PerCore | Slots::One => (host.name.clone(), None),
-        });
-        let ranks = options.ranks.or((alone && !has_ranks_per_host).then_some(1));
-        demands.push(Demand { ranks, hosts: hosts.collect() });
-    }
-    let hosts = match file {
-        Some(file) if lists.clone().any(Vec::is_empty) => file,
-        Some(file) => hosts::select(file, &named)?,
-        None if alone => vec![hosts::this_machine()],
-        None => named,
-    };
-    Ok((hosts, demands))
-}
-
-/// Without binding or GPUs only declared slots can be too few, so the hosts' real cores cannot change this answer.
+/// Unless the hosts' real cores or GPUs could change the answer.
 fn refuse_early(request: &JobRequest, hosts: &[HostSpec]) -> Result<(), Failure> {
+    let layout = &request.layout;
+    if layout.binding.is_some()
+        || layout.gpus.is_some()
+        || layout.one_rank_per.is_some()
+        || layout.slots_are_limits
+        || layout.map_by == MapBy::Cycle
+    {
+        return Ok(());
+    }
     let offers =
         Vec::from_iter(hosts.iter().map(|host| Offer::new(host, Shape::plain(1), Use::default())));
     match placement::place_job(request, &offers) {
@@ -228,9 +166,9 @@ fn launch(
     options: &RunOptions,
     lines: &[ProgramLine],
     config: &Config,
-    mca: &mca::Translated,
+    settings: Settings,
 ) -> Result<Launch, Failure> {
-    let for_all = environment::exports(mca.exports.iter().chain(&options.job.genv))?;
+    let for_all = environment::exports(options.job.genv.iter())?;
     let programs = lines.iter().map(|ProgramLine { options, argv }| {
         let own = environment::exports(options.export.iter().chain(&options.env))?;
         let directory = environment::working_directory(options.wdir.as_deref())?.into();
@@ -245,7 +183,9 @@ fn launch(
         programs,
         env: match options.job.no_forward_env {
             true => Vec::new(),
-            false => environment::forwarded(&config.excluded_variables),
+            false => environment::forwarded(
+                &[&config.excluded_variables[..], &options.job.unset_env].concat(),
+            ),
         },
         needs: Needs {
             fabric: config.fabric.clone(),
@@ -267,6 +207,9 @@ fn launch(
             ulfm: wants_ulfm(options),
         },
         debugging: debugging(options, for_all)?,
+        pinning: None,
+        origin: os::host_name(),
+        mca_keys_in_files: settings.mca_keys_in_files,
     })
 }
 

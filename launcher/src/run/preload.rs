@@ -14,9 +14,9 @@ use rlaunch_wire::job::Program;
 use rlaunch_wire::needs::{Preload, PreloadedFile, When};
 
 use super::environment::working_directory;
-use crate::cli::ProgramLine;
 use crate::cli::options::PreparationOptions;
 use crate::failure::Failure;
+use crate::invocation::ProgramLine;
 
 /// The list goes to every host, and into the journal.
 const MAX_FILES: usize = 10_000;

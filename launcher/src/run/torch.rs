@@ -3,23 +3,33 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use rlaunch_wire::job::JobRequest;
-use rlaunch_wire::needs::Torch;
+use rlaunch_wire::job::Launch;
+use rlaunch_wire::layout::{HostCount, Layout, Processor};
+use rlaunch_wire::needs::{Torch, TorchNode};
 use rlaunch_wire::policy::{OnFailure, Tries};
 
-use crate::cli::options::TorchOptions;
-use crate::failure::Failure;
+use crate::cli::options::{Dialect, RunOptions, TorchOptions};
+use crate::config::Config;
+use crate::failure::{Failure, quote};
+use crate::hosts;
 
-pub(super) fn adapt(options: &TorchOptions, request: &mut JobRequest) -> Result<(), Failure> {
-    let TorchOptions { torch, module, master_addr, master_port, .. } = options;
-    if !torch {
-        return match *module || master_addr.is_some() || master_port.is_some() {
-            true => Err(Failure::usage("-m, --master-addr and --master-port go with --torch")),
-            false => Ok(()),
+/// torchrun's, for a static rendezvous and for any other.
+const STATIC_PORT: u16 = 29500;
+const ENDPOINT_PORT: u16 = 29400;
+
+/// Decides whether this command starts all the nodes or one. Afterwards `standalone` says that
+/// it uses only this machine.
+pub(super) fn settle(options: &mut RunOptions, config: &Config) -> Result<Option<Torch>, Failure> {
+    if !options.torch.torch {
+        return match options.torch == TorchOptions::default() {
+            true => Ok(None),
+            false => Err(Failure::usage(
+                "-m, --master-addr, --master-port and torchrun's other options go with --torch",
+            )),
         };
     }
-    let max_restarts = match request.recovery.on_failure {
-        OnFailure::RestartJob => request.recovery.max_restarts,
+    let max_restarts = match config.recovery.on_failure {
+        OnFailure::RestartJob => config.recovery.max_restarts,
         OnFailure::Abort | OnFailure::Continue => Tries::Limited(0),
         OnFailure::RestartRank => {
             return Err(Failure::usage(
@@ -27,17 +37,105 @@ pub(super) fn adapt(options: &TorchOptions, request: &mut JobRequest) -> Result<
             ));
         }
     };
-    request.launch.needs.torch = Some(Torch { max_restarts });
+    let files = [&options.hostfile.hostfile, &options.hostfile.hydra_hostfile];
+    let has_hosts = files.iter().any(|file| file.is_some())
+        || !options.program.host.is_empty()
+        || options.job.dvm.is_some();
+    let torch = &mut options.torch;
+    let is_one_node = torch.standalone || torch.node_rank.is_some();
+    if has_hosts && is_one_node {
+        return Err(Failure::usage(
+            "--standalone and --node-rank start ranks on this machine alone; leave them out, or the hosts",
+        ));
+    }
+    let mut node = None;
+    if is_one_node || (options.dialect == Some(Dialect::Torchrun) && !has_hosts) {
+        let nodes = options.placement.nnodes.take().filter(|_| !torch.standalone);
+        node = nodes.filter(|nodes| nodes.max > 1).map(|nodes| join(torch, nodes)).transpose()?;
+        if let Some(rank) = torch
+            .node_rank
+            .filter(|&rank| rank >= nodes.map_or(1, |nodes| nodes.max) && !torch.standalone)
+        {
+            return Err(Failure::usage(format!("--node-rank {rank} must be below --nnodes")));
+        }
+        if node.is_none() && torch.master_addr.is_none() {
+            torch.master_addr = Some("localhost".into());
+        }
+        torch.standalone = true;
+    }
+    Ok(Some(Torch { max_restarts, role: torch.role.clone(), run_id: torch.rdzv_id.clone(), node }))
+}
+
+/// The commands of the other nodes are not met. All find node 0 by its address, where rank 0 listens.
+fn join(torch: &mut TorchOptions, HostCount { min, max }: HostCount) -> Result<TorchNode, Failure> {
+    let is_static = torch.rdzv_backend.as_ref().is_none_or(|backend| backend == "static");
+    let endpoint = torch.rdzv_endpoint.as_deref().filter(|endpoint| !endpoint.is_empty());
+    if let Some(endpoint) = endpoint {
+        let (host, port) =
+            endpoint.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).unzip();
+        let port = port.map_or(Ok(ENDPOINT_PORT), str::parse).map_err(|_| {
+            Failure::usage(format!("--rdzv-endpoint {}: expected HOST:PORT", quote(endpoint)))
+        })?;
+        torch.master_addr = Some(host.unwrap_or(endpoint).trim_matches(['[', ']']).into());
+        torch.master_port = Some(port);
+    }
+    torch.master_addr.get_or_insert("127.0.0.1".into());
+    torch.master_port.get_or_insert(STATIC_PORT);
+    let rank = match (torch.node_rank, hosts::place_in_slurm_step(max)) {
+        (Some(rank), _) if min == max => rank,
+        (None, _) if is_static && min == max => 0,
+        (None, Some((rank, first))) => {
+            torch.master_addr = Some(first);
+            rank
+        }
+        _ => {
+            return Err(Failure::usage(
+                "rlaunch has no rendezvous for nodes that are started one by one\n\
+                 run it once with --hostfile, or give --nnodes N and each node's --node-rank",
+            ));
+        }
+    };
+    Ok(TorchNode { rank, count: max })
+}
+
+/// A variable that lists GPUs says how many each host has for this job.
+pub(super) fn count_gpus(listed: Option<u32>, layout: &mut Layout) -> Result<(), Failure> {
+    match (layout.one_rank_per, listed) {
+        (Some(Processor::Gpu), Some(0)) => {
+            return Err(Failure::usage("--nproc-per-node gpu: CUDA_VISIBLE_DEVICES lists none"));
+        }
+        (Some(Processor::GpuOrCpu), Some(0)) => layout.one_rank_per = Some(Processor::Cpu),
+        (Some(Processor::Gpu | Processor::GpuOrCpu), Some(_)) => {
+            (layout.one_rank_per, layout.ranks_per_host) = (None, listed)
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+pub(super) fn adapt(
+    options: &RunOptions,
+    torch: Torch,
+    launch: &mut Launch,
+) -> Result<(), Failure> {
+    let TorchOptions { module, no_python, master_addr, master_port, .. } = &options.torch;
+    launch.needs.torch = Some(torch);
     let python = std::env::var_os("PYTHON_EXEC").unwrap_or("python3".into());
     let chosen = [
         ("MASTER_ADDR", master_addr.clone()),
         ("MASTER_PORT", master_port.map(|port| port.to_string())),
     ];
-    for program in &mut request.launch.programs {
+    if options.dialect == Some(Dialect::Torchrun) {
+        // torchrun takes these from its options alone.
+        launch.env.retain(|(name, _)| chosen.iter().all(|(own, _)| name != own));
+    }
+    for program in &mut launch.programs {
         program.env.extend(
             chosen.iter().filter_map(|(name, value)| Some((name.into(), value.as_ref()?.into()))),
         );
-        if *module || Path::new(&program.argv[0]).extension() == Some("py".as_ref()) {
+        let is_script = options.dialect == Some(Dialect::Torchrun)
+            || Path::new(&program.argv[0]).extension() == Some("py".as_ref());
+        if *module || (is_script && !no_python) {
             if program.folder.binary.is_some() {
                 return Err(Failure::usage("a Python script is no binary; copy it with --preload"));
             }

@@ -1,18 +1,16 @@
 //! A job's output as two files for each rank.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::dup2_stderr;
-use rlaunch_actors::os::describe;
 use rlaunch_wire::Rank;
 use rlaunch_wire::job::Stream;
 
-/// Fits under any limit on open files that a job could run with.
-const MAX_OPEN_FILES: usize = 32;
+use super::files::{OpenFiles, append_to, naming};
+
 /// What rlaunch itself has to say about a detached job.
 const MESSAGES: &str = "rlaunch.log";
 /// How a detached job ended.
@@ -28,10 +26,10 @@ pub enum Owner {
 pub struct OutputDirectory {
     pub path: PathBuf,
     owner: Owner,
-    takes_messages: bool,
+    pub(super) is_detached: bool,
     /// How many ranks have files that are this job's.
     ranks: u32,
-    open: BTreeMap<(Rank, Stream), File>,
+    open: OpenFiles,
 }
 
 /// Each rank's two files.
@@ -46,12 +44,12 @@ fn file(directory: &Path, rank: Rank, stream: Stream) -> PathBuf {
 
 impl OutputDirectory {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, owner: Owner::User, takes_messages: false, ranks: 0, open: BTreeMap::new() }
+        Self { path, owner: Owner::User, is_detached: false, ranks: 0, open: OpenFiles::default() }
     }
 
     /// This process's stderr goes there too.
     pub fn of_detached_job(path: PathBuf, owner: Owner) -> Self {
-        Self { owner, takes_messages: true, ..Self::new(path) }
+        Self { owner, is_detached: true, ..Self::new(path) }
     }
 
     /// Job numbers begin again in each DVM, so a directory that rlaunch has named may be an old job's.
@@ -69,7 +67,7 @@ impl OutputDirectory {
             self.set_aside()?;
         }
         fs::create_dir_all(&self.path).map_err(|error| naming(&self.path, &error))?;
-        let messages = (self.takes_messages && known == 0).then(|| self.path.join(MESSAGES));
+        let messages = (self.is_detached && known == 0).then(|| self.path.join(MESSAGES));
         if is_new && messages.is_some() {
             let _ = fs::remove_file(self.path.join(OUTCOME));
         }
@@ -85,21 +83,6 @@ impl OutputDirectory {
     }
 
     pub(super) fn append(&mut self, rank: Rank, stream: Stream, bytes: &[u8]) -> io::Result<()> {
-        let path = file(&self.path, rank, stream);
-        let mut file = self.open.remove(&(rank, stream)).map_or_else(|| append_to(&path), Ok)?;
-        file.write_all(bytes).map_err(|error| naming(&path, &error))?;
-        if self.open.len() == MAX_OPEN_FILES {
-            self.open.pop_first();
-        }
-        self.open.insert((rank, stream), file);
-        Ok(())
+        self.open.append(file(&self.path, rank, stream), bytes)
     }
-}
-
-fn append_to(path: &Path) -> io::Result<File> {
-    File::options().append(true).create(true).open(path).map_err(|error| naming(path, &error))
-}
-
-pub fn naming(path: &Path, error: &io::Error) -> io::Error {
-    io::Error::other(format!("{}: {}", path.display(), describe(error)))
 }

@@ -1,8 +1,10 @@
 //! Writes down what comes of a job, for its front end or its output writer.
 
 pub mod directory;
+pub mod files;
 pub mod result_file;
 
 mod output;
+mod pattern;
 
 pub use output::Output;

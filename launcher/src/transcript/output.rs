@@ -1,39 +1,58 @@
 //! Where a job's output goes, and what is put before its lines.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::SystemTime;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
 
 use memchr::memchr_iter;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rlaunch_core::output_client::Written;
 use rlaunch_wire::Rank;
-use rlaunch_wire::client::{JobControl, JobStatus, Reply};
-use rlaunch_wire::job::{Chunk, Stream, Transcript};
+use rlaunch_wire::client::{JobControl, JobStatus, Outcome, Reply};
+use rlaunch_wire::job::{Chunk, Stream};
+use rlaunch_wire::transcript::{OutputRule, Transcript, names_host};
 
 use super::directory::OutputDirectory;
+use super::files::{OpenFiles, naming};
+use super::pattern::{self, Provenance};
 use crate::connection::Control;
 use crate::failure::format_message;
 use crate::front_end::progress::ProgressLine;
 use crate::verbosity::Narrator;
 
 pub struct Output {
-    label: bool,
-    timestamp: bool,
+    /// A pattern, which may be empty.
+    label: String,
+    rules: Vec<OutputRule>,
     directory: Option<OutputDirectory>,
+    files: OpenFiles,
+    /// The rules' files that have been made.
+    made: HashSet<PathBuf>,
+    /// An earlier writer may have begun them.
+    keeps_files: bool,
     /// For each destination that ends in an unfinished line, whose line that is.
     unfinished: HashMap<Destination, Rank>,
+    /// Of the next output.
+    host: String,
+    attempt: u32,
+    job_size: u32,
     progress: ProgressLine,
     narrator: Narrator,
     written: Written,
     control: Control,
 }
 
-/// A stream of ours, or of one rank's files.
-type Destination = (Stream, Option<Rank>);
-const OUR_STDERR: Destination = (Stream::Stderr, None);
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Destination {
+    Ours(Stream),
+    InDirectory(Rank, Stream),
+    File(PathBuf),
+}
 
 impl Output {
     pub fn new(
@@ -41,11 +60,19 @@ impl Output {
         directory: Option<OutputDirectory>,
         control: Control,
     ) -> Self {
+        let time = if transcript.timestamp { "%t " } else { "" };
+        let rank = if transcript.label { "[%r] " } else { "" };
         Self {
-            label: transcript.label,
-            timestamp: transcript.timestamp,
+            label: format!("{time}{}", transcript.label_format.as_deref().unwrap_or(rank)),
+            rules: transcript.rules.clone(),
+            keeps_files: directory.as_ref().is_some_and(|directory| directory.is_detached),
             directory,
+            files: OpenFiles::default(),
+            made: HashSet::new(),
             unfinished: HashMap::new(),
+            host: String::new(),
+            attempt: 0,
+            job_size: 0,
             progress: ProgressLine::new(),
             narrator: control.narrator(),
             written: Written::default(),
@@ -66,71 +93,124 @@ impl Output {
             self.make_way_for_message()?;
             return write_fully(io::stderr().as_fd(), format_message(&message).as_bytes());
         }
-        match (reply, &mut self.directory) {
-            (&Reply::Output(part, number, ref chunk), _) if self.written.admit(part, number) => {
-                self.write(chunk)
+        match *reply {
+            Reply::Host(ref host) => self.host.clone_from(host),
+            Reply::Output(part, number, ref chunk) if self.written.admit(part, number) => {
+                self.write(chunk)?
             }
-            (
-                Reply::Job(JobStatus { attempt: Some(_), size, added_ranks, output_dir, .. }),
-                Some(directory),
-            ) => {
-                directory.make_room(size + added_ranks, output_dir.is_none())?;
-                if output_dir.is_none() {
-                    self.control.say(|_| JobControl::FilesReady(directory.path.clone().into()));
-                }
-                Ok(())
+            Reply::Job(ref status @ JobStatus { attempt: Some(attempt), size, .. }) => {
+                (self.attempt, self.job_size) = (attempt, size);
+                self.make_files(status)?
             }
-            (Reply::Done(outcome), _) if outcome.message.is_some() => self.make_way_for_message(),
-            _ => Ok(()),
+            Reply::Done(Outcome { message: Some(_), .. }) => self.make_way_for_message()?,
+            _ => {}
         }
+        Ok(())
+    }
+
+    /// A rank that prints nothing has its files too, unless their names wait for its host's.
+    fn make_files(&mut self, status: &JobStatus) -> io::Result<()> {
+        if let Some(directory) = &mut self.directory {
+            directory.make_room(status.size + status.added_ranks, status.output_dir.is_none())?;
+            if status.output_dir.is_none() {
+                self.control.say(|_| JobControl::FilesReady(directory.path.clone().into()));
+            }
+        }
+        let ranks = if self.rules.is_empty() { 0 } else { status.size };
+        for (rank, stream) in
+            (0..ranks).flat_map(|rank| [(rank, Stream::Stdout), (rank, Stream::Stderr)])
+        {
+            let pattern = self.rule_for(rank, stream).and_then(|rule| rule.file.clone());
+            if let Some(pattern) = pattern.filter(|pattern| !names_host(pattern.as_bytes())) {
+                self.file_for(&pattern, rank, stream)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn rule_for(&self, rank: Rank, stream: Stream) -> Option<&OutputRule> {
+        self.rules
+            .iter()
+            .find(|rule| rule.stream == stream && rule.rank.is_none_or(|own| own == rank))
+    }
+
+    fn fill(&self, pattern: &[u8], rank: Rank, stream: Stream) -> Vec<u8> {
+        let Self { ref host, attempt, job_size, .. } = *self;
+        pattern::fill(pattern, &Provenance { rank, stream, host, attempt, job_size })
+    }
+
+    /// The first time, it is made anew.
+    fn file_for(&mut self, pattern: &OsStr, rank: Rank, stream: Stream) -> io::Result<PathBuf> {
+        let path = PathBuf::from(OsString::from_vec(self.fill(pattern.as_bytes(), rank, stream)));
+        if self.made.insert(path.clone()) {
+            let made = fs::create_dir_all(path.parent().unwrap_or(&path)).and_then(|()| {
+                File::options().write(true).create(true).truncate(!self.keeps_files).open(&path)
+            });
+            made.map_err(|error| naming(&path, &error))?;
+        }
+        Ok(path)
     }
 
     fn make_way_for_message(&mut self) -> io::Result<()> {
-        match self.unfinished.remove(&OUR_STDERR) {
+        match self.unfinished.remove(&Destination::Ours(Stream::Stderr)) {
             Some(_) => write_fully(io::stderr().as_fd(), b"\n"),
             None => Ok(()),
         }
     }
 
     fn write(&mut self, chunk: &Chunk) -> io::Result<()> {
-        let destination = (chunk.stream, self.directory.as_ref().map(|_| chunk.rank));
-        let interrupted = match chunk.bytes.ends_with(b"\n") {
-            true => self.unfinished.remove(&destination),
-            false => self.unfinished.insert(destination, chunk.rank),
-        };
-        let decorated = (self.label || self.timestamp).then(|| self.decorate(chunk, interrupted));
-        let bytes = decorated.as_deref().unwrap_or(&chunk.bytes);
-        match (&mut self.directory, chunk.stream) {
-            (Some(directory), _) => directory.append(chunk.rank, chunk.stream, bytes),
-            (None, Stream::Stdout) => write_fully(io::stdout().as_fd(), bytes),
-            (None, Stream::Stderr) => write_fully(io::stderr().as_fd(), bytes),
+        let rule = self.rule_for(chunk.rank, chunk.stream).cloned();
+        if let Some(pattern) = rule.as_ref().and_then(|rule| rule.file.as_ref()) {
+            let path = self.file_for(pattern, chunk.rank, chunk.stream)?;
+            self.write_to(Destination::File(path), chunk, None)?;
         }
+        let destination = match self.directory {
+            _ if rule.as_ref().is_some_and(|rule| !rule.is_shown) => return Ok(()),
+            Some(_) => Destination::InDirectory(chunk.rank, chunk.stream),
+            None => Destination::Ours(chunk.stream),
+        };
+        self.write_to(destination, chunk, rule.and_then(|rule| rule.label))
     }
 
-    /// `unfinished` is the rank in whose line the destination stands.
-    fn decorate(&self, chunk: &Chunk, unfinished: Option<Rank>) -> Vec<u8> {
-        let mut prefix = String::new();
-        if self.timestamp {
-            prefix += &format!("{} ", humantime::format_rfc3339_millis(SystemTime::now()));
+    fn write_to(
+        &mut self,
+        destination: Destination,
+        chunk: &Chunk,
+        label: Option<String>,
+    ) -> io::Result<()> {
+        let interrupted = match chunk.bytes.ends_with(b"\n") {
+            true => self.unfinished.remove(&destination),
+            false => self.unfinished.insert(destination.clone(), chunk.rank),
+        };
+        let label =
+            self.fill(label.as_ref().unwrap_or(&self.label).as_bytes(), chunk.rank, chunk.stream);
+        let labelled = (!label.is_empty()).then(|| put_label(&label, chunk, interrupted));
+        let bytes = labelled.as_deref().unwrap_or(&chunk.bytes);
+        match (destination, &mut self.directory) {
+            (Destination::File(path), _) => self.files.append(path, bytes),
+            (_, Some(directory)) => directory.append(chunk.rank, chunk.stream, bytes),
+            (Destination::Ours(Stream::Stdout), _) => write_fully(io::stdout().as_fd(), bytes),
+            _ => write_fully(io::stderr().as_fd(), bytes),
         }
-        if self.label {
-            prefix += &format!("[{}] ", chunk.rank);
-        }
-        let mut decorated = Vec::with_capacity(chunk.bytes.len() * 2);
-        if unfinished.is_some_and(|rank| rank != chunk.rank) {
-            decorated.push(b'\n');
-        }
-        let (mut start, last) = (0, chunk.bytes.len().saturating_sub(1));
-        let ends = memchr_iter(b'\n', &chunk.bytes[..last]).map(|newline| newline + 1);
-        for end in ends.chain([chunk.bytes.len()]).filter(|&end| end > 0) {
-            if start > 0 || unfinished != Some(chunk.rank) {
-                decorated.extend(prefix.as_bytes());
-            }
-            decorated.extend(&chunk.bytes[start..end]);
-            start = end;
-        }
-        decorated
     }
+}
+
+/// `unfinished` is the rank in whose line the destination stands.
+fn put_label(label: &[u8], chunk: &Chunk, unfinished: Option<Rank>) -> Vec<u8> {
+    let mut labelled = Vec::with_capacity(chunk.bytes.len() * 2);
+    if unfinished.is_some_and(|rank| rank != chunk.rank) {
+        labelled.push(b'\n');
+    }
+    let (mut start, last) = (0, chunk.bytes.len().saturating_sub(1));
+    let ends = memchr_iter(b'\n', &chunk.bytes[..last]).map(|newline| newline + 1);
+    for end in ends.chain([chunk.bytes.len()]).filter(|&end| end > 0) {
+        if start > 0 || unfinished != Some(chunk.rank) {
+            labelled.extend(label);
+        }
+        labelled.extend(&chunk.bytes[start..end]);
+        start = end;
+    }
+    labelled
 }
 
 /// Another program may have made a shared terminal or pipe non-blocking.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rlaunch_wire::client::{Cause, JobState, JobStatus, Outcome};
 
-use super::directory::naming;
+use super::files::naming;
 use crate::ctl::json;
 use crate::failure::Failure;
 

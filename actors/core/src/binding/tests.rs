@@ -1,6 +1,9 @@
 //! The first two machines are those of util-linux's recordings `x86_64-epyc_7451` and `x86_64-64cpu`.
 
+use rlaunch_wire::cpus::{Binding, Level};
+
 use super::*;
+use crate::text::ranges_of;
 
 fn machine(allowed: impl IntoIterator<Item = u32>, object: fn(Level, u32) -> u32) -> Hardware {
     let alike = |level, cpu| (0..128).filter(|&c| object(level, c) == object(level, cpu)).collect();
@@ -29,18 +32,11 @@ fn xeon_x7550() -> Hardware {
 }
 
 fn by(map_by: Level, bind_to: Level) -> Binding {
-    Binding {
-        map_by,
-        ranks_per_object: None,
-        bind_to: Some(bind_to),
-        cpus_per_rank: 1,
-        may_overload: false,
-        is_reported: false,
-    }
+    Binding { map_by, bind_to: Some(bind_to), ..Binding::BY_CORE }
 }
 
 fn spell(hardware: &Hardware, binding: Binding, ranks: u32, taken: &[u32]) -> String {
-    let places = hardware.assign(&binding, 0..ranks, &taken.iter().copied().collect());
+    let places = assign(hardware, &binding, 0..ranks, &taken.iter().copied().collect());
     Vec::from_iter(places.iter().map(|place| ranges_of(&place.bound))).join(" ")
 }
 
@@ -88,7 +84,7 @@ fn other_jobs_cores_are_avoided_and_then_shared() {
     let epyc = epyc_7451([0, 1, 2, 48, 49, 50]);
     assert_eq!(spell(&epyc, by(Level::HwThread, Level::HwThread), 5, &[0]), "1 49 2 50 48");
     assert_eq!(spell(&epyc, by(Level::Core, Level::Socket), 1, &[0, 48]), "1-2,49-50");
-    let places = epyc.assign(&by(Level::Core, Level::Core), 0..3, &[48].into());
+    let places = assign(&epyc, &by(Level::Core, Level::Core), 0..3, &[48].into());
     assert_eq!(Vec::from_iter(places.iter().map(|place| place.is_shared)), [false, false, true]);
 }
 
@@ -103,7 +99,7 @@ fn what_the_head_counts_on_fits_without_sharing() {
             let [map_by, bind_to] = [(); 2].map(|()| Level::ALL[rng.usize(1..5)]);
             let binding = Binding { cpus_per_rank: rng.u32(1..8), ..by(map_by, bind_to) };
             let (ranks, others) = (rng.u32(..=binding.ranks_on(free, shape)), taken.clone());
-            for Place { held, bound, is_shared } in epyc.assign(&binding, 0..ranks, &others) {
+            for Place { held, bound, is_shared } in assign(&epyc, &binding, 0..ranks, &others) {
                 assert!(!is_shared && bound.is_disjoint(&others), "seed {seed}");
                 assert!(bound.is_superset(&held) && held.iter().all(|&cpu| taken.insert(cpu)));
             }
@@ -115,5 +111,8 @@ fn what_the_head_counts_on_fits_without_sharing() {
 #[test]
 fn a_rank_that_starts_again_alone_returns_to_its_socket() {
     let one_each = Binding { ranks_per_object: Some(1), ..by(Level::Socket, Level::Core) };
-    assert_eq!(epyc_7451(0..96).assign(&one_each, 1..2, &[0, 48].into())[0].bound, [24, 72].into());
+    assert_eq!(
+        assign(&epyc_7451(0..96), &one_each, 1..2, &[0, 48].into())[0].bound,
+        [24, 72].into()
+    );
 }

@@ -11,6 +11,7 @@ use rlaunch_wire::pmix::{self, PmixMessage};
 use rlaunch_wire::tree::{Ack, JobReport, Segment, ToHead};
 use rlaunch_wire::{PartId, Rank};
 
+use super::calls::Asker;
 use super::channel::Channel;
 use super::pmi::PmiServer;
 use super::stderr_tails::StderrTails;
@@ -185,7 +186,14 @@ impl RunningPart {
             let own = PartId { attempt: self.spec.id, position: channel.origin.daemon.position };
             match &mut message {
                 PmixMessage::Release(ranks) => self.pmi.let_go(ranks.as_deref(), channel),
-                PmixMessage::Answer(callers, _) => callers.retain(|caller| caller.part == own),
+                PmixMessage::Answer(callers, answer) => {
+                    callers.retain_mut(|caller| {
+                        caller.part == own && self.pmi.route_answer(caller, answer, channel)
+                    });
+                    if callers.is_empty() {
+                        return;
+                    }
+                }
                 _ => {}
             }
             self.act(JobAction::Pmix(message), channel);
@@ -231,6 +239,9 @@ impl RunningPart {
             }
             JobInput::Pmi(rank, request) => self.pmi.serve(rank, request, channel),
             JobInput::PmixPresence(rank, is_present) => self.pmi.note_pmix(rank, is_present),
+            JobInput::Pmix(pmix::PmixReport::Request(number, request)) => {
+                self.pmi.calls.make(Asker::PmixServer(number), request, channel)
+            }
             JobInput::Pmix(report) => channel.report_job(id, JobReport::Pmix(report)),
             JobInput::Exited(rank, status) => self.handle_exit(rank, status, channel),
             JobInput::StdinConsumed => {

@@ -1,5 +1,6 @@
 //! A daemon: it keeps a lease with the head, relays for its children and runs its host's ranks.
 
+mod calls;
 mod channel;
 mod interface;
 mod job;

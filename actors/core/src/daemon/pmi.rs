@@ -4,11 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rlaunch_wire::Rank;
 use rlaunch_wire::job::{Debugging, ExitStatus, JobSpec, Share};
 use rlaunch_wire::pmi::{PmiReply, PmiRequest};
+use rlaunch_wire::pmix::{
+    Answer, Call, Caller, Collective, MAX_DATA_BYTES, PmixRequest, Publication, Refusal, WorldRank,
+};
 use rlaunch_wire::tree::{JobReport, KeyValues, RankExit};
+use rlaunch_wire::{Rank, frame};
 
+use super::calls::{Asker, Calls};
 use super::channel::Channel;
 use super::{DaemonAction, JobAction};
 
@@ -20,6 +24,7 @@ const ENTRIES_PER_MESSAGE: usize = 256;
 #[derive(Debug)]
 pub(super) struct PmiServer {
     spec: Arc<JobSpec>,
+    pub calls: Calls,
     /// The ranks that have not exited.
     clients: BTreeMap<Rank, Client>,
     store: BTreeMap<Bytes, Bytes>,
@@ -54,11 +59,11 @@ impl Client {
 impl PmiServer {
     pub fn new(spec: Arc<JobSpec>) -> Self {
         let mapping = spec.process_mapping.clone();
+        let mapping = mapping.map(|value| ("PMI_process_mapping".into(), value.into()));
+        let from_parent = spec.launch.programs.iter().flat_map(|program| &program.pmi_keys);
         Self {
-            store: mapping
-                .map(|value| ("PMI_process_mapping".into(), value.into()))
-                .into_iter()
-                .collect(),
+            store: from_parent.cloned().chain(mapping).collect(),
+            calls: Calls::new(spec.id),
             spec,
             clients: BTreeMap::new(),
             host_store: BTreeMap::new(),
@@ -151,6 +156,25 @@ impl PmiServer {
                 PmiReply::Finalize
             }
             PmiRequest::Unsupported(name) => PmiReply::Unsupported(name),
+            PmiRequest::Spawn(programs) => {
+                let parent = rank - self.spec.first_rank;
+                let call = Call::Spawn { parent, programs, map_by: None, oversubscribe: false };
+                return self.call(Asker::Rank(rank, "spawn_result"), call, channel);
+            }
+            PmiRequest::Publish { service, port: value } => {
+                let owner = name_owner();
+                let port = Publication { owner, value, is_read_once: false, is_shared: true };
+                let call = Call::Publish(vec![(name_key(&service), port)]);
+                return self.call(Asker::Rank(rank, "publish_result"), call, channel);
+            }
+            PmiRequest::Unpublish { service } => {
+                let call = Call::Unpublish { owner: name_owner(), keys: vec![name_key(&service)] };
+                return self.call(Asker::Rank(rank, "unpublish_result"), call, channel);
+            }
+            PmiRequest::Lookup { service } => {
+                let call = Call::Lookup { keys: vec![name_key(&service)], wait: false };
+                return self.call(Asker::Rank(rank, "lookup_result"), call, channel);
+            }
             PmiRequest::Barrier => {
                 client.barriers += 1;
                 self.waiting.insert(rank);
@@ -161,6 +185,39 @@ impl PmiServer {
             }
         };
         channel.act(DaemonAction::Job(self.spec.id, JobAction::Pmi(rank, reply)));
+    }
+
+    fn call(&mut self, asker: Asker, call: Call, channel: &mut Channel) {
+        self.calls.make(asker, PmixRequest { call, timeout: None }, channel);
+    }
+
+    /// Returns whether the answer is for the PMIx server, whose own number the caller then has.
+    pub fn route_answer(
+        &mut self,
+        caller: &mut Caller,
+        answer: &Answer,
+        channel: &mut Channel,
+    ) -> bool {
+        match self.calls.close(caller.number) {
+            Some(Asker::PmixServer(number)) => {
+                caller.number = number;
+                return true;
+            }
+            Some(Asker::Rank(rank, name)) => {
+                let reply = JobAction::Pmi(rank, reply_for(name, answer));
+                channel.act(DaemonAction::Job(self.spec.id, reply));
+            }
+            Some(Asker::Barrier) => {
+                if let Answer::Gathered(data, _) = answer {
+                    let mut data = &data[..];
+                    let hosts = std::iter::from_fn(|| frame::read::<KeyValues>(&mut data).ok());
+                    self.store.extend(hosts.flatten());
+                }
+                self.release(self.barriers_released, channel);
+            }
+            None => {}
+        }
+        false
     }
 
     pub fn handle_exit(&mut self, rank: Rank, status: ExitStatus, channel: &mut Channel) {
@@ -178,16 +235,23 @@ impl PmiServer {
 
     fn report_barrier_once_full(&mut self, channel: &mut Channel) {
         let full = !self.waiting.is_empty() && self.waiting.len() == self.clients.len();
-        if full && self.barriers_reported == self.barriers_released {
-            for entries in std::mem::take(&mut self.unpublished).chunks(ENTRIES_PER_MESSAGE) {
-                channel.report_job(
-                    self.spec.id,
-                    JobReport::Put(self.barriers_reported, entries.to_vec()),
-                );
-            }
-            channel.report_job(self.spec.id, JobReport::Barrier(self.barriers_reported));
-            self.barriers_reported += 1;
+        if !full || self.barriers_reported != self.barriers_released {
+            return;
         }
+        let (id, ordinal) = (self.spec.id, self.barriers_reported);
+        let entries = std::mem::take(&mut self.unpublished);
+        self.barriers_reported += 1;
+        // The head counts barriers for the job's own ranks alone. Any other world has a fence.
+        if self.spec.first_rank > 0 {
+            let data = Some(frame::encode(&entries)).filter(|data| data.len() <= MAX_DATA_BYTES);
+            let world = vec![WorldRank { world: id, rank: None }];
+            let fence = Call::Gather(Collective::Fence, world, data.unwrap_or_default().into());
+            return self.call(Asker::Barrier, fence, channel);
+        }
+        for entries in entries.chunks(ENTRIES_PER_MESSAGE) {
+            channel.report_job(id, JobReport::Put(ordinal, entries.to_vec()));
+        }
+        channel.report_job(id, JobReport::Barrier(ordinal));
     }
 
     pub fn publish(&mut self, ordinal: u32, entries: KeyValues) {
@@ -204,5 +268,27 @@ impl PmiServer {
         for rank in std::mem::take(&mut self.waiting) {
             channel.act(DaemonAction::Job(self.spec.id, JobAction::Pmi(rank, PmiReply::Barrier)));
         }
+    }
+}
+
+/// PMIx clients could not unpack these values, so they have names of their own.
+fn name_key(service: &str) -> String {
+    format!("pmi:{service}")
+}
+
+/// As under Hydra, any rank of a job may withdraw what another has published.
+fn name_owner() -> rlaunch_wire::pmix::Name {
+    ("pmi".to_owned(), 0)
+}
+
+fn reply_for(name: &'static str, answer: &Answer) -> PmiReply {
+    match answer {
+        Answer::Found(found) if let Some((_, port)) = found.first() => {
+            PmiReply::Port(port.value.clone())
+        }
+        Answer::Refused(Refusal::Duplicate) => PmiReply::Failed(name, "key_already_present"),
+        Answer::Refused(Refusal::NoRoom) => PmiReply::Failed(name, "no_room"),
+        Answer::Refused(_) => PmiReply::Failed(name, "service_not_found"),
+        _ => PmiReply::Done(name),
     }
 }

@@ -4,7 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use rlaunch_wire::client::Reply;
 use rlaunch_wire::host::{HostSpec, Slots};
-use rlaunch_wire::job::{Demand, JobRequest, Program};
+use rlaunch_wire::job::{JobRequest, Program};
+use rlaunch_wire::layout::Demand;
 use rlaunch_wire::policy::{OnFailure, Policy, Tries};
 use rlaunch_wire::tree::{Down, Order, Origin, Profile, Renewal};
 use rlaunch_wire::{DaemonId, Incarnation, JobId, PartId, Peer, Position};
@@ -88,7 +89,7 @@ pub fn running(hosts: u32) -> Context {
 pub fn request(ranks: u32, on_failure: OnFailure) -> JobRequest {
     let mut request = JobRequest::default();
     request.launch.programs = vec![Program { argv: vec!["app".into()], ..Program::default() }];
-    request.layout.demands = vec![Demand { ranks: Some(ranks), hosts: Vec::new() }];
+    request.layout.demands = vec![Demand { ranks: Some(ranks), ..Demand::default() }];
     let recovery = &mut request.recovery;
     (recovery.on_failure, recovery.max_restarts) = (on_failure, Tries::Limited(2));
     (recovery.window, recovery.timeout) = (SECOND * 600, SECOND * 60);

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use rlaunch_wire::job::Layout;
+use rlaunch_wire::layout::Layout;
 
 use super::{Offer, Seat, Selection, select};
 

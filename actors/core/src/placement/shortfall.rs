@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rlaunch_wire::job::Layout;
+use rlaunch_wire::layout::{Layout, MapBy};
 
 use super::{Offer, PlacementError, Seat, select};
 
@@ -49,7 +49,8 @@ impl Shortfall {
     pub fn update(&mut self, layout: &Layout, index: usize, offer: &Offer) {
         let room_for = |selected, programs: u64| {
             let seat = Seat::new(layout, std::slice::from_ref(offer), 0, selected);
-            let asked = seat.asked.filter(|_| !layout.oversubscribe).unwrap_or(u32::MAX);
+            let is_capped = !layout.oversubscribe && layout.map_by != MapBy::Cycle;
+            let asked = seat.asked.filter(|_| is_capped).unwrap_or(u32::MAX);
             u64::from(seat.limit).min(u64::from(asked) * programs)
         };
         let named = self.named.get(&index).into_iter().flatten();

@@ -1,3 +1,5 @@
+use rlaunch_wire::layout::MapBy;
+
 use super::*;
 
 fn hosts(slots: &[Slots]) -> Vec<HostSpec> {
@@ -5,7 +7,7 @@ fn hosts(slots: &[Slots]) -> Vec<HostSpec> {
 }
 
 fn layout(map_by: MapBy, ranks: &[u32]) -> Layout {
-    let demands = ranks.iter().map(|&n| Demand { ranks: Some(n), hosts: Vec::new() }).collect();
+    let demands = ranks.iter().map(|&n| Demand { ranks: Some(n), ..Demand::default() }).collect();
     Layout { demands, map_by, ..Layout::default() }
 }
 
@@ -113,21 +115,14 @@ fn bound_ranks_go_only_where_there_are_free_cores() {
     let (hosts, two_sockets) =
         (hosts(&[Slots::PerCore; 2]), Shape { objects: [16, 8, 2, 2, 2], gpus: 0 });
     let spell = |binding, ranks, cores| {
-        let demands = vec![Demand { ranks, hosts: Vec::new() }];
+        let demands = vec![Demand { ranks, ..Demand::default() }];
         let layout = Layout { demands, binding: Some(binding), ..Layout::default() };
         let uses = [Use { slots: u32::from(cores > 0), cores, gpus: 0 }, Use::default()];
         let offers = [0, 1].map(|at| Offer::new(&hosts[at], two_sockets, uses[at]));
         place(&layout, &offers)
             .map(|p| String::from_iter(p.hosts.iter().map(|&at| &*hosts[at].name)))
     };
-    let quads = Binding {
-        map_by: Level::Core,
-        ranks_per_object: None,
-        bind_to: Some(Level::Core),
-        cpus_per_rank: 4,
-        may_overload: false,
-        is_reported: false,
-    };
+    let quads = Binding { cpus_per_rank: 4, ..Binding::BY_CORE };
     assert_eq!(spell(quads, None, 0).unwrap(), "aabb");
     assert_eq!(spell(quads, Some(2), 6).unwrap(), "bb");
     assert_eq!(

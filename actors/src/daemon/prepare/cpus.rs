@@ -9,14 +9,13 @@ use std::ops::Range;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-use nix::sched::CpuSet;
-use rlaunch_core::binding::{Cpus, Place};
-use rlaunch_wire::Rank;
+use rlaunch_core::binding::{Cpus, Place, assign, pin};
 use rlaunch_wire::cpus::Binding;
-use rlaunch_wire::job::Share;
+use rlaunch_wire::job::{JobSpec, Share, StartError};
+use rlaunch_wire::{Rank, exit};
 
 use crate::daemon::host::HostInfo;
-use crate::os::{self, hardware};
+use crate::os;
 
 /// Each lost race means that another job has won one, so this many are never needed.
 const MAX_RACES: usize = 100;
@@ -25,32 +24,34 @@ pub(super) type Claim = Vec<UnixDatagram>;
 
 #[derive(Default)]
 pub(super) struct Bound {
-    pub masks: BTreeMap<Rank, CpuSet>,
+    pub cpus: BTreeMap<Rank, Cpus>,
     pub claims: BTreeMap<Rank, Claim>,
     pub notes: Vec<String>,
 }
 
-pub(super) fn bind(host: &HostInfo, binding: &Binding, share: &Share) -> Bound {
-    let (ranks, mut bound) = (share.ranks().map(|(rank, _)| rank), Bound::default());
-    if binding.bind_to.is_none() {
-        bound.notes.extend(ranks.map(|rank| format!("rank {rank} is not bound")));
-        return bound;
-    }
-    let (places, claims) =
-        choose(host, binding, share.first_local_rank..share.first_local_rank + share.size());
-    if !binding.may_overload && places.iter().any(|place| place.is_shared) {
-        bound.notes.push("too few cores are free, so some ranks share theirs with others".into());
-    }
-    bound.claims.extend(share.ranks().map(|(rank, _)| rank).zip(claims));
-    for (rank, place) in ranks.zip(places) {
-        bound.masks.insert(rank, hardware::mask_of(&place.bound));
-        if binding.is_reported {
-            bound
-                .notes
-                .push(format!("rank {rank} is bound to {}", host.hardware.describe(&place.bound)));
+pub(super) fn bind(host: &HostInfo, spec: &JobSpec, share: &Share) -> Result<Bound, StartError> {
+    let (ranks, mut bound) = (|| share.ranks().map(|(rank, _)| rank), Bound::default());
+    if let Some(pinning) = &spec.launch.pinning {
+        let cpus = pin(&host.hardware, pinning, share);
+        bound.cpus.extend(ranks().zip(cpus.map_err(|why| StartError::lasting(exit::USAGE, why))?));
+    } else if let Some(binding) = spec.binding.filter(|binding| binding.bind_to.is_some()) {
+        let local_ranks = share.first_local_rank..share.first_local_rank + share.size();
+        let (places, claims) = choose(host, &binding, local_ranks);
+        let is_short = !binding.may_overload && places.iter().any(|place| place.is_shared);
+        if !(is_short && binding.is_optional) {
+            let warning = "too few cores are free, so some ranks share theirs with others";
+            bound.notes.extend(is_short.then(|| warning.into()));
+            bound.claims.extend(ranks().zip(claims));
+            bound.cpus.extend(ranks().zip(places.into_iter().map(|place| place.bound)));
         }
     }
-    bound
+    if spec.binding.is_some_and(|binding| binding.is_reported) {
+        bound.notes.extend(ranks().map(|rank| match bound.cpus.get(&rank) {
+            Some(cpus) => format!("rank {rank} is bound to {}", host.hardware.describe(cpus)),
+            None => format!("rank {rank} is not bound"),
+        }));
+    }
+    Ok(bound)
 }
 
 fn choose(host: &HostInfo, binding: &Binding, ranks: Range<u32>) -> (Vec<Place>, Vec<Claim>) {
@@ -63,7 +64,7 @@ fn choose(host: &HostInfo, binding: &Binding, ranks: Range<u32>) -> (Vec<Place>,
     let mut races = 0;
     loop {
         let taken = Cpus::from_iter(host.hardware.cpus().filter(is_taken));
-        let (places, mut held) = (host.hardware.assign(binding, ranks.clone(), &taken), taken);
+        let (places, mut held) = (assign(&host.hardware, binding, ranks.clone(), &taken), taken);
         let claims = places.iter().map(|place| {
             let free = place.held.iter().filter(|&&cpu| held.insert(cpu));
             free.map(|&cpu| UnixDatagram::bind_addr(&name(cpu)?)).collect::<io::Result<Claim>>()

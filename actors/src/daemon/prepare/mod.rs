@@ -7,6 +7,7 @@ mod credentials;
 mod files;
 mod gpus;
 mod rendezvous;
+mod topology;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -26,6 +27,7 @@ use tokio::sync::oneshot;
 
 use self::credentials::CredentialCache;
 use self::files::Download;
+pub(super) use self::topology::TopologyFile;
 use super::host::HostInfo;
 use super::processes::start_error::{no_thread, permanent};
 use super::processes::{Processes, Programs, RankResources, resolve_programs};
@@ -52,6 +54,7 @@ pub(super) struct Preparer {
     daemon: Recipient<Feed<DaemonInput>>,
     credentials: Rc<CredentialCache>,
     pub gpus: gpus::Pool,
+    pub topology: Rc<TopologyFile>,
     downloads: RefCell<BTreeMap<JobId, Download>>,
 }
 
@@ -61,12 +64,13 @@ impl Preparer {
         daemon: Recipient<Feed<DaemonInput>>,
         processes: Addr<Processes>,
     ) -> Self {
-        let credentials = CredentialCache::new(host.name.clone(), processes).into();
+        let credentials = CredentialCache::new(host.name.clone(), processes.clone()).into();
         Self {
             host,
             daemon,
             credentials,
             gpus: gpus::Pool::discover(),
+            topology: TopologyFile::new(processes).into(),
             downloads: RefCell::default(),
         }
     }
@@ -115,15 +119,14 @@ impl Preparer {
             if needs.torch.is_some() {
                 gpus::share_all(&mut resources.gpus);
             }
-            if let Some(binding) = spec.binding.filter(|b| b.bind_to.is_some() || b.is_reported) {
-                let (host, share) = (self.host.clone(), share.clone());
-                let bound = off_thread(move || cpus::bind(&host, &binding, &share))
-                    .await
-                    .map_err(no_thread)?;
+            if spec.binding.is_some() || spec.launch.pinning.is_some() {
+                let (host, spec, share) = (self.host.clone(), spec.clone(), share.clone());
+                let bound = off_thread(move || cpus::bind(&host, &spec, &share));
+                let bound = bound.await.map_err(no_thread)??;
                 if !bound.notes.is_empty() {
                     reporter.tell(JobInput::Notes(bound.notes));
                 }
-                (resources.cpus, claims.cpus) = (bound.masks, bound.claims);
+                (resources.cpus, claims.cpus) = (bound.cpus, bound.claims);
             }
             let resolve = move || (resolve_programs(&spec, &share, &resources), resources);
             let (programs, resources) = off_thread(resolve).await.map_err(no_thread)?;

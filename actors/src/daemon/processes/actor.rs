@@ -130,7 +130,11 @@ impl Processes {
     fn sweep(&mut self, ctx: &mut Context<Self>) {
         self.sweep_planned = false;
         let is_known = |pid: &Pid| self.ranks.contains_key(pid) || self.helpers.contains_key(pid);
-        self.sweeper.sweep(&mut self.jobs, children::all_except(is_known));
+        // A job's end also takes its PMIx server, which is no orphan.
+        let is_ending = self.jobs.values().any(|job| job.sweeping.contains(&Scope::Job));
+        let orphans = if is_ending { None } else { children::orphans() };
+        let orphans = orphans.unwrap_or_else(|| children::all_except(is_known).collect());
+        self.sweeper.sweep(&mut self.jobs, orphans.into_iter());
         self.watch_dying(ctx);
     }
 

@@ -29,6 +29,7 @@ pub(super) struct JobProcesses {
     /// The processes that were killed for this job and have yet to go, each with its rank.
     pub awaited: BTreeMap<Pid, Rank>,
     events: Recipient<ProcessEvent>,
+    shares_topology: bool,
     scratch: io::Result<Scratch>,
     server: Option<(Pid, Recipient<ServerEnded>)>,
     running: BTreeMap<Rank, Pid>,
@@ -55,10 +56,21 @@ impl JobProcesses {
             is_single_machine: host.is_single_machine,
         };
         let defaults = environment::for_mpi(&spec, &conditions);
+        let shares_topology = share.shares_topology();
         let spawner = Some(Spawner::new(spec.clone(), share, defaults));
         let (sweeping, awaited, server, running, sessions) = Default::default();
-        let mut job =
-            Self { spec, spawner, sweeping, awaited, events, scratch, server, running, sessions };
+        let mut job = Self {
+            spec,
+            spawner,
+            sweeping,
+            awaited,
+            events,
+            shares_topology,
+            scratch,
+            server,
+            running,
+            sessions,
+        };
         if let Err(error) = port {
             job.fail_to_start(start_error::from_io("cannot listen on 127.0.0.1 for PMIx", &error));
         }
@@ -138,10 +150,13 @@ impl JobProcesses {
 
     pub fn start_server(&mut self, socket: OwnedFd, gateway: Recipient<ServerEnded>) {
         let started = match &self.scratch {
-            Ok(scratch) => pmix_server::start(&self.spec, &scratch.path, socket)
-                .map_err(|error| format!("its server cannot be started: {}", os::diagnose(&error))),
+            Ok(scratch) => {
+                pmix_server::start(&self.spec, self.shares_topology, &scratch.path, socket).map_err(
+                    |error| format!("its server cannot be started: {}", os::diagnose(&error)),
+                )
+            }
             Err(error) => Err(format!(
-                "its server cannot have a directory in /dev/shm: {}",
+                "its server cannot have a directory in /dev/shm or /tmp: {}",
                 os::describe(error)
             )),
         };

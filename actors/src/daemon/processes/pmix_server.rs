@@ -17,7 +17,12 @@ const LOG: &str = "server.log";
 const LOG_LINES_QUOTED: usize = 6;
 
 /// It has the job's environment, where a site's modules say how libpmix is to behave.
-pub(super) fn start(spec: &JobSpec, directory: &Path, daemon: OwnedFd) -> io::Result<Pid> {
+pub(super) fn start(
+    spec: &JobSpec,
+    shares_topology: bool,
+    directory: &Path,
+    daemon: OwnedFd,
+) -> io::Result<Pid> {
     let (log, launch) = (std::fs::File::create(directory.join(LOG))?, &spec.launch);
     let mut command = Command::new("/proc/self/exe");
     command.arg0("rlaunch").arg(SERVER_FLAG).arg(directory).process_group(0);
@@ -27,8 +32,8 @@ pub(super) fn start(spec: &JobSpec, directory: &Path, daemon: OwnedFd) -> io::Re
         .envs(launch.env.iter().chain(&launch.programs[0].env).cloned())
         .env_remove("LD_PRELOAD");
     command.env(NAMESPACE, spec.namespace()).env("PMIX_MCA_gds", "hash");
-    if launch.pmix.setup == Setup::Never {
-        // Only a fabric needs the real topology, and to look at that takes most of libpmix's start.
+    if launch.pmix.setup == Setup::Never && !shares_topology {
+        // Nothing needs the real topology, and to look at that takes most of libpmix's start.
         command.env("HWLOC_SYNTHETIC", "pu:1").env("HWLOC_PLUGINS_PATH", "/dev/null");
     }
     Ok(Pid::from_raw(command.spawn()?.id().cast_signed()))

@@ -8,8 +8,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use nix::sched::CpuSet;
 use nix::unistd::{AccessFlags, access};
+use rlaunch_core::binding::Cpus;
 use rlaunch_wire::job::{Environment, JobSpec, Program, Share, StartError};
 use rlaunch_wire::needs::{Rendezvous, When};
 use rlaunch_wire::{Rank, exit};
@@ -26,7 +26,7 @@ pub struct RankResources {
     /// Where the preloaded files are.
     pub folder: Option<PathBuf>,
     pub gpus: BTreeMap<Rank, VisibleGpus>,
-    pub cpus: BTreeMap<Rank, CpuSet>,
+    pub cpus: BTreeMap<Rank, Cpus>,
     pub rendezvous: Option<Rendezvous>,
 }
 
@@ -60,6 +60,7 @@ impl ResolvedProgram {
     ) -> Result<Self, StartError> {
         let (own, folder) = (Path::new(&program.directory), resources.folder.as_deref());
         let mut env = environment::of_program(spec, program, &resources.credentials);
+        environment::drop_missing_tmpdir(&mut env, program);
         let directory = match (folder, program.folder.as_directory, check_directory(own)) {
             (Some(folder), When::Always, _) | (Some(folder), When::IfItsOwnIsMissing, Err(_)) => {
                 env.insert("PWD".into(), folder.into());

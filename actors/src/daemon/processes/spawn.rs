@@ -23,7 +23,7 @@ use rlaunch_wire::job::{Environment, JobSpec, Setup, Share, StartError, Stream, 
 use super::heartbeat::Heartbeat;
 use super::program::{Programs, RankResources};
 use super::torch;
-use crate::daemon::environment::{self, HEARTBEAT, PMI_FD};
+use crate::daemon::environment::{self, BOUND_AT_LAUNCH, HEARTBEAT, PMI_FD};
 use crate::daemon::host::HostInfo;
 use crate::os::{self, RankSetup, limits};
 
@@ -116,7 +116,7 @@ impl Spawner {
         let mut command = program.command();
         let fabric_env = self.fabric_env.iter().filter_map(|all| all.get(&rank)).flatten();
         command.envs(self.defaults.iter().chain(fabric_env).cloned());
-        let torch = self.spec.launch.needs.torch;
+        let torch = self.spec.launch.needs.torch.as_ref();
         if torch.is_some() {
             command.envs(torch::defaults(&self.share, resources.rendezvous.as_ref()));
         }
@@ -130,7 +130,8 @@ impl Spawner {
             torch.into_iter().flat_map(|t| torch::of_rank(t, &self.spec, &self.share, numbers)),
         );
         resources.gpus.get(&rank).inspect(|gpus| gpus.apply_to(&mut command));
-        let cpus = resources.cpus.get(&rank).copied();
+        let cpus = resources.cpus.get(&rank).map(os::hardware::mask_of);
+        command.envs(cpus.map(|_| (BOUND_AT_LAUNCH, "1")));
         self.wire_and_spawn(command, &program.argv[0], rank, cpus)
             .map_err(|error| program.explain_failure(&error))
     }

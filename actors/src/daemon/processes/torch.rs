@@ -2,7 +2,7 @@
 
 use rlaunch_wire::Rank;
 use rlaunch_wire::job::{JobSpec, Share};
-use rlaunch_wire::needs::{Rendezvous, Torch};
+use rlaunch_wire::needs::{Rendezvous, Torch, TorchNode};
 
 type Variables = Vec<(&'static str, String)>;
 
@@ -17,26 +17,30 @@ pub(super) fn defaults(share: &Share, rendezvous: Option<&Rendezvous>) -> Variab
 }
 
 pub(super) fn of_rank(
-    torch: Torch,
+    torch: &Torch,
     spec: &JobSpec,
     share: &Share,
     (rank, local_rank): (Rank, u32),
 ) -> Variables {
+    // torchrun too needs all nodes to have the same number of ranks.
+    let TorchNode { rank: node, count } = torch.node.unwrap_or(TorchNode { rank: 0, count: 1 });
+    let (rank, size) = (node * spec.size + rank, count * spec.size);
+    let run_id = || format!("{:016x}-{}", spec.dvm_identity, spec.id.job);
     let numbers = [
         ("RANK", rank),
         ("ROLE_RANK", rank),
-        ("WORLD_SIZE", spec.size),
-        ("ROLE_WORLD_SIZE", spec.size),
+        ("WORLD_SIZE", size),
+        ("ROLE_WORLD_SIZE", size),
         ("LOCAL_RANK", local_rank),
         ("LOCAL_WORLD_SIZE", share.local_size),
-        ("GROUP_RANK", share.host_index),
-        ("GROUP_WORLD_SIZE", spec.host_count),
+        ("GROUP_RANK", node + share.host_index),
+        ("GROUP_WORLD_SIZE", count * spec.host_count),
         ("TORCHELASTIC_RESTART_COUNT", spec.attempt),
     ];
     let texts = [
-        ("ROLE_NAME", "default".to_owned()),
+        ("ROLE_NAME", torch.role.clone().unwrap_or("default".into())),
         ("TORCHELASTIC_MAX_RESTARTS", torch.max_restarts.to_string()),
-        ("TORCHELASTIC_RUN_ID", format!("{:016x}-{}", spec.dvm_identity, spec.id.job)),
+        ("TORCHELASTIC_RUN_ID", torch.run_id.clone().unwrap_or_else(run_id)),
         // No agent serves a store, so rank 0 must.
         ("TORCHELASTIC_USE_AGENT_STORE", "False".to_owned()),
     ];

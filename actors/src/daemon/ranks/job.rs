@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::prelude::*;
+use rlaunch_core::binding::Cpus;
 use rlaunch_core::daemon::{JobAction, JobInput};
+use rlaunch_core::text::ranges_of;
 use rlaunch_wire::Rank;
 use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, StartError};
 use rlaunch_wire::needs::Rendezvous;
@@ -16,13 +18,13 @@ use tokio::time::timeout;
 
 use super::rank::{RankActor, RankContext, RankEvent, RankMessage, SharedStdin};
 use crate::daemon::gateway::{Gateway, GatewayMessage};
-use crate::daemon::prepare::{HeldResources, Preparer};
+use crate::daemon::prepare::{HeldResources, Preparer, TopologyFile};
 use crate::daemon::processes::{
     Heartbeat, Pipes, ProcessEvent, ProcessRequest, Processes, Programs, RankResources, Scope,
     start_error,
 };
 use crate::daemon::reporter::Reporter;
-use crate::pmix::ServerConfig;
+use crate::pmix::{BoundCpus, ServerConfig};
 
 /// How long a rank's children may go on writing to its pipes once they are due to be
 /// swept. It lets a `tee` finish, and is too short to hold the job up.
@@ -50,18 +52,26 @@ impl JobHandle {
         let job = JobActor::create(|ctx| {
             let running = share.size();
             let host = preparer.host.name.clone();
-            let config = ServerConfig { host, spec: spec.clone(), share: share.clone() };
+            let config = ServerConfig {
+                host,
+                spec: spec.clone(),
+                share: share.clone(),
+                cpus: BTreeMap::new(),
+            };
             let (gateway, port) = match Gateway::open(config, reporter.clone(), processes.clone()) {
                 Ok((gateway, port)) => (Some(gateway), Ok(port)),
                 Err(error) => (None, Err(error)),
             };
             let go = Some(JobActor::prepare(&spec, &share, preparer, &reporter, ctx));
+            let topology = share.shares_topology().then(|| preparer.topology.clone());
             processes.do_send(ProcessRequest::AddJob(spec, share, port, ctx.address().recipient()));
             JobActor {
                 reporter,
                 throttled: throttled.subscribe(),
                 processes,
                 gateway,
+                preparer: preparer.clone(),
+                topology,
                 ranks: BTreeMap::new(),
                 running,
                 writing: BTreeMap::new(),
@@ -92,6 +102,8 @@ struct JobActor {
     throttled: watch::Receiver<bool>,
     processes: Addr<Processes>,
     gateway: Option<Addr<Gateway>>,
+    preparer: Rc<Preparer>,
+    topology: Option<Rc<TopologyFile>>,
     ranks: BTreeMap<Rank, Addr<RankActor>>,
     /// How many ranks' exits the daemon has yet to hear of.
     running: u32,
@@ -202,9 +214,20 @@ impl JobActor {
     ) {
         let resources = prepared.map(|(resources, programs, claims)| {
             job.claims = claims;
+            job.tell_gateway(&resources.cpus);
             (resources, programs).into()
         });
         job.processes.do_send(ProcessRequest::Prepared(job.reporter.id, resources));
+    }
+
+    fn tell_gateway(&self, bound: &BTreeMap<Rank, Cpus>) {
+        let described = bound.iter().map(|(&rank, cpus)| {
+            let locality = self.preparer.host.hardware.locality(cpus);
+            (rank, BoundCpus { cpuset: format!("hwloc:{}", ranges_of(cpus)), locality })
+        });
+        if let Some(gateway) = &self.gateway {
+            gateway.do_send(GatewayMessage::Bound(described.collect()));
+        }
     }
 
     fn perform(&mut self, action: JobAction, ctx: &mut Context<Self>) {
@@ -258,6 +281,7 @@ impl JobActor {
             reporter: self.reporter.clone(),
             job: ctx.address().recipient(),
             throttled: self.throttled.clone(),
+            topology: self.topology.clone(),
         };
         match RankActor::launch(rank, pipes, &swept, context) {
             Ok(actor) => {

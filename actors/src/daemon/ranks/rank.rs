@@ -1,6 +1,7 @@
 //! The actor for one rank: its output, its input and its PMI socket.
 
 use std::io;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -14,6 +15,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, watch};
 
+use crate::daemon::prepare::TopologyFile;
 use crate::daemon::processes::{Heartbeat, Pipes};
 use crate::daemon::reporter::Reporter;
 use crate::os::pipe::Source;
@@ -40,6 +42,7 @@ pub(super) struct RankContext {
     pub reporter: Reporter,
     pub job: Recipient<RankEvent>,
     pub throttled: watch::Receiver<bool>,
+    pub topology: Option<Rc<TopologyFile>>,
 }
 
 /// Some input, which counts as consumed when the last rank that reads it drops it.
@@ -180,6 +183,11 @@ async fn serve_pmi(
     context: RankContext,
 ) {
     let mut serve = async |request| {
+        if let (pmi::PmiRequest::Get { key }, Some(topology)) = (&request, &context.topology)
+            && key == "PMI_hwloc_xmlfile"
+        {
+            return Some(pmi::PmiReply::Get(topology.path().await.map(Into::into)));
+        }
         let has_reply = !matches!(request, pmi::PmiRequest::Abort { .. });
         context.reporter.tell_and_wait(JobInput::Pmi(rank, request)).await;
         if has_reply { replies.recv().await } else { None }

@@ -50,6 +50,9 @@ impl OutputRelay {
         match (inbox.accept(segment), client) {
             _ if self.is_discarding => acknowledge(cx, part, Inbox::ACK_ALL),
             (Arrival::Next(chunk), Some(client)) => {
+                if cx.ledger.jobs[part.job()].request.transcript.names_hosts() {
+                    cx.reply(client, Reply::Host(cx.ledger.hosts.name(part.position).to_owned()));
+                }
                 cx.reply(client, Reply::Output(part, inbox.received() - 1, chunk));
             }
             (Arrival::Probed(ack), Some(_)) => acknowledge(cx, part, ack),

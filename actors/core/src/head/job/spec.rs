@@ -31,7 +31,9 @@ pub(super) fn spec_of(ledger: &Ledger, part: PartId) -> Option<JobSpec> {
         size: added.map_or(start.size, |world| world.homes.iter().map(|home| home.1.size()).sum()),
         universe_size: start.universe_size,
         host_count,
-        process_mapping: start.process_mapping.clone().filter(|_| added.is_none()),
+        process_mapping: added
+            .map_or(&start.process_mapping, |world| &world.process_mapping)
+            .clone(),
         output_window_bytes: (JOB_WINDOW_BYTES / sharers)
             .clamp(PART_WINDOW_BYTES.0, PART_WINDOW_BYTES.1),
     })
@@ -46,6 +48,8 @@ fn launch_of(ledger: &Ledger, part: PartId) -> Launch {
     if job.detached || is_added {
         launch.stdin = Stdin::None;
     }
+    // It was written for the job's own ranks.
+    launch.pinning.take_if(|_| is_added);
     if job.is_released || is_added {
         launch.debugging = Debugging::default();
     }

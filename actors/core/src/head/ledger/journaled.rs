@@ -4,8 +4,6 @@ use std::ops::Deref;
 
 use rlaunch_wire::client::Event;
 use rlaunch_wire::host::HostSpec;
-use rlaunch_wire::job::{Program, Share};
-use rlaunch_wire::pmix::Role;
 use rlaunch_wire::{AttemptId, JobId, Position};
 
 use super::exchange::ExchangeStep;
@@ -64,19 +62,12 @@ impl JournaledLedger {
     }
 
     /// The ranks in `homes` count from 0. They get the job's next numbers.
-    pub fn add_world(
-        &mut self,
-        job: JobId,
-        role: Role,
-        programs: Vec<Program>,
-        mut homes: Vec<(Position, Share)>,
-    ) -> AttemptId {
+    pub fn add_world(&mut self, job: JobId, mut world: World) -> AttemptId {
         let (id, first_rank) = (self.jobs.next_attempt(job), self.jobs[job].next_rank());
-        for run in homes.iter_mut().flat_map(|(_, share)| &mut share.runs) {
+        for run in world.homes.iter_mut().flat_map(|(_, share)| &mut share.runs) {
             run.ranks = run.ranks.start + first_rank..run.ranks.end + first_rank;
         }
-        let world = World { role, first_rank, programs, homes, ..World::default() };
-        self.change_job(job, Change::WorldAdded(id, world));
+        self.change_job(job, Change::WorldAdded(id, World { first_rank, ..world }));
         id
     }
 

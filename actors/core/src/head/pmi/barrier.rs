@@ -3,7 +3,7 @@
 use rlaunch_wire::tree::{KeyValues, Order};
 use rlaunch_wire::{JobId, PartId};
 
-use super::worlds::{blame_loner, blame_part};
+use super::worlds::blame_loner;
 use crate::head::context::Context;
 use crate::head::events::{HeadEvent, PmiEvent};
 use crate::head::ledger::{Change, Culprit};
@@ -19,9 +19,7 @@ pub(super) fn put(cx: &mut Context, part: PartId, ordinal: u32, entries: KeyValu
 
 pub(super) fn enter(cx: &mut Context, part: PartId, ordinal: u32) {
     let job = &cx.ledger.jobs[part.job()];
-    if job.added_world(part.attempt).is_some() {
-        blame_part(cx, part, "entered a PMI barrier, which only the job's own ranks can");
-    } else if !job.worlds.contains_key(&part.attempt) {
+    if !job.worlds.contains_key(&part.attempt) {
         blame_loner(cx, part);
     } else if ordinal == job.barrier.ordinal {
         cx.ledger.change_job(part.job(), Change::Arrived(part.position));

@@ -5,13 +5,15 @@ use std::path::Path;
 
 use rlaunch_wire::client::EventKind;
 use rlaunch_wire::cpus::Binding;
-use rlaunch_wire::job::{Demand, Layout, MAX_RANKS, MapBy, Program, Share};
+use rlaunch_wire::job::{MAX_RANKS, Program};
+use rlaunch_wire::layout::{Demand, Layout, MapBy};
 use rlaunch_wire::needs::{FolderUse, When};
 use rlaunch_wire::pmix::{Refusal, Role, WorldRank};
-use rlaunch_wire::{AttemptId, PartId, Position, Rank};
+use rlaunch_wire::{AttemptId, PartId, Rank};
 
 use crate::head::context::Context;
 use crate::head::events::{HeadEvent, PmiEvent};
+use crate::head::ledger::World;
 use crate::head::scheduler::{Offers, Usage};
 use crate::placement::{self, PlacementError};
 use crate::text::count;
@@ -40,7 +42,12 @@ impl Spawn {
             .unzip();
         let layout = Layout {
             demands,
-            map_by: map_by.unwrap_or(given.map_by),
+            map_by: map_by.unwrap_or(if given.map_by == MapBy::Node {
+                MapBy::Node
+            } else {
+                MapBy::Slot
+            }),
+            slots_are_limits: given.slots_are_limits,
             oversubscribe: oversubscribe || given.oversubscribe,
             binding: given
                 .binding
@@ -48,12 +55,13 @@ impl Spawn {
             ..Layout::default()
         };
         match place(cx, usage, &layout, job.next_rank()) {
-            Ok(homes) => {
-                let ranks = count(homes.iter().map(|(_, share)| share.size()).sum::<u32>(), "rank");
+            Ok(world) => {
+                let ranks = world.homes.iter().map(|(_, share)| share.size());
+                let ranks = count(ranks.sum::<u32>(), "rank");
                 cx.log_job(EventKind::JobSpawned, id, format!("rank {spawner} spawned {ranks}"));
                 let role =
                     Role::Spawned { parent: WorldRank { world: from.attempt, rank: Some(parent) } };
-                let world = cx.ledger.add_world(id, role, programs, homes);
+                let world = cx.ledger.add_world(id, World { role, programs, ..world });
                 cx.emit(HeadEvent::Pmi(id, PmiEvent::Spawned(world)));
                 Ok(world)
             }
@@ -71,14 +79,18 @@ fn place(
     usage: &Usage,
     layout: &Layout,
     ranks_so_far: Rank,
-) -> Result<Vec<(Position, Share)>, PlacementError> {
+) -> Result<World, PlacementError> {
     let mut hosts = Offers::new(cx, |host| usage.by_all(host));
     // Most of what is in use is this job's own.
     hosts.offers.iter_mut().for_each(|offer| offer.rivals = 0);
     let placement = placement::place(layout, &hosts.offers)?;
     match placement.hosts.len() as u64 + u64::from(ranks_so_far) {
         ranks if ranks > MAX_RANKS.into() => Err(PlacementError::TooManyRanks(ranks)),
-        _ => Ok(hosts.homes(&placement)),
+        _ => Ok(World {
+            homes: hosts.homes(&placement),
+            process_mapping: placement.process_mapping(&placement.shares()),
+            ..World::default()
+        }),
     }
 }
 
@@ -89,6 +101,7 @@ fn inherit_program(parent: &Program, program: Program) -> Program {
     };
     Program {
         argv: program.argv,
+        pmi_keys: program.pmi_keys,
         env: [parent.env.clone(), program.env].concat(),
         directory: Path::new(&parent.directory).join(program.directory).into(),
         folder: FolderUse { as_directory, ..program.folder },

@@ -47,11 +47,12 @@ impl<'a> Offers<'a> {
         let slots =
             self.offers.iter().map(|offer| u64::from(placement::slots(&job.request.layout, offer)));
         let (shares, size) = (placement.shares(), placement.hosts.len() as u32);
+        let slots = slots.sum::<u64>().clamp(size.into(), MAX_RANKS.into()) as u32;
         Start {
             attempt: cx.ledger.jobs.next_attempt(id),
             since: job.start.as_ref().map_or(cx.now, |last| last.since),
             size,
-            universe_size: slots.sum::<u64>().clamp(size.into(), MAX_RANKS.into()) as u32,
+            universe_size: job.request.layout.universe_size.unwrap_or(slots),
             process_mapping: placement.process_mapping(&shares),
             homes: shares.into_iter().map(|(at, share)| (self.positions[at], share)).collect(),
             charges: VecDeque::new(),

@@ -1,6 +1,6 @@
 use rlaunch_wire::cpus::Shape;
 use rlaunch_wire::host::Slots;
-use rlaunch_wire::job::{Demand, Layout, MapBy};
+use rlaunch_wire::layout::{Demand, Layout, MapBy};
 use rlaunch_wire::policy::OnFailure;
 
 use super::*;
@@ -66,7 +66,11 @@ fn a_shortfall_never_holds_back_a_job_that_fits() {
         let demands = Vec::from_iter((0..rng.u8(1..3)).map(|_| {
             let named = Vec::from_iter(specs.iter().filter(|_| rng.u8(..4) == 0)).into_iter();
             let named = named.map(|spec| (spec.name.clone(), rng.bool().then(|| rng.u32(1..5))));
-            Demand { hosts: named.collect(), ranks: rng.bool().then(|| rng.u32(1..7)) }
+            Demand {
+                hosts: named.collect(),
+                ranks: rng.bool().then(|| rng.u32(1..7)),
+                turns: Vec::new(),
+            }
         }));
         let layout = Layout {
             demands,

@@ -2,21 +2,21 @@
 
 use std::sync::Arc;
 
-use rlaunch_wire::client::EventKind;
+use rlaunch_wire::client::{EventKind, Reply};
 use rlaunch_wire::job::{Run, Share};
 use rlaunch_wire::pmix::Role;
 use rlaunch_wire::tree::Order;
-use rlaunch_wire::{AttemptId, PartId};
+use rlaunch_wire::{AttemptId, PartId, Position};
 
 use super::{CONFIRMATION_WAIT, Supervisor};
 use crate::head::context::Context;
 use crate::head::events::JobEvent;
 use crate::head::job::restart::{Restarted, Wait};
 use crate::head::job::spec::spec_of;
-use crate::head::ledger::Fate;
+use crate::head::ledger::{Fate, Ledger, World};
 use crate::head::scheduler::Usage;
 use crate::head::timer::{HeadTimer, JobTimer};
-use crate::text::count;
+use crate::text::{count, listed};
 
 impl Supervisor {
     pub(super) fn launch_job(&mut self, cx: &mut Context) {
@@ -28,7 +28,9 @@ impl Supervisor {
         if job.attempt > 0 {
             message += &format!(", as attempt {}", job.attempt);
         }
+        let map = job.request.layout.is_shown.then(|| draw_map(&cx.ledger, &start.homes));
         cx.log_job(EventKind::JobStarted, self.id, message);
+        map.into_iter().for_each(|map| self.audience.tell(cx, Reply::Note(map)));
         self.arm_timeout(cx);
         self.launch_world(cx, world);
         self.launch_debuggers(cx, world);
@@ -129,8 +131,18 @@ impl Supervisor {
             let runs = vec![Run { program: 0, ranks: index..index + 1 }];
             (host, Share { host_index: index, first_local_rank: 0, local_size: 1, runs })
         });
-        let homes = homes.collect();
-        let world = cx.ledger.add_world(self.id, Role::Debugger { target }, vec![debugger], homes);
+        let (role, programs, homes) = (Role::Debugger { target }, vec![debugger], homes.collect());
+        let world =
+            cx.ledger.add_world(self.id, World { role, programs, homes, ..World::default() });
         self.launch_world(cx, world);
     }
+}
+
+/// A paragraph for each host, such as `n1: ranks 0-3`.
+fn draw_map(ledger: &Ledger, homes: &[(Position, Share)]) -> String {
+    let hosts = homes.iter().map(|(host, share)| {
+        let ranks = share.ranks().map(|(rank, _)| rank).collect();
+        format!("{}: {}", ledger.hosts.name(*host), listed("rank", &ranks))
+    });
+    Vec::from_iter(hosts).join("\n\n")
 }

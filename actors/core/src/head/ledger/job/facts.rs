@@ -19,6 +19,8 @@ pub struct World {
     /// `programs` and `homes` are empty for the job's own ranks, since the job has them.
     pub programs: Vec<Program>,
     pub homes: Vec<(Position, Share)>,
+    #[serde(default)]
+    pub process_mapping: Option<String>,
     /// Some rank of it has connected to a PMIx server.
     pub is_served: bool,
     /// A rank that exited without ever joining one.

@@ -1,6 +1,12 @@
 //! PMI-1.1, which MPICH speaks: one line a message, `key=value` fields between spaces.
 
+mod spawn;
+
 use bytes::Bytes;
+
+use self::spawn::SpawnReader;
+use crate::job::Program;
+use crate::layout::Demand;
 
 const MAX_NAMESPACE_BYTES: usize = 256;
 const MAX_KEY_BYTES: usize = 64;
@@ -8,7 +14,7 @@ pub const MAX_VALUE_BYTES: usize = 1024;
 /// Well above the longest `put`, and above MPICH's own line buffer.
 pub const MAX_LINE_BYTES: usize = 8192;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum PmiRequest {
     Init {
         version: u32,
@@ -39,6 +45,17 @@ pub enum PmiRequest {
     Abort {
         code: i32,
     },
+    Spawn(Vec<(Program, Demand)>),
+    Publish {
+        service: String,
+        port: Bytes,
+    },
+    Unpublish {
+        service: String,
+    },
+    Lookup {
+        service: String,
+    },
     /// Unknown, malformed or not served. Holds the reply's name, since the rank waits for one.
     Unsupported(&'static str),
 }
@@ -62,43 +79,35 @@ pub enum PmiReply {
     Get(Option<Bytes>),
     Barrier,
     Finalize,
+    /// These two hold the reply's name.
+    Done(&'static str),
+    Failed(&'static str, &'static str),
+    Port(Bytes),
     Unsupported(&'static str),
 }
 
 /// Reads requests line by line. It has state because a spawn request spans many lines.
 #[derive(Debug, Default)]
 pub struct Parser {
-    spawn: Option<SpawnBlock>,
-}
-
-#[derive(Debug, Default)]
-struct SpawnBlock {
-    programs: Option<u32>,
-    programs_sent: Option<u32>,
+    spawn: SpawnReader,
 }
 
 impl Parser {
     /// `line` comes without its newline.
     pub fn parse(&mut self, line: &[u8]) -> Option<PmiRequest> {
-        let Some(spawn) = &mut self.spawn else {
-            if field(line, "mcmd").is_some() {
-                self.spawn = Some(SpawnBlock::default());
-                return None;
-            }
-            return Some(parse_line(line).unwrap_or(PmiRequest::Unsupported("error")));
-        };
-        spawn.programs = spawn.programs.or(number(line, "totspawns"));
-        spawn.programs_sent = spawn.programs_sent.or(number(line, "spawnssofar"));
-        if line != b"endcmd" {
-            return None;
+        if self.spawn.is_open() || field(line, "mcmd").is_some() {
+            let programs = self.spawn.read(line)?;
+            return Some(
+                programs.map_or(PmiRequest::Unsupported("spawn_result"), PmiRequest::Spawn),
+            );
         }
-        let spawn = self.spawn.take()?;
-        (spawn.programs_sent >= spawn.programs).then_some(PmiRequest::Unsupported("spawn_result"))
+        Some(parse_line(line).unwrap_or(PmiRequest::Unsupported("error")))
     }
 }
 
 fn parse_line(line: &[u8]) -> Option<PmiRequest> {
     let bytes = |name| field(line, name).map(Bytes::copy_from_slice);
+    let service = || field(line, "service").map(|name| String::from_utf8_lossy(name).into());
     Some(match field(line, "cmd")? {
         b"init" => PmiRequest::Init { version: number(line, "pmi_version")? },
         b"get_maxes" => PmiRequest::GetMaxes,
@@ -110,9 +119,9 @@ fn parse_line(line: &[u8]) -> Option<PmiRequest> {
         b"barrier_in" => PmiRequest::Barrier,
         b"finalize" => PmiRequest::Finalize,
         b"abort" => PmiRequest::Abort { code: number(line, "exitcode").unwrap_or(1) },
-        b"publish_name" => PmiRequest::Unsupported("publish_result"),
-        b"unpublish_name" => PmiRequest::Unsupported("unpublish_result"),
-        b"lookup_name" => PmiRequest::Unsupported("lookup_result"),
+        b"publish_name" => PmiRequest::Publish { service: service()?, port: bytes("port")? },
+        b"unpublish_name" => PmiRequest::Unpublish { service: service()? },
+        b"lookup_name" => PmiRequest::Lookup { service: service()? },
         _ => return None,
     })
 }
@@ -155,6 +164,11 @@ impl PmiReply {
             Self::Get(None) => "get_result rc=-1 msg=not_found".to_owned(),
             Self::Barrier => "barrier_out rc=0".to_owned(),
             Self::Finalize => "finalize_ack rc=0".to_owned(),
+            Self::Done(name) => format!("{name} rc=0 info=ok"),
+            Self::Failed(name, why) => format!("{name} rc=1 info={why} msg={why}"),
+            Self::Port(port) => {
+                return [b"cmd=lookup_result rc=0 info=ok port=", &port[..], b"\n"].concat();
+            }
             Self::Unsupported(name) => format!("{name} rc=-1 msg=not_supported_by_rlaunch"),
         };
         format!("cmd={text}\n").into_bytes()

@@ -1,0 +1,42 @@
+//! The host's topology as hwloc's XML, which is found once for all the ranks that ever ask.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Duration;
+
+use actix::Addr;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use tokio::sync::OnceCell;
+
+use crate::daemon::processes::{Processes, helper};
+use crate::os;
+use crate::pmix::TOPOLOGY_FLAG;
+
+/// A host with many GPUs takes a second or two.
+const DISCOVERY_WAIT: Duration = Duration::from_secs(10);
+
+pub(in crate::daemon) struct TopologyFile {
+    processes: Addr<Processes>,
+    file: OnceCell<Option<File>>,
+}
+
+impl TopologyFile {
+    pub fn new(processes: Addr<Processes>) -> Self {
+        Self { processes, file: OnceCell::new() }
+    }
+
+    /// `None` on a host without libhwloc, where each rank looks for itself.
+    pub async fn path(&self) -> Option<String> {
+        self.file.get_or_init(|| self.discover()).await.as_ref().map(os::path_to_descriptor)
+    }
+
+    async fn discover(&self) -> Option<File> {
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("rlaunch").arg(TOPOLOGY_FLAG).process_group(0);
+        let result = helper::run(command, DISCOVERY_WAIT, &self.processes).await;
+        let mut file = File::from(memfd_create("topology", MFdFlags::MFD_CLOEXEC).ok()?);
+        (result.failure.is_none() && file.write_all(&result.stdout).is_ok()).then_some(file)
+    }
+}

@@ -1,0 +1,104 @@
+//! Intel MPI's mpiexec, where it differs from the Hydra that it comes from.
+
+use super::hydra::{forwarding, interface, launcher, launcher_exec, ports};
+use super::table::Meaning::*;
+use super::table::{IDLE_FLAG, IDLE_VALUE, Table, Translation, agent_arguments, is_true};
+use crate::cli::mapping::{BindTarget, BindTo};
+use crate::cli::options::RunOptions;
+use crate::failure::quote;
+
+/// These mean something else under rlaunch's own name, or under Hydra.
+pub const CLASHING: Table = &[
+    ("f hostfile", Takes("--hostfile={}")),
+    ("machinefile machine", Takes("--hydra-hostfile={}")),
+    ("s", Takes("--stdin={}")),
+    ("binding", Custom(binding)),
+    ("r rsh", Custom(launcher_exec)),
+];
+
+pub const OPTIONS: Table = &[
+    ("perhost grr", Custom(per_host)),
+    ("rr", Flag("--ppn=1")),
+    ("gwdir", Takes("--wdir={}")),
+    ("gpath", Custom(super::table::search_path)),
+    (
+        "genvexcl envexcl",
+        Custom(|list, out| Ok(list.split(',').for_each(|name| out.add("--unset-env={}", name)))),
+    ),
+    ("print-rank-map", Flag("--display-map")),
+    ("bootstrap-exec-args", Custom(agent_arguments)),
+    ("check_mpi check-mpi", Flag("--genv=LD_PRELOAD=libVTmc.so")),
+    ("trace", Flag("--genv=LD_PRELOAD=libVT.so")),
+    ("ilp64", Flag("--genv=LD_PRELOAD=libmpi_ilp64.so")),
+    ("silent-abort", Flag("--quiet")),
+    ("ordered-output noconf", IDLE_FLAG),
+    ("branch-count pmi-connect", IDLE_VALUE),
+    ("hosts-group", Takes("--host={}")),
+    (
+        "gtool gtoolfile aps mps",
+        Refused("put the tool before the program, with `:` for some ranks"),
+    ),
+    ("gdb gdba", Refused("use --debugger, or --stop-in-init")),
+    ("gumask umask", Refused("set the umask in the shell, which ranks inherit")),
+];
+
+pub const VARIABLES: Table = &[
+    ("I_MPI_HYDRA_BOOTSTRAP", Custom(launcher)),
+    ("I_MPI_HYDRA_BOOTSTRAP_EXEC", Custom(launcher_exec)),
+    ("I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS", Custom(agent_arguments)),
+    ("I_MPI_HYDRA_IFACE", Custom(interface)),
+    ("I_MPI_HYDRA_ENV", Custom(forwarding)),
+    ("I_MPI_PORT_RANGE", Custom(ports)),
+    ("I_MPI_PERHOST", Custom(per_host)),
+    ("I_MPI_JOB_TIMEOUT I_MPI_MPIEXEC_TIMEOUT", Takes("--timeout={}")),
+    ("I_MPI_PIN", Custom(pin)),
+    ("I_MPI_PIN_DOMAIN", Takes("--pin-domain={}")),
+    ("I_MPI_PIN_ORDER", Takes("--pin-order={}")),
+    ("I_MPI_PIN_PROCESSOR_LIST I_MPI_PIN_PROCS", Takes("--pin-processors={}")),
+    ("I_MPI_PIN_RESPECT_* I_MPI_PIN_MODE I_MPI_PIN_MAPPING I_MPI_PIN_INFO", IDLE_VALUE),
+    ("I_MPI_PIN_*", Refused("list each rank's CPUs, as in I_MPI_PIN_DOMAIN=[0f,f0]")),
+    ("I_MPI_GTOOL", Refused("put the tool before the program")),
+];
+
+pub fn complete(options: &mut RunOptions) {
+    let named = options.job.genv.iter().chain(&options.program.env).chain(&options.program.export);
+    let mut threads = named.filter_map(|word| word.to_str()?.strip_prefix("OMP_NUM_THREADS="));
+    let threads = threads.next_back().map(String::from).or(std::env::var("OMP_NUM_THREADS").ok());
+    let threads = threads.and_then(|count| count.parse().ok()).filter(|&count| count > 0);
+    let target = options.pins.pinning(threads).map_or(BindTarget::Nothing, BindTarget::Pinned);
+    if options.preparation.cpus_per_rank.is_none() {
+        options.preparation.bind_to.get_or_insert(BindTo { target, ..BindTo::default() });
+    }
+}
+
+fn pin(value: &str, out: &mut Translation) -> Result<(), String> {
+    out.add("--pin={}", is_true(value).to_string());
+    Ok(())
+}
+
+fn per_host(count: &str, out: &mut Translation) -> Result<(), String> {
+    let words = match count {
+        "allcores" => "",
+        "all" => "--ppn=cpu",
+        _ => "--ppn={}",
+    };
+    out.add(words, count);
+    Ok(())
+}
+
+/// `pin=1;domain=core;order=compact`.
+fn binding(list: &str, out: &mut Translation) -> Result<(), String> {
+    for item in list.split(';').filter(|item| !item.is_empty()) {
+        match item.split_once('=').unwrap_or((item, "")) {
+            ("pin", value) => pin(value, out)?,
+            ("domain", value) => out.add("--pin-domain={}", value),
+            ("order", value) => out.add("--pin-order={}", value),
+            ("map", value) if value.starts_with(char::is_numeric) => {
+                out.add("--pin-processors={}", value)
+            }
+            ("map", value) => out.add("--pin-processors=allcores:map={}", value),
+            _ => return Err(format!("{}: expected pin=, domain=, order= or map=", quote(item))),
+        }
+    }
+    Ok(())
+}

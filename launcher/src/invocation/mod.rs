@@ -1,0 +1,128 @@
+//! Reads a command line, in whichever launcher's words, into what it asks for.
+
+mod words;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, FromArgMatches, ValueEnum};
+
+use self::words::{ProgramWords, Split};
+use crate::cli::commands::{Cli, Command};
+use crate::cli::options::{Dialect, ProgramOptions, RunOptions};
+use crate::config::Setting;
+use crate::dialect::settings::{self, Settings};
+use crate::dialect::{self};
+use crate::failure::{Failure, quote};
+
+pub enum Invocation {
+    Run(Box<JobLine>),
+    Command(Box<Command>),
+    Manual,
+    Shims(PathBuf, Option<Dialect>),
+}
+
+pub struct JobLine {
+    pub options: RunOptions,
+    pub programs: Vec<ProgramLine>,
+    pub settings: Settings,
+}
+
+/// One program's part of the command line.
+#[derive(Debug)]
+pub struct ProgramLine {
+    pub options: ProgramOptions,
+    pub argv: Vec<OsString>,
+}
+
+pub fn parse(words: Vec<OsString>) -> Result<Invocation, Failure> {
+    match words.first().and_then(|word| word.to_str()) {
+        Some("run") => parse_run(&words[1..]),
+        Some("dvm" | "ctl" | "config" | "doctor" | "top" | "completions") => {
+            let mut parser = Cli::command();
+            let words = words::with_two_dashes(&parser, words);
+            Ok(Invocation::Command(parse_with::<Cli>(&mut parser, words)?.command.into()))
+        }
+        _ => parse_run(&words),
+    }
+}
+
+fn parse_run(words: &[OsString]) -> Result<Invocation, Failure> {
+    let ((dialect, words), mut parser) = (take_dialect(words)?, RunOptions::command());
+    let Split { programs, config } =
+        words::split(&parser, dialect, words).map_err(Failure::usage)?;
+    // An option of the job counts wherever it stands.
+    let given = Vec::from_iter(programs.iter().flat_map(|program| program.options.clone()));
+    if let Some(dialect) = dialect.filter(|_| given.iter().any(|word| word == "--version")) {
+        writeln!(io::stdout(), "{}", dialect::version(dialect))?;
+        return Err(Failure::silent(0));
+    }
+    let mut check = |words: &[OsString]| match words {
+        [] => Ok(()),
+        _ => parse_with::<RunOptions>(&mut parser, words.to_vec()).map(drop),
+    };
+    let mut settings = settings::read(dialect, &given, &mut check)?;
+    let defaults = dialect.map(dialect::defaults).unwrap_or_default();
+    let by_default = |setting| Setting { source: "--as".into(), ..setting };
+    settings.inherited.splice(..0, defaults.config.into_iter().map(by_default));
+    settings.chosen.extend(config);
+    let all = [defaults.words, std::mem::take(&mut settings.words), given].concat();
+    let options: RunOptions = parse_with(&mut parser, all)?;
+    if options.man {
+        return Ok(Invocation::Manual);
+    } else if let Some(directory) = options.make_shims {
+        return Ok(Invocation::Shims(directory, dialect.or(options.dialect)));
+    } else if options.dialect.is_some() {
+        return Err(Failure::usage("--as must come first, since it says how to read the rest"));
+    }
+    let programs = programs.into_iter().map(|ProgramWords { options, argv }| {
+        if argv.is_empty() {
+            return Err(Failure::usage("a program to run is missing; see `rlaunch --help`"));
+        }
+        Ok(ProgramLine { options: parse_with(&mut parser, options)?, argv })
+    });
+    let programs = programs.collect::<Result<_, _>>()?;
+    Ok(Invocation::Run(
+        JobLine { options: RunOptions { dialect, ..options }, programs, settings }.into(),
+    ))
+}
+
+fn take_dialect(words: &[OsString]) -> Result<(Option<Dialect>, &[OsString]), Failure> {
+    let (name, rest) = match words {
+        [option, name, rest @ ..] if option == "--as" || option == "-as" => {
+            (name.to_string_lossy(), rest)
+        }
+        [first, rest @ ..]
+            if let Some(name) = first.to_str().and_then(|word| word.strip_prefix("--as=")) =>
+        {
+            (name.into(), rest)
+        }
+        _ => return Ok((None, words)),
+    };
+    let dialect = Dialect::from_str(&name, true).map_err(|_| {
+        let known = "openmpi, openmpi4, hydra, intel or torchrun";
+        Failure::usage(format!("--as {}: expected {known}", quote(&name)))
+    })?;
+    Ok((Some(dialect), rest))
+}
+
+fn parse_with<T: FromArgMatches>(
+    parser: &mut clap::Command,
+    words: impl IntoIterator<Item = OsString>,
+) -> Result<T, Failure> {
+    let matches = parser.try_get_matches_from_mut(["rlaunch".into()].into_iter().chain(words));
+    matches.and_then(|mut matches| T::from_arg_matches_mut(&mut matches)).map_err(|error| {
+        if let ErrorKind::DisplayHelp
+        | ErrorKind::DisplayVersion
+        | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand = error.kind()
+        {
+            error.exit()
+        }
+        let text = error.to_string();
+        let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+        let lines = lines.take_while(|line| !line.starts_with("For more information"));
+        Failure::usage(Vec::from_iter(lines).join("\n").trim_start_matches("error: "))
+    })
+}

@@ -1,0 +1,39 @@
+//! Fills in the patterns of labels and file names.
+
+use std::time::SystemTime;
+
+use rlaunch_wire::Rank;
+use rlaunch_wire::job::Stream;
+
+/// Where some output is from.
+pub(super) struct Provenance<'a> {
+    pub rank: Rank,
+    pub stream: Stream,
+    pub host: &'a str,
+    pub attempt: u32,
+    pub job_size: u32,
+}
+
+/// A `%` before any other letter stays as it is.
+pub(super) fn fill(pattern: &[u8], from: &Provenance) -> Vec<u8> {
+    let (mut filled, mut bytes) = (Vec::new(), pattern.iter().peekable());
+    while let Some(&byte) = bytes.next() {
+        let value = match bytes.peek().filter(|_| byte == b'%') {
+            Some(b'r') => from.rank.to_string(),
+            Some(b'R') => format!("{:01$}", from.rank, from.job_size.to_string().len()),
+            Some(b'h') => from.host.to_owned(),
+            Some(b'a') => from.attempt.to_string(),
+            Some(b's') => if from.stream == Stream::Stdout { "stdout" } else { "stderr" }.into(),
+            Some(b't') => humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+            Some(b'_') => " ".into(),
+            Some(b'%') => "%".into(),
+            _ => {
+                filled.push(byte);
+                continue;
+            }
+        };
+        bytes.next();
+        filled.extend(value.bytes());
+    }
+    filled
+}

@@ -1,0 +1,88 @@
+//! How a job wants its ranks spread over the hosts.
+
+use serde::{Deserialize, Serialize};
+
+use crate::cpus::{Binding, GpuDemand, Level};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layout {
+    /// One for each of the job's programs.
+    pub demands: Vec<Demand>,
+    pub map_by: MapBy,
+    pub ranks_per_host: Option<u32>,
+    pub oversubscribe: bool,
+    /// How many of the last hosts to leave empty at the start.
+    pub spares: u32,
+    #[serde(default)]
+    pub binding: Option<Binding>,
+    #[serde(default)]
+    pub gpus: Option<GpuDemand>,
+    #[serde(default)]
+    pub rank_by: RankBy,
+    /// Slots that were not declared are a limit too.
+    #[serde(default)]
+    pub slots_are_limits: bool,
+    /// In place of `ranks_per_host`.
+    #[serde(default)]
+    pub one_rank_per: Option<Processor>,
+    /// How many of the hosts to use. The rest are spares.
+    #[serde(default)]
+    pub host_count: Option<HostCount>,
+    /// What MPI is told in place of the number of slots.
+    #[serde(default)]
+    pub universe_size: Option<u32>,
+    /// The user wants to see the placement.
+    #[serde(default)]
+    pub is_shown: bool,
+}
+
+/// Decides how many ranks each host gets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MapBy {
+    #[default]
+    Slot,
+    Node,
+    /// Round the hosts, with one rank for each object of this level at a time.
+    Span(Level),
+    /// Round [`Demand::turns`], for as long as there are ranks.
+    Cycle,
+}
+
+/// Decides which ranks those are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RankBy {
+    #[default]
+    AsMapped,
+    Slot,
+    Node,
+    Span(Level),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Processor {
+    Cpu,
+    Gpu,
+    /// A CPU on a host that has no GPU.
+    GpuOrCpu,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostCount {
+    pub min: u32,
+    pub max: u32,
+}
+
+/// A host's name, with a number of its slots. `None` means all of them.
+pub type HostSlots = (String, Option<u32>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Demand {
+    /// `None` asks for one rank per slot.
+    pub ranks: Option<u32>,
+    /// The hosts that this program may use, each with the slots it may take there. Empty means all.
+    pub hosts: Vec<HostSlots>,
+    /// For [`MapBy::Cycle`]. Empty means each host once. A program goes on where the last one
+    /// stopped, if they have the same.
+    #[serde(default)]
+    pub turns: Vec<HostSlots>,
+}
