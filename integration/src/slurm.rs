@@ -1,4 +1,4 @@
-//! A real Slurm on test hosts: the controller on host1, and a node of 2 CPUs on each of the others.
+//! A real Slurm on test hosts: the controller on host1, and a node of 2 CPUs and 2 made-up GPUs on each of the others.
 
 use crate::{Launch, Testbed, wait_until};
 
@@ -9,6 +9,7 @@ pub fn cluster(hosts: usize) -> Testbed {
     // No sshd, so a launch that works has done without.
     let bed = Testbed::with_sshd(hosts, None);
     bed.write("slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\n");
+    bed.write("slurm/gres.conf", "Name=gpu File=/dev/zero\nName=gpu File=/dev/full\n");
     bed.write(
         "slurm/slurm.conf",
         format!(
@@ -16,7 +17,7 @@ pub fn cluster(hosts: usize) -> Testbed {
              ProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\nSelectType=select/cons_tres\n\
              SelectTypeParameters=CR_CPU\nSchedulerParameters=batch_sched_delay=0\nMailProg=/bin/true\n\
              StateSaveLocation=/run/slurm\nSlurmdSpoolDir=/run/slurm\n\
-             NodeName=host[2-{hosts}] CPUs=2\nPartitionName=all Nodes=ALL Default=YES\n"
+             GresTypes=gpu\nNodeName=host[2-{hosts}] CPUs=2 Gres=gpu:2\nPartitionName=all Nodes=ALL Default=YES\n"
         ),
     );
     bed.on(1, "umask 077; head -c 64 /dev/urandom >slurm/munge.key");

@@ -128,7 +128,15 @@ fn agent(config: &Config, hosts: &[HostSpec]) -> Result<Agent, Failure> {
     };
     let binary = config.binary.clone().map_or_else(std::env::current_exe, Ok)?;
     let cache = (config.binary.is_none() && kind != AgentKind::Local).then(|| config.cache.clone());
-    Ok(Agent { kind, command: [command, config.agent_args.clone()].concat(), binary, cache })
+    let slurm_gpus =
+        if kind == AgentKind::Slurm { hosts::slurm_gpus() } else { Default::default() };
+    Ok(Agent {
+        kind,
+        command: [command, config.agent_args.clone()].concat(),
+        binary,
+        cache,
+        slurm_gpus,
+    })
 }
 
 /// A container inherits the allocation's variables, but rarely its commands.

@@ -52,6 +52,12 @@ pub struct Binding {
     pub is_optional: bool,
     #[serde(default)]
     pub order: LocalOrder,
+    /// Local ranks follow the order in which the places were chosen, and not `order`.
+    #[serde(default)]
+    pub numbers_as_chosen: bool,
+    /// Within what they are mapped by, ranks are dealt round what they are bound to.
+    #[serde(default)]
+    pub spreads: bool,
 }
 
 /// Which of a host's ranks gets which of the places that were chosen there.
@@ -77,6 +83,8 @@ impl Binding {
         counts_threads: false,
         is_optional: false,
         order: LocalOrder::AsChosen,
+        numbers_as_chosen: false,
+        spreads: false,
     };
 
     /// Whether a host takes only as many ranks as it has free cores for.
@@ -138,7 +146,7 @@ pub struct Objects {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DomainSize {
     Fixed(Objects),
-    /// The host's threads, divided by its ranks.
+    /// As near to equal as whole sockets, caches and cores allow.
     EvenShare,
 }
 

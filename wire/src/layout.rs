@@ -28,9 +28,8 @@ pub struct Layout {
     /// How many of the hosts to use. The rest are spares.
     #[serde(default)]
     pub host_count: Option<HostCount>,
-    /// What MPI is told in place of the number of slots.
     #[serde(default)]
-    pub universe_size: Option<u32>,
+    pub universe_size: UniverseSize,
     /// The user wants to see the placement.
     #[serde(default)]
     pub is_shown: bool,
@@ -56,6 +55,15 @@ pub enum RankBy {
     Slot,
     Node,
     Span(Level),
+}
+
+/// How many ranks MPI is told that there is room for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum UniverseSize {
+    #[default]
+    Slots,
+    /// 0 means any number.
+    Fixed(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

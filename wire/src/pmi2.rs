@@ -80,6 +80,7 @@ impl Message {
                 ("appnum", text(appnum)),
             ],
             PmiReply::Namespace(name) => vec![("jobid", text(name))],
+            PmiReply::UniverseSize(0) => found("-1".into()),
             PmiReply::UniverseSize(size) => found(text(size)),
             PmiReply::Get(Some(value)) => found(value.clone()),
             PmiReply::Get(None) => vec![("found", "FALSE".into())],

@@ -43,8 +43,9 @@ pub struct OutputRule {
 impl Transcript {
     pub fn names_hosts(&self) -> bool {
         let files = self.rules.iter().flat_map(|rule| &rule.file);
+        let labels = self.rules.iter().flat_map(|rule| &rule.label);
         let mut patterns = (files.map(|file| file.as_encoded_bytes()))
-            .chain(self.label_format.as_ref().map(String::as_bytes));
+            .chain(labels.chain(&self.label_format).map(String::as_bytes));
         patterns.any(names_host)
     }
 }

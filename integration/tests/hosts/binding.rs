@@ -95,7 +95,10 @@ fn each_rank_has_gpus_of_its_own() {
     };
     for (options, inherited, expected) in [
         ("-H host2:2 --gpus-per-rank 2", None, ["0,1 -", "2,3 -"]),
-        ("-H host2:2 --gpus-per-rank 1", Some("3, GPU-ab,1"), ["3 -", "GPU-ab -"]),
+        ("-H host1:2 --gpus-per-rank 1", Some("3, GPU-ab,1"), ["3 -", "GPU-ab -"]),
+        ("-H host2:2 --gpus-per-rank 1", Some("3, 1"), ["1 -", "3 -"]),
+        // No other host has a GPU of that name.
+        ("-H host2:2 --gpus-per-rank 1", Some("GPU-ab,GPU-cd"), ["0 -", "1 -"]),
         ("-H host3:2 --gpus-per-rank 1", None, ["- 0", "- 1"]),
         ("-H host3:2 --gpus-per-rank 1", Some("1,0"), ["- 0", "- 1"]),
     ] {

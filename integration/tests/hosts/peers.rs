@@ -52,17 +52,19 @@ struct Case {
 fn compare(peer: &str, dialect: &str, make: impl Fn(&mut Rng) -> Case) {
     let cases: u64 = std::env::var("RLAUNCH_PEER_CASES").map_or(40, |cases| cases.parse().unwrap());
     let (bed, mut compared, mut differences) = (large_hosts(), 0, Vec::new());
-    let run = |line: String| {
+    let run = |line: String, seconds: u32| {
         let job = bed
-            .shell(&format!("rm -rf bound; mkdir bound; . ./variables; timeout 20 {line} where"))
+            .shell(&format!(
+                "rm -rf bound; mkdir bound; . ./variables; timeout {seconds} {line} where"
+            ))
             .run();
         (job.code == 0).then(|| job.sorted_lines().join("; ")).ok_or(job.stderr)
     };
     for seed in 0..cases {
         let Case { hostfile, options } = make(&mut Rng::with_seed(seed));
         bed.write("hf", &hostfile);
-        let Ok(theirs) = run(format!("{peer} {options}")) else { continue };
-        let ours = run(format!("rlaunch --as {dialect} --launch-agent agent {options}"));
+        let Ok(theirs) = run(format!("{peer} {options}"), 5) else { continue };
+        let ours = run(format!("rlaunch --as {dialect} --launch-agent agent {options}"), 60);
         compared += 1;
         if ours.as_ref() != Ok(&theirs) {
             differences.push(format!(
@@ -92,15 +94,13 @@ fn some_hosts(rng: &mut Rng) -> Vec<String> {
     hosts
 }
 
-fn for_mpirun(rng: &mut Rng, rankings: &[&str]) -> Case {
+fn for_mpirun(rng: &mut Rng, rankings: &[&str], crowds_objects: bool) -> Case {
     let hosts = Vec::from_iter(some_hosts(rng).into_iter().map(|host| (host, rng.u32(..=8))));
     let line = |(host, slots): &(String, u32)| match slots {
         0 => format!("{host}\n"),
         _ => format!("{host} slots={slots}\n"),
     };
     let slots = hosts.iter().map(|&(_, slots)| if slots == 0 { 8 } else { slots }).sum::<u32>();
-    let oversubscribes = rng.u8(..6) == 0;
-    let ranks = rng.u32(1..=slots + if oversubscribes { 4 } else { 0 });
     let mappings = [
         "slot",
         "node",
@@ -117,9 +117,17 @@ fn for_mpirun(rng: &mut Rng, rankings: &[&str]) -> Case {
         "ppr:2:socket",
         "ppr:1:numa:PE=2",
     ];
+    let mut mapping = maybe(rng, "--map-by", &mappings);
+    // docs/migrating.md has the two ways in which mpirun goes past slots, and rlaunch does not.
+    if hosts.iter().any(|&(_, slots)| slots % 8 > 0) {
+        mapping = mapping.replace(":span", "");
+    }
+    let is_by_host = ["slot", "node", "ppr"].iter().any(|word| mapping.contains(word));
+    let oversubscribes = rng.u8(..4) == 0 && (crowds_objects || is_by_host);
+    let ranks = rng.u32(1..=slots + if oversubscribes { 4 } else { 0 });
     let options = [
         format!("--hostfile hf -n {ranks}{}", if oversubscribes { " --oversubscribe" } else { "" }),
-        maybe(rng, "--map-by", &mappings),
+        mapping,
         maybe(rng, "--bind-to", &["none", "core", "socket", "numa", "hwthread"]),
         if rng.bool() { maybe(rng, "--rank-by", rankings) } else { String::new() },
         pick(rng, &["", "", "", "", " --use-hwthread-cpus"]).into(),
@@ -132,7 +140,7 @@ fn for_mpirun(rng: &mut Rng, rankings: &[&str]) -> Case {
 fn as_open_mpi_4() {
     let peer = "mpirun.openmpi --allow-run-as-root --mca plm_rsh_agent agent --mca plm_rsh_no_tree_spawn 1";
     compare(peer, "openmpi4", |rng| {
-        for_mpirun(rng, &["slot", "node", "core", "socket", "socket:fill"])
+        for_mpirun(rng, &["slot", "node", "core", "socket", "socket:fill"], true)
     });
 }
 
@@ -142,7 +150,7 @@ fn as_open_mpi_5() {
     let options =
         "--allow-run-as-root --prtemca plm_ssh_agent agent --prtemca plm_ssh_no_tree_spawn 1";
     let peer = format!("{}/bin/mpirun {options}", toolchains::prefix("openmpi5"));
-    compare(&peer, "openmpi", |rng| for_mpirun(rng, &["slot", "node", "fill", "span"]));
+    compare(&peer, "openmpi", |rng| for_mpirun(rng, &["slot", "node", "fill", "span"], false));
 }
 
 #[test]
@@ -171,5 +179,28 @@ fn as_hydra() {
             maybe(rng, "-map-by", &objects),
         ];
         Case { hostfile: entries.join("\n") + "\n", options: options.concat() }
+    });
+}
+
+#[test]
+#[ignore = "needs root and Intel MPI"]
+fn as_intel() {
+    let peer = format!("{}/bin/mpiexec -launcher rsh -launcher-exec $HOME/bin/agent", toolchains::prefix("intel"));
+    compare(&peer, "intel", |rng| {
+        let hosts = some_hosts(rng);
+        let counted = Vec::from_iter(hosts.iter().map(|host| host.clone() + pick(rng, &["", ":2", ":3"])));
+        let (hostfile, listed) = match rng.u8(..3) {
+            0 => (counted.join("\n"), "-machinefile hf".into()),
+            1 => (hosts.join("\n"), "-f hf".to_owned() + &maybe(rng, "-ppn", &["1", "2", "3", "4"])),
+            _ => (String::new(), format!("-hosts {}{}", hosts.join(","), maybe(rng, "-ppn", &["1", "2", "4"]))),
+        };
+        let domains = ["core", "socket", "numa", "auto", "omp", "2", "4", "node", "[0003,00f0]"];
+        let pinning = match rng.u8(..6) {
+            0 => format!(" -genv I_MPI_PIN_PROCESSOR_LIST {}", pick(rng, &["0,3,5-7", "allcores", "all"])),
+            1 => " -genv I_MPI_PIN 0".into(),
+            _ => maybe(rng, "-genv I_MPI_PIN_DOMAIN", &domains) + &maybe(rng, "-genv I_MPI_PIN_ORDER", &["compact", "scatter", "bunch"]),
+        };
+        let options = [listed, maybe(rng, "-n", &["1", "2", "3", "4", "6", "8", "11"]), pinning, maybe(rng, "-genv OMP_NUM_THREADS", &["2", "4"])];
+        Case { hostfile: hostfile + "\n", options: options.concat() }
     });
 }

@@ -5,8 +5,9 @@ use rlaunch_integration::toolchains::{MPICH_4, OPEN_MPI_4, open_mpi_5};
 use rlaunch_integration::{Counter, Dvm, Launch, Signal, Testbed, wait_until};
 
 /// Returns once it runs, with a standing DVM whose head is outside it, as after `salloc`.
-fn allocate(bed: &Testbed) -> Dvm<'_> {
-    bed.shell("sbatch -Q -N3 -n6 --no-kill --wrap 'export -p | grep SLURM >draft; mv draft variables; sleep 600'").run().succeeds();
+fn allocate<'a>(bed: &'a Testbed, request: &str) -> Dvm<'a> {
+    let script = "export -p | grep SLURM >draft; mv draft variables; sleep 600";
+    bed.shell(&format!("sbatch -Q {request} --no-kill --wrap '{script}'")).run().succeeds();
     bed.await_lines("variables", 1);
     bed.shell(". ./variables; rlaunch dvm start").run().succeeds();
     Dvm { sandbox: bed }
@@ -44,7 +45,7 @@ fn a_rank_has_the_jobs_variables_and_none_of_its_daemons() {
 #[ignore = "needs root and Slurm"]
 fn one_step_holds_all_daemons_and_outlives_a_node_and_the_head() {
     let bed = cluster(4);
-    let dvm = allocate(&bed);
+    let dvm = allocate(&bed, "-N3 -n6");
     assert_eq!(
         bed.shell("squeue -h -s -o '%j %N' | grep rlaunch").run().stdout,
         "rlaunch host[2-4]\n"
@@ -76,7 +77,7 @@ fn scancel_leaves_nothing() {
 
     // Slurm signals a rank before its daemon. One that died of that could end the job first.
     bed.script("stubborn", "trap '' TERM; rank");
-    let dvm = allocate(&bed);
+    let dvm = allocate(&bed, "-N3 -n6");
     let job = dvm.job("stubborn").start();
     job.await_lines(6);
     bed.shell("scancel 2").run().succeeds();
@@ -91,4 +92,36 @@ fn nodes_without_rlaunch_get_it_through_srun() {
     [3, 4].into_iter().for_each(|host| bed.uninstall_rlaunch(host));
     let job = bed.shell("salloc -Q -N3 -n3 rlaunch hostname").run();
     assert_eq!(job.succeeds().sorted_lines(), ["host2", "host3", "host4"]);
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn the_step_has_all_the_jobs_gpus_however_they_were_asked_for() {
+    let bed = cluster(3);
+    bed.script("rank", "echo $(hostname) $CUDA_VISIBLE_DEVICES");
+    let all = ["host2 0,1", "host3 0,1"];
+    for (request, options, expected) in [
+        ("-N2 --ntasks-per-node=2 --gpus-per-task=1", "--ppn 1", &all[..]),
+        ("-N2 --gpus-per-node=2", "--ppn 1", &all),
+        ("-N2 --gres=gpu:2", "--ppn 1", &all),
+        ("-N2 --gpus=4", "-H host3", &all[1..]),
+        ("-N2 -n3 --gpus-per-task=1", "--ppn 1", &["host2 0,1", "host3 0"]),
+        ("-N2 --gpus=3", "--ppn 1", &["host2 0,1", "host3 0"]),
+    ] {
+        let job = bed.shell(&format!("salloc -Q {request} rlaunch {options} rank")).run();
+        assert_eq!(job.succeeds().sorted_lines(), expected, "{request}");
+    }
+}
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn a_host_that_is_started_again_has_its_gpus_again() {
+    let bed = cluster(3);
+    let dvm = allocate(&bed, "-N2 --gpus=4");
+    let first = dvm.daemon("host3");
+    first.parent().signal(Signal::SIGKILL);
+    dvm.await_host("host3", "incarnation", 2);
+    dvm.await_host("host3", "state", "up");
+    let job = dvm.job("-H host3 -n 1 sh -c 'echo $CUDA_VISIBLE_DEVICES'").run();
+    assert_eq!(job.succeeds().stdout, "0,1\n");
 }

@@ -62,8 +62,6 @@ pub struct BindTo {
     pub is_optional: bool,
     pub is_reported: bool,
     pub is_ordered: bool,
-    /// Where `--map-by` names no object, ranks take cores in order, and are not dealt round.
-    pub is_packed: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

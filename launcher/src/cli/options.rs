@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::{Args, Parser, ValueEnum};
 use rlaunch_wire::Rank;
 use rlaunch_wire::job::Stdin;
-use rlaunch_wire::layout::HostCount;
+use rlaunch_wire::layout::{HostCount, UniverseSize};
 
 use super::cpu_lists::{self, Numbers};
 use super::mapping::{
@@ -157,8 +157,8 @@ pub struct PlacementOptions {
     pub take_turns: bool,
     #[arg(long, hide = true, value_parser = rank_count)]
     pub default_slots: Option<u32>,
-    #[arg(long, hide = true, value_parser = rank_count)]
-    pub universe_size: Option<u32>,
+    #[arg(long, hide = true, value_parser = universe_size)]
+    pub universe_size: Option<UniverseSize>,
 
     /// Show the placement and start nothing
     #[arg(long)]
@@ -321,6 +321,8 @@ pub struct TorchOptions {
     #[arg(long, hide = true)]
     pub role: Option<String>,
     #[arg(long, hide = true)]
+    pub tee_label: Option<String>,
+    #[arg(long, hide = true)]
     pub rdzv_id: Option<String>,
     #[arg(long, hide = true)]
     pub rdzv_backend: Option<String>,
@@ -365,6 +367,14 @@ fn stream_choice(text: &str) -> Result<StreamChoice, &'static str> {
     };
     let choice = text.split(',').map(item).collect::<Option<_>>();
     choice.ok_or("expected 0, 1, 2 or 3, or one for each rank as in 0:1,1:2")
+}
+
+fn universe_size(text: &str) -> Result<UniverseSize, String> {
+    match &*text.to_ascii_lowercase() {
+        "system" => Ok(UniverseSize::Slots),
+        "infinite" => Ok(UniverseSize::Fixed(0)),
+        count => rank_count(count).map(UniverseSize::Fixed),
+    }
 }
 
 fn stdin(text: &str) -> Result<Stdin, &'static str> {

@@ -36,7 +36,7 @@ impl PinOptions {
                 return Some(listed.clone());
             }
             (Some(PinDomain::Sized(size)), _) => *size,
-            (Some(PinDomain::OpenMp), _) => omp_threads.map_or(objects(None, 1), threads),
+            (Some(PinDomain::OpenMp), _) => omp_threads.map_or(DomainSize::EvenShare, threads),
             (None, None) => DomainSize::EvenShare,
         };
         Some(Pinning::Domains(size, self.pin_order.unwrap_or(DomainOrder::Bunch)))

@@ -9,7 +9,7 @@ use super::table::{
 use crate::cli::mapping::{BindTarget, BindTo};
 use crate::cli::options::RunOptions;
 
-pub const DEFAULTS: &str = "--take-turns --oversubscribe";
+pub const DEFAULTS: &str = "--take-turns --oversubscribe --universe-size=infinite";
 
 /// These mean something else under rlaunch's own name.
 pub const CLASHING: Table = &[("hostfile machinefile", Takes("--hydra-hostfile={}"))];
@@ -25,7 +25,7 @@ pub const OPTIONS: Table = &[
         Custom(|n, out| Ok(out.add(if n == "auto" { "" } else { "--gpus-per-rank={}" }, n))),
     ),
     ("skip-launch-node", Flag("--nolocal")),
-    ("usize", Custom(universe_size)),
+    ("usize", Takes("--universe-size={}")),
     ("prepend-pattern", Custom(|text, out| Ok(out.add("--label-format={}", pattern(text)?)))),
     (
         "outfile-pattern outfile",
@@ -112,12 +112,6 @@ pub fn ports(range: &str, out: &mut Translation) -> Result<(), String> {
 
 fn only_these_variables(names: &str, out: &mut Translation) -> Result<(), String> {
     names.split(',').for_each(|name| out.add("--no-forward-env --genv={}", name));
-    Ok(())
-}
-
-fn universe_size(size: &str, out: &mut Translation) -> Result<(), String> {
-    let is_word = ["system", "infinite"].iter().any(|word| size.eq_ignore_ascii_case(word));
-    out.add(if is_word { "" } else { "--universe-size={}" }, size);
     Ok(())
 }
 

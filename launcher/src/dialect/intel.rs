@@ -13,6 +13,7 @@ pub const CLASHING: Table = &[
     ("machinefile machine", Takes("--hydra-hostfile={}")),
     ("s", Takes("--stdin={}")),
     ("binding", Custom(binding)),
+    ("tune", Takes("--genv=I_MPI_TUNING_BIN={}")),
     ("r rsh", Custom(launcher_exec)),
 ];
 
@@ -30,6 +31,9 @@ pub const OPTIONS: Table = &[
     ("check_mpi check-mpi", Flag("--genv=LD_PRELOAD=libVTmc.so")),
     ("trace", Flag("--genv=LD_PRELOAD=libVT.so")),
     ("ilp64", Flag("--genv=LD_PRELOAD=libmpi_ilp64.so")),
+    ("prepend-timestamp", Flag("--timestamp-output")),
+    ("prot", Flag("--genv=I_MPI_DEBUG=4")),
+    ("cpu-bind", Refused("set I_MPI_PIN_PROCESSOR_LIST or I_MPI_PIN_DOMAIN")),
     ("silent-abort", Flag("--quiet")),
     ("ordered-output noconf", IDLE_FLAG),
     ("branch-count pmi-connect", IDLE_VALUE),
@@ -38,7 +42,7 @@ pub const OPTIONS: Table = &[
         "gtool gtoolfile aps mps",
         Refused("put the tool before the program, with `:` for some ranks"),
     ),
-    ("gdb gdba", Refused("use --debugger, or --stop-in-init")),
+    ("gdb gdba gdb-args", Refused("use --debugger, or --stop-in-init")),
     ("gumask umask", Refused("set the umask in the shell, which ranks inherit")),
 ];
 
@@ -57,6 +61,9 @@ pub const VARIABLES: Table = &[
     ("I_MPI_PIN_PROCESSOR_LIST I_MPI_PIN_PROCS", Takes("--pin-processors={}")),
     ("I_MPI_PIN_RESPECT_* I_MPI_PIN_MODE I_MPI_PIN_MAPPING I_MPI_PIN_INFO", IDLE_VALUE),
     ("I_MPI_PIN_*", Refused("list each rank's CPUs, as in I_MPI_PIN_DOMAIN=[0f,f0]")),
+    ("I_MPI_HYDRA_HOSTS_GROUP", Refused("give them to --host")),
+    ("I_MPI_HYDRA_NAMESERVER", Refused("run the jobs in one standing DVM, with --dvm")),
+    ("I_MPI_FAULT_CONTINUE", Flag("--on-failure=continue")),
     ("I_MPI_GTOOL", Refused("put the tool before the program")),
 ];
 

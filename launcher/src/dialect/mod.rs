@@ -63,11 +63,13 @@ pub fn defaults(dialect: Dialect) -> Translation {
     defaults
 }
 
-/// Fills in the defaults that depend on other options, and on how many ranks and slots there are.
-pub fn complete(options: &mut RunOptions, ranks: u64, slots: u64) {
+/// Fills in the defaults that depend on other options, and on the job's size.
+pub fn complete(options: &mut RunOptions, ranks: u64, is_oversubscribed: bool) {
     match options.dialect {
         Some(Dialect::Openmpi) => openmpi::defaults::of_version_5(options, ranks),
-        Some(Dialect::Openmpi4) => openmpi::defaults::of_version_4(options, ranks, slots),
+        Some(Dialect::Openmpi4) => {
+            openmpi::defaults::of_version_4(options, ranks, is_oversubscribed)
+        }
         Some(Dialect::Hydra) => hydra::complete(options),
         Some(Dialect::Intel) => intel::complete(options),
         None if options.pins != PinOptions::default() => intel::complete(options),

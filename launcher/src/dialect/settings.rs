@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
+use rlaunch_actors::os::find_in_path;
+
 use super::openmpi::mca;
 use super::table::{Meaning, Translation, find, is_true};
 use super::{hydra, intel, torchrun};
@@ -73,6 +75,14 @@ pub fn read(
         if matches!(meaning, None | Some(Meaning::Takes("") | Meaning::Refused(_))) {
             reader.settings.words.push(format!("--genv=OMPI_MCA_{key}={value}").into());
         }
+    }
+    // In an allocation the other launchers use srun, whatever is set for ssh, unless told which to use.
+    let inherited = &mut reader.settings.inherited;
+    if std::env::var_os("SLURM_JOB_ID").is_some()
+        && !inherited.iter().any(|setting| setting.is_weak)
+        && find_in_path("srun".as_ref()).is_some()
+    {
+        inherited.retain(|setting| !setting.key.starts_with("launch.agent"));
     }
     Ok(reader.settings)
 }

@@ -33,6 +33,9 @@ pub enum Meaning {
 pub const IDLE_FLAG: Meaning = Meaning::Flag("");
 pub const IDLE_VALUE: Meaning = Meaning::Takes("");
 
+/// Slurm puts this in every job's environment, for the srun of other launchers.
+pub const EXTERNAL_LAUNCHER: &str = "--external-launcher";
+
 pub fn find(table: Table, name: &str) -> Option<Meaning> {
     let fits = |known: &str| known.strip_suffix('*').map_or(known == name, |s| name.starts_with(s));
     table.iter().find(|(names, _)| names.split_whitespace().any(fits)).map(|&(_, meaning)| meaning)
@@ -106,8 +109,7 @@ pub fn literal(text: &str) -> String {
 pub fn agent_arguments(value: &str, out: &mut Translation) -> Result<(), String> {
     let mut words =
         shlex::split(value).ok_or(format!("{}: a quote is not closed", quote(value)))?;
-    // Slurm puts this in every job's environment, for the srun of other launchers.
-    words.retain(|word| word != "--external-launcher");
+    words.retain(|word| word != EXTERNAL_LAUNCHER);
     if !words.is_empty() {
         out.set("launch.agent_args", words);
     }

@@ -1,7 +1,7 @@
 //! PyTorch's torchrun. Each option is a `PET_*` variable too, and may have `_` for `-`.
 
 use super::table::Meaning::*;
-use super::table::{IDLE_FLAG, IDLE_VALUE, Meaning, Table, find};
+use super::table::{IDLE_FLAG, IDLE_VALUE, Meaning, Table, Translation, find, literal};
 
 pub const DEFAULTS: &str = "--torch --ppn=1";
 /// How long torchrun lets a worker take over SIGTERM.
@@ -26,6 +26,8 @@ pub const OPTIONS: Table = &[
     ("redirects r", Takes("--redirects={}")),
     ("tee t", Takes("--tee={}")),
     ("local-ranks-filter", Takes("--show-ranks={}")),
+    ("log-line-prefix-template", Custom(line_prefix)),
+    ("print-completion", Refused("use `rlaunch completions`")),
     ("run-path", IDLE_FLAG),
     ("rdzv-conf local-addr monitor-interval start-method", IDLE_VALUE),
     ("event-log-handler signals-to-handle", IDLE_VALUE),
@@ -36,6 +38,13 @@ pub const OPTIONS: Table = &[
     ("numa-binding", Refused("use --bind-to")),
     ("virtual-local-rank", Refused("pick each rank's GPU by LOCAL_RANK")),
 ];
+
+fn line_prefix(template: &str, out: &mut Translation) -> Result<(), String> {
+    let macros = [("${role_name}", "default"), ("${local_rank}", "%r"), ("${rank}", "%r"), ("${hostname}", "%h")];
+    let pattern = macros.iter().fold(literal(template), |text, (name, own)| text.replace(name, own));
+    out.add("--tee-label={}", pattern);
+    Ok(())
+}
 
 /// Python's argparse takes the start of an option, if no other begins so.
 pub fn abbreviated(start: &str) -> Option<Meaning> {

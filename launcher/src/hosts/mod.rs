@@ -5,6 +5,7 @@ mod file;
 mod pattern;
 pub mod rankfile;
 mod roster;
+mod slurm_gpus;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -14,6 +15,7 @@ use rlaunch_wire::host::{HostSpec, Slots};
 pub use self::file::read;
 pub use self::roster::Listing;
 use self::roster::Roster;
+pub use self::slurm_gpus::slurm_gpus;
 use crate::cli::commands::HostOptions;
 use crate::cli::options::HostfileOptions;
 use crate::config::Config;

@@ -3,7 +3,7 @@
 use rlaunch_wire::cpus::{Binding, Level, LocalOrder, Objects, Pinning};
 
 use crate::cli::mapping::{BindTarget, BindTo, MapPolicy, Mapping, Ranking};
-use crate::cli::options::RunOptions;
+use crate::cli::options::{Dialect, RunOptions};
 use crate::failure::Failure;
 
 /// What a list of CPUs counts.
@@ -72,12 +72,11 @@ pub(super) fn binding(
         Some(_) => None,
         None => implied,
     };
-    let BindTo { may_overload, is_optional, is_reported, is_packed, .. } =
-        chosen.cloned().unwrap_or_default();
+    let BindTo { may_overload, is_optional, is_reported, .. } = chosen.cloned().unwrap_or_default();
     let is_reported = is_reported || options.preparation.report_bindings;
-    let is_mpiruns_thread =
-        options.dialect.is_some() && bind_to == Some(Level::HwThread) && object > Some(Level::Core);
-    let counts_threads = cpu == Level::HwThread || is_mpiruns_thread;
+    let counts_threads = cpu == Level::HwThread;
+    // Open MPI 5 fills one object to bind to after another, where 4 deals ranks round them.
+    let is_packed = options.dialect == Some(Dialect::Openmpi);
     let unmapped = bind_to.map(|level| if is_packed { level.min(cpu) } else { level });
     Ok((bind_to.or(implied).is_some() || is_reported || counts_threads).then(|| Binding {
         map_by: object.or(unmapped).unwrap_or(cpu),
@@ -88,6 +87,8 @@ pub(super) fn binding(
         is_reported,
         counts_threads,
         is_optional,
+        numbers_as_chosen: is_packed,
+        spreads: options.dialect == Some(Dialect::Openmpi4) && cpus.is_none(),
         order: match (options.placement.rank_by, object) {
             (Some(Ranking::Deal(level)), Some(_)) => LocalOrder::Deal(level),
             (Some(Ranking::Span(level)), Some(object)) => LocalOrder::Deal(level.unwrap_or(object)),

@@ -45,11 +45,11 @@ pub(super) fn resolve(
     if choice.is_alone && !fills_hosts {
         choice.demands.iter_mut().for_each(|demand| _ = demand.ranks.get_or_insert(1));
     }
-    let (ranks, slots) = match options.dialect {
+    let (ranks, is_oversubscribed) = match options.dialect {
         Some(Dialect::Openmpi | Dialect::Openmpi4) => estimate(options, &given, &choice)?,
-        _ => (0, 0),
+        _ => (0, false),
     };
-    dialect::complete(options, ranks, slots);
+    dialect::complete(options, ranks, is_oversubscribed);
 
     let (placement, mapping) =
         (&options.placement, options.placement.map_by.clone().unwrap_or_default());
@@ -92,7 +92,7 @@ pub(super) fn resolve(
         host_count: placement.nnodes,
         binding: binding(options, &mapping, oversubscribe, pinning.is_some())?,
         gpus: None,
-        universe_size: placement.universe_size,
+        universe_size: placement.universe_size.unwrap_or_default(),
         is_shown: placement.display_map,
     };
     Ok(Whereabouts { hosts: choice.hosts, layout, pinning })
@@ -107,23 +107,28 @@ fn rank_by(ranking: Option<Ranking>, mapping: &Mapping) -> RankBy {
     }
 }
 
-/// The job's ranks and its hosts' slots, if each host is like this machine.
+/// The job's ranks, and whether any host gets more than its slots, if each host is like this machine.
 fn estimate(
     options: &RunOptions,
     mapping: &Mapping,
     choice: &Choice,
-) -> Result<(u64, u64), Failure> {
+) -> Result<(u64, bool), Failure> {
     let shape = os::hardware::discover().shape(0);
     let in_dvm =
         options.job.dvm.as_deref().map(|dvm| hosts::hosts_that_are_up(Some(dvm))).transpose()?;
     let hosts = in_dvm.as_ref().unwrap_or(&choice.hosts);
     let cpus = shape.count(cpu_level(options, mapping));
-    let slots = hosts.iter().map(|host| u64::from(host.slots.count(cpus))).sum();
+    let slots = || hosts.iter().map(|host| u64::from(host.slots.count(cpus)));
     let objects = mapping.object().map_or(1, |level| shape.count(level));
     let per_host = match options.placement.ppn {
         Some(PerHost::Ranks(ranks)) => Some(u64::from(ranks)),
         _ => mapping.ranks_per_object.map(|ranks| u64::from(ranks) * u64::from(objects)),
     };
-    let all = per_host.map_or(slots, |ranks| ranks * hosts.len() as u64);
-    Ok((choice.demands.iter().map(|demand| demand.ranks.map_or(all, u64::from)).sum(), slots))
+    let all = per_host.map_or(slots().sum(), |ranks| ranks * hosts.len() as u64);
+    let ranks =
+        choice.demands.iter().map(|demand| demand.ranks.map_or(all, u64::from)).sum::<u64>();
+    let is_crowded = |each: u64| {
+        (0..).zip(slots()).any(|(at, slots)| ranks.saturating_sub(at * each).min(each) > slots)
+    };
+    Ok((ranks, ranks > slots().sum() || per_host.is_some_and(is_crowded)))
 }

@@ -42,6 +42,8 @@ fn rules(RunOptions { streams, torch, .. }: &RunOptions) -> Result<Vec<OutputRul
     let named = BTreeSet::from_iter(shown.iter().flatten().chain(by_rank).copied());
     let run =
         format!("{}_{:08x}", torch.rdzv_id.as_deref().unwrap_or("none"), os::random_seed() as u32);
+    let role = literal(torch.role.as_deref().unwrap_or("default"));
+    let tee_label = torch.tee_label.clone().unwrap_or(format!("[{role}%r]:"));
     let mut rules = Vec::new();
     for rank in named.into_iter().map(Some).chain([None]) {
         for (stream, file) in
@@ -64,8 +66,7 @@ fn rules(RunOptions { streams, torch, .. }: &RunOptions) -> Result<Vec<OutputRul
             let is_wanted =
                 shown.as_ref().is_none_or(|shown| rank.is_some_and(|rank| shown.contains(&rank)));
             let is_shown = is_wanted && (file.is_none() || is_teed || streams.show_output);
-            let label = is_teed
-                .then(|| format!("[{}%r]:", literal(torch.role.as_deref().unwrap_or("default"))));
+            let label = is_teed.then(|| tee_label.clone());
             rules.push(OutputRule { stream, rank, file, is_shown, label });
         }
     }

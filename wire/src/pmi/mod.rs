@@ -155,6 +155,7 @@ impl PmiReply {
                  vallen_max={MAX_VALUE_BYTES}"
             ),
             Self::Appnum(appnum) => format!("appnum rc=0 appnum={appnum}"),
+            Self::UniverseSize(0) => "universe_size rc=0 size=-1".to_owned(),
             Self::UniverseSize(size) => format!("universe_size rc=0 size={size}"),
             Self::Namespace(name) => format!("my_kvsname rc=0 kvsname={name}"),
             Self::Put { accepted } => format!("put_result rc={}", rc(*accepted)),

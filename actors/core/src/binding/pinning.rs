@@ -74,21 +74,23 @@ fn stride([steps, widths]: &[Vec<Vec<u32>>; 2], [step, width]: [usize; 2], rank:
     let threads = widths[0].len() * width;
     let is_narrower = threads < own.len();
     let first = own[if is_narrower { rank / period * threads % own.len() } else { 0 }];
-    let objects = widths.iter().filter(|cpus| !is_narrower || own.contains(&cpus[0])).cycle();
+    let objects = widths
+        .iter()
+        .filter(|cpus| !is_narrower || cpus.iter().any(|cpu| own.contains(cpu)))
+        .cycle();
     let from_first = objects.take(2 * widths.len()).skip_while(|cpus| !cpus.contains(&first));
     from_first.take(width.min(widths.len())).flatten().copied().chain([first]).collect()
 }
 
 /// In the order in which ranks take them.
 fn domains(hardware: &Hardware, size: DomainSize, order: DomainOrder, ranks: usize) -> Vec<Cpus> {
-    let share = (hardware.cpus().count() / ranks).max(1) as u32;
-    let Objects { level, count } = match size {
-        DomainSize::Fixed(objects) => objects,
-        DomainSize::EvenShare => Objects { level: Some(Level::HwThread), count: share },
+    let mut domains = match size {
+        DomainSize::EvenShare => divide(hardware, &hardware.in_order(), &Level::ALL, ranks),
+        DomainSize::Fixed(Objects { level, count }) => {
+            let objects = hardware.split(level);
+            objects.chunks_exact(objects.len().min(count as usize)).map(<[_]>::concat).collect()
+        }
     };
-    let objects = hardware.split(level);
-    let domains = objects.chunks_exact(objects.len().min(count as usize));
-    let mut domains = Vec::from_iter(domains.map(|objects| objects.concat()));
     let socket = |domain: &Vec<u32>| hardware.object(Level::Socket, domain[0]);
     match order {
         DomainOrder::Compact => {}
@@ -96,6 +98,7 @@ fn domains(hardware: &Hardware, size: DomainSize, order: DomainOrder, ranks: usi
         DomainOrder::Scatter => {
             Level::ALL[1..].iter().for_each(|&level| interleave(hardware, level, &mut domains))
         }
+        DomainOrder::Bunch if domains.len() <= ranks => {}
         DomainOrder::Bunch => {
             interleave(hardware, Level::Socket, &mut domains);
             domains.truncate(ranks);
@@ -103,6 +106,23 @@ fn domains(hardware: &Hardware, size: DomainSize, order: DomainOrder, ranks: usi
         }
     }
     domains.into_iter().map(Cpus::from_iter).collect()
+}
+
+/// Shares the ranks out among the largest objects by their size, and so on downwards. An object that
+/// gets none goes to the last rank before it.
+fn divide(hardware: &Hardware, cpus: &[u32], levels: &[Level], ranks: usize) -> Vec<Vec<u32>> {
+    let Some((&level, smaller)) = levels.split_last().filter(|_| ranks > 1) else {
+        return vec![cpus.to_vec(); ranks];
+    };
+    let (mut domains, mut passed) = (Vec::<Vec<u32>>::new(), 0);
+    for object in cpus.chunk_by(|&a, &b| hardware.object(level, a) == hardware.object(level, b)) {
+        passed += object.len();
+        match ((passed * ranks).div_ceil(cpus.len()) - domains.len(), domains.last_mut()) {
+            (0, Some(last)) => last.extend(object),
+            (own, _) => domains.extend(divide(hardware, object, smaller, own)),
+        }
+    }
+    domains
 }
 
 /// Takes one domain from each object in turn.

@@ -14,6 +14,8 @@ pub struct Place {
     /// Where the rank may run.
     pub bound: Cpus,
     pub is_shared: bool,
+    /// The local rank that it was chosen for, before any [`LocalOrder`].
+    pub chosen_for: u32,
 }
 
 /// A core, or a hardware thread.
@@ -21,6 +23,8 @@ struct Unit {
     cpus: Cpus,
     /// Its object at the level that ranks are mapped by.
     object: u32,
+    /// And at the level that they are bound to.
+    surrounding: u32,
     users: u32,
     /// Another job has one of its core's threads.
     is_crowded: bool,
@@ -41,15 +45,25 @@ pub fn assign(
             *residents.entry(objects[(earlier / each) as usize % objects.len()]).or_default() += 1;
         }
     }
-    let places = local_ranks.map(|_| {
+    let places = local_ranks.map(|chosen_for| {
         let object = choose_object(binding, &units, &residents);
         *residents.entry(object).or_default() += 1;
+        let mut neighbours = BTreeMap::<u32, u32>::new();
+        for unit in units.iter().filter(|_| binding.spreads) {
+            *neighbours.entry(unit.surrounding).or_default() += unit.users;
+        }
         let mut chosen = Vec::from_iter(&mut units);
         chosen.sort_by_key(|unit| {
             let is_outside = unit.object != object;
             // A count for each object is a promise. Otherwise any free core beats sharing.
             let is_forbidden = is_outside && binding.ranks_per_object.is_some();
-            (is_forbidden, unit.users, unit.is_crowded, is_outside)
+            (
+                is_forbidden,
+                unit.users,
+                unit.is_crowded,
+                is_outside,
+                neighbours.get(&unit.surrounding),
+            )
         });
         chosen.truncate(binding.cpus_per_rank as usize);
         let is_shared = chosen.iter().any(|unit| unit.users > 0);
@@ -59,7 +73,7 @@ pub fn assign(
             Level::HwThread => chosen.iter().flat_map(|unit| unit.cpus.first()).copied().collect(),
             level => surround(hardware, &held, level, taken),
         };
-        Place { held, bound, is_shared }
+        Place { held, bound, is_shared, chosen_for }
     });
     let places = Vec::from_iter(places);
     reorder(hardware, binding.order, places)
@@ -85,6 +99,7 @@ fn units(hardware: &Hardware, binding: &Binding, taken: &Cpus) -> Vec<Unit> {
     let units = cpus.chunk_by(|a, b| unit_of(a) == unit_of(b)).map(|cpus| Unit {
         cpus: cpus.iter().copied().collect(),
         object: hardware.object(binding.map_by, cpus[0]),
+        surrounding: hardware.object(binding.bind_to.unwrap_or(Level::Core), cpus[0]),
         users: cpus.iter().any(|cpu| taken.contains(cpu)).into(),
         is_crowded: crowded.contains(&hardware.object(Level::Core, cpus[0])),
     });

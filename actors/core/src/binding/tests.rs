@@ -99,7 +99,7 @@ fn what_the_head_counts_on_fits_without_sharing() {
             let [map_by, bind_to] = [(); 2].map(|()| Level::ALL[rng.usize(1..5)]);
             let binding = Binding { cpus_per_rank: rng.u32(1..8), ..by(map_by, bind_to) };
             let (ranks, others) = (rng.u32(..=binding.ranks_on(free, shape)), taken.clone());
-            for Place { held, bound, is_shared } in assign(&epyc, &binding, 0..ranks, &others) {
+            for Place { held, bound, is_shared, .. } in assign(&epyc, &binding, 0..ranks, &others) {
                 assert!(!is_shared && bound.is_disjoint(&others), "seed {seed}");
                 assert!(bound.is_superset(&held) && held.iter().all(|&cpu| taken.insert(cpu)));
             }

@@ -130,7 +130,7 @@ fn quotas(layout: &Layout, seats: &[Seat], ranks: u32) -> Result<Vec<u32>, Place
     let quotas = seats.iter().map(|seat| {
         let Some(per_host) = seat.asked else { return Ok(seat.free) };
         let needed = per_host.min(left);
-        if seat.slots < needed && !layout.oversubscribe {
+        if seat.slots < needed && !layout.oversubscribe && !layout.slots_are_limits {
             let host = seat.host.name.clone();
             return Err(PlacementError::HostTooSmall { host, ranks: per_host, room: seat.slots });
         }

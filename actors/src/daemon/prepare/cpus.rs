@@ -25,17 +25,22 @@ pub(super) type Claim = Vec<UnixDatagram>;
 #[derive(Default)]
 pub(super) struct Bound {
     pub cpus: BTreeMap<Rank, Cpus>,
+    pub local_ranks: BTreeMap<Rank, u32>,
     pub claims: BTreeMap<Rank, Claim>,
     pub notes: Vec<String>,
 }
 
 pub(super) fn bind(host: &HostInfo, spec: &JobSpec, share: &Share) -> Result<Bound, StartError> {
     let (ranks, mut bound) = (|| share.ranks().map(|(rank, _)| rank), Bound::default());
+    let local_ranks = share.first_local_rank..share.first_local_rank + share.size();
+    if let Some(binding) = spec.binding.filter(|binding| binding.numbers_as_chosen) {
+        let places = assign(&host.hardware, &binding, local_ranks.clone(), &Cpus::new());
+        bound.local_ranks.extend(ranks().zip(places.iter().map(|place| place.chosen_for)));
+    }
     if let Some(pinning) = &spec.launch.pinning {
         let cpus = pin(&host.hardware, pinning, share);
         bound.cpus.extend(ranks().zip(cpus.map_err(|why| StartError::lasting(exit::USAGE, why))?));
     } else if let Some(binding) = spec.binding.filter(|binding| binding.bind_to.is_some()) {
-        let local_ranks = share.first_local_rank..share.first_local_rank + share.size();
         let (places, claims) = choose(host, &binding, local_ranks);
         let is_short = !binding.may_overload && places.iter().any(|place| place.is_shared);
         if !(is_short && binding.is_optional) {

@@ -127,6 +127,7 @@ impl Preparer {
                     reporter.tell(JobInput::Notes(bound.notes));
                 }
                 (resources.cpus, claims.cpus) = (bound.cpus, bound.claims);
+                resources.local_ranks = bound.local_ranks;
             }
             let resolve = move || (resolve_programs(&spec, &share, &resources), resources);
             let (programs, resources) = off_thread(resolve).await.map_err(no_thread)?;

@@ -27,6 +27,8 @@ pub struct RankResources {
     pub folder: Option<PathBuf>,
     pub gpus: BTreeMap<Rank, VisibleGpus>,
     pub cpus: BTreeMap<Rank, Cpus>,
+    /// Where these do not follow the order of the ranks.
+    pub local_ranks: BTreeMap<Rank, u32>,
     pub rendezvous: Option<Rendezvous>,
 }
 

@@ -112,7 +112,7 @@ impl Spawner {
         let (resources, programs) =
             self.resources.as_ref().expect("it spawns only when it is ready");
         let program = programs[&index].as_ref().map_err(Clone::clone)?;
-        let numbers = (rank, local_rank);
+        let numbers = (rank, resources.local_ranks.get(&rank).copied().unwrap_or(local_rank));
         let mut command = program.command();
         let fabric_env = self.fabric_env.iter().filter_map(|all| all.get(&rank)).flatten();
         command.envs(self.defaults.iter().chain(fabric_env).cloned());

@@ -1,5 +1,6 @@
 //! The command lines that start a daemon.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -20,6 +21,8 @@ pub struct Agent {
     pub binary: PathBuf,
     /// Where a copy goes if this very build is not there. `None` takes any build, and copies nothing.
     pub cache: Option<PathBuf>,
+    /// How many GPUs the Slurm job has on each of its nodes. Empty if it has asked for none.
+    pub slurm_gpus: BTreeMap<String, u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

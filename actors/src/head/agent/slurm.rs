@@ -11,6 +11,7 @@ use std::time::Duration;
 use actix::Recipient;
 use futures_util::future::join_all;
 use rlaunch_core::head::HeadInput;
+use rlaunch_wire::Position;
 use rlaunch_wire::bootstrap::{Assignment, Welcome};
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::job::ExitStatus;
@@ -26,13 +27,14 @@ use crate::os;
 
 /// One task on each host in the order given, which shares the allocation with the user's own steps,
 /// and lives on whatever becomes of the others.
-const OPTIONS: [&str; 11] = [
+const OPTIONS: [&str; 12] = [
     "--job-name=rlaunch",
     "--distribution=arbitrary",
     "--overlap",
     "--whole",
     "--cpu-bind=none",
     "--mpi=none",
+    "--propagate=NONE",
     "--no-kill",
     "--kill-on-bad-exit=0",
     "--wait=0",
@@ -57,8 +59,21 @@ const ALLOCATION_CHECKS: (Duration, Duration) = (Duration::from_secs(1), Duratio
 
 #[derive(Default)]
 pub(super) struct Steps {
-    batches: RefCell<BTreeMap<Purpose, Vec<Task>>>,
+    batches: RefCell<BTreeMap<StepKind, Vec<Task>>>,
     running: RefCell<Vec<JoinHandle<()>>>,
+}
+
+/// Only hosts that are alike in this can share a step.
+type StepKind = (Purpose, StepGpus);
+
+/// The job's own way of asking, such as by task, is wrong for a step with one task on each node.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum StepGpus {
+    Inherited,
+    OnEach(u32),
+    /// Slurm refuses a count for each node that is above the fewest on any node of the job, and
+    /// shares a total out as it likes. So a node that has more gets a step to itself.
+    Alone(Position, u32),
 }
 
 struct Task {
@@ -84,9 +99,15 @@ impl Steps {
         stop: impl Future,
     ) -> io::Result<ExitStatus> {
         let (events, mut heard) = mpsc::unbounded_channel();
+        let of_job = &context.agent.slurm_gpus;
+        let gpus = match of_job.get(&host.name) {
+            None => StepGpus::Inherited,
+            Some(&gpus) if of_job.values().all(|&other| other >= gpus) => StepGpus::OnEach(gpus),
+            Some(&gpus) => StepGpus::Alone(assignment.id.position, gpus),
+        };
         self.enlist(
             context,
-            purpose,
+            (purpose, gpus),
             Task { host: host.name.clone(), assignment: assignment.clone(), events },
         );
         let listened = async {
@@ -104,17 +125,17 @@ impl Steps {
         }
     }
 
-    fn enlist(self: &Rc<Self>, context: &Rc<LaunchContext>, purpose: Purpose, task: Task) {
+    fn enlist(self: &Rc<Self>, context: &Rc<LaunchContext>, kind: StepKind, task: Task) {
         let Self { batches, running } = &**self;
-        if !batches.borrow().contains_key(&purpose) {
+        if !batches.borrow().contains_key(&kind) {
             running.borrow_mut().retain(|step| !step.is_finished());
             running.borrow_mut().push(actix::spawn(batch_and_run(
                 self.clone(),
                 context.clone(),
-                purpose,
+                kind,
             )));
         }
-        batches.borrow_mut().entry(purpose).or_default().push(task);
+        batches.borrow_mut().entry(kind).or_default().push(task);
     }
 
     pub async fn all_ended(&self) {
@@ -122,13 +143,13 @@ impl Steps {
     }
 }
 
-async fn batch_and_run(steps: Rc<Steps>, context: Rc<LaunchContext>, purpose: Purpose) {
+async fn batch_and_run(steps: Rc<Steps>, context: Rc<LaunchContext>, kind: StepKind) {
     let (batches, mut count) = (&steps.batches, 0);
-    while std::mem::replace(&mut count, batches.borrow()[&purpose].len()) < count {
+    while std::mem::replace(&mut count, batches.borrow()[&kind].len()) < count {
         tokio::time::sleep(BATCH_WINDOW).await;
     }
-    let tasks = batches.borrow_mut().remove(&purpose).unwrap_or_default();
-    let status = run_step(&context, purpose, &tasks).await.map_err(|error| os::describe(&error));
+    let tasks = batches.borrow_mut().remove(&kind).unwrap_or_default();
+    let status = run_step(&context, kind, &tasks).await.map_err(|error| os::describe(&error));
     for task in tasks {
         let _ = task.events.send(TaskEvent::End(status.clone().map_err(io::Error::other)));
     }
@@ -136,7 +157,7 @@ async fn batch_and_run(steps: Rc<Steps>, context: Rc<LaunchContext>, purpose: Pu
 
 async fn run_step(
     context: &LaunchContext,
-    purpose: Purpose,
+    (purpose, gpus): StepKind,
     tasks: &[Task],
 ) -> io::Result<ExitStatus> {
     let (line, input) = match purpose {
@@ -158,6 +179,12 @@ async fn run_step(
     let hosts = Vec::from_iter(tasks.iter().map(|task| &*task.host)).join(",");
     let mut srun = slurm_command(&context.agent.command[0]);
     srun.args(OPTIONS).arg(format!("--ntasks={}", tasks.len())).arg(format!("--nodelist={hosts}"));
+    srun.args(match gpus {
+        StepGpus::Inherited => None,
+        StepGpus::OnEach(0) => Some("--gres=none".into()),
+        StepGpus::OnEach(gpus) => Some(format!("--gres=gpu:{gpus}")),
+        StepGpus::Alone(_, gpus) => Some(format!("--gpus={gpus}")),
+    });
     let script = [OsStr::new("("), &line, OsStr::new(&format!("); echo {EXIT_MARK}$?"))]
         .join(OsStr::new(""));
     srun.args(&context.agent.command[1..]).args(["/bin/sh", "-c"]).arg(script);

@@ -35,11 +35,11 @@ fn bind_if_possible(level: Option<Level>) -> BindTo {
     BindTo { target, is_optional: true, ..BindTo::default() }
 }
 
-pub fn of_version_4(options: &mut RunOptions, ranks: u64, slots: u64) {
+pub fn of_version_4(options: &mut RunOptions, ranks: u64, is_oversubscribed: bool) {
     let given = Given::of(options, ranks);
     let object = given.mapping.object().filter(|_| given.mapping.ranks_per_object.is_none());
     options.preparation.bind_to.get_or_insert(bind_if_possible(match object {
-        _ if ranks > slots => None,
+        _ if is_oversubscribed => None,
         _ if given.has_many_cpus => Some(given.cpu),
         object => Some(object.unwrap_or(given.by_size(Level::Numa))),
     }));
@@ -62,16 +62,17 @@ pub fn of_version_5(options: &mut RunOptions, ranks: u64) {
         _ if given.has_many_cpus || placement.ppn.is_some() => MapPolicy::Slot,
         Some(&BindTarget::Object(level)) => MapPolicy::Object(level),
         Some(_) => MapPolicy::Slot,
-        None => MapPolicy::Object(given.by_size(Level::Socket)),
+        None => MapPolicy::Object(given.cpu),
     };
     let mapping = placement.map_by.get_or_insert_default();
     mapping.policy.get_or_insert(policy);
     let default = bind_if_possible(match mapping.object() {
-        _ if mapping.oversubscribe.unwrap_or(placement.oversubscribe) => None,
         _ if given.has_many_cpus => Some(given.cpu),
+        _ if mapping.oversubscribe.unwrap_or(placement.oversubscribe) => None,
         object => Some(object.unwrap_or(given.by_size(Level::Numa))),
     });
-    bind_to.get_or_insert(default).is_packed = true;
+    let is_to_cores = bind_to.get_or_insert(default).target == BindTarget::Object(Level::Core);
+    options.preparation.use_hwthread_cpus &= !(given.has_many_cpus && is_to_cores);
     if mapping.object().is_some() && mapping.ranks_per_object.is_none() {
         let ranking = if mapping.spans { Ranking::Span(None) } else { Ranking::Fill(None) };
         placement.rank_by.get_or_insert(ranking);

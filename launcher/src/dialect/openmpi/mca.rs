@@ -6,14 +6,17 @@ use rlaunch_actors::os::find_in_path;
 
 use crate::config::read_text;
 use crate::dialect::table::Meaning::*;
-use crate::dialect::table::{IDLE_VALUE, Table, Translation, agent_arguments, interfaces, is_true};
+use crate::dialect::table::{
+    EXTERNAL_LAUNCHER, IDLE_VALUE, Table, Translation, agent_arguments, interfaces, is_true,
+};
 use crate::failure::Failure;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 pub const PARAMETERS: Table = &[
     ("plm_rsh_agent plm_ssh_agent orte_rsh_agent", Custom(agent)),
-    ("plm_rsh_args plm_ssh_args plm_slurm_args", Custom(agent_arguments)),
+    ("plm_rsh_args plm_ssh_args", Custom(agent_arguments)),
+    ("plm_slurm_args", Custom(srun_arguments)),
     ("oob_tcp_if_include prte_if_include", Custom(interfaces)),
     ("oob_tcp_dynamic_ipv4_ports", Custom(|ports, out| Ok(out.set("network.ports", ports)))),
     ("mca_base_env_list", Custom(variables)),
@@ -72,6 +75,13 @@ fn agent(value: &str, out: &mut Translation) -> Result<(), String> {
         |agent: &&str| find_in_path(agent.split(' ').next().unwrap_or_default().as_ref()).is_some();
     out.set("launch.agent", agents.find(is_here).unwrap_or(first));
     Ok(())
+}
+
+fn srun_arguments(value: &str, _: &mut Translation) -> Result<(), String> {
+    match value.trim() {
+        EXTERNAL_LAUNCHER => Ok(()),
+        _ => Err("set launch.agent to slurm, and put them in launch.agent_args".into()),
+    }
 }
 
 fn variables(list: &str, out: &mut Translation) -> Result<(), String> {

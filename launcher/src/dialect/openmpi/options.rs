@@ -10,7 +10,7 @@ use super::mca;
 
 /// These mean something else under rlaunch's own name.
 pub const CLASHING: Table =
-    &[("tag-output", Flag("--label-format=[1,%r]<%s>:%_")), ("launch-agent", Custom(launch_agent))];
+    &[("tag-output", Flag("--label-format=[1,%r]<%s>:%_")), ("launch-agent", Custom(launch_agent)), ("bind-to", Custom(bind_to))];
 
 /// Where 4 differs from 5.
 pub const OF_VERSION_4: Table = &[
@@ -92,6 +92,13 @@ fn launch_agent(value: &str, out: &mut Translation) -> Result<(), String> {
         }
         _ => out.add("--launch-agent={}", value),
     }
+    Ok(())
+}
+
+/// To bind to threads is to count them as CPUs.
+fn bind_to(value: &str, out: &mut Translation) -> Result<(), String> {
+    let is_thread = value.to_ascii_lowercase().starts_with("hwt");
+    out.add(if is_thread { "--bind-to={} --use-hwthread-cpus" } else { "--bind-to={}" }, value);
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use rlaunch_wire::job::{MAX_RANKS, Share};
+use rlaunch_wire::layout::UniverseSize;
 use rlaunch_wire::{JobId, Position};
 
 use crate::head::context::Context;
@@ -52,7 +53,10 @@ impl<'a> Offers<'a> {
             attempt: cx.ledger.jobs.next_attempt(id),
             since: job.start.as_ref().map_or(cx.now, |last| last.since),
             size,
-            universe_size: job.request.layout.universe_size.unwrap_or(slots),
+            universe_size: match job.request.layout.universe_size {
+ UniverseSize::Slots => slots,
+ UniverseSize::Fixed(size) => size,
+},
             process_mapping: placement.process_mapping(&shares),
             homes: shares.into_iter().map(|(at, share)| (self.positions[at], share)).collect(),
             charges: VecDeque::new(),
