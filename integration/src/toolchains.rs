@@ -4,7 +4,7 @@ pub const MPICH_4: &str = "mpicc.mpich";
 pub const OPEN_MPI_4: &str = "mpicc.openmpi";
 pub const PMIX_CLIENT: &str = "cc $(pkg-config --cflags --libs pmix)";
 
-/// Where conda-forge's `mpich5`, `openmpi5` or `pmix6` is.
+/// Where conda-forge's `mpich5`, `openmpi5` or `pmix6` is, or PyPI's `intel`.
 pub fn prefix(name: &str) -> String {
     let all = std::env::var("RLAUNCH_TEST_PREFIXES").expect("RLAUNCH_TEST_PREFIXES is set");
     format!("{all}/{name}")
@@ -16,6 +16,10 @@ pub fn mpich_5() -> String {
 
 pub fn open_mpi_5() -> String {
     format!("{}/bin/mpicc", prefix("openmpi5"))
+}
+
+pub fn intel_mpi() -> String {
+    format!("cc -I{0}/include -L{0}/lib -l:libmpi.so.12 -Wl,-rpath,{0}/lib", prefix("intel"))
 }
 
 /// Options that choose libpmix 4.2, 5.0 and 6 in turn.

@@ -73,7 +73,7 @@ fn a_pmi_value_may_hold_an_equals_sign() {
 }
 
 #[test]
-fn a_pmi_spawn_of_two_programs_gets_one_refusal() {
+fn a_malformed_pmi_spawn_of_two_programs_gets_one_refusal() {
     let lines = "mcmd=spawn\ntotspawns=2\nspawnssofar=1\nendcmd\n\
                  mcmd=spawn\ntotspawns=2\nspawnssofar=2\nendcmd\ncmd=finalize";
     let mut parser = pmi::Parser::default();

@@ -12,6 +12,7 @@ mod faults;
 mod head;
 mod lifetime;
 mod mpi;
+mod mpi_support;
 mod network;
 mod packets;
 mod peers;

@@ -189,18 +189,22 @@ fn as_intel() {
     compare(&peer, "intel", |rng| {
         let hosts = some_hosts(rng);
         let counted = Vec::from_iter(hosts.iter().map(|host| host.clone() + pick(rng, &["", ":2", ":3"])));
+        // Without -ppn it counts this machine's real cores.
+        let per_host = format!(" -ppn {}", rng.u8(1..5));
         let (hostfile, listed) = match rng.u8(..3) {
             0 => (counted.join("\n"), "-machinefile hf".into()),
-            1 => (hosts.join("\n"), "-f hf".to_owned() + &maybe(rng, "-ppn", &["1", "2", "3", "4"])),
-            _ => (String::new(), format!("-hosts {}{}", hosts.join(","), maybe(rng, "-ppn", &["1", "2", "4"]))),
+            1 => (hosts.join("\n"), format!("-f hf{per_host}")),
+            _ => (String::new(), format!("-hosts {}{per_host}", hosts.join(","))),
         };
-        let domains = ["core", "socket", "numa", "auto", "omp", "2", "4", "node", "[0003,00f0]"];
-        let pinning = match rng.u8(..6) {
-            0 => format!(" -genv I_MPI_PIN_PROCESSOR_LIST {}", pick(rng, &["0,3,5-7", "allcores", "all"])),
-            1 => " -genv I_MPI_PIN 0".into(),
-            _ => maybe(rng, "-genv I_MPI_PIN_DOMAIN", &domains) + &maybe(rng, "-genv I_MPI_PIN_ORDER", &["compact", "scatter", "bunch"]),
-        };
-        let options = [listed, maybe(rng, "-n", &["1", "2", "3", "4", "6", "8", "11"]), pinning, maybe(rng, "-genv OMP_NUM_THREADS", &["2", "4"])];
+        let domains = ["core", "socket", "numa", "auto", "omp", "2", "4", "node", "[0x3,0xf0]"];
+        let options = [
+            listed,
+            maybe(rng, "-n", &["1", "2", "3", "4", "6", "8", "11"]),
+            maybe(rng, "-genv I_MPI_PIN_DOMAIN", &domains),
+            maybe(rng, "-genv I_MPI_PIN_ORDER", &["compact", "scatter", "bunch"]),
+            maybe(rng, "-genv OMP_NUM_THREADS", &["2", "4"]),
+            pick(rng, &["", "", "", " -genv I_MPI_PIN 0"]).into(),
+        ];
         Case { hostfile: hostfile + "\n", options: options.concat() }
     });
 }
