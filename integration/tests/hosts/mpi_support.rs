@@ -34,7 +34,10 @@ fn no_rank_of_several_discovers_the_topology_for_itself() {
 #[ignore = "needs root and both Open MPIs"]
 fn the_users_files_beat_rlaunchs_defaults() {
     let bed = Testbed::with_sshd(1, None);
-    bed.write(".openmpi/mca-params.conf", "btl_tcp_if_exclude = docker0\nmpi_yield_when_idle = 0\n");
+    bed.write(
+        ".openmpi/mca-params.conf",
+        "btl_tcp_if_exclude = docker0\nmpi_yield_when_idle = 0\n",
+    );
     for compiler in [OPEN_MPI_4, &open_mpi_5()] {
         bed.compile(compiler, "allreduce");
         bed.rlaunch("-n 2 --mca pml ob1 --mca btl tcp,self allreduce 2").run().succeeds();
@@ -50,7 +53,10 @@ fn a_host_with_no_shared_memory_to_write_to_runs_open_mpi() {
     bed.on(2, "mount -t tmpfs -o ro none /dev/shm");
     for compiler in [OPEN_MPI_4, &open_mpi_5()] {
         bed.compile(compiler, "allreduce");
-        assert_eq!(bed.rlaunch("-H host1:1,host2:2 allreduce 3").run().ends(0, &[]).sorted_lines().len(), 3);
+        assert_eq!(
+            bed.rlaunch("-H host1:1,host2:2 allreduce 3").run().ends(0, &[]).sorted_lines().len(),
+            3
+        );
     }
 }
 

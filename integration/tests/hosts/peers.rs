@@ -185,10 +185,14 @@ fn as_hydra() {
 #[test]
 #[ignore = "needs root and Intel MPI"]
 fn as_intel() {
-    let peer = format!("{}/bin/mpiexec -launcher rsh -launcher-exec $HOME/bin/agent", toolchains::prefix("intel"));
+    let peer = format!(
+        "{}/bin/mpiexec -launcher rsh -launcher-exec $HOME/bin/agent",
+        toolchains::prefix("intel")
+    );
     compare(&peer, "intel", |rng| {
         let hosts = some_hosts(rng);
-        let counted = Vec::from_iter(hosts.iter().map(|host| host.clone() + pick(rng, &["", ":2", ":3"])));
+        let counted =
+            Vec::from_iter(hosts.iter().map(|host| host.clone() + pick(rng, &["", ":2", ":3"])));
         // Without -ppn it counts this machine's real cores.
         let per_host = format!(" -ppn {}", rng.u8(1..5));
         let (hostfile, listed) = match rng.u8(..3) {

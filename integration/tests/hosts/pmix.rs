@@ -131,7 +131,9 @@ fn all_ranks_of_a_job_get_one_omni_path_key_and_another_job_a_different_one() {
         first.len() == 1 && second.len() == 1 && first != second && first[0].len() == 33,
         "{first:?} {second:?}"
     );
-    assert_eq!(keys(""), [""]);
+    // Without libpmix's, ranks have a key of rlaunch's own, which begins with the job's number.
+    let is_rlaunchs = |keys: &[String]| matches!(keys, [key] if key.starts_with("000000"));
+    assert!(!is_rlaunchs(&first) && is_rlaunchs(&keys("")));
     dvm.job("--set pmix.setup=true --set pmix.library=/no true")
         .run()
         .ends(125, &["cannot be loaded"]);
@@ -139,10 +141,10 @@ fn all_ranks_of_a_job_get_one_omni_path_key_and_another_job_a_different_one() {
     bed.on(3, "mount -t tmpfs none /sys/class; mkdir -p /sys/class/infiniband/hfi1_0");
     dvm.daemon("host3").signal(Signal::SIGKILL);
     dvm.await_host("host3", "incarnation", 2);
-    assert!(matches!(&keys("")[..], [key] if key.len() == 33));
+    assert!(matches!(&keys("")[..], [key] if key.len() == 33 && !key.starts_with("000000")));
     // A job that did not ask for it is not failed for want of a library, however soon the servers exit.
     for _ in 0..50 {
-        assert_eq!(keys("--set pmix.library=/no"), [""]);
+        assert!(is_rlaunchs(&keys("--set pmix.library=/no")));
     }
 }
 

@@ -66,7 +66,8 @@ fn mpiruns_ways_to_place_ranks_work_under_any_name() {
 #[test]
 fn mpirun_fills_this_machine_and_never_goes_past_its_cores() {
     let sandbox = Sandbox::default();
-    let cores = sandbox.rlaunch("--dry-run --json x").run().json()["hosts"][0]["slots"].as_u64().unwrap();
+    let cores =
+        sandbox.rlaunch("--dry-run --json x").run().json()["hosts"][0]["slots"].as_u64().unwrap();
     let ranks = |options: &str| sandbox.rlaunch(&format!("{options} echo")).run();
     assert_eq!(ranks("--as openmpi").succeeds().stdout.len() as u64, cores);
     for refusing in ["--as openmpi4", "--nooversubscribe"] {
@@ -78,15 +79,24 @@ fn mpirun_fills_this_machine_and_never_goes_past_its_cores() {
 #[test]
 fn variables_and_files_count_as_the_same_options_and_the_nearer_wins() {
     let sandbox = Sandbox::default();
-    sandbox.write(".openmpi/mca-params.conf", "\u{feff}# mine\r\n\trmaps_base_mapping_policy = node\r\n");
+    sandbox.write(
+        ".openmpi/mca-params.conf",
+        "\u{feff}# mine\r\n\trmaps_base_mapping_policy = node\r\n",
+    );
     sandbox.write("tuning", "--mca rmaps_base_mapping_policy slot -x A=1\n");
     for (line, expected) in [
         ("rlaunch -H a:2,b:2 x", "a b a b"),
         ("OMPI_MCA_rmaps_base_mapping_policy=slot rlaunch -H a:2,b:2 x", "a a b b"),
-        ("PRTE_MCA_rmaps_default_mapping_policy=slot rlaunch -H a:2,b:2 --map-by node x", "a b a b"),
+        (
+            "PRTE_MCA_rmaps_default_mapping_policy=slot rlaunch -H a:2,b:2 --map-by node x",
+            "a b a b",
+        ),
         ("rlaunch -H a:2,b:2 --tune tuning x", "a a b b"),
         ("OMPI_MCA_rmaps_base_oversubscribe=1 rlaunch -H a:1 -n 2 x", "a a"),
-        ("PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe rlaunch -H a:1 -n 2 --map-by slot x", "a a"),
+        (
+            "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe rlaunch -H a:1 -n 2 --map-by slot x",
+            "a a",
+        ),
         ("I_MPI_PERHOST=1 rlaunch -H a:2,b:2 x", "a b"),
         ("as='--as hydra'; rlaunch -hosts a:2,b:2 x", "a a b b"),
     ] {
@@ -101,7 +111,8 @@ fn a_kubeflow_launchers_variables_reach_ssh_and_choose_the_hosts() {
     sandbox.write("hf", "w0.job\nw1.job\n");
     let variables = "OMPI_MCA_plm_rsh_args='-p 2222' OMPI_MCA_orte_default_hostfile=hf \
         OMPI_MCA_orte_keep_fqdn_hostnames=true OMPI_MCA_orte_set_default_slots=3";
-    let job = sandbox.shell(&format!("{variables} rlaunch --as openmpi4 printenv RLAUNCH_HOST")).run();
+    let job =
+        sandbox.shell(&format!("{variables} rlaunch --as openmpi4 printenv RLAUNCH_HOST")).run();
     assert_eq!(job.succeeds().sorted_lines(), [["w0.job"; 3], ["w1.job"; 3]].concat());
     assert_eq!(sandbox.read("ssh.log").matches("-p 2222").count(), 2);
 }
@@ -139,7 +150,9 @@ fn shims_stand_in_for_the_mpi_in_the_path_and_replace_nothing_else() {
         sandbox.script("mpicc", mpicc);
         sandbox.rlaunch("--make-shims 'my shims'").run().ends(0, &["first in PATH"]);
         let version = sandbox.shell("'my shims'/mpirun --version").run().succeeds().stdout;
-        assert!(version.starts_with("rlaunch ") && version.ends_with(&format!(" (for {library})\n")));
+        assert!(
+            version.starts_with("rlaunch ") && version.ends_with(&format!(" (for {library})\n"))
+        );
     }
     sandbox.rlaunch("--as openmpi4 --make-shims shims").run().ends(0, &[]);
     let horovod = "shims/mpirun --allow-run-as-root --tag-output -np 1 -H a:1 -bind-to none -map-by slot \
@@ -181,4 +194,11 @@ fn each_attempt_has_a_key_of_its_own_for_omni_path() {
     let keys = sandbox.rlaunch("--on-failure restart-job rank").run().ends(0, &[]).stdout;
     let keys = Vec::from_iter(keys.lines());
     assert!(keys[0] != keys[1] && keys.iter().all(|key| key.len() == 33), "{keys:?}");
+}
+
+#[test]
+fn intels_gtool_runs_only_the_listed_ranks_under_the_tool() {
+    let sandbox = Sandbox::default();
+    let job = sandbox.rlaunch("--as intel -n 4 -gtool 'echo $x:1-2' echo '$y'").run();
+    assert_eq!(job.succeeds().sorted_lines(), ["$x echo $y", "$x echo $y", "$y", "$y"]);
 }

@@ -8,9 +8,13 @@ const BOTH: &str = "sh -c 'echo out$RLAUNCH_RANK; echo err$RLAUNCH_RANK >&2'";
 fn mpirun_writes_files_and_shows_their_lines_too() {
     let sandbox = Sandbox::default();
     sandbox.write("100%r/1/rank.03/stdout", "an earlier job's, which is longer\n");
-    let job = sandbox.rlaunch(&format!("--as openmpi4 -H a:10 --output-filename 100%r {BOTH}")).run();
+    let job =
+        sandbox.rlaunch(&format!("--as openmpi4 -H a:10 --output-filename 100%r {BOTH}")).run();
     assert_eq!((job.stdout.lines().count(), job.stderr.lines().count()), (10, 10));
-    assert_eq!(sandbox.read("100%r/1/rank.03/stdout") + &sandbox.read("100%r/1/rank.09/stderr"), "out3\nerr9\n");
+    assert_eq!(
+        sandbox.read("100%r/1/rank.03/stdout") + &sandbox.read("100%r/1/rank.09/stderr"),
+        "out3\nerr9\n"
+    );
 
     let job = sandbox.rlaunch("--as openmpi -H a:2 --output tag,file=log:nocopy echo hi").run();
     assert_eq!(job.succeeds().stdout, "");
@@ -32,7 +36,8 @@ fn hydras_patterns_name_files_and_label_lines() {
 #[test]
 fn torchrun_keeps_a_log_for_each_attempt_and_shows_what_is_teed() {
     let sandbox = Sandbox::default();
-    let options = "--as torchrun --nproc_per_node 2 --log_dir logs --rdzv-id x -r 3 -t 1:1 --no-python";
+    let options =
+        "--as torchrun --nproc_per_node 2 --log_dir logs --rdzv-id x -r 3 -t 1:1 --no-python";
     let job = sandbox.rlaunch(&format!("{options} {BOTH}")).run().succeeds();
     assert_eq!(job.stdout, "[default1]:out1\n");
     let logs = sandbox.shell("cd logs/x_*/attempt_0; cat {0,1}/std{out,err}.log").run().succeeds();

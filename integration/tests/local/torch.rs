@@ -1,6 +1,6 @@
 //! `--torch`.
 
-use rlaunch_integration::{Launch, Sandbox};
+use rlaunch_integration::{Launch, Sandbox, wait_until};
 
 fn values(sandbox: &Sandbox, options: &str, variables: &str) -> Vec<String> {
     let job = sandbox.rlaunch(&format!("--torch {options} sh -c 'echo {variables}'")).run();
@@ -57,18 +57,17 @@ fn scripts_and_modules_are_run_by_python() {
 fn a_line_that_is_run_once_on_each_node_gives_global_ranks() {
     let sandbox = Sandbox::default();
     sandbox.script("python3", "echo $RANK/$WORLD_SIZE $LOCAL_RANK $GROUP_RANK/$GROUP_WORLD_SIZE $MASTER_ADDR:$MASTER_PORT");
-    let in_step = "SLURM_JOB_ID=1 SLURM_JOB_NODELIST=n[1-3] SLURM_STEP_NODELIST=n[1-3] SLURM_NODEID=2";
     for (variables, options, master) in [
         ("", "--nnodes=3 --node_rank=2 --master_addr n1", "n1:29500"),
         ("PET_NNODES=3 PET_NODE_RANK=2 MASTER_PORT=1", "--rdzv-endpoint [::1]:7", "::1:7"),
-        (in_step, "--nnode 3 --rdzv_backend c10d --rdzv_endpoint n1 --rdzv_id 5", "n1:29400"),
     ] {
-        let line = format!("{variables} rlaunch --as torchrun --nproc-per-node 2 {options} train : x");
+        let line =
+            format!("{variables} rlaunch --as torchrun --nproc-per-node 2 {options} train : x");
         let expected = [format!("4/6 0 2/3 {master}"), format!("5/6 1 2/3 {master}")];
         assert_eq!(sandbox.shell(&line).run().succeeds().sorted_lines(), expected, "{options}");
     }
     for (options, words) in [
-        ("--nnodes 2 --rdzv-backend c10d --rdzv-endpoint n1", "run it once with --hostfile"),
+        ("--nnodes 1:2", "run it once with --hostfile"),
         ("--nnodes 2 --node-rank 2", "must be below --nnodes"),
         ("--nnodes 2 --node-rank 1 -H a,b", "this machine alone"),
     ] {
@@ -84,8 +83,29 @@ fn the_count_of_workers_can_follow_the_gpus_or_the_cpus() {
         sandbox.rlaunch(&line).env("CUDA_VISIBLE_DEVICES", gpus).run()
     };
     let cpus: usize = sandbox.shell("nproc").run().stdout.trim().parse().unwrap();
-    for (kind, gpus, ranks) in [("gpu", "0,1,5", 3), ("auto", "4", 1), ("auto", "", cpus), ("cpu", "1", cpus)] {
+    for (kind, gpus, ranks) in
+        [("gpu", "0,1,5", 3), ("auto", "4", 1), ("auto", "", cpus), ("cpu", "1", cpus)]
+    {
         assert_eq!(run(kind, gpus).succeeds().stdout.len(), ranks, "{kind} {gpus}");
     }
     run("gpu", "").ends(2, &["lists none"]);
+}
+
+#[test]
+fn nodes_with_no_numbers_of_their_own_meet_at_the_endpoint() {
+    let sandbox = Sandbox::default();
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let node = |id: u32| {
+        let options = format!(
+            "--nnode 3 --rdzv_backend c10d --rdzv_endpoint 127.0.0.1:{port} --rdzv_id {id}"
+        );
+        let rank = "--no-python sh -c 'echo $RANK/$WORLD_SIZE $MASTER_PORT'";
+        sandbox.rlaunch(&format!("--as torchrun {options} {rank}")).start()
+    };
+    let first = node(5);
+    wait_until("it listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    node(6).finish().ends(125, &["has another --rdzv-id"]);
+    let mut seen = [first, node(5), node(5)].map(|node| node.finish().succeeds().stdout);
+    seen.sort();
+    assert_eq!(seen, [0, 1, 2].map(|rank| format!("{rank}/3 {port}\n")));
 }

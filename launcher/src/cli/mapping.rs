@@ -149,7 +149,8 @@ fn modify(mapping: &mut Mapping, modifier: &str) -> Result<(), String> {
         "ordered" => mapping.is_ordered = true,
         "nolocal" => mapping.nolocal = true,
         "span" => mapping.spans = true,
-        key @ ("hwtcpus" | "corecpus") => mapping.counts_threads = key == "hwtcpus",
+        key if abbreviates(key, "hwtcpus") => mapping.counts_threads = true,
+        key if abbreviates(key, "corecpus") => mapping.counts_threads = false,
         "inherit" | "noinherit" => {}
         key if abbreviates(key, "oversubscribe") => mapping.oversubscribe = Some(true),
         key if abbreviates(key, "nooversubscribe") => mapping.oversubscribe = Some(false),

@@ -6,3 +6,4 @@ pub mod manual;
 pub mod mapping;
 pub mod options;
 pub mod pins;
+pub mod tool;

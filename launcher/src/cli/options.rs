@@ -16,6 +16,7 @@ use super::mapping::{
     rank_count, ranking,
 };
 use super::pins::PinOptions;
+use super::tool::{Tool, tool};
 use crate::config::values;
 use crate::verbosity::Verbosity;
 
@@ -155,6 +156,8 @@ pub struct PlacementOptions {
     // Hydra's way: round the hosts as they are listed, for as long as there are ranks.
     #[arg(long, hide = true)]
     pub take_turns: bool,
+    #[arg(long, hide = true)]
+    pub no_allocation: bool,
     #[arg(long, hide = true, value_parser = rank_count)]
     pub default_slots: Option<u32>,
     #[arg(long, hide = true, value_parser = universe_size)]
@@ -341,6 +344,8 @@ pub struct DebuggingOptions {
     /// Start this once on each of the job's hosts; implies --stop-in-init
     #[arg(long, value_name = "COMMAND")]
     pub debugger: Option<String>,
+    #[arg(long, hide = true, value_parser = tool)]
+    pub gtool: Option<Tool>,
 }
 
 #[derive(Debug, Args)]

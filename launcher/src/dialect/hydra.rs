@@ -17,35 +17,39 @@ pub const CLASHING: Table = &[("hostfile machinefile", Takes("--hydra-hostfile={
 pub const OPTIONS: Table = &[
     ("configfile", Appfile),
     ("machine machines machinelist hostlist", Takes("--host={}")),
-    ("genvlist envlist", Custom(only_these_variables)),
+    ("genvlist envlist", Computed(only_these_variables)),
     ("envnone", Flag("--no-forward-env")),
     ("binding", Takes("--bind-to={}")),
     (
         "g gpus-per-proc",
-        Custom(|n, out| Ok(out.add(if n == "auto" { "" } else { "--gpus-per-rank={}" }, n))),
+        Computed(|n, out| out.add(if n == "auto" { "" } else { "--gpus-per-rank={}" }, n)),
     ),
     ("skip-launch-node", Flag("--nolocal")),
     ("usize", Takes("--universe-size={}")),
-    ("prepend-pattern", Custom(|text, out| Ok(out.add("--label-format={}", pattern(text)?)))),
+    (
+        "prepend-pattern",
+        Checked(|text, out| pattern(text).map(|own| out.add("--label-format={}", own))),
+    ),
     (
         "outfile-pattern outfile",
-        Custom(|text, out| Ok(out.add("--stdout-file={}", pattern(text)?))),
+        Checked(|text, out| pattern(text).map(|own| out.add("--stdout-file={}", own))),
     ),
     (
         "errfile-pattern errfile",
-        Custom(|text, out| Ok(out.add("--stderr-file={}", pattern(text)?))),
+        Checked(|text, out| pattern(text).map(|own| out.add("--stderr-file={}", own))),
     ),
     ("output-from", Takes("--show-ranks={}")),
-    ("launcher bootstrap", Custom(launcher)),
-    ("launcher-exec bootstrap-exec", Custom(launcher_exec)),
-    ("iface", Custom(interface)),
+    ("launcher bootstrap", Checked(launcher)),
+    ("launcher-exec bootstrap-exec", Computed(launcher_exec)),
+    ("iface", Computed(interface)),
     ("disable-auto-cleanup", Flag("--on-failure=continue")),
     ("memory-alloc-kinds", Takes("--genv=MPIR_CVAR_MEMORY_ALLOC_KINDS={}")),
-    ("membind", Custom(memory_binding)),
+    ("membind", Checked(memory_binding)),
     ("info", Flag("--version")),
     ("genvall envall disable-x enable-auto-cleanup hybrid-hosts pmi-port profile", IDLE_FLAG),
     ("disable-hostname-propagation enable-hostname-propagation print-all-exitcodes", IDLE_FLAG),
     ("rmk demux topolib localhost", IDLE_VALUE),
+    ("ckpoint*", Refused("Hydra has dropped it too; save from the program, and use --on-failure")),
     ("enable-x", Refused("put -X in launch.agent_args")),
     ("rankmap order-nodes", Refused("list the hosts in that order in a hostfile")),
     ("nameserver", Refused("run the jobs in one standing DVM, with --dvm")),
@@ -55,14 +59,14 @@ pub const OPTIONS: Table = &[
 pub const VARIABLES: Table = &[
     ("HYDRA_BINDING", Takes("--bind-to={}")),
     ("HYDRA_MAPPING", Takes("--map-by={}")),
-    ("HYDRA_MEMBIND", Custom(memory_binding)),
-    ("HYDRA_LAUNCHER HYDRA_BOOTSTRAP", Custom(launcher)),
-    ("HYDRA_LAUNCHER_EXEC HYDRA_BOOTSTRAP_EXEC", Custom(launcher_exec)),
-    ("HYDRA_LAUNCHER_EXTRA_ARGS HYDRA_LAUNCH_EXTRA_ARGS", Custom(agent_arguments)),
-    ("HYDRA_IFACE", Custom(interface)),
-    ("HYDRA_ENV", Custom(forwarding)),
+    ("HYDRA_MEMBIND", Checked(memory_binding)),
+    ("HYDRA_LAUNCHER HYDRA_BOOTSTRAP", Checked(launcher)),
+    ("HYDRA_LAUNCHER_EXEC HYDRA_BOOTSTRAP_EXEC", Computed(launcher_exec)),
+    ("HYDRA_LAUNCHER_EXTRA_ARGS HYDRA_LAUNCH_EXTRA_ARGS", Checked(agent_arguments)),
+    ("HYDRA_IFACE", Computed(interface)),
+    ("HYDRA_ENV", Computed(forwarding)),
     ("MPIEXEC_PREFIX_DEFAULT", Flag("--label")),
-    ("MPIEXEC_PORTRANGE MPIEXEC_PORT_RANGE", Custom(ports)),
+    ("MPIEXEC_PORTRANGE MPIEXEC_PORT_RANGE", Computed(ports)),
     ("HYDRA_CONFIG_FILE", Refused("name it with -configfile")),
     ("HYDRA_USE_VALGRIND HYDRA_USE_STRACE HYDRA_USE_DDD", Refused("set launch.agent")),
 ];
@@ -78,7 +82,7 @@ pub fn complete(options: &mut RunOptions) {
 pub fn launcher(name: &str, out: &mut Translation) -> Result<(), String> {
     match name {
         // rlaunch uses srun in an allocation anyway.
-        "slurm" => {}
+        "slurm" | "srun" => {}
         "ssh" | "rsh" => out.prefer("launch.agent", name),
         "fork" => out.prefer("launch.agent", "local"),
         _ => {
@@ -88,31 +92,27 @@ pub fn launcher(name: &str, out: &mut Translation) -> Result<(), String> {
     Ok(())
 }
 
-pub fn launcher_exec(command: &str, out: &mut Translation) -> Result<(), String> {
+pub fn launcher_exec(command: &str, out: &mut Translation) {
     if !command.ends_with("srun") {
         out.set("launch.agent", command);
     }
-    Ok(())
 }
 
-pub fn interface(name: &str, out: &mut Translation) -> Result<(), String> {
+pub fn interface(name: &str, out: &mut Translation) {
     out.add("--genv=MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE={}", name);
-    interfaces(name, out)
+    interfaces(name, out);
 }
 
-pub fn forwarding(which: &str, out: &mut Translation) -> Result<(), String> {
+pub fn forwarding(which: &str, out: &mut Translation) {
     out.add(if which == "none" { "--no-forward-env" } else { "" }, "");
-    Ok(())
 }
 
-pub fn ports(range: &str, out: &mut Translation) -> Result<(), String> {
+pub fn ports(range: &str, out: &mut Translation) {
     out.set("network.ports", range.replace(':', "-"));
-    Ok(())
 }
 
-fn only_these_variables(names: &str, out: &mut Translation) -> Result<(), String> {
+fn only_these_variables(names: &str, out: &mut Translation) {
     names.split(',').for_each(|name| out.add("--no-forward-env --genv={}", name));
-    Ok(())
 }
 
 fn memory_binding(policy: &str, _: &mut Translation) -> Result<(), String> {

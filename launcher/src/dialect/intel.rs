@@ -12,22 +12,22 @@ pub const CLASHING: Table = &[
     ("f hostfile", Takes("--hostfile={}")),
     ("machinefile machine", Takes("--hydra-hostfile={}")),
     ("s", Takes("--stdin={}")),
-    ("binding", Custom(binding)),
+    ("binding", Checked(binding)),
     ("tune", Takes("--genv=I_MPI_TUNING_BIN={}")),
-    ("r rsh", Custom(launcher_exec)),
+    ("r rsh", Computed(launcher_exec)),
 ];
 
 pub const OPTIONS: Table = &[
-    ("perhost grr", Custom(per_host)),
+    ("perhost grr", Computed(per_host)),
     ("rr", Flag("--ppn=1")),
     ("gwdir", Takes("--wdir={}")),
-    ("gpath", Custom(super::table::search_path)),
+    ("gpath", Computed(super::table::search_path)),
     (
         "genvexcl envexcl",
-        Custom(|list, out| Ok(list.split(',').for_each(|name| out.add("--unset-env={}", name)))),
+        Computed(|list, out| list.split(',').for_each(|name| out.add("--unset-env={}", name))),
     ),
     ("print-rank-map", Flag("--display-map")),
-    ("bootstrap-exec-args", Custom(agent_arguments)),
+    ("bootstrap-exec-args", Checked(agent_arguments)),
     ("check_mpi check-mpi", Flag("--genv=LD_PRELOAD=libVTmc.so")),
     ("trace", Flag("--genv=LD_PRELOAD=libVT.so")),
     ("ilp64", Flag("--genv=LD_PRELOAD=libmpi_ilp64.so")),
@@ -38,24 +38,21 @@ pub const OPTIONS: Table = &[
     ("ordered-output noconf", IDLE_FLAG),
     ("branch-count pmi-connect", IDLE_VALUE),
     ("hosts-group", Takes("--host={}")),
-    (
-        "gtool gtoolfile aps mps",
-        Refused("put the tool before the program, with `:` for some ranks"),
-    ),
+    ("gtoolfile aps mps", Refused("put the tool before the program, with `:` for some ranks")),
     ("gdb gdba gdb-args", Refused("use --debugger, or --stop-in-init")),
     ("gumask umask", Refused("set the umask in the shell, which ranks inherit")),
 ];
 
 pub const VARIABLES: Table = &[
-    ("I_MPI_HYDRA_BOOTSTRAP", Custom(launcher)),
-    ("I_MPI_HYDRA_BOOTSTRAP_EXEC", Custom(launcher_exec)),
-    ("I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS", Custom(agent_arguments)),
-    ("I_MPI_HYDRA_IFACE", Custom(interface)),
-    ("I_MPI_HYDRA_ENV", Custom(forwarding)),
-    ("I_MPI_PORT_RANGE", Custom(ports)),
-    ("I_MPI_PERHOST", Custom(per_host)),
+    ("I_MPI_HYDRA_BOOTSTRAP", Checked(launcher)),
+    ("I_MPI_HYDRA_BOOTSTRAP_EXEC", Computed(launcher_exec)),
+    ("I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS", Checked(agent_arguments)),
+    ("I_MPI_HYDRA_IFACE", Computed(interface)),
+    ("I_MPI_HYDRA_ENV", Computed(forwarding)),
+    ("I_MPI_PORT_RANGE", Computed(ports)),
+    ("I_MPI_PERHOST", Computed(per_host)),
     ("I_MPI_JOB_TIMEOUT I_MPI_MPIEXEC_TIMEOUT", Takes("--timeout={}")),
-    ("I_MPI_PIN", Custom(pin)),
+    ("I_MPI_PIN", Computed(pin)),
     ("I_MPI_PIN_DOMAIN", Takes("--pin-domain={}")),
     ("I_MPI_PIN_ORDER", Takes("--pin-order={}")),
     ("I_MPI_PIN_PROCESSOR_LIST I_MPI_PIN_PROCS", Takes("--pin-processors={}")),
@@ -64,7 +61,7 @@ pub const VARIABLES: Table = &[
     ("I_MPI_HYDRA_HOSTS_GROUP", Refused("give them to --host")),
     ("I_MPI_HYDRA_NAMESERVER", Refused("run the jobs in one standing DVM, with --dvm")),
     ("I_MPI_FAULT_CONTINUE", Flag("--on-failure=continue")),
-    ("I_MPI_GTOOL", Refused("put the tool before the program")),
+    ("I_MPI_GTOOL", Takes("--gtool={}")),
 ];
 
 pub fn complete(options: &mut RunOptions) {
@@ -78,26 +75,24 @@ pub fn complete(options: &mut RunOptions) {
     }
 }
 
-fn pin(value: &str, out: &mut Translation) -> Result<(), String> {
+fn pin(value: &str, out: &mut Translation) {
     out.add("--pin={}", is_true(value).to_string());
-    Ok(())
 }
 
-fn per_host(count: &str, out: &mut Translation) -> Result<(), String> {
+fn per_host(count: &str, out: &mut Translation) {
     let words = match count {
         "allcores" => "",
         "all" => "--ppn=cpu",
         _ => "--ppn={}",
     };
     out.add(words, count);
-    Ok(())
 }
 
 /// `pin=1;domain=core;order=compact`.
 fn binding(list: &str, out: &mut Translation) -> Result<(), String> {
     for item in list.split(';').filter(|item| !item.is_empty()) {
         match item.split_once('=').unwrap_or((item, "")) {
-            ("pin", value) => pin(value, out)?,
+            ("pin", value) => pin(value, out),
             ("domain", value) => out.add("--pin-domain={}", value),
             ("order", value) => out.add("--pin-order={}", value),
             ("map", value) if value.starts_with(char::is_numeric) => {

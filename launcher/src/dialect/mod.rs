@@ -27,7 +27,7 @@ fn tables(dialect: Dialect) -> &'static [Table] {
             intel::CLASHING,
             intel::OPTIONS,
             hydra::OPTIONS,
-            &[("path", Meaning::Custom(table::search_path))],
+            &[("path", Meaning::Computed(table::search_path))],
         ],
         Dialect::Torchrun => &[torchrun::OPTIONS],
     }

@@ -134,7 +134,7 @@ impl Reader<'_> {
             // Under its own name, rlaunch has always run with these set.
             Err(why)
                 if self.dialect.is_none()
-                    && (!is_chosen || !matches!(meaning, Meaning::Custom(_))) =>
+                    && (!is_chosen || !matches!(meaning, Meaning::Checked(_))) =>
             {
                 self.settings.warnings.push(format!("{source} is ignored: {why}"));
             }

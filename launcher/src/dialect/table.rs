@@ -11,8 +11,6 @@ use crate::failure::quote;
 /// Each entry has its names, with spaces between them. A name may end in `*`.
 pub type Table = &'static [(&'static str, Meaning)];
 
-pub type Translator = fn(&str, &mut Translation) -> Result<(), String>;
-
 /// Words are rlaunch's long options, with spaces between them.
 #[derive(Clone, Copy)]
 pub enum Meaning {
@@ -20,9 +18,11 @@ pub enum Meaning {
     Flag(&'static str),
     /// Its value takes the place of `{}`.
     Takes(&'static str),
-    Custom(Translator),
-    /// It takes two words, which the translator gets as `FIRST=SECOND`.
-    Pair(Translator),
+    Computed(fn(&str, &mut Translation)),
+    /// The same, but some values are refused.
+    Checked(fn(&str, &mut Translation) -> Result<(), String>),
+    /// It takes two words, which the function gets as `FIRST=SECOND`.
+    Pair(fn(&str, &mut Translation)),
     /// It names a file with a program's options and command on each line.
     Appfile,
     /// With what to do instead.
@@ -50,12 +50,14 @@ pub struct Translation {
 
 impl Translation {
     pub fn of(meaning: Meaning, value: &OsStr) -> Result<Self, String> {
-        let mut translation = Self::default();
+        let (mut translation, text) =
+            (Self::default(), value.to_str().ok_or("expected UTF-8 text"));
         match meaning {
             Meaning::Flag(words) | Meaning::Takes(words) => translation.add(words, value),
-            Meaning::Custom(translate) | Meaning::Pair(translate) => {
-                translate(value.to_str().ok_or("expected UTF-8 text")?, &mut translation)?
+            Meaning::Computed(translate) | Meaning::Pair(translate) => {
+                translate(text?, &mut translation)
             }
+            Meaning::Checked(translate) => translate(text?, &mut translation)?,
             Meaning::Appfile => return Err("name that file on the command line".into()),
             Meaning::Refused(advice) => return Err(advice.into()),
         }
@@ -116,12 +118,10 @@ pub fn agent_arguments(value: &str, out: &mut Translation) -> Result<(), String>
     Ok(())
 }
 
-pub fn interfaces(value: &str, out: &mut Translation) -> Result<(), String> {
+pub fn interfaces(value: &str, out: &mut Translation) {
     out.set("network.interfaces", Vec::from_iter(value.split(',')));
-    Ok(())
 }
 
-pub fn search_path(value: &str, out: &mut Translation) -> Result<(), String> {
+pub fn search_path(value: &str, out: &mut Translation) {
     out.prepend_path("PATH", value);
-    Ok(())
 }

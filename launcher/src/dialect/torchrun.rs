@@ -26,7 +26,7 @@ pub const OPTIONS: Table = &[
     ("redirects r", Takes("--redirects={}")),
     ("tee t", Takes("--tee={}")),
     ("local-ranks-filter", Takes("--show-ranks={}")),
-    ("log-line-prefix-template", Custom(line_prefix)),
+    ("log-line-prefix-template", Computed(line_prefix)),
     ("print-completion", Refused("use `rlaunch completions`")),
     ("run-path", IDLE_FLAG),
     ("rdzv-conf local-addr monitor-interval start-method", IDLE_VALUE),
@@ -39,11 +39,16 @@ pub const OPTIONS: Table = &[
     ("virtual-local-rank", Refused("pick each rank's GPU by LOCAL_RANK")),
 ];
 
-fn line_prefix(template: &str, out: &mut Translation) -> Result<(), String> {
-    let macros = [("${role_name}", "default"), ("${local_rank}", "%r"), ("${rank}", "%r"), ("${hostname}", "%h")];
-    let pattern = macros.iter().fold(literal(template), |text, (name, own)| text.replace(name, own));
+fn line_prefix(template: &str, out: &mut Translation) {
+    let macros = [
+        ("${role_name}", "default"),
+        ("${local_rank}", "%r"),
+        ("${rank}", "%r"),
+        ("${hostname}", "%h"),
+    ];
+    let pattern =
+        macros.iter().fold(literal(template), |text, (name, own)| text.replace(name, own));
     out.add("--tee-label={}", pattern);
-    Ok(())
 }
 
 /// Python's argparse takes the start of an option, if no other begins so.

@@ -117,11 +117,3 @@ pub fn is_this_machine(name: &str, own_name: &str) -> bool {
         || is_short_for(name, own_name)
         || is_short_for(own_name, name)
 }
-
-/// The node of the Slurm step that the caller is in: its index, and the step's first node.
-pub fn place_in_slurm_step(nodes: u32) -> Option<(u32, String)> {
-    let variable = |name| std::env::var(name).ok();
-    let step = from_lists([&variable("SLURM_STEP_NODELIST")?]).ok()?.hosts;
-    let first = step.first().filter(|_| step.len() == nodes as usize)?;
-    Some((variable("SLURM_NODEID")?.parse().ok()?, first.name.clone()))
-}

@@ -6,6 +6,7 @@ pub mod environment;
 mod hosts;
 mod layout;
 mod preload;
+mod rendezvous;
 mod torch;
 mod transcript;
 
@@ -53,7 +54,7 @@ pub fn run(JobLine { mut options, programs, settings }: JobLine) -> Result<(), F
     settings.warnings.iter().for_each(|warning| warn(warning));
     let config = configure(&options, &settings)?;
     let torch = torch::settle(&mut options, &config)?;
-    let use_default = !options.torch.standalone;
+    let use_default = !options.torch.standalone && !options.placement.no_allocation;
     let Whereabouts { hosts, layout, pinning } =
         layout::resolve(&mut options, &programs, &config, use_default)?;
     let mut request = JobRequest {
@@ -169,10 +170,11 @@ fn launch(
     settings: Settings,
 ) -> Result<Launch, Failure> {
     let for_all = environment::exports(options.job.genv.iter())?;
+    let tool = options.debugging.gtool.clone().map(|tool| tool.0).unwrap_or_default();
     let programs = lines.iter().map(|ProgramLine { options, argv }| {
         let own = environment::exports(options.export.iter().chain(&options.env))?;
         let directory = environment::working_directory(options.wdir.as_deref())?.into();
-        let (argv, env) = (argv.clone(), [for_all.clone(), own].concat());
+        let (argv, env) = ([&tool[..], argv].concat(), [for_all.clone(), own].concat());
         Ok(Program { argv, env, directory, ..Program::default() })
     });
     let mut programs = programs.collect::<Result<Vec<_>, Failure>>()?;
@@ -219,7 +221,7 @@ fn wants_ulfm(options: &RunOptions) -> bool {
 }
 
 fn debugging(options: &RunOptions, env: Environment) -> Result<Debugging, Failure> {
-    let &DebuggingOptions { stop_in_init, stop_on_exec, ref debugger } = &options.debugging;
+    let &DebuggingOptions { stop_in_init, stop_on_exec, ref debugger, .. } = &options.debugging;
     let debugger = debugger.as_ref().map(|line| -> Result<_, Failure> {
         let words = shlex::split(line).filter(|words| !words.is_empty()).ok_or_else(|| {
             Failure::usage(format!(

@@ -8,10 +8,10 @@ use rlaunch_wire::layout::{HostCount, Layout, Processor};
 use rlaunch_wire::needs::{Torch, TorchNode};
 use rlaunch_wire::policy::{OnFailure, Tries};
 
+use super::rendezvous;
 use crate::cli::options::{Dialect, RunOptions, TorchOptions};
 use crate::config::Config;
 use crate::failure::{Failure, quote};
-use crate::hosts;
 
 /// torchrun's, for a static rendezvous and for any other.
 const STATIC_PORT: u16 = 29500;
@@ -51,7 +51,10 @@ pub(super) fn settle(options: &mut RunOptions, config: &Config) -> Result<Option
     let mut node = None;
     if is_one_node || (options.dialect == Some(Dialect::Torchrun) && !has_hosts) {
         let nodes = options.placement.nnodes.take().filter(|_| !torch.standalone);
-        node = nodes.filter(|nodes| nodes.max > 1).map(|nodes| join(torch, nodes)).transpose()?;
+        node = nodes
+            .filter(|nodes| nodes.max > 1)
+            .map(|nodes| join(torch, nodes, options.placement.dry_run))
+            .transpose()?;
         if let Some(rank) = torch
             .node_rank
             .filter(|&rank| rank >= nodes.map_or(1, |nodes| nodes.max) && !torch.standalone)
@@ -66,8 +69,12 @@ pub(super) fn settle(options: &mut RunOptions, config: &Config) -> Result<Option
     Ok(Some(Torch { max_restarts, role: torch.role.clone(), run_id: torch.rdzv_id.clone(), node }))
 }
 
-/// The commands of the other nodes are not met. All find node 0 by its address, where rank 0 listens.
-fn join(torch: &mut TorchOptions, HostCount { min, max }: HostCount) -> Result<TorchNode, Failure> {
+/// All nodes find node 0 by its address, where rank 0 listens.
+fn join(
+    torch: &mut TorchOptions,
+    nodes: HostCount,
+    is_dry_run: bool,
+) -> Result<TorchNode, Failure> {
     let is_static = torch.rdzv_backend.as_ref().is_none_or(|backend| backend == "static");
     let endpoint = torch.rdzv_endpoint.as_deref().filter(|endpoint| !endpoint.is_empty());
     if let Some(endpoint) = endpoint {
@@ -79,23 +86,21 @@ fn join(torch: &mut TorchOptions, HostCount { min, max }: HostCount) -> Result<T
         torch.master_addr = Some(host.unwrap_or(endpoint).trim_matches(['[', ']']).into());
         torch.master_port = Some(port);
     }
-    torch.master_addr.get_or_insert("127.0.0.1".into());
-    torch.master_port.get_or_insert(STATIC_PORT);
-    let rank = match (torch.node_rank, hosts::place_in_slurm_step(max)) {
-        (Some(rank), _) if min == max => rank,
-        (None, _) if is_static && min == max => 0,
-        (None, Some((rank, first))) => {
-            torch.master_addr = Some(first);
-            rank
+    let has_endpoint = endpoint.is_some();
+    let host = torch.master_addr.get_or_insert("127.0.0.1".into());
+    let port = *torch.master_port.get_or_insert(STATIC_PORT);
+    match torch.node_rank.or((is_static || is_dry_run).then_some(0)) {
+        Some(rank) if nodes.min == nodes.max || is_dry_run => {
+            Ok(TorchNode { rank, count: nodes.max })
         }
-        _ => {
-            return Err(Failure::usage(
-                "rlaunch has no rendezvous for nodes that are started one by one\n\
-                 run it once with --hostfile, or give --nnodes N and each node's --node-rank",
-            ));
+        _ if has_endpoint && !is_static => {
+            rendezvous::meet(host, port, torch.rdzv_id.as_deref().unwrap_or_default(), nodes)
         }
-    };
-    Ok(TorchNode { rank, count: max })
+        _ => Err(Failure::usage(
+            "these nodes cannot find each other\n\
+             run it once with --hostfile, or give --rdzv-backend c10d and --rdzv-endpoint",
+        )),
+    }
 }
 
 /// A variable that lists GPUs says how many each host has for this job.

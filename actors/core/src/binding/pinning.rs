@@ -85,7 +85,7 @@ fn stride([steps, widths]: &[Vec<Vec<u32>>; 2], [step, width]: [usize; 2], rank:
 /// In the order in which ranks take them.
 fn domains(hardware: &Hardware, size: DomainSize, order: DomainOrder, ranks: usize) -> Vec<Cpus> {
     let mut domains = match size {
-        DomainSize::EvenShare => divide(hardware, &hardware.in_order(), &Level::ALL, ranks),
+        DomainSize::EvenShare => divide(hardware, &hardware.in_order(), Level::ALL, ranks),
         DomainSize::Fixed(Objects { level, count }) => {
             let objects = hardware.split(level);
             objects.chunks_exact(objects.len().min(count as usize)).map(<[_]>::concat).collect()

@@ -166,7 +166,10 @@ impl RunningPart {
         }
         self.clearing.insert(rank, None);
         if self.pmi.is_running(rank) {
-            self.act(JobAction::StopRank(rank, Signal::TERM), channel);
+            // Where the others run on, MPICH 5 returns from MPI_Abort, and may yet send to them.
+            if !self.pmi.has_aborted(rank) {
+                self.act(JobAction::StopRank(rank, Signal::TERM), channel);
+            }
             self.set_timer(PartTimer::RankGrace(rank), now + self.spec.launch.kill_grace, channel);
         } else {
             self.act(JobAction::Sweep(rank), channel);

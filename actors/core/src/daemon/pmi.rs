@@ -42,6 +42,7 @@ struct Client {
     put_bytes: usize,
     initialized: bool,
     has_joined_pmix: bool,
+    has_aborted: bool,
     /// Stopped for a debugger, or due to be.
     is_held: bool,
     /// It is served again when what it waits for may have happened.
@@ -83,6 +84,10 @@ impl PmiServer {
 
     pub fn is_running(&self, rank: Rank) -> bool {
         self.clients.contains_key(&rank)
+    }
+
+    pub fn has_aborted(&self, rank: Rank) -> bool {
+        self.clients.get(&rank).is_some_and(|client| client.has_aborted)
     }
 
     /// The ranks that run, and are waiting for neither a barrier nor a debugger.
@@ -181,6 +186,7 @@ impl PmiServer {
                 return self.report_barrier_once_full(channel);
             }
             PmiRequest::Abort { code } => {
+                client.has_aborted = true;
                 return channel.report_job(self.spec.id, JobReport::Aborted { rank, code });
             }
         };

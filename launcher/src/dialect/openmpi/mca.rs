@@ -14,20 +14,26 @@ use crate::failure::Failure;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 pub const PARAMETERS: Table = &[
-    ("plm_rsh_agent plm_ssh_agent orte_rsh_agent", Custom(agent)),
-    ("plm_rsh_args plm_ssh_args", Custom(agent_arguments)),
-    ("plm_slurm_args", Custom(srun_arguments)),
-    ("oob_tcp_if_include prte_if_include", Custom(interfaces)),
-    ("oob_tcp_dynamic_ipv4_ports", Custom(|ports, out| Ok(out.set("network.ports", ports)))),
-    ("mca_base_env_list", Custom(variables)),
+    ("plm_rsh_agent plm_ssh_agent orte_rsh_agent", Computed(agent)),
+    ("plm_rsh_args plm_ssh_args", Checked(agent_arguments)),
+    ("plm_slurm_args", Checked(srun_arguments)),
+    ("oob_tcp_if_include prte_if_include", Computed(interfaces)),
+    ("oob_tcp_dynamic_ipv4_ports", Computed(|ports, out| out.set("network.ports", ports))),
+    ("mca_base_env_list", Computed(variables)),
     ("orte_default_hostfile prte_default_hostfile", Takes("--default-hostfile={}")),
-    ("orte_set_default_slots prte_set_default_slots", Custom(default_slots)),
+    ("orte_set_default_slots prte_set_default_slots", Computed(default_slots)),
     ("rmaps_base_oversubscribe", Flag("--oversubscribe")),
     ("rmaps_base_no_oversubscribe", Flag("--nooversubscribe")),
-    ("rmaps_base_mapping_policy rmaps_default_mapping_policy mapby", Custom(mapping)),
+    ("rmaps_base_mapping_policy rmaps_default_mapping_policy mapby", Computed(mapping)),
     ("rmaps_base_ranking_policy rmaps_default_ranking_policy rankby", Takes("--rank-by={}")),
     ("hwloc_base_binding_policy hwloc_default_binding_policy bindto", Takes("--bind-to={}")),
-    ("rmaps", Custom(mapper)),
+    ("rmaps", Checked(mapper)),
+    (
+        "ras",
+        Computed(|which, out| {
+            out.add(if which.starts_with('^') { "--no-allocation" } else { "" }, "")
+        }),
+    ),
     ("rmaps_base_pernode rmaps_ppr_pernode", Flag("--ppn=1")),
     ("rmaps_base_n_pernode rmaps_ppr_n_pernode", Takes("--ppn={}")),
     ("rmaps_base_n_persocket rmaps_ppr_n_persocket", Takes("--map-by=ppr:{}:socket")),
@@ -46,18 +52,19 @@ pub const PARAMETERS: Table = &[
     ("hwloc_base_use_hwthreads_as_cpus", Flag("--use-hwthread-cpus")),
     ("orte_tag_output", Flag("--label")),
     ("orte_timestamp_output", Flag("--timestamp-output")),
-    ("orte_abort_on_non_zero_status", Custom(abort_on_failure)),
+    ("orte_abort_on_non_zero_status", Computed(abort_on_failure)),
     ("odls_base_sigkill_timeout", Takes("--set=job.kill_grace={}s")),
     // These steer only mpirun's own daemons, its tree and its messages.
     ("plm plm_* routed routed_* grpcomm* oob oob_base_* ess* iof* odls* dss* state*", IDLE_VALUE),
-    ("rmaps_base_verbose rmaps_base_inherit rmaps_default_inherit ras_base_verbose", IDLE_VALUE),
+    ("rmaps_base_verbose rmaps_base_inherit rmaps_default_inherit", IDLE_VALUE),
+    ("ras_base_verbose ras_base_launch_orted_on_hn filem*", IDLE_VALUE),
     ("orte_base_help_aggregate orte_keep_fqdn_hostnames prte_keep_fqdn_hostnames", IDLE_VALUE),
     ("orte_tmpdir_base prte_tmpdir_base orte_execute_quiet prte_silence_shared_fs", IDLE_VALUE),
     ("orte_bound_at_launch orte_precondition_transports orte_ess_* orte_launch", IDLE_VALUE),
     ("orte_hnp_uri orte_local_daemon_uri orte_hetero_nodes prte_hetero_nodes", IDLE_VALUE),
     ("orte_debug* prte_debug* orte_forward_job_control orte_allowed_exit_without_sync", IDLE_VALUE),
     ("hwloc_base_mem_bind_failure_action hwloc_default_mem_bind_failure_action", IDLE_VALUE),
-    ("rmaps_* hwloc_* ras ras_*", Refused("use --map-by, --rank-by, --bind-to or --rankfile")),
+    ("rmaps_* hwloc_* ras_*", Refused("use --map-by, --rank-by, --bind-to or --rankfile")),
     ("orte_default_dash_host prte_default_dash_host", Refused("use --host")),
     ("orte_fork_agent orte_launch_agent prte_launch_agent", Refused("set launch.agent")),
 ];
@@ -68,13 +75,12 @@ pub fn is_for_mpirun(key: &str) -> bool {
 }
 
 /// mpirun takes a list of agents to choose from.
-fn agent(value: &str, out: &mut Translation) -> Result<(), String> {
+fn agent(value: &str, out: &mut Translation) {
     let mut agents = value.split(':').map(str::trim);
     let first = agents.clone().next().unwrap_or_default();
     let is_here =
         |agent: &&str| find_in_path(agent.split(' ').next().unwrap_or_default().as_ref()).is_some();
     out.set("launch.agent", agents.find(is_here).unwrap_or(first));
-    Ok(())
 }
 
 fn srun_arguments(value: &str, _: &mut Translation) -> Result<(), String> {
@@ -84,26 +90,23 @@ fn srun_arguments(value: &str, _: &mut Translation) -> Result<(), String> {
     }
 }
 
-fn variables(list: &str, out: &mut Translation) -> Result<(), String> {
+fn variables(list: &str, out: &mut Translation) {
     list.split(';').filter(|item| !item.is_empty()).for_each(|item| out.add("--genv={}", item));
-    Ok(())
 }
 
-fn default_slots(value: &str, out: &mut Translation) -> Result<(), String> {
+fn default_slots(value: &str, out: &mut Translation) {
     let words = match value {
         "cores" => "",
         "hwthreads" => "--use-hwthread-cpus",
         _ => "--default-slots={}",
     };
     out.add(words, value);
-    Ok(())
 }
 
 /// Its leave to oversubscribe holds even beside a `--map-by`.
-fn mapping(value: &str, out: &mut Translation) -> Result<(), String> {
+fn mapping(value: &str, out: &mut Translation) {
     let may_oversubscribe = value.to_ascii_lowercase().contains(":oversub");
     out.add(if may_oversubscribe { "--map-by={} --oversubscribe" } else { "--map-by={}" }, value);
-    Ok(())
 }
 
 fn mapper(name: &str, out: &mut Translation) -> Result<(), String> {
@@ -115,9 +118,8 @@ fn mapper(name: &str, out: &mut Translation) -> Result<(), String> {
     Ok(())
 }
 
-fn abort_on_failure(value: &str, out: &mut Translation) -> Result<(), String> {
+fn abort_on_failure(value: &str, out: &mut Translation) {
     out.add(if is_true(value) { "" } else { "--on-failure=continue" }, "");
-    Ok(())
 }
 
 /// The files of `--tune`, whose lines are `KEY = VALUE`, or options such as `--mca KEY VALUE`.

@@ -9,13 +9,16 @@ use crate::failure::quote;
 use super::mca;
 
 /// These mean something else under rlaunch's own name.
-pub const CLASHING: Table =
-    &[("tag-output", Flag("--label-format=[1,%r]<%s>:%_")), ("launch-agent", Custom(launch_agent)), ("bind-to", Custom(bind_to))];
+pub const CLASHING: Table = &[
+    ("tag-output", Flag("--label-format=[1,%r]<%s>:%_")),
+    ("launch-agent", Checked(launch_agent)),
+    ("bind-to", Computed(bind_to)),
+];
 
 /// Where 4 differs from 5.
 pub const OF_VERSION_4: Table = &[
     ("tag-output", Flag("--label-format=[1,%r]<%s>:")),
-    ("output-filename", Custom(directory)),
+    ("output-filename", Computed(directory)),
     ("display-topo", IDLE_FLAG),
 ];
 
@@ -24,6 +27,7 @@ pub const ALL: Table = &[
     ("rf", Takes("--rankfile={}")),
     ("bynode", Flag("--map-by=node")),
     ("byslot", Flag("--map-by=slot")),
+    ("bysocket", Flag("--map-by=socket")),
     ("bycore", Flag("--map-by=core")),
     ("pernode", Flag("--ppn=1")),
     ("npersocket", Takes("--map-by=ppr:{}:socket")),
@@ -34,31 +38,31 @@ pub const ALL: Table = &[
     ("bind-to-core", Flag("--bind-to=core")),
     ("bind-to-socket", Flag("--bind-to=socket")),
     ("bind-to-none", Flag("--bind-to=none")),
-    ("cpu-set", Takes("--cpu-list={}")),
+    ("cpu-set slot-list", Takes("--cpu-list={}")),
     ("do-not-launch", Flag("--dry-run")),
-    ("display", Custom(display)),
+    ("display", Checked(display)),
     ("display-devel-map display-diffable-map", Flag("--display-map")),
     ("display-allocation display-devel-allocation", Flag("--display-map")),
     ("display-comm", Flag("--mca=hook_comm_method_display=mpi_init")),
     ("display-comm-finalize", Flag("--mca=hook_comm_method_display=mpi_finalize")),
-    ("output", Custom(output)),
-    ("output-filename", Custom(file)),
-    ("output-directory", Custom(directory)),
+    ("output", Checked(output)),
+    ("output-filename", Computed(file)),
+    ("output-directory", Computed(directory)),
     ("stream-buffering", Takes("--mca=ompi_stream_buffering={}")),
-    ("runtime-options rtos", Custom(runtime_options)),
+    ("runtime-options rtos", Checked(runtime_options)),
     ("enable-recovery", Flag("--on-failure=continue")),
     ("continuous", Flag("--on-failure=restart-rank --max-restarts=-1")),
     ("initial-errhandler", Takes("--mca=mpi_initial_errhandler={}")),
     ("memory-alloc-kinds", Takes("--mca=mpi_memory_alloc_kinds={}")),
     ("no-aggregate-help", Flag("--mca=opal_base_help_aggregate=0")),
-    ("omca gomca prtemca", Pair(|pair, out| Ok(out.add("--mca={}", pair)))),
-    ("pmixmca", Pair(|pair, out| Ok(out.add("--genv=PMIX_MCA_{}", pair)))),
-    ("tune am amca", Custom(mca::tune)),
+    ("omca gomca prtemca", Pair(|pair, out| out.add("--mca={}", pair))),
+    ("pmixmca", Pair(|pair, out| out.add("--genv=PMIX_MCA_{}", pair))),
+    ("tune am amca", Checked(mca::tune)),
     ("set-env", Takes("--export={}")),
     ("prepend-env", Pair(|pair, out| extend_variable(pair, true, out))),
     ("append-env", Pair(|pair, out| extend_variable(pair, false, out))),
-    ("path", Custom(search_path)),
-    ("prefix", Custom(prefix)),
+    ("path", Computed(search_path)),
+    ("prefix", Computed(prefix)),
     ("noprefix no-app-prefix fwd-environment hetero-nodes novm disable-recovery", IDLE_FLAG),
     ("d debug-devel debug-daemons debug-daemons-file leave-session-attached", IDLE_FLAG),
     ("do-not-resolve fwd-mpirun-port use-regexp enable-instant-on-support", IDLE_FLAG),
@@ -96,27 +100,24 @@ fn launch_agent(value: &str, out: &mut Translation) -> Result<(), String> {
 }
 
 /// To bind to threads is to count them as CPUs.
-fn bind_to(value: &str, out: &mut Translation) -> Result<(), String> {
+fn bind_to(value: &str, out: &mut Translation) {
     let is_thread = value.to_ascii_lowercase().starts_with("hwt");
     out.add(if is_thread { "--bind-to={} --use-hwthread-cpus" } else { "--bind-to={}" }, value);
-    Ok(())
 }
 
-fn prefix(value: &str, out: &mut Translation) -> Result<(), String> {
+fn prefix(value: &str, out: &mut Translation) {
     out.prepend_path("PATH", &format!("{value}/bin"));
     out.prepend_path("LD_LIBRARY_PATH", &format!("{value}/lib"));
-    Ok(())
 }
 
 /// `NAME[;]=VALUE`, where the brackets hold the separator.
-fn extend_variable(pair: &str, is_before: bool, out: &mut Translation) -> Result<(), String> {
+fn extend_variable(pair: &str, is_before: bool, out: &mut Translation) {
     let (name, new) = pair.split_once('=').unwrap_or((pair, ""));
     let (name, separator) = name.trim_end_matches(']').split_once('[').unwrap_or((name, ":"));
     let own = std::env::var(name).ok();
     let mut parts = Vec::from_iter(own.as_deref());
     parts.insert(if is_before { 0 } else { parts.len() }, new);
     out.add("--export={}", format!("{name}={}", parts.join(separator)));
-    Ok(())
 }
 
 /// `NAME[=VALUE]` for each of a list's items, with the name in lower case.
@@ -146,8 +147,8 @@ fn output(list: &str, out: &mut Translation) -> Result<(), String> {
             ("rank", _) => out.add("--label-format=[%r]<%s>:%_", ""),
             ("timestamp", _) => out.add("--timestamp-output", ""),
             ("merge" | "merge-stderr-to-stdout", _) => out.add("--merge-stderr-to-stdout", ""),
-            ("dir" | "directory", Some(path)) => directory(path, out)?,
-            ("file" | "filename", Some(path)) => file(path, out)?,
+            ("dir" | "directory", Some(path)) => directory(path, out),
+            ("file" | "filename", Some(path)) => file(path, out),
             ("" | "raw", _) => {}
             _ => {
                 let known = "tag, rank, timestamp, merge, dir=DIR or file=FILE";
@@ -158,17 +159,15 @@ fn output(list: &str, out: &mut Translation) -> Result<(), String> {
     Ok(())
 }
 
-fn directory(value: &str, out: &mut Translation) -> Result<(), String> {
+fn directory(value: &str, out: &mut Translation) {
     let (path, qualifiers) = path_and_qualifiers(value, out);
     let job = if qualifiers.contains("nojobid") { "" } else { "/1" };
     out.add("--stdout-file={}/rank.%R/stdout --stderr-file={}/rank.%R/stderr", path + job);
-    Ok(())
 }
 
-fn file(value: &str, out: &mut Translation) -> Result<(), String> {
+fn file(value: &str, out: &mut Translation) {
     let (path, _) = path_and_qualifiers(value, out);
     out.add("--stdout-file={}.1.%R.out --stderr-file={}.1.%R.err", path);
-    Ok(())
 }
 
 fn path_and_qualifiers(value: &str, out: &mut Translation) -> (String, String) {

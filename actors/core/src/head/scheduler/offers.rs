@@ -54,9 +54,9 @@ impl<'a> Offers<'a> {
             since: job.start.as_ref().map_or(cx.now, |last| last.since),
             size,
             universe_size: match job.request.layout.universe_size {
- UniverseSize::Slots => slots,
- UniverseSize::Fixed(size) => size,
-},
+                UniverseSize::Slots => slots,
+                UniverseSize::Fixed(size) => size,
+            },
             process_mapping: placement.process_mapping(&shares),
             homes: shares.into_iter().map(|(at, share)| (self.positions[at], share)).collect(),
             charges: VecDeque::new(),
