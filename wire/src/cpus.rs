@@ -156,7 +156,7 @@ pub enum DomainOrder {
     Compact,
     /// As far apart as can be, beginning with the sockets.
     Scatter,
-    /// The sockets get equal numbers of ranks, and neighbouring ranks share a socket.
+    /// Sockets and NUMA nodes get equal numbers of ranks, and neighbouring ranks share a socket.
     Bunch,
     /// By the kernel's numbers for the CPUs.
     Kernel,

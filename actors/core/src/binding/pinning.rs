@@ -91,7 +91,6 @@ fn domains(hardware: &Hardware, size: DomainSize, order: DomainOrder, ranks: usi
             objects.chunks_exact(objects.len().min(count as usize)).map(<[_]>::concat).collect()
         }
     };
-    let socket = |domain: &Vec<u32>| hardware.object(Level::Socket, domain[0]);
     match order {
         DomainOrder::Compact => {}
         DomainOrder::Kernel => domains.sort_unstable(),
@@ -100,9 +99,10 @@ fn domains(hardware: &Hardware, size: DomainSize, order: DomainOrder, ranks: usi
         }
         DomainOrder::Bunch if domains.len() <= ranks => {}
         DomainOrder::Bunch => {
-            interleave(hardware, Level::Socket, &mut domains);
-            domains.truncate(ranks);
-            domains.sort_by_key(socket);
+            let mut spread = domains.clone();
+            interleave(hardware, Level::Numa, &mut spread);
+            interleave(hardware, Level::Socket, &mut spread);
+            domains.retain(|domain| spread[..ranks].contains(domain));
         }
     }
     domains.into_iter().map(Cpus::from_iter).collect()
