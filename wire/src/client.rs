@@ -11,7 +11,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::host::HostSpec;
-use crate::job::{Chunk, JobRequest, Signal};
+use crate::job::{JobRequest, Signal};
+use crate::output::Chunk;
 use crate::pmix::ProcessEntry;
 use crate::policy::{OnFailure, Tries};
 use crate::survey::{Question, SurveyAnswer};

@@ -36,6 +36,7 @@ pub mod journal;
 pub mod layout;
 pub mod needs;
 pub mod notice;
+pub mod output;
 pub mod pmi;
 pub mod pmi2;
 pub mod pmix;

@@ -10,8 +10,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::cpus::Shape;
-use crate::job::{Chunk, ExitStatus, JobSpec, Share, Signal, Stop};
+use crate::job::{ExitStatus, JobSpec, Share, Signal, Stop};
 use crate::needs::Rendezvous;
+use crate::output::Chunk;
 use crate::policy::Tries;
 use crate::survey::{Question, SurveyAnswer};
 use crate::{AttemptId, DaemonId, JobId, Peer, ProcessId, Rank, pmix};

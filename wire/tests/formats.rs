@@ -5,8 +5,8 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 use rlaunch_wire::bootstrap::Welcome;
-use rlaunch_wire::job::{Chunk, Stream};
 use rlaunch_wire::notice::Notice;
+use rlaunch_wire::output::{Chunk, Stream};
 use rlaunch_wire::tree::{Down, Origin, Segment, ToHead, Up};
 use rlaunch_wire::{
     AttemptId, DaemonId, Incarnation, JobId, Position, client, frame, journal, pmi, pmi2, pmix,

@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use actix::prelude::*;
 use rlaunch_core::daemon::JobInput;
-use rlaunch_wire::job::{Chunk, Setup, Stream};
+use rlaunch_wire::job::Setup;
+use rlaunch_wire::output::{Chunk, Stream};
 use rlaunch_wire::pmix::{FromServer, PmixMessage, PmixReport, ToServer};
 use rlaunch_wire::{Rank, frame, pmi};
 use tokio::io::AsyncWriteExt;

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use rlaunch_core::Time;
 use rlaunch_wire::client::{Event, EventKind, HostState, JobStatus, Outcome, Status};
-use rlaunch_wire::job::{Chunk, JobSpec};
+use rlaunch_wire::job::JobSpec;
+use rlaunch_wire::output::Chunk;
 use rlaunch_wire::policy::{OnFailure, Tries};
 use rlaunch_wire::tree::{JobReport, Report, Segment, ToHead, Up};
 use rlaunch_wire::{AttemptId, JobId, PartId, Rank, exit};

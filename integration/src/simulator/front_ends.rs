@@ -9,8 +9,9 @@ use rlaunch_core::head::{ClientId, HeadInput};
 use rlaunch_core::output_client::{ControlReplay, Written};
 use rlaunch_core::stdin::{Lookup, ReplayBuffer};
 use rlaunch_wire::client::{JobControl, Reply, Request};
-use rlaunch_wire::job::{Chunk, JobRequest, Launch, Program, Signal, Stdin};
+use rlaunch_wire::job::{JobRequest, Launch, Program, Signal, Stdin};
 use rlaunch_wire::layout::{Demand, Layout, MapBy};
+use rlaunch_wire::output::Chunk;
 use rlaunch_wire::{JobId, PartId};
 
 use super::ranks::numbered;

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use rlaunch_core::daemon::{DaemonInput, JobAction, JobInput};
-use rlaunch_wire::job::{Chunk, ExitStatus, JobSpec, Share, Signal, Stdin, Stream};
+use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, Stdin};
+use rlaunch_wire::output::{Chunk, Stream};
 use rlaunch_wire::{AttemptId, Rank, pmi};
 
 use super::scenario::JobPlan;

@@ -73,10 +73,10 @@ fn each_program_has_its_own_count_hosts_variables_and_directory() {
 fn what_is_not_supported_is_named() {
     let sandbox = Sandbox::default();
     for (line, words) in [
-        ("-rankfile r true", "`-rankfile` is not supported"),
+        ("-xterm 1 true", "`-xterm` is not supported"),
         ("--hostfil hf true", "did you mean --hostfile?"),
-        ("--bind-to board true", "expected none, hwthread"),
-        ("--map-by socket:span true", "only modifiers"),
+        ("--bind-to rack true", "expected none, hwthread"),
+        ("--map-by socket:far true", "the modifiers are"),
         ("--map-by core:PE=2 --cpus-per-rank 3 true", "give only one"),
         ("--map-by ppr:2:socket --ppn 3 true", "give only one"),
         ("--cpus-per-rank 1024 true", "not enough cores"),

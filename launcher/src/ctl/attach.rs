@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rlaunch_core::lines::MAX_LINE_BYTES;
 use rlaunch_wire::JobId;
 use rlaunch_wire::client::{JobStatus, Reply};
-use rlaunch_wire::job::Stream;
+use rlaunch_wire::output::Stream;
 
 use crate::failure::{Failure, say, start_thread};
 use crate::outcomes;

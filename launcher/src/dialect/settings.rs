@@ -67,7 +67,9 @@ pub fn read(
     for (key, value) in pairs(options, &["--mca="]) {
         let meaning = find(mca::PARAMETERS, key);
         reader.take(meaning, value, format!("--mca {key}"), true)?;
-        if meaning.is_none() && mca::is_for_mpirun(key) {
+        // A script that was written for mpirun is spared the warning, if the key is known to be harmless.
+        let is_idle = matches!(meaning, Some(Meaning::Takes(""))) && dialect.is_none();
+        if is_idle || (meaning.is_none() && mca::is_for_mpirun(key)) {
             let warning =
                 format!("--mca {key} is meant for mpirun's own launcher, and changes nothing here");
             reader.settings.warnings.push(warning);

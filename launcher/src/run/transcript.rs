@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use nix::unistd::{AccessFlags, access};
 use rlaunch_actors::os;
 use rlaunch_wire::Rank;
-use rlaunch_wire::job::{JobRequest, Stream};
+use rlaunch_wire::job::JobRequest;
+use rlaunch_wire::output::Stream;
 use rlaunch_wire::transcript::{OutputRule, Transcript};
 
 use super::environment::working_directory;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::dup2_stderr;
 use rlaunch_wire::Rank;
-use rlaunch_wire::job::Stream;
+use rlaunch_wire::output::Stream;
 
 use super::files::{OpenFiles, append_to, naming};
 

@@ -14,7 +14,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rlaunch_core::output_client::Written;
 use rlaunch_wire::Rank;
 use rlaunch_wire::client::{JobControl, JobStatus, Outcome, Reply};
-use rlaunch_wire::job::{Chunk, Stream};
+use rlaunch_wire::output::{Chunk, Stream};
 use rlaunch_wire::transcript::{OutputRule, Transcript, names_host};
 
 use super::directory::OutputDirectory;

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use rlaunch_wire::Rank;
-use rlaunch_wire::job::Stream;
+use rlaunch_wire::output::Stream;
 
 /// Where some output is from.
 pub(super) struct Provenance<'a> {

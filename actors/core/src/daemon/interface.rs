@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rlaunch_wire::job::{Chunk, ExitStatus, JobSpec, Share, Signal};
+use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal};
 use rlaunch_wire::needs::Rendezvous;
+use rlaunch_wire::output::Chunk;
 use rlaunch_wire::policy::Tries;
 use rlaunch_wire::survey::{Question, SurveyAnswer};
 use rlaunch_wire::tree::{Contact, Down, Up};

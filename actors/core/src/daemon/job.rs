@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use rlaunch_wire::job::{Chunk, ExitStatus, JobSpec, Share, Signal, Stop, Stream};
+use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, Stop};
 use rlaunch_wire::needs::Rendezvous;
+use rlaunch_wire::output::{Chunk, Stream};
 use rlaunch_wire::pmix::{self, PmixMessage};
 use rlaunch_wire::tree::{Ack, JobReport, Segment, ToHead};
 use rlaunch_wire::{PartId, Rank};

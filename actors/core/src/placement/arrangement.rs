@@ -6,7 +6,8 @@ use std::iter;
 
 use rlaunch_wire::layout::{Demand, HostSlots, Layout, MapBy, RankBy};
 
-use super::{MAX_SLOTS, PlacementError, SLOTS, Seat};
+use super::error::{MAX_SLOTS, PlacementError, SLOTS};
+use super::seat::Seat;
 
 pub(super) struct Arranger<'a> {
     layout: &'a Layout,

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 
 use rlaunch_wire::layout::Layout;
 
-use super::{Offer, Seat, Selection, select};
+use super::offer::Offer;
+use super::seat::{Seat, Selection, select};
 
 pub(crate) struct Rooms<'a> {
     layout: &'a Layout,

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use rlaunch_wire::layout::{Layout, MapBy};
 
-use super::{Offer, PlacementError, Seat, select};
+use super::error::PlacementError;
+use super::offer::Offer;
+use super::seat::{Seat, select};
 
 /// It may count room that the job cannot use, but never misses any.
 #[derive(Debug)]

@@ -1,5 +1,9 @@
-use rlaunch_wire::layout::MapBy;
+use rlaunch_wire::cpus::{Level, Shape};
+use rlaunch_wire::host::{HostSpec, Slots};
+use rlaunch_wire::layout::{Demand, MapBy};
 
+use super::error::CORES;
+use super::offer::max_slots;
 use super::*;
 
 fn hosts(slots: &[Slots]) -> Vec<HostSpec> {

@@ -18,7 +18,8 @@ use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
 use nix::unistd::Pid;
 use rlaunch_core::daemon::JobInput;
 use rlaunch_wire::Rank;
-use rlaunch_wire::job::{Environment, JobSpec, Setup, Share, StartError, Stream, TerminalSize};
+use rlaunch_wire::job::{Environment, JobSpec, Setup, Share, StartError, TerminalSize};
+use rlaunch_wire::output::Stream;
 
 use super::heartbeat::Heartbeat;
 use super::program::{Programs, RankResources};

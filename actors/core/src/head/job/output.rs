@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rlaunch_wire::PartId;
 use rlaunch_wire::client::Reply;
-use rlaunch_wire::job::Chunk;
+use rlaunch_wire::output::Chunk;
 use rlaunch_wire::tree::{Ack, Segment, ToDaemon};
 
 use crate::delivery::{Arrival, Inbox};

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use rlaunch_wire::job::{Chunk, ExitStatus, Stdin};
+use rlaunch_wire::job::{ExitStatus, Stdin};
+use rlaunch_wire::output::Chunk;
 use rlaunch_wire::policy::OnFailure;
 use rlaunch_wire::tree::{Ack, JobReport, RankExit, Segment};
 use rlaunch_wire::{PartId, Position, Rank, exit};

@@ -1,0 +1,21 @@
+//! What ranks print.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::Rank;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// Some of a rank's output: whole lines, unless the rank paused in the middle of one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Chunk {
+    pub rank: Rank,
+    pub stream: Stream,
+    #[serde(deserialize_with = "crate::frame::copy_once")]
+    pub bytes: Bytes,
+}
