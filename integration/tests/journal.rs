@@ -54,6 +54,7 @@ fn a_head_takes_over_from_format_1() {
         policy,
         launch,
         fabric: Default::default(),
+        fence: Vec::new(),
     };
     let (host, date) = ("localhost".into(), SystemTime::UNIX_EPOCH);
     let head_info = HeadInfo { host, pid: 1, addresses: Vec::new(), date, boot: 0, identity: 1 };

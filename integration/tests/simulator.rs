@@ -13,6 +13,9 @@ fn every_promise_holds_under_random_faults() {
             .iter()
             .any(|run| run.restarts > 0 && run.heads_killed > 0 && run.jobs_failed == 0)
     );
+    assert!(summaries.iter().any(|run| run.cordons > 0 && run.jobs_failed == 0));
+    assert!(summaries.iter().any(|run| run.resizes > 1));
+    assert!(summaries.iter().any(|run| run.hosts_fenced > 0));
 }
 
 #[test]
@@ -45,6 +48,51 @@ fn a_firewall_that_refuses_packets_costs_no_host() {
     for seed in 0..20 {
         let summary = run(Scenario::lying_firewall(seed));
         assert_eq!((summary.jobs_succeeded, summary.hosts_lost, summary.heads_killed), (1, 0, 1));
+    }
+}
+
+#[test]
+fn a_job_leaves_a_sick_host_and_ends_well() {
+    for seed in 0..30 {
+        let summary = run(Scenario::sick_host(seed));
+        assert_eq!(
+            (summary.exit_codes, summary.restarts, summary.cordons),
+            (vec![0], 2, 1),
+            "{seed}"
+        );
+    }
+}
+
+#[test]
+fn a_faulty_program_cordons_one_host_and_no_more() {
+    for seed in 0..30 {
+        let summary = run(Scenario::faulty_program(seed));
+        assert_eq!((summary.exit_codes, summary.cordons), (vec![1], 1), "{seed}");
+    }
+}
+
+#[test]
+fn a_job_ends_with_the_cause_and_not_its_echo() {
+    (0..50).for_each(|seed| assert_eq!(run(Scenario::early_echo(seed)).exit_codes, [1], "{seed}"));
+}
+
+#[test]
+fn a_preemption_costs_one_restart() {
+    for seed in 0..20 {
+        let summary = run(Scenario::preemption(seed));
+        assert_eq!((summary.exit_codes, summary.restarts), (vec![0], 2), "{seed}");
+    }
+}
+
+#[test]
+fn an_elastic_job_shrinks_when_a_host_is_fenced_and_grows_at_no_cost_when_it_returns() {
+    for seed in 0..20 {
+        let summary = run(Scenario::host_returns(seed));
+        assert_eq!(
+            (summary.exit_codes, summary.hosts_fenced, summary.resizes),
+            (vec![0], 1, 2),
+            "{seed}"
+        );
     }
 }
 

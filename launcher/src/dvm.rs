@@ -95,13 +95,13 @@ pub fn create(
         launch.concurrency = u32::MAX;
     }
     let standing = first_request == Request::AwaitStart;
-    let fabric = config.fabric.clone();
+    let (fabric, fence) = (config.fabric.clone(), config.fence.clone());
     let state_dir = StateDir::claim()?;
     let (name, listener) = name.claim(&state_dir)?;
     if standing || matches!(&first_request, Request::Submit(job) if job.detached) {
         outcomes::begin(&state_dir, &name);
     }
-    let settings = Settings { name: name.clone(), standing, fanout, policy, launch, fabric };
+    let settings = Settings { name: name.clone(), standing, fanout, policy, launch, fabric, fence };
     let request = frame::encode(&first_request);
     let plan = Plan { settings, hosts, agent, network: config.network, first_request };
     let (stream, head) = head::start(plan, state_dir, listener).map_err(cannot_start)?;

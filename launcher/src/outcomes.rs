@@ -55,6 +55,13 @@ pub fn wait(
     Ok(Box::new([first].into_iter().chain(std::iter::from_fn(next))))
 }
 
+/// The id of the job with this name, if its DVM has ended with it.
+pub fn find_named(dvm: Option<&str>, name: &str) -> Result<Option<JobId>, Failure> {
+    let state_dir = StateDir::open()?;
+    let status = own_files(&state_dir, dvm).iter().find_map(|path| read(path));
+    Ok(status.filter(|status| status.name.as_deref() == Some(name)).map(|status| status.id))
+}
+
 /// The job's folder has its outcome too, so a failure here is not the job's.
 pub fn keep(dvm: &str, status: &JobStatus) {
     let Ok(state_dir) = StateDir::open() else { return };
@@ -87,13 +94,9 @@ fn recall(dvm: Option<&str>, job: JobId) -> Result<Option<JobStatus>, Failure> {
     if state_dir.live_dvms()?.iter().any(|live| dvm.is_none_or(|dvm| dvm == live)) {
         return Ok(None);
     }
-    let read = |path: &Path| {
-        let status = journal::decode::<JobStatus>(&fs::read(path).ok()?).ok()?.0.pop();
-        status.filter(|status| status.id == job)
-    };
-    let latest = fs::read_link(state_dir.path().join(LATEST)).unwrap_or_default();
-    let name = dvm.or(latest.to_str()).unwrap_or_default();
-    let [unclaimed, claimed] = [UNCLAIMED, CLAIMED].map(|kind| file(&state_dir, name, kind));
+    let read = |path: &Path| read(path).filter(|status| status.id == job);
+    let [unclaimed, claimed] = own_files(&state_dir, dvm);
+    let name = name_of(&unclaimed);
     let Some(status) = read(&unclaimed).or_else(|| read(&claimed)) else { return Ok(None) };
     let differs =
         |path: &PathBuf| read(path).is_some_and(|other| other.exit_code != status.exit_code);
@@ -107,6 +110,17 @@ fn recall(dvm: Option<&str>, job: JobId) -> Result<Option<JobStatus>, Failure> {
     }
     claim(&unclaimed);
     Ok(Some(status))
+}
+
+/// Where the outcome of this DVM's job, or of the latest DVM's, may be.
+fn own_files(state_dir: &StateDir, dvm: Option<&str>) -> [PathBuf; 2] {
+    let latest = fs::read_link(state_dir.path().join(LATEST)).unwrap_or_default();
+    let name = dvm.or(latest.to_str()).unwrap_or_default();
+    [UNCLAIMED, CLAIMED].map(|kind| file(state_dir, name, kind))
+}
+
+fn read(path: &Path) -> Option<JobStatus> {
+    journal::decode(&fs::read(path).ok()?).ok()?.0.pop()
 }
 
 fn claim(path: &Path) {

@@ -16,7 +16,7 @@ use crate::connection::Connection;
 use crate::failure::{Failure, say};
 use crate::outcomes;
 use crate::transcript::directory::{OUTCOME, OutputDirectory, Owner};
-use crate::transcript::{Output, result_file};
+use crate::transcript::{Output, result_file, summary};
 
 pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
     let (dvm, job) = (dvm.to_string_lossy(), job.to_string_lossy());
@@ -87,6 +87,9 @@ fn write_down(
     ending_dvm.inspect(|dvm| outcomes::keep(dvm, status));
     if let Some(cause) = status.cause.as_ref().filter(|_| status.attempt.is_some()) {
         say(&cause.explain());
+    }
+    if transcript.has_summary {
+        say(&summary::render(status));
     }
     let in_folder = status.output_dir.as_ref().map(|folder| Path::new(folder).join(OUTCOME));
     // The user has not asked for this one, and may have moved the folder.

@@ -20,14 +20,26 @@ pub fn read_status(mut connection: Connection) -> Result<Status, Failure> {
     }
 }
 
-/// Each host's that answers in time.
-pub fn loads_of(dvm: Option<&str>) -> Result<BTreeMap<String, Load>, Failure> {
-    let mut loads = BTreeMap::new();
-    Connection::open(dvm, &Request::Survey(Question::Load))?.finish(|reply| {
-        if let Reply::Answer(host, SurveyAnswer::Load(load)) = reply {
-            loads.insert(host, load);
+/// By host, of those that answer in time.
+pub fn survey(
+    dvm: Option<&str>,
+    question: Question,
+) -> Result<BTreeMap<String, SurveyAnswer>, Failure> {
+    let mut answers = BTreeMap::new();
+    Connection::open(dvm, &Request::Survey(question))?.finish(|reply| {
+        if let Reply::Answer(host, answer) = reply {
+            answers.insert(host, answer);
         }
         Ok(())
     })?;
-    Ok(loads)
+    Ok(answers)
+}
+
+pub fn loads_of(dvm: Option<&str>) -> Result<BTreeMap<String, Load>, Failure> {
+    let loads =
+        survey(dvm, Question::Load)?.into_iter().filter_map(|(host, answer)| match answer {
+            SurveyAnswer::Load(load) => Some((host, load)),
+            _ => None,
+        });
+    Ok(loads.collect())
 }

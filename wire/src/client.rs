@@ -4,6 +4,7 @@
 //! sends one command, and the head ends its answer with [`Reply::Done`]. If the head dies first,
 //! the front end sends the command to the next one, so no command may do anything twice.
 
+use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::time::{Duration, SystemTime};
 
@@ -11,6 +12,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::host::HostSpec;
+use crate::inspection::{Consumption, StackGroup};
 use crate::job::{JobRequest, Signal};
 use crate::output::Chunk;
 use crate::pmix::ProcessEntry;
@@ -45,6 +47,8 @@ pub enum Request {
     Drain(Vec<String>, DrainMode, Option<(Duration, Eviction)>),
     Add(Vec<HostSpec>),
     Kill(JobId, Signal),
+    /// With a random ticket, by which a new head knows a repeat.
+    Signal(JobId, Signal, u64),
     Set(JobId, Vec<Setting>),
     Wait(JobId),
     /// Of one job, or of all that run.
@@ -237,6 +241,8 @@ vocabulary!(EventKind {
     LinkUnstable = "link_unstable",
     JobAbandoned = "job_abandoned",
     HeadMoved = "head_moved",
+    JobResized = "job_resized",
+    FenceFailed = "fence_failed",
 });
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -256,6 +262,47 @@ pub struct JobStatus {
     pub output_dir: Option<OsString>,
     pub exit_code: Option<u8>,
     pub cause: Option<Cause>,
+    #[serde(default)]
+    pub name: Option<String>,
+    #[serde(default)]
+    pub history: JobHistory,
+}
+
+/// What has become of a job so far.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobHistory {
+    pub submitted: Option<SystemTime>,
+    pub started: Option<SystemTime>,
+    pub ended: Option<SystemTime>,
+    pub consumption: Consumption,
+    /// Up to [`Self::FAILURES_KEPT`].
+    pub failures: VecDeque<FailureEntry>,
+    pub failure_count: u64,
+}
+
+impl JobHistory {
+    pub const FAILURES_KEPT: usize = 100;
+
+    /// Of one attempt the first failures matter most, and of several attempts the last.
+    pub fn add_failure(&mut self, failure: FailureEntry) {
+        self.failure_count += 1;
+        if self.failures.len() == Self::FAILURES_KEPT {
+            self.failures.pop_front_if(|oldest| oldest.attempt < failure.attempt);
+        }
+        if self.failures.len() < Self::FAILURES_KEPT {
+            self.failures.push_back(failure);
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FailureEntry {
+    pub rank: Option<Rank>,
+    pub host: Option<String>,
+    pub attempt: u32,
+    pub message: String,
+    /// It seems to have followed from another.
+    pub is_echo: bool,
 }
 
 impl JobStatus {
@@ -274,11 +321,14 @@ pub struct Cause {
     pub host: Option<String>,
     /// The last lines that the rank wrote to its stderr.
     pub stderr: Option<String>,
+    /// Where the ranks were when a timeout stopped them.
+    #[serde(default)]
+    pub stacks: Vec<StackGroup>,
 }
 
 impl Cause {
     pub fn new(message: String) -> Self {
-        Self { message, rank: None, host: None, stderr: None }
+        Self { message, rank: None, host: None, stderr: None, stacks: Vec::new() }
     }
 
     pub fn explain(&self) -> String {

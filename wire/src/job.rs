@@ -31,6 +31,8 @@ pub struct JobRequest {
     pub recovery: Recovery,
     pub detached: bool,
     pub transcript: Transcript,
+    #[serde(default)]
+    pub name: Option<String>,
 }
 
 /// How to run the ranks, whichever hosts they land on.
@@ -60,6 +62,15 @@ pub struct Launch {
     /// The MCA parameters that the user's files set, which no default of rlaunch's may override.
     #[serde(default)]
     pub mca_keys_in_files: Vec<String>,
+    #[serde(default)]
+    pub silence_timeout: Option<Duration>,
+}
+
+impl Launch {
+    /// The shortest time for which a lack of life matters, if any does.
+    pub fn patience(&self) -> Option<Duration> {
+        self.hang_timeout.into_iter().chain(self.silence_timeout).min()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

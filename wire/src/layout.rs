@@ -35,6 +35,13 @@ pub struct Layout {
     pub is_shown: bool,
 }
 
+impl Layout {
+    /// Whether each attempt may take another number of hosts.
+    pub fn is_elastic(&self) -> bool {
+        self.host_count.is_some_and(|count| count.min < count.max)
+    }
+}
+
 /// Decides how many ranks each host gets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MapBy {

@@ -31,6 +31,7 @@ pub mod client;
 pub mod cpus;
 pub mod frame;
 pub mod host;
+pub mod inspection;
 pub mod job;
 pub mod journal;
 pub mod layout;

@@ -58,12 +58,16 @@ pub struct Rendezvous {
 pub struct Fabric {
     pub devices: Vec<Device>,
     pub credentials: Vec<CredentialSource>,
+    #[serde(default)]
+    pub health: Vec<HealthCheck>,
 }
 
 impl Fabric {
-    /// Adds those of `other` that are about another path, or other variables.
+    /// Adds those of `other` that are about another path, command or variable.
     pub fn complete_with(&mut self, other: &Self) {
         add_devices(&mut self.devices, &other.devices);
+        let is_new = |new: &&HealthCheck| self.health.iter().all(|own| own.command != new.command);
+        self.health.extend(Vec::from_iter(other.health.iter().filter(is_new).cloned()));
         let variables = Vec::from_iter(self.credentials.iter().flat_map(|own| &own.fields));
         let is_new = |new: &&CredentialSource| {
             new.fields.iter().any(|(name, _)| variables.iter().all(|(own, _)| own != name))
@@ -85,6 +89,13 @@ pub struct Device {
 pub fn add_devices(devices: &mut Vec<Device>, others: &[Device]) {
     let new = others.iter().filter(|new| devices.iter().all(|own| own.path != new.path));
     devices.extend(Vec::from_iter(new.cloned()));
+}
+
+/// A command that fails on a host which is unfit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HealthCheck {
+    pub command: Vec<String>,
+    pub timeout: Duration,
 }
 
 /// A command that prints a JSON array, with one object for each NIC.

@@ -91,14 +91,29 @@ pub struct Recovery {
     pub max_delay: Duration,
     /// How long a restart may wait for room.
     pub timeout: Duration,
+    /// How many failures must begin on one host for the ranks to leave it. 0 means that none do.
+    #[serde(default)]
+    pub host_failures: u32,
+    /// How long an elastic job waits before its first restart on more hosts.
+    #[serde(default)]
+    pub grow_delay: Duration,
 }
 
 impl Default for Recovery {
     /// None at all.
     fn default() -> Self {
-        let [window, first_delay, max_delay, timeout] = [Duration::ZERO; 4];
-        let (on_failure, max_restarts) = (OnFailure::Abort, Tries::Limited(0));
-        Self { on_failure, max_restarts, window, first_delay, max_delay, timeout }
+        let [window, first_delay, max_delay, timeout, grow_delay] = [Duration::ZERO; 5];
+        let (on_failure, max_restarts, host_failures) = (OnFailure::Abort, Tries::Limited(0), 0);
+        Self {
+            on_failure,
+            max_restarts,
+            window,
+            first_delay,
+            max_delay,
+            timeout,
+            host_failures,
+            grow_delay,
+        }
     }
 }
 

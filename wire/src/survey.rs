@@ -1,9 +1,12 @@
-//! What a front end can ask of all hosts at once, for `rlaunch top` and `rlaunch doctor`.
+//! What can be asked of many hosts at once, as for `rlaunch top` and `rlaunch doctor`.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::JobId;
+use crate::inspection::{Stacks, Vitals};
 use crate::job::{Environment, Resource};
 use crate::needs::Device;
 
@@ -11,6 +14,29 @@ use crate::needs::Device;
 pub enum Question {
     Load,
     Checkup(Box<Checkup>),
+    /// Of one job's ranks, or of all.
+    Vitals(Option<JobId>),
+    /// With how long the host's tools may take.
+    Stacks(JobId, Duration),
+}
+
+impl Question {
+    /// Whether it is about this job's ranks.
+    pub fn is_about(&self, job: JobId) -> bool {
+        match *self {
+            Self::Load | Self::Checkup(_) => false,
+            Self::Vitals(only) => only.is_none_or(|only| only == job),
+            Self::Stacks(only, _) => only == job,
+        }
+    }
+}
+
+/// Who in the head waits for the answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Inquirer {
+    Client(u64),
+    /// With a number that tells this question from the job's earlier ones.
+    Job(JobId, u64),
 }
 
 /// What a job from the same place would ask of a host.
@@ -27,6 +53,8 @@ pub struct Checkup {
 pub enum SurveyAnswer {
     Load(Load),
     Findings(Vec<Finding>),
+    Vitals(Vec<Vitals>),
+    Stacks(Stacks),
 }
 
 /// Of the whole host.

@@ -25,6 +25,8 @@ pub struct Transcript {
     /// The first that fits applies. Output that none fits is shown.
     #[serde(default)]
     pub rules: Vec<OutputRule>,
+    #[serde(default)]
+    pub has_summary: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

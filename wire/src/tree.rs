@@ -10,11 +10,12 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::cpus::Shape;
+use crate::inspection::{Autopsy, Consumption};
 use crate::job::{ExitStatus, JobSpec, Share, Signal, Stop};
 use crate::needs::Rendezvous;
 use crate::output::Chunk;
 use crate::policy::Tries;
-use crate::survey::{Question, SurveyAnswer};
+use crate::survey::{Inquirer, Question, SurveyAnswer};
 use crate::{AttemptId, DaemonId, JobId, Peer, ProcessId, Rank, pmix};
 
 /// From a child to its parent.
@@ -223,8 +224,8 @@ pub enum Order {
     Pmix(AttemptId, u64, Arc<pmix::PmixMessage>),
     /// Give up what was kept for the job's next attempt, and report [`Report::CleanedUp`].
     CleanUp(JobId),
-    /// With a number to answer under, and the parents to try, each by name.
-    Ask(u64, Arc<Question>, Vec<(String, Contact)>),
+    /// With the parents to try, each by name.
+    Ask(Inquirer, Arc<Question>, Vec<(String, Contact)>),
     Leave,
     /// Stands in the place of an order that follows as a [`Payload`], so as to hold no other up.
     Large {
@@ -263,7 +264,7 @@ pub enum Report {
     Job(AttemptId, JobReport),
     /// With warnings.
     CleanedUp(JobId, Vec<String>),
-    Answer(u64, SurveyAnswer),
+    Answer(Inquirer, SurveyAnswer),
     /// The daemon got SIGTERM, as when its machine shuts down.
     Retiring,
     /// Some of the frame of a large report, so that a broken link costs only what was on it.
@@ -299,6 +300,8 @@ pub enum JobReport {
     Exited(RankExit),
     /// The rank has shown no sign of life for the hang timeout.
     Hung(Rank),
+    /// Under a silence timeout: some rank has shown life since the last such report.
+    Alive,
     /// Nothing of the rank is left, and its output has been read.
     Cleared(Rank),
     /// A process of this rank runs on, and cannot be killed.
@@ -306,7 +309,7 @@ pub enum JobReport {
     /// How the stderr of a rank that failed ended.
     LastWords(Rank, String),
     /// Nothing of the attempt is left here, and its output has been read.
-    Finished,
+    Finished(Consumption),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -318,4 +321,5 @@ pub struct RankExit {
     /// It began to speak PMI and never said that it was done.
     pub unfinalized: bool,
     pub has_joined_pmix: bool,
+    pub autopsy: Autopsy,
 }

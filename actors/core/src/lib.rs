@@ -12,6 +12,7 @@ pub mod head;
 pub mod lines;
 pub mod output_client;
 pub mod placement;
+pub mod stacks;
 pub mod stdin;
 pub mod text;
 

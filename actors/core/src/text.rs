@@ -96,7 +96,7 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
 }
 
 /// `job 1`, `jobs 1, 2`.
-pub(crate) fn name_jobs(jobs: impl IntoIterator<Item = JobId>) -> String {
+pub fn name_jobs(jobs: impl IntoIterator<Item = JobId>) -> String {
     let jobs = Vec::from_iter(jobs.into_iter().map(|job| job.to_string()));
     format!("{} {}", if jobs.len() == 1 { "job" } else { "jobs" }, jobs.join(", "))
 }
@@ -125,6 +125,15 @@ pub fn span(duration: Duration) -> String {
         millis @ 1.. if millis % 3_600_000 == 0 => format!("{}h", millis / 3_600_000),
         millis @ 120_000.. if millis % 60_000 == 0 => format!("{}m", millis / 60_000),
         millis => format!("{}s", millis as f64 / 1000.0),
+    }
+}
+
+/// For a time that was measured: `0.4s`, `3m05s`, `26h10m`.
+pub fn rough_span(duration: Duration) -> String {
+    match duration.as_secs() {
+        ..60 => span(Duration::from_millis(duration.as_millis() as u64 / 100 * 100)),
+        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
     }
 }
 

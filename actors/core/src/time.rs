@@ -17,6 +17,10 @@ impl Time {
         Self(micros)
     }
 
+    pub fn earlier_by(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(duration.as_micros().try_into().unwrap_or(u64::MAX)))
+    }
+
     pub fn as_micros(self) -> u64 {
         self.0
     }

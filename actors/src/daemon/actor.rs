@@ -180,15 +180,10 @@ impl DaemonActor {
                         .feed(DaemonInput::Resources(job, ResourceInput::CleanedUp(warnings)), ctx);
                 }));
             }
-            DaemonAction::Ask(number, question, parents) => {
-                let answer = survey::answer(
-                    question,
-                    parents,
-                    self.endpoint.clone(),
-                    self.processes.clone(),
-                );
+            DaemonAction::Ask(inquirer, inquiry) => {
+                let answer = survey::answer(inquiry, self.endpoint.clone(), self.processes.clone());
                 ctx.spawn(answer.into_actor(self).map(move |answer, daemon, ctx| {
-                    daemon.feed(DaemonInput::Answer(number, answer), ctx)
+                    daemon.feed(DaemonInput::Answer(inquirer, answer), ctx)
                 }));
             }
             DaemonAction::Log { is_warning, message } => self.log(is_warning, &message, ctx),

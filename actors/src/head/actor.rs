@@ -286,6 +286,10 @@ impl HeadActor {
             }
             HeadAction::EndAgent(agent) => self.agents.do_send(AgentRequest::End(agent)),
             HeadAction::Probe(daemon, addresses) => self.probe(daemon, addresses, ctx.address()),
+            HeadAction::Fence(daemon, order) => {
+                log::info!("running reconnect.fence for {}", order.host);
+                self.agents.do_send(AgentRequest::Fence(daemon, order));
+            }
             HeadAction::Reply(event_log::CLIENT, reply) => self.event_log.reply(&reply),
             HeadAction::Reply(client, reply) => {
                 if let Some(client) = self.clients.get(&client) {

@@ -91,9 +91,9 @@ fn level_of(kind: EventKind) -> Level {
     use EventKind::*;
     match kind {
         HostUnreachable | HostLost | HostQuarantined | LaunchRetry | LaunchFailed
-        | LinkUnstable | JobAbandoned | HeadRestarted | JournalFailed => Level::Warn,
+        | LinkUnstable | JobAbandoned | HeadRestarted | JournalFailed | FenceFailed => Level::Warn,
         HostUp | HostReachable | Rewire | Cordon | Uncordon | Drain | Drained | JobStarted
         | JobSpawned | JobDetached | JobChanged | RankFailed | Restart | RestartWaiting
-        | JobEnded | JournalRestored | HeadMoved => Level::Info,
+        | JobEnded | JournalRestored | HeadMoved | JobResized => Level::Info,
     }
 }

@@ -87,9 +87,9 @@ fn await_exit(head: Pid, signals: &SignalFd, store: &mut FdStore) -> io::Result<
         {
             kill(head, Signal::SIGTERM)?;
         }
-        let exit = std::iter::from_fn(children::reap).find(|&(pid, _)| pid == head);
+        let exit = std::iter::from_fn(children::reap).find(|&(pid, ..)| pid == head);
         store.collect();
-        if let Some((_, status)) = exit {
+        if let Some((_, status, _)) = exit {
             return Ok(status);
         }
     }

@@ -13,6 +13,7 @@ use nix::sys::utsname::uname;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use rlaunch_core::backoff;
+use rlaunch_wire::inspection::Consumption;
 use rlaunch_wire::job::ExitStatus;
 
 use super::process::{self, Process};
@@ -70,9 +71,9 @@ pub(crate) fn end_descendants_of(pid: Pid) {
 }
 
 /// Collects a child that has ended, if there is one.
-pub(crate) fn reap() -> Option<(Pid, ExitStatus)> {
-    let (pid, status) = super::raw::wait(None, libc::WNOHANG)?;
-    Some((pid, super::exit_status(status)))
+pub(crate) fn reap() -> Option<(Pid, ExitStatus, Consumption)> {
+    let (pid, status, consumption) = super::raw::wait(None, libc::WNOHANG)?;
+    Some((pid, super::exit_status(status), consumption))
 }
 
 /// Returns when every descendant that can be killed is gone, or after `patience`.

@@ -93,7 +93,7 @@ impl RankSetup<'_> {
 
     fn apply(&self, directory: &CString) -> nix::Result<()> {
         nix::unistd::setsid()?;
-        // A kill_timer for when daemon and keeper are killed together.
+        // A safeguard for when daemon and keeper are killed together.
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
         for (from, to) in &self.descriptors {
             // SAFETY: the child has a table of its own. `dup2` leaves the close-on-exec flag alone if
@@ -110,10 +110,11 @@ impl RankSetup<'_> {
         self.limits
             .iter()
             .try_for_each(|&(resource, soft, hard)| setrlimit(resource, soft, hard))?;
-        if self.is_debugged {
-            // SAFETY: it takes integers. It fails where there is no Yama, and so no need.
-            unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY, 0, 0, 0) };
-        }
+        // Under Yama, this lets the daemon's other children take the rank's stack.
+        let daemon = nix::unistd::getppid().as_raw() as libc::c_ulong;
+        let tracer = if self.is_debugged { libc::PR_SET_PTRACER_ANY } else { daemon };
+        // SAFETY: it takes integers. It fails where there is no Yama, and so no need.
+        unsafe { libc::prctl(libc::PR_SET_PTRACER, tracer, 0, 0, 0) };
         for signal in HANDLED {
             // SAFETY: the default action runs no code of ours.
             unsafe { libc::signal(signal, libc::SIG_DFL) };

@@ -74,8 +74,11 @@ pub fn build_id() -> &'static str {
 
 /// As the caller's shell would.
 pub fn find_in_path(program: &OsStr) -> Option<PathBuf> {
-    let search_path = std::env::var_os("PATH").filter(|_| !program.as_bytes().contains(&b'/'))?;
-    let mut candidates = std::env::split_paths(&search_path).map(|entry| entry.join(program));
+    find_in(&std::env::var_os("PATH").filter(|_| !program.as_bytes().contains(&b'/'))?, program)
+}
+
+pub(crate) fn find_in(search_path: &OsStr, program: &OsStr) -> Option<PathBuf> {
+    let mut candidates = std::env::split_paths(search_path).map(|entry| entry.join(program));
     candidates.find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
 }
 

@@ -2,10 +2,15 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::sync::LazyLock;
+use std::time::Duration;
 use std::{fs, io};
 
-use nix::unistd::Pid;
+use nix::unistd::{Pid, SysconfVar, sysconf};
 use rlaunch_wire::ProcessId;
+use rlaunch_wire::job::Signal;
+
+/// `USER_HZ`, which is part of the kernel's interface.
+pub(crate) const TICKS_PER_SECOND: u32 = 100;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Process {
@@ -14,8 +19,14 @@ pub(crate) struct Process {
     /// As `ps` shows it.
     pub state: char,
     pub parent: Pid,
+    pub group: Pid,
     pub session: Pid,
-    started: u64,
+    /// With that of the children which it has waited for.
+    pub cpu_time: Duration,
+    pub rss_bytes: u64,
+    pub started: u64,
+    /// A bit for each signal that it has a handler for.
+    caught: u64,
 }
 
 impl Process {
@@ -27,11 +38,28 @@ impl Process {
     /// The name in brackets may hold anything. proc_pid_stat(5) has the fields that follow it.
     fn parse(pid: Pid, stat: &str) -> Option<Self> {
         let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
-        let fields = Vec::from_iter(rest.split_whitespace().take(20));
-        let [state, parent, _, session, .., started] = fields[..] else { return None };
-        let id = |text: &str| text.parse().ok().map(Pid::from_raw);
-        let (name, state, started) = (name.into(), state.chars().next()?, started.parse().ok()?);
-        Some(Self { pid, name, state, parent: id(parent)?, session: id(session)?, started })
+        let fields = Vec::from_iter(rest.split_whitespace());
+        // By the manual's numbers.
+        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        let id = |number: usize| fields.get(number - 3)?.parse().ok().map(Pid::from_raw);
+        let ticks = (14..=17).filter_map(field).sum();
+        let page_bytes = sysconf(SysconfVar::PAGE_SIZE).ok()??.cast_unsigned();
+        Some(Self {
+            pid,
+            name: name.into(),
+            state: fields.first()?.chars().next()?,
+            parent: id(4)?,
+            group: id(5)?,
+            session: id(6)?,
+            cpu_time: Duration::from_secs(ticks) / TICKS_PER_SECOND,
+            rss_bytes: field(24).unwrap_or_default() * page_bytes,
+            started: field(22)?,
+            caught: field(34).unwrap_or_default(),
+        })
+    }
+
+    pub fn catches(&self, Signal(number): Signal) -> bool {
+        self.caught.checked_shr(u32::from(number).wrapping_sub(1)).is_some_and(|bits| bits & 1 == 1)
     }
 
     pub fn is_zombie(&self) -> bool {

@@ -7,11 +7,13 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::signal::SigSet;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use nix::unistd::{ForkResult, Pid};
+use rlaunch_wire::inspection::Consumption;
 use rlaunch_wire::job::{self, TerminalSize};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -108,12 +110,18 @@ pub fn tune_malloc() {
     }
 }
 
-/// `waitpid`. The one in nix loses the status of a child that a real-time signal killed.
-pub(super) fn wait(pid: Option<Pid>, flags: libc::c_int) -> Option<(Pid, ExitStatus)> {
+/// `wait4`. nix's `waitpid` loses the status of a child that a real-time signal killed.
+pub(super) fn wait(pid: Option<Pid>, flags: libc::c_int) -> Option<(Pid, ExitStatus, Consumption)> {
     let mut status = 0;
-    // SAFETY: it writes one integer.
-    let pid = unsafe { libc::waitpid(pid.map_or(-1, Pid::as_raw), &mut status, flags) };
-    (pid > 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status)))
+    // SAFETY: all zeroes is a valid `rusage`. The call writes that and one integer.
+    let (pid, usage) = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        (libc::wait4(pid.map_or(-1, Pid::as_raw), &mut status, flags, &mut usage), usage)
+    };
+    let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    let cpu_time = time(usage.ru_utime) + time(usage.ru_stime);
+    let consumption = Consumption { cpu_time, max_rss_bytes: (usage.ru_maxrss as u64) << 10 };
+    (pid > 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status), consumption))
 }
 
 /// `killpg`, for any signal. A group that has just ended is no error.

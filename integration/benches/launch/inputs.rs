@@ -59,8 +59,17 @@ fn time(mut dvm: ScriptedDvm, count: u32, work: impl FnOnce(&mut ScriptedDvm)) -
 
 fn fail(dvm: &mut ScriptedDvm, part: PartId) {
     let (rank, status) = (part.position.0 - 1, ExitStatus::Code(1));
-    let exit = RankExit { rank, status, barriers: 0, unfinalized: false, has_joined_pmix: false };
-    for report in [JobReport::Exited(exit), JobReport::Cleared(rank), JobReport::Finished] {
+    let exit = RankExit {
+        rank,
+        status,
+        barriers: 0,
+        unfinalized: false,
+        has_joined_pmix: false,
+        autopsy: Default::default(),
+    };
+    for report in
+        [JobReport::Exited(exit), JobReport::Cleared(rank), JobReport::Finished(Default::default())]
+    {
         dvm.report(part, report);
     }
 }
@@ -69,7 +78,9 @@ fn parts_end(hosts: u32) -> Duration {
     let (mut dvm, parts) = running(hosts, OnFailure::Abort, Duration::ZERO);
     dvm.submit(hosts, OnFailure::Abort, Duration::ZERO);
     dvm.counts_order = |order| matches!(order, Order::Run(..));
-    time(dvm, hosts, |dvm| parts.into_iter().for_each(|part| dvm.report(part, JobReport::Finished)))
+    time(dvm, hosts, |dvm| {
+        parts.into_iter().for_each(|part| dvm.report(part, JobReport::Finished(Default::default())))
+    })
 }
 
 fn fetches(ranks: u32) -> Duration {

@@ -15,8 +15,9 @@ pub fn run() {
     pause("both relays lose power", |bed, _| bed.lose_power(&[2, 3]));
     pause("its parent drained", |_, dvm| drop(dvm.ctl("drain host3").succeeds()));
     pause("the head killed", |_, dvm| dvm.kill_head());
-    restart("a daemon's kill", RUNS, |_, daemon| daemon.signal(Signal::SIGKILL));
-    restart("a power loss", 3, |bed, _| bed.lose_power(&[3]));
+    restart("a daemon's kill", RUNS, "[]", |_, daemon| daemon.signal(Signal::SIGKILL));
+    restart("a power loss", 3, "[]", |bed, _| bed.lose_power(&[3]));
+    restart("a power loss, with a fence command", RUNS, "['true']", |bed, _| bed.lose_power(&[3]));
 }
 
 /// The longest pause of a rank on host7 that prints every 10 ms, in a binary tree of 7 hosts.
@@ -32,10 +33,10 @@ fn pause(name: &str, fault: fn(&Testbed, &Dvm)) {
 }
 
 /// From a fault on host3 until all ranks of the next attempt run, on three hosts and a spare.
-fn restart(name: &str, runs: usize, fault: fn(&Testbed, Process)) {
+fn restart(name: &str, runs: usize, fence: &str, fault: fn(&Testbed, Process)) {
     let times = (0..runs).map(|_| {
         let bed = Testbed::new(5);
-        let dvm = Dvm::start(&bed, "-H host[2-5]");
+        let dvm = Dvm::start(&bed, &format!(r#"-H host[2-5] --set "reconnect.fence={fence}""#));
         let job =
             dvm.job("--on-failure restart-job --spares 1 sh -c 'echo; exec sleep 600'").start();
         job.await_lines(3);

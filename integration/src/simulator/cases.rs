@@ -2,15 +2,35 @@
 
 use std::time::Duration;
 
+use rlaunch_wire::policy::{OnFailure, Recovery, Tries};
+
 use super::scenario::{JobPlan, Scenario, Step};
 
 fn at(millis: u64, step: Step) -> (Duration, Step) {
     (Duration::from_millis(millis), step)
 }
 
+fn submit(job: JobPlan) -> Step {
+    Step::Submit(job.into())
+}
+
 fn job(ranks: u32) -> JobPlan {
     let hosts = (1..=ranks as usize).collect();
     JobPlan { ranks, hosts, lines: 20, barrier_every: u64::MAX, pace: 400, ..JobPlan::default() }
+}
+
+/// On any hosts, one rank on each.
+fn restarting_job(ranks: u32, restarts: u32) -> JobPlan {
+    let recovery = Recovery {
+        on_failure: OnFailure::RestartJob,
+        max_restarts: Tries::Limited(restarts),
+        window: Duration::from_secs(3600),
+        timeout: Duration::from_secs(3600),
+        host_failures: 2,
+        grow_delay: Duration::from_secs(5),
+        ..Recovery::default()
+    };
+    JobPlan { recovery, min_hosts: Some(ranks), hosts: Vec::new(), ..job(ranks) }
 }
 
 impl Scenario {
@@ -22,14 +42,14 @@ impl Scenario {
     /// The front end and the head die just as a job is submitted.
     pub fn unheard_submission(seed: u64) -> Self {
         let job = JobPlan { front_end_dies: Some(1), ..job(2) };
-        Self::of(seed, 2, vec![at(0, Step::KillHead), at(0, Step::Submit(job))])
+        Self::of(seed, 2, vec![at(0, Step::KillHead), at(0, submit(job))])
     }
 
     /// The head dies as it lets prepared hosts start, and the first output draws a signal.
     pub fn signal_at_the_start(seed: u64) -> Self {
         let job = JobPlan { pieces: 1, lines: 1, signals: 1, pace: 1, ..job(4) };
         let kills = (0..8).map(|turn| at(seed % 50 + turn * 50, Step::KillHead));
-        Self::of(seed, 4, kills.chain([at(0, Step::Submit(job))]).collect())
+        Self::of(seed, 4, kills.chain([at(0, submit(job))]).collect())
     }
 
     /// Each host's share of a barrier's keys takes many link timeouts, and a link is cut meanwhile.
@@ -39,7 +59,7 @@ impl Scenario {
             let path = (None, Some(turn as usize % 2 + 1));
             [at(turn * 4000, Step::Reject(path)), at(turn * 4000 + 600, Step::Allow(path))]
         });
-        let start = [at(0, Step::Throttle(0, 100_000)), at(0, Step::Submit(job))];
+        let start = [at(0, Step::Throttle(0, 100_000)), at(0, submit(job))];
         Self::of(seed, 7, start.into_iter().chain(cuts).collect())
     }
 
@@ -56,17 +76,56 @@ impl Scenario {
         let steps = vec![
             at(0, Step::Throttle(1, 20_000)),
             at(0, Step::Delay(100)),
-            at(0, Step::Submit(timed)),
-            at(500 + seed * 25, Step::Submit(bulky)),
+            at(0, submit(timed)),
+            at(500 + seed * 25, submit(bulky)),
         ];
         Self::of(seed, 1, steps)
+    }
+
+    /// Every rank on host2 fails, and there is a spare.
+    pub fn sick_host(seed: u64) -> Self {
+        let job = JobPlan { sick_host: Some(2), ..restarting_job(3, 2) };
+        Self::of(seed, 4, vec![at(0, submit(job)), at(seed * 200, Step::KillHead)])
+    }
+
+    /// A rank fails wherever it runs, in a DVM with many hosts to spare.
+    pub fn faulty_program(seed: u64) -> Self {
+        let job = JobPlan { bad_attempts: 20, ..restarting_job(3, 10) };
+        Self::of(seed, 12, vec![at(0, submit(job)), at(seed * 200, Step::KillHead)])
+    }
+
+    /// A rank's echo comes before the failure that caused it.
+    pub fn early_echo(seed: u64) -> Self {
+        let job = JobPlan { bad_attempts: 1, echoes: true, ..job(3) };
+        Self::of(seed, 3, vec![at(0, submit(job)), at(seed * 100, Step::KillHead)])
+    }
+
+    /// A host's ranks get SIGTERM, and its power goes a second or two later. One restart is allowed.
+    pub fn preemption(seed: u64) -> Self {
+        let steps = vec![
+            at(0, submit(JobPlan { lines: 50, ..restarting_job(1, 1) })),
+            at(1000, Step::Terminate(1)),
+            at(2000 + seed * 50, Step::PowerOff(1)),
+            at(60_000, Step::PowerOn(1)),
+        ];
+        Self { gentle: false, ..Self::of(seed, 2, steps) }
+    }
+
+    /// An elastic job with one restart loses a host, which is fenced and comes back.
+    pub fn host_returns(seed: u64) -> Self {
+        let job = JobPlan { min_hosts: Some(2), lines: 200, ..restarting_job(4, 1) };
+        let steps =
+            vec![at(0, submit(job)), at(1000, Step::PowerOff(2)), at(12_000, Step::PowerOn(2))];
+        let mut scenario = Self { gentle: false, ..Self::of(seed, 4, steps) };
+        scenario.settings.fence.push("fence".into());
+        scenario
     }
 
     /// A new head has no agents, and a firewall refuses its packets for three seconds.
     pub fn lying_firewall(seed: u64) -> Self {
         let path = (None, Some(2));
         let steps = vec![
-            at(0, Step::Submit(JobPlan { lines: 50, ..job(2) })),
+            at(0, submit(JobPlan { lines: 50, ..job(2) })),
             at(500, Step::KillHead),
             at(5000, Step::Reject(path)),
             at(8000, Step::Allow(path)),

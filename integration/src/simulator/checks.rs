@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use rlaunch_core::Time;
-use rlaunch_wire::client::{Event, EventKind, HostState, JobStatus, Outcome, Status};
-use rlaunch_wire::job::JobSpec;
+use rlaunch_wire::client::{Event, EventKind, FailureEntry, HostState, JobStatus, Outcome, Status};
+use rlaunch_wire::job::{JobSpec, Signal};
 use rlaunch_wire::output::Chunk;
 use rlaunch_wire::policy::{OnFailure, Tries};
 use rlaunch_wire::tree::{JobReport, Report, Segment, ToHead, Up};
@@ -15,8 +15,8 @@ use rlaunch_wire::{AttemptId, JobId, PartId, Rank, exit};
 use super::front_ends::KILL_GRACE;
 use super::hosts::Daemon;
 use super::network::LinkId;
-use super::ranks::number_of;
-use super::scenario::{JobPlan, longest_short_fault, machine_named, name_of};
+use super::ranks::{ECHO_CODE, number_of};
+use super::scenario::{JobPlan, Step, longest_short_fault, machine_named, name_of};
 use super::{HEAD, MachineId, Pid, Role, World};
 
 /// A host's window for one job's output, and the lines that its ranks were writing as it filled.
@@ -51,6 +51,9 @@ pub(super) struct Truth {
     /// Those that the head has had any reason to move ranks from.
     disturbed: BTreeSet<MachineId>,
     failed_adds: BTreeSet<String>,
+    /// Of each job's last attempt.
+    sizes: BTreeMap<JobId, u32>,
+    pub has_terminated: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -99,6 +102,13 @@ impl Truth {
 
     pub fn observe_job(&mut self, status: &JobStatus) {
         self.tickets.insert(status.id, status.command.parse().unwrap());
+        for FailureEntry { rank, message, .. } in &status.history.failures {
+            let is_hang = message.contains("-timeout)");
+            assert!(
+                !is_hang || rank.is_none_or(|rank| rank % 3 == 1),
+                "only a hang is a hang: {message}"
+            );
+        }
     }
 
     pub fn ticket_of(&self, job: JobId) -> usize {
@@ -114,6 +124,16 @@ impl Truth {
         plan: &JobPlan,
     ) {
         let (id, attempt) = (spec.id, spec.attempt);
+        let sizes = plan.min_hosts.unwrap_or(plan.ranks)..=plan.ranks;
+        assert!(sizes.contains(&spec.size), "size: it has changed unasked");
+        self.sizes.insert(id.job, spec.size);
+        let mut dropped =
+            self.ranks.extract_if((id.job, spec.size)..=(id.job, Rank::MAX), |_, _| true);
+        assert!(
+            dropped.all(|(_, life)| life.alive_under.is_none()),
+            "never twice: a job shrank beside its last attempt"
+        );
+        drop(dropped);
         let earlier = self.ranks.get(&(id.job, rank)).map_or((0, 0), |life| life.stdin_chunks);
         let (alive_under, stdin_chunks) = (Some(pid), (0, earlier.0.max(earlier.1)));
         let life = Life { id, attempt, machine, alive_under, completed: false, stdin_chunks };
@@ -124,7 +144,9 @@ impl Truth {
         );
         assert!(last.attempt < attempt, "never twice: an attempt was started again");
         assert!(
-            last.machine == machine || self.disturbed.contains(&last.machine),
+            last.machine == machine
+                || self.disturbed.contains(&last.machine)
+                || plan.min_hosts.is_some(),
             "ranks stay: one was moved from a healthy host"
         );
         let mut others = self.ranks.range((id.job, 0)..=(id.job, Rank::MAX));
@@ -184,15 +206,20 @@ pub(super) fn unread_output_is_bounded(unread: &[(PartId, u64, Chunk)], heads_ki
 
 impl World {
     pub(super) fn check_event(&mut self, event: &Event) {
-        if let (EventKind::HostLost | EventKind::HostUnreachable | EventKind::Drain, Some(host)) =
-            (event.kind, &event.host)
+        use EventKind::{Cordon, Drain, HostLost, HostUnreachable};
+        if let (HostLost | HostUnreachable | Drain | Cordon, Some(host)) = (event.kind, &event.host)
         {
             self.truth.disturbed.insert(machine_named(host));
         }
         self.summary.restarts += u32::from(event.kind == EventKind::Restart);
-        if let Some((rank, _)) = event.message.split_once(" showed no sign of life") {
-            let rank: Rank = rank.split(' ').find_map(|word| word.parse().ok()).unwrap();
-            assert_eq!(rank % 3, 1, "only a hang is a hang: {}", event.message);
+        self.summary.resizes += u32::from(event.kind == EventKind::JobResized);
+        if let Some((ranks, _)) = event.message.split_once(" showed no sign of life") {
+            let ranks = ranks.split([' ', ',', '-']).filter_map(|word| word.parse::<Rank>().ok());
+            assert!(
+                ranks.map(|rank| rank % 3).all(|class| class == 1),
+                "only a hang is a hang: {}",
+                event.message
+            );
         }
         match (event.kind, &event.host, event.job) {
             (EventKind::HostLost, Some(host), _) => {
@@ -211,6 +238,13 @@ impl World {
                 }
                 self.truth.lost_hosts.insert(host.clone());
                 self.summary.hosts_lost += 1;
+                self.summary.hosts_fenced += u32::from(event.message.contains("reconnect.fence"));
+            }
+            // An operator sees to it, so that no job waits for the host for ever.
+            (EventKind::Cordon, Some(host), _) => {
+                self.summary.cordons += 1;
+                let repair = Duration::from_secs(30) + self.up_to(20_000);
+                self.schedule(repair, super::Event::Step(Step::Uncordon(machine_named(host))));
             }
             (EventKind::JobStarted, _, Some(job)) => {
                 self.truth.started.entry(job).or_insert(self.now);
@@ -294,7 +328,7 @@ impl World {
                 };
                 assert_eq!(
                     lives.filter(is_whole).count(),
-                    plan.ranks as usize,
+                    truth.sizes[&job] as usize,
                     "output: its end is missing"
                 );
                 true
@@ -306,6 +340,7 @@ impl World {
                 plan.front_end_dies.is_some()
             }
             exit::FAILED if message.contains("no room to restart") => !truth.disturbed.is_empty(),
+            exit::FAILED if message.contains("health command") => plan.unfit_host.is_some(),
             exit::FAILED if message.contains(" was drained") => !restarts,
             exit::FAILED => {
                 may_give_up
@@ -313,6 +348,9 @@ impl World {
                         .split_once(" was lost")
                         .is_some_and(|(host, _)| truth.lost_hosts.contains(host))
             }
+            code if code == exit::by_signal(Signal::TERM) => may_give_up && truth.has_terminated,
+            1 if plan.sick_host.is_some() => may_give_up,
+            ECHO_CODE => may_give_up && plan.echoes && plan.bad_attempts > 0,
             code => {
                 may_give_up
                     && plan.bad_attempts > 0
@@ -320,6 +358,7 @@ impl World {
             }
         };
         assert!(is_fair, "a job fails only as its policy says: {message}");
+        self.summary.exit_codes.push(outcome.exit_code);
         self.summary.jobs_succeeded += u32::from(outcome.exit_code == 0);
         self.summary.jobs_failed += u32::from(![0, exit::USAGE].contains(&outcome.exit_code));
     }

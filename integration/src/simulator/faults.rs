@@ -14,11 +14,19 @@ impl World {
             self.truth.cuts.get_or_insert((self.now, self.now)).1 = self.now;
         }
         match step {
-            Step::Submit(plan) => self.submit(plan),
+            Step::Submit(plan) => self.submit(*plan),
             Step::Drain(machine, eviction) => {
                 self.request(Request::Drain(vec![name_of(machine)], DrainMode::Wait, eviction));
             }
             Step::Add(machine) => self.request(Request::Add(vec![self.scenario.host(machine)])),
+            Step::Uncordon(machine) => self.request(Request::Uncordon(vec![name_of(machine)])),
+            Step::Signal(job, signal) => {
+                self.request(Request::Signal(job, signal, signal.0.into()))
+            }
+            Step::Terminate(machine) => {
+                self.truth.has_terminated = true;
+                self.daemons_on(machine).into_iter().for_each(|pid| self.terminate_ranks(pid));
+            }
             Step::KillHead => self.journal.fuse = Some(self.rng.u32(..20)),
             Step::KillDaemon(machine) => {
                 self.daemons_on(machine).into_iter().for_each(|pid| self.crash(pid, "was killed"));

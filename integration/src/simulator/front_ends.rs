@@ -10,7 +10,7 @@ use rlaunch_core::output_client::{ControlReplay, Written};
 use rlaunch_core::stdin::{Lookup, ReplayBuffer};
 use rlaunch_wire::client::{JobControl, Reply, Request};
 use rlaunch_wire::job::{JobRequest, Launch, Program, Signal, Stdin};
-use rlaunch_wire::layout::{Demand, Layout, MapBy};
+use rlaunch_wire::layout::{Demand, HostCount, Layout, MapBy};
 use rlaunch_wire::output::Chunk;
 use rlaunch_wire::{JobId, PartId};
 
@@ -95,15 +95,29 @@ impl World {
             stdin: if plan.stdin_chunks > 0 && !plan.detached { Stdin::All } else { Stdin::None },
             env: vec![("BALLAST".into(), "x".repeat(plan.env_bytes).into())],
             kill_grace: KILL_GRACE,
-            hang_timeout: plan.hangs.then_some(HANG_TIMEOUT),
-            needs: preload::needs(plan.pieces),
+            hang_timeout: (plan.hangs && !plan.watches_silence).then_some(HANG_TIMEOUT),
+            silence_timeout: (plan.hangs && plan.watches_silence).then_some(HANG_TIMEOUT),
+            needs: preload::needs(&plan),
             ..Launch::default()
         };
         let hosts = plan.hosts.iter().map(|&machine| (name_of(machine), None)).collect();
-        let demands = vec![Demand { ranks: Some(plan.ranks), hosts, turns: Vec::new() }];
+        let demands = vec![Demand {
+            ranks: plan.min_hosts.is_none().then_some(plan.ranks),
+            hosts,
+            turns: Vec::new(),
+        }];
         let map_by =
             if plan.hosts.is_empty() && self.rng.bool() { MapBy::Slot } else { MapBy::Node };
-        let layout = Layout { demands, map_by, spares: plan.spares, ..Layout::default() };
+        let host_count = plan.min_hosts.map(|min| HostCount { min, max: plan.ranks });
+        let ranks_per_host = host_count.map(|_| 1);
+        let layout = Layout {
+            demands,
+            map_by,
+            spares: plan.spares,
+            host_count,
+            ranks_per_host,
+            ..Layout::default()
+        };
         let JobPlan { recovery, detached, front_end_dies, timeout, .. } = plan;
         self.front_ends.plans.push(plan);
         self.request(Request::Submit(

@@ -108,6 +108,7 @@ impl World {
                 let delay = self.latency();
                 self.schedule(delay, Event::Probe(daemon, network::pid_at(addresses[0])));
             }
+            head::HeadAction::Fence(daemon, order) => self.start_fence(daemon, &order),
             head::HeadAction::Reply(client, reply) => self.send_reply(client, reply),
             head::HeadAction::StartOutputWriter(job) => self.start_output_writer(job),
             head::HeadAction::ReadPiece(job, _, number) => self.read_piece(job, number),

@@ -14,6 +14,7 @@ mod network;
 mod preload;
 mod ranks;
 mod scenario;
+mod site;
 mod weight;
 
 use std::cell::Cell;
@@ -57,6 +58,11 @@ pub struct Summary {
     pub restarts: u32,
     pub heads_killed: u32,
     pub jobs_abandoned: u32,
+    pub cordons: u32,
+    pub resizes: u32,
+    pub hosts_fenced: u32,
+    /// In the order in which the jobs ended.
+    pub exit_codes: Vec<u8>,
     pub simulated: Duration,
 }
 
@@ -76,6 +82,7 @@ enum Event {
     Hear(FrontEndId),
     Read(FrontEndId),
     FrontEndDies(FrontEndId),
+    FenceEnds(site::FenceRun),
 }
 
 #[derive(Debug)]
@@ -256,6 +263,7 @@ impl World {
             Event::Hear(front_end) => self.hear(front_end),
             Event::Read(front_end) => self.read_output(front_end),
             Event::FrontEndDies(front_end) => self.kill_front_end(front_end),
+            Event::FenceEnds(run) => self.end_fence(run),
         }
     }
 
@@ -326,9 +334,10 @@ impl World {
             daemon::DaemonAction::FeedKeeper { deadline, respawns } => {
                 self.feed_keeper(pid, deadline, respawns)
             }
-            daemon::DaemonAction::Ask(..)
-            | daemon::DaemonAction::Log { .. }
-            | daemon::DaemonAction::HeadMoved(_) => {}
+            daemon::DaemonAction::Ask(inquirer, inquiry) => {
+                self.take_stacks(pid, inquirer, inquiry)
+            }
+            daemon::DaemonAction::Log { .. } | daemon::DaemonAction::HeadMoved(_) => {}
             daemon::DaemonAction::Exit(_) => self.leave(pid),
         }
     }

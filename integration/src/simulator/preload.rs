@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rlaunch_core::daemon::{DaemonInput, JobAction, JobInput, ResourceAction, ResourceInput};
 use rlaunch_core::head;
-use rlaunch_wire::job::{ExitStatus, JobSpec, Share};
-use rlaunch_wire::needs::{Needs, Preload, PreloadedFile};
-use rlaunch_wire::{AttemptId, JobId};
+use rlaunch_wire::job::{ExitStatus, JobSpec, Share, StartError};
+use rlaunch_wire::needs::{Fabric, HealthCheck, Needs, Preload, PreloadedFile};
+use rlaunch_wire::{AttemptId, JobId, exit};
 
 use super::ranks::{number_of, numbered};
+use super::scenario::{JobPlan, name_of};
 use super::{Event, HEAD, Pid, Role, Work, World};
 
 #[derive(Default)]
@@ -21,12 +23,15 @@ pub(super) struct Folder {
     waiting: BTreeMap<AttemptId, (Arc<JobSpec>, Share)>,
 }
 
-pub(super) fn needs(pieces: u64) -> Needs {
+pub(super) fn needs(&JobPlan { pieces, unfit_host, .. }: &JobPlan) -> Needs {
+    let check = |machine| HealthCheck { command: vec![name_of(machine)], timeout: Duration::MAX };
+    let fabric = Fabric { health: Vec::from_iter(unfit_host.map(check)), ..Fabric::default() };
     let (source, name, mode, crc32) = Default::default();
     let files =
         vec![PreloadedFile { source, name, bytes: pieces * Preload::PIECE_BYTES, mode, crc32 }];
     Needs {
         preload: (pieces > 0).then_some(Preload { files, directory: None }),
+        fabric,
         ..Needs::default()
     }
 }
@@ -45,12 +50,20 @@ impl World {
         id: AttemptId,
         action: JobAction,
     ) -> Option<JobAction> {
+        let host = name_of(self.processes[pid].machine);
         let folders = &mut self.daemon(pid)?.folders;
         if let JobAction::Spawn(spec, share) = &action
             && let Some(preload) = &spec.launch.needs.preload
         {
             let folder = folders.entry(id.job).or_default();
             folder.pieces = preload.pieces();
+            if spec.launch.needs.fabric.health.iter().any(|check| check.command == [&*host]) {
+                let reason = "the health command failed".to_owned();
+                self.tell_job(pid, id, JobInput::Unfit(reason.clone()));
+                let status = ExitStatus::NotStarted(StartError::lasting(exit::FAILED, reason));
+                self.end_unstarted(pid, id, share, &status);
+                return None;
+            }
             folder.waiting.insert(id, (spec.clone(), share.clone()));
             if folder.stored == folder.pieces {
                 self.tell_job(pid, id, JobInput::Prepared(None));
@@ -70,19 +83,19 @@ impl World {
             }
             JobAction::Stop(signal) => {
                 let (_, share) = folder.waiting.remove(&id)?;
-                self.tell_job(
-                    pid,
-                    id,
-                    JobInput::Started { warnings: Vec::new(), pids: Vec::new() },
-                );
-                for (rank, _) in share.ranks() {
-                    self.tell_job(pid, id, JobInput::Exited(rank, ExitStatus::Signal(signal)));
-                }
-                self.tell_job(pid, id, JobInput::Finished);
+                self.end_unstarted(pid, id, &share, &ExitStatus::Signal(signal));
                 None
             }
             _ => None,
         }
+    }
+
+    fn end_unstarted(&mut self, pid: Pid, id: AttemptId, share: &Share, status: &ExitStatus) {
+        self.tell_job(pid, id, JobInput::Started { warnings: Vec::new(), pids: Vec::new() });
+        for (rank, _) in share.ranks() {
+            self.tell_job(pid, id, JobInput::Exited(rank, status.clone()));
+        }
+        self.tell_job(pid, id, JobInput::Finished);
     }
 
     pub(super) fn perform_for_resources(&mut self, pid: Pid, job: JobId, action: ResourceAction) {

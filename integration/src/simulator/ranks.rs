@@ -3,19 +3,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use bytes::Bytes;
 use rlaunch_core::daemon::{DaemonInput, JobAction, JobInput};
+use rlaunch_wire::inspection::Autopsy;
 use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, Stdin};
 use rlaunch_wire::output::{Chunk, Stream};
 use rlaunch_wire::{AttemptId, Rank, pmi};
 
-use super::scenario::JobPlan;
+use super::scenario::{FIRST_CTL_SIGNAL, JobPlan};
 use super::{Event, Pid, Work, World};
+
+pub(super) const ECHO_CODE: u8 = 3;
 
 pub(super) struct Job {
     plan: JobPlan,
     attempt: u32,
+    size: u32,
     /// The ranks that have shown life since the last pulse.
     lively: BTreeSet<Rank>,
     pub ranks: BTreeMap<Rank, State>,
@@ -25,6 +30,7 @@ pub(super) struct Job {
     stdin_chunks: u64,
     stdin_ended: bool,
     signals: u32,
+    ctl_signals: BTreeSet<u8>,
 }
 
 #[derive(Default)]
@@ -34,6 +40,7 @@ pub(super) struct State {
     in_barrier: bool,
     hangs: bool,
     killed_by: Option<Signal>,
+    is_terminated: bool,
 }
 
 /// Bytes that begin with this number, cut from one shared buffer so that size costs nothing.
@@ -77,6 +84,7 @@ impl World {
         let job = Job {
             plan,
             attempt: spec.attempt,
+            size: spec.size,
             lively: BTreeSet::new(),
             span: *ranks.keys().min().unwrap()..=*ranks.keys().max().unwrap(),
             ranks,
@@ -84,6 +92,7 @@ impl World {
             stdin_chunks: 0,
             stdin_ended: spec.launch.stdin == Stdin::None,
             signals: 0,
+            ctl_signals: BTreeSet::new(),
         };
         let daemon = self.daemon(pid).unwrap();
         daemon.jobs.insert(spec.id, job);
@@ -100,6 +109,11 @@ impl World {
         }
     }
 
+    pub(super) fn terminate_ranks(&mut self, pid: Pid) {
+        let jobs = self.daemon(pid).unwrap().jobs.values_mut();
+        jobs.flat_map(|job| job.ranks.values_mut()).for_each(|state| state.is_terminated = true);
+    }
+
     pub(super) fn perform_for_job(&mut self, pid: Pid, id: AttemptId, action: JobAction) {
         let Some(action) = self.hold_back(pid, id, action) else { return };
         if let JobAction::Spawn(spec, share) = action {
@@ -107,6 +121,9 @@ impl World {
         }
         let Some(job) = self.job(pid, id) else { return };
         match action {
+            JobAction::Signal(Signal(number @ FIRST_CTL_SIGNAL..)) => {
+                assert!(job.ctl_signals.insert(number), "signals: one from ctl came twice");
+            }
             JobAction::Signal(signal) => {
                 job.signals += 1;
                 assert_eq!(u32::from(signal.0), job.signals, "signals: a duplicate or a hole");
@@ -155,7 +172,7 @@ impl World {
                 self.tell_job(pid, id, JobInput::StdinConsumed);
             }
             JobAction::Pmi(rank, pmi::PmiReply::Barrier) => {
-                let (size, Some(state)) = (job.plan.ranks, job.ranks.get_mut(&rank)) else {
+                let (size, Some(state)) = (job.size, job.ranks.get_mut(&rank)) else {
                     return;
                 };
                 assert!(std::mem::take(&mut state.in_barrier), "barriers: released twice");
@@ -171,13 +188,15 @@ impl World {
     }
 
     pub(super) fn step_rank(&mut self, pid: Pid, id: AttemptId, rank: Rank) {
+        let machine = self.processes[pid].machine;
         let Some(job) = self.job(pid, id) else { return };
         let Job { plan, throttled, stdin_ended, signals, .. } = &*job;
         let (plan, is_held) = (plan.clone(), *throttled);
         let may_exit = *stdin_ended && *signals == plan.signals;
         let Some(state) = job.ranks.get_mut(&rank) else { return };
-        let fails = plan.is_bad(rank, job.attempt) && state.lines == plan.lines / 2;
-        state.hangs = fails && plan.hangs;
+        let (is_halfway, is_bad) = (state.lines == plan.lines / 2, plan.is_bad(rank, job.attempt));
+        let fails = is_halfway && (is_bad || plan.is_sick(machine, job.attempt));
+        state.hangs = fails && is_bad && plan.hangs;
         job.lively.extend((!state.hangs && !state.in_barrier && !is_held).then_some(rank));
         if let Some(signal) = state.killed_by {
             // Some save a checkpoint and exit 0, which must not pass for the end of their work.
@@ -188,7 +207,17 @@ impl World {
                 rank,
                 if is_graceful { ExitStatus::Code(0) } else { ExitStatus::Signal(signal) },
             );
-        } else if fails && !plan.hangs {
+        } else if state.is_terminated {
+            return self.exit_rank(pid, id, rank, ExitStatus::Signal(Signal::TERM));
+        } else if plan.is_echo(rank, job.attempt) && state.lines == plan.lines / 4 {
+            let exception = Some(("Connection closed by peer".into(), Duration::ZERO));
+            self.tell_job(
+                pid,
+                id,
+                JobInput::Autopsy(rank, Autopsy { exception, ..Autopsy::default() }),
+            );
+            return self.exit_rank(pid, id, rank, ExitStatus::Code(ECHO_CODE));
+        } else if fails && !state.hangs {
             return self.exit_rank(pid, id, rank, ExitStatus::Code(1));
         } else if fails || state.in_barrier || is_held || (state.lines == plan.lines && !may_exit) {
             return self.schedule_rank(pid, id, rank, 500);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use rlaunch_core::head::{LaunchPolicy, Settings};
+use rlaunch_wire::JobId;
 use rlaunch_wire::client::Eviction;
 use rlaunch_wire::host::{HostSpec, Slots};
 use rlaunch_wire::job::Signal;
@@ -15,6 +16,8 @@ use super::network::Path;
 /// Machines that are not in the DVM until they are added.
 pub(super) const SPARE_HOSTS: usize = 3;
 pub(super) const SLOTS: u32 = 2;
+/// The signals from here on are those of `rlaunch ctl signal`.
+pub(super) const FIRST_CTL_SIGNAL: u8 = 40;
 /// In bytes a second. At these, one job's largest message takes several link timeouts.
 const RATES: std::ops::Range<u64> = 100_000..500_000;
 
@@ -27,13 +30,28 @@ pub struct Scenario {
     pub(super) steps: Vec<(Duration, Step)>,
     /// Nothing but short faults, drains and adds, so nothing may be killed.
     pub(super) gentle: bool,
+    pub(super) fence: Fence,
+}
+
+/// What the fence command does, if the settings have one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Fence {
+    /// It succeeds if the host is off.
+    Asks,
+    Hangs,
+    /// The host comes back later.
+    CutsPower,
 }
 
 #[derive(Clone, Debug)]
 pub(super) enum Step {
-    Submit(JobPlan),
+    Submit(Box<JobPlan>),
     Drain(MachineId, Option<(Duration, Eviction)>),
     Add(MachineId),
+    Uncordon(MachineId),
+    Signal(JobId, Signal),
+    /// SIGTERM to the ranks there, as when the machine shuts down.
+    Terminate(MachineId),
     KillDaemon(MachineId),
     KillEverything(MachineId),
     KillAgent(MachineId),
@@ -76,6 +94,16 @@ pub(super) struct JobPlan {
     /// In this many attempts every third rank fails halfway, by an exit code or else by hanging.
     pub bad_attempts: u32,
     pub hangs: bool,
+    /// It has a silence timeout in place of a hang timeout.
+    pub watches_silence: bool,
+    /// In the bad attempts other ranks fail sooner, and speak of a closed connection.
+    pub echoes: bool,
+    /// Every rank there fails halfway, in the first few attempts.
+    pub sick_host: Option<MachineId>,
+    /// Its health check fails there.
+    pub unfit_host: Option<MachineId>,
+    /// It is elastic, with one rank on each of this many to `ranks` hosts.
+    pub min_hosts: Option<u32>,
     pub timeout: Option<Duration>,
     pub detached: bool,
     /// After up to this many milliseconds.
@@ -113,7 +141,7 @@ impl Scenario {
         }
         for _ in 0..rng.u8(1..=5) {
             let plan = JobPlan::random(rng, hosts, is_slow);
-            steps.push((span(rng, onset + window), Step::Submit(plan)));
+            steps.push((span(rng, onset + window), Step::Submit(plan.into())));
         }
         for _ in 0..rng.u8(..=3) {
             let step = match rng.u8(..3) {
@@ -148,7 +176,20 @@ impl Scenario {
             steps.extend(cure.into_iter().map(|step| (onset + begin + lasting, step)));
         }
         steps.push((onset + window + longest, Step::Delay(1)));
-        Self { seed, hosts, settings, steps, gentle }
+        for signal in FIRST_CTL_SIGNAL..FIRST_CTL_SIGNAL + rng.u8(..4) {
+            let step = Step::Signal(JobId(rng.u64(1..=3)), Signal(signal));
+            steps.push((span(rng, onset + window), step));
+        }
+        if !gentle && rng.u8(..4) == 0 {
+            let (host, notice) = (rng.usize(1..=hosts), span(rng, onset + window));
+            let end = notice + span(rng, Duration::from_secs(2));
+            steps.extend([(notice, Step::Terminate(host)), (end, Step::PowerOff(host))]);
+            steps.push((end + span(rng, longest), Step::PowerOn(host)));
+        }
+        settings.fence.extend(rng.bool().then(|| "fence".into()));
+        let fence =
+            [Fence::Asks, Fence::Hangs, Fence::CutsPower][rng.usize(..if gentle { 2 } else { 3 })];
+        Self { seed, hosts, settings, steps, gentle, fence }
     }
 
     /// A tenth of the hosts are lost within a second, under a job on all the others.
@@ -169,20 +210,27 @@ impl Scenario {
             reader_pace: 5,
             ..JobPlan::default()
         };
-        let mut steps = vec![(Duration::ZERO, Step::Submit(job))];
+        let mut steps = vec![(Duration::ZERO, Step::Submit(job.into()))];
         for &victim in victims {
             let kinds = [Step::KillDaemon, Step::KillEverything, Step::PowerOff];
             steps.push((Duration::from_millis(rng.u64(1000..2000)), kinds[rng.usize(..3)](victim)));
             steps.push((Duration::from_secs(40), Step::PowerOn(victim)));
         }
-        Self { seed, hosts, settings: default_settings(32), steps, gentle: false }
+        Self {
+            seed,
+            hosts,
+            settings: default_settings(32),
+            steps,
+            gentle: false,
+            fence: Fence::Asks,
+        }
     }
 
     /// No faults, and all agents start at once.
     pub(super) fn calm(hosts: usize) -> Self {
         let mut settings = default_settings(32);
         settings.launch.concurrency = u32::MAX;
-        Self { seed: 1, hosts, settings, steps: Vec::new(), gentle: true }
+        Self { seed: 1, hosts, settings, steps: Vec::new(), gentle: true, fence: Fence::Asks }
     }
 
     pub(super) fn host(&self, machine: MachineId) -> HostSpec {
@@ -232,6 +280,15 @@ impl JobPlan {
         attempt < self.bad_attempts && rank % 3 == 1
     }
 
+    pub fn is_echo(&self, rank: u32, attempt: u32) -> bool {
+        self.echoes && attempt < self.bad_attempts && rank % 3 == 2
+    }
+
+    /// It recovers in the end, since a job may have no other host.
+    pub fn is_sick(&self, machine: MachineId, attempt: u32) -> bool {
+        self.sick_host == Some(machine) && attempt < 5
+    }
+
     /// On a slow network it moves less in all, and more in one message.
     fn random(rng: &mut Rng, hosts: usize, is_slow: bool) -> Self {
         use OnFailure::*;
@@ -243,7 +300,10 @@ impl JobPlan {
             first_delay: Duration::from_millis(rng.u64(..200)),
             max_delay: Duration::from_secs(2),
             timeout: Duration::from_secs(60),
+            host_failures: rng.u32(..3),
+            grow_delay: Duration::from_millis(rng.u64(..3000)),
         };
+        let (ranks, pieces) = (rng.u32(1..=hosts as u32), rng.u64(..60).saturating_sub(40));
         let (detached, front_end_dies) = (rng.u8(..5) == 0, (rng.u8(..8) == 0).then_some(3000));
         let has_front_end = !detached && front_end_dies.is_none();
         Self {
@@ -254,7 +314,12 @@ impl JobPlan {
             timeout: (rng.u8(..6) == 0).then(|| Duration::from_millis(rng.u64(1..20_000))),
             detached,
             front_end_dies,
-            ranks: rng.u32(1..=hosts as u32),
+            watches_silence: rng.bool(),
+            echoes: rng.u8(..4) == 0,
+            sick_host: (rng.u8(..6) == 0).then(|| rng.usize(1..=hosts)),
+            unfit_host: (pieces > 0 && rng.u8(..4) == 0).then(|| rng.usize(1..=hosts)),
+            min_hosts: (on_failure == RestartJob && rng.bool()).then(|| rng.u32(1..=ranks)),
+            ranks,
             hosts: Vec::new(),
             lines: rng.u64(1..60),
             line_bytes: [10, if is_slow { 2000 } else { 200_000 }][rng.usize(..2)],
@@ -269,7 +334,7 @@ impl JobPlan {
             signals: if has_front_end && on_failure == Abort { rng.u32(..4) } else { 0 },
             pace: [5, 100, 400][rng.usize(..3)],
             reader_pace: [1, 2000][rng.usize(..2)],
-            pieces: rng.u64(..60).saturating_sub(40),
+            pieces,
         }
     }
 }
@@ -294,5 +359,6 @@ pub fn default_settings(fanout: u32) -> Settings {
         policy,
         launch,
         fabric: Default::default(),
+        fence: Vec::new(),
     }
 }

@@ -116,3 +116,23 @@ fn a_program_on_a_file_server_that_does_not_answer_holds_up_only_its_own_job() {
     server.signal(Signal::SIGKILL);
     dvm.stop();
 }
+
+#[test]
+#[ignore = "needs root and a memory cgroup"]
+fn the_out_of_memory_killer_is_named() {
+    let sandbox = Sandbox::default();
+    // The rank gets a cgroup of its own, of either version.
+    let script = r#"
+        if [ -d /sys/fs/cgroup/memory ]; then
+            group=/sys/fs/cgroup/memory$(sed -n 's/.*:memory://p' /proc/self/cgroup)/rlaunch-$$ limit=limit_in_bytes
+        else
+            group=/sys/fs/cgroup/rlaunch-$$ limit=max
+        fi
+        mkdir $group && echo 20M >$group/memory.$limit || exit
+        rlaunch -H a sh -c "echo \$\$ >$group/cgroup.procs; exec tail /dev/zero"
+        code=$?; rmdir $group; exit $code"#;
+    sandbox
+        .shell(script)
+        .run()
+        .ends(137, &["rank 0 on a was killed by SIGKILL, most likely by the out-of-memory killer"]);
+}

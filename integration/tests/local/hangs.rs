@@ -1,4 +1,4 @@
-//! `--hang-timeout`. A test that shows a rank to be spared lets several timeouts pass.
+//! `--hang-timeout` and `--silence-timeout`. A test that shows a rank to be spared lets several timeouts pass.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -52,4 +52,30 @@ fn time_behind_a_stalled_reader_does_not_count() {
     sleep(SEVERAL_TIMEOUTS);
     job.read_stdout();
     assert_eq!(job.finish().succeeds().stdout.lines().count(), 4_000_000);
+}
+
+#[test]
+fn one_lively_rank_keeps_a_job_from_being_silent() {
+    for sign in ["printf .", "touch $RLAUNCH_HEARTBEAT"] {
+        let sandbox = Sandbox::default();
+        sandbox.script("lively", &format!("until [ -e go ]; do {sign}; sleep 0.05; done"));
+        sandbox.script("quiet", "await go");
+        let job = sandbox.rlaunch("--silence-timeout 1s -H a,b -n 1 quiet : -n 1 lively").start();
+        sleep(SEVERAL_TIMEOUTS);
+        sandbox.write("go", "");
+        job.finish().succeeds();
+    }
+}
+
+#[test]
+fn a_silent_job_meets_its_policy() {
+    let sandbox = Sandbox::default();
+    sandbox.script("once", "[ $RLAUNCH_ATTEMPT != 0 ] || exec sleep 600");
+    for (policy, code) in
+        [("abort", 124), ("continue", 124), ("restart-rank", 0), ("restart-job", 0)]
+    {
+        let line = format!("-H a,b -n 2 --silence-timeout 1s --on-failure {policy} once");
+        sandbox.rlaunch(&line).run().ends(code, &["for 1s (--silence-timeout)"]);
+    }
+    sandbox.assert_nothing_left();
 }

@@ -1,6 +1,7 @@
 //! Tests that need only this machine and an ordinary user. The `local` agent plays the hosts.
 
 mod allocations;
+mod causes;
 mod command_line;
 mod configuration;
 mod credentials;
@@ -8,6 +9,7 @@ mod debugging;
 mod detached;
 mod dialects;
 mod drain;
+mod elastic;
 mod endings;
 mod environment;
 mod faults;
@@ -22,8 +24,11 @@ mod logging;
 mod observing;
 mod output_files;
 mod pmi;
+mod preemption;
 mod preload;
 mod restarts;
+mod sick_hosts;
+mod stacks;
 mod standing;
 mod start_up;
 mod streams;

@@ -1,13 +1,15 @@
 //! The subcommands.
 
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
+use rlaunch_wire::JobId;
 use rlaunch_wire::client::Setting;
 use rlaunch_wire::job::Signal;
 
-use super::options::{ConfigOptions, HostfileOptions, dvm_name};
+use super::options::{ConfigOptions, HostfileOptions, dvm_name, job_name};
 use crate::config::values;
 use crate::verbosity::Verbosity;
 
@@ -21,6 +23,7 @@ const CTL_EXAMPLES: &str = "\
 Examples:
   rlaunch ctl drain host2 --timeout 10m    retire a host, and stop its ranks if they take longer
   rlaunch ctl add 'n[17-20]:8'             more hosts, with 8 slots each
+  rlaunch ctl stacks                       which rank is stuck, and where
   rlaunch ctl events --follow              what happens, and why";
 
 #[derive(Debug, Parser)]
@@ -146,33 +149,62 @@ pub enum CtlCommand {
     Add(HostList),
     /// End a job
     Kill {
-        job: u64,
+        job: JobChoice,
         /// Sent first; SIGKILL follows after job.kill_grace
         #[arg(long, default_value = "TERM", value_parser = signal)]
         signal: Signal,
     },
+    /// Pass a signal on to a job's ranks, as to ask for a checkpoint
+    Signal {
+        job: JobChoice,
+        /// A name or a number, such as USR1
+        #[arg(value_parser = signal)]
+        signal: Signal,
+    },
     /// Change what a job does when something fails
     Set {
-        job: u64,
+        job: JobChoice,
         /// on_failure=POLICY or max_restarts=N
         #[arg(required = true, value_name = "KEY=VALUE", value_parser = setting)]
         settings: Vec<Setting>,
     },
     /// Wait for a job, and exit with its code
-    Wait { job: u64 },
+    Wait { job: JobChoice },
     /// Show a detached job's output from its start, and exit with its code
-    Attach { job: u64 },
-    /// List the ranks that run, each with its host and pid
+    Attach { job: JobChoice },
+    /// List the ranks that run, each with its host, pid, state, CPU time and memory
     Ps {
         /// [default: all]
-        job: Option<u64>,
+        job: Option<JobChoice>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show where a job's ranks are, the odd ones first
+    Stacks {
+        /// [default: the only one that runs]
+        job: Option<JobChoice>,
         #[command(flatten)]
         format: Format,
     },
     /// Let ranks go that are stopped for a debugger
-    Release { job: u64 },
+    Release { job: JobChoice },
     /// Print counts of hosts, jobs and events in Prometheus's text format
     Metrics,
+}
+
+#[derive(Clone, Debug)]
+pub enum JobChoice {
+    Id(JobId),
+    Name(String),
+}
+
+impl FromStr for JobChoice {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let named = || job_name(text).map(Self::Name).map_err(|_| "expected a job's id or name");
+        text.parse().map_or_else(|_| named(), |id| Ok(Self::Id(JobId(id))))
+    }
 }
 
 #[derive(Debug, Args)]

@@ -23,7 +23,8 @@ use crate::verbosity::Verbosity;
 pub(super) const USAGE: &str = "\
 rlaunch [OPTIONS] PROGRAM [ARGS...] [: [OPTIONS] PROGRAM [ARGS...]]...
        rlaunch dvm start|stop|list
-       rlaunch ctl status|jobs|events|cordon|uncordon|drain|add|kill|set|wait|attach|ps|release|metrics
+       rlaunch ctl status|jobs|events|cordon|uncordon|drain|add|metrics
+       rlaunch ctl kill|signal|set|wait|attach|ps|stacks|release
        rlaunch doctor|top|config|completions";
 
 pub(super) const EXAMPLES: &str =
@@ -138,8 +139,8 @@ pub struct PlacementOptions {
     /// Each rank's host and cores, in lines such as `rank 0=n1 slot=0:0-3`
     #[arg(long, value_name = "FILE")]
     pub rankfile: Option<PathBuf>,
-    /// Use this many of the hosts, and keep the rest as spares
-    #[arg(long, value_name = "N", value_parser = host_count)]
+    /// Use this many of the hosts, and keep the rest as spares; with a range, restart on as many as there are
+    #[arg(long, value_name = "N|MIN:MAX", value_parser = host_count)]
     pub nnodes: Option<HostCount>,
     /// Go past declared slots, never past max_slots
     #[arg(long, overrides_with = "nooversubscribe")]
@@ -244,6 +245,12 @@ pub struct JobOptions {
     /// Name the DVM that is made for this job
     #[arg(long, value_parser = dvm_name)]
     pub name: Option<String>,
+    /// A name that `rlaunch ctl` takes for the job's id
+    #[arg(long, value_name = "NAME", value_parser = job_name)]
+    pub job_name: Option<String>,
+    /// At the end, say how long the job took, what it used and what failed
+    #[arg(long)]
+    pub summary: bool,
     /// Print the job's id and return; output goes to ./rlaunch-DVM-JOB/ or --output-dir
     #[arg(long, conflicts_with = "stdin")]
     pub detach: bool,
@@ -284,6 +291,12 @@ pub struct FaultOptions {
     /// A rank that neither prints nor touches $RLAUNCH_HEARTBEAT for this long has failed
     #[arg(long, value_name = "DURATION", value_parser = values::timeout_from_text)]
     pub hang_timeout: Option<Duration>,
+    /// The job has hung if none of its ranks does either for this long
+    #[arg(long, value_name = "DURATION", value_parser = values::timeout_from_text)]
+    pub silence_timeout: Option<Duration>,
+    /// From the signal that stops ranks to SIGKILL [default: 3s]
+    #[arg(long, value_name = "DURATION")]
+    pub grace: Option<String>,
     /// ulfm: run on without ranks that are lost, and tell Open MPI 5 of each
     #[arg(long, value_name = "ulfm", value_parser = ["ulfm", "mpi", "no"], ignore_case = true, hide_possible_values = true)]
     pub with_ft: Option<String>,
@@ -388,6 +401,15 @@ fn stdin(text: &str) -> Result<Stdin, &'static str> {
         "none" => Ok(Stdin::None),
         rank => rank.parse().map(Stdin::Rank).map_err(|_| "expected a rank, all or none"),
     }
+}
+
+pub fn job_name(text: &str) -> Result<String, &'static str> {
+    let is_sound = text.len() <= 128
+        && !text.contains(char::is_control)
+        && !text.chars().all(|c| c.is_ascii_digit());
+    is_sound
+        .then(|| text.to_owned())
+        .ok_or("expected a line of up to 128 bytes that is not just a number")
 }
 
 /// It becomes part of a file name.

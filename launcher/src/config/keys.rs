@@ -9,7 +9,7 @@ use rlaunch_wire::needs::Fabric;
 use rlaunch_wire::policy::{Network, Policy, Recovery, Tries};
 use toml::Value;
 
-use super::tables::{credentials, devices};
+use super::tables::{credentials, devices, health};
 use super::values::*;
 
 #[derive(Clone, Debug)]
@@ -24,6 +24,7 @@ pub struct Config {
     pub network: Network,
     pub fanout: u32,
     pub policy: Policy,
+    pub fence: Vec<String>,
     pub recovery: Recovery,
     pub kill_grace: Duration,
     pub pmix_library: Option<PathBuf>,
@@ -60,6 +61,7 @@ impl Config {
                 respawns: tries,
                 respawn_window: time,
             },
+            fence: Vec::new(),
             recovery: Recovery::default(),
             kill_grace: time,
             pmix_library: None,
@@ -109,6 +111,7 @@ pub(super) const KEYS: &[Key] = keys! {
     "reconnect.initial_delay" = "20ms", delay => policy.initial_delay;
     "reconnect.max_delay" = "2s", delay => policy.max_delay;
     "reconnect.lease" = "30s", timeout => policy.lease;
+    "reconnect.fence" = "[]", words => fence;
     "respawn.max_attempts" = "3", tries => policy.respawns;
     "respawn.window" = "10m", timeout => policy.respawn_window;
     "job.on_failure" = "abort", failure_policy => recovery.on_failure;
@@ -117,10 +120,13 @@ pub(super) const KEYS: &[Key] = keys! {
     "job.restart_delay" = "100ms", delay => recovery.first_delay;
     "job.max_restart_delay" = "30s", delay => recovery.max_delay;
     "job.restart_timeout" = "1h", duration => recovery.timeout;
+    "job.host_failures" = "2", count_or_never => recovery.host_failures;
+    "job.grow_delay" = "5s", duration => recovery.grow_delay;
     "job.kill_grace" = "3s", duration => kill_grace;
     "pmix.library" = "auto", auto_or_path => pmix_library;
     "pmix.setup" = "auto", setup => pmix_setup;
     "preload.directory" = "auto", auto_or_path => preload_directory;
     "device" = "[]", devices => fabric.devices;
     "credentials" = "[]", credentials => fabric.credentials;
+    "health" = "[]", health => fabric.health;
 };

@@ -1,16 +1,18 @@
-//! The keys that hold a list of tables: `[[device]]` and `[[credentials]]`.
+//! The keys that hold a list of tables: `[[device]]`, `[[credentials]]` and `[[health]]`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rlaunch_core::text::nearest;
-use rlaunch_wire::needs::{CredentialSource, Device, Scope};
+use rlaunch_wire::needs::{CredentialSource, Device, HealthCheck, Scope};
 use toml::Value;
 
-use super::values::{self, Parsed};
+use super::values::{self, Parsed, words};
 use crate::failure::quote;
 
 const CREDENTIALS_TIMEOUT: Duration = Duration::from_secs(30);
+/// The first query of a GPU driver that is not loaded can take half of this.
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// One table, with its keys in lower case.
 struct Table<'a>(BTreeMap<String, &'a Value>);
@@ -68,6 +70,13 @@ pub(super) fn credentials(value: &Value) -> Result<Vec<CredentialSource>, String
     })
 }
 
+pub(super) fn health(value: &Value) -> Result<Vec<HealthCheck>, String> {
+    each(value, &["command", "timeout"], |table| {
+        let timeout = table.get("timeout", values::timeout)?.unwrap_or(HEALTH_TIMEOUT);
+        Ok(HealthCheck { command: table.require("command", command)?, timeout })
+    })
+}
+
 fn pattern(value: &Value) -> Parsed<String> {
     // `**` could have each look at the device walk a whole file system.
     let is_sound = |path: &&str| {
@@ -75,11 +84,6 @@ fn pattern(value: &Value) -> Parsed<String> {
     };
     let path = value.as_str().filter(is_sound).map(String::from);
     path.ok_or("expected an absolute path, in which *, ? and [0-9] may stand")
-}
-
-fn words(value: &Value) -> Parsed<Vec<String>> {
-    values::texts(value)
-        .map_err(|_| r#"expected a program and its arguments, as in ["prog", "-a"]"#)
 }
 
 fn command(value: &Value) -> Parsed<Vec<String>> {

@@ -27,6 +27,10 @@ pub(super) fn texts(value: &Value) -> Parsed<Vec<String>> {
     value.clone().try_into().map_err(|_| r#"expected a list of strings, such as ["a", "b"]"#)
 }
 
+pub(super) fn words(value: &Value) -> Parsed<Vec<String>> {
+    texts(value).map_err(|_| r#"expected a program and its arguments, as in ["prog", "-a"]"#)
+}
+
 pub(super) fn optional_path(value: &Value) -> Parsed<Option<PathBuf>> {
     Ok(Some(text(value)?).filter(|path| !path.is_empty()).map(PathBuf::from))
 }
@@ -96,6 +100,12 @@ fn count(value: &Value) -> Option<u32> {
 
 pub(super) fn positive(value: &Value) -> Parsed<u32> {
     count(value).filter(|&count| count > 0).ok_or("expected a whole number from 1")
+}
+
+/// 0 for never, which may also be written as it is for other counts and for times.
+pub(super) fn count_or_never(value: &Value) -> Parsed<u32> {
+    let never = (is_word(value, "never") || value.as_integer() == Some(-1)).then_some(0);
+    count(value).or(never).ok_or(r#"expected a whole number, or "never""#)
 }
 
 pub(super) fn all_or_positive(value: &Value) -> Parsed<Option<u32>> {

@@ -1,6 +1,9 @@
 //! What `--json` prints. Scripts depend on these fields, so they are kept apart from the wire's.
 
-use rlaunch_wire::client::{Event, HostStatus, JobStatus, Status};
+use std::time::SystemTime;
+
+use rlaunch_wire::client::{Cause, Event, FailureEntry, HostStatus, JobStatus, Status};
+use rlaunch_wire::inspection::{StackGroup, Vitals};
 use rlaunch_wire::pmix::ProcessEntry;
 use serde_json::{Value, json};
 
@@ -34,7 +37,7 @@ pub fn jobs(jobs: &[JobStatus]) -> Value {
 }
 
 pub fn job(job: &JobStatus) -> Value {
-    let cause = job.cause.as_ref();
+    let history = &job.history;
     json!({
         "id": job.id.0,
         "state": job.state.to_string(),
@@ -42,15 +45,60 @@ pub fn job(job: &JobStatus) -> Value {
         "size": job.size,
         "attempt": job.attempt.unwrap_or_default(),
         "exit_code": job.exit_code,
-        "cause": cause.map(|c| json!({ "message": c.message, "rank": c.rank, "host": c.host, "stderr": c.stderr })),
+        "cause": job.cause.as_ref().map(cause),
         "on_failure": job.on_failure.to_string(),
         "output_dir": job.output_dir.as_ref().map(|path| path.to_string_lossy()),
+        "name": job.name,
+        "submitted": history.submitted.map(date),
+        "started": history.started.map(date),
+        "ended": history.ended.map(date),
+        "cpu_seconds": history.consumption.cpu_time.as_secs_f64(),
+        "max_rss_bytes": history.consumption.max_rss_bytes,
+        "failures": Value::from_iter(history.failures.iter().map(failure)),
+        "failure_count": history.failure_count,
     })
+}
+
+fn cause(cause: &Cause) -> Value {
+    json!({
+        "message": cause.message,
+        "rank": cause.rank,
+        "host": cause.host,
+        "stderr": cause.stderr,
+        "stacks": stacks(&cause.stacks),
+    })
+}
+
+fn failure(failure: &FailureEntry) -> Value {
+    json!({
+        "rank": failure.rank,
+        "host": failure.host,
+        "attempt": failure.attempt,
+        "message": failure.message,
+        "echo": failure.is_echo,
+    })
+}
+
+pub fn stacks(groups: &[StackGroup]) -> Value {
+    let group = |StackGroup { place, ranks, hosts, .. }: &StackGroup| {
+        json!({
+            "ranks": ranks,
+            "hosts": hosts,
+            "state": place.state,
+            "function": place.function,
+            "frames": place.frames,
+        })
+    };
+    groups.iter().map(group).collect()
+}
+
+fn date(time: SystemTime) -> String {
+    humantime::format_rfc3339_millis(time).to_string()
 }
 
 pub fn event(event: &Event) -> Value {
     json!({
-        "time": humantime::format_rfc3339_millis(event.time).to_string(),
+        "time": date(event.time),
         "kind": event.kind.to_string(),
         "message": event.message,
         "host": event.host,
@@ -58,7 +106,7 @@ pub fn event(event: &Event) -> Value {
     })
 }
 
-pub fn process(process: &ProcessEntry) -> Value {
+pub fn process(process: &ProcessEntry, vitals: Option<&Vitals>) -> Value {
     let server = process.server.as_ref();
     json!({
         "job": process.world.job.0,
@@ -66,6 +114,10 @@ pub fn process(process: &ProcessEntry) -> Value {
         "host": process.host,
         "pid": process.pid,
         "program": process.program,
+        "state": vitals.map(|vitals| &vitals.state),
+        "cpu_seconds": vitals.map(|vitals| vitals.cpu_time.as_secs_f64()),
+        "rss_bytes": vitals.map(|vitals| vitals.rss_bytes),
+        "silent_seconds": vitals.map(|vitals| vitals.since_output.as_secs_f64()),
         "namespace": process.namespace,
         "pmix_server": server.map(|server| json!({ "pid": server.pid, "directory": server.directory })),
     })

@@ -5,12 +5,14 @@ pub mod status;
 pub mod table;
 
 mod attach;
+mod job_choice;
 mod metrics;
+mod ranks;
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::Duration;
 
+use rlaunch_actors::os;
 use rlaunch_wire::JobId;
 use rlaunch_wire::client::{DrainMode, Event, Eviction, Reply, Request};
 
@@ -22,6 +24,7 @@ use crate::{handover, hosts, outcomes, verbosity};
 
 pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure> {
     let dvm = choice.dvm.as_deref();
+    let id = |job| job_choice::resolve(dvm, &job);
     let request = match command {
         CtlCommand::Status(format) => {
             return Ok(print(&describe(&choose_dvm(dvm)?, format.json)?)?);
@@ -40,15 +43,22 @@ pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure
         CtlCommand::Uncordon(hosts) => Request::Uncordon(names(&hosts)?),
         CtlCommand::Drain(options) => drain(&options)?,
         CtlCommand::Add(list) => Request::Add(hosts::from_lists(&list.hosts)?.hosts),
-        CtlCommand::Kill { job, signal } => Request::Kill(JobId(job), signal),
-        CtlCommand::Set { job, settings } => Request::Set(JobId(job), settings),
-        CtlCommand::Wait { job } => return wait(dvm, JobId(job)),
-        CtlCommand::Ps { job, format } => return show_processes(dvm, job.map(JobId), format.json),
-        CtlCommand::Release { job } => Request::Release(JobId(job)),
+        CtlCommand::Kill { job, signal } => Request::Kill(id(job)?, signal),
+        CtlCommand::Signal { job, signal } => Request::Signal(id(job)?, signal, os::random_seed()),
+        CtlCommand::Set { job, settings } => Request::Set(id(job)?, settings),
+        CtlCommand::Wait { job } => return wait(dvm, id(job)?),
+        CtlCommand::Ps { job, format } => {
+            return Ok(print(&ranks::processes(dvm, job.map(id).transpose()?, format.json)?)?);
+        }
+        CtlCommand::Stacks { job, format } => {
+            let job = job.map_or_else(|| job_choice::only_running(dvm), id)?;
+            return Ok(print(&ranks::stacks(dvm, job, format.json)?)?);
+        }
+        CtlCommand::Release { job } => Request::Release(id(job)?),
         CtlCommand::Metrics => {
             return Ok(print(&metrics::render(&status_of(dvm)?, &loads_of(dvm)?))?);
         }
-        CtlCommand::Attach { job } => return attach::attach(dvm, JobId(job)),
+        CtlCommand::Attach { job } => return attach::attach(dvm, id(job)?),
     };
     Connection::open(dvm, &request)?.finish(|_| Ok(()))
 }
@@ -80,21 +90,6 @@ fn show_events(dvm: Option<&str>, follow: bool, as_json: bool) -> Result<(), Fai
         Reply::Event(_, event) => print(&render_event(&event)),
         _ => Ok(()),
     })
-}
-
-fn show_processes(dvm: Option<&str>, job: Option<JobId>, as_json: bool) -> Result<(), Failure> {
-    // By job and rank, which also drops what a new head repeats.
-    let mut all = BTreeMap::new();
-    Connection::open(dvm, &Request::Processes(job))?.finish(|reply| {
-        if let Reply::Processes(some) = reply {
-            all.extend(
-                some.into_iter().map(|process| ((process.world.job, process.rank), process)),
-            );
-        }
-        Ok(())
-    })?;
-    let json = || format!("{}\n", serde_json::Value::from_iter(all.values().map(json::process)));
-    Ok(print(&if as_json { json() } else { status::render_processes(all.values()) })?)
 }
 
 fn drain(options: &DrainOptions) -> Result<Request, Failure> {

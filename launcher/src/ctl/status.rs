@@ -6,7 +6,6 @@ use rlaunch_core::text::{count, fold, fold_messages, span};
 use rlaunch_wire::client::{
     HostState, HostStatus, JobStatus, LINK_DROPS_WINDOW, Status, UNSTABLE_LINK_DROPS,
 };
-use rlaunch_wire::pmix::ProcessEntry;
 
 use super::table;
 
@@ -80,7 +79,7 @@ pub(super) fn render_jobs<'a>(jobs: impl Iterator<Item = &'a JobStatus>) -> Stri
     let rows = jobs.map(|job| {
         let cause = job.cause.as_ref().and_then(|cause| cause.message.lines().next());
         [
-            job.id.to_string(),
+            job.name.as_ref().map_or(job.id.to_string(), |name| format!("{} {name}", job.id)),
             job.state.to_string(),
             job.size.to_string(),
             job.attempt.map(|attempt| attempt.to_string()).unwrap_or_default(),
@@ -90,20 +89,6 @@ pub(super) fn render_jobs<'a>(jobs: impl Iterator<Item = &'a JobStatus>) -> Stri
         ]
     });
     table::render(["JOB", "STATE", "RANKS", "ATTEMPT", "EXIT", "COMMAND", "CAUSE"], rows)
-}
-
-pub(super) fn render_processes<'a>(processes: impl Iterator<Item = &'a ProcessEntry>) -> String {
-    let rows = processes.map(|ProcessEntry { world, rank, host, pid, program, .. }| {
-        let pid = pid.map_or("-".into(), |pid| pid.to_string());
-        [
-            world.job.to_string(),
-            rank.to_string(),
-            host.clone(),
-            pid,
-            program.replace(char::is_control, " "),
-        ]
-    });
-    table::render(["JOB", "RANK", "HOST", "PID", "PROGRAM"], rows)
 }
 
 pub fn tree(status: &Status, folding: bool) -> Vec<Branch<'_>> {

@@ -18,7 +18,7 @@ pub const OPTIONS: Table = &[
     ("rdzv-endpoint", Takes("--rdzv-endpoint={}")),
     ("rdzv-id", Takes("--rdzv-id={}")),
     ("max-restarts", Takes("--max-restarts={}")),
-    ("shutdown-timeout", Takes("--set=job.kill_grace={}s")),
+    ("shutdown-timeout", Takes("--grace={}")),
     ("role", Takes("--role={}")),
     ("module", Flag("--module")),
     ("no-python", Flag("--no-python")),

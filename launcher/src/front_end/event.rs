@@ -11,7 +11,7 @@ pub(super) enum FrontEndEvent {
     Cancelled,
     Status(Box<JobStatus>),
     Done(Outcome),
-    AllWritten,
+    AllWritten { are_last_words_in_view: bool },
     WriteFailed(io::Error),
     StdinFailed(Failure),
 }

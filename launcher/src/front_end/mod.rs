@@ -26,7 +26,7 @@ use self::writer::Writer;
 use crate::connection::{Connection, Control};
 use crate::failure::{Failure, start_thread};
 use crate::transcript::directory::OutputDirectory;
-use crate::transcript::{Output, result_file};
+use crate::transcript::{Output, result_file, summary};
 
 /// How long a reader may hold up the end of a job that was told to stop.
 const READER_PATIENCE: Duration = Duration::from_millis(500);
@@ -55,8 +55,14 @@ pub fn follow(
     }
     let outcome = session.ending.into_outcome();
     session.writer.say_last(outcome.message.clone(), READER_PATIENCE);
-    if let (Some(path), Some(status)) = (&transcript.result_file, session.status) {
-        result_file::write(path.as_ref(), &result_file::concluded(status, &outcome))?;
+    if let Some(status) = session.status.map(|status| result_file::concluded(status, &outcome)) {
+        session
+            .writer
+            .say_last(transcript.has_summary.then(|| summary::render(&status)), READER_PATIENCE);
+        transcript
+            .result_file
+            .iter()
+            .try_for_each(|path| result_file::write(path.as_ref(), &status))?;
     }
     Failure::check(Outcome { message: None, ..outcome })
 }
@@ -143,7 +149,15 @@ impl FrontEnd {
                 Ok(FrontEndEvent::Done(outcome)) => {
                     (self.ending.outcome, self.ending.head_deadline) = (Some(outcome), None)
                 }
-                Ok(FrontEndEvent::AllWritten) => self.ending.output_settled = true,
+                Ok(FrontEndEvent::AllWritten { are_last_words_in_view }) => {
+                    self.ending.output_settled = true;
+                    let cause = self.status.as_ref().and_then(|status| status.cause.as_ref());
+                    if let Some((outcome, cause)) = self.ending.outcome.as_mut().zip(cause)
+                        && are_last_words_in_view
+                    {
+                        outcome.message = Some(cause.message.clone());
+                    }
+                }
                 Ok(FrontEndEvent::WriteFailed(error)) => self.handle_write_failure(error),
                 Ok(FrontEndEvent::StdinFailed(failure)) => self.stop(Signal::TERM, failure),
                 Err(_) if self.writer.is_stuck(READER_PATIENCE) => self.drop_output(),

@@ -91,7 +91,10 @@ fn write_all(
                 events.send(FrontEndEvent::WriteFailed(error)).ok()?;
             }
             (Ok(()), Reply::Output(.., chunk)) => bytes += chunk.bytes.len(),
-            (Ok(()), Reply::Done(_)) => return events.send(FrontEndEvent::AllWritten).ok(),
+            (Ok(()), Reply::Done(_)) => {
+                let are_last_words_in_view = output.are_last_words_in_view();
+                return events.send(FrontEndEvent::AllWritten { are_last_words_in_view }).ok();
+            }
             (Ok(()), _) => {}
         }
     }

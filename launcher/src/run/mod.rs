@@ -22,7 +22,7 @@ use rlaunch_wire::cpus::{GpuDemand, Shape};
 use rlaunch_wire::exit;
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::job::{Debugging, Environment, JobRequest, Launch, PmixOptions, Program, Stdin};
-use rlaunch_wire::layout::MapBy;
+use rlaunch_wire::layout::{Layout, MapBy};
 use rlaunch_wire::needs::Needs;
 use rlaunch_wire::policy::{NEVER, OnFailure};
 
@@ -52,7 +52,7 @@ pub fn run(JobLine { mut options, programs, settings }: JobLine) -> Result<(), F
         Connection::open(Some(dvm), &Request::AwaitStart)?;
     }
     settings.warnings.iter().for_each(|warning| warn(warning));
-    let config = configure(&options, &settings)?;
+    let mut config = configure(&options, &settings)?;
     let torch = torch::settle(&mut options, &config)?;
     let use_default = !options.torch.standalone && !options.placement.no_allocation;
     let Whereabouts { hosts, layout, pinning } =
@@ -65,6 +65,7 @@ pub fn run(JobLine { mut options, programs, settings }: JobLine) -> Result<(), F
         recovery: config.recovery,
         detached: options.job.detach,
         transcript: transcript::plan(&options)?,
+        name: options.job.job_name.clone(),
     };
     request.layout.gpus = options
         .preparation
@@ -75,6 +76,7 @@ pub fn run(JobLine { mut options, programs, settings }: JobLine) -> Result<(), F
     if options.placement.dry_run {
         return dry_run::show(&request, hosts, options.job.dvm.as_deref(), options.placement.json);
     }
+    config.launch.min_hosts = config.launch.min_hosts.or(hosts_needed(&request.layout, &hosts));
     submit(&options, request, hosts, config)
         .inspect_err(|failure| hint_at_ctl(failure, &programs[0]))
 }
@@ -105,6 +107,13 @@ fn submit(
     Ok(job.map_or(Ok(()), |job| writeln!(io::stdout(), "{}", job.id))?)
 }
 
+/// A job can start with as many hosts down as it has to spare.
+fn hosts_needed(layout: &Layout, hosts: &[HostSpec]) -> Option<u32> {
+    let listed = hosts.len() as u32;
+    let needed = layout.host_count.map_or(listed.saturating_sub(layout.spares), |count| count.min);
+    (needed < listed).then_some(needed)
+}
+
 fn listed_gpus(launch: &Launch) -> Option<u32> {
     launch.programs.iter().filter_map(|program| os::gpus::listed(&launch.env, &program.env)).min()
 }
@@ -121,8 +130,12 @@ fn hint_at_ctl(Failure(Outcome { exit_code, .. }): &Failure, program: &ProgramLi
 fn configure(options: &RunOptions, settings: &Settings) -> Result<Config, Failure> {
     let mut layers = Layers::load(&options.config, &settings.inherited)?;
     layers.set_all(&settings.chosen)?;
+    let is_elastic = options.placement.nnodes.is_some_and(|count| count.min < count.max)
+        && !torch::is_one_node(options);
     if wants_ulfm(options) {
         layers.set("job.on_failure", "continue".into(), "--with-ft")?;
+    } else if is_elastic {
+        layers.set("job.on_failure", "restart-job".into(), "--nnodes")?;
     } else if options.torch.torch && options.faults.max_restarts.is_some() {
         layers.set("job.on_failure", "restart-job".into(), "--torch --max-restarts")?;
     }
@@ -132,14 +145,26 @@ fn configure(options: &RunOptions, settings: &Settings) -> Result<Config, Failur
     if let Some(budget) = &options.faults.max_restarts {
         layers.set("job.max_restarts", values::from_text(budget), "--max-restarts")?;
     }
+    if let Some(grace) = &options.faults.grace {
+        layers.set("job.kill_grace", values::from_text(grace), "--grace")?;
+    }
     let config = layers.finish()?;
+    if is_elastic && config.recovery.on_failure != OnFailure::RestartJob {
+        return Err(Failure::usage(
+            "--nnodes MIN:MAX means --on-failure restart-job; give one number, or no other policy",
+        ));
+    }
     if wants_ulfm(options) && config.recovery.on_failure != OnFailure::Continue {
         return Err(Failure::usage("--with-ft ulfm means --on-failure continue; give only one"));
     }
-    if options.faults.max_restarts.is_some()
-        && matches!(config.recovery.on_failure, OnFailure::Abort | OnFailure::Continue)
-    {
-        warn("--max-restarts does nothing without --on-failure restart-job or restart-rank");
+    if matches!(config.recovery.on_failure, OnFailure::Abort | OnFailure::Continue) {
+        let remedy = "without --on-failure restart-job or restart-rank";
+        if options.faults.max_restarts.is_some() {
+            warn(&format!("--max-restarts does nothing {remedy}"));
+        }
+        if options.faults.spares > 0 {
+            warn(&format!("--spares replaces no host once the job has started, {remedy}"));
+        }
     }
     Ok(config)
 }
@@ -157,7 +182,7 @@ fn refuse_early(request: &JobRequest, hosts: &[HostSpec]) -> Result<(), Failure>
     }
     let offers =
         Vec::from_iter(hosts.iter().map(|host| Offer::new(host, Shape::plain(1), Use::default())));
-    match placement::place_job(request, &offers) {
+    match placement::place_job(layout, request.launch.stdin, &offers) {
         Err(placement::PlacementError::NoReader { .. }) | Ok(_) => Ok(()),
         Err(error) => Err(Failure::usage(error)),
     }
@@ -211,6 +236,7 @@ fn launch(
         debugging: debugging(options, for_all)?,
         pinning: None,
         origin: os::host_name(),
+        silence_timeout: options.faults.silence_timeout.filter(|&timeout| timeout != NEVER),
         mca_keys_in_files: settings.mca_keys_in_files,
     })
 }

@@ -37,19 +37,15 @@ pub(super) fn settle(options: &mut RunOptions, config: &Config) -> Result<Option
             ));
         }
     };
-    let files = [&options.hostfile.hostfile, &options.hostfile.hydra_hostfile];
-    let has_hosts = files.iter().any(|file| file.is_some())
-        || !options.program.host.is_empty()
-        || options.job.dvm.is_some();
-    let torch = &mut options.torch;
-    let is_one_node = torch.standalone || torch.node_rank.is_some();
+    let (has_hosts, is_one_node, torch) =
+        (has_hosts(options), is_one_node(options), &mut options.torch);
     if has_hosts && is_one_node {
         return Err(Failure::usage(
             "--standalone and --node-rank start ranks on this machine alone; leave them out, or the hosts",
         ));
     }
     let mut node = None;
-    if is_one_node || (options.dialect == Some(Dialect::Torchrun) && !has_hosts) {
+    if is_one_node {
         let nodes = options.placement.nnodes.take().filter(|_| !torch.standalone);
         node = nodes
             .filter(|nodes| nodes.max > 1)
@@ -67,6 +63,19 @@ pub(super) fn settle(options: &mut RunOptions, config: &Config) -> Result<Option
         torch.standalone = true;
     }
     Ok(Some(Torch { max_restarts, role: torch.role.clone(), run_id: torch.rdzv_id.clone(), node }))
+}
+
+fn has_hosts(options: &RunOptions) -> bool {
+    let files = [&options.hostfile.hostfile, &options.hostfile.hydra_hostfile];
+    files.iter().any(|file| file.is_some())
+        || !options.program.host.is_empty()
+        || options.job.dvm.is_some()
+}
+
+/// Whether this command starts only this machine's ranks.
+pub(super) fn is_one_node(options: &RunOptions) -> bool {
+    let is_as_torchrun = options.dialect == Some(Dialect::Torchrun) && !has_hosts(options);
+    options.torch.standalone || options.torch.node_rank.is_some() || is_as_torchrun
 }
 
 /// All nodes find node 0 by its address, where rank 0 listens.

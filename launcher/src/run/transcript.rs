@@ -32,6 +32,7 @@ pub(super) fn plan(options: &RunOptions) -> Result<Transcript, Failure> {
         // Only a job that is detached needs it, so a directory that was deleted is no error yet.
         submit_dir: working_directory(None).unwrap_or_default().into(),
         result_file: absolute(&options.job.result_file)?,
+        has_summary: options.job.summary,
         rules: rules(options)?,
     })
 }

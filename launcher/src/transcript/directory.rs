@@ -62,7 +62,9 @@ impl OutputDirectory {
     /// Empties the files of ranks that are new, so that nothing is left of an earlier job. A job that
     /// is not new here has done so for the ranks that it had.
     pub(super) fn make_room(&mut self, ranks: u32, is_new: bool) -> io::Result<()> {
-        let known = std::mem::replace(&mut self.ranks, ranks);
+        // An elastic job may have had more ranks, whose files stay.
+        let known = self.ranks;
+        self.ranks = ranks.max(known);
         if is_new && known == 0 && self.owner == Owner::Rlaunch && self.path.exists() {
             self.set_aside()?;
         }

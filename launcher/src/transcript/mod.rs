@@ -3,8 +3,10 @@
 pub mod directory;
 pub mod files;
 pub mod result_file;
+pub mod summary;
 
 mod output;
 mod pattern;
+mod screen;
 
 pub use output::Output;

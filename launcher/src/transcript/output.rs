@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
@@ -20,6 +20,7 @@ use rlaunch_wire::transcript::{OutputRule, Transcript, names_host};
 use super::directory::OutputDirectory;
 use super::files::{OpenFiles, naming};
 use super::pattern::{self, Provenance};
+use super::screen::Screen;
 use crate::connection::Control;
 use crate::failure::format_message;
 use crate::front_end::progress::ProgressLine;
@@ -41,6 +42,10 @@ pub struct Output {
     host: String,
     attempt: u32,
     job_size: u32,
+    /// `None` unless stderr is a terminal.
+    screen: Option<Screen>,
+    /// How the stderr of the rank that failed the job ended.
+    last_words: Option<String>,
     progress: ProgressLine,
     narrator: Narrator,
     written: Written,
@@ -73,6 +78,8 @@ impl Output {
             host: String::new(),
             attempt: 0,
             job_size: 0,
+            screen: io::stderr().is_terminal().then(Screen::default),
+            last_words: None,
             progress: ProgressLine::new(),
             narrator: control.narrator(),
             written: Written::default(),
@@ -100,12 +107,21 @@ impl Output {
             }
             Reply::Job(ref status @ JobStatus { attempt: Some(attempt), size, .. }) => {
                 (self.attempt, self.job_size) = (attempt, size);
+                self.last_words = status.cause.as_ref().and_then(|cause| cause.stderr.clone());
                 self.make_files(status)?
             }
             Reply::Done(Outcome { message: Some(_), .. }) => self.make_way_for_message()?,
             _ => {}
         }
         Ok(())
+    }
+
+    /// Whether the user has the failed rank's last words before their eyes.
+    pub fn are_last_words_in_view(&mut self) -> bool {
+        self.screen
+            .as_mut()
+            .zip(self.last_words.as_ref())
+            .is_some_and(|(screen, words)| screen.has_all(words))
     }
 
     /// A rank that prints nothing has its files too, unless their names wait for its host's.
@@ -169,6 +185,9 @@ impl Output {
             Some(_) => Destination::InDirectory(chunk.rank, chunk.stream),
             None => Destination::Ours(chunk.stream),
         };
+        if let (Destination::Ours(_), Some(screen)) = (&destination, &mut self.screen) {
+            screen.add(&chunk.bytes);
+        }
         self.write_to(destination, chunk, rule.and_then(|rule| rule.label))
     }
 

@@ -20,6 +20,8 @@ pub(super) struct Channel {
     pub reports: Reports,
     pub actions: VecDeque<DaemonAction>,
     pub timers: Timers<DaemonTimer>,
+    /// How many requests for stacks the driver is working on. Its tools stop ranks for a moment.
+    pub tracings: u32,
 }
 
 impl Channel {
@@ -30,6 +32,7 @@ impl Channel {
             reports: Reports::default(),
             actions: VecDeque::new(),
             timers: Timers::new(),
+            tracings: 0,
         }
     }
 

@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
+use rlaunch_wire::inspection::{Autopsy, Consumption};
 use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal};
 use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::output::Chunk;
 use rlaunch_wire::policy::Tries;
-use rlaunch_wire::survey::{Question, SurveyAnswer};
+use rlaunch_wire::survey::{Inquirer, Question, SurveyAnswer};
 use rlaunch_wire::tree::{Contact, Down, Up};
 use rlaunch_wire::{AttemptId, JobId, Position, Rank, pmix};
 
@@ -33,7 +35,7 @@ pub enum DaemonInput {
     ChildLost(Position),
     Job(AttemptId, JobInput),
     Resources(JobId, ResourceInput),
-    Answer(u64, SurveyAnswer),
+    Answer(Inquirer, SurveyAnswer),
     /// The head has dialled from here.
     HeadAt(SocketAddr),
     /// Standard input has ended.
@@ -66,7 +68,11 @@ pub enum JobInput {
     /// A rank has connected to the PMIx server, or has said that it is done with it.
     PmixPresence(Rank, bool),
     Pmix(pmix::PmixReport),
+    /// What the host shows of a rank whose failure is about to be told.
+    Autopsy(Rank, Autopsy),
     Exited(Rank, ExitStatus),
+    /// By all the ranks. It comes just before [`Self::Finished`].
+    Consumed(Consumption),
     /// Every rank that reads stdin is done with the oldest [`JobAction::Stdin`].
     StdinConsumed,
     /// Answers [`JobAction::TakePulse`] with the ranks that have shown life since the last one.
@@ -98,8 +104,8 @@ pub enum DaemonAction {
     SendDown(Position, Down),
     Job(AttemptId, JobAction),
     Resources(JobId, ResourceAction),
-    /// As in [`rlaunch_wire::tree::Order::Ask`].
-    Ask(u64, Arc<Question>, Vec<(String, Contact)>),
+    /// [`DaemonInput::Answer`] must follow.
+    Ask(Inquirer, Inquiry),
     /// The log is kept only if it has a warning.
     Log {
         is_warning: bool,
@@ -114,6 +120,28 @@ pub enum DaemonAction {
     HeadMoved(SocketAddr),
     /// End every process, the keeper too.
     Exit(Departure),
+}
+
+#[derive(Debug)]
+pub struct Inquiry {
+    pub question: Arc<Question>,
+    /// The parents to try, each by name.
+    pub parents: Vec<(String, Contact)>,
+    /// The ranks that the question is about.
+    pub subjects: Vec<Subject>,
+}
+
+/// What the daemon knows of a rank that runs, without a look at its processes.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    pub job: JobId,
+    pub rank: Rank,
+    /// `None` until all the ranks here have started.
+    pub pid: Option<u32>,
+    pub has_joined: bool,
+    pub is_in_barrier: bool,
+    pub is_silent: bool,
+    pub since_output: Duration,
 }
 
 #[derive(Debug)]

@@ -5,23 +5,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use rlaunch_wire::inspection::Autopsy;
 use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, Stop};
 use rlaunch_wire::needs::Rendezvous;
-use rlaunch_wire::output::{Chunk, Stream};
+use rlaunch_wire::output::Chunk;
 use rlaunch_wire::pmix::{self, PmixMessage};
 use rlaunch_wire::tree::{Ack, JobReport, Segment, ToHead};
 use rlaunch_wire::{PartId, Rank};
 
 use super::calls::Asker;
 use super::channel::Channel;
+use super::observations::Observations;
 use super::pmi::PmiServer;
-use super::stderr_tails::StderrTails;
 use super::timer::{DaemonTimer, PartTimer};
 use super::watchdog::Watchdog;
-use super::{DaemonAction, JobAction, JobInput};
+use super::{DaemonAction, JobAction, JobInput, Subject};
 use crate::Time;
 use crate::delivery::{Arrival, Inbox, Outbox};
-use crate::text::count;
+use crate::text::{count, span};
 
 #[derive(Debug)]
 pub(super) struct RunningPart {
@@ -43,11 +44,12 @@ pub(super) struct RunningPart {
     early_signals: u32,
     last_pmix_message: u64,
     suspended: bool,
-    stopped_by: Option<Signal>,
+    /// The last order to stop.
+    stop: Option<Stop>,
     /// The ranks that the head wants cleared. Once one is swept, where its output ends.
     clearing: BTreeMap<Rank, Option<u64>>,
     watchdog: Option<Watchdog>,
-    stderr_tails: StderrTails,
+    observations: Observations,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -71,7 +73,7 @@ impl RunningPart {
     pub fn new(spec: Arc<JobSpec>) -> Self {
         Self {
             pmi: PmiServer::new(spec.clone()),
-            watchdog: spec.launch.hang_timeout.map(Watchdog::new),
+            watchdog: Watchdog::new(&spec.launch),
             spec,
             stage: PartStage::Defined,
             prepared: None,
@@ -86,9 +88,9 @@ impl RunningPart {
             early_signals: 0,
             last_pmix_message: 0,
             suspended: false,
-            stopped_by: None,
+            stop: None,
             clearing: BTreeMap::new(),
-            stderr_tails: StderrTails::default(),
+            observations: Observations::default(),
         }
     }
 
@@ -104,6 +106,18 @@ impl RunningPart {
         self.output.kept_bytes()
     }
 
+    pub fn subjects(&self, now: Time) -> impl Iterator<Item = Subject> {
+        self.pmi.standings().map(move |(rank, has_joined, is_in_barrier)| Subject {
+            job: self.spec.id.job,
+            rank,
+            pid: self.observations.pid(rank),
+            has_joined,
+            is_in_barrier,
+            is_silent: self.watchdog.as_ref().is_some_and(|watchdog| watchdog.is_silent(rank)),
+            since_output: now - self.observations.last_output(rank),
+        })
+    }
+
     fn act(&self, action: JobAction, channel: &mut Channel) {
         channel.act(DaemonAction::Job(self.spec.id, action));
     }
@@ -112,10 +126,11 @@ impl RunningPart {
         channel.timers.set_at_latest(DaemonTimer::Job(self.spec.id, timer), deadline);
     }
 
-    pub fn run(&mut self, share: Share, channel: &mut Channel) {
+    pub fn run(&mut self, now: Time, share: Share, channel: &mut Channel) {
         if self.stage == PartStage::Defined {
             self.stage = PartStage::Running;
             self.pmi.expect(&share);
+            self.observations = Observations::new(now, &self.spec, &share);
             self.reads_stdin = share.ranks().any(|(rank, _)| self.spec.launch.stdin.reaches(rank));
             let (ranks, JobSpec { id, attempt, .. }) = (count(share.size(), "rank"), &*self.spec);
             channel.log(format!("job {}: starting {ranks} of attempt {attempt}", id.job));
@@ -154,11 +169,11 @@ impl RunningPart {
         }
     }
 
-    pub fn stop(&mut self, now: Time, Stop { signal, grace }: Stop, channel: &mut Channel) {
-        if self.stopped_by.replace(signal) != Some(signal) {
-            self.act(JobAction::Stop(signal), channel);
+    pub fn stop(&mut self, now: Time, stop: Stop, channel: &mut Channel) {
+        if self.stop.replace(stop).is_none_or(|last| last.signal != stop.signal) {
+            self.act(JobAction::Stop(stop.signal), channel);
         }
-        self.set_timer(PartTimer::Grace, now + grace, channel);
+        self.set_timer(PartTimer::Grace, now + stop.grace, channel);
     }
 
     pub fn clear(&mut self, now: Time, rank: Rank, channel: &mut Channel) {
@@ -166,14 +181,12 @@ impl RunningPart {
             return;
         }
         self.clearing.insert(rank, None);
-        if self.pmi.is_running(rank) {
-            // Where the others run on, MPICH 5 returns from MPI_Abort, and may yet send to them.
-            if !self.pmi.has_aborted(rank) {
-                self.act(JobAction::StopRank(rank, Signal::TERM), channel);
-            }
-            self.set_timer(PartTimer::RankGrace(rank), now + self.spec.launch.kill_grace, channel);
-        } else {
+        self.set_timer(PartTimer::RankGrace(rank), now + self.spec.launch.kill_grace, channel);
+        if !self.pmi.is_running(rank) {
             self.act(JobAction::Sweep(rank), channel);
+        // Where the others run on, MPICH 5 returns from MPI_Abort, and may yet send to them.
+        } else if !self.pmi.has_aborted(rank) {
+            self.act(JobAction::StopRank(rank, Signal::TERM), channel);
         }
     }
 
@@ -205,11 +218,24 @@ impl RunningPart {
     }
 
     pub fn handle_timer(&self, timer: PartTimer, channel: &mut Channel) {
-        let action = match timer {
-            PartTimer::Grace => JobAction::Stop(Signal::KILL),
-            PartTimer::RankGrace(rank) => JobAction::StopRank(rank, Signal::KILL),
-            PartTimer::Pulse => JobAction::TakePulse,
+        let (action, stop) = match timer {
+            PartTimer::Grace => (JobAction::Stop(Signal::KILL), self.stop),
+            PartTimer::RankGrace(rank) => {
+                let stop = Stop { signal: Signal::TERM, grace: self.spec.launch.kill_grace };
+                (JobAction::StopRank(rank, Signal::KILL), Some(stop))
+            }
+            PartTimer::Pulse => (JobAction::TakePulse, None),
         };
+        if let Some(Stop { signal, grace }) = stop.filter(|_| self.is_running())
+            && !grace.is_zero()
+            && !matches!(signal, Signal::KILL | Signal::CONT)
+        {
+            let note = format!(
+                "the grace period of {} after {signal} ran out, so ranks were killed; --grace gives them longer",
+                span(grace)
+            );
+            channel.report_job(self.spec.id, JobReport::Notes(vec![note]));
+        }
         self.act(action, channel);
     }
 
@@ -221,6 +247,7 @@ impl RunningPart {
             JobInput::Unfit(reason) => channel.report_job(id, JobReport::Unfit(reason)),
             JobInput::Notes(notes) => channel.report_job(id, JobReport::Notes(notes)),
             JobInput::Started { warnings, pids } => {
+                self.observations.note_start(&pids);
                 channel.report_job(id, JobReport::Started { warnings, pids });
                 self.has_started = true;
                 self.pass_signals_on(channel);
@@ -232,11 +259,7 @@ impl RunningPart {
                 self.plan_pulse(now, channel);
             }
             JobInput::Output(chunk) => {
-                // A tail reaches the journal, where a rank must not be able to put its credentials.
-                let has_secrets = !self.spec.launch.needs.fabric.credentials.is_empty();
-                if chunk.stream == Stream::Stderr && !has_secrets {
-                    self.stderr_tails.append(chunk.rank, &chunk.bytes);
-                }
+                self.observations.note_output(now, &chunk);
                 let number = self.output.push(chunk.clone(), chunk.bytes.len());
                 channel.send(ToHead::Output(id, Segment::Item(number, chunk)));
                 self.update_throttle(channel);
@@ -248,47 +271,56 @@ impl RunningPart {
             }
             JobInput::Pmix(report) => channel.report_job(id, JobReport::Pmix(report)),
             JobInput::Exited(rank, status) => self.handle_exit(rank, status, channel),
+            JobInput::Autopsy(rank, autopsy) => self.observations.note_autopsy(rank, autopsy),
+            JobInput::Consumed(consumption) => self.observations.consumption = consumption,
             JobInput::StdinConsumed => {
                 self.stdin.consume();
                 channel.send(ToHead::StdinAck(id, self.stdin.ack()));
             }
             JobInput::Pulse(alive) => {
-                self.report_hangs(&alive, channel);
+                self.report_pulse(&alive, channel);
                 self.plan_pulse(now, channel);
             }
             JobInput::Survivor(rank) => channel.report_job(id, JobReport::Survivor(rank)),
-            JobInput::Swept(rank) => drop(self.clearing.insert(rank, Some(self.output.sent()))),
+            JobInput::Swept(rank) => {
+                channel.timers.cancel(DaemonTimer::Job(id, PartTimer::RankGrace(rank)));
+                self.clearing.insert(rank, Some(self.output.sent()));
+            }
             JobInput::Finished => self.stage = PartStage::Finished,
         }
     }
 
     fn handle_exit(&mut self, rank: Rank, status: ExitStatus, channel: &mut Channel) {
+        let (is_clearing, mut autopsy) = (self.clearing.contains_key(&rank), Autopsy::default());
         if status != ExitStatus::Code(0) {
             channel.log(format!("job {}: rank {rank} {status}", self.spec.id.job));
-            self.stderr_tails.mark_failed(rank);
+            autopsy = self.observations.examine(rank, is_clearing || self.stop.is_some());
         }
-        if self.clearing.contains_key(&rank) {
-            channel.timers.cancel(DaemonTimer::Job(self.spec.id, PartTimer::RankGrace(rank)));
+        if is_clearing {
             self.act(JobAction::Sweep(rank), channel);
         }
-        self.pmi.handle_exit(rank, status, channel);
+        self.pmi.handle_exit(rank, status, autopsy, channel);
     }
 
     fn plan_pulse(&self, now: Time, channel: &mut Channel) {
-        if let Some(watchdog) = self.watchdog.as_ref().filter(|_| self.stopped_by.is_none()) {
+        if let Some(watchdog) = self.watchdog.as_ref().filter(|_| self.stop.is_none()) {
             self.set_timer(PartTimer::Pulse, now + watchdog.period(), channel);
         }
     }
 
-    fn report_hangs(&mut self, alive: &BTreeSet<Rank>, channel: &mut Channel) {
+    fn report_pulse(&mut self, alive: &BTreeSet<Rank>, channel: &mut Channel) {
         let Some(watchdog) = &mut self.watchdog else { return };
         let stalled = match &mut self.flow {
             Flow::Full { since_pulse, .. } => std::mem::replace(since_pulse, true),
             Flow::Open => false,
         };
-        let watched = self.pmi.unhindered().filter(|_| !stalled && !self.suspended);
+        let is_held_up = stalled || self.suspended;
+        if watchdog.is_life_news(!alive.is_empty() || is_held_up || self.pmi.holds_any()) {
+            channel.report_job(self.spec.id, JobReport::Alive);
+        }
+        let watched = self.pmi.unhindered().filter(|_| !is_held_up && channel.tracings == 0);
         for rank in watchdog.count(watched, alive) {
-            self.stderr_tails.mark_failed(rank);
+            self.observations.note_hang(rank);
             channel.report_job(self.spec.id, JobReport::Hung(rank));
         }
     }
@@ -303,10 +335,10 @@ impl RunningPart {
         }
         let is_over = self.stage == PartStage::Finished && self.output.is_empty();
         if is_over {
-            for (rank, tail) in self.stderr_tails.of_failed() {
+            for (rank, tail) in self.observations.last_words() {
                 channel.report_job(id, JobReport::LastWords(rank, tail));
             }
-            channel.report_job(id, JobReport::Finished);
+            channel.report_job(id, JobReport::Finished(self.observations.consumption));
             channel.timers.cancel(DaemonTimer::Job(id, PartTimer::Grace));
         }
         is_over

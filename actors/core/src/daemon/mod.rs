@@ -2,8 +2,10 @@
 
 mod calls;
 mod channel;
+mod echo;
 mod interface;
 mod job;
+mod observations;
 mod orders;
 mod pmi;
 mod relay;
@@ -21,6 +23,7 @@ use std::time::Duration;
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::policy::{NEVER, Policy, Tries};
+use rlaunch_wire::survey::{Question, SurveyAnswer};
 use rlaunch_wire::tree::{
     Down, Order, Payload, Profile, Renewal, Report, Segment, ToDaemon, ToHead, Up,
 };
@@ -157,8 +160,9 @@ impl Daemon {
             DaemonInput::Resources(id, input) => {
                 self.resources.handle(id, input, &mut self.channel)
             }
-            DaemonInput::Answer(number, answer) => {
-                self.channel.report(Report::Answer(number, answer))
+            DaemonInput::Answer(inquirer, answer) => {
+                self.channel.tracings -= u32::from(matches!(answer, SurveyAnswer::Stacks(_)));
+                self.channel.report(Report::Answer(inquirer, answer))
             }
             DaemonInput::HeadAt(address) => {
                 if self.channel.uplink.learn_head_address(now, address) {
@@ -361,14 +365,18 @@ impl Daemon {
             Order::Run(id, share) => {
                 if let Some(job) = self.jobs.get_mut(&id) {
                     self.resources.open(&job.spec, &mut self.channel);
-                    job.run(share, &mut self.channel);
+                    job.run(now, share, &mut self.channel);
                 }
             }
             Order::Go(id, rendezvous, early_signals) => {
                 self.with_job(id, |job, channel| job.go(rendezvous, early_signals, channel));
             }
-            Order::Ask(number, question, parents) => {
-                self.channel.act(DaemonAction::Ask(number, question, parents))
+            Order::Ask(inquirer, question, parents) => {
+                let asked = self.jobs.iter().filter(|(id, _)| question.is_about(id.job));
+                let subjects = asked.flat_map(|(_, job)| job.subjects(now)).collect();
+                self.channel.tracings += u32::from(matches!(*question, Question::Stacks(..)));
+                self.channel
+                    .act(DaemonAction::Ask(inquirer, Inquiry { question, parents, subjects }))
             }
             Order::CleanUp(id) => self.resources.clean_up(id, &mut self.channel),
             Order::Signal(id, number, signal) => {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use rlaunch_wire::inspection::Autopsy;
 use rlaunch_wire::job::{Debugging, ExitStatus, JobSpec, Share};
 use rlaunch_wire::pmi::{PmiReply, PmiRequest};
 use rlaunch_wire::pmix::{
@@ -41,6 +42,8 @@ struct Client {
     barriers: u32,
     put_bytes: usize,
     initialized: bool,
+    /// It has spoken PMI or PMIx.
+    has_joined: bool,
     has_joined_pmix: bool,
     has_aborted: bool,
     /// Stopped for a debugger, or due to be.
@@ -86,6 +89,17 @@ impl PmiServer {
         self.clients.contains_key(&rank)
     }
 
+    /// Each rank that runs, with whether it has joined and whether it waits in a barrier.
+    pub fn standings(&self) -> impl Iterator<Item = (Rank, bool, bool)> {
+        let clients = self.clients.iter();
+        clients.map(|(&rank, client)| (rank, client.has_joined, self.waiting.contains(&rank)))
+    }
+
+    /// Whether a rank waits for a debugger.
+    pub fn holds_any(&self) -> bool {
+        self.clients.values().any(|client| client.is_held)
+    }
+
     pub fn has_aborted(&self, rank: Rank) -> bool {
         self.clients.get(&rank).is_some_and(|client| client.has_aborted)
     }
@@ -98,7 +112,8 @@ impl PmiServer {
 
     pub fn note_pmix(&mut self, rank: Rank, is_present: bool) {
         if let Some(client) = self.clients.get_mut(&rank) {
-            (client.initialized, client.has_joined_pmix) = (is_present, true);
+            (client.initialized, client.has_joined_pmix, client.has_joined) =
+                (is_present, true, true);
         }
     }
 
@@ -119,6 +134,7 @@ impl PmiServer {
 
     pub fn serve(&mut self, rank: Rank, request: PmiRequest, channel: &mut Channel) {
         let Some(client) = self.clients.get_mut(&rank) else { return };
+        client.has_joined = true;
         let reply = match request {
             PmiRequest::Init { .. }
                 if client.is_held && self.spec.launch.debugging.stop_in_init =>
@@ -226,14 +242,21 @@ impl PmiServer {
         false
     }
 
-    pub fn handle_exit(&mut self, rank: Rank, status: ExitStatus, channel: &mut Channel) {
+    pub fn handle_exit(
+        &mut self,
+        rank: Rank,
+        status: ExitStatus,
+        autopsy: Autopsy,
+        channel: &mut Channel,
+    ) {
         let Some(Client { barriers, initialized, has_joined_pmix, .. }) =
             self.clients.remove(&rank)
         else {
             return;
         };
         self.waiting.remove(&rank);
-        let exit = RankExit { rank, status, barriers, unfinalized: initialized, has_joined_pmix };
+        let exit =
+            RankExit { rank, status, barriers, unfinalized: initialized, has_joined_pmix, autopsy };
         channel.report_job(self.spec.id, JobReport::Exited(exit));
         // The head must learn that the others are waiting for a rank that will never come.
         self.report_barrier_once_full(channel);

@@ -23,9 +23,12 @@ impl StderrTails {
         self.failed.insert(rank);
     }
 
+    pub fn of(&self, rank: Rank) -> String {
+        self.tails.get(&rank).map(|tail| last_lines(tail)).unwrap_or_default()
+    }
+
     pub fn of_failed(&self) -> impl Iterator<Item = (Rank, String)> {
-        let tails = self.failed.iter().filter_map(|&rank| Some((rank, self.tails.get(&rank)?)));
-        tails.map(|(rank, tail)| (rank, last_lines(tail))).filter(|(_, lines)| !lines.is_empty())
+        self.failed.iter().map(|&rank| (rank, self.of(rank))).filter(|(_, lines)| !lines.is_empty())
     }
 }
 

@@ -7,7 +7,9 @@ use rlaunch_wire::{JobId, Peer, Position};
 
 use super::events::{DvmEvent, HeadEvent};
 use super::interface::{ClientId, HeadAction, HeadInfo, Settings};
-use super::ledger::{Absence, Clock, DvmStage, Intent, JournaledLedger, Ledger, Record};
+use super::ledger::{
+    Absence, Change, Clock, DvmStage, Intent, JournaledLedger, Ledger, Milestone, Record,
+};
 use super::links::Links;
 use super::timer::HeadTimer;
 use crate::Time;
@@ -86,6 +88,10 @@ impl Context {
 
     pub fn log_job(&mut self, kind: EventKind, job: JobId, message: impl Into<String>) {
         self.log(kind, None, Some(job), message.into());
+    }
+
+    pub fn mark(&mut self, job: JobId, milestone: Milestone) {
+        self.ledger.change_job(job, Change::Reached(milestone, self.clock.date_at(self.now)));
     }
 
     pub fn is_running(&self) -> bool {

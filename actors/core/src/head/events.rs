@@ -85,11 +85,13 @@ pub enum JobEvent {
     /// None of its ranks runs any more.
     PartIdle(PartId),
     PartEnded(PartId),
-    /// The host lacks what the job needs, for this reason.
+    /// The host lacks what the job needs, or keeps failing it. With the reason.
     HostUnfit(Position, String),
+    /// The trouble was the job's own after all. With the reason.
+    HostAcquitted(Position, String),
     /// For those who wait for the job.
-    News(Reply),
-    Ended(JobStatus),
+    News(Box<Reply>),
+    Ended(Box<JobStatus>),
 }
 
 /// From PMI and PMIx.

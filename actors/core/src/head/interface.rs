@@ -27,6 +27,8 @@ pub struct Settings {
     pub launch: LaunchPolicy,
     /// What all jobs need, besides their own.
     pub fabric: Fabric,
+    /// The command that makes sure that a silent host is off. Empty if there is none.
+    pub fence: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -99,6 +101,8 @@ pub enum HeadInput {
     AgentEnded(AgentId, LaunchError),
     /// A probe was refused at all this daemon's addresses, by its host or by a firewall.
     Refused(DaemonId),
+    /// Answers [`HeadAction::Fence`]. An error is worded to follow the command's name.
+    Fenced(DaemonId, Result<(), String>),
     /// Where the head can be dialled now.
     Addresses(Vec<SocketAddr>),
     Client(ClientId, Request),
@@ -124,11 +128,20 @@ impl HeadInput {
 }
 
 #[derive(Debug)]
+pub struct FenceOrder {
+    pub command: Vec<String>,
+    pub host: String,
+    /// By then the host's lease has run out, and the command is of no more use.
+    pub timeout: Duration,
+}
+
+#[derive(Debug)]
 pub enum HeadAction {
     SendDown(Position, Down),
     StartAgent(HostSpec, Assignment),
     EndAgent(AgentId),
     Probe(DaemonId, Vec<SocketAddr>),
+    Fence(DaemonId, FenceOrder),
     Reply(ClientId, Reply),
     StartOutputWriter(JobId),
     /// The piece with this number of the files that the job preloads.

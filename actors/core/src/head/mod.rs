@@ -25,7 +25,8 @@ use self::cluster::Cluster;
 use self::context::Context;
 use self::events::HeadEvent;
 pub use self::interface::{
-    AgentId, ClientId, HeadAction, HeadInfo, HeadInput, LaunchError, LaunchPolicy, Settings,
+    AgentId, ClientId, FenceOrder, HeadAction, HeadInfo, HeadInput, LaunchError, LaunchPolicy,
+    Settings,
 };
 use self::job::Jobs;
 pub use self::ledger::{Ledger, Record};
@@ -59,6 +60,7 @@ impl Head {
             HeadInput::Copying(agent) => cluster.handle_copying(cx, agent),
             HeadInput::AgentEnded(agent, error) => cluster.handle_agent_end(cx, agent, error),
             HeadInput::Refused(daemon) => cluster.handle_refusal(cx, daemon),
+            HeadInput::Fenced(daemon, result) => cluster.handle_fenced(cx, daemon, result),
             HeadInput::Addresses(addresses) => cluster.handle_addresses(cx, addresses),
             HeadInput::Client(client, request) => {
                 clients.handle_request(

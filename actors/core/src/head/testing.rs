@@ -39,6 +39,7 @@ pub fn settings() -> Settings {
         policy,
         launch,
         fabric: Default::default(),
+        fence: Vec::new(),
     }
 }
 

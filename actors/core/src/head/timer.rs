@@ -42,16 +42,26 @@ pub enum JobTimer {
     Notes,
     /// The other ranks have outlived one that never finalized, or never joined them.
     Unfinalized,
+    /// An echo has waited long enough for its cause.
+    Echo,
+    Silence,
+    /// Hosts have had their time to say where the ranks are.
+    Inquest,
+    Growth,
 }
 
 impl JobTimer {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 10] = [
         Self::Timeout,
         Self::Deadline,
         Self::Restart,
         Self::OutputClient,
         Self::Notes,
         Self::Unfinalized,
+        Self::Echo,
+        Self::Silence,
+        Self::Inquest,
+        Self::Growth,
     ];
 }
 

@@ -1,5 +1,6 @@
 //! Routes what comes up the tree.
 
+use rlaunch_wire::survey::Inquirer;
 use rlaunch_wire::tree::{Down, JobReport, Origin, Payload, Report, Segment, ToHead, Up};
 use rlaunch_wire::{PartId, Position};
 
@@ -89,8 +90,11 @@ impl Head {
             Some(Report::CleanedUp(id, warnings)) => {
                 jobs.with(cx, id, |job, cx| job.handle_cleaned_up(cx, host, warnings));
             }
-            Some(Report::Answer(client, answer)) => {
+            Some(Report::Answer(Inquirer::Client(client), answer)) => {
                 clients.handle_answer(cx, ClientId(client), host, answer)
+            }
+            Some(Report::Answer(Inquirer::Job(id, number), answer)) => {
+                jobs.with(cx, id, |job, cx| job.handle_answer(cx, number, host, answer));
             }
             Some(Report::Retiring) => cluster.retire(cx, host),
             Some(Report::Piece { .. }) | None => {}

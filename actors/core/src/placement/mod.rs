@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 
 use rlaunch_wire::Rank;
-use rlaunch_wire::job::{JobRequest, MAX_RANKS, Run, Share, Stdin};
+use rlaunch_wire::job::{MAX_RANKS, Run, Share, Stdin};
 use rlaunch_wire::layout::{HostCount, Layout, Processor};
 use rlaunch_wire::pmi;
 
@@ -31,10 +31,14 @@ pub struct Placement {
     pub program_sizes: Vec<u32>,
 }
 
-pub fn place_job(job: &JobRequest, offers: &[Offer]) -> Result<Placement, PlacementError> {
-    let placement = place(&job.layout, offers)?;
+pub fn place_job(
+    layout: &Layout,
+    stdin: Stdin,
+    offers: &[Offer],
+) -> Result<Placement, PlacementError> {
+    let placement = place(layout, offers)?;
     let size = placement.hosts.len();
-    match job.launch.stdin {
+    match stdin {
         Stdin::Rank(rank) if rank as usize >= size => Err(PlacementError::NoReader { rank, size }),
         _ => Ok(placement),
     }
@@ -76,15 +80,23 @@ pub(crate) fn place(layout: &Layout, offers: &[Offer]) -> Result<Placement, Plac
     Ok(placement)
 }
 
-/// The last of the hosts that the job may use.
+/// The last of the hosts that the job may use. If it asks for a number of hosts, also those that
+/// other jobs leave too little of.
 fn spares(layout: &Layout, offers: &[Offer]) -> Result<BTreeSet<usize>, PlacementError> {
     let (spares, mut usable) = (layout.spares, BTreeSet::new());
     if spares == 0 && layout.host_count.is_none() {
         return Ok(usable);
     }
+    let mut busy = BTreeSet::new();
     for demand in &layout.demands {
-        usable.extend(seats(layout, demand, offers)?.iter().map(|seat| seat.offer));
+        for seat in seats(layout, demand, offers)? {
+            let wanted = seat.asked.or(demand.ranks.and(Some(1))).unwrap_or(seat.slots);
+            let is_busy = offers[seat.offer].used.slots > 0 && seat.limit < wanted;
+            if is_busy && layout.host_count.is_some() { &mut busy } else { &mut usable }
+                .insert(seat.offer);
+        }
     }
+    busy.retain(|offer| !usable.contains(offer));
     let hosts = usable.len();
     let used = match (layout.host_count, hosts.saturating_sub(spares as usize)) {
         (Some(HostCount { min, .. }), hosts) if hosts < min as usize => {
@@ -94,7 +106,7 @@ fn spares(layout: &Layout, offers: &[Offer]) -> Result<BTreeSet<usize>, Placemen
         (None, 0) => return Err(PlacementError::OnlySpares { spares, hosts }),
         (None, left) => left,
     };
-    Ok(usable.into_iter().skip(used).collect())
+    Ok(usable.into_iter().skip(used).chain(busy).collect())
 }
 
 impl Placement {

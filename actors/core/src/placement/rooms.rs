@@ -43,9 +43,7 @@ impl<'a> Rooms<'a> {
     /// all, then the one with the most free slots, then the least crowded that can go past its own.
     pub fn take(&mut self, program: usize, ranks: u32) -> Option<(usize, u32)> {
         let candidates = self.selections[program].iter().filter_map(|(&offer, &selected)| {
-            let seat = Seat::new(self.layout, &self.offers, offer, selected);
-            let asked = selected.into_iter().chain(seat.asked).min();
-            let allowed = asked.map_or(u32::MAX, |asked| asked.saturating_sub(self.own[offer]));
+            let (seat, allowed) = self.seat(offer, selected);
             let free = seat.free.min(allowed);
             let is_spare = self.own[offer] == 0 && free >= ranks;
             (seat.limit > 0 && (allowed > 0 || self.layout.oversubscribe)).then(|| {
@@ -58,6 +56,19 @@ impl<'a> Rooms<'a> {
         let taken = free.clamp(1, ranks);
         self.occupy(offer, taken);
         Some((offer, taken))
+    }
+
+    /// How many more of the program's ranks would each have a slot.
+    pub fn free_slots(&self, program: usize) -> u64 {
+        let seats = self.selections[program].iter().map(|(&offer, &slots)| self.seat(offer, slots));
+        seats.map(|(seat, allowed)| u64::from(seat.free.min(allowed))).sum()
+    }
+
+    /// With how many more ranks the job has asked for there.
+    fn seat(&self, offer: usize, selected: Option<u32>) -> (Seat<'a>, u32) {
+        let seat = Seat::new(self.layout, &self.offers, offer, selected);
+        let asked = selected.into_iter().chain(seat.asked).min();
+        (seat, asked.map_or(u32::MAX, |asked| asked.saturating_sub(self.own[offer])))
     }
 
     fn occupy(&mut self, offer: usize, ranks: u32) {

@@ -190,12 +190,12 @@ fn watch(
             if matches!(signal, Some(libc::SIGTERM | libc::SIGINT)) {
                 kill(daemon, Signal::SIGTERM)?;
             }
-            match std::iter::from_fn(children::reap).find(|&(pid, _)| pid == daemon) {
-                Some((_, ExitStatus::Code(0))) => return Ok(None),
-                Some((_, ExitStatus::Signal(job::Signal::KILL))) if deadline <= os::now() => {
+            match std::iter::from_fn(children::reap).find(|&(pid, ..)| pid == daemon) {
+                Some((_, ExitStatus::Code(0), _)) => return Ok(None),
+                Some((_, ExitStatus::Signal(job::Signal::KILL), _)) if deadline <= os::now() => {
                     return Ok(Some(LAPSED.into()));
                 }
-                Some((_, status)) => return Ok(Some(status.to_string())),
+                Some((_, status, _)) => return Ok(Some(status.to_string())),
                 None => {}
             }
         } else if deadline <= os::now() {

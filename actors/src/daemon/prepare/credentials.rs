@@ -4,10 +4,6 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,9 +18,8 @@ use rlaunch_wire::needs::{CredentialSource, Scope};
 use serde_json::Value;
 use tokio::task::JoinHandle;
 
-use crate::daemon::environment;
+use super::site_command::CommandContext;
 use crate::daemon::processes::{Processes, helper};
-use crate::driver::off_thread;
 
 /// How long a release waits for a fetch that is still under way. Ctrl-C must not take much longer.
 const FETCH_PATIENCE: Duration = Duration::from_secs(3);
@@ -56,23 +51,6 @@ struct Grant {
     context: CommandContext,
 }
 
-struct CommandContext {
-    env: BTreeMap<OsString, OsString>,
-    directory: PathBuf,
-}
-
-impl CommandContext {
-    async fn command(&self, words: &[String]) -> Command {
-        let directory = self.directory.clone();
-        let directory = off_thread(move || directory.is_dir().then_some(directory)).await;
-        let directory = directory.unwrap_or_else(|_| Some(self.directory.clone()));
-        let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).env_clear().envs(&self.env).process_group(0);
-        command.current_dir(directory.as_deref().unwrap_or(Path::new("/")));
-        command
-    }
-}
-
 impl CredentialCache {
     pub fn new(host: String, processes: Addr<Processes>) -> Self {
         Self { host, processes, fetches: RefCell::default() }
@@ -101,12 +79,7 @@ impl CredentialCache {
         spec: &JobSpec,
         job: Option<JobId>,
     ) -> Result<Grant, String> {
-        let program = &spec.launch.programs[0];
-        let mut env = environment::of_program(spec, program, &[]);
-        env.insert("RLAUNCH_HOST".into(), self.host.clone().into());
-        env.insert("RLAUNCH_DVM_ID".into(), format!("{:016x}", spec.dvm_identity).into());
-        env.extend(job.map(|job| ("RLAUNCH_JOB".into(), job.to_string().into())));
-        let context = CommandContext { env, directory: program.directory.clone().into() };
+        let context = CommandContext::new(&self.host, spec, job);
         let command = context.command(&source.command).await;
         let outcome = helper::run(command, source.timeout, &self.processes).await;
         match outcome.failure.map_or_else(|| variables(source, &outcome.stdout), Err) {

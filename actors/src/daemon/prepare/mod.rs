@@ -6,7 +6,9 @@ mod cpus;
 mod credentials;
 mod files;
 mod gpus;
+mod health;
 mod rendezvous;
+mod site_command;
 mod topology;
 
 use std::cell::RefCell;
@@ -52,6 +54,7 @@ impl HeldResources {
 pub(super) struct Preparer {
     pub host: HostInfo,
     daemon: Recipient<Feed<DaemonInput>>,
+    processes: Addr<Processes>,
     credentials: Rc<CredentialCache>,
     pub gpus: gpus::Pool,
     pub topology: Rc<TopologyFile>,
@@ -68,6 +71,7 @@ impl Preparer {
         Self {
             host,
             daemon,
+            processes: processes.clone(),
             credentials,
             gpus: gpus::Pool::discover(),
             topology: TopologyFile::new(processes).into(),
@@ -99,6 +103,7 @@ impl Preparer {
                 (&spec.launch.needs, RankResources::default(), HeldResources::default());
             let fabric = async {
                 devices::await_all(&needs.fabric.devices, &reporter).await?;
+                health::check_all(&self.host.name, &spec, &self.processes, &reporter).await?;
                 self.credentials.fetch_all(&spec).await.map_err(permanent)
             };
             let files = OptionFuture::from(files.transpose()?);

@@ -97,21 +97,19 @@ impl Processes {
     }
 
     fn stop(&mut self, id: AttemptId, scope: Scope, signal: Signal, ctx: &mut Context<Self>) {
-        self.with_job(id, |job| job.signal(scope, signal));
+        self.with_job(id, |job| job.stop(scope, signal));
         if signal == Signal::KILL {
             self.sweeper.kill_ranks(&mut self.jobs, id, scope);
             self.watch_dying(ctx);
-        } else {
-            // A rank that was suspended could not act on it.
-            self.with_job(id, |job| job.signal(scope, Signal::CONT));
+            self.plan_sweep(ctx);
         }
     }
 
     fn reap(&mut self) {
-        while let Some((pid, status)) = children::reap() {
+        while let Some((pid, status, consumption)) = children::reap() {
             self.sweeper.note_reaped(pid, &mut self.jobs);
             if let Some(id) = self.ranks.remove(&pid) {
-                self.with_job(id, |job| job.end_rank(pid, status));
+                self.with_job(id, |job| job.end_rank(pid, status, consumption));
             } else if let Some(report) = self.helpers.remove(&pid) {
                 let _ = report.send(Ok(status));
             } else {

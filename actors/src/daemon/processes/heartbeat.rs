@@ -1,4 +1,4 @@
-//! A rank's signs of life under `--hang-timeout`.
+//! A rank's signs of life under `--hang-timeout` or `--silence-timeout`.
 
 use std::fs::File;
 use std::io;

@@ -7,16 +7,19 @@ use std::sync::Arc;
 
 use actix::Recipient;
 use nix::unistd::Pid;
+use rlaunch_core::daemon::JobInput;
+use rlaunch_wire::inspection::Consumption;
 use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, StartError};
 use rlaunch_wire::{AttemptId, Rank};
 
+use super::autopsy::Coroner;
 use super::messages::{ProcessEvent, Scope, ServerEnded};
 use super::spawn::Spawner;
 use super::{pmix_server, start_error};
 use crate::daemon::environment::{self, MpiConditions};
 use crate::daemon::host::HostInfo;
 use crate::daemon::scratch::Scratch;
-use crate::os;
+use crate::os::{self, process::Process};
 
 pub(super) type Jobs = BTreeMap<AttemptId, JobProcesses>;
 
@@ -26,7 +29,7 @@ pub(super) struct JobProcesses {
     pub spawner: Option<Spawner>,
     /// The sweeps that have been asked for and not answered.
     pub sweeping: BTreeSet<Scope>,
-    /// The processes that were killed for this job and have yet to go, each with its rank.
+    /// The processes that were killed or told to stop, and have yet to go, each with its rank.
     pub awaited: BTreeMap<Pid, Rank>,
     events: Recipient<ProcessEvent>,
     shares_topology: bool,
@@ -35,6 +38,10 @@ pub(super) struct JobProcesses {
     running: BTreeMap<Rank, Pid>,
     /// Each rank leads a session, which outlives it and holds its descendants unless they leave.
     sessions: BTreeMap<Pid, Rank>,
+    /// The ranks that are in their grace period, each with the signal that began it.
+    in_grace: BTreeMap<Rank, Signal>,
+    coroner: Coroner,
+    consumption: Consumption,
 }
 
 impl JobProcesses {
@@ -58,7 +65,10 @@ impl JobProcesses {
         let defaults = environment::for_mpi(&spec, &conditions);
         let shares_topology = share.shares_topology();
         let spawner = Some(Spawner::new(spec.clone(), share, defaults));
-        let (sweeping, awaited, server, running, sessions) = Default::default();
+        let error_directory = scratch.as_ref().ok().filter(|_| spec.launch.needs.torch.is_some());
+        let coroner = Coroner::new(error_directory.map(|scratch| scratch.path.clone()));
+        let (sweeping, awaited, server, running, sessions, in_grace, consumption) =
+            Default::default();
         let mut job = Self {
             spec,
             spawner,
@@ -70,6 +80,9 @@ impl JobProcesses {
             server,
             running,
             sessions,
+            in_grace,
+            coroner,
+            consumption,
         };
         if let Err(error) = port {
             job.fail_to_start(start_error::from_io("cannot listen on 127.0.0.1 for PMIx", &error));
@@ -83,7 +96,12 @@ impl JobProcesses {
 
     /// Returns the pid, if a rank was due to start and has.
     pub fn spawn_next(&mut self, host: &HostInfo) -> Option<Pid> {
-        match self.spawner.as_mut().filter(|spawner| spawner.is_ready())?.spawn_next(host) {
+        match self
+            .spawner
+            .as_mut()
+            .filter(|spawner| spawner.is_ready())?
+            .spawn_next(host, &self.coroner)
+        {
             Some((rank, Ok((pid, pipes)))) => {
                 self.running.insert(rank, pid);
                 self.sessions.insert(pid, rank);
@@ -124,6 +142,25 @@ impl JobProcesses {
         self.running(scope).for_each(|(_, pid)| os::signal_group(pid, signal));
     }
 
+    /// Any signal but SIGKILL begins the ranks' grace period, and that one ends it.
+    pub fn stop(&mut self, scope: Scope, signal: Signal) {
+        self.signal(scope, signal);
+        if signal == Signal::KILL {
+            self.in_grace.extract_if(scope.ranks(), |_, _| true).for_each(drop);
+        } else {
+            // A rank that was suspended could not act on it.
+            self.signal(scope, Signal::CONT);
+            self.in_grace
+                .extend(self.running.range(scope.ranks()).map(|(&rank, _)| (rank, signal)));
+        }
+    }
+
+    /// A script dies of the signal at once, while the program that it ran may be saving its work.
+    pub fn is_in_grace(&self, orphan: &Process) -> bool {
+        let signal = self.rank_of_session(orphan.group).and_then(|rank| self.in_grace.get(&rank));
+        signal.is_some_and(|&signal| orphan.catches(signal))
+    }
+
     /// Lets these ranks, or all, go on that were to stop for a debugger at their exec.
     pub fn release(&mut self, ranks: Option<Vec<Rank>>) {
         if !self.spec.launch.debugging.stop_on_exec {
@@ -139,11 +176,22 @@ impl JobProcesses {
     }
 
     /// Reports the exit, if this is the process of one of its running ranks.
-    pub fn end_rank(&mut self, pid: Pid, status: ExitStatus) {
+    pub fn end_rank(&mut self, pid: Pid, status: ExitStatus, consumption: Consumption) {
         if let Some(rank) = self.rank_of_session(pid)
             && self.running.get(&rank) == Some(&pid)
         {
             self.running.remove(&rank);
+            self.consumption.add(consumption);
+            if status == ExitStatus::Signal(Signal::TERM) {
+                // A host that shuts down sends that to all its processes.
+                self.in_grace.entry(rank).or_insert(Signal::TERM);
+            }
+            if status != ExitStatus::Code(0) {
+                self.tell(ProcessEvent::Report(JobInput::Autopsy(
+                    rank,
+                    self.coroner.examine(rank, &status),
+                )));
+            }
             self.tell(ProcessEvent::Reaped(rank, status));
         }
     }
@@ -188,6 +236,7 @@ impl JobProcesses {
         if is_over {
             // This removes its files, which must be gone before anybody hears that the job is.
             self.scratch = Err(io::ErrorKind::NotFound.into());
+            self.tell(ProcessEvent::Report(JobInput::Consumed(self.consumption)));
         }
         swept.into_iter().for_each(|scope| self.tell(ProcessEvent::Swept(scope)));
         is_over

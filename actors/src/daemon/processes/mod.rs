@@ -4,6 +4,7 @@ pub(super) mod helper;
 pub(super) mod start_error;
 
 mod actor;
+mod autopsy;
 mod heartbeat;
 mod job;
 mod messages;

@@ -21,6 +21,7 @@ use rlaunch_wire::Rank;
 use rlaunch_wire::job::{Environment, JobSpec, Setup, Share, StartError, TerminalSize};
 use rlaunch_wire::output::Stream;
 
+use super::autopsy::Coroner;
 use super::heartbeat::Heartbeat;
 use super::program::{Programs, RankResources};
 use super::torch;
@@ -101,15 +102,21 @@ impl Spawner {
         (started, self.pending.map(|(rank, _)| rank))
     }
 
-    pub fn spawn_next(&mut self, host: &HostInfo) -> Option<(Rank, Spawned)> {
+    pub fn spawn_next(&mut self, host: &HostInfo, coroner: &Coroner) -> Option<(Rank, Spawned)> {
         let (rank, program) = self.pending.next()?;
         self.next_local_rank += 1;
-        let spawned = self.spawn(host, rank, self.next_local_rank - 1, program);
+        let spawned = self.spawn(host, coroner, (rank, self.next_local_rank - 1), program);
         self.pids.extend(spawned.as_ref().map(|(pid, _)| pid.as_raw().cast_unsigned()));
         Some((rank, spawned))
     }
 
-    fn spawn(&self, host: &HostInfo, rank: Rank, local_rank: u32, index: usize) -> Spawned {
+    fn spawn(
+        &self,
+        host: &HostInfo,
+        coroner: &Coroner,
+        (rank, local_rank): (Rank, u32),
+        index: usize,
+    ) -> Spawned {
         let (resources, programs) =
             self.resources.as_ref().expect("it spawns only when it is ready");
         let program = programs[&index].as_ref().map_err(Clone::clone)?;
@@ -130,6 +137,7 @@ impl Spawner {
         command.envs(
             torch.into_iter().flat_map(|t| torch::of_rank(t, &self.spec, &self.share, numbers)),
         );
+        command.envs(coroner.error_file(rank).map(|path| ("TORCHELASTIC_ERROR_FILE", path)));
         resources.gpus.get(&rank).inspect(|gpus| gpus.apply_to(&mut command));
         let cpus = resources.cpus.get(&rank).map(os::hardware::mask_of);
         command.envs(cpus.map(|_| (BOUND_AT_LAUNCH, "1")));
@@ -159,7 +167,7 @@ impl Spawner {
             .chain(stderr.map(|fd| (Stream::Stderr, fd)))
             .collect();
 
-        let heartbeat = launch.hang_timeout.map(|_| Heartbeat::new().map(Arc::new)).transpose()?;
+        let heartbeat = launch.patience().map(|_| Heartbeat::new().map(Arc::new)).transpose()?;
         // So that a program can touch it whether or not anybody is watching.
         command.env(HEARTBEAT, heartbeat.as_ref().map_or("/dev/null".into(), |file| file.path()));
 

@@ -8,6 +8,7 @@ use nix::unistd::Pid;
 use rlaunch_core::Time;
 use rlaunch_core::daemon::JobInput;
 use rlaunch_core::text::span;
+use rlaunch_wire::inspection::Consumption;
 use rlaunch_wire::job::{ExitStatus, Signal};
 use rlaunch_wire::{AttemptId, Rank};
 
@@ -47,6 +48,11 @@ impl Sweeper {
             }
             let Ok(orphan) = Process::read(pid) else { continue };
             match owner_of(&orphan, jobs) {
+                Some((id, rank))
+                    if jobs[&id].is_sweeping(rank) && jobs[&id].is_in_grace(&orphan) =>
+                {
+                    jobs.entry(id).and_modify(|job| _ = job.awaited.insert(pid, rank));
+                }
                 Some((id, rank)) if jobs[&id].is_sweeping(rank) => {
                     self.kill(pid, rank, &[id], jobs)
                 }
@@ -82,9 +88,8 @@ impl Sweeper {
     }
 
     pub fn note_reaped(&mut self, pid: Pid, jobs: &mut Jobs) {
-        if self.dying.remove(&pid).is_some() {
-            jobs.values_mut().for_each(|job| _ = job.awaited.remove(&pid));
-        }
+        self.dying.remove(&pid);
+        jobs.values_mut().for_each(|job| _ = job.awaited.remove(&pid));
     }
 
     /// Whether [`Self::check_dying`] may yet have something to do.
@@ -119,7 +124,7 @@ impl Sweeper {
             if runs_on && rank != NO_RANK {
                 job.tell(ProcessEvent::Report(JobInput::Survivor(rank)));
             }
-            job.end_rank(pid, ExitStatus::Signal(Signal::KILL));
+            job.end_rank(pid, ExitStatus::Signal(Signal::KILL), Consumption::default());
         }
     }
 

@@ -4,8 +4,7 @@ use std::fs;
 
 use rlaunch_wire::survey::Load;
 
-/// `USER_HZ`, which is part of the kernel's interface.
-const TICKS_PER_SECOND: f64 = 100.0;
+use crate::os::process::TICKS_PER_SECOND;
 
 pub(super) fn measure() -> Load {
     let [stat, memory] = ["stat", "meminfo"]
@@ -17,7 +16,8 @@ pub(super) fn measure() -> Load {
     // In the order user, nice, system, idle, iowait, irq, softirq, steal.
     let ticks = numbers(&stat, "cpu ");
     let seconds = |columns: &[usize]| {
-        columns.iter().flat_map(|&at| ticks.get(at)).sum::<u64>() as f64 / TICKS_PER_SECOND
+        columns.iter().flat_map(|&at| ticks.get(at)).sum::<u64>() as f64
+            / f64::from(TICKS_PER_SECOND)
     };
     let bytes = |key| numbers(&memory, key).first().map_or(0, |kibibytes| kibibytes << 10);
     Load {

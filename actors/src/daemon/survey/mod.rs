@@ -3,26 +3,38 @@
 mod checks;
 mod load;
 mod logind;
-
-use std::sync::Arc;
+mod place;
+mod ranks;
+mod stacks;
+mod tools;
 
 use actix::Addr;
+use rlaunch_core::daemon::Inquiry;
 use rlaunch_wire::survey::{Check, Question, SurveyAnswer, Verdict};
-use rlaunch_wire::tree::Contact;
 
+use self::ranks::Sessions;
 use super::processes::Processes;
 use crate::driver::off_thread;
 use crate::net::Endpoint;
 use crate::os;
 
 pub(super) async fn answer(
-    question: Arc<Question>,
-    parents: Vec<(String, Contact)>,
+    Inquiry { question, parents, subjects }: Inquiry,
     endpoint: Endpoint,
     processes: Addr<Processes>,
 ) -> SurveyAnswer {
     match &*question {
         Question::Load => SurveyAnswer::Load(off_thread(load::measure).await.unwrap_or_default()),
+        Question::Vitals(_) => {
+            let measure = move || {
+                let sessions = Sessions::read();
+                subjects.iter().filter_map(|subject| sessions.vitals_of(subject)).collect()
+            };
+            SurveyAnswer::Vitals(off_thread(measure).await.unwrap_or_default())
+        }
+        &Question::Stacks(_, time) => {
+            SurveyAnswer::Stacks(stacks::take(subjects, time, &processes).await)
+        }
         Question::Checkup(checkup) => {
             let own = checkup.clone();
             let (udp, libpmix, findings) = tokio::join!(

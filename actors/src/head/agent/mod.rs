@@ -1,8 +1,9 @@
-//! Runs the agents and output writers, on a thread of their own so that starting one never holds up the tree.
+//! Runs the agents, fence commands and output writers, on a thread of their own so that starting one never holds up the tree.
 
 mod command;
 mod context;
 mod copy;
+mod fence;
 mod launch;
 mod process;
 mod slurm;
@@ -14,10 +15,10 @@ use std::rc::Rc;
 
 use actix::prelude::*;
 use futures_util::future::join_all;
-use rlaunch_core::head::AgentId;
-use rlaunch_wire::JobId;
+use rlaunch_core::head::{AgentId, FenceOrder, HeadInput};
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::host::HostSpec;
+use rlaunch_wire::{DaemonId, JobId};
 use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -26,7 +27,7 @@ pub use self::command::{Agent, AgentKind};
 pub(super) use self::context::LaunchContext;
 use self::launch::Launcher;
 pub(super) use self::process::DESCRIPTORS_FOR_CTL;
-use crate::driver;
+use crate::driver::{self, Feed};
 use crate::os::{self, limits};
 
 /// The first argument with which a head runs rlaunch as an output writer. The DVM and the job follow.
@@ -37,6 +38,8 @@ pub(super) struct Agents {
     /// Each with its task, and the flag that cancels it.
     running: BTreeMap<AgentId, (JoinHandle<()>, watch::Sender<bool>)>,
     allocation_watch: Option<JoinHandle<()>>,
+    /// Each fence command that runs holds a receiver, and ends when it is sent to.
+    end_fences: watch::Sender<()>,
 }
 
 impl Actor for Agents {
@@ -50,6 +53,7 @@ impl Agents {
             launcher: Launcher::new(context),
             running: BTreeMap::new(),
             allocation_watch: None,
+            end_fences: watch::Sender::new(()),
         })
     }
 }
@@ -60,6 +64,7 @@ pub(super) enum AgentRequest {
     Start(HostSpec, Box<Assignment>),
     End(AgentId),
     Forget(AgentId),
+    Fence(DaemonId, FenceOrder),
     OutputWriter(JobId),
     /// Whether the DVM has no daemon left.
     Deserted(bool),
@@ -83,6 +88,12 @@ impl Handler<AgentRequest> for Agents {
             }
             AgentRequest::End(id) => drop(self.running.get(&id).map(|(_, end)| end.send(true))),
             AgentRequest::Forget(id) => drop(self.running.remove(&id)),
+            AgentRequest::Fence(daemon, order) => {
+                let (fenced, head) = (fence::run(order, self.end_fences.subscribe()), head.clone());
+                actix::spawn(
+                    async move { head.do_send(Feed(HeadInput::Fenced(daemon, fenced.await))) },
+                );
+            }
             AgentRequest::OutputWriter(job) => {
                 let mut writer = Command::new("/proc/self/exe");
                 writer.arg0(&agent.binary).args([OUTPUT_WRITER_FLAG, dvm, &job.to_string()]);
@@ -121,7 +132,10 @@ impl Handler<EndAll> for Agents {
     fn handle(&mut self, _: EndAll, _: &mut Context<Self>) -> Self::Result {
         let tasks = std::mem::take(&mut self.running).into_values().map(|(task, _)| task);
         let (tasks, launcher) = (join_all(Vec::from_iter(tasks)), self.launcher.clone());
+        self.end_fences.send_replace(());
+        let fences = self.end_fences.clone();
         Box::pin(async move {
+            fences.closed().await;
             tasks.await;
             launcher.steps.all_ended().await;
         })

@@ -5,6 +5,7 @@ use std::time::Duration;
 use rlaunch_wire::client::{DrainMode, Eviction, Outcome, Reply, Request};
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::job::{JobRequest, Signal};
+use rlaunch_wire::survey::Question;
 use rlaunch_wire::{JobId, Position, exit};
 
 use super::pending::Pending;
@@ -44,6 +45,9 @@ impl ClientCommand<'_> {
                 return self.refuse_if_ending().map(|()| Some(Pending::DvmStart));
             }
             Request::Survey(question) => {
+                if let Question::Stacks(job, _) = question {
+                    self.require(job, self.cx.ledger.jobs.open(job).is_some())?;
+                }
                 return Ok(Some(Pending::Survey(Survey::new(self.client, question))));
             }
             Request::Events { follow } => {
@@ -56,6 +60,12 @@ impl ClientCommand<'_> {
             Request::Set(job, settings) => {
                 self.require(job, self.cx.ledger.jobs.open(job).is_some())?;
                 self.jobs.with(self.cx, job, |job, cx| job.set(cx, &settings));
+            }
+            Request::Signal(job, signal, ticket) => {
+                let sent =
+                    self.jobs.with(self.cx, job, |job, cx| job.signal_for_ctl(cx, signal, ticket));
+                self.require(job, sent.is_some())?;
+                sent.transpose().map_err(misuse)?;
             }
             Request::Release(job) => {
                 self.require(job, self.cx.ledger.jobs.get(job).is_some())?;

@@ -113,7 +113,7 @@ impl Clients {
                 let waiters = self.awaiting(Topic::Job(job)).into_iter();
                 let waiters =
                     waiters.filter(|client| matches!(self.pending[client].0, Pending::Wait(_)));
-                waiters.for_each(|client| cx.reply(client, reply.clone()));
+                waiters.for_each(|client| cx.reply(client, (**reply).clone()));
             }
             HeadEvent::Job(_, JobEvent::Ended(ref status)) => self.handle_job_end(cx, status),
             HeadEvent::Dvm(DvmEvent::Started) => self.woken.extend(self.pending.keys()),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rlaunch_wire::client::{HostState, Reply};
 use rlaunch_wire::needs::add_devices;
-use rlaunch_wire::survey::{Check, Question, SurveyAnswer, Verdict};
+use rlaunch_wire::survey::{Check, Finding, Inquirer, Question, SurveyAnswer, Verdict};
 use rlaunch_wire::tree::{Contact, Order};
 use rlaunch_wire::{Peer, Position};
 
@@ -14,10 +14,13 @@ use crate::Time;
 use crate::head::cluster::{Launches, ancestors_of};
 use crate::head::context::Context;
 use crate::head::interface::ClientId;
+use crate::head::job::unanswered;
 use crate::head::timer::HeadTimer;
 
 /// A display that is redrawn each second cannot wait longer.
 const LOAD_WAIT: Duration = Duration::from_millis(500);
+/// For a question and its answer to cross the tree, besides what the host needs.
+const TRAVEL_TIME: Duration = Duration::from_millis(1500);
 /// Room for a check that waits for silence, and for one that loads a library from a slow disk.
 const CHECKUP_WAIT: Duration = Duration::from_secs(20);
 const AGENT_ADVICE: &str =
@@ -44,7 +47,7 @@ impl Survey {
         }
         let is_over =
             self.deadline.is_some_and(|deadline| self.awaited.is_empty() || deadline <= cx.now);
-        if is_over && self.question != Question::Load {
+        if is_over {
             self.awaited.iter().for_each(|&host| self.answer_for(cx, launches, host));
         }
         is_over
@@ -58,12 +61,28 @@ impl Survey {
 
     fn ask(&mut self, cx: &mut Context, launches: &Launches) {
         self.awaited = cx.links.hosts().filter(|&host| !cx.links.is_unreachable(host)).collect();
-        let ClientId(client) = self.client;
+        let client = Inquirer::Client(self.client.0);
         let wait = match self.question.clone() {
             Question::Load => {
                 let order = Order::Ask(client, Question::Load.into(), Vec::new());
                 cx.links.order(self.awaited.iter().copied(), order);
                 LOAD_WAIT
+            }
+            question @ (Question::Vitals(_) | Question::Stacks(..)) => {
+                let jobs = cx.ledger.jobs.unfinished().filter(|&(id, _)| question.is_about(id));
+                let parts = jobs.flat_map(|(_, job)| job.parts.keys());
+                let hosts = BTreeSet::from_iter(parts.map(|part| part.position));
+                hosts
+                    .difference(&self.awaited)
+                    .for_each(|&host| self.answer_for(cx, launches, host));
+                self.awaited.retain(|host| hosts.contains(host));
+                let tool_time =
+                    if let Question::Stacks(_, time) = question { time } else { Duration::ZERO };
+                cx.links.order(
+                    self.awaited.iter().copied(),
+                    Order::Ask(client, question.into(), Vec::new()),
+                );
+                tool_time.saturating_add(TRAVEL_TIME)
             }
             Question::Checkup(mut checkup) => {
                 add_devices(&mut checkup.devices, &cx.settings.fabric.devices);
@@ -86,23 +105,30 @@ impl Survey {
 
     /// For a host that gives no answer of its own.
     fn answer_for(&self, cx: &mut Context, launches: &Launches, host: Position) {
-        let findings = match (launches.error_on(host), cx.host_state(host)) {
-            (Some(error), _) => {
-                let passed =
-                    [Check::Agent, Check::Binary].into_iter().filter(|&check| check < error.check);
-                let advice = if error.check == Check::Agent { AGENT_ADVICE } else { "" };
-                let failure = error.check.found(Verdict::Failed, error.reason.clone() + advice);
-                passed.map(|check| check.found(Verdict::Ok, "")).chain([failure]).collect()
-            }
-            (None, HostState::Drained) => Vec::new(),
-            (None, state) => {
-                let message =
-                    format!("it is {state}, and gave no answer\n`rlaunch ctl events` may say why");
-                vec![Check::Agent.found(Verdict::Failed, message)]
-            }
+        let answer = match self.question {
+            Question::Load | Question::Vitals(_) => return,
+            Question::Checkup(_) => SurveyAnswer::Findings(explain_absence(cx, launches, host)),
+            Question::Stacks(job, _) => SurveyAnswer::Stacks(unanswered(&cx.ledger, job, host)),
         };
-        let name = cx.ledger.hosts.name(host).to_owned();
-        cx.reply(self.client, Reply::Answer(name, SurveyAnswer::Findings(findings)));
+        cx.reply(self.client, Reply::Answer(cx.ledger.hosts.name(host).to_owned(), answer));
+    }
+}
+
+fn explain_absence(cx: &Context, launches: &Launches, host: Position) -> Vec<Finding> {
+    match (launches.error_on(host), cx.host_state(host)) {
+        (Some(error), _) => {
+            let passed =
+                [Check::Agent, Check::Binary].into_iter().filter(|&check| check < error.check);
+            let advice = if error.check == Check::Agent { AGENT_ADVICE } else { "" };
+            let failure = error.check.found(Verdict::Failed, error.reason.clone() + advice);
+            passed.map(|check| check.found(Verdict::Ok, "")).chain([failure]).collect()
+        }
+        (None, HostState::Drained) => Vec::new(),
+        (None, state) => {
+            let message =
+                format!("it is {state}, and gave no answer\n`rlaunch ctl events` may say why");
+            vec![Check::Agent.found(Verdict::Failed, message)]
+        }
     }
 }
 

@@ -69,7 +69,7 @@ fn the_dvms_end_fails_a_drain_and_leaves_a_jobs_waiter_to_hear_the_result() {
     let failed = Reply::Done(Outcome::failure(exit::FAILED, "the DVM was stopped"));
     assert_eq!(bench.ask(3, Request::Shutdown { force: true }), [(1, failed)]);
     let status = find_status(&bench.cx.ledger, JobId(1)).unwrap();
-    let ended = bench.hear(HeadEvent::Job(JobId(1), JobEvent::Ended(status)));
+    let ended = bench.hear(HeadEvent::Job(JobId(1), JobEvent::Ended(status.into())));
     assert!(matches!(ended[..], [(2, Reply::Job(_)), (2, Reply::Done(_))]));
     assert_eq!(
         bench.hear(HeadEvent::Dvm(DvmEvent::Closed)),

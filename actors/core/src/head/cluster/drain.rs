@@ -26,6 +26,17 @@ impl Cluster {
             });
             cx.log_host(EventKind::Cordon, host, format!("it takes no new ranks{why}"));
             cx.emit(HeadEvent::Host(host, HostEvent::Changed));
+        } else if reason.is_none() {
+            // The cordon is the user's from here on, and no job lifts it.
+            cx.ledger.change_host(host, |host| host.cordon_reason = None);
+        }
+    }
+
+    /// Lifts a cordon that a job has brought about.
+    pub(super) fn acquit(&mut self, cx: &mut Context, position: Position, why: &str) {
+        let host = &cx.ledger.hosts[position];
+        if host.intent == Intent::Cordon && host.cordon_reason.is_some() {
+            return_to_service(cx, position, format!("it takes ranks again: {why}"));
         }
     }
 
@@ -38,10 +49,7 @@ impl Cluster {
             let (name, state) = (&host.spec.name, cx.host_state(position));
             return Err(format!("{name} is {state}; `rlaunch ctl add {name}` brings it back"));
         }
-        cx.ledger
-            .change_host(position, |host| (host.intent, host.eviction) = (Intent::Serve, None));
-        cx.log_host(EventKind::Uncordon, position, "it takes ranks again");
-        cx.emit(HeadEvent::Host(position, HostEvent::Changed));
+        return_to_service(cx, position, "it takes ranks again".into());
         Ok(())
     }
 
@@ -179,4 +187,10 @@ impl Cluster {
         cx.emit(HeadEvent::Host(position, HostEvent::Changed));
         position
     }
+}
+
+fn return_to_service(cx: &mut Context, host: Position, message: String) {
+    cx.ledger.change_host(host, |host| (host.intent, host.eviction) = (Intent::Serve, None));
+    cx.log_host(EventKind::Uncordon, host, message);
+    cx.emit(HeadEvent::Host(host, HostEvent::Changed));
 }

@@ -53,6 +53,15 @@ impl Lease {
         now - self.heard
     }
 
+    pub fn heard(&self) -> Time {
+        self.heard
+    }
+
+    /// Whether its renewals are late.
+    pub fn is_quiet(&self, now: Time, policy: &Policy) -> bool {
+        now - self.heard > policy.tick() * 3
+    }
+
     /// By then the daemon has ended its ranks, unless it has been heard from.
     pub fn expiry(&self, policy: &Policy) -> Time {
         self.heard + policy.lease + policy.head_margin()

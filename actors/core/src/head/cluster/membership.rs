@@ -23,7 +23,7 @@ enum Loss {
     Crash,
     /// The keeper is gone too.
     Vanished,
-    /// If the host is alive it has ended its ranks, and will be back.
+    /// Also for a host that was fenced. If it is alive it has ended its ranks, and will be back.
     LeaseLapsed,
 }
 
@@ -112,6 +112,7 @@ impl Cluster {
     fn follow_up(&mut self, cx: &mut Context, Renewal { origin, parent, drops, .. }: Renewal) {
         let host = origin.daemon.position;
         let Some(lease) = self.leases.get_mut(&host) else { return };
+        self.fences.end_silence(host);
         let is_rerouted = cx.links.follow_up(origin);
         let respawns = cx.ledger.hosts[host].respawns_left(cx.now, &cx.settings.policy);
         if lease.respawns.replace(respawns) != Some(respawns) {
@@ -144,7 +145,7 @@ impl Cluster {
         } else if expiry < cx.now + policy.tick() {
             cx.timers.set(ClusterTimer::Lease(host).into(), expiry);
         }
-        let is_quiet = silence > policy.tick() * 3;
+        let is_quiet = lease.is_quiet(cx.now, &policy);
         if is_told_to_leave(cx, host) || (is_quiet && lease.take_probe_turn(cx.now, &policy)) {
             self.probe(cx, host);
         }
@@ -191,6 +192,18 @@ impl Cluster {
         }
     }
 
+    pub fn handle_fenced(
+        &mut self,
+        cx: &mut Context,
+        daemon: DaemonId,
+        result: Result<(), String>,
+    ) {
+        if self.fences.handle_result(cx, daemon, result) {
+            let reason = "it fell silent, and reconnect.fence says that it is off";
+            self.lose(cx, daemon.position, Loss::LeaseLapsed, reason);
+        }
+    }
+
     /// Calls back the keeper that was sent to look for the host's daemon, if any was.
     fn stop_looking_for(&mut self, cx: &mut Context, host: Position) {
         if self.launches.is_planned(host) {
@@ -226,6 +239,7 @@ impl Cluster {
     fn lose(&mut self, cx: &mut Context, host: Position, loss: Loss, reason: &str) {
         let is_leaving = cx.ledger.hosts[host].is_leaving();
         if self.leases.remove(&host).is_some() {
+            self.fences.end_silence(host);
             self.stop_looking_for(cx, host);
             cx.links.close(host);
             cx.ledger.change_host(host, |host| (host.member, host.absence) = (None, Absence::Lost));

@@ -3,6 +3,7 @@
 
 mod ancestry;
 mod drain;
+mod fence;
 mod launches;
 mod lease;
 mod membership;
@@ -19,6 +20,7 @@ use rlaunch_wire::tree::Order;
 use rlaunch_wire::{DaemonId, Position};
 
 pub use self::ancestry::{ancestors_of, children_at_home};
+use self::fence::Fences;
 pub use self::launches::Launches;
 use self::lease::Lease;
 use self::start_up::StartUp;
@@ -33,6 +35,7 @@ use super::timer::ClusterTimer;
 pub struct Cluster {
     launches: Launches,
     leases: BTreeMap<Position, Lease>,
+    fences: Fences,
     tree: Tree,
     start_up: StartUp,
     /// The draining hosts that may be able to take their next step.
@@ -46,6 +49,7 @@ impl Cluster {
         Self {
             launches: Launches::new(cx.info.identity ^ u64::from(cx.ledger.head.epoch)),
             leases: BTreeMap::new(),
+            fences: Fences::default(),
             tree: Tree::default(),
             start_up: StartUp::Over,
             ready_drains: BTreeSet::new(),
@@ -123,6 +127,9 @@ impl Cluster {
                 for host in Vec::from_iter(self.leases.keys().copied()) {
                     self.check_lease(cx, host, late);
                 }
+                if !cx.settings.fence.is_empty() {
+                    self.fences.run_due(cx, &self.leases, &self.tree);
+                }
                 self.start_up.show_progress(cx, &self.launches);
             }
             HeadEvent::Host(_, HostEvent::LaunchFailed) => self.start_up.count_failure(cx),
@@ -133,6 +140,7 @@ impl Cluster {
             HeadEvent::Job(_, JobEvent::HostUnfit(host, ref why)) => {
                 self.cordon(cx, host, Some(why.clone()))
             }
+            HeadEvent::Job(_, JobEvent::HostAcquitted(host, ref why)) => self.acquit(cx, host, why),
             HeadEvent::Dvm(DvmEvent::Ending(_)) => self.start_up = StartUp::Over,
             HeadEvent::Dvm(DvmEvent::Closing) => {
                 cx.ledger

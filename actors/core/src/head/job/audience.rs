@@ -51,7 +51,7 @@ impl Audience {
     /// To the output client and all who wait for the job.
     pub fn tell(&self, cx: &mut Context, reply: Reply) {
         cx.reply(self.output_client, reply.clone());
-        cx.emit(HeadEvent::Job(self.job, JobEvent::News(reply)));
+        cx.emit(HeadEvent::Job(self.job, JobEvent::News(reply.into())));
     }
 
     pub fn tell_status(&self, cx: &mut Context) {

@@ -1,6 +1,8 @@
 //! The jobs that have not ended, each with a [`Supervisor`] of its own.
 
 mod audience;
+mod hang;
+mod inquest;
 mod output;
 mod preload;
 mod preparation;
@@ -18,6 +20,8 @@ use std::time::Duration;
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::{JobId, Position, exit};
 
+pub use self::inquest::unanswered;
+use self::restart::elastic;
 pub use self::restart::rules::doomed_by_eviction;
 pub use self::status::{all_statuses, find_status};
 pub use self::supervisor::{CONFIRMATION_WAIT, Supervisor};
@@ -35,6 +39,9 @@ pub struct Jobs {
     supervisors: BTreeMap<JobId, Supervisor>,
     may_finish: BTreeSet<JobId>,
     may_restart: BTreeSet<JobId>,
+    may_grow: BTreeSet<JobId>,
+    /// The elastic jobs that would take more hosts.
+    short: BTreeSet<JobId>,
     /// Those that wait for room to restart, each with whether other jobs hold that room.
     stranded: BTreeMap<JobId, bool>,
     release_time: Duration,
@@ -74,6 +81,12 @@ impl Jobs {
         self.may_restart.extend(due.restart.then_some(id));
         self.may_finish.extend(due.finish.then_some(id));
         self.release_time = supervisor.release_time().clamp(self.release_time, MAX_RELEASE_WAIT);
+        self.may_grow.extend(due.growth.then_some(id));
+        if !cx.ledger.jobs.get(id).is_some_and(elastic::is_short) {
+            self.short.remove(&id);
+        } else if self.short.insert(id) {
+            supervisor.plan_growth(cx);
+        }
         if cx.ledger.jobs.get(id).is_none() {
             self.supervisors.remove(&id);
             self.stranded.remove(&id);
@@ -123,6 +136,10 @@ impl Jobs {
             }
             HeadEvent::Ledger(LedgerEvent::Claims(..)) | HeadEvent::Host(_, HostEvent::Changed) => {
                 self.may_restart.extend(self.stranded.keys());
+                self.short
+                    .clone()
+                    .into_iter()
+                    .for_each(|id| _ = self.with(cx, id, Supervisor::plan_growth));
             }
             HeadEvent::Host(host, ref event) => self.handle_host_event(cx, host, event),
             HeadEvent::Queue(id, ref event) => {
@@ -138,7 +155,7 @@ impl Jobs {
         }
     }
 
-    /// Finishes or restarts one job, and returns whether any was due. Only here, and when the DVM's
+    /// Finishes, restarts or grows one job, and returns whether any was due. Only here, and when the DVM's
     /// end is overdue, does a job leave the ledger.
     pub fn step(&mut self, cx: &mut Context, usage: &Usage) -> bool {
         if let Some(id) = self.may_finish.pop_first() {
@@ -148,6 +165,8 @@ impl Jobs {
                 Some(wait) => self.stranded.insert(id, wait.is_crowded_out),
                 None => self.stranded.remove(&id),
             };
+        } else if let Some(id) = self.may_grow.pop_first() {
+            self.with(cx, id, |job, cx| job.grow(cx, usage));
         } else {
             return false;
         }
@@ -158,7 +177,7 @@ impl Jobs {
         for part in Vec::from_iter(cx.ledger.jobs.parts_on(host)) {
             self.with(cx, part.job(), |job, cx| match event {
                 HostEvent::Renewed => job.follow_up(cx, part),
-                HostEvent::Quiet => job.excuse(cx),
+                HostEvent::Quiet => job.stop_asking(cx, host),
                 HostEvent::Lost(reason) => job.lose_part(cx, part, reason),
                 HostEvent::Evicted(eviction, why) => job.evict(cx, part, *eviction, why),
                 _ => {}

@@ -55,6 +55,8 @@ fn launch_of(ledger: &Ledger, part: PartId) -> Launch {
     }
     launch.pmix.setup = job.setup_of(id, &ledger.hosts);
     launch.needs = job.needs_of(id).into_owned();
-    launch.hang_timeout.take_if(|_| job.is_debugger(id));
+    if job.is_debugger(id) {
+        (launch.hang_timeout, launch.silence_timeout) = (None, None);
+    }
     launch
 }

@@ -73,5 +73,7 @@ fn status_without_result(ledger: &Ledger, id: JobId) -> JobStatus {
         output_dir: job.output_dir.clone(),
         exit_code: None,
         cause: None,
+        name: job.request.name.clone(),
+        history: job.history.clone(),
     }
 }

@@ -36,7 +36,7 @@ impl Bench {
         let scheduler = Scheduler::new(cx);
         while jobs.step(cx, scheduler.usage()) {}
         testing::events(cx).into_iter().find_map(|event| match event {
-            HeadEvent::Job(_, JobEvent::Ended(status)) => Some(status),
+            HeadEvent::Job(_, JobEvent::Ended(status)) => Some(*status),
             _ => None,
         })
     }
@@ -48,8 +48,14 @@ impl Bench {
 
     fn exit(&mut self, rank: u32, code: u8) {
         let status = ExitStatus::Code(code);
-        let exit =
-            RankExit { rank, status, barriers: 0, unfinalized: false, has_joined_pmix: false };
+        let exit = RankExit {
+            rank,
+            status,
+            barriers: 0,
+            unfinalized: false,
+            has_joined_pmix: false,
+            autopsy: Default::default(),
+        };
         self.report(rank as usize / 2, JobReport::Exited(exit));
     }
 }
@@ -63,17 +69,20 @@ fn the_first_failure_stops_all_ranks_and_is_the_result_once_every_host_is_done()
         [(1, Order::Stop(..)), (2, Order::Stop(..))]
     ));
     bench.exit(0, 9);
-    assert_eq!(bench.report(0, JobReport::Finished), None);
-    assert_eq!(bench.report(1, JobReport::Finished).unwrap().exit_code, Some(7));
+    assert_eq!(bench.report(0, JobReport::Finished(Default::default())), None);
+    assert_eq!(
+        bench.report(1, JobReport::Finished(Default::default())).unwrap().exit_code,
+        Some(7)
+    );
 }
 
 #[test]
 fn a_job_restarts_only_when_no_part_of_its_last_attempt_is_left() {
     let mut bench = Bench::new(testing::request(4, OnFailure::RestartJob));
     bench.exit(0, 1);
-    bench.report(0, JobReport::Finished);
+    bench.report(0, JobReport::Finished(Default::default()));
     assert_eq!(bench.cx.ledger.jobs[JOB].attempt, 0);
-    bench.report(1, JobReport::Finished);
+    bench.report(1, JobReport::Finished(Default::default()));
     assert_eq!(testing::last_logged(&bench.cx), "4 ranks on 2 hosts, as attempt 1");
 }
 
@@ -92,7 +101,10 @@ fn a_job_whose_front_end_goes_ends_only_when_a_writer_has_recorded_it() {
     bench.act(|job, cx| job.attach(cx, ClientId(5)));
     bench.act(|job, cx| job.handle_client_gone(cx, ClientId(5)));
     assert!(matches!(bench.cx.actions.back(), Some(HeadAction::StartOutputWriter(JOB))));
-    assert_eq!([0, 1].map(|part| bench.report(part, JobReport::Finished)), [None, None]);
+    assert_eq!(
+        [0, 1].map(|part| bench.report(part, JobReport::Finished(Default::default()))),
+        [None, None]
+    );
     let result = bench.act(|job, cx| job.control(cx, JobControl::Recorded));
     assert_eq!(result.unwrap().state, JobState::Succeeded);
 }

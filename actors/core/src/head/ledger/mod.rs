@@ -26,7 +26,10 @@ pub use self::clock::Clock;
 use self::exchange::Exchange;
 pub use self::exchange::ExchangeStep;
 pub use self::hosts::{Absence, DrainStep, Host, Hosts, Intent};
-pub use self::job::{Change, Culprit, Fate, Grounds, Job, Retry, Start, Verdict, World};
+pub use self::job::{
+    Change, Culprit, Fate, Grounds, Job, Milestone, Omen, Retry, Start, SuspicionStep, Verdict,
+    World,
+};
 use self::jobs::JobTable;
 pub use self::journaled::{JournaledLedger, LedgerEvent};
 

@@ -29,8 +29,14 @@ fn indexes_kept_record_by_record_are_those_that_a_snapshot_gives() {
                 }
                 (_, Some(part), Some(rank), _) => {
                     let (cause, (due, grounds)) = (Cause::new(String::new()), Default::default());
-                    let retry =
-                        Retry { due, charges: [due].into(), earlier_charges: 9, cause, grounds };
+                    let retry = Retry {
+                        due,
+                        charges: [due].into(),
+                        earlier_charges: 9,
+                        cause,
+                        grounds,
+                        omen: None,
+                    };
                     vec![
                         Change::Rerun(Culprit { part, rank }, retry),
                         Change::Fate(part, vec![rank], Fate::Clearing),

@@ -15,8 +15,8 @@ pub use self::offers::Offers;
 pub use self::usage::Usage;
 use super::context::Context;
 use super::events::{HeadEvent, HostEvent, QueueEvent};
-use super::ledger::{Change, LedgerEvent, Record};
-use crate::placement::{self, Offer, Shortfall};
+use super::ledger::{Change, LedgerEvent, Milestone, Record};
+use crate::placement::{Offer, Shortfall};
 use crate::text::count;
 
 /// Each holds its submitter's environment, in memory and in the journal.
@@ -77,7 +77,9 @@ impl Scheduler {
             check_feasible(cx, &request).map_err(|why| Outcome::failure(exit::USAGE, why))?;
         }
         cx.ledger.commit(Record::Submitted(request.into()));
-        Ok(cx.ledger.jobs.newest())
+        let id = cx.ledger.jobs.newest();
+        cx.mark(id, Milestone::Submitted);
+        Ok(id)
     }
 
     /// Says how many jobs are ahead of this one, if it is queued behind any.
@@ -138,10 +140,11 @@ impl Scheduler {
         let request = &cx.ledger.jobs[job].request;
         let hosts = Offers::new(cx, |host| self.usage.by_all(host));
         self.blocked = None;
-        let error = match placement::place_job(request, &hosts.offers) {
+        let error = match hosts.place(cx, request) {
             Ok(placement) => {
                 let start = hosts.start(cx, job, &placement);
                 cx.ledger.change_job(job, Change::Started(start));
+                cx.mark(job, Milestone::Started);
                 return QueueEvent::Placed;
             }
             Err(error) => error,
@@ -176,6 +179,5 @@ impl Scheduler {
 
 /// Whether the job would fit if nothing else ran.
 fn check_feasible(cx: &Context, request: &JobRequest) -> Result<(), String> {
-    let placed = placement::place_job(request, &Offers::at_best(cx).offers);
-    placed.map(drop).map_err(|error| error.to_string())
+    Offers::at_best(cx).place(cx, request).map(drop).map_err(|error| error.to_string())
 }

@@ -1,14 +1,15 @@
 //! Puts the DVM's hosts in the terms of [`crate::placement`], and a placement in the ledger's.
 
-use std::collections::VecDeque;
+use std::borrow::Cow;
+use std::collections::{BTreeSet, VecDeque};
 
-use rlaunch_wire::job::{MAX_RANKS, Share};
-use rlaunch_wire::layout::UniverseSize;
+use rlaunch_wire::job::{JobRequest, MAX_RANKS, Share};
+use rlaunch_wire::layout::{HostSlots, Layout, UniverseSize};
 use rlaunch_wire::{JobId, Position};
 
 use crate::head::context::Context;
 use crate::head::ledger::Start;
-use crate::placement::{self, Offer, Placement, Use};
+use crate::placement::{self, Offer, Placement, PlacementError, Use};
 
 /// Hosts that may take ranks, in the user's order.
 pub struct Offers<'a> {
@@ -27,7 +28,7 @@ impl<'a> Offers<'a> {
         Self::of(cx, |host| cx.ledger.hosts[host].may_serve(), |_| Use::default())
     }
 
-    fn of(
+    pub fn of(
         cx: &'a Context,
         is_usable: impl Fn(Position) -> bool,
         used: impl Fn(Position) -> Use,
@@ -36,6 +37,43 @@ impl<'a> Offers<'a> {
         let (positions, offers) =
             hosts.map(|(at, host)| (at, Offer::new(&host.spec, host.shape(), used(at)))).unzip();
         Self { positions, offers }
+    }
+
+    /// For a job's first start.
+    pub(super) fn place(
+        &self,
+        cx: &Context,
+        job: &JobRequest,
+    ) -> Result<Placement, PlacementError> {
+        placement::place_job(&self.narrow(cx, &job.layout), job.launch.stdin, &self.offers)
+    }
+
+    /// The layout without its hosts that are away, if it can spare them. Each uses up a spare, so
+    /// that the job's size is what it would have been.
+    pub fn narrow<'l>(&self, cx: &Context, layout: &'l Layout) -> Cow<'l, Layout> {
+        if layout.spares == 0 && layout.host_count.is_none() {
+            return Cow::Borrowed(layout);
+        }
+        let (offered, hosts) = (BTreeSet::from_iter(&self.positions), &cx.ledger.hosts);
+        let absent =
+            |(name, _): &HostSlots| hosts.find(name).filter(|host| !offered.contains(host));
+        let named = layout.demands.iter().flat_map(|demand| &demand.hosts);
+        let named = BTreeSet::from_iter(named.filter_map(absent)).len();
+        // In a standing DVM, a job that names no host means those that are there.
+        let away = if cx.settings.standing { named } else { hosts.listed().len() - offered.len() };
+        let is_left_bare = (layout.demands.iter()).any(|demand| {
+            !demand.hosts.is_empty() && demand.hosts.iter().all(|h| absent(h).is_some())
+        });
+        if is_left_bare || (layout.host_count.is_none() && named > layout.spares as usize) {
+            return Cow::Borrowed(layout);
+        }
+        let mut layout =
+            Layout { spares: layout.spares.saturating_sub(away as u32), ..layout.clone() };
+        for demand in &mut layout.demands {
+            demand.hosts.retain(|host| absent(host).is_none());
+            demand.turns.retain(|host| absent(host).is_none());
+        }
+        Cow::Owned(layout)
     }
 
     pub fn homes(&self, placement: &Placement) -> Vec<(Position, Share)> {
@@ -60,6 +98,7 @@ impl<'a> Offers<'a> {
             process_mapping: placement.process_mapping(&shares),
             homes: shares.into_iter().map(|(at, share)| (self.positions[at], share)).collect(),
             charges: VecDeque::new(),
+            omen: None,
         }
     }
 }

@@ -6,6 +6,7 @@ use rlaunch_wire::policy::OnFailure;
 use super::*;
 use crate::head::ledger::{DrainStep, Intent};
 use crate::head::testing;
+use crate::placement;
 use crate::placement::Use;
 
 /// What the scheduler decides, once it has heard of all changes.

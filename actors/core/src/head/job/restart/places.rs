@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rlaunch_wire::job::Share;
 use rlaunch_wire::{JobId, Position, Rank};
 
+use super::elastic;
 use crate::head::context::Context;
 use crate::head::ledger::{Job, Start};
 use crate::head::scheduler::{Offers, Usage};
@@ -27,6 +28,12 @@ struct Neighbours {
 /// For all the job's ranks.
 pub(super) fn place_job(cx: &Context, usage: &Usage, id: JobId) -> Result<Start, Stranded> {
     let (job, hosts) = (&cx.ledger.jobs[id], Offers::new(cx, |host| usage.by_others(id, host)));
+    if job.request.layout.is_elastic() {
+        return elastic::place(cx, id, hosts).ok_or_else(|| Stranded {
+            ranks: job.start.as_ref().map_or(0, |start| start.size),
+            is_crowded_out: elastic::place(cx, id, Offers::new(cx, |_| Use::default())).is_some(),
+        });
+    }
     match place_again(job, &hosts) {
         Ok(placement) => Ok(hosts.start(cx, id, &placement)),
         Err(ranks) => {
@@ -34,6 +41,23 @@ pub(super) fn place_job(cx: &Context, usage: &Usage, id: JobId) -> Result<Start,
             Err(Stranded { ranks, is_crowded_out })
         }
     }
+}
+
+/// How many hosts the job would have if it restarted now.
+pub fn hosts_at_hand(cx: &Context, usage: &Usage, id: JobId) -> usize {
+    place_job(cx, usage, id).map_or(0, |start| start.homes.len())
+}
+
+/// Whether this many of the job's ranks could leave the host, and each have a slot.
+pub fn can_leave(cx: &Context, usage: &Usage, id: JobId, host: Position, ranks: usize) -> bool {
+    let (job, is_other) = (&cx.ledger.jobs[id], |other| other != host && cx.is_up(other));
+    if job.request.layout.is_elastic() {
+        let others = Offers::of(cx, is_other, |other| usage.by_others(id, other));
+        return elastic::place(cx, id, others).is_some();
+    }
+    let others = Offers::of(cx, is_other, |other| usage.by_all(other));
+    let rooms = rooms(job, &others, |other| usage.by_job(id, other).slots);
+    (0..job.request.launch.programs.len()).all(|program| rooms.free_slots(program) >= ranks as u64)
 }
 
 /// Fails with the number of ranks that there is no room for.

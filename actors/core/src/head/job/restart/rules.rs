@@ -11,10 +11,14 @@ use rlaunch_wire::{AttemptId, JobId, Position};
 use super::budget::charge;
 use super::failure::{FailureKind, RankFailure};
 use crate::Time;
-use crate::head::ledger::{Culprit, Grounds, Job, Ledger, Retry};
+use crate::head::ledger::{Culprit, Grounds, Job, Ledger, Omen, Retry};
 use crate::text::{count, span};
 
 const INPUT_IS_GONE: &str = "its standard input went with its front end";
+
+/// How long after a rank's failure its host may go down in the same event. The longest notice that
+/// a cloud gives of a preemption is two minutes.
+const PREEMPTION_TIME: Duration = Duration::from_secs(150);
 
 #[derive(Debug, PartialEq)]
 pub enum Response {
@@ -46,20 +50,23 @@ pub fn rule_on(ledger: &Ledger, now: Time, failure: &RankFailure) -> Option<Ruli
         || (is_added && matches!(kind, FailureKind::Unstartable | FailureKind::UnfitHost));
     let budget = match policy {
         _ if kind == FailureKind::Unstartable || failure.exit_code == 0 => None,
-        OnFailure::RestartJob => Some(&start.charges),
+        OnFailure::RestartJob => Some((&start.charges, start.omen)),
         OnFailure::RestartRank if !concerns_all && !is_added => {
-            Some(&job.parts[&failure.part].charges)
+            Some((&job.parts[&failure.part].charges, job.parts[&failure.part].omen))
         }
         _ => None,
     };
-    let retry = budget.and_then(|earlier| {
-        let ((due, earlier_charges), charges) = match kind.is_free() {
+    let retry = budget.and_then(|(earlier, omen)| {
+        let is_free = kind.is_free() || omen.is_some_and(|omen| was_foretold(failure, omen, now));
+        let ((due, earlier_charges), charges) = match is_free {
             true => ((now, earlier.len()), VecDeque::new()),
             false => (charge(now, &job.recovery, earlier)?, [now].into()),
         };
         let grounds =
             if kind == FailureKind::UnfitHost { Grounds::UnfitHost } else { Grounds::Failure };
-        Some(Retry { due, charges, earlier_charges, cause: failure.cause(ledger), grounds })
+        let host = (!failure.is_termination()).then_some(failure.part.position);
+        let omen = (!is_free && kind != FailureKind::HostLost).then_some(Omen { at: now, host });
+        Some(Retry { due, charges, earlier_charges, cause: failure.cause(ledger), grounds, omen })
     });
     let is_budget_spent = budget.is_some() && retry.is_none();
     let response = match (policy, retry) {
@@ -76,6 +83,25 @@ pub fn rule_on(ledger: &Ledger, now: Time, failure: &RankFailure) -> Option<Ruli
     Some(Ruling { response, stop, is_budget_spent })
 }
 
+/// A host that is shut down signals its ranks first, and dies later. That is one event.
+fn was_foretold(failure: &RankFailure, omen: Omen, now: Time) -> bool {
+    let is_same_place = omen.host.is_none_or(|host| host == failure.part.position);
+    failure.kind == FailureKind::HostLost
+        && is_same_place
+        && now < omen.at + PREEMPTION_TIME + failure.age
+}
+
+/// Whether to let the other ranks run on for a moment, since one of them may be about to show the cause.
+pub fn may_await_cause(job: &Job, failure: &RankFailure) -> bool {
+    failure.is_echo && job.fails_as_one() && job.has_work_left() && !job.is_stopping()
+}
+
+/// A restart of all ranks, at once and at no cost.
+pub fn free_restart(job: &Job, now: Time, cause: Cause, grounds: Grounds) -> Retry {
+    let earlier_charges = job.start.as_ref().map_or(0, |start| start.charges.len());
+    Retry { due: now, charges: VecDeque::new(), earlier_charges, cause, grounds, omen: None }
+}
+
 /// Whether the job's policy restarts ranks at all.
 pub fn restarts(job: &Job) -> bool {
     matches!(job.policy(), OnFailure::RestartJob | OnFailure::RestartRank)
@@ -89,15 +115,10 @@ pub fn restarts_ranks_of(job: &Job, attempt: AttemptId) -> bool {
 /// A job whose host is unfit before any of its ranks has run starts over, whatever its policy.
 pub fn false_start(ledger: &Ledger, now: Time, failure: &RankFailure) -> Option<Retry> {
     let (part, job) = (failure.part, &ledger.jobs[failure.part.job()]);
-    let start = job.start.as_ref().filter(|start| start.attempt == part.attempt)?;
+    job.start.as_ref().filter(|start| start.attempt == part.attempt)?;
     let has_rerun = !job.reruns.is_empty() || job.attempt != job.parts[&part].attempt;
-    (!has_rerun && job.verdict.is_none() && !job.is_stopping()).then(|| Retry {
-        due: now,
-        charges: VecDeque::new(),
-        earlier_charges: start.charges.len(),
-        cause: failure.cause(ledger),
-        grounds: Grounds::FalseStart,
-    })
+    (!has_rerun && job.verdict.is_none() && !job.is_stopping())
+        .then(|| free_restart(job, now, failure.cause(ledger), Grounds::FalseStart))
 }
 
 /// Under ULFM only the survivors decide the result, so long as there are any. If that excuses this
@@ -178,9 +199,11 @@ pub fn describe_restart(
         message += &format!(" in {}", span(retry.due - now));
     }
     if let Tries::Limited(budget) = job.recovery.max_restarts
-        && !failure.kind.is_free()
+        && !retry.charges.is_empty()
     {
         message += &format!(" (restart {} of {budget})", retry.earlier_charges + 1);
+    } else if retry.charges.is_empty() && !failure.kind.is_free() {
+        message += " (not counted, since the last restart was for the same event)";
     }
     message
 }

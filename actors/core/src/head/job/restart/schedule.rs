@@ -28,7 +28,8 @@ pub struct Restarts {
 /// What the ledger now has, and is yet to be launched.
 #[derive(Debug, PartialEq)]
 pub enum Restarted {
-    Job,
+    /// With how many hosts and ranks it had before.
+    Job(usize, u32),
     Ranks(Vec<PartId>),
 }
 
@@ -83,8 +84,10 @@ impl Restarts {
         match place_job(cx, usage, id) {
             Ok(start) => {
                 *self = Self::default();
+                let last = cx.ledger.jobs[id].start.as_ref();
+                let restarted = last.map(|last| Restarted::Job(last.homes.len(), last.size));
                 cx.ledger.change_job(id, Change::Started(start));
-                (Some(Restarted::Job), Ok(None))
+                (restarted, Ok(None))
             }
             Err(stranded) => (None, self.wait_for_room(cx, id, stranded)),
         }
@@ -146,7 +149,7 @@ impl Restarts {
                 "there was no room to restart {ranks} within {timeout} (job.restart_timeout)"
             ));
         }
-        let host = cause.host.as_deref().unwrap_or_default();
+        let host = cause.host.as_deref().unwrap_or("a host");
         let limit =
             if timeout == NEVER { String::new() } else { format!(", for up to {}", span(timeout)) };
         let message = format!(

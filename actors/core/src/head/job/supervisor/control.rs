@@ -50,7 +50,13 @@ impl Supervisor {
 
     pub fn control(&mut self, cx: &mut Context, control: JobControl) {
         match control {
-            JobControl::Signal(number, signal) => self.signal(cx, number, signal),
+            JobControl::Signal(number, signal) => {
+                let job = &cx.ledger.jobs[self.id];
+                if number > job.signals - job.ctl_signals {
+                    cx.ledger.change_job(self.id, Change::Signalled(number));
+                    self.signal(cx, signal, None);
+                }
+            }
             JobControl::Stop(signal, Outcome { exit_code, message: Some(failure) }) => {
                 self.call_off(cx, signal, JobState::Failed, exit_code, failure);
             }
@@ -126,23 +132,42 @@ impl Supervisor {
             self.stdin.close(cx);
             // Nobody is left to type `fg`.
             if cx.ledger.jobs[id].is_suspended {
-                self.signal(cx, cx.ledger.jobs[id].signals + 1, Signal::CONT);
+                self.signal(cx, Signal::CONT, Some(0));
             }
         }
         self.audience.start_writer(cx);
     }
 
-    fn signal(&mut self, cx: &mut Context, number: u32, signal: Signal) {
-        if number > cx.ledger.jobs[self.id].signals {
-            cx.ledger.change_job(self.id, Change::Signalled(number));
-            if matches!(signal, Signal::STOP | Signal::CONT) {
-                cx.ledger.change_job(self.id, Change::Suspended(signal == Signal::STOP));
-                self.due.restart = true;
-            }
+    pub fn signal_for_ctl(
+        &mut self,
+        cx: &mut Context,
+        signal: Signal,
+        ticket: u64,
+    ) -> Result<(), String> {
+        let job = &cx.ledger.jobs[self.id];
+        if job.recent_signals.iter().any(|sent| sent.ticket == Some(ticket)) {
+            return Ok(());
+        } else if signal != Signal::CONT && job.parts.values().all(|part| !part.is_busy()) {
+            return Err(format!("job {} has no rank that runs just now", self.id));
         }
-        let parts =
-            cx.ledger.jobs[self.id].parts.iter().filter(|(_, part)| part.signals_before < number);
-        let parts = Vec::from_iter(parts.map(|(&part, _)| part));
-        cx.links.order_parts(&parts, |attempt| Order::Signal(attempt, number, signal));
+        cx.log_job(
+            EventKind::JobChanged,
+            self.id,
+            format!("`rlaunch ctl signal` sent it {signal}"),
+        );
+        self.signal(cx, signal, Some(ticket));
+        Ok(())
+    }
+
+    /// Only the front end's signals have no ticket.
+    fn signal(&mut self, cx: &mut Context, signal: Signal, ticket: Option<u64>) {
+        cx.ledger.change_job(self.id, Change::SignalSent(signal, ticket));
+        if matches!(signal, Signal::STOP | Signal::CONT) {
+            cx.ledger.change_job(self.id, Change::Suspended(signal == Signal::STOP));
+            (self.due.restart, self.last_life) = (true, cx.now);
+        }
+        let job = &cx.ledger.jobs[self.id];
+        cx.links
+            .order_parts(&job.part_ids(), |attempt| Order::Signal(attempt, job.signals, signal));
     }
 }

@@ -12,9 +12,9 @@ use super::{CONFIRMATION_WAIT, Supervisor};
 use crate::head::context::Context;
 use crate::head::events::JobEvent;
 use crate::head::job::status::status_of;
-use crate::head::ledger::{Change, Fate, Record, Verdict};
+use crate::head::ledger::{Change, Fate, Milestone, Record, Verdict};
 use crate::head::timer::{HeadTimer, JobTimer};
-use crate::text::{fold, span};
+use crate::text::fold;
 
 impl Supervisor {
     pub fn cancel(&mut self, cx: &mut Context, signal: Signal, exit_code: u8, message: String) {
@@ -57,7 +57,8 @@ impl Supervisor {
         (self.due.restart, self.due.finish) = (true, true);
     }
 
-    pub(super) fn stop_all(&self, cx: &mut Context, stop: Stop) {
+    pub(super) fn stop_all(&mut self, cx: &mut Context, stop: Stop) {
+        self.inquest.take().map(|inquest| inquest.close(cx));
         cx.ledger.change_job(self.id, Change::Stop(None, stop));
         cx.links
             .order_parts(&cx.ledger.jobs[self.id].part_ids(), |attempt| Order::Stop(attempt, stop));
@@ -104,28 +105,7 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn arm_timeout(&self, cx: &mut Context) {
-        let job = &cx.ledger.jobs[self.id];
-        if let (Some(start), Some(timeout)) = (&job.start, job.request.timeout) {
-            cx.timers.set(HeadTimer::Job(self.id, JobTimer::Timeout), start.since + timeout);
-        }
-    }
-
-    pub(super) fn time_out(&mut self, cx: &mut Context) {
-        match cx.ledger.jobs[self.id].has_work_left() {
-            true => self.fail_for_time(cx),
-            // Its ranks were in time, and their last output gets a little more.
-            false => self.set_deadline(cx, Duration::ZERO),
-        }
-    }
-
-    fn fail_for_time(&mut self, cx: &mut Context) {
-        let limit = span(cx.ledger.jobs[self.id].request.timeout.unwrap_or_default());
-        let message = format!("the job ran out of time after {limit} (--timeout)");
-        self.call_off(cx, Signal::TERM, JobState::Failed, exit::TIMEOUT, message);
-    }
-
-    fn set_deadline(&self, cx: &mut Context, grace: Duration) {
+    pub(super) fn set_deadline(&self, cx: &mut Context, grace: Duration) {
         let deadline = cx.now + grace + CONFIRMATION_WAIT;
         if cx.ledger.jobs[self.id].deadline.is_none_or(|earlier| deadline < earlier) {
             cx.ledger.change_job(self.id, Change::Deadline(deadline));
@@ -163,16 +143,30 @@ impl Supervisor {
     }
 
     pub(in crate::head::job) fn finish_if_done(&mut self, cx: &mut Context) {
+        if !cx.ledger.jobs[self.id].has_work_left() {
+            self.stop_awaiting_cause(cx);
+        }
         let is_gone =
             cx.ledger.jobs.is_over(self.id) && self.preparation.ensure_cleaned_up(cx, self.id);
-        if (is_gone || cx.ledger.jobs[self.id].is_abandoned) && self.audience.ensure_recorded(cx) {
-            self.finish(cx, is_gone);
+        if is_gone || cx.ledger.jobs[self.id].is_abandoned {
+            self.mark_end(cx);
+            if self.audience.ensure_recorded(cx) {
+                self.finish(cx, is_gone);
+            }
+        }
+    }
+
+    fn mark_end(&self, cx: &mut Context) {
+        if cx.ledger.jobs[self.id].history.ended.is_none() {
+            cx.mark(self.id, Milestone::Ended);
+            self.release_wrongly_cordoned(cx);
         }
     }
 
     /// For a DVM that is ending, and can wait no longer.
     pub(in crate::head::job) fn finish_now(&mut self, cx: &mut Context) {
         cx.ledger.jobs[self.id].part_ids().into_iter().for_each(|part| self.end_part(cx, part));
+        self.mark_end(cx);
         self.finish(cx, true);
     }
 
@@ -194,7 +188,7 @@ impl Supervisor {
             };
             cx.log_job(EventKind::JobEnded, id, summary);
             self.unseat(cx);
-            self.emit(cx, JobEvent::Ended(status));
+            self.emit(cx, JobEvent::Ended(status.into()));
         }
         if cx.own_job() == Some(id) {
             cx.end_dvm("the job that this DVM was made for has ended");

@@ -7,15 +7,15 @@ use rlaunch_wire::job::{Signal, StartError, Stop};
 use rlaunch_wire::pmix::WorldRank;
 use rlaunch_wire::policy::OnFailure;
 use rlaunch_wire::tree::Order;
-use rlaunch_wire::{PartId, Position, Rank, exit};
+use rlaunch_wire::{PartId, Position, Rank};
 
 use super::Supervisor;
 use crate::head::context::Context;
 use crate::head::events::JobEvent;
 use crate::head::job::restart::rules::{self, Response, Ruling};
-use crate::head::job::restart::{FailureKind, RankFailure};
-use crate::head::ledger::{Change, Culprit, Fate, Retry};
-use crate::text::{count, span};
+use crate::head::job::restart::{FailureKind, RankFailure, sick_hosts};
+use crate::head::ledger::{Change, Culprit, Fate, Retry, SuspicionStep};
+use crate::text::count;
 
 impl Supervisor {
     pub(super) fn blame(
@@ -27,16 +27,6 @@ impl Supervisor {
         how: &str,
     ) {
         self.handle_failure(cx, RankFailure::of_rank(&cx.ledger, culprit, kind, exit_code, how));
-    }
-
-    pub(super) fn handle_hang(&mut self, cx: &mut Context, culprit: Culprit) {
-        let timeout = cx.ledger.jobs[self.id].request.launch.hang_timeout.unwrap_or_default();
-        // It may have been waiting for a rank that rlaunch held up. If not, it is reported again.
-        let excused = timeout.saturating_add(cx.settings.policy.tick());
-        if self.held_up.is_none_or(|at| at + excused <= cx.now) {
-            let how = format!("showed no sign of life for {} (--hang-timeout)", span(timeout));
-            self.blame(cx, culprit, FailureKind::Hang, exit::TIMEOUT, &how);
-        }
     }
 
     pub(super) fn handle_start_failure(
@@ -64,8 +54,11 @@ impl Supervisor {
                 }
             }
             _ => {
-                let (ranks, kind) = (vec![rank], FailureKind::Unstartable);
-                self.handle_failure(cx, RankFailure { part, ranks, kind, exit_code, message });
+                let kind = FailureKind::Unstartable;
+                self.handle_failure(
+                    cx,
+                    RankFailure::new(part, vec![rank], kind, exit_code, message),
+                );
             }
         }
     }
@@ -74,15 +67,20 @@ impl Supervisor {
     pub(super) fn handle_unfit(&mut self, cx: &mut Context, part: PartId, reason: &str) {
         let (host, job) = (part.position, &cx.ledger.jobs[self.id]);
         let restarts = rules::restarts(job);
-        if job.is_ending || !(restarts || job.request.layout.spares > 0) {
+        let layout = &job.request.layout;
+        if job.is_ending || !(restarts || layout.spares > 0 || layout.host_count.is_some()) {
             return;
         }
         let headline = reason.lines().next().unwrap_or_default();
         self.audience.tell_notes_soon(cx, host, vec![format!("cordoned, since {headline}")]);
+        if cx.is_up(host) {
+            sick_hosts::record(cx, self.id, SuspicionStep::Unfit(host));
+        }
         self.emit(cx, JobEvent::HostUnfit(host, headline.to_owned()));
         let message = format!("{}: {reason}", cx.ledger.hosts.name(host));
         let failure = RankFailure::of_part(&cx.ledger, part, FailureKind::UnfitHost, message);
         if let Some(retry) = rules::false_start(&cx.ledger, cx.now, &failure) {
+            cx.ledger.change_job(self.id, Change::Failure(failure.entry(&cx.ledger)));
             // What is typed from here on is for the ranks' real start.
             self.stdin.close(cx);
             self.restart_job(cx, retry, Stop { signal: Signal::KILL, grace: Duration::ZERO });
@@ -130,14 +128,13 @@ impl Supervisor {
         );
         message.extend(host.log.iter().map(|path| format!("\nits daemon's log is {path} there")));
         if job.parts[&part].is_busy() || job.policy() != OnFailure::RestartRank {
-            self.handle_failure(
-                cx,
-                RankFailure::of_part(&cx.ledger, part, FailureKind::HostLost, message),
-            );
+            let failure = RankFailure::of_part(&cx.ledger, part, FailureKind::HostLost, message);
+            self.handle_failure(cx, RankFailure { age: cx.settings.policy.lease, ..failure });
         } else if !job.is_stopping() {
             self.audience.announce(cx, EventKind::RankFailed, Some(part.position), message);
         }
         self.end_part(cx, part);
+        self.stop_asking(cx, part.position);
     }
 
     /// Under ULFM, the other ranks must hear of each that fails.
@@ -177,7 +174,7 @@ impl Supervisor {
         self.audience.announce(cx, EventKind::RankFailed, Some(host), message);
     }
 
-    fn handle_failure(&mut self, cx: &mut Context, failure: RankFailure) {
+    pub(super) fn respond_to(&mut self, cx: &mut Context, failure: RankFailure) {
         let Some(Ruling { response, stop, is_budget_spent }) =
             rules::rule_on(&cx.ledger, cx.now, &failure)
         else {
@@ -209,7 +206,7 @@ impl Supervisor {
         }
     }
 
-    fn restart_job(&mut self, cx: &mut Context, retry: Retry, stop: Stop) {
+    pub(super) fn restart_job(&mut self, cx: &mut Context, retry: Retry, stop: Stop) {
         cx.ledger.change_job(self.id, Change::Restart(retry));
         self.stop_all(cx, stop);
         self.due.restart = true;
@@ -225,7 +222,9 @@ impl Supervisor {
         let message =
             rules::describe_restart(&cx.ledger.jobs[self.id], cx.now, failure, retry, is_whole);
         self.is_wait_announced = false;
-        self.audience.announce(cx, EventKind::Restart, Some(failure.part.position), message);
+        let host = retry.cause.host.as_ref().map(|_| failure.part.position);
+        self.audience.announce(cx, EventKind::Restart, host, message);
+        self.weigh_against_host(cx, failure);
     }
 
     fn go_on_without(&mut self, cx: &mut Context, failure: &RankFailure) {
@@ -262,16 +261,5 @@ impl Supervisor {
             cx.links.order([part.position], Order::Clear(part.attempt, rank));
         }
         self.tell_of_departure(cx, Culprit { part, rank }, cx.ledger.jobs[self.id].barrier.ordinal);
-    }
-
-    /// The first failure for good is the job's, since what follows is most likely its echo. Returns
-    /// whether this was the first.
-    fn pass_verdict(&self, cx: &mut Context, failure: &RankFailure) -> bool {
-        let is_first = cx.ledger.jobs[self.id].verdict.is_none();
-        if is_first {
-            let verdict = failure.verdict(&cx.ledger);
-            cx.ledger.change_job(self.id, Change::Verdict(verdict));
-        }
-        is_first
     }
 }

@@ -1,19 +1,23 @@
 //! Sees one job through, from its first start to its result.
 
+mod causes;
 mod control;
 mod end;
 mod failures;
+mod hosts;
 mod reports;
 mod start;
+mod timeouts;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use rlaunch_wire::client::{EventKind, JobState};
 use rlaunch_wire::job::Signal;
-use rlaunch_wire::{JobId, PartId, exit};
+use rlaunch_wire::{JobId, PartId, Position, Rank, exit};
 
 use super::audience::Audience;
+use super::inquest::Inquest;
 use super::output::OutputRelay;
 use super::preload::Preloader;
 use super::preparation::Preparation;
@@ -42,6 +46,11 @@ pub struct Supervisor {
     starting: BTreeSet<PartId>,
     /// When a stalled reader, a silent host or a slow link last held some of its ranks up.
     held_up: Option<Time>,
+    /// When it last knew of a sign of life, for the silence timeout.
+    last_life: Time,
+    inquest: Option<Inquest>,
+    /// The hosts that seem sick, each with the ranks that would leave it.
+    suspects: BTreeMap<Position, Vec<Rank>>,
     /// The user knows that it waits for slots.
     is_wait_announced: bool,
     due: Due,
@@ -51,6 +60,7 @@ pub struct Supervisor {
 #[derive(Debug, Default)]
 pub(super) struct Due {
     pub restart: bool,
+    pub growth: bool,
     pub finish: bool,
 }
 
@@ -66,6 +76,9 @@ impl Supervisor {
             restarts: Restarts::default(),
             starting: BTreeSet::new(),
             held_up: None,
+            last_life: cx.now,
+            inquest: None,
+            suspects: BTreeMap::new(),
             is_wait_announced: false,
             due: Due::default(),
         }
@@ -83,6 +96,10 @@ impl Supervisor {
             JobTimer::OutputClient => self.detach(cx),
             JobTimer::Notes => self.audience.tell_notes(cx),
             JobTimer::Unfinalized => self.fail_unfinalized(cx),
+            JobTimer::Echo => self.handle_echo_timer(cx),
+            JobTimer::Silence => self.check_silence(cx),
+            JobTimer::Inquest => self.close_inquest(cx),
+            JobTimer::Growth => self.due.growth = true,
         }
     }
 

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
+use rlaunch_wire::inspection::Autopsy;
 use rlaunch_wire::job::{ExitStatus, Stdin};
 use rlaunch_wire::output::Chunk;
-use rlaunch_wire::policy::OnFailure;
 use rlaunch_wire::tree::{Ack, JobReport, RankExit, Segment};
 use rlaunch_wire::{PartId, Position, Rank, exit};
 
 use super::Supervisor;
 use crate::head::context::Context;
 use crate::head::events::JobEvent;
-use crate::head::job::restart::FailureKind;
+use crate::head::job::restart::{FailureKind, RankFailure};
 use crate::head::ledger::{Change, Culprit, Fate};
 use crate::head::timer::{HeadTimer, JobTimer};
 
@@ -22,6 +22,12 @@ const UNFINALIZED_WAIT: Duration = Duration::from_secs(3);
 impl Supervisor {
     /// For a part that the ledger has.
     pub fn handle_report(&mut self, cx: &mut Context, part: PartId, report: JobReport) {
+        if let JobReport::Exited(exit) = &report {
+            self.close_inquest_on(cx, exit.rank);
+        }
+        if matches!(report, JobReport::Alive | JobReport::Started { .. } | JobReport::Exited(_)) {
+            self.last_life = cx.now;
+        }
         let (id, job) = (self.id, &cx.ledger.jobs[self.id]);
         let has = |rank| job.parts[&part].share.contains(rank);
         let runs = |rank| has(rank) && !job.parts[&part].fates.contains_key(&rank);
@@ -59,7 +65,10 @@ impl Supervisor {
                     cx.ledger.change_job(id, Change::Verdict(verdict));
                 }
             }
-            JobReport::Finished => self.end_part(cx, part),
+            JobReport::Finished(consumption) => {
+                cx.ledger.change_job(id, Change::Consumed(consumption));
+                self.end_part(cx, part);
+            }
             // Repeats, and what is PMI's.
             _ => {}
         }
@@ -126,11 +135,11 @@ impl Supervisor {
     }
 
     fn handle_exit(&mut self, cx: &mut Context, part: PartId, exit: RankExit) {
-        let RankExit { rank, status, barriers, unfinalized, has_joined_pmix } = exit;
+        let RankExit { rank, status, barriers, unfinalized, has_joined_pmix, autopsy } = exit;
         let (id, culprit) = (self.id, Culprit { part, rank });
         cx.ledger.change_job(id, Change::Fate(part, vec![rank], Fate::Settled));
         self.stop_feeding(cx, part, rank);
-        let (how, job) = (status.to_string(), &cx.ledger.jobs[id]);
+        let job = &cx.ledger.jobs[id];
         let has_peers = !job.is_debugger(part.attempt);
         let is_first_absentee =
             job.worlds.get(&part.attempt).is_some_and(|world| world.absentee.is_none());
@@ -147,12 +156,19 @@ impl Supervisor {
                 }
             }
             ExitStatus::Code(0) => {}
-            ExitStatus::Code(code) => self.blame(cx, culprit, FailureKind::Exit, code, &how),
-            ExitStatus::Signal(signal) => {
-                self.blame(cx, culprit, FailureKind::Exit, exit::by_signal(signal), &how)
-            }
             ExitStatus::NotStarted(error) => self.handle_start_failure(cx, culprit, error),
+            _ => {
+                let was_stopped = autopsy.was_stopped && cx.ledger.jobs[id].is_stopping();
+                let failure = RankFailure::of_exit(
+                    &cx.ledger,
+                    culprit,
+                    &status,
+                    Autopsy { was_stopped, ..autopsy },
+                );
+                failure.into_iter().for_each(|failure| self.handle_failure(cx, failure));
+            }
         }
+        self.due.finish |= cx.ledger.jobs[id].awaits_cause;
         self.tell_of_departure(cx, culprit, barriers);
     }
 
@@ -192,10 +208,9 @@ impl Supervisor {
             return self.arm_unfinalized(cx);
         }
         let job = &cx.ledger.jobs[self.id];
-        let depends_on_all = matches!(job.policy(), OnFailure::Abort | OnFailure::RestartJob);
         let (culprit, call) = match (job.absentee(), job.unfinalized) {
             (Some(culprit), _) => (culprit, "MPI_Init"),
-            (None, Some(culprit)) if depends_on_all && job.has_work_left() => {
+            (None, Some(culprit)) if job.fails_as_one() && job.has_work_left() => {
                 (culprit, "MPI_Finalize")
             }
             _ => return,

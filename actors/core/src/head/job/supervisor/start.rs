@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rlaunch_wire::client::{EventKind, Reply};
-use rlaunch_wire::job::{Run, Share};
+use rlaunch_wire::job::{Run, Share, Signal, Stop};
 use rlaunch_wire::pmix::Role;
 use rlaunch_wire::tree::Order;
 use rlaunch_wire::{AttemptId, PartId, Position};
@@ -13,7 +13,7 @@ use crate::head::context::Context;
 use crate::head::events::JobEvent;
 use crate::head::job::restart::{Restarted, Wait};
 use crate::head::job::spec::spec_of;
-use crate::head::ledger::{Fate, Ledger, World};
+use crate::head::ledger::{Change, Fate, Ledger, World};
 use crate::head::scheduler::Usage;
 use crate::head::timer::{HeadTimer, JobTimer};
 use crate::text::{count, listed};
@@ -31,7 +31,8 @@ impl Supervisor {
         let map = job.request.layout.is_shown.then(|| draw_map(&cx.ledger, &start.homes));
         cx.log_job(EventKind::JobStarted, self.id, message);
         map.into_iter().for_each(|map| self.audience.tell(cx, Reply::Note(map)));
-        self.arm_timeout(cx);
+        cx.timers.cancel(HeadTimer::Job(self.id, JobTimer::Growth));
+        self.arm_timeouts(cx);
         self.launch_world(cx, world);
         self.launch_debuggers(cx, world);
     }
@@ -50,13 +51,25 @@ impl Supervisor {
         cx: &mut Context,
         usage: &Usage,
     ) -> Option<Wait> {
+        if self.set_suspects_aside(cx, usage) {
+            self.due.restart = true;
+            return None;
+        }
         let (restarted, waiting) = self.restarts.advance(cx, usage, self.id);
         match restarted {
-            Some(Restarted::Job) => self.launch_job(cx),
+            Some(Restarted::Job(hosts, ranks)) => {
+                self.announce_size(cx, hosts, ranks);
+                self.launch_job(cx);
+            }
             Some(Restarted::Ranks(parts)) => {
                 parts.into_iter().for_each(|part| self.launch(cx, &[part]))
             }
             None => {}
+        }
+        if matches!(waiting, Ok(Some(_))) && !cx.ledger.jobs[self.id].suspicion.sick.is_empty() {
+            self.release_sick_hosts(cx, false, "there is no room elsewhere");
+            self.due.restart = true;
+            return None;
         }
         let wait = waiting.unwrap_or_else(|cause| {
             self.give_up(cx, cause);
@@ -72,7 +85,8 @@ impl Supervisor {
     pub(in crate::head::job) fn resume(&mut self, cx: &mut Context) {
         self.audience.await_output_client(cx);
         self.preparation.resume(cx, self.id);
-        self.arm_timeout(cx);
+        self.arm_timeouts(cx);
+        self.arm_echo(cx);
         self.arm_unfinalized(cx);
         let job = &cx.ledger.jobs[self.id];
         self.restarts.consider(job.reruns.keys().copied());
@@ -84,7 +98,12 @@ impl Supervisor {
                 deadline.max(cx.now + CONFIRMATION_WAIT),
             );
         }
-        if job.is_abandoned {
+        // The last head was taking stacks, and had yet to stop the ranks.
+        if job.is_ending && job.parts.values().any(|part| part.stop.is_none()) {
+            let stop = Stop { signal: Signal::TERM, grace: job.request.launch.kill_grace };
+            cx.ledger.change_job(self.id, Change::Stop(None, stop));
+        }
+        if cx.ledger.jobs[self.id].is_abandoned {
             self.output.discard(cx);
         }
     }
@@ -96,7 +115,10 @@ impl Supervisor {
         for id in parts {
             let part = &job.parts[id];
             let clearing = part.fates.iter().filter(|(_, fate)| **fate == Fate::Clearing);
-            let orders = (clearing.map(|(&rank, _)| Order::Clear(id.attempt, rank)))
+            let signals =
+                job.recent_signals.iter().filter(|sent| sent.number > part.signals_before);
+            let orders = (signals.map(|sent| Order::Signal(id.attempt, sent.number, sent.signal)))
+                .chain(clearing.map(|(&rank, _)| Order::Clear(id.attempt, rank)))
                 .chain(part.stop.map(|stop| Order::Stop(id.attempt, stop)))
                 .chain(job.detached.then_some(Order::CloseStdin(id.attempt)));
             orders.for_each(|order| cx.links.order([id.position], order));

@@ -7,8 +7,11 @@ use rlaunch_wire::job::Share;
 use rlaunch_wire::{AttemptId, PartId};
 
 use super::change::Change;
-use super::facts::{Barrier, Culprit, Part, Rerun, Start, World};
+use super::facts::{Barrier, Culprit, Milestone, Part, Rerun, SentSignal, Start, World};
 use super::{Job, parts_in};
+
+/// Far more than anybody sends while one head gives way to the next.
+const SIGNALS_KEPT: usize = 32;
 
 impl Job {
     /// `None` if the change concerns something that is gone.
@@ -17,7 +20,23 @@ impl Job {
             Change::Recovery(recovery) => self.recovery = recovery,
             Change::Detached => self.detached = true,
             Change::OutputDir(directory) => self.output_dir = Some(directory),
-            Change::Signalled(count) => self.signals = count,
+            Change::Signalled(count) => self.signals = self.ctl_signals + count,
+            Change::SignalSent(signal, ticket) => {
+                self.ctl_signals += u32::from(ticket.is_some());
+                self.signals += u32::from(ticket.is_some());
+                if self.recent_signals.len() == SIGNALS_KEPT {
+                    self.recent_signals.pop_front();
+                }
+                self.recent_signals.push_back(SentSignal { number: self.signals, signal, ticket });
+            }
+            Change::Reached(Milestone::Submitted, date) => self.history.submitted = Some(date),
+            Change::Reached(Milestone::Started, date) => self.history.started = Some(date),
+            Change::Reached(Milestone::Ended, date) => self.history.ended = Some(date),
+            Change::Consumed(consumption) => self.history.consumption.add(consumption),
+            Change::Failure(failure) => self.history.add_failure(failure),
+            Change::AwaitsCause(awaits_cause) => self.awaits_cause = awaits_cause,
+            Change::Suspicion(step) => self.suspicion.apply(step),
+            Change::Grows(count, at) => self.growths = (count, at),
             Change::Suspended(is_suspended) => self.is_suspended = is_suspended,
             Change::Started(start) => self.begin(start),
             Change::PartStarted(part) => self.parts.get_mut(&part)?.has_started = true,
@@ -35,7 +54,7 @@ impl Job {
             Change::Restart(mut retry) => {
                 retry.inherit(mem::take(&mut self.start.as_mut()?.charges));
                 // A rank that had failed for good gets another chance with the rest.
-                (self.restart, self.verdict) = (Some(retry), None);
+                (self.restart, self.verdict, self.awaits_cause) = (Some(retry), None, false);
                 self.cancel_reruns();
             }
             Change::Rerun(Culprit { part: last, rank }, mut retry) => {
@@ -51,7 +70,10 @@ impl Job {
                 self.claims.change(rerun.last.position, |claim| claim.own -= 1);
                 self.attempt = self.attempt.max(rerun.attempt);
                 let part = self.new_part(share, rerun.attempt);
-                self.insert_part(id, Part { charges: rerun.retry.charges, ..part });
+                self.insert_part(
+                    id,
+                    Part { charges: rerun.retry.charges, omen: rerun.retry.omen, ..part },
+                );
             }
             Change::Put(entries) => self.barrier.entries.extend(entries),
             Change::Arrived(position) => drop(self.barrier.arrived.insert(position)),
@@ -87,7 +109,7 @@ impl Job {
             Change::Abandoned => self.is_abandoned = true,
             Change::Closed => self.is_closed = true,
             Change::Ending => {
-                (self.is_ending, self.restart) = (true, None);
+                (self.is_ending, self.restart, self.awaits_cause) = (true, None, false);
                 self.cancel_reruns();
             }
         }
@@ -106,7 +128,8 @@ impl Job {
 
     fn begin(&mut self, mut start: Start) {
         self.attempt = self.next_attempt();
-        start.charges = self.restart.take().map(|retry| retry.charges).unwrap_or_default();
+        (start.charges, start.omen) =
+            self.restart.take().map(|retry| (retry.charges, retry.omen)).unwrap_or_default();
         (self.barrier, self.unfinalized) = (Barrier::default(), None);
         self.claims.set_homes(&start.homes);
         for (position, share) in start.homes.iter().cloned() {
@@ -144,6 +167,7 @@ impl Job {
             server: None,
             early_signals: None,
             is_owed_input,
+            omen: None,
         }
     }
 

@@ -1,15 +1,19 @@
 //! What can happen to a job's entry in the ledger.
 
 use std::ffi::OsString;
+use std::time::SystemTime;
 
-use rlaunch_wire::job::{Share, Stop};
+use rlaunch_wire::client::FailureEntry;
+use rlaunch_wire::inspection::Consumption;
+use rlaunch_wire::job::{Share, Signal, Stop};
 use rlaunch_wire::pmix::ServerContact;
 use rlaunch_wire::policy::Recovery;
 use rlaunch_wire::tree::KeyValues;
 use rlaunch_wire::{AttemptId, PartId, Position, Rank};
 use serde::{Deserialize, Serialize};
 
-use super::facts::{Culprit, Fate, Retry, Start, Verdict, World};
+use super::facts::{Culprit, Fate, Milestone, Retry, Start, Verdict, World};
+use super::suspicion::SuspicionStep;
 use crate::Time;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +21,7 @@ pub enum Change {
     Recovery(Recovery),
     Detached,
     OutputDir(OsString),
+    /// The front end has sent this many.
     Signalled(u32),
     Suspended(bool),
     Started(Start),
@@ -52,4 +57,13 @@ pub enum Change {
     Deadline(Time),
     Abandoned,
     Closed,
+    /// Without a ticket, it is the one that [`Self::Signalled`] has just counted.
+    SignalSent(Signal, Option<u64>),
+    Reached(Milestone, SystemTime),
+    Consumed(Consumption),
+    Failure(FailureEntry),
+    AwaitsCause(bool),
+    Suspicion(SuspicionStep),
+    /// It restarts to take more hosts, for this many times in a row.
+    Grows(u32, Time),
 }

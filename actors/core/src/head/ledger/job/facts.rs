@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rlaunch_wire::client::{Cause, JobState};
-use rlaunch_wire::job::{Program, Share, Stop};
+use rlaunch_wire::job::{Program, Share, Signal, Stop};
 use rlaunch_wire::pmix::{Role, ServerContact};
 use rlaunch_wire::tree::KeyValues;
 use rlaunch_wire::{AttemptId, PartId, Position, Rank};
@@ -39,6 +39,8 @@ pub struct Start {
     pub homes: Vec<(Position, Share)>,
     /// When the restarts that led here were charged to the budget.
     pub charges: VecDeque<Time>,
+    #[serde(default)]
+    pub omen: Option<Omen>,
 }
 
 /// The ranks of one attempt on one host.
@@ -66,6 +68,9 @@ pub struct Part {
     /// It is a restart, and has yet to get all the input that an earlier attempt may have had.
     #[serde(default)]
     pub is_owed_input: bool,
+    /// For a rank that has restarted alone.
+    #[serde(default)]
+    pub omen: Option<Omen>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +94,32 @@ pub struct Retry {
     pub cause: Cause,
     #[serde(default)]
     pub grounds: Grounds,
+    #[serde(default)]
+    pub omen: Option<Omen>,
+}
+
+/// The failure before an attempt, which may have been the first sign that hosts are going down.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Omen {
+    pub at: Time,
+    /// `None` after a SIGTERM from outside, which may have reached other hosts too.
+    pub host: Option<Position>,
+}
+
+/// A signal for the job's ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SentSignal {
+    pub number: u32,
+    pub signal: Signal,
+    /// `None` unless it came from `rlaunch ctl signal`.
+    pub ticket: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Milestone {
+    Submitted,
+    Started,
+    Ended,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -137,6 +168,12 @@ pub struct Verdict {
     pub culprit: Option<Culprit>,
     /// If a rank could not be started, all the hosts where that failed in the same words.
     pub unstartable: Vec<Position>,
+    /// The failure seems to have followed from another, which would take its place.
+    #[serde(default)]
+    pub is_echo: bool,
+    /// When the failure began, if it is a rank's.
+    #[serde(default)]
+    pub began: Option<Time>,
 }
 
 impl Part {
@@ -162,6 +199,14 @@ impl Retry {
 impl Verdict {
     /// For an end that is no rank's doing.
     pub fn blameless(state: JobState, exit_code: u8, cause: Cause) -> Self {
-        Self { state, exit_code, cause, culprit: None, unstartable: Vec::new() }
+        Self {
+            state,
+            exit_code,
+            cause,
+            culprit: None,
+            unstartable: Vec::new(),
+            is_echo: false,
+            began: None,
+        }
     }
 }

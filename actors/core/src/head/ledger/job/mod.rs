@@ -4,15 +4,17 @@ mod apply;
 mod change;
 mod claims;
 mod facts;
+mod suspicion;
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use rlaunch_wire::client::JobHistory;
 use rlaunch_wire::job::{JobRequest, Program, Setup, Share};
-use rlaunch_wire::needs::Needs;
+use rlaunch_wire::needs::{Fabric, Needs};
 use rlaunch_wire::pmix::Role;
 use rlaunch_wire::policy::{OnFailure, Recovery};
 use rlaunch_wire::{AttemptId, PartId, Position, Rank};
@@ -20,8 +22,12 @@ use serde::{Deserialize, Serialize};
 
 pub use self::change::Change;
 use self::claims::Claims;
-use self::facts::{Barrier, Rerun};
-pub use self::facts::{Culprit, Fate, Grounds, Part, Retry, Start, Verdict, World};
+use self::facts::{Barrier, Rerun, SentSignal};
+pub use self::facts::{
+    Culprit, Fate, Grounds, Milestone, Omen, Part, Retry, Start, Verdict, World,
+};
+use self::suspicion::Suspicion;
+pub use self::suspicion::SuspicionStep;
 use super::hosts::Hosts;
 use crate::Time;
 
@@ -33,6 +39,7 @@ pub struct Job {
     pub hosts_end: u32,
     pub detached: bool,
     pub output_dir: Option<OsString>,
+    /// How many it has had.
     pub signals: u32,
     /// The last start of all its ranks. `None` while it is queued.
     pub start: Option<Start>,
@@ -78,6 +85,22 @@ pub struct Job {
     /// Users have been told that it has ended, though it was abandoned with parts left.
     #[serde(default)]
     pub is_closed: bool,
+    /// How many of its signals came from `rlaunch ctl signal`.
+    #[serde(default)]
+    pub ctl_signals: u32,
+    /// A new head sends these again.
+    #[serde(default)]
+    pub recent_signals: VecDeque<SentSignal>,
+    #[serde(default)]
+    pub history: JobHistory,
+    /// Its verdict is an echo, and its other ranks run on for a moment so that the cause can show.
+    #[serde(default)]
+    pub awaits_cause: bool,
+    #[serde(default)]
+    pub suspicion: Suspicion,
+    /// How often in a row it has restarted to take more hosts, and when it last did.
+    #[serde(default)]
+    pub growths: (u32, Time),
     #[serde(skip)]
     claims: Claims,
     /// How many parts have a rank that runs.
@@ -128,7 +151,8 @@ impl Job {
         match self.role_of(attempt) {
             Role::Main => Cow::Borrowed(all),
             Role::Spawned { .. } => {
-                Cow::Owned(Needs { gpus_per_rank: None, torch: None, ..all.clone() })
+                let fabric = Fabric { health: Vec::new(), ..all.fabric.clone() };
+                Cow::Owned(Needs { fabric, gpus_per_rank: None, torch: None, ..all.clone() })
             }
             Role::Debugger { .. } => Cow::default(),
         }
@@ -172,6 +196,11 @@ impl Job {
             (OnFailure::RestartRank, Some(Start { size: 1, .. })) => OnFailure::RestartJob,
             (policy, _) => policy,
         }
+    }
+
+    /// Whether one rank's failure stops all the others.
+    pub fn fails_as_one(&self) -> bool {
+        matches!(self.policy(), OnFailure::Abort | OnFailure::RestartJob)
     }
 
     /// Whether all its ranks have been told to stop, for good or for a restart.

@@ -1,0 +1,79 @@
+//! What a daemon remembers of one part's ranks, for when they are asked about or have failed.
+
+use std::collections::BTreeMap;
+
+use rlaunch_wire::Rank;
+use rlaunch_wire::inspection::{Autopsy, Consumption};
+use rlaunch_wire::job::{JobSpec, Share};
+use rlaunch_wire::output::{Chunk, Stream};
+
+use super::echo::is_echo;
+use super::stderr_tails::StderrTails;
+use crate::Time;
+
+#[derive(Debug, Default)]
+pub(super) struct Observations {
+    /// Last words reach the journal, where a rank must not be able to put its credentials.
+    has_secrets: bool,
+    /// In the order of their local ranks.
+    ranks: Vec<Rank>,
+    pids: BTreeMap<Rank, u32>,
+    began: Time,
+    last_output: BTreeMap<Rank, Time>,
+    stderr_tails: StderrTails,
+    autopsies: BTreeMap<Rank, Autopsy>,
+    pub consumption: Consumption,
+}
+
+impl Observations {
+    pub fn new(now: Time, spec: &JobSpec, share: &Share) -> Self {
+        let has_secrets = !spec.launch.needs.fabric.credentials.is_empty();
+        let ranks = share.ranks().map(|(rank, _)| rank).collect();
+        Self { has_secrets, ranks, began: now, ..Self::default() }
+    }
+
+    pub fn note_start(&mut self, pids: &[u32]) {
+        self.pids = std::mem::take(&mut self.ranks).into_iter().zip(pids.iter().copied()).collect();
+    }
+
+    pub fn note_output(&mut self, now: Time, chunk: &Chunk) {
+        self.last_output.insert(chunk.rank, now);
+        if chunk.stream == Stream::Stderr {
+            self.stderr_tails.append(chunk.rank, &chunk.bytes);
+        }
+    }
+
+    pub fn note_autopsy(&mut self, rank: Rank, autopsy: Autopsy) {
+        self.autopsies.insert(rank, autopsy);
+    }
+
+    pub fn pid(&self, rank: Rank) -> Option<u32> {
+        self.pids.get(&rank).copied()
+    }
+
+    pub fn last_output(&self, rank: Rank) -> Time {
+        self.last_output.get(&rank).copied().unwrap_or(self.began)
+    }
+
+    /// For a rank that has failed.
+    pub fn examine(&mut self, rank: Rank, was_stopped: bool) -> Autopsy {
+        self.stderr_tails.mark_failed(rank);
+        let Autopsy { exception, is_out_of_memory, .. } =
+            self.autopsies.remove(&rank).unwrap_or_default();
+        let is_echo = match &exception {
+            Some((exception, _)) => is_echo(exception),
+            None => is_echo(&self.stderr_tails.of(rank)),
+        };
+        let exception = exception.filter(|_| !self.has_secrets);
+        Autopsy { was_stopped, is_echo, exception, is_out_of_memory }
+    }
+
+    pub fn note_hang(&mut self, rank: Rank) {
+        self.stderr_tails.mark_failed(rank);
+    }
+
+    /// Of the ranks that have failed.
+    pub fn last_words(&self) -> impl Iterator<Item = (Rank, String)> {
+        self.stderr_tails.of_failed().filter(|_| !self.has_secrets)
+    }
+}

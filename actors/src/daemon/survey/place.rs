@@ -1,0 +1,105 @@
+//! Cuts a stack down to what like ranks have in common, and picks the function to name it by.
+
+use rlaunch_wire::inspection::Place;
+
+use super::tools::Frame;
+
+const MAX_FRAMES: usize = 64;
+
+/// `known` is what can be said without a stack.
+pub(super) fn locate(known: Place, mut frames: Vec<Frame>) -> Place {
+    while frames.pop_if(|frame| is_start_up(frame)).is_some() {}
+    let is_named = |frame: &Frame| frame.function.is_some();
+    let call = frames.iter().rposition(is_collective);
+    let own = frames.iter().position(|frame| frame.is_own && is_named(frame));
+    // A stripped program is best known by the library function that it has called.
+    let called = || {
+        frames
+            .iter()
+            .take_while(|frame| !frame.is_own)
+            .enumerate()
+            .filter(|(_, f)| is_named(f))
+            .last()
+    };
+    let Some(named) = call.or(own).or_else(|| Some(called()?.0)) else { return known };
+    // Further in, a rank that runs or polls is somewhere else at each look.
+    let first = if call.is_some() || known.state == "running" { named } else { 0 };
+    let mut shown = Vec::from_iter(frames[first..].iter().map(describe));
+    shown.dedup_by(|a, b| a == b && a == "??");
+    shown.truncate(MAX_FRAMES);
+    let is_polling = call.is_some() && matches!(&*known.state, "running" | "sleeping");
+    Place {
+        state: if is_polling { "waiting".into() } else { known.state },
+        function: frames[named].function.clone(),
+        frames: shown,
+        is_waiting: known.is_waiting || call.is_some(),
+        ..known
+    }
+}
+
+fn is_start_up(frame: &Frame) -> bool {
+    frame.function.as_ref().is_none_or(|name| name == "_start" || name.starts_with("__libc_start"))
+}
+
+/// Whether it is a call into MPI, from C or Fortran, or into PyTorch's collectives.
+fn is_collective(frame: &Frame) -> bool {
+    let name = frame.function.as_deref().unwrap_or_default();
+    match &frame.source {
+        Some(source) => source.contains("distributed_c10d.py"),
+        None => {
+            !frame.is_own && ["MPI_", "mpi_", "pmpi_"].iter().any(|start| name.starts_with(start))
+        }
+    }
+}
+
+fn describe(Frame { function, source, .. }: &Frame) -> String {
+    let function = function.as_deref().unwrap_or("??");
+    source.as_ref().map_or(function.into(), |source| format!("{function} ({source})"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The program's own functions begin with a dot.
+    fn place(state: &str, stack: &str) -> (String, String, String) {
+        let frames = stack.split(' ').map(|name| Frame {
+            function: Some(name.trim_start_matches('.').to_owned()).filter(|name| !name.is_empty()),
+            source: None,
+            is_own: name.starts_with('.'),
+        });
+        let place = locate(Place { state: state.into(), ..Place::default() }, frames.collect());
+        (place.state, place.function.unwrap_or_default(), place.frames.join(" "))
+    }
+
+    #[test]
+    fn only_what_stays_the_same_is_kept() {
+        for (state, stack, expected) in [
+            (
+                "running",
+                "poll progress MPI_Barrier .main __libc_start_main ._start",
+                ("waiting", "MPI_Barrier", "MPI_Barrier main"),
+            ),
+            (
+                "stopped",
+                "MPI_Wait MPI_Barrier .main",
+                ("stopped", "MPI_Barrier", "MPI_Barrier main"),
+            ),
+            ("running", "sin .solve .main", ("running", "solve", "solve main")),
+            (
+                "sleeping",
+                "nanosleep sleep .solve .main",
+                ("sleeping", "solve", "nanosleep sleep solve main"),
+            ),
+            (
+                "sleeping",
+                "syscall read . . __libc_start_main .",
+                ("sleeping", "read", "syscall read"),
+            ),
+            ("running", ". .", ("running", "", "")),
+        ] {
+            let found = place(state, stack);
+            assert_eq!((&*found.0, &*found.1, &*found.2), expected, "{stack}");
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Finds the job that a user means.
+
+use rlaunch_core::text::{likely, name_jobs};
+use rlaunch_wire::JobId;
+use rlaunch_wire::client::{JobState, JobStatus};
+
+use crate::cli::commands::JobChoice;
+use crate::failure::{Failure, quote};
+use crate::outcomes;
+use crate::queries::status_of;
+
+/// A name means the job that has not ended, or else the newest.
+pub(super) fn resolve(dvm: Option<&str>, choice: &JobChoice) -> Result<JobId, Failure> {
+    let name = match choice {
+        JobChoice::Id(id) => return Ok(*id),
+        JobChoice::Name(name) => name,
+    };
+    let jobs = match status_of(dvm) {
+        Ok(status) => status.jobs,
+        Err(failure) => return outcomes::find_named(dvm, name)?.ok_or(failure),
+    };
+    let named = jobs.iter().filter(|job| job.name.as_ref() == Some(name));
+    let unfinished = Vec::from_iter(named.clone().filter(|job| job.exit_code.is_none()));
+    if unfinished.len() > 1 {
+        return Err(Failure::usage(format!(
+            "{} are all named {}; give an id",
+            list(&unfinished),
+            quote(name)
+        )));
+    }
+    unfinished.into_iter().chain(named.rev()).next().map(|job| job.id).ok_or_else(|| {
+        let hint = match likely(name, jobs.iter().filter_map(|job| job.name.as_deref())) {
+            Some(known) => format!("did you mean {known}?"),
+            None => "`rlaunch ctl jobs` lists them".into(),
+        };
+        Failure::usage(format!("this DVM has no job named {}; {hint}", quote(name)))
+    })
+}
+
+pub(super) fn only_running(dvm: Option<&str>) -> Result<JobId, Failure> {
+    let jobs = status_of(dvm)?.jobs;
+    let runs = |job: &&JobStatus| matches!(job.state, JobState::Running | JobState::Restarting);
+    match Vec::from_iter(jobs.iter().filter(runs))[..] {
+        [] => Err(Failure::usage("no job runs in this DVM")),
+        [job] => Ok(job.id),
+        ref several => Err(Failure::usage(format!("{} run; name one", list(several)))),
+    }
+}
+
+fn list(jobs: &[&JobStatus]) -> String {
+    name_jobs(jobs.iter().map(|job| job.id))
+}
