@@ -17,9 +17,10 @@ fn ranks_stop_on_exec_until_they_are_released() {
         ranks(&dvm).iter().filter(|rank| rank.is_stopped()).count() == 3
     });
     assert!(ranks(&dvm).iter().all(|rank| rank.name() == "echo") && job.stdout().is_empty());
-    let last_row = ["1", "2", "b", &ranks(&dvm)[2].0.to_string(), "echo"].join(" ");
+    let last_row = ["1", "2", "b", &ranks(&dvm)[2].0.to_string(), "stopped"].join(" ");
     let table = dvm.ctl("ps 1").succeeds().stdout;
-    assert!(Vec::from_iter(table.split_whitespace()).join(" ").ends_with(&last_row), "{table}");
+    let words = Vec::from_iter(table.lines().last().unwrap().split_whitespace()).join(" ");
+    assert!(words.starts_with(&last_row) && words.ends_with(" echo"), "{table}");
 
     dvm.kill_head();
     dvm.ctl("release 1").succeeds();

@@ -17,6 +17,22 @@ fn a_rank_that_gets_sigterm_before_its_host_dies_costs_one_restart() {
 }
 
 #[test]
+fn a_rank_that_answers_sigterm_with_an_exit_code_costs_one_restart_too() {
+    let sandbox = Sandbox::default();
+    sandbox.script("app", "trap 'exit 1' TERM; echo $$; await go");
+    let dvm = Dvm::start(&sandbox, "-H a:1,b:1");
+    let job = dvm.job("-n 1 --on-failure restart-job --max-restarts 1 app").start();
+    Process(job.await_lines(1)[0].parse().unwrap()).signal(Signal::SIGTERM);
+    job.await_lines(2);
+    let daemon = dvm.daemon("a");
+    daemon.signal(Signal::SIGSTOP);
+    [daemon.parent(), daemon].into_iter().for_each(|process| process.signal(Signal::SIGKILL));
+    job.await_lines(3);
+    sandbox.write("go", "");
+    job.finish().ends(0, &["restart 1 of 1", "a was lost", "not counted"]);
+}
+
+#[test]
 fn the_user_hears_when_the_grace_period_has_run_out() {
     let sandbox = Sandbox::default();
     sandbox.script("app", "trap 'await saved; exit' TERM; echo; await never");
@@ -34,7 +50,9 @@ fn a_program_has_its_grace_period_though_the_script_that_ran_it_dies_at_once() {
         let time = if expected.is_empty() { 600 } else { 1 };
         sandbox.script(
             "app",
-            &format!("trap 'sleep {time}; echo saved >checkpoint; exit' TERM; echo >ready; await never"),
+            &format!(
+                "trap 'sleep {time}; echo saved >checkpoint; exit' TERM; echo >ready; await never"
+            ),
         );
         let job =
             sandbox.rlaunch(&format!("--grace {grace} sh -c 'app >/dev/null 2>&1; :'")).start();

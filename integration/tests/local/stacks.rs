@@ -62,8 +62,9 @@ fn a_host_that_does_not_answer_is_a_group_of_its_own() {
 #[test]
 fn ps_shows_each_ranks_state_usage_and_silence() {
     let sandbox = Sandbox::default();
-    let job =
-        sandbox.rlaunch("-H a:2 -n 1 sh -c 'while :; do :; done' : -n 1 sh -c 'echo; sleep 600; :'").start();
+    let job = sandbox
+        .rlaunch("-H a:2 -n 1 sh -c 'while :; do :; done' : -n 1 sh -c 'echo; sleep 600; :'")
+        .start();
     job.await_lines(1);
     let ranks = || sandbox.rlaunch("ctl ps --json").run().json();
     let exceeds = |rank: usize, field, least| ranks()[rank][field].as_f64() > Some(least);

@@ -37,10 +37,14 @@ fn status_and_jobs_have_the_promised_fields() {
     dvm.job("-H a -n 1 sh -c 'exit 4'").run().ends(4, &[]);
     let (root, a) = (dvm.daemon("localhost"), dvm.daemon("a"));
     assert_eq!([dvm.head().name(), a.name()], ["rlaunch-head", "rlaunch-daemon"]);
+    let (measured, message) = (&dvm.status()["jobs"][0], "rank 0 on a exited with code 4");
     let jobs = json!([{
         "id": 1, "state": "failed", "command": "sh -c exit 4", "size": 1, "attempt": 0, "exit_code": 4,
-        "cause": { "message": "rank 0 on a exited with code 4", "rank": 0, "host": "a", "stderr": null },
-        "on_failure": "abort", "output_dir": null,
+        "cause": { "message": message, "rank": 0, "host": "a", "stderr": null, "stacks": [] },
+        "on_failure": "abort", "output_dir": null, "name": null,
+        "failures": [{ "rank": 0, "host": "a", "attempt": 0, "message": message, "echo": false }], "failure_count": 1,
+        "submitted": measured["submitted"], "started": measured["started"], "ended": measured["ended"],
+        "cpu_seconds": measured["cpu_seconds"], "max_rss_bytes": measured["max_rss_bytes"],
     }]);
     let log = |host| sandbox.path(&format!("state/default@{host}.log"));
     let hosts = json!([

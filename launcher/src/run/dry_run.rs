@@ -31,7 +31,8 @@ pub(super) fn show(
         warn("assuming that each host has GPUs for all its slots");
     }
     let offers = Vec::from_iter(hosts.iter().map(|host| Offer::new(host, shape, Use::default())));
-    let placement = placement::place_job(&request.layout, request.launch.stdin, &offers).map_err(Failure::usage)?;
+    let placement = placement::place_job(&request.layout, request.launch.stdin, &offers)
+        .map_err(Failure::usage)?;
 
     let here = os::host_name();
     let Layout { binding, ranks_per_host, .. } = request.layout;

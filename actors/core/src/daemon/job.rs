@@ -190,6 +190,14 @@ impl RunningPart {
         }
     }
 
+    /// Ranks that have waited for a slow link have had no chance to show life.
+    pub fn release_barrier(&mut self, ordinal: u32, channel: &mut Channel) {
+        self.pmi.release(ordinal, channel);
+        if self.spec.launch.silence_timeout.is_some() {
+            channel.report_job(self.spec.id, JobReport::Alive);
+        }
+    }
+
     pub fn receive_pmix_message(
         &mut self,
         number: u64,

@@ -391,7 +391,7 @@ impl Daemon {
                 self.with_job(id, |job, _| job.pmi.publish(ordinal, entries));
             }
             Order::Release(id, ordinal) => {
-                self.with_job(id, |job, channel| job.pmi.release(ordinal, channel));
+                self.with_job(id, |job, channel| job.release_barrier(ordinal, channel));
             }
             Order::Pmix(id, number, message) => {
                 self.with_job(id, |job, channel| {

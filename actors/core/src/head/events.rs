@@ -47,8 +47,12 @@ pub enum HostEvent {
     Quiet,
     /// Its daemon has a new parent, or one child fewer.
     Rewired,
-    /// Its daemon has been written off, for this reason. No rank runs there any more.
-    Lost(String),
+    /// Its daemon has been written off, and no rank runs there any more.
+    Lost {
+        reason: String,
+        /// Only the daemon has died, and the host is up.
+        is_crash: bool,
+    },
     /// A drain wants its ranks stopped. The words go at the end of what their jobs are told.
     Evicted(Eviction, &'static str),
     /// No more is done to start a daemon there.

@@ -248,7 +248,8 @@ impl Cluster {
             if !cx.links.down.is_shut_down() && (!is_leaving || has_ranks) {
                 cx.log_host(EventKind::HostLost, host, reason);
             }
-            cx.emit(HeadEvent::Host(host, HostEvent::Lost(reason.to_owned())));
+            let (reason, is_crash) = (reason.to_owned(), matches!(loss, Loss::Crash));
+            cx.emit(HeadEvent::Host(host, HostEvent::Lost { reason, is_crash }));
         }
         let is_lost = matches!(cx.ledger.hosts[host].absence, Absence::Lost | Absence::Returning);
         if is_lost && !is_leaving && self.wants_daemons(cx) {

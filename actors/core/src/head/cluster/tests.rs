@@ -84,7 +84,9 @@ fn a_refused_packet_starts_a_keeper_and_writes_nothing_off() {
     let (mut cluster, mut cx) = three_hosts();
     cluster.handle_refusal(&mut cx, testing::renewal(2).origin.daemon);
     let events = settle(&mut cluster, &mut cx);
-    assert!(!events.iter().any(|event| matches!(event, HeadEvent::Host(_, HostEvent::Lost(_)))));
+    assert!(
+        !events.iter().any(|event| matches!(event, HeadEvent::Host(_, HostEvent::Lost { .. })))
+    );
     assert_eq!(cluster.launches().agents_on(Position(2)).count(), 2);
 }
 

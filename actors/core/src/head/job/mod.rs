@@ -178,12 +178,12 @@ impl Jobs {
             self.with(cx, part.job(), |job, cx| match event {
                 HostEvent::Renewed => job.follow_up(cx, part),
                 HostEvent::Quiet => job.stop_asking(cx, host),
-                HostEvent::Lost(reason) => job.lose_part(cx, part, reason),
+                HostEvent::Lost { reason, is_crash } => job.lose_part(cx, part, reason, *is_crash),
                 HostEvent::Evicted(eviction, why) => job.evict(cx, part, *eviction, why),
                 _ => {}
             });
         }
-        if let HostEvent::Lost(_) = event {
+        if let HostEvent::Lost { .. } = event {
             self.with_started(cx, |job, _| job.forget_host(host));
         }
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use rlaunch_wire::tree::{Ack, Order, Segment};
-use rlaunch_wire::{AttemptId, Position, frame};
+use rlaunch_wire::{AttemptId, JobId, Position, frame};
 
 use super::transfer::Transfer;
 use crate::delivery::{PIECE_BYTES, WINDOW_PIECES};
@@ -72,6 +72,10 @@ impl LargeOrders {
         }
         self.ready.insert(number);
         large.attempt
+    }
+
+    pub fn has_any_for(&self, job: JobId) -> bool {
+        self.by_number.values().any(|large| large.attempt.is_some_and(|attempt| attempt.job == job))
     }
 
     /// A daemon takes an attempt's large orders one at a time, so only the first is probed.

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use rlaunch_wire::tree::{Ack, Down, Order, Origin, Payload, Renewal, Report, Segment, ToDaemon};
-use rlaunch_wire::{AttemptId, DaemonId, PartId, Position, frame};
+use rlaunch_wire::{AttemptId, DaemonId, JobId, PartId, Position, frame};
 
 use self::downlinks::Downlinks;
 use self::large_orders::LargeOrders;
@@ -160,6 +160,11 @@ impl Links {
         let attempt = self.large_orders.handle_ack(number, host, ack);
         self.send_large_orders();
         attempt
+    }
+
+    /// Whether some of the job's hosts are still being sent a large order.
+    pub fn is_transferring(&self, job: JobId) -> bool {
+        self.large_orders.has_any_for(job)
     }
 
     /// The part has ended, so its host has no use for the rest of its large orders.

@@ -23,7 +23,10 @@ pub enum FailureKind {
     Standstill,
     /// The program could not be started, and another try would end the same way.
     Unstartable,
-    HostLost,
+    /// In a crash only its daemon has died.
+    HostLost {
+        is_crash: bool,
+    },
     /// The host is going away in good order. The job is not at fault, so a restart is free.
     Drain(Stop),
     /// The host lacks something, so the ranks never started. A restart is free.
@@ -142,8 +145,10 @@ impl RankFailure {
     pub fn precedes(&self, verdict: &Verdict, now: Time) -> bool {
         let is_earlier = self.kind == FailureKind::Exit
             && verdict.began.is_some_and(|began| now + CLEAR_LEAD < began + self.age);
-        let is_original =
-            matches!(self.kind, FailureKind::Exit | FailureKind::Abort | FailureKind::HostLost);
+        let is_original = matches!(
+            self.kind,
+            FailureKind::Exit | FailureKind::Abort | FailureKind::HostLost { .. }
+        );
         is_original && !self.is_echo && (verdict.is_echo || is_earlier)
     }
 
@@ -164,7 +169,7 @@ impl RankFailure {
 
     pub fn verdict(&self, ledger: &Ledger, now: Time) -> Verdict {
         let Self { part, exit_code, kind, is_echo, age, .. } = *self;
-        let is_blameless = matches!(kind, FailureKind::HostLost | FailureKind::Drain(_));
+        let is_blameless = matches!(kind, FailureKind::HostLost { .. } | FailureKind::Drain(_));
         let rank = self.ranks.first().filter(|_| !is_blameless);
         Verdict {
             state: JobState::Failed,

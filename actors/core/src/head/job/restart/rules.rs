@@ -65,7 +65,8 @@ pub fn rule_on(ledger: &Ledger, now: Time, failure: &RankFailure) -> Option<Ruli
         let grounds =
             if kind == FailureKind::UnfitHost { Grounds::UnfitHost } else { Grounds::Failure };
         let host = (!failure.is_termination()).then_some(failure.part.position);
-        let omen = (!is_free && kind != FailureKind::HostLost).then_some(Omen { at: now, host });
+        let omen = (!is_free && !matches!(kind, FailureKind::HostLost { .. }))
+            .then_some(Omen { at: now, host });
         Some(Retry { due, charges, earlier_charges, cause: failure.cause(ledger), grounds, omen })
     });
     let is_budget_spent = budget.is_some() && retry.is_none();
@@ -85,10 +86,10 @@ pub fn rule_on(ledger: &Ledger, now: Time, failure: &RankFailure) -> Option<Ruli
 
 /// A host that is shut down signals its ranks first, and dies later. That is one event.
 fn was_foretold(failure: &RankFailure, omen: Omen, now: Time) -> bool {
-    let is_same_place = omen.host.is_none_or(|host| host == failure.part.position);
-    failure.kind == FailureKind::HostLost
-        && is_same_place
-        && now < omen.at + PREEMPTION_TIME + failure.age
+    let FailureKind::HostLost { is_crash } = failure.kind else { return false };
+    // A rank may answer SIGTERM with any exit code, so its host's end is the only evidence then.
+    let is_linked = omen.host.is_none_or(|host| host == failure.part.position && !is_crash);
+    is_linked && now < omen.at + PREEMPTION_TIME + failure.age
 }
 
 /// Whether to let the other ranks run on for a moment, since one of them may be about to show the cause.

@@ -50,7 +50,7 @@ fn each_policy_has_its_response() {
     ] {
         let mut cx = testing::running(1);
         let part = testing::start(&mut cx, testing::request(2, policy))[0];
-        let responses = [Exit, HostLost, Unstartable, Abort]
+        let responses = [Exit, HostLost { is_crash: true }, Unstartable, Abort]
             .map(|kind| format!("{:?}", respond(&cx, part, kind)));
         assert_eq!(responses.each_ref().map(|text| text.split('(').next().unwrap()), expected);
     }

@@ -120,7 +120,13 @@ impl Supervisor {
         }
     }
 
-    pub(in crate::head::job) fn lose_part(&mut self, cx: &mut Context, part: PartId, reason: &str) {
+    pub(in crate::head::job) fn lose_part(
+        &mut self,
+        cx: &mut Context,
+        part: PartId,
+        reason: &str,
+        is_crash: bool,
+    ) {
         let (job, host) = (&cx.ledger.jobs[self.id], &cx.ledger.hosts[part.position]);
         let (name, lost) = (&host.spec.name, count(job.parts[&part].share.size(), "rank"));
         let mut message = format!(
@@ -128,7 +134,8 @@ impl Supervisor {
         );
         message.extend(host.log.iter().map(|path| format!("\nits daemon's log is {path} there")));
         if job.parts[&part].is_busy() || job.policy() != OnFailure::RestartRank {
-            let failure = RankFailure::of_part(&cx.ledger, part, FailureKind::HostLost, message);
+            let failure =
+                RankFailure::of_part(&cx.ledger, part, FailureKind::HostLost { is_crash }, message);
             self.handle_failure(cx, RankFailure { age: cx.settings.policy.lease, ..failure });
         } else if !job.is_stopping() {
             self.audience.announce(cx, EventKind::RankFailed, Some(part.position), message);

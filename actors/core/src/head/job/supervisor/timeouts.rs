@@ -152,7 +152,8 @@ impl Supervisor {
     pub(super) fn close_inquest(&mut self, cx: &mut Context) {
         let Some(inquest) = self.inquest.take() else { return };
         let began = inquest.began;
-        let is_excused = self.held_up.is_some_and(|at| began <= at);
+        let is_excused =
+            self.held_up.is_some_and(|at| began <= at) || cx.links.is_transferring(self.id);
         match inquest.close(cx) {
             (Occasion::Timeout, stacks) => self.stop_for_time(cx, stacks),
             _ if is_excused => {}
