@@ -9,7 +9,7 @@ use rlaunch_wire::inspection::{Place, StackGroup, Stacks};
 use crate::text::{fold, listed};
 
 /// How long a host's tools may take, so that the whole answer is there within ten seconds.
-pub const TOOL_TIME: Duration = Duration::from_secs(8);
+pub const TOOL_TIME: Duration = Duration::from_secs(7);
 /// Ranks in any further place are folded by their state alone.
 const MAX_PLACES: usize = 64;
 const GROUPS_NAMED: usize = 4;

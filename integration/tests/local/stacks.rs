@@ -55,7 +55,7 @@ fn a_host_that_does_not_answer_is_a_group_of_its_own() {
     dvm.await_job(1, "state", "running");
     dvm.daemon("b").signal(Signal::SIGSTOP);
     dvm.await_host("b", "state", "unreachable");
-    assert!(dvm.ctl("stacks").stdout.contains("rank 1 on b: on a host that did not answer"));
+    assert!(dvm.ctl("stacks").stdout.contains("rank 1 on b: out of reach"));
     assert_eq!(dvm.ctl("ps --json").json()[1]["state"], Value::Null);
 }
 

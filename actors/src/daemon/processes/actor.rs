@@ -189,6 +189,7 @@ impl Handler<ProcessRequest> for Processes {
             ProcessRequest::StartServer(id, socket, gateway) => {
                 self.with_job(id, |job| job.start_server(socket, gateway))
             }
+            ProcessRequest::StartHelper(_, report) if report.is_closed() => {}
             ProcessRequest::StartHelper(mut command, report) => match command.spawn() {
                 Ok(child) => {
                     drop(self.helpers.insert(Pid::from_raw(child.id().cast_signed()), report))

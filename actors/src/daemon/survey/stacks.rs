@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::thread::available_parallelism;
 use std::time::Duration;
 
 use actix::Addr;
@@ -18,12 +19,14 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::place::locate;
 use super::ranks::{Sessions, state_of, wait_channel};
 use super::tools::{Frame, Tool};
-use crate::daemon::processes::{Processes, helper};
+use crate::daemon::processes::{ProcessRequest, Processes, helper};
 use crate::driver::off_thread;
 use crate::os::{self, process, process::Process};
 
-/// For a tool that has been killed to let go of its rank.
+/// For a tool that has been killed to leave its last system call.
 const DETACH_TIME: Duration = Duration::from_millis(100);
+/// At once. Each gdb can take hundreds of megabytes.
+const MAX_TOOLS: usize = 16;
 const INSTALL_NATIVE: &str = "for stacks, install eu-stack (from elfutils) or gdb on the hosts";
 const INSTALL_PY_SPY: &str = "for Python's own frames, install py-spy";
 const CANNOT_ATTACH: &str =
@@ -57,14 +60,26 @@ pub(super) async fn take(
     let mut targets = targets.ok().and_then(Result::ok).unwrap_or_default();
     targets.resize_with(subjects.len(), || None);
 
-    let limits = BTreeMap::from(
-        [Tool::PySpy, Tool::EuStack, Tool::Gdb]
-            .map(|tool| (tool, Semaphore::new(tool.concurrency()))),
-    );
-    let tracer = Tracer { limits, deadline, processes };
-    let traces =
-        join_all(targets.iter().map(async |target| Some(tracer.trace(target.as_ref()?).await)))
-            .await;
+    let permits =
+        Semaphore::new(available_parallelism().map_or(1, usize::from).clamp(4, MAX_TOOLS));
+    let tracer = Tracer { permits, deadline, processes };
+    let paused = pause_if_crowded(&targets);
+    let traces = targets.iter().map(async |target| Some(tracer.trace(target.as_ref()?).await));
+    let traces = join_all(traces).await;
+    if Instant::now() < deadline {
+        resume(paused.into_iter());
+    } else {
+        // A tool that is killed as it attaches leaves its SIGSTOP behind.
+        let _ = processes.send(ProcessRequest::EndAbandonedHelpers).await;
+        sleep(DETACH_TIME).await;
+        resume(
+            targets
+                .iter()
+                .flatten()
+                .map(|target| &target.process)
+                .filter(|process| process.state != 'T'),
+        );
+    }
     drop(turn);
 
     let mut folder = StackFolder::default();
@@ -81,6 +96,23 @@ pub(super) async fn take(
         });
     }
     folder.finish()
+}
+
+/// Where more ranks spin than there are CPUs, the tools would never get their turn.
+fn pause_if_crowded(targets: &[Option<Target>]) -> Vec<&Process> {
+    let traced = targets.iter().flatten().filter(|target| !target.tools.is_empty());
+    let mut running =
+        Vec::from_iter(traced.map(|target| &target.process).filter(|process| process.state == 'R'));
+    let is_crowded = available_parallelism().is_ok_and(|cpus| running.len() > cpus.get());
+    running.retain(|process| is_crowded && kill(process.pid, Signal::SIGSTOP).is_ok());
+    running
+}
+
+fn resume<'a>(processes: impl Iterator<Item = &'a Process>) {
+    let is_same = |before: &&Process| {
+        Process::read(before.pid).is_ok_and(|now| now.started == before.started)
+    };
+    processes.filter(is_same).for_each(|process| _ = kill(process.pid, Signal::SIGCONT));
 }
 
 fn find_targets(subjects: &[Subject]) -> Vec<Option<Target>> {
@@ -133,7 +165,7 @@ fn place_of(subject: &Subject, target: Option<&Target>, frames: Vec<Frame>) -> P
 }
 
 struct Tracer<'a> {
-    limits: BTreeMap<Tool, Semaphore>,
+    permits: Semaphore,
     deadline: Instant,
     processes: &'a Addr<Processes>,
 }
@@ -163,21 +195,12 @@ impl Tracer<'_> {
     }
 
     /// `None` if the time is up.
-    async fn run(&self, tool: Tool, path: &std::path::Path, target: &Target) -> Option<Vec<Frame>> {
-        let _permit = timeout_at(self.deadline, self.limits[&tool].acquire()).await.ok()?;
-        let (before, time) =
-            (&target.process, self.deadline.checked_duration_since(Instant::now())?);
-        let result = helper::run(tool.command(path, before.pid), time, self.processes).await;
-        if Instant::now() < self.deadline {
-            return Some(tool.parse(&String::from_utf8_lossy(&result.stdout), &target.program));
-        }
-        // A tracer that is killed as it attaches leaves its SIGSTOP behind.
-        sleep(DETACH_TIME).await;
-        if before.state != 'T'
-            && Process::read(before.pid).is_ok_and(|now| now.started == before.started)
-        {
-            let _ = kill(before.pid, Signal::SIGCONT);
-        }
-        None
+    async fn run(&self, tool: Tool, path: &Path, target: &Target) -> Option<Vec<Frame>> {
+        let _permit = timeout_at(self.deadline, self.permits.acquire()).await.ok()?;
+        let time = self.deadline.checked_duration_since(Instant::now())?;
+        let result =
+            helper::run(tool.command(path, target.process.pid), time, self.processes).await;
+        let output = String::from_utf8_lossy(&result.stdout);
+        (Instant::now() < self.deadline).then(|| tool.parse(&output, &target.program))
     }
 }

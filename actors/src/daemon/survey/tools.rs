@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 /// C++ names can run to pages.
 const MAX_NAME_CHARS: usize = 160;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Tool {
     PySpy,
     EuStack,
@@ -33,12 +33,6 @@ impl Tool {
             Self::EuStack => "eu-stack",
             Self::Gdb => "gdb",
         }
-    }
-
-    /// How many may run at once. Each gdb can take hundreds of megabytes, but the others must get
-    /// their share of a host whose ranks all spin.
-    pub fn concurrency(self) -> usize {
-        if self == Self::Gdb { 8 } else { 64 }
     }
 
     /// It reads the first thread's stack, writes nothing to the process, and asks no server for symbols.

@@ -86,7 +86,7 @@ impl Inquest {
 pub fn unanswered(ledger: &Ledger, job: JobId, host: Position) -> Stacks {
     let parts = ledger.jobs.parts_of_job_on(job, host).filter_map(|part| ledger.jobs.part(part));
     let ranks = BTreeSet::from_iter(parts.flat_map(|part| part.running()));
-    let place = Place { state: "on a host that did not answer".into(), ..Place::default() };
+    let place = Place { state: "out of reach".into(), ..Place::default() };
     let group = (!ranks.is_empty()).then(|| StackGroup { place, ranks, ..StackGroup::default() });
     Stacks { groups: Vec::from_iter(group), ..Stacks::default() }
 }
