@@ -97,6 +97,12 @@ fn an_elastic_job_shrinks_when_a_host_is_fenced_and_grows_at_no_cost_when_it_ret
 }
 
 #[test]
+fn no_host_is_fenced_while_the_head_is_cut_off_or_as_that_cut_heals() {
+    (0..30)
+        .for_each(|seed| assert_eq!(run(Scenario::isolated_head(seed)).exit_codes, [0], "{seed}"));
+}
+
+#[test]
 fn a_seed_replays_its_run() {
     for seed in 0..10 {
         assert_eq!(run(Scenario::random(seed)), run(Scenario::random(seed)));

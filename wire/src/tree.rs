@@ -302,6 +302,8 @@ pub enum JobReport {
     Hung(Rank),
     /// Under a silence timeout: some rank has shown life since the last such report.
     Alive,
+    /// Taking stacks for a user has stopped ranks here for long enough to pass for a hang.
+    HeldUp,
     /// Nothing of the rank is left, and its output has been read.
     Cleared(Rank),
     /// A process of this rank runs on, and cannot be killed.

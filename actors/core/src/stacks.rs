@@ -86,6 +86,14 @@ pub fn odd_ranks<'a>(groups: &'a [StackGroup], all_are_silent: bool) -> Option<O
         return Some(OddRanks { ranks, place: None });
     }
 
+    // To lack the frames that others have is not to be elsewhere.
+    let has_frames = groups.iter().any(|group| !group.place.frames.is_empty());
+    let is_untraced = |Place { state, frames, is_waiting, .. }: &Place| {
+        let could_be_traced = ["running", "sleeping"].iter().any(|word| state.starts_with(word));
+        has_frames && frames.is_empty() && could_be_traced && !is_waiting
+    };
+    let known = || known().filter(|group| !is_untraced(&group.place));
+    let is_all_known = known().count() == groups.len();
     let candidates = |is_waiting: bool, must_be_silent: bool| {
         let groups = known().filter(|group| group.place.is_waiting == is_waiting);
         let picked = groups
@@ -169,14 +177,16 @@ fn name_group(group: &StackGroup) -> String {
 mod tests {
     use super::*;
 
-    /// One letter for each rank: `b` waits in a barrier, `a` has not joined, and any other names a
-    /// function. A capital has shown life.
+    /// One letter for each rank: `b` waits in a barrier, `a` has not joined, `u` was not traced, and any
+    /// other names a function. A capital has shown life.
     fn fold_ranks(ranks: &str) -> Stacks {
         let mut folder = StackFolder::default();
         for (rank, letter) in (0..).zip(ranks.chars()) {
             let name = letter.to_ascii_lowercase();
             let (function, has_joined) = (Some(name.to_string()), Some(name != 'a'));
             let place = Place { function, has_joined, is_waiting: name == 'b', ..Place::default() };
+            let frames = Vec::from_iter((name != 'u').then(|| name.to_string()));
+            let place = Place { frames, state: "running".into(), ..place };
             let silent = BTreeSet::from_iter((name == letter).then_some(rank));
             let group = StackGroup { place, ranks: [rank].into(), silent, ..StackGroup::default() };
             folder.merge(
@@ -203,6 +213,8 @@ mod tests {
             ("ssss", None),
             ("bbbb", None),
             ("bbst", None),
+            ("bbbu", None),
+            ("bbsu", Some(&[2])),
         ] {
             let found =
                 odd_ranks(&fold_ranks(ranks).groups, false).map(|odd| Vec::from_iter(odd.ranks));

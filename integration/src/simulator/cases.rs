@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rlaunch_wire::policy::{OnFailure, Recovery, Tries};
 
-use super::scenario::{JobPlan, Scenario, Step};
+use super::scenario::{Fence, JobPlan, Scenario, Step};
 
 fn at(millis: u64, step: Step) -> (Duration, Step) {
     (Duration::from_millis(millis), step)
@@ -117,6 +117,17 @@ impl Scenario {
         let steps =
             vec![at(0, submit(job)), at(1000, Step::PowerOff(2)), at(12_000, Step::PowerOn(2))];
         let mut scenario = Self { gentle: false, ..Self::of(seed, 4, steps) };
+        scenario.settings.fence.push("fence".into());
+        scenario
+    }
+
+    /// The head is cut off for less than the lease, and has a command that would cut hosts' power.
+    pub fn isolated_head(seed: u64) -> Self {
+        let mut steps = vec![at(0, submit(JobPlan { lines: 100, ..job(8) }))];
+        for path in [(Some(0), None), (None, Some(0))] {
+            steps.extend([at(1000, Step::Block(path)), at(6000 + seed * 500, Step::Unblock(path))]);
+        }
+        let mut scenario = Self { fence: Fence::CutsPower, ..Self::of(seed, 8, steps) };
         scenario.settings.fence.push("fence".into());
         scenario
     }

@@ -53,10 +53,15 @@ fn a_hang_is_blamed_on_the_rank_that_the_others_wait_for() {
         run("2").ends(
             124,
             &[
-                "all of ranks 0-3 were silent",
-                "rank 2 on host3 is elsewhere than the rest, in solve",
+                "all of ranks 0-3 showed no sign of life",
+                "rank 2 on host3 stands out, being in solve",
             ],
         );
+        let line =
+            format!("{HOSTS} --on-failure continue --result-file result --hang-timeout 5 stuck 2");
+        bed.rlaunch(&line).run().ends(124, &[]);
+        let result: serde_json::Value = serde_json::from_str(&bed.read("result")).unwrap();
+        assert_eq!(result["cause"]["rank"], 2, "{result}");
         run("3 early")
             .ends(124, &["ranks 0-2 wait for rank 3 on host3, which has not called MPI_Init"]);
     }

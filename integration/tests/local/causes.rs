@@ -49,6 +49,14 @@ fn an_echo_whose_cause_never_shows_is_the_failure() {
 }
 
 #[test]
+fn a_timeout_during_the_wait_for_a_cause_does_not_hide_the_failure() {
+    let sandbox = Sandbox::default();
+    sandbox.script("echoes", "echo Connection reset by peer >&2; exit 4");
+    let job = sandbox.rlaunch("--timeout 3 --summary -H a,b -n 1 echoes : -n 1 sleep 600").run();
+    job.ends(4, &["it seems to have lost a peer", "attempt 0: rank 0 on a exited with code 4"]);
+}
+
+#[test]
 fn pytorchs_error_file_names_the_exception_of_a_rank_that_had_yet_to_exit() {
     let sandbox = Sandbox::default();
     let error = r#"{"message": {"message": "ValueError: bad batch\nat step 3", "extraInfo": {}}}"#;

@@ -87,3 +87,12 @@ fn ctl_signal_reaches_each_rank_once_and_mixes_with_the_front_ends() {
     assert_eq!(job.finish().ends(0, &[]).stdout.replace('\n', ""), "00112211");
     dvm.ctl("signal 1 USR1").ends(2, &["job 1 has ended"]);
 }
+
+#[test]
+fn a_sigterm_to_a_script_alone_reaches_the_program_that_it_ran() {
+    let sandbox = Sandbox::default();
+    sandbox.script("app", "trap 'echo saved; exit' TERM; echo $PPID; await never");
+    let job = sandbox.rlaunch("--grace 10m sh -c 'app; :'").start();
+    Process(job.await_lines(1)[0].parse().unwrap()).signal(Signal::SIGTERM);
+    assert!(job.finish().ends(143, &[]).stdout.ends_with("saved\n"));
+}

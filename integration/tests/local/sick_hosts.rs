@@ -152,3 +152,23 @@ fn spares_without_a_restart_policy_draw_a_warning() {
         .run()
         .ends(0, &["--spares", "--on-failure restart-job"]);
 }
+
+#[test]
+fn a_sick_host_is_used_again_if_the_spare_proves_unfit() {
+    let sandbox = Sandbox::default();
+    sandbox.write("site.toml", "[[health]]\ncommand = ['sh', '-c', '[ $RLAUNCH_HOST = a ]']");
+    let line = "-H a:1,b:1 -n 1 --config site.toml --on-failure restart-job sh -c '[ $RLAUNCH_ATTEMPT -gt 1 ]'";
+    sandbox.rlaunch(line).run().ends(0, &["a: cordoned", "b: cordoned", "a: in use again"]);
+}
+
+#[test]
+fn in_a_standing_dvm_a_cordoned_host_uses_up_a_spare() {
+    let sandbox = Sandbox::default();
+    let dvm = Dvm::start(&sandbox, "-H a:1,b:1,c:1");
+    dvm.ctl("cordon a").succeeds();
+    let job = dvm.job("--spares 1 --on-failure restart-job printenv RLAUNCH_HOST").run();
+    assert_eq!(
+        job.ends(0, &["without a, so the job has 0 spares left"]).sorted_lines(),
+        ["b", "c"]
+    );
+}

@@ -110,7 +110,27 @@ fn each_timeout_reports_where_the_ranks_are_before_it_stops_them_and_keeps_that(
 fn ranks_that_hang_alike_are_not_blamed_one_above_another() {
     let sandbox = Sandbox::default();
     let job = sandbox.rlaunch("--hang-timeout 1s --result-file result -H a:2,b:2 sleep 600").run();
-    job.ends(124, &["ranks 0-3 were silent", "none stands out"]);
+    job.ends(124, &["ranks 0-3 showed no sign of life", "none stands out"]);
     let cause = &serde_json::from_str::<Value>(&sandbox.read("result")).unwrap()["cause"];
     assert_eq!((&cause["rank"], &cause["host"]), (&Value::Null, &Value::Null));
+}
+
+#[test]
+fn a_slow_tool_does_not_pass_for_a_hang() {
+    for option in ["--hang-timeout", "--silence-timeout"] {
+        let sandbox = Sandbox::default();
+        sandbox
+            .script("eu-stack", "for pid; do :; done; kill -STOP $pid; sleep 3; kill -CONT $pid");
+        // The rank is its own worker, and waits for no child.
+        sandbox.script(
+            "app",
+            "until [ -e go ]; do : >$RLAUNCH_HEARTBEAT; [ $began ] || echo; began=1; done",
+        );
+        let job = sandbox.rlaunch(&format!("{option} 1s app")).start();
+        job.await_lines(1);
+        sandbox.rlaunch("ctl stacks").run().succeeds();
+        sandbox.write("go", "");
+        job.finish().succeeds();
+    }
+    Sandbox::default().rlaunch("--silence-timeout 1ns sleep 600").run().ends(124, &[]);
 }

@@ -220,7 +220,7 @@ pub(super) fn host_count(text: &str) -> Result<HostCount, &'static str> {
     let (min, max) = text.split_once(':').unwrap_or((text, text));
     match (rank_count(min), rank_count(max)) {
         (Ok(min), Ok(max)) if min <= max => Ok(HostCount { min, max }),
-        _ => Err("expected a number of hosts, or MIN:MAX"),
+        _ => Err("expected a number of hosts from 1, or MIN:MAX with the smaller first"),
     }
 }
 

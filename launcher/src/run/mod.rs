@@ -157,6 +157,11 @@ fn configure(options: &RunOptions, settings: &Settings) -> Result<Config, Failur
     if wants_ulfm(options) && config.recovery.on_failure != OnFailure::Continue {
         return Err(Failure::usage("--with-ft ulfm means --on-failure continue; give only one"));
     }
+    if is_elastic && options.program.ranks.is_some() {
+        warn(
+            "-n fixes the number of ranks, however many hosts there are; with --ppn it follows them",
+        );
+    }
     if matches!(config.recovery.on_failure, OnFailure::Abort | OnFailure::Continue) {
         let remedy = "without --on-failure restart-job or restart-rank";
         if options.faults.max_restarts.is_some() {

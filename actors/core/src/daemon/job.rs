@@ -49,6 +49,8 @@ pub(super) struct RunningPart {
     /// The ranks that the head wants cleared. Once one is swept, where its output ends.
     clearing: BTreeMap<Rank, Option<u64>>,
     watchdog: Option<Watchdog>,
+    /// For how long stacks have been taken here, as far as the watchdog has noticed.
+    traced_for: Duration,
     observations: Observations,
 }
 
@@ -88,6 +90,7 @@ impl RunningPart {
             early_signals: 0,
             last_pmix_message: 0,
             suspended: false,
+            traced_for: Duration::ZERO,
             stop: None,
             clearing: BTreeMap::new(),
             observations: Observations::default(),
@@ -195,6 +198,18 @@ impl RunningPart {
         self.pmi.release(ordinal, channel);
         if self.spec.launch.silence_timeout.is_some() {
             channel.report_job(self.spec.id, JobReport::Alive);
+        }
+    }
+
+    /// Stacks have been taken on this host, for a user or before a timeout.
+    pub fn end_tracing(&mut self, is_for_user: bool, channel: &mut Channel) {
+        let time = std::mem::take(&mut self.traced_for);
+        if is_for_user && self.spec.launch.patience().is_some_and(|patience| time >= patience / 4) {
+            channel.report_job(self.spec.id, JobReport::HeldUp);
+        }
+        // That may have ended with a SIGCONT.
+        if self.suspended && self.stop.is_none() {
+            self.act(JobAction::Signal(Signal::STOP), channel);
         }
     }
 
@@ -322,6 +337,7 @@ impl RunningPart {
             Flow::Full { since_pulse, .. } => std::mem::replace(since_pulse, true),
             Flow::Open => false,
         };
+        self.traced_for += watchdog.period() * u32::from(channel.tracings > 0);
         let is_held_up = stalled || self.suspended;
         if watchdog.is_life_news(!alive.is_empty() || is_held_up || self.pmi.holds_any()) {
             channel.report_job(self.spec.id, JobReport::Alive);

@@ -23,7 +23,7 @@ use std::time::Duration;
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::policy::{NEVER, Policy, Tries};
-use rlaunch_wire::survey::{Question, SurveyAnswer};
+use rlaunch_wire::survey::{Inquirer, Question, SurveyAnswer};
 use rlaunch_wire::tree::{
     Down, Order, Payload, Profile, Renewal, Report, Segment, ToDaemon, ToHead, Up,
 };
@@ -160,10 +160,7 @@ impl Daemon {
             DaemonInput::Resources(id, input) => {
                 self.resources.handle(id, input, &mut self.channel)
             }
-            DaemonInput::Answer(inquirer, answer) => {
-                self.channel.tracings -= u32::from(matches!(answer, SurveyAnswer::Stacks(_)));
-                self.channel.report(Report::Answer(inquirer, answer))
-            }
+            DaemonInput::Answer(inquirer, answer) => self.answer(inquirer, answer),
             DaemonInput::HeadAt(address) => {
                 if self.channel.uplink.learn_head_address(now, address) {
                     self.channel.act(DaemonAction::HeadMoved(address));
@@ -401,6 +398,15 @@ impl Daemon {
             Order::Leave => self.leave(Departure::Done),
             Order::Large { .. } => {}
         }
+    }
+
+    fn answer(&mut self, inquirer: Inquirer, answer: SurveyAnswer) {
+        if let SurveyAnswer::Stacks(_) = answer {
+            self.channel.tracings -= 1;
+            let is_for_user = matches!(inquirer, Inquirer::Client(_));
+            self.jobs.values_mut().for_each(|job| job.end_tracing(is_for_user, &mut self.channel));
+        }
+        self.channel.report(Report::Answer(inquirer, answer));
     }
 
     fn with_job(&mut self, id: AttemptId, act: impl FnOnce(&mut RunningPart, &mut Channel)) {

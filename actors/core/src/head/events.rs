@@ -55,6 +55,8 @@ pub enum HostEvent {
     },
     /// A drain wants its ranks stopped. The words go at the end of what their jobs are told.
     Evicted(Eviction, &'static str),
+    /// The fence command has failed, in these words.
+    FenceFailed(String),
     /// No more is done to start a daemon there.
     LaunchFailed,
     AgentEnded,

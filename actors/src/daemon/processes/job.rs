@@ -38,10 +38,17 @@ pub(super) struct JobProcesses {
     running: BTreeMap<Rank, Pid>,
     /// Each rank leads a session, which outlives it and holds its descendants unless they leave.
     sessions: BTreeMap<Pid, Rank>,
-    /// The ranks that are in their grace period, each with the signal that began it.
-    in_grace: BTreeMap<Rank, Signal>,
+    /// The ranks that are in their grace period.
+    in_grace: BTreeMap<Rank, Grace>,
     coroner: Coroner,
     consumption: Consumption,
+}
+
+#[derive(Clone, Copy)]
+struct Grace {
+    signal: Signal,
+    /// One from outside may have gone to the rank's first process alone.
+    has_reached_group: bool,
 }
 
 impl JobProcesses {
@@ -150,15 +157,22 @@ impl JobProcesses {
         } else {
             // A rank that was suspended could not act on it.
             self.signal(scope, Signal::CONT);
-            self.in_grace
-                .extend(self.running.range(scope.ranks()).map(|(&rank, _)| (rank, signal)));
+            let grace = Grace { signal, has_reached_group: true };
+            self.in_grace.extend(self.running.range(scope.ranks()).map(|(&rank, _)| (rank, grace)));
         }
     }
 
     /// A script dies of the signal at once, while the program that it ran may be saving its work.
-    pub fn is_in_grace(&self, orphan: &Process) -> bool {
-        let signal = self.rank_of_session(orphan.group).and_then(|rank| self.in_grace.get(&rank));
-        signal.is_some_and(|&signal| orphan.catches(signal))
+    /// Returns whether the job now waits for the orphan.
+    pub fn spare_in_grace(&mut self, orphan: &Process, rank: Rank) -> bool {
+        let is_in_group = self.rank_of_session(orphan.group) == Some(rank);
+        let grace = self.in_grace.get_mut(&rank).filter(|grace| orphan.catches(grace.signal));
+        let Some(grace) = grace.filter(|_| is_in_group) else { return false };
+        if !std::mem::replace(&mut grace.has_reached_group, true) {
+            os::signal_group(orphan.group, grace.signal);
+        }
+        self.awaited.insert(orphan.pid, rank);
+        true
     }
 
     /// Lets these ranks, or all, go on that were to stop for a debugger at their exec.
@@ -183,8 +197,8 @@ impl JobProcesses {
             self.running.remove(&rank);
             self.consumption.add(consumption);
             if status == ExitStatus::Signal(Signal::TERM) {
-                // A host that shuts down sends that to all its processes.
-                self.in_grace.entry(rank).or_insert(Signal::TERM);
+                let grace = Grace { signal: Signal::TERM, has_reached_group: false };
+                self.in_grace.entry(rank).or_insert(grace);
             }
             if status != ExitStatus::Code(0) {
                 self.tell(ProcessEvent::Report(JobInput::Autopsy(

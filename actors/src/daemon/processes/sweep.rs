@@ -48,13 +48,12 @@ impl Sweeper {
             }
             let Ok(orphan) = Process::read(pid) else { continue };
             match owner_of(&orphan, jobs) {
-                Some((id, rank))
-                    if jobs[&id].is_sweeping(rank) && jobs[&id].is_in_grace(&orphan) =>
-                {
-                    jobs.entry(id).and_modify(|job| _ = job.awaited.insert(pid, rank));
-                }
                 Some((id, rank)) if jobs[&id].is_sweeping(rank) => {
-                    self.kill(pid, rank, &[id], jobs)
+                    let is_spared =
+                        jobs.get_mut(&id).is_some_and(|job| job.spare_in_grace(&orphan, rank));
+                    if !is_spared {
+                        self.kill(pid, rank, &[id], jobs);
+                    }
                 }
                 None if all_over => {
                     self.kill(pid, NO_RANK, &Vec::from_iter(jobs.keys().copied()), jobs)

@@ -12,16 +12,9 @@ pub(super) fn locate(known: Place, mut frames: Vec<Frame>) -> Place {
     let is_named = |frame: &Frame| frame.function.is_some();
     let call = frames.iter().rposition(is_collective);
     let own = frames.iter().position(|frame| frame.is_own && is_named(frame));
-    // A stripped program is best known by the library function that it has called.
-    let called = || {
-        frames
-            .iter()
-            .take_while(|frame| !frame.is_own)
-            .enumerate()
-            .filter(|(_, f)| is_named(f))
-            .last()
-    };
-    let Some(named) = call.or(own).or_else(|| Some(called()?.0)) else { return known };
+    // Without a name of the program's own, a rank that waits is known by the call that it waits in.
+    let innermost = || frames.iter().position(is_named).filter(|_| known.state != "running");
+    let Some(named) = call.or(own).or_else(innermost) else { return known };
     // Further in, a rank that runs or polls is somewhere else at each look.
     let first = if call.is_some() || known.state == "running" { named } else { 0 };
     let mut shown = Vec::from_iter(frames[first..].iter().map(describe));
@@ -94,7 +87,7 @@ mod tests {
             (
                 "sleeping",
                 "syscall read . . __libc_start_main .",
-                ("sleeping", "read", "syscall read"),
+                ("sleeping", "syscall", "syscall read"),
             ),
             ("running", ". .", ("running", "", "")),
         ] {

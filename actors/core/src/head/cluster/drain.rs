@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use rlaunch_wire::Position;
 use rlaunch_wire::client::{EventKind, Eviction};
 use rlaunch_wire::host::{HostSpec, MAX_HOSTS, Slots};
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::tree::Order;
+use rlaunch_wire::{JobId, Position};
 
 use super::Cluster;
 use crate::head::context::Context;
@@ -17,25 +17,25 @@ use crate::head::timer::ClusterTimer;
 use crate::text::{count, fold, name_jobs, span};
 
 impl Cluster {
-    /// There is a `reason` unless the user did it.
-    pub fn cordon(&mut self, cx: &mut Context, host: Position, reason: Option<String>) {
-        if cx.ledger.hosts[host].intent == Intent::Serve {
-            let why = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    /// There is a job and its reason, unless the user did it.
+    pub fn cordon(&mut self, cx: &mut Context, host: Position, by: Option<(JobId, String)>) {
+        let (intent, (job, reason)) = (cx.ledger.hosts[host].intent, by.unzip());
+        let why = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        // The user's cordon takes the place of a job's, so that no job lifts it.
+        if intent == Intent::Serve || (intent == Intent::Cordon && job.is_none()) {
             cx.ledger.change_host(host, |host| {
-                (host.intent, host.cordon_reason) = (Intent::Cordon, reason)
+                (host.intent, host.cordon_reason, host.cordoned_by) = (Intent::Cordon, reason, job)
             });
+        }
+        if intent == Intent::Serve {
             cx.log_host(EventKind::Cordon, host, format!("it takes no new ranks{why}"));
             cx.emit(HeadEvent::Host(host, HostEvent::Changed));
-        } else if reason.is_none() {
-            // The cordon is the user's from here on, and no job lifts it.
-            cx.ledger.change_host(host, |host| host.cordon_reason = None);
         }
     }
 
-    /// Lifts a cordon that a job has brought about.
-    pub(super) fn acquit(&mut self, cx: &mut Context, position: Position, why: &str) {
-        let host = &cx.ledger.hosts[position];
-        if host.intent == Intent::Cordon && host.cordon_reason.is_some() {
+    /// Lifts the cordon, if it is this job's.
+    pub(super) fn acquit(&mut self, cx: &mut Context, position: Position, job: JobId, why: &str) {
+        if cx.ledger.hosts[position].is_cordoned_by(job) {
             return_to_service(cx, position, format!("it takes ranks again: {why}"));
         }
     }

@@ -12,6 +12,7 @@ use super::lease::Lease;
 use super::tree::Tree;
 use crate::Time;
 use crate::head::context::Context;
+use crate::head::events::{HeadEvent, HostEvent};
 use crate::head::interface::{FenceOrder, HeadAction};
 
 #[derive(Debug, Default)]
@@ -46,11 +47,14 @@ impl Fences {
                 _ => (parent.is_some(), Duration::ZERO),
             };
             silence.may_be_orphan |= !has_parent;
+            // Once that cut heals, hosts come back one by one, as their delays between dials end.
+            if are_most_quiet {
+                silence.next_run = now + policy.max_delay + policy.link_timeout.saturating_mul(3);
+            }
             let patience =
                 policy.link_timeout.saturating_mul(if silence.may_be_orphan { 3 } else { 1 });
             let is_due = (lease.heard() + patience + relay_time).max(silence.next_run) <= now;
             if is_due
-                && !are_most_quiet
                 && cx.ledger.jobs.parts_on(host).next().is_some()
                 && self.running.len() < cx.settings.launch.concurrency as usize
                 && let Some(daemon) = cx.links.daemon_on(host)
@@ -86,6 +90,7 @@ impl Fences {
         if silence.runs == 1 {
             let message =
                 format!("reconnect.fence {how}\nit is tried again until the lease runs out");
+            cx.emit(HeadEvent::Host(host, HostEvent::FenceFailed(message.clone())));
             cx.log_host(EventKind::FenceFailed, host, message);
         }
         false

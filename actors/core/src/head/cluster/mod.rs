@@ -137,10 +137,12 @@ impl Cluster {
                 self.revisit_drain(cx, host)
             }
             HeadEvent::Job(_, JobEvent::PartEnded(part)) => self.revisit_drain(cx, part.position),
-            HeadEvent::Job(_, JobEvent::HostUnfit(host, ref why)) => {
-                self.cordon(cx, host, Some(why.clone()))
+            HeadEvent::Job(job, JobEvent::HostUnfit(host, ref why)) => {
+                self.cordon(cx, host, Some((job, why.clone())))
             }
-            HeadEvent::Job(_, JobEvent::HostAcquitted(host, ref why)) => self.acquit(cx, host, why),
+            HeadEvent::Job(job, JobEvent::HostAcquitted(host, ref why)) => {
+                self.acquit(cx, host, job, why)
+            }
             HeadEvent::Dvm(DvmEvent::Ending(_)) => self.start_up = StartUp::Over,
             HeadEvent::Dvm(DvmEvent::Closing) => {
                 cx.ledger

@@ -29,7 +29,21 @@ impl Hang<'_> {
         let odd = odd_ranks(self.groups, self.reported.is_none());
         let mut failures = match self.reported {
             _ if job.fails_as_one() => Vec::from_iter(self.of_job(running.collect(), odd.as_ref())),
-            Some(reported) => reported.iter().map(|&culprit| self.of_rank(culprit)).collect(),
+            Some(reported) => {
+                let mut hung = BTreeSet::from_iter(reported.iter().map(|culprit| culprit.rank));
+                // A silent rank that they wait for has hung first, though its timer is yet to fire.
+                let do_wait =
+                    |group: &StackGroup| group.place.is_waiting && !group.ranks.is_disjoint(&hung);
+                if let Some(odd) = odd.as_ref().filter(|_| self.groups.iter().any(do_wait)) {
+                    hung.extend(
+                        self.groups.iter().flat_map(|group| group.silent.intersection(&odd.ranks)),
+                    );
+                }
+                running
+                    .filter(|culprit| hung.contains(&culprit.rank))
+                    .map(|culprit| self.of_rank(culprit))
+                    .collect()
+            }
             None => running.map(|culprit| self.of_rank(culprit)).collect(),
         };
         let is_odd = |rank: &Rank| odd.as_ref().is_some_and(|odd| odd.ranks.contains(rank));
@@ -44,11 +58,11 @@ impl Hang<'_> {
             Some(_) => (launch.hang_timeout, "--hang-timeout"),
             None => (launch.silence_timeout, "--silence-timeout"),
         };
-        format!("for {} ({option})", span(timeout.unwrap_or_default()))
+        format!("{} ({option})", span(timeout.unwrap_or_default()))
     }
 
     fn of_rank(&self, culprit: Culprit) -> RankFailure {
-        let how = format!("showed no sign of life {}", self.limit());
+        let how = format!("showed no sign of life for {}", self.limit());
         RankFailure::of_rank(self.ledger, culprit, FailureKind::Hang, exit::TIMEOUT, &how)
     }
 
@@ -62,11 +76,11 @@ impl Hang<'_> {
         if silent.len() == 1 && odd.is_none_or(|odd| odd.ranks == silent && odd.place.is_some()) {
             return Some(failure);
         } else if self.reported.is_none() {
-            failure.message = format!("all ranks were silent {}", self.limit());
+            failure.message = format!("all ranks were silent for {}", self.limit());
         } else if silent.len() > 1 {
             let all = if silent.len() == running.len() { "all of " } else { "" };
             failure.message = format!(
-                "{all}{} were silent; the first showed no sign of life {}",
+                "{all}{} showed no sign of life for up to {}",
                 name_ranks(&silent),
                 self.limit()
             );
@@ -95,8 +109,8 @@ fn describe(odd: &OddRanks, hosts: String, running: &[Culprit]) -> String {
     match odd.place {
         Some(place) => {
             format!(
-                "{who} {} elsewhere than the rest, {}",
-                if is_one { "is" } else { "are" },
+                "{who} {} out, being {}",
+                if is_one { "stands" } else { "stand" },
                 describe_place(place)
             )
         }

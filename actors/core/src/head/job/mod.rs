@@ -179,6 +179,7 @@ impl Jobs {
                 HostEvent::Renewed => job.follow_up(cx, part),
                 HostEvent::Quiet => job.stop_asking(cx, host),
                 HostEvent::Lost { reason, is_crash } => job.lose_part(cx, part, reason, *is_crash),
+                HostEvent::FenceFailed(message) => job.pass_on(cx, host, message),
                 HostEvent::Evicted(eviction, why) => job.evict(cx, part, *eviction, why),
                 _ => {}
             });

@@ -8,7 +8,7 @@ use rlaunch_wire::cpus::Shape;
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::policy::{Policy, Tries};
 use rlaunch_wire::tree::Profile;
-use rlaunch_wire::{Incarnation, Position, ProcessId};
+use rlaunch_wire::{Incarnation, JobId, Position, ProcessId};
 use serde::{Deserialize, Serialize};
 
 use crate::Time;
@@ -38,6 +38,8 @@ pub struct Host {
     /// Why it is cordoned, unless the user did that.
     #[serde(default)]
     pub cordon_reason: Option<String>,
+    #[serde(default)]
+    pub cordoned_by: Option<JobId>,
     /// Where its last daemon kept its log.
     #[serde(default)]
     pub log: Option<String>,
@@ -74,6 +76,10 @@ pub enum Absence {
 impl Host {
     pub fn shape(&self) -> Shape {
         self.shape.unwrap_or(Shape::plain(self.cores))
+    }
+
+    pub fn is_cordoned_by(&self, job: JobId) -> bool {
+        self.intent == Intent::Cordon && self.cordoned_by == Some(job)
     }
 
     pub fn is_leaving(&self) -> bool {
@@ -146,6 +152,7 @@ impl Hosts {
             has_fabric: false,
             shape: None,
             cordon_reason: None,
+            cordoned_by: None,
             log: None,
             process: None,
         };

@@ -54,26 +54,37 @@ impl<'a> Offers<'a> {
         if layout.spares == 0 && layout.host_count.is_none() {
             return Cow::Borrowed(layout);
         }
-        let (offered, hosts) = (BTreeSet::from_iter(&self.positions), &cx.ledger.hosts);
-        let absent =
-            |(name, _): &HostSlots| hosts.find(name).filter(|host| !offered.contains(host));
-        let named = layout.demands.iter().flat_map(|demand| &demand.hosts);
-        let named = BTreeSet::from_iter(named.filter_map(absent)).len();
-        // In a standing DVM, a job that names no host means those that are there.
-        let away = if cx.settings.standing { named } else { hosts.listed().len() - offered.len() };
-        let is_left_bare = (layout.demands.iter()).any(|demand| {
-            !demand.hosts.is_empty() && demand.hosts.iter().all(|h| absent(h).is_some())
-        });
-        if is_left_bare || (layout.host_count.is_none() && named > layout.spares as usize) {
+        let away = self.away(cx, layout);
+        let absent = |(name, _): &HostSlots| {
+            cx.ledger.hosts.find(name).is_some_and(|host| away.contains(&host))
+        };
+        let is_named = layout.demands.iter().flat_map(|demand| &demand.hosts).any(absent);
+        let is_left_bare = (layout.demands.iter())
+            .any(|demand| !demand.hosts.is_empty() && demand.hosts.iter().all(absent));
+        if is_left_bare
+            || (layout.host_count.is_none() && is_named && away.len() > layout.spares as usize)
+        {
             return Cow::Borrowed(layout);
         }
         let mut layout =
-            Layout { spares: layout.spares.saturating_sub(away as u32), ..layout.clone() };
+            Layout { spares: layout.spares.saturating_sub(away.len() as u32), ..layout.clone() };
         for demand in &mut layout.demands {
-            demand.hosts.retain(|host| absent(host).is_none());
-            demand.turns.retain(|host| absent(host).is_none());
+            demand.hosts.retain(|host| !absent(host));
+            demand.turns.retain(|host| !absent(host));
         }
         Cow::Owned(layout)
+    }
+
+    /// The hosts that the job would count on, and that are not on offer. A drained one has left for
+    /// good, unless the job names it.
+    pub fn away(&self, cx: &Context, layout: &Layout) -> BTreeSet<Position> {
+        let (hosts, offered) = (&cx.ledger.hosts, BTreeSet::from_iter(&self.positions));
+        let named = layout.demands.iter().flat_map(|demand| &demand.hosts);
+        let takes_any = layout.demands.iter().any(|demand| demand.hosts.is_empty());
+        let any =
+            hosts.listed().filter(|(_, host)| takes_any && !host.is_leaving()).map(|(at, _)| at);
+        let counted = named.filter_map(|(name, _)| hosts.find(name)).chain(any);
+        counted.filter(|host| !offered.contains(host)).collect()
     }
 
     pub fn homes(&self, placement: &Placement) -> Vec<(Position, Share)> {

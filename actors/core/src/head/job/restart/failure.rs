@@ -162,7 +162,12 @@ impl RankFailure {
             rank: self.ranks.first().copied(),
             host: self.host(ledger),
             attempt: self.attempt(&ledger.jobs[self.part.job()]),
-            message: self.headline().to_owned(),
+            message: match self.kind {
+                FailureKind::Unstartable => {
+                    format!("{}: {}", ledger.hosts.name(self.part.position), self.headline())
+                }
+                _ => self.headline().to_owned(),
+            },
             is_echo: self.is_echo,
         }
     }

@@ -65,8 +65,12 @@ pub fn rule_on(ledger: &Ledger, now: Time, failure: &RankFailure) -> Option<Ruli
         let grounds =
             if kind == FailureKind::UnfitHost { Grounds::UnfitHost } else { Grounds::Failure };
         let host = (!failure.is_termination()).then_some(failure.part.position);
-        let omen = (!is_free && !matches!(kind, FailureKind::HostLost { .. }))
-            .then_some(Omen { at: now, host });
+        let omen = match kind {
+            // One event may take several hosts, one after another.
+            _ if is_free => omen,
+            FailureKind::HostLost { .. } => None,
+            _ => Some(Omen { at: now, host }),
+        };
         Some(Retry { due, charges, earlier_charges, cause: failure.cause(ledger), grounds, omen })
     });
     let is_budget_spent = budget.is_some() && retry.is_none();
@@ -100,7 +104,8 @@ pub fn may_await_cause(job: &Job, failure: &RankFailure) -> bool {
 /// A restart of all ranks, at once and at no cost.
 pub fn free_restart(job: &Job, now: Time, cause: Cause, grounds: Grounds) -> Retry {
     let earlier_charges = job.start.as_ref().map_or(0, |start| start.charges.len());
-    Retry { due: now, charges: VecDeque::new(), earlier_charges, cause, grounds, omen: None }
+    let omen = job.start.as_ref().and_then(|start| start.omen);
+    Retry { due: now, charges: VecDeque::new(), earlier_charges, cause, grounds, omen }
 }
 
 /// Whether the job's policy restarts ranks at all.

@@ -3,7 +3,7 @@
 //! It is settled by experiment: the ranks leave the host, and either the failures end or they do not.
 
 use rlaunch_wire::policy::OnFailure;
-use rlaunch_wire::{JobId, Position, Rank};
+use rlaunch_wire::{JobId, Position, Rank, exit};
 
 use super::failure::{FailureKind, RankFailure};
 use crate::head::context::Context;
@@ -58,10 +58,9 @@ fn diagnose(job: &Job, host: Position, rank: Rank) -> Option<Diagnosis> {
 
 /// For a job that has ended: the hosts that it has cordoned on evidence which its end undoes.
 pub fn wrongly_cordoned(job: &Job) -> Vec<Position> {
-    let (suspicion, hosts) =
-        (&job.suspicion, job.start.as_ref().map_or(0, |start| start.homes.len()));
-    let has_failed = job.verdict.as_ref().is_some_and(|verdict| verdict.began.is_some());
-    let was_none_fit = job.verdict.is_some() && suspicion.unfit.len() >= hosts.max(2);
+    let (suspicion, Some(verdict)) = (&job.suspicion, &job.verdict) else { return Vec::new() };
+    let has_failed = verdict.began.is_some();
+    let was_none_fit = verdict.exit_code == exit::FAILED && suspicion.unfit.len() > 1;
     let sick = suspicion.sick.iter().filter(|_| has_failed);
     sick.chain(suspicion.unfit.iter().filter(|_| was_none_fit)).copied().collect()
 }

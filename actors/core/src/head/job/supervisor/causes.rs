@@ -9,6 +9,7 @@ use crate::head::context::Context;
 use crate::head::job::restart::{FailureKind, RankFailure, rules};
 use crate::head::ledger::Change;
 use crate::head::timer::{HeadTimer, JobTimer};
+use crate::text::span;
 
 /// How long ranks run on after an echo. The one that caused it may have closed its connections
 /// first, and be tidying up before it prints its exception.
@@ -22,6 +23,8 @@ impl Supervisor {
             FailureKind::Drain(_) => false,
             // The rank's own exit may have been kept already.
             FailureKind::Collective => job.verdict.is_none() && !is_late,
+            // Its host has been found unfit, which has been kept.
+            FailureKind::Unstartable => job.restart.is_none(),
             _ => true,
         };
         if is_news {
@@ -43,6 +46,11 @@ impl Supervisor {
             self.pass_verdict(cx, &failure);
             cx.ledger.change_job(self.id, Change::AwaitsCause(true));
             self.arm_echo(cx);
+            let (headline, wait) = (failure.headline(), span(CAUSE_WAIT));
+            let note = format!(
+                "{headline}; it seems to have lost a peer, so the others get up to {wait} to show why"
+            );
+            self.audience.tell(cx, Reply::Note(note));
         } else {
             self.respond_to(cx, failure);
         }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rlaunch_wire::client::{EventKind, JobControl, JobState, Outcome, Reply, Setting};
-use rlaunch_wire::exit;
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::tree::Order;
+use rlaunch_wire::{Position, exit};
 
 use super::Supervisor;
 use crate::head::context::Context;
@@ -104,6 +104,10 @@ impl Supervisor {
 
     pub(in crate::head::job) fn show_progress(&mut self, cx: &mut Context) {
         self.preloader.show_progress(cx, &self.audience);
+    }
+
+    pub(in crate::head::job) fn pass_on(&mut self, cx: &mut Context, host: Position, note: &str) {
+        self.audience.tell_notes_soon(cx, host, vec![note.to_owned()]);
     }
 
     pub(super) fn announce_wait(&mut self, cx: &mut Context, awaited: &str) {

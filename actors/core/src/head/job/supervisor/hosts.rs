@@ -10,8 +10,9 @@ use crate::head::events::JobEvent;
 use crate::head::job::restart::sick_hosts::{self, Diagnosis};
 use crate::head::job::restart::{RankFailure, can_leave, elastic, hosts_at_hand, rules};
 use crate::head::ledger::{Change, Grounds, SuspicionStep};
-use crate::head::scheduler::Usage;
+use crate::head::scheduler::{Offers, Usage};
 use crate::head::timer::{HeadTimer, JobTimer};
+use crate::placement::Use;
 use crate::text::{count, fold};
 
 impl Supervisor {
@@ -32,14 +33,17 @@ impl Supervisor {
     pub(super) fn set_suspects_aside(&mut self, cx: &mut Context, usage: &Usage) -> bool {
         let Some((host, ranks)) = self.suspects.pop_first() else { return false };
         let suspicion = &cx.ledger.jobs[self.id].suspicion;
-        if suspicion.sick.contains(&host) {
+        if suspicion.sick.contains(&host) && !cx.is_up(host) {
             sick_hosts::record(cx, self.id, SuspicionStep::Sick(host, ranks));
         } else if let Some(&(strikes, _)) = suspicion.strikes.get(&host)
             && cx.is_up(host)
             && can_leave(cx, usage, self.id, host, ranks.len())
         {
             let reason = format!("{} of job {} began there", count(strikes, "failure"), self.id);
-            let note = format!("{}: cordoned, since {reason}", cx.ledger.hosts.name(host));
+            let note = format!(
+                "{}: cordoned, since {reason}; `rlaunch ctl uncordon` puts it back",
+                cx.ledger.hosts.name(host)
+            );
             self.audience.tell(cx, Reply::Note(note));
             sick_hosts::record(cx, self.id, SuspicionStep::Sick(host, ranks));
             self.emit(cx, JobEvent::HostUnfit(host, reason));
@@ -63,16 +67,37 @@ impl Supervisor {
     pub(super) fn release_wrongly_cordoned(&self, cx: &mut Context) {
         let hosts = sick_hosts::wrongly_cordoned(&cx.ledger.jobs[self.id]);
         if cx.settings.standing {
-            self.give_back(cx, hosts, &format!("job {} has failed on other hosts too", self.id));
+            self.give_back(cx, hosts, &format!("the fault may be job {}'s own", self.id));
         }
     }
 
-    fn give_back(&self, cx: &mut Context, hosts: Vec<Position>, why: &str) {
+    fn give_back(&self, cx: &mut Context, mut hosts: Vec<Position>, why: &str) {
+        hosts.retain(|&host| cx.ledger.hosts[host].is_cordoned_by(self.id));
         if !hosts.is_empty() {
             let names = fold(hosts.iter().map(|&host| cx.ledger.hosts.name(host)));
             self.audience.tell(cx, Reply::Note(format!("{names}: in use again, since {why}")));
         }
         hosts.into_iter().for_each(|host| self.emit(cx, JobEvent::HostAcquitted(host, why.into())));
+    }
+
+    /// For a job that has just been placed. A DVM of its own has named its missing hosts already.
+    pub(super) fn warn_of_missing_spares(&self, cx: &mut Context) {
+        let layout = &cx.ledger.jobs[self.id].request.layout;
+        if layout.spares > 0 && cx.settings.standing {
+            let away = Offers::new(cx, |_| Use::default()).away(cx, layout);
+            let (names, left) = (
+                away.iter().map(|&host| cx.ledger.hosts.name(host)),
+                layout.spares.saturating_sub(away.len() as u32),
+            );
+            let note = format!(
+                "going on without {}, so the job has {} left",
+                fold(names),
+                count(left, "spare")
+            );
+            if !away.is_empty() {
+                self.audience.tell(cx, Reply::Note(note));
+            }
+        }
     }
 
     /// For when hosts or slots may have become free.

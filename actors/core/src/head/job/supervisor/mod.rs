@@ -105,7 +105,10 @@ impl Supervisor {
 
     pub(super) fn handle_queue_event(&mut self, cx: &mut Context, event: &QueueEvent) {
         match event {
-            QueueEvent::Placed => self.launch_job(cx),
+            QueueEvent::Placed => {
+                self.warn_of_missing_spares(cx);
+                self.launch_job(cx);
+            }
             QueueEvent::Waiting(awaited) => self.announce_wait(cx, awaited),
             QueueEvent::Unplaceable(why) => {
                 self.call_off(cx, Signal::TERM, JobState::Failed, exit::USAGE, why.clone());

@@ -49,6 +49,7 @@ impl Supervisor {
             }
             JobReport::Exited(exit) if runs(exit.rank) => self.handle_exit(cx, part, exit),
             JobReport::Hung(rank) if runs(rank) => self.handle_hang(cx, Culprit { part, rank }),
+            JobReport::HeldUp => self.excuse(cx),
             JobReport::Cleared(rank) if has(rank) => {
                 cx.ledger.change_job(id, Change::Fate(part, vec![rank], Fate::Cleared));
                 self.reconsider(cx, [rank]);

@@ -66,7 +66,7 @@ impl Supervisor {
             }
             None => {}
         }
-        if matches!(waiting, Ok(Some(_))) && !cx.ledger.jobs[self.id].suspicion.sick.is_empty() {
+        if waiting != Ok(None) && !cx.ledger.jobs[self.id].suspicion.sick.is_empty() {
             self.release_sick_hosts(cx, false, "there is no room elsewhere");
             self.due.restart = true;
             return None;

@@ -30,6 +30,7 @@ impl Supervisor {
     }
 
     pub(super) fn time_out(&mut self, cx: &mut Context) {
+        self.stop_awaiting_cause(cx);
         let job = &cx.ledger.jobs[self.id];
         if !job.has_work_left() {
             // Its ranks were in time, and their last output gets a little more.
@@ -73,13 +74,15 @@ impl Supervisor {
         {
             return;
         }
+        // Ranks that have never met cannot be waiting for each other.
+        let have_met = job.barrier.ordinal > 0 || job.worlds.values().any(|world| world.is_served);
+        let only = (!job.fails_as_one() && !have_met).then_some(culprit.part.position);
         match self.inquest.as_mut().map(|inquest| &mut inquest.occasion) {
-            Some(Occasion::Hang(reported)) if job.fails_as_one() => return reported.push(culprit),
+            Some(Occasion::Hang(reported)) if only.is_none() => return reported.push(culprit),
             Some(Occasion::Hang(reported)) => reported.push(culprit),
             Some(_) => return,
             None => {}
         }
-        let only = (!job.fails_as_one()).then_some(culprit.part.position);
         self.open_inquest(cx, Occasion::Hang(vec![culprit]), only);
     }
 
@@ -96,7 +99,7 @@ impl Supervisor {
             self.last_life = cx.now;
         }
         // A daemon may wait a tenth of the timeout to tell of life.
-        let patience = timeout.saturating_add(timeout / 10);
+        let patience = timeout.saturating_add((timeout / 10).max(Duration::from_millis(10)));
         let due = self.last_life.max(self.held_up.unwrap_or_default()) + patience;
         let next_look = if due <= cx.now { cx.now + patience } else { due };
         cx.timers.set(HeadTimer::Job(self.id, JobTimer::Silence), next_look);
