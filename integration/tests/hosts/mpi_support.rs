@@ -92,3 +92,19 @@ fn mpich_spawns_and_finds_names() {
 fn intel_mpi_spawns_and_finds_names() {
     spawns_and_finds_names(&intel_mpi(), "-x I_MPI_SPAWN=1 -x FI_PROVIDER=tcp");
 }
+
+#[test]
+#[ignore = "needs root, sshd and conda-forge's MPICH"]
+fn spawned_ranks_go_on_round_the_hosts_as_under_hydra() {
+    let bed = Testbed::new(3);
+    bed.compile(&mpich_5(), "dynamic");
+    let job = bed
+        .rlaunch(
+            "--as hydra -hosts host2,host3 -genv MPIR_CVAR_CH4_NETMOD ofi -n 1 dynamic spawn 3",
+        )
+        .run()
+        .ends(0, &[]);
+    for place in ["0/3 on host3", "1/3 on host2", "2/3 on host3"] {
+        assert!(job.stdout.contains(place), "{}", job.stdout);
+    }
+}

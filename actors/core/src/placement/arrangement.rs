@@ -16,8 +16,9 @@ pub(super) struct Arranger<'a> {
 }
 
 impl<'a> Arranger<'a> {
-    pub fn new(layout: &'a Layout) -> Self {
-        Self { layout, cycle: None }
+    /// `earlier` ranks have gone round the first program's cycle.
+    pub fn new(layout: &'a Layout, earlier: u32) -> Self {
+        Self { layout, cycle: layout.demands.first().map(|first| (first, earlier as usize)) }
     }
 
     /// The seat of each of the program's ranks.

@@ -45,6 +45,15 @@ pub fn place_job(
 }
 
 pub(crate) fn place(layout: &Layout, offers: &[Offer]) -> Result<Placement, PlacementError> {
+    place_after(0, layout, offers)
+}
+
+/// Ranks that take turns go on where the `earlier` ones have stopped.
+pub(crate) fn place_after(
+    earlier: u32,
+    layout: &Layout,
+    offers: &[Offer],
+) -> Result<Placement, PlacementError> {
     let mut offers = offers.to_vec();
     // Where other jobs leave room for only some of a host's ranks, there is none.
     for offer in offers.iter_mut().filter(|offer| offer.used.slots > 0) {
@@ -55,7 +64,7 @@ pub(crate) fn place(layout: &Layout, offers: &[Offer]) -> Result<Placement, Plac
         }
     }
     let mut placement = Placement::default();
-    let (spares, mut arranger) = (spares(layout, &offers)?, Arranger::new(layout));
+    let (spares, mut arranger) = (spares(layout, &offers)?, Arranger::new(layout, earlier));
     for demand in &layout.demands {
         let mut seats = seats(layout, demand, &offers)?;
         seats.retain(|seat| !spares.contains(&seat.offer));

@@ -35,17 +35,25 @@ impl Spawn {
         let own = job.parts[&from].share.ranks().find(|&(rank, _)| rank == spawner);
         let (_, program) = own.filter(|_| !job.is_stopping()).ok_or(Refusal::NotFound)?;
         let (model, given) = (&job.programs_of(from.attempt)[program], &job.request.layout);
+        // As under Hydra, which goes on round its hosts.
+        let is_free =
+            map_by.is_none() && programs.iter().all(|(_, demand)| demand.hosts.is_empty());
+        let takes_turns = is_free && given.map_by == MapBy::Cycle && given.oversubscribe;
+        let turns =
+            given.demands.last().filter(|_| takes_turns).map_or(&[][..], |last| &last.turns);
         let (programs, demands) = (programs.into_iter())
             .map(|(program, demand)| {
-                (inherit_program(model, program), inherit_hosts(cx, given, demand))
+                (
+                    inherit_program(model, program),
+                    inherit_hosts(cx, given, Demand { turns: turns.to_vec(), ..demand }),
+                )
             })
             .unzip();
         let layout = Layout {
             demands,
-            map_by: map_by.unwrap_or(if given.map_by == MapBy::Node {
-                MapBy::Node
-            } else {
-                MapBy::Slot
+            map_by: map_by.unwrap_or(match given.map_by {
+                inherited if takes_turns || inherited == MapBy::Node => inherited,
+                _ => MapBy::Slot,
             }),
             slots_are_limits: given.slots_are_limits,
             oversubscribe: oversubscribe || given.oversubscribe,
@@ -83,7 +91,7 @@ fn place(
     let mut hosts = Offers::new(cx, |host| usage.by_all(host));
     // Most of what is in use is this job's own.
     hosts.offers.iter_mut().for_each(|offer| offer.rivals = 0);
-    let placement = placement::place(layout, &hosts.offers)?;
+    let placement = placement::place_after(ranks_so_far, layout, &hosts.offers)?;
     match placement.hosts.len() as u64 + u64::from(ranks_so_far) {
         ranks if ranks > MAX_RANKS.into() => Err(PlacementError::TooManyRanks(ranks)),
         _ => Ok(World {
