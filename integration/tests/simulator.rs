@@ -103,6 +103,23 @@ fn no_host_is_fenced_while_the_head_is_cut_off_or_as_that_cut_heals() {
 }
 
 #[test]
+fn a_pause_of_the_head_is_no_silence_of_a_job() {
+    (0..20).for_each(|seed| assert_eq!(run(Scenario::paused_head(seed)).exit_codes, [0], "{seed}"));
+}
+
+#[test]
+fn a_job_does_not_wait_for_room_past_its_timeout() {
+    (0..20)
+        .for_each(|seed| assert_eq!(run(Scenario::late_restart(seed)).exit_codes, [124], "{seed}"));
+}
+
+/// In this seed a stale daemon takes a slow link from its host's member again and again.
+#[test]
+fn two_daemons_on_one_host_do_not_fight_for_ever() {
+    assert!(!run(Scenario::random(50_011_870)).exit_codes.is_empty());
+}
+
+#[test]
 fn a_seed_replays_its_run() {
     for seed in 0..10 {
         assert_eq!(run(Scenario::random(seed)), run(Scenario::random(seed)));

@@ -132,6 +132,30 @@ impl Scenario {
         scenario
     }
 
+    /// A job with a silence timeout runs on, and may end, while the head is stopped.
+    pub fn paused_head(seed: u64) -> Self {
+        let job = JobPlan { hangs: true, watches_silence: true, ..job(2) };
+        let pause = Step::Pause(0, Duration::from_secs(10));
+        Self::of(seed, 2, vec![at(0, submit(job)), at(500 + seed * 150, pause)])
+    }
+
+    /// A job's rank ends in time, and its only host is lost after the timeout with its output unread.
+    pub fn late_restart(seed: u64) -> Self {
+        let timeout = Some(Duration::from_secs(4));
+        let job = JobPlan {
+            lines: 1,
+            pace: 1,
+            reader_pace: 500_000,
+            detached: true,
+            timeout,
+            ..restarting_job(1, 1)
+        };
+        let steps = vec![at(0, submit(job)), at(4500 + seed * 100, Step::KillDaemon(1))];
+        let mut scenario = Self { gentle: false, ..Self::of(seed, 1, steps) };
+        scenario.settings.policy.respawns = Tries::Limited(0);
+        scenario
+    }
+
     /// A new head has no agents, and a firewall refuses its packets for three seconds.
     pub fn lying_firewall(seed: u64) -> Self {
         let path = (None, Some(2));

@@ -14,6 +14,8 @@ use crate::{Time, backoff};
 
 /// A nearer ancestor's head start: many handshakes long, yet short beside a link timeout.
 const STAGGER: Duration = Duration::from_millis(100);
+/// After this many links that did not last, a daemon waits before it dials again.
+const FLAPS_ALLOWED: u32 = 3;
 
 #[derive(Debug)]
 pub(super) enum UplinkEvent {
@@ -33,6 +35,8 @@ pub(super) struct Uplink {
     /// The link to it, if that only went silent. It races the new dials, and needs no handshake.
     silent: Option<LinkId>,
     drops: u32,
+    /// How many links in a row were closed soon after they were made.
+    flaps: u32,
     search: Search,
     failed_rounds: u32,
     links_dialled: u64,
@@ -43,6 +47,7 @@ pub(super) struct Uplink {
 struct Parent {
     link: LinkId,
     peer: Peer,
+    since: Time,
     heard: Time,
 }
 
@@ -74,6 +79,7 @@ impl Uplink {
             suspect: None,
             silent: None,
             drops: 0,
+            flaps: 0,
             search: Search::Resting { until: now },
             failed_rounds: 0,
             links_dialled: 0,
@@ -176,7 +182,8 @@ impl Uplink {
             actions.push_back(DaemonAction::HangUp(link));
             return None;
         }
-        let old = self.parent.replace(Parent { link, peer, heard: now }).map(|old| old.link);
+        let old =
+            self.parent.replace(Parent { link, peer, since: now, heard: now }).map(|old| old.link);
         actions.extend(old.or(self.silent.take()).map(DaemonAction::HangUp));
         self.failed_rounds = 0;
         self.rest(now + self.policy.initial_delay, actions);
@@ -184,8 +191,9 @@ impl Uplink {
     }
 
     pub fn handle_loss(&mut self, now: Time, link: LinkId, refused: bool) -> Option<UplinkEvent> {
-        if self.link() == Some(link) {
+        if let Some(Parent { since, .. }) = self.parent.filter(|parent| parent.link == link) {
             self.detach(now);
+            self.damp_flapping(now, since);
             return None;
         }
         (self.end_dial(now, link)? == Peer::Head && refused).then_some(UplinkEvent::HeadRefused)
@@ -264,6 +272,19 @@ impl Uplink {
                 round.waiting.make_contiguous().sort_by_key(|c| Some(c.peer) == self.suspect);
                 (round.next_dial, round.deadline) = (now, now + self.policy.link_timeout);
             }
+        }
+    }
+
+    /// A parent keeps one link for each host. A stale daemon there, whose dials take that link away,
+    /// must keep it for long enough to be dismissed.
+    fn damp_flapping(&mut self, now: Time, attached: Time) {
+        let Policy { initial_delay, max_delay, link_timeout, .. } = self.policy;
+        self.flaps = if now < attached + link_timeout + max_delay { self.flaps + 1 } else { 0 };
+        if let (Search::Resting { until }, excess @ 1..) =
+            (&mut self.search, self.flaps.saturating_sub(FLAPS_ALLOWED))
+        {
+            *until =
+                now + backoff::steady_delay(initial_delay, max_delay.min(link_timeout / 2), excess);
         }
     }
 

@@ -88,7 +88,7 @@ impl Head {
                     cx.emit(HeadEvent::Tick(late));
                 }
                 HeadTimer::Cluster(timer) => self.cluster.handle_timer(cx, timer, late),
-                HeadTimer::Job(id, timer) => self.jobs.handle_timer(cx, id, timer),
+                HeadTimer::Job(id, timer) => self.jobs.handle_timer(cx, id, timer, late),
                 HeadTimer::Call(caller) => self.pmi.time_out(cx, caller),
                 HeadTimer::Survey(client) => self.clients.wake(client),
                 HeadTimer::Shutdown => self.shutdown.handle_timer(cx),

@@ -117,8 +117,14 @@ impl Jobs {
         }
     }
 
-    pub fn handle_timer(&mut self, cx: &mut Context, id: JobId, timer: JobTimer) {
-        self.with(cx, id, |job, cx| job.handle_timer(cx, timer));
+    /// If it is `late`, the head was not running, and signs of life may be waiting to be read.
+    pub fn handle_timer(&mut self, cx: &mut Context, id: JobId, timer: JobTimer, late: Duration) {
+        self.with(cx, id, |job, cx| {
+            if late > cx.settings.policy.tick() {
+                job.excuse(cx);
+            }
+            job.handle_timer(cx, timer)
+        });
     }
 
     pub fn handle_event(&mut self, cx: &mut Context, event: &HeadEvent) {

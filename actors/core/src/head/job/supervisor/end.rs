@@ -120,6 +120,10 @@ impl Supervisor {
         let hosts = BTreeSet::from_iter(running.chain(self.preparation.late_holders(cx)));
         if job.is_abandoned {
             return;
+        } else if job.is_restarting() {
+            // Its ranks had ended in time, but a host was lost with their output.
+            self.fail_for_time(cx);
+            return self.handle_deadline(cx);
         } else if hosts.is_empty() || self.output.is_client_behind() {
             let next_look = cx.now + cx.settings.policy.tick();
             return cx.timers.set(HeadTimer::Job(self.id, JobTimer::Deadline), next_look);

@@ -138,11 +138,10 @@ impl Supervisor {
 
     /// A rank that has hung has failed, even if it ends well while its stack is being taken.
     pub(super) fn close_inquest_on(&mut self, cx: &mut Context, rank: Rank) {
-        match self.inquest.as_ref().map(|inquest| &inquest.occasion) {
-            Some(Occasion::Hang(reported))
-                if reported.iter().all(|culprit| culprit.rank != rank) => {}
-            Some(Occasion::Timeout) | None => {}
-            Some(_) => self.close_inquest(cx),
+        if let Some(Inquest { occasion: Occasion::Hang(reported), .. }) = &self.inquest
+            && reported.iter().any(|culprit| culprit.rank == rank)
+        {
+            self.close_inquest(cx);
         }
     }
 
