@@ -35,13 +35,14 @@ pub(super) struct Inquest {
     pub began: Time,
     asked: BTreeSet<Position>,
     awaited: BTreeSet<Position>,
+    has_given_up: bool,
     folder: StackFolder,
 }
 
 impl Inquest {
     pub fn new(now: Time, job: JobId, occasion: Occasion) -> Self {
-        let (asked, awaited, folder) = Default::default();
-        Self { job, occasion, began: now, asked, awaited, folder }
+        let (asked, awaited, has_given_up, folder) = Default::default();
+        Self { job, occasion, began: now, asked, awaited, has_given_up, folder }
     }
 
     /// No host is asked twice.
@@ -68,11 +69,16 @@ impl Inquest {
     }
 
     pub fn give_up_on(&mut self, ledger: &Ledger, host: Position) {
+        self.has_given_up |= self.awaited.contains(&host);
         self.hear(ledger, self.began.as_micros(), host, unanswered(ledger, self.job, host));
     }
 
     pub fn is_complete(&self) -> bool {
         self.awaited.is_empty()
+    }
+
+    pub fn have_all_answered(&self) -> bool {
+        self.is_complete() && !self.has_given_up
     }
 
     pub fn close(mut self, cx: &mut Context) -> (Occasion, Stacks) {

@@ -154,12 +154,14 @@ impl Supervisor {
     pub(super) fn close_inquest(&mut self, cx: &mut Context) {
         let Some(inquest) = self.inquest.take() else { return };
         let began = inquest.began;
+        // Word of life travels ahead of a host's answer, however slow its link is.
+        let may_live = began <= self.last_life || !inquest.have_all_answered();
         let is_excused =
             self.held_up.is_some_and(|at| began <= at) || cx.links.is_transferring(self.id);
         match inquest.close(cx) {
             (Occasion::Timeout, stacks) => self.stop_for_time(cx, stacks),
             _ if is_excused => {}
-            (Occasion::Silence, _) if began <= self.last_life => {}
+            (Occasion::Silence, _) if may_live => {}
             (Occasion::Silence, stacks) => self.fail_for_hang(cx, None, &stacks),
             (Occasion::Hang(mut reported), stacks) => {
                 let runs = |&Culprit { part, rank }: &Culprit| {
