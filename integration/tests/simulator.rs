@@ -119,6 +119,12 @@ fn two_daemons_on_one_host_do_not_fight_for_ever() {
     assert!(!run(Scenario::random(50_011_870)).exit_codes.is_empty());
 }
 
+/// In this seed a cut ends, what it has held up arrives at once, and the head dies just after.
+#[test]
+fn a_daemon_keeps_its_last_output_until_the_front_end_has_had_time_to_take_it() {
+    assert!(run(Scenario::random(70_068_238)).jobs_succeeded > 0);
+}
+
 #[test]
 fn a_seed_replays_its_run() {
     for seed in 0..10 {

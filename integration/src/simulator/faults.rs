@@ -19,7 +19,10 @@ impl World {
                 self.request(Request::Drain(vec![name_of(machine)], DrainMode::Wait, eviction));
             }
             Step::Add(machine) => self.request(Request::Add(vec![self.scenario.host(machine)])),
-            Step::Uncordon(machine) => self.request(Request::Uncordon(vec![name_of(machine)])),
+            Step::Uncordon(machine) => {
+                self.machines[machine].is_repaired = true;
+                self.request(Request::Uncordon(vec![name_of(machine)]));
+            }
             Step::Signal(job, signal) => {
                 self.request(Request::Signal(job, signal, signal.0.into()))
             }

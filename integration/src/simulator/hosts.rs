@@ -21,6 +21,8 @@ use super::{Event, MachineId, Pid, Role, World, network};
 #[derive(Default)]
 pub(super) struct Machine {
     pub is_off: bool,
+    /// An operator has seen to it, and it passes all health checks.
+    pub is_repaired: bool,
     pub agents: Vec<AgentId>,
     pub interface: network::Interface,
 }

@@ -50,14 +50,16 @@ impl World {
         id: AttemptId,
         action: JobAction,
     ) -> Option<JobAction> {
-        let host = name_of(self.processes[pid].machine);
+        let machine = self.processes[pid].machine;
+        let (host, is_repaired) = (name_of(machine), self.machines[machine].is_repaired);
         let folders = &mut self.daemon(pid)?.folders;
         if let JobAction::Spawn(spec, share) = &action
             && let Some(preload) = &spec.launch.needs.preload
         {
             let folder = folders.entry(id.job).or_default();
             folder.pieces = preload.pieces();
-            if spec.launch.needs.fabric.health.iter().any(|check| check.command == [&*host]) {
+            let checks = &spec.launch.needs.fabric.health;
+            if !is_repaired && checks.iter().any(|check| check.command == [&*host]) {
                 let reason = "the health command failed".to_owned();
                 self.tell_job(pid, id, JobInput::Unfit(reason.clone()));
                 let status = ExitStatus::NotStarted(StartError::lasting(exit::FAILED, reason));

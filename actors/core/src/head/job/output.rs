@@ -7,6 +7,7 @@ use rlaunch_wire::client::Reply;
 use rlaunch_wire::output::Chunk;
 use rlaunch_wire::tree::{Ack, Segment, ToDaemon};
 
+use crate::Time;
 use crate::delivery::{Arrival, Inbox};
 use crate::head::context::Context;
 use crate::head::interface::ClientId;
@@ -20,8 +21,8 @@ pub(super) struct OutputRelay {
 #[derive(Debug, Default)]
 struct PartOutput {
     inbox: Inbox,
-    /// All of it had been passed on by the daemon's last tick.
-    was_complete: bool,
+    /// When the daemon was first heard to wait for output that had all been passed on.
+    complete_since: Option<Time>,
 }
 
 impl OutputRelay {
@@ -62,7 +63,7 @@ impl OutputRelay {
     }
 
     /// The part's ranks are gone, and its daemon waits to hear that their output, up to `end`, is
-    /// written. A pager must not keep it waiting: after a whole tick that output is safe in the
+    /// written. A pager must not keep it waiting: by its next tick that output is safe in the
     /// front end, read or not. A writer process is always waited for.
     pub fn handle_last_chunk(
         &mut self,
@@ -73,7 +74,9 @@ impl OutputRelay {
     ) {
         let Some(output) = self.parts.get_mut(&part) else { return };
         let is_complete = has_front_end && end == output.inbox.received();
-        if std::mem::replace(&mut output.was_complete, is_complete) && is_complete {
+        output.complete_since = is_complete.then(|| output.complete_since.unwrap_or(cx.now));
+        // By this clock, since the reports of many ticks arrive at once after a cut.
+        if output.complete_since.is_some_and(|at| at + cx.settings.policy.tick() / 2 <= cx.now) {
             acknowledge(cx, part, Inbox::ACK_ALL);
         }
     }
