@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
 use rlaunch_wire::frame;
@@ -63,7 +64,12 @@ pub(crate) struct Backlog {
 impl Backlog {
     /// `None` once the queue has been dropped and is empty.
     pub async fn next(&mut self) -> Option<Bytes> {
-        self.frames.recv().await.inspect(|frame| _ = self.bytes.fetch_sub(frame.len(), Relaxed))
+        std::future::poll_fn(|cx| self.poll_next(cx)).await
+    }
+
+    pub fn poll_next(&mut self, cx: &mut Context) -> Poll<Option<Bytes>> {
+        let frame = ready!(self.frames.poll_recv(cx));
+        Poll::Ready(frame.inspect(|frame| _ = self.bytes.fetch_sub(frame.len(), Relaxed)))
     }
 
     /// Returns once the queue has been dropped and all that was in it is written.

@@ -23,7 +23,7 @@ pub use process::Process;
 pub use running::{Finished, Launch, Running};
 pub use sandbox::Sandbox;
 pub use terminal::Terminal;
-pub use testbed::Testbed;
+pub use testbed::{Firewall, Testbed};
 
 /// Far beyond anything that works, however busy the machine. It only turns a hang into a failure.
 pub const PATIENCE: Duration = Duration::from_secs(90);

@@ -53,6 +53,14 @@ impl Drop for Namespace {
     }
 }
 
+/// What gets through between hosts. The rest is dropped.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Firewall {
+    Open,
+    NoUdp,
+    SshOnly,
+}
+
 impl Testbed {
     pub fn new(hosts: usize) -> Self {
         Self::with_sshd(hosts, Some(""))
@@ -73,6 +81,24 @@ impl Testbed {
             (1..=count).map(|n| format!("link set host{n} master br0 up\n")),
         ));
         bed
+    }
+
+    pub fn behind(firewall: Firewall, hosts: usize) -> Self {
+        let bed = Self::new(hosts);
+        (1..=hosts).for_each(|host| bed.set_firewall(host, firewall));
+        bed
+    }
+
+    pub fn set_firewall(&self, host: usize, firewall: Firewall) {
+        let rules = match firewall {
+            Firewall::Open => "",
+            Firewall::NoUdp => "iif eth0 meta l4proto udp drop;",
+            Firewall::SshOnly => "tcp dport 22 accept; tcp sport 22 accept; iif eth0 drop;",
+        };
+        let table = format!(
+            "table inet site {{ chain input {{ type filter hook input priority -1; {rules} }}; }}"
+        );
+        self.on(host, &format!("nft 'table inet site; flush table inet site; {table}'"));
     }
 
     pub fn address(host: usize) -> String {

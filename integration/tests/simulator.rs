@@ -1,6 +1,6 @@
 //! The simulator, at a size that suits every test run. `examples/simulate.rs` runs more.
 
-use rlaunch_integration::simulator::{Scenario, run};
+use rlaunch_integration::simulator::{Scenario, Summary, run};
 
 #[test]
 fn every_promise_holds_under_random_faults() {
@@ -16,6 +16,8 @@ fn every_promise_holds_under_random_faults() {
     assert!(summaries.iter().any(|run| run.cordons > 0 && run.jobs_failed == 0));
     assert!(summaries.iter().any(|run| run.resizes > 1));
     assert!(summaries.iter().any(|run| run.hosts_fenced > 0));
+    let has_moved = |run: &Summary| run.links[1..].iter().all(|&links| links > 0);
+    assert!(summaries.iter().any(|run| has_moved(run) && run.rejoins > 0 && run.hosts_lost == 0));
 }
 
 #[test]

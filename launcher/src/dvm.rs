@@ -79,7 +79,7 @@ fn cannot_start(error: io::Error) -> Failure {
 pub fn create(
     name: Name,
     hosts: Vec<HostSpec>,
-    config: Config,
+    mut config: Config,
     first_request: Request,
 ) -> Result<(Connection, Pid), Failure> {
     if let Some(needed) = config.launch.min_hosts.filter(|&needed| needed as usize > hosts.len()) {
@@ -93,6 +93,12 @@ pub fn create(
     if agent.kind == AgentKind::Slurm {
         // They are all one srun.
         launch.concurrency = u32::MAX;
+        config.network.transports.retain(|transport| !transport.is_pipe());
+        if config.network.transports.is_empty() {
+            return Err(Failure::usage(
+                "srun has no pipe for each host, so network.transports needs quic or tcp under Slurm",
+            ));
+        }
     }
     let standing = first_request == Request::AwaitStart;
     let (fabric, fence) = (config.fabric.clone(), config.fence.clone());

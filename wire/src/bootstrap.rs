@@ -2,14 +2,19 @@
 
 use std::ffi::OsString;
 use std::fmt;
-use std::io::{self, Read};
+use std::io::{self, BufRead};
 use std::net::SocketAddr;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
+use crate::notice::WELCOME;
 use crate::policy::{Network, Policy, Tries};
 use crate::tree::Contact;
 use crate::{DaemonId, PROTOCOL, ProcessId, frame};
+
+/// For each `read` in the remote shell's start-up files.
+const SPARE_LINES: &[u8] = &[b'\n'; 16];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Welcome {
@@ -25,7 +30,8 @@ pub struct Bootstrap {
     /// The host's name as the user wrote it.
     pub host: String,
     pub network: Network,
-    pub credentials: Credentials,
+    /// `None` if its transports are all pipes.
+    pub credentials: Option<Credentials>,
     pub dvm: String,
     /// The head's `$RLAUNCH_STATE_DIR`, which is where logs go on every host.
     pub state_dir: Option<OsString>,
@@ -43,13 +49,16 @@ pub struct Assignment {
     /// Those that were up when the agent started, nearest first.
     pub ancestors: Vec<Contact>,
     pub predecessor: Option<Predecessor>,
+    /// A job waits for this daemon, so it first tries its agent's pipes, which need no handshake.
+    pub starts_on_pipe: bool,
 }
 
 /// The host's last daemon. If it is dead, the new keeper ends all that it has left running.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Predecessor {
     pub process: ProcessId,
-    /// It still has its lease, so no daemon may start unless this one is seen to be dead.
+    /// It still has its lease, so no daemon may start unless this one is seen to be dead. If it is
+    /// alive, it gets the new agent's pipes.
     pub is_member: bool,
 }
 
@@ -82,23 +91,34 @@ pub enum BootstrapError {
 }
 
 impl Welcome {
-    /// The protocol number has a frame to itself, which every version can read. With a `build`, no
-    /// other will do.
+    /// The protocol number comes first in a frame of its own, which every version can read. The rest is
+    /// one line of text, which a terminal echoes without harm. With a `build`, no other will do.
     pub fn encode(&self, build: Option<&str>) -> Vec<u8> {
-        [frame::encode(&PROTOCOL), frame::encode(&build), frame::encode(self)].concat()
+        let protocol = frame::encode(&PROTOCOL);
+        let frames = [protocol.clone(), frame::encode(&build), frame::encode(self)].concat();
+        let line = format!("{WELCOME}{}\n", BASE64_STANDARD.encode(frames));
+        [&protocol, SPARE_LINES, line.as_bytes()].concat()
     }
 
     pub fn read(
-        reader: &mut impl Read,
+        reader: &mut impl BufRead,
         is_own_build: impl Fn(&str) -> bool,
     ) -> Result<Self, BootstrapError> {
-        match frame::read(reader)? {
-            PROTOCOL => {}
-            other => return Err(BootstrapError::Protocol(other)),
-        }
-        match frame::read::<Option<String>>(reader)? {
+        let check = |protocol| match protocol {
+            PROTOCOL => Ok(()),
+            other => Err(BootstrapError::Protocol(other)),
+        };
+        // The shell may have eaten the first frame.
+        frame::read(&mut reader.fill_buf()?).map_or(Ok(()), check)?;
+        let mut lines = reader.split(b'\n').map_while(Result::ok);
+        let line = lines.find(|line| line.starts_with(WELCOME.as_bytes()));
+        let line = line.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
+        let frames = BASE64_STANDARD.decode(&line[WELCOME.len()..]).map_err(io::Error::other)?;
+        let frames = &mut &frames[..];
+        check(frame::read(frames)?)?;
+        match frame::read::<Option<String>>(frames)? {
             Some(build) if !is_own_build(&build) => Err(BootstrapError::Build),
-            _ => Ok(frame::read(reader)?),
+            _ => Ok(frame::read(frames)?),
         }
     }
 }

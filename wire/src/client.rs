@@ -19,6 +19,7 @@ use crate::pmix::ProcessEntry;
 use crate::policy::{OnFailure, Tries};
 use crate::survey::{Question, SurveyAnswer};
 use crate::transcript::Transcript;
+use crate::transport::Transport;
 use crate::{JobId, PartId, Rank};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -188,6 +189,8 @@ pub struct HostStatus {
     pub log: Option<String>,
     /// How often it has lost its link to a parent within [`LINK_DROPS_WINDOW`].
     pub link_drops: u32,
+    /// Of its link to its parent. `None` for a host with no daemon.
+    pub transport: Option<Transport>,
 }
 
 pub const LINK_DROPS_WINDOW: Duration = Duration::from_secs(300);

@@ -11,6 +11,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 /// Room for the largest message, a list of the greatest allowed number of hosts.
 pub const MAX_FRAME_BYTES: usize = 64 << 20;
 const HEADER_BYTES: usize = size_of::<u32>();
+/// Set in a header, it says that the body is a whole frame in LZ4's block format, after its length.
+const COMPRESSED: u32 = 1 << 31;
 
 // Without a limit, a length inside a small frame could still ask for any amount of memory.
 const FORMAT: Configuration<LittleEndian, Varint, Limit<MAX_FRAME_BYTES>> =
@@ -24,6 +26,8 @@ enum FrameError {
     Malformed(#[from] bincode::error::DecodeError),
     #[error("a frame has bytes after its message")]
     Trailing,
+    #[error("a compressed frame is damaged")]
+    Damaged,
 }
 
 impl From<FrameError> for io::Error {
@@ -42,6 +46,13 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
     frame
 }
 
+/// The same frame in fewer bytes, which [`take`] reads as well. `None` if it would save little.
+pub fn compress(frame: &[u8]) -> Option<Vec<u8>> {
+    let body = lz4_flex::block::compress_prepend_size(frame);
+    let header = (u32::try_from(body.len()).ok()? | COMPRESSED).to_le_bytes();
+    (body.len() < frame.len() / 8 * 7).then(|| [&header[..], &body].concat())
+}
+
 /// The length of a message's frame, without making it.
 pub fn size(message: &impl Serialize) -> usize {
     let mut counter = SizeWriter::default();
@@ -53,9 +64,10 @@ pub fn size(message: &impl Serialize) -> usize {
 /// Takes the first message out of `buffer`, if all of it has arrived.
 pub fn take<T: DeserializeOwned>(buffer: &mut BytesMut) -> io::Result<Option<T>> {
     let Some((header, rest)) = buffer.split_first_chunk() else { return Ok(None) };
-    let length = body_length(*header)?;
+    let header = u32::from_le_bytes(*header);
+    let length = body_length((header & !COMPRESSED).to_le_bytes())?;
     let Some(body) = rest.get(..length) else { return Ok(None) };
-    let message = decode(body)?;
+    let message = if header & COMPRESSED == 0 { decode(body)? } else { decompress(body)? };
     buffer.advance(HEADER_BYTES + length);
     Ok(Some(message))
 }
@@ -87,6 +99,12 @@ fn body_length(header: [u8; HEADER_BYTES]) -> Result<usize, FrameError> {
         length @ ..=MAX_FRAME_BYTES => Ok(length),
         length => Err(FrameError::TooLarge(length)),
     }
+}
+
+fn decompress<T: DeserializeOwned>(body: &[u8]) -> Result<T, FrameError> {
+    let (length, block) = body.split_first_chunk().ok_or(FrameError::Damaged)?;
+    let frame = lz4_flex::block::decompress(block, body_length(*length)?).ok();
+    decode(frame.as_ref().and_then(|frame| frame.get(HEADER_BYTES..)).ok_or(FrameError::Damaged)?)
 }
 
 fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, FrameError> {

@@ -38,12 +38,14 @@ pub mod layout;
 pub mod needs;
 pub mod notice;
 pub mod output;
+pub mod packet;
 pub mod pmi;
 pub mod pmi2;
 pub mod pmix;
 pub mod policy;
 pub mod survey;
 pub mod transcript;
+pub mod transport;
 pub mod tree;
 
 mod ids;
@@ -51,7 +53,7 @@ mod ids;
 pub use ids::{AttemptId, DaemonId, Incarnation, JobId, PartId, Peer, Position, ProcessId, Rank};
 
 /// All processes of one DVM speak the same protocol, and refuse any other.
-pub const PROTOCOL: u32 = 3;
+pub const PROTOCOL: u32 = 4;
 
 /// The exit codes that are rlaunch's own, rather than a rank's.
 pub mod exit {

@@ -4,11 +4,17 @@
 //! shell prints, and must be understood across protocol versions.
 
 const MARKER: &str = "@rlaunch ";
+/// Begins the line of a keeper's input that holds its settings.
+pub(crate) const WELCOME: &str = "@rlaunch welcome ";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
     /// The right rlaunch runs there, and has its settings.
     Started,
+    /// The agent has put a terminal in the way, which would alter what is sent.
+    Terminal,
+    /// This agent now leads to the keeper that an earlier launch, of this number, has started.
+    Rejoined(u32),
     /// The daemon cannot start, and another try would end the same way.
     Failed(String),
     /// The daemon with this [`crate::Incarnation::respawn`] died, and so has all that it started.
@@ -24,6 +30,8 @@ impl Notice {
             Self::Failed(reason) => format!("failed {}", reason.replace('\n', "\t")),
             Self::Crashed { respawn, how } => format!("crashed {respawn} {how}"),
             Self::Started => "started".to_owned(),
+            Self::Terminal => "terminal".to_owned(),
+            Self::Rejoined(launch) => format!("rejoined {launch}"),
             Self::Gone => "gone".to_owned(),
         };
         format!("\n{MARKER}{text}\n")
@@ -38,6 +46,9 @@ impl Notice {
                 Some(Self::Crashed { respawn: respawn.parse().ok()?, how: how.to_owned() })
             }
             ("started", _) => Some(Self::Started),
+            // Only a terminal echoes the keeper's input.
+            ("terminal" | "welcome", _) => Some(Self::Terminal),
+            ("rejoined", launch) => launch.parse().ok().map(Self::Rejoined),
             ("gone", _) => Some(Self::Gone),
             _ => None,
         }

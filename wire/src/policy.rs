@@ -7,6 +7,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::transport::Transport;
+
 /// The timeout that users write as `"never"`.
 pub const NEVER: Duration = Duration::MAX;
 
@@ -117,9 +119,13 @@ impl Default for Recovery {
     }
 }
 
-/// Where a process may listen, and which of its addresses it offers to others.
+/// How a process may be reached, and which of its addresses it offers to others.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Network {
+    /// Best first.
+    pub transports: Vec<Transport>,
+    /// Further names and addresses of the head's machine, each with a port if that differs too.
+    pub advertised: Vec<(String, Option<u16>)>,
     /// Empty means every interface.
     pub interfaces: Vec<Interface>,
     pub ports: Option<RangeInclusive<u16>>,

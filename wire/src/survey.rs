@@ -79,6 +79,7 @@ vocabulary!(Check {
     Agent = "agent",
     Binary = "binary",
     Udp = "udp",
+    Transport = "transport",
     Directory = "directory",
     Limits = "limits",
     Libpmix = "libpmix",

@@ -16,6 +16,7 @@ use crate::needs::Rendezvous;
 use crate::output::Chunk;
 use crate::policy::Tries;
 use crate::survey::{Inquirer, Question, SurveyAnswer};
+use crate::transport::Transport;
 use crate::{AttemptId, DaemonId, JobId, Peer, ProcessId, Rank, pmix};
 
 /// From a child to its parent.
@@ -59,7 +60,7 @@ pub enum Payload {
     Order(u64),
 }
 
-/// Each lane is a QUIC stream of its own, and is sent before the next.
+/// Each lane keeps its own order, and is sent before the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
     /// What keeps links and leases alive. Its receiver also acts on it before other work.
@@ -105,6 +106,7 @@ pub struct Origin {
 pub struct Renewal {
     pub origin: Origin,
     pub parent: Peer,
+    pub transport: Transport,
     /// When it asked, by its own clock. Nobody else can read that.
     pub stamp: u64,
     /// How often this daemon has lost its link to a parent.
@@ -115,7 +117,7 @@ pub struct Renewal {
 pub enum ToHead {
     /// The renewal of a daemon that has no lease yet.
     Join {
-        profile: Profile,
+        profile: Box<Profile>,
         renewal: Renewal,
         /// The host's member, which this daemon's keeper has found dead, with all its ranks.
         outlived: Option<ProcessId>,
@@ -162,6 +164,9 @@ pub struct Profile {
     pub log: Option<String>,
     #[serde(default)]
     pub process: ProcessId,
+    /// Those that it may use, best first.
+    #[serde(default)]
+    pub transports: Vec<Transport>,
 }
 
 /// A possible parent, and where to dial it.

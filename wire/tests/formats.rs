@@ -7,6 +7,7 @@ use proptest::test_runner::RngSeed;
 use rlaunch_wire::bootstrap::Welcome;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::output::{Chunk, Stream};
+use rlaunch_wire::packet::Packet;
 use rlaunch_wire::tree::{Down, Origin, Segment, ToHead, Up};
 use rlaunch_wire::{
     AttemptId, DaemonId, Incarnation, JobId, Position, client, frame, journal, pmi, pmi2, pmix,
@@ -32,7 +33,7 @@ fn golden_bytes() {
     assert_eq!(frame::encode(&output(b"hi".to_vec())), up);
     let down = [9, 0, 0, 0, 5, 1, 251, 44, 1, 1, 2, 3, 9];
     assert_eq!(frame::encode(&Down::Grants(vec![(DAEMON, 9)])), down);
-    assert_eq!(frame::encode(&rlaunch_wire::PROTOCOL), [1, 0, 0, 0, 3]);
+    assert_eq!(frame::encode(&rlaunch_wire::PROTOCOL), [1, 0, 0, 0, 4]);
 }
 
 #[test]
@@ -51,13 +52,20 @@ fn a_small_frame_cannot_ask_for_much_memory() {
 #[test]
 fn another_protocol_is_refused_with_both_numbers() {
     let error = Welcome::read(&mut &frame::encode(&99u32)[..], |_| true).unwrap_err().to_string();
-    assert!(error.contains("protocol 3") && error.contains("protocol 99"), "{error}");
+    assert!(error.contains("protocol 4") && error.contains("protocol 99"), "{error}");
 }
 
 #[test]
 fn notices_survive_shell_noise() {
     let crashed = Notice::Crashed { respawn: 2, how: "was killed".into() };
-    for notice in [Notice::Failed("two\nlines".into()), crashed, Notice::Started, Notice::Gone] {
+    for notice in [
+        Notice::Failed("two\nlines".into()),
+        crashed,
+        Notice::Started,
+        Notice::Terminal,
+        Notice::Rejoined(7),
+        Notice::Gone,
+    ] {
         let printed = format!("hi{}", notice.encode());
         assert_eq!(Vec::from_iter(printed.lines().filter_map(Notice::parse)), [notice]);
     }
@@ -93,6 +101,30 @@ proptest! {
             received.extend(std::iter::from_fn(|| frame::take::<Up>(&mut buffer).unwrap()));
         }
         prop_assert_eq!(received, sent);
+    }
+
+    #[test]
+    fn a_compressed_frame_gives_its_message_and_a_damaged_one_never_panics(line: Vec<u8>, at: Index, byte: u8) {
+        let message = output([&line[..], b"\n"].concat().repeat(200));
+        let mut packed = BytesMut::from(&frame::compress(&frame::encode(&message)).unwrap()[..]);
+        prop_assert_eq!(frame::take(&mut packed.clone()).unwrap(), Some(message));
+        *at.get_mut(&mut packed) = byte;
+        let _ = frame::take::<Up>(&mut packed);
+    }
+
+    #[test]
+    fn packets_come_through_noise_and_past_one_that_is_torn(payloads: Vec<Vec<u8>>, noise: Vec<u8>, cut: Index) {
+        let packet = |(number, payload): (u32, Vec<u8>)| Packet { link: !number, number, payload: payload.into() };
+        let sent = Vec::from_iter((0..).zip(payloads).map(packet));
+        let mut stream = Vec::new();
+        packet((99, noise.clone())).encode(&mut stream);
+        stream.truncate(cut.index(stream.len() - 1));
+        for packet in &sent {
+            packet.encode(&mut stream);
+            stream.extend(&noise);
+        }
+        let received = stream.split(|&byte| byte == b'\n').filter_map(Packet::decode);
+        prop_assert_eq!(Vec::from_iter(received), sent);
     }
 
     #[test]

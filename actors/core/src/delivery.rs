@@ -1,6 +1,6 @@
 //! Exactly once and in order, from origin to sink, over links that may lose what is on them.
 //!
-//! QUIC repairs packet loss, so items only go missing when a link is replaced. The sender then
+//! Each transport repairs packet loss, so items only go missing when a link is replaced. The sender then
 //! resends at once if it hears of that. In case it does not, it also probes at every tick. A
 //! probe travels behind the items, which lets the receiver tell missing items from slow ones.
 //!

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::AsFd;
+use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::time::Duration;
@@ -10,18 +10,20 @@ use std::time::Duration;
 use actix::prelude::*;
 use nix::sys::signal::Signal;
 use rlaunch_core::daemon::{
-    Daemon, DaemonAction, DaemonInput, Departure, FIRST_CONTACT_TIMEOUT, Hangup, JobAction,
-    JobInput, LinkId, ResourceAction, ResourceInput,
+    Daemon, DaemonAction, DaemonInput, Departure, FIRST_CONTACT_TIMEOUT, JobAction, JobInput,
+    LinkId, ResourceAction, ResourceInput,
 };
 use rlaunch_core::text::span;
 use rlaunch_wire::bootstrap::Bootstrap;
 use rlaunch_wire::cpus::Level;
 use rlaunch_wire::notice::Notice;
+use rlaunch_wire::transport::{DialError, Transport};
 use rlaunch_wire::tree::{Contact, Profile};
 use rlaunch_wire::{AttemptId, frame};
 use tokio::io::Interest;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::agent_pipes::AgentPipes;
 use super::host::HostInfo;
 use super::keeper::{self, KillTimer, ToKeeper};
 use super::log::HostLog;
@@ -33,18 +35,21 @@ use super::survey;
 use crate::driver::{Alarm, Feed};
 use crate::net::child::{LinkChange, LinkEvent};
 use crate::net::children::{ChildDialled, Children};
-use crate::net::{Endpoint, Port, link};
-use crate::os::{self, hardware, pipe};
+use crate::net::{Endpoint, Port, addresses, link};
+use crate::os::{self, hardware};
 
 /// How long entries wait to be written, so that a short job which goes well touches no disk.
 const LOG_DELAY: Duration = Duration::from_millis(500);
-/// How long a dying agent may take to close its second pipe after its first.
-const HANGUP_DELAY: Duration = Duration::from_millis(50);
+/// How many of the head's addresses an error lists.
+const ADDRESSES_NAMED: usize = 3;
 
 pub(super) struct DaemonActor {
     core: Daemon,
     alarm: Alarm,
-    endpoint: Endpoint,
+    endpoint: Rc<Endpoint>,
+    agent_pipes: AgentPipes,
+    /// The task that serves them.
+    pipes_task: Option<SpawnHandle>,
     uplinks: BTreeMap<LinkId, (link::Sender, SpawnHandle)>,
     children: Children,
     processes: Addr<Processes>,
@@ -69,15 +74,15 @@ impl DaemonActor {
         os::children::adopt_orphans()?;
         os::limits::make_room_for_descriptors();
         let port = Port::bind(&network)?;
-        let addresses = port.addresses(&network)?;
-        let endpoint = Endpoint::open(port.serve()?, &assignment.policy, &credentials)?;
+        let addresses = addresses::offer(&network, port.number)?;
+        let credentials = move || credentials.clone().ok_or(io::ErrorKind::Unsupported.into());
+        let endpoint = Endpoint::open(port, assignment.policy, credentials)?;
         keeper.set_nonblocking(true)?;
 
         let mut ctx = Context::new();
         let me = ctx.address();
         watch_signals(me.clone())?;
-        feed_at_end_of(io::stdin(), explain_hangup(has_agent), me.clone())?;
-        feed_at_end_of(&keeper, async { DaemonInput::KeeperGone }, me.clone())?;
+        watch_keeper(&keeper, me.clone())?;
         let host = HostInfo {
             name: host,
             daemon: os::process::own_id()?,
@@ -100,7 +105,9 @@ impl DaemonActor {
             shape: Some(shape),
             log: Some(host.log.path.display().to_string()),
             process: host.daemon,
+            transports: network.transports,
         };
+        let transport = profile.transports.iter().copied().find(|transport| transport.is_pipe());
         let (parent, lease) = (me.clone(), assignment.policy.lease);
         let head_at = move |address| me.do_send(Feed(DaemonInput::HeadAt(address)));
         let mut daemon = Self {
@@ -114,17 +121,28 @@ impl DaemonActor {
             jobs: BTreeMap::new(),
             unlogged: String::new(),
             endpoint,
+            agent_pipes: AgentPipes { transport, has_agent, lease },
+            pipes_task: None,
             keeper,
         };
         daemon.log(false, &message, &mut ctx);
+        daemon.serve_agent_pipes(&mut ctx);
         daemon.feed(DaemonInput::Timeout, &mut ctx);
         ctx.run(daemon);
         Ok(())
     }
 
+    fn serve_agent_pipes(&mut self, ctx: &mut Context<Self>) {
+        let served = self.agent_pipes.serve(&self.endpoint).into_actor(self);
+        let served =
+            served.map(|hangup, daemon, ctx| daemon.feed(DaemonInput::Hangup(hangup), ctx));
+        self.pipes_task.replace(ctx.spawn(served)).map(|old| ctx.cancel_future(old));
+    }
+
     fn feed(&mut self, input: DaemonInput, ctx: &mut Context<Self>) {
         match input {
-            DaemonInput::ParentLost { link, .. } => drop(self.uplinks.remove(&link)),
+            DaemonInput::ParentLost(link) => drop(self.uplinks.remove(&link)),
+            DaemonInput::Rejoined => self.serve_agent_pipes(ctx),
             DaemonInput::Job(job, JobInput::Finished) => drop(self.jobs.remove(&job)),
             DaemonInput::Resources(job, ResourceInput::Discarded) => {
                 self.preparer.forget_download(job)
@@ -143,7 +161,9 @@ impl DaemonActor {
 
     fn perform(&mut self, action: DaemonAction, ctx: &mut Context<Self>) {
         match action {
-            DaemonAction::Dial(link, contact) => self.dial(link, contact, ctx),
+            DaemonAction::Dial(link, contact, transports) => {
+                self.dial(link, contact, transports, ctx)
+            }
             DaemonAction::SendUp(link, message) => {
                 if let Some((sender, _)) = self.uplinks.get(&link) {
                     sender.send(message.lane(), &message);
@@ -216,34 +236,31 @@ impl DaemonActor {
         }
     }
 
-    fn dial(&mut self, link: LinkId, contact: Contact, ctx: &mut Context<Self>) {
+    fn dial(
+        &mut self,
+        link: LinkId,
+        contact: Contact,
+        transports: Vec<Transport>,
+        ctx: &mut Context<Self>,
+    ) {
         let (endpoint, me) = (self.endpoint.clone(), ctx.address());
         let (sender, outgoing) = link::sender();
         let run = async move {
-            let refused = match endpoint.dial(&contact).await {
-                Ok(connection) => {
-                    let progress = || me.do_send(Feed(DaemonInput::ParentProgress(link)));
-                    progress();
-                    let deliver = |down| me.do_send(Feed(DaemonInput::Parent(link, down)));
-                    connection.run(outgoing, deliver, progress).await;
-                    false
-                }
-                Err(error) => error.refused,
-            };
-            me.do_send(Feed(DaemonInput::ParentLost { link, refused }));
+            let feed = |input| me.do_send(Feed(input));
+            let failed = |transport, error| feed(DaemonInput::DialFailed(link, transport, error));
+            if let Some(connection) = endpoint.dial(&contact, &transports, failed).await {
+                feed(DaemonInput::Connected(link, connection.transport));
+                let deliver = |down| feed(DaemonInput::Parent(link, down));
+                connection.run(outgoing, deliver, || feed(DaemonInput::ParentProgress(link))).await;
+            }
+            feed(DaemonInput::ParentLost(link));
         };
         self.uplinks.insert(link, (sender, ctx.spawn(run.into_actor(self))));
     }
 
     fn exit(&self, departure: Departure) {
-        if let Departure::NeverReached(head) = departure {
-            let tried = Vec::from_iter(head.iter().map(ToString::to_string)).join(", ");
-            keeper::tell_head(&Notice::Failed(format!(
-                "the agent worked, but no UDP packet got through to the head and back \
-                 (tried {tried} for {})\n\
-                 a firewall may be in the way: open a range of UDP ports and set network.ports",
-                span(FIRST_CONTACT_TIMEOUT),
-            )));
+        if let Departure::NeverReached(head, errors) = departure {
+            keeper::tell_head(&Notice::Failed(explain_isolation(&head, &errors)));
         }
         let (endpoint, processes) = (self.endpoint.clone(), self.processes.clone());
         let preparer = self.preparer.clone();
@@ -272,28 +289,36 @@ fn watch_signals(daemon: Addr<DaemonActor>) -> io::Result<()> {
     Ok(keeper::handled_signals().thread_unblock()?)
 }
 
-/// Who closed standard input. If the head did, ssh still reads our output. If ssh died, nobody does.
-async fn explain_hangup(has_agent: bool) -> DaemonInput {
-    if has_agent {
-        tokio::time::sleep(HANGUP_DELAY).await;
-    }
-    let is_by_head = !has_agent || pipe::has_reader(io::stdout());
-    DaemonInput::Hangup(if is_by_head { Hangup::ByHead } else { Hangup::ByAgent })
+fn explain_isolation(head: &[SocketAddr], errors: &[(Transport, DialError)]) -> String {
+    let mut tried = Vec::from_iter(head.iter().take(ADDRESSES_NAMED).map(ToString::to_string));
+    tried.extend((head.len() > tried.len()).then(|| format!("{} more", head.len() - tried.len())));
+    let causes = errors.iter().map(|(transport, error)| format!("{transport}: {error}"));
+    let is_blocked = |(transport, error): &(Transport, _)| {
+        !transport.is_pipe() && matches!(error, DialError::Refused | DialError::TimedOut)
+    };
+    let advice = match errors.iter().any(is_blocked) {
+        true => "\na firewall may be in the way: open a range of ports and set network.ports",
+        false => "",
+    };
+    format!(
+        "the agent worked, but its daemon did not reach the head at {} within {} ({}){advice}",
+        tried.join(", "),
+        span(FIRST_CONTACT_TIMEOUT),
+        Vec::from_iter(causes).join("; "),
+    )
 }
 
-/// Nothing is ever written to `fd`, so it becomes readable only when its other end closes.
-fn feed_at_end_of(
-    fd: impl AsFd,
-    input: impl Future<Output = DaemonInput> + 'static,
-    daemon: Addr<DaemonActor>,
-) -> io::Result<()> {
-    let fd = os::register(fd.as_fd().try_clone_to_owned()?, Interest::READABLE);
+/// All that a keeper ever sends is a new agent's pipes.
+fn watch_keeper(keeper: &UnixStream, daemon: Addr<DaemonActor>) -> io::Result<()> {
+    let keeper = os::register(keeper.try_clone()?.into(), Interest::READABLE)?;
     actix::spawn(async move {
-        // A plain file cannot be waited on, and has ended already.
-        if let Ok(fd) = fd {
-            let _ = fd.readable().await;
+        let next = || keeper.async_io(Interest::READABLE, |socket| keeper::receive_stream(socket));
+        while let Ok(has_both) = next().await {
+            if has_both {
+                daemon.do_send(Feed(DaemonInput::Rejoined));
+            }
         }
-        daemon.do_send(Feed(input.await));
+        daemon.do_send(Feed(DaemonInput::KeeperGone));
     });
     Ok(())
 }
@@ -321,7 +346,11 @@ impl Handler<LinkEvent> for DaemonActor {
 
     fn handle(&mut self, event: LinkEvent, ctx: &mut Context<Self>) {
         self.children.note(&event);
-        self.log(false, &format!("the child at {}: {}", event.address, event.change), ctx);
+        self.log(
+            false,
+            &format!("the child at position {}, {}: {}", event.child.0, event.way, event.change),
+            ctx,
+        );
         if let LinkChange::Lost(_) = event.change {
             self.feed(DaemonInput::ChildLost(event.child), ctx);
         }

@@ -2,7 +2,8 @@
 //!
 //! Imports go down this list. An actor reports upward through a `Recipient` that it is given.
 //!
-//! - `actor` owns the state machine, and carries out its actions.
+//! - `actor` owns the state machine, and carries out its actions. `agent_pipes` reads and writes its
+//!   standard streams.
 //! - `ranks` has an actor for each job and each rank.
 //! - `prepare` gets the host ready for a job, `gateway` stands before its PMIx server, and `survey`
 //!   answers questions about the host.
@@ -12,6 +13,7 @@
 pub mod environment;
 
 mod actor;
+mod agent_pipes;
 mod gateway;
 mod host;
 mod keeper;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -13,13 +14,14 @@ use nix::sys::signal::SigSet;
 use rlaunch_core::head::{ClientId, Head, HeadAction, HeadInfo, HeadInput};
 use rlaunch_wire::client::Request;
 use rlaunch_wire::policy::Network;
+use rlaunch_wire::transport::Transport;
 use rlaunch_wire::tree::Contact;
 use rlaunch_wire::{DaemonId, Peer};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::agent::{Agent, AgentRequest, Agents, EndAll, LaunchContext};
+use super::agent::{Agent, AgentRequest, Agents, EndAll, LaunchContext, Spawner};
 use super::client::{self, ClientHandle, Connected};
 use super::event_log::{self, EventLog};
 use super::fd_store::{FdKind, FdSender};
@@ -28,9 +30,9 @@ use super::journal::Journal;
 use super::resources::{FromKeeper, HeadResources, Plan};
 use super::{preload, self_check};
 use crate::driver::{Alarm, Feed, off_thread};
-use crate::net::Endpoint;
 use crate::net::child::{LinkChange, LinkEvent};
 use crate::net::children::{ChildDialled, Children};
+use crate::net::{Endpoint, addresses};
 use crate::os;
 use crate::state_dir::Registration;
 
@@ -49,7 +51,7 @@ pub(super) struct HeadActor {
     keeper: Option<FdSender>,
     alarm: Alarm,
     event_log: EventLog,
-    endpoint: Endpoint,
+    endpoint: Rc<Endpoint>,
     children: Children,
     agent: Agent,
     agents: Addr<Agents>,
@@ -83,16 +85,14 @@ impl HeadActor {
         SigSet::empty().thread_set_mask()?;
 
         let (policy, head_port, mut addresses) =
-            (settings.policy, port.number()?, port.addresses(&network));
+            (settings.policy, port.number, addresses::offer(&network, port.number));
         if first_client.is_none() {
             registration = registration.reopen()?;
             // An interface that is down for now must not end the DVM.
             addresses = Ok(addresses.unwrap_or_default());
         }
         let (host, pid, addresses) = (os::host_name(), std::process::id(), addresses?);
-        // Before any agent starts, since agents could use up the descriptors that this needs.
-        let port = port.serve()?;
-        let mut event_log = EventLog::new();
+        let event_log = EventLog::new();
         let (date, boot) = (SystemTime::now(), os::process::own_id()?.space);
         let head_info = HeadInfo { host, pid, addresses, date, boot, identity };
         let (keeper, ledger_length) =
@@ -112,7 +112,7 @@ impl HeadActor {
         }
 
         let (name, build) = (&registration.name, os::build_id());
-        log::info!("the head of DVM {name} starts: pid {pid}, build {build}, UDP port {head_port}");
+        log::info!("the head of DVM {name} starts: pid {pid}, build {build}, port {head_port}");
 
         let mut ctx = Context::new();
         let me = ctx.address();
@@ -125,16 +125,11 @@ impl HeadActor {
             head_port,
             keeper: keeper.clone(),
             head,
+            links: me.clone().recipient(),
+            spawner: Spawner::default(),
         };
-        let agents = Agents::launch(context)?;
-        // Agents take longest, so they go first, unless their start must be journalled.
-        while journal.is_none()
-            && let Some((host, assignment)) = core.poll_launch()
-        {
-            event_log.launch(&host, &assignment);
-            agents.do_send(AgentRequest::Start(host, assignment.into()));
-        }
-        let endpoint = Endpoint::open(port, &policy, &authority.issue(Peer::Head)?)?;
+        let agents = Agents::new(context).start();
+        let endpoint = Endpoint::open(port, policy, move || authority.issue(Peer::Head))?;
         let mut head = Self {
             children: Children::accept(&endpoint, me.clone(), policy.lease, drop),
             queue: InputQueue::default(),
@@ -285,7 +280,9 @@ impl HeadActor {
                 self.agents.do_send(AgentRequest::Start(host, assignment.into()));
             }
             HeadAction::EndAgent(agent) => self.agents.do_send(AgentRequest::End(agent)),
-            HeadAction::Probe(daemon, addresses) => self.probe(daemon, addresses, ctx.address()),
+            HeadAction::Probe(daemon, addresses, transport) => {
+                self.probe(daemon, addresses, transport, ctx.address())
+            }
             HeadAction::Fence(daemon, order) => {
                 log::info!("running reconnect.fence for {}", order.host);
                 self.agents.do_send(AgentRequest::Fence(daemon, order));
@@ -314,14 +311,20 @@ impl HeadActor {
         }
     }
 
-    fn probe(&self, daemon: DaemonId, addresses: Vec<SocketAddr>, me: Addr<Self>) {
+    fn probe(
+        &self,
+        daemon: DaemonId,
+        addresses: Vec<SocketAddr>,
+        transport: Transport,
+        me: Addr<Self>,
+    ) {
         let endpoint = self.endpoint.clone();
         let contact = Contact { peer: Peer::Daemon(daemon.position), addresses };
         actix::spawn(timeout(PROBE_TIMEOUT, async move {
-            match endpoint.dial(&contact).await {
+            match endpoint.dial_by(&contact, transport).await {
                 // The daemon hangs up once it has seen where the head is.
-                Ok(connection) => connection.closed().await,
-                Err(error) if error.refused => me.do_send(Feed(HeadInput::Refused(daemon))),
+                Ok(connection) => drop(connection.once_spoken().await),
+                Err(error) if error.is_refusal() => me.do_send(Feed(HeadInput::Refused(daemon))),
                 Err(_) => {}
             }
         }));

@@ -52,7 +52,7 @@ impl EventLog {
         debug!("agent host={}: starting launch {}", host.name, assignment.id.incarnation.launch);
     }
 
-    pub fn link_event(&self, LinkEvent { child, address, change, .. }: &LinkEvent) {
+    pub fn link_event(&self, LinkEvent { child, way, change, .. }: &LinkEvent) {
         let level = match change {
             // Daemons close links whenever they leave or find a better parent.
             LinkChange::Connected | LinkChange::Lost(LinkError::Closed) => Level::Debug,
@@ -60,7 +60,7 @@ impl EventLog {
             LinkChange::Replaced | LinkChange::Reconnected(_) => Level::Info,
             LinkChange::Lost(_) => Level::Warn,
         };
-        log!(level, "link {} address={address}: {change}", self.label(*child));
+        log!(level, "link {} {way}: {change}", self.label(*child));
     }
 
     /// Never a request or a daemon's message, which may hold a job's variables and credentials.

@@ -1,14 +1,13 @@
 //! Descriptors that a head leaves with its keeper, so that they stay open when it dies.
 
-use std::io::{self, IoSlice};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::io::{self};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
-
-use crate::os::{self, pipe::has_reader};
+use crate::os;
+use crate::os::pipe::{has_reader, send_descriptor};
 
 /// How long a keeper that is behind may hold its head up.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -34,9 +33,7 @@ pub(super) struct FdSender(Arc<UnixStream>);
 impl FdSender {
     /// A failure is ignored: a keeper that is dead or stopped could not start another head anyway.
     pub fn store(&self, kind: FdKind, fd: impl AsFd) {
-        let (kind, fds) = ([kind as u8], [fd.as_fd().as_raw_fd()]);
-        let (bytes, control) = ([IoSlice::new(&kind)], [ControlMessage::ScmRights(&fds)]);
-        let _ = sendmsg::<()>(self.0.as_raw_fd(), &bytes, &control, MsgFlags::empty(), None);
+        let _ = send_descriptor(&*self.0, kind as u8, fd);
     }
 }
 

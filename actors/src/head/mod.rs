@@ -81,10 +81,13 @@ fn acquire_resources(
     }
     plan.network.loopback_only = plan.agent.kind == AgentKind::Local
         || (!plan.settings.standing && plan.hosts.iter().all(|host| host.is_here));
+    let is_alone = !plan.settings.standing
+        && plan.agent.kind != AgentKind::Slurm
+        && matches!(&plan.hosts[..], [host] if host.is_here);
     Ok(HeadResources {
         identity: os::random_seed(),
         authority: Arc::new(LazyLock::new(Authority::new)),
-        port: Port::bind(&plan.network)?,
+        port: if is_alone { Port::default() } else { Port::bind(&plan.network)? },
         registration,
         listener,
         plan,

@@ -1,58 +1,77 @@
-//! Which port to listen on, and which of this machine's addresses to offer.
+//! Which of this machine's addresses to offer, and what the kernel knows of the way to a peer's.
 
-use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::IpMtu;
+use nix::{getsockopt_impl, sockopt_impl};
 use rlaunch_wire::policy::{Interface, Network};
 use socket2::{Domain, Socket, Type};
 
-/// Room for a burst from every child while this process is off the CPU. The kernel clips it to
-/// `net.core.rmem_max`.
-const SOCKET_BUFFER_BYTES: usize = 4 << 20;
+pub(super) const ETHERNET_MTU: u32 = 1500;
 
-pub(super) fn bind(network: &Network) -> io::Result<UdpSocket> {
-    let (socket, ip) = open(network)?;
-    socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
-    socket.set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
-    let ports = network.ports.clone().unwrap_or(0..=0);
-    for port in ports.clone() {
-        match socket.bind(&SocketAddr::new(ip, port).into()) {
-            Err(error) if error.kind() == ErrorKind::AddrInUse => {}
-            Err(error) => {
-                let error = crate::os::describe(&error);
-                return Err(io::Error::other(format!("cannot listen on UDP port {port}: {error}")));
-            }
-            Ok(()) => return Ok(socket.into()),
-        }
-    }
-    let (first, last) = ports.into_inner();
-    Err(io::Error::other(format!(
-        "every UDP port in {first}-{last} is taken\n\
-         widen network.ports: the head and each daemon need one"
-    )))
+sockopt_impl!(Ipv6Mtu, GetOnly, libc::IPPROTO_IPV6, libc::IPV6_MTU, libc::c_int);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct KernelRoute {
+    pub to: SocketAddr,
+    /// It leads to this machine.
+    pub is_loop: bool,
+    pub mtu: u32,
 }
 
-fn open(network: &Network) -> io::Result<(Socket, IpAddr)> {
-    let udp = |domain| Socket::new(domain, Type::DGRAM, None);
-    if network.loopback_only {
-        return Ok((udp(Domain::IPV4)?, Ipv4Addr::LOCALHOST.into()));
+impl KernelRoute {
+    pub fn find(to: SocketAddr) -> Option<Self> {
+        let to = canonical(to);
+        let socket = Socket::new(Domain::for_address(to), Type::DGRAM, None).ok()?;
+        socket.connect(&to.into()).ok()?;
+        let from = socket.local_addr().ok()?.as_socket()?;
+        let mtu =
+            if to.is_ipv4() { getsockopt(&socket, IpMtu) } else { getsockopt(&socket, Ipv6Mtu) };
+        Some(Self {
+            to,
+            is_loop: from.ip() == to.ip(),
+            mtu: mtu.map_or(ETHERNET_MTU, i32::cast_unsigned),
+        })
     }
-    match udp(Domain::IPV6) {
-        Ok(socket) => socket.set_only_v6(false).map(|()| (socket, Ipv6Addr::UNSPECIFIED.into())),
-        // Many clusters boot with IPv6 switched off.
-        Err(_) => Ok((udp(Domain::IPV4)?, Ipv4Addr::UNSPECIFIED.into())),
+
+    /// One that leads back here goes last: it is most likely a container bridge that every host has.
+    pub fn find_all(addresses: &[SocketAddr]) -> Vec<Self> {
+        let mut routes = Vec::from_iter(addresses.iter().copied().filter_map(Self::find));
+        routes.sort_by_key(|route| route.is_loop);
+        routes
     }
+}
+
+/// A dual-stack socket shows IPv4 peers in IPv6 form.
+pub(super) fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
 }
 
 pub(crate) fn loopback(port: u16) -> Vec<SocketAddr> {
     vec![(Ipv4Addr::LOCALHOST, port).into()]
 }
 
-/// Where others may dial this process, IPv4 first.
+/// Where others may dial this process. There is at least one. It may wait for a name server.
 pub(crate) fn offer(network: &Network, port: u16) -> io::Result<Vec<SocketAddr>> {
     if network.loopback_only {
         return Ok(loopback(port));
     }
+    let mut addresses = Vec::new();
+    for (name, own_port) in &network.advertised {
+        addresses.extend((&**name, own_port.unwrap_or(port)).to_socket_addrs().map_err(
+            |error| io::Error::other(format!("network.advertise names {name}: {error}")),
+        )?);
+    }
+    // A name server may turn its list round each time.
+    addresses.sort_unstable();
+    addresses.extend(of_interfaces(network, port)?);
+    Ok(addresses)
+}
+
+/// IPv4 first.
+fn of_interfaces(network: &Network, port: u16) -> io::Result<Vec<SocketAddr>> {
     let mut all = if_addrs::get_if_addrs()?;
     // An IPv6 link-local address means nothing without the dialler's own interface number.
     all.retain(|interface| interface.ip().is_ipv4() || !interface.is_link_local());

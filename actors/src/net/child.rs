@@ -10,7 +10,6 @@
 //! | `Waiting` | `Reconnected` | | `Expired` |
 
 use std::fmt;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use actix::prelude::*;
@@ -50,8 +49,8 @@ impl fmt::Display for LinkChange {
 #[rtype(result = "()")]
 pub(crate) struct LinkEvent {
     pub child: Position,
-    /// The child's end of its latest link.
-    pub address: SocketAddr,
+    /// The transport and address of its latest link, for a log.
+    pub way: String,
     pub change: LinkChange,
     /// [`Link::number`] of its latest link.
     pub(super) number: u64,
@@ -63,7 +62,7 @@ pub(crate) struct LinkEvent {
 pub(super) struct Link {
     /// Unique among the parent's links.
     pub number: u64,
-    pub address: SocketAddr,
+    pub way: String,
     /// Carries the messages until the link ends. Dropping it closes the link.
     pub run: BoxFuture<'static, LinkError>,
 }
@@ -83,8 +82,8 @@ pub(super) struct ChildActor {
     position: Position,
     parent: Recipient<LinkEvent>,
     window: Duration,
-    /// The number and address of the latest link.
-    latest: Option<(u64, SocketAddr)>,
+    /// The number and way of the latest link.
+    latest: Option<(u64, String)>,
     state: LinkState,
 }
 
@@ -105,14 +104,14 @@ impl ChildActor {
     }
 
     fn report(&self, change: LinkChange) {
-        if let Some((number, address)) = self.latest {
-            self.parent.do_send(LinkEvent { child: self.position, address, change, number });
+        if let Some((number, way)) = self.latest.clone() {
+            self.parent.do_send(LinkEvent { child: self.position, way, change, number });
         }
     }
 
     fn handle_end(&mut self, number: u64, cause: LinkError, ctx: &mut Context<Self>) {
         // actix polls a cancelled future once more, so a link that was replaced can still end here.
-        if self.latest.is_some_and(|(latest, _)| latest == number) {
+        if self.latest.as_ref().is_some_and(|&(latest, _)| latest == number) {
             self.state = LinkState::Failed(cause);
             ctx.stop();
         }
@@ -127,7 +126,7 @@ impl Supervised for ChildActor {
     fn restarting(&mut self, ctx: &mut Context<Self>) {
         let LinkState::Failed(cause) = &self.state else { return };
         self.report(LinkChange::Lost(cause.clone()));
-        let (lost, expired) = (self.latest, LinkChange::Expired(self.window));
+        let (lost, expired) = (self.latest.clone(), LinkChange::Expired(self.window));
         let window = ctx.run_later(self.window, move |child, _| {
             // The same race as in `handle_end`: this timer may have been cancelled.
             if child.latest == lost {
@@ -141,11 +140,11 @@ impl Supervised for ChildActor {
 impl Handler<Link> for ChildActor {
     type Result = ();
 
-    fn handle(&mut self, Link { number, address, run }: Link, ctx: &mut Context<Self>) {
+    fn handle(&mut self, Link { number, way, run }: Link, ctx: &mut Context<Self>) {
         let run = run.into_actor(self);
         let task =
             ctx.spawn(run.map(move |cause, child, ctx| child.handle_end(number, cause, ctx)));
-        self.latest = Some((number, address));
+        self.latest = Some((number, way));
         let change = match std::mem::replace(&mut self.state, LinkState::Linked(task)) {
             LinkState::New | LinkState::Failed(_) => LinkChange::Connected,
             LinkState::Linked(old) => {
@@ -203,7 +202,7 @@ mod tests {
         fn link(&self, number: u64) -> oneshot::Sender<LinkError> {
             let (end, ended) = oneshot::channel();
             let run = ended.map(|cause| cause.unwrap_or(LinkError::Closed)).boxed();
-            self.child.do_send(Link { number, address: ([127, 0, 0, 1], 1).into(), run });
+            self.child.do_send(Link { number, way: String::new(), run });
             end
         }
 

@@ -2,22 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::time::Duration;
 
 use actix::prelude::*;
 use futures_util::FutureExt;
-use rlaunch_wire::Position;
 use rlaunch_wire::tree::{Down, Up};
+use rlaunch_wire::{Peer, Position};
 
 use super::Endpoint;
 use super::child::{ChildActor, Link, LinkChange, LinkEvent};
-use super::endpoint::Dialler;
-use super::link::{self, QuicConnection};
+use super::connection::Connection;
+use super::link;
 
 /// The parent passes it to [`Children::connect`].
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(crate) struct ChildDialled(Position, QuicConnection);
+pub(crate) struct ChildDialled(pub Position, pub Connection);
 
 pub(crate) struct Children {
     events: Recipient<LinkEvent>,
@@ -37,19 +38,20 @@ impl Children {
     /// A child's actor outlives its link by `window`. `head_at` hears the address from which the head
     /// has dialled.
     pub fn accept<P>(
-        endpoint: &Endpoint,
+        endpoint: &Rc<Endpoint>,
         parent: Addr<P>,
         window: Duration,
-        head_at: impl Fn(SocketAddr) + 'static,
+        head_at: impl Fn(SocketAddr) + Clone + 'static,
     ) -> Self
     where
         P: Actor<Context = Context<P>> + Handler<ChildDialled> + Handler<LinkEvent>,
     {
         let events = parent.clone().recipient();
-        actix::spawn(endpoint.clone().accept(move |dialler| match dialler {
-            Dialler::Child(at, connection) => parent.do_send(ChildDialled(at, connection)),
-            Dialler::Head(address) => head_at(address),
-        }));
+        endpoint.accept(move |(peer, connection)| match peer {
+            Peer::Daemon(at) => parent.do_send(ChildDialled(at, connection)),
+            // It only wants to know whether we are here.
+            Peer::Head => connection.address.into_iter().for_each(&head_at),
+        });
         Self { events, window, links_made: 0, children: BTreeMap::new() }
     }
 
@@ -64,11 +66,11 @@ impl Children {
             None => ChildActor::supervise(position, self.events.clone(), self.window),
         };
         self.links_made += 1;
-        let (number, address) = (self.links_made, connection.peer_address());
+        let (number, way) = (self.links_made, connection.to_string());
         let (sender, outgoing) = link::sender();
         // A parent never times a link out, so it has no use for progress.
         let run = connection.run(outgoing, move |up| deliver(position, up), || {}).boxed();
-        actor.do_send(Link { number, address, run });
+        actor.do_send(Link { number, way, run });
         self.children.insert(position, Child { actor, sender, link_number: number });
     }
 

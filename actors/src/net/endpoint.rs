@@ -1,168 +1,178 @@
-//! Listens for children and dials ancestors.
+//! Listens for children and dials ancestors, by whichever transport works.
+//!
+//! Keys and QUIC are set up when they are first needed, which in a short job is never.
 
+use std::cell::{OnceCell, RefCell};
 use std::io;
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use quinn::{ClientConfig, ConnectionError, Incoming, ServerConfig, TransportConfig};
+use futures_util::FutureExt;
+use rlaunch_wire::Peer;
 use rlaunch_wire::bootstrap::Credentials;
 use rlaunch_wire::policy::Policy;
+use rlaunch_wire::transport::{DialError, Transport};
 use rlaunch_wire::tree::Contact;
-use rlaunch_wire::{Peer, Position};
+use tokio::net::{TcpListener, UdpSocket};
 use tokio::time::{sleep, timeout};
 
-use super::icmp::Refusals;
-use super::link::{LANES, QuicConnection};
-use super::port::ServedPort;
-use super::route::{KernelRoute, canonical};
-use super::tls;
+use super::addresses::KernelRoute;
+use super::connection::{Caller, Connection};
+use super::pipe::Pipe;
+use super::port::Port;
+use super::quic::{QuicEndpoint, ResetKeys};
+use super::race::{race, race_addresses};
+use super::tcp;
+use super::tls::Keys;
+use crate::os::{self, limits};
 
-/// The first guess at a round trip. With QUIC's 333 ms, a lost handshake packet costs a second.
-const INITIAL_RTT: Duration = Duration::from_millis(20);
-/// How long one of a peer's addresses has to itself before the next is tried as well.
-const ADDRESS_STAGGER: Duration = Duration::from_millis(25);
+/// How long a transport has to itself: many handshakes in a cluster, and too short for a person to notice.
+const TRANSPORT_STAGGER: Duration = Duration::from_millis(100);
 /// How long a stranger can hold a handshake open.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
-/// Past this many open handshakes, a dialler must first show that it is still there.
+/// Past this many open handshakes, a caller over QUIC must first show that it is still there.
 const MAX_UNPROVEN_HANDSHAKES: usize = 64;
+/// Each has a descriptor. Past this many, callers wait in the kernel's backlog.
+const MAX_TCP_HANDSHAKES: usize = 256;
+/// The descriptors that callers must leave free.
+const SPARE_DESCRIPTORS: u64 = 16;
 
-pub(crate) enum Dialler {
-    /// It has begun to speak.
-    Child(Position, QuicConnection),
-    /// From this address. It only wants to know whether we are here.
-    Head(SocketAddr),
-}
-
-#[derive(Clone, Debug)]
 pub(crate) struct Endpoint {
-    quic: quinn::Endpoint,
-    configs: Arc<(ServerConfig, ClientConfig)>,
-    lease: Duration,
-    refusals: Refusals,
-}
-
-#[derive(Debug)]
-pub(crate) struct DialError {
-    /// At every address, nothing listens, somebody else does, or a firewall says so.
-    pub refused: bool,
+    policy: Policy,
+    udp: Option<(Arc<UdpSocket>, ResetKeys)>,
+    tcp: Option<TcpListener>,
+    credentials: Box<dyn Fn() -> io::Result<Credentials>>,
+    keys: OnceCell<Keys>,
+    quic: OnceCell<QuicEndpoint>,
+    /// A daemon's way to the head.
+    pipe: RefCell<Option<Rc<Pipe>>>,
 }
 
 impl Endpoint {
-    pub fn open(port: ServedPort, policy: &Policy, credentials: &Credentials) -> io::Result<Self> {
-        let ServedPort { config, socket, refusals } = port;
-        let (server, client) = tls::configs(credentials).map_err(io::Error::other)?;
-        let configs =
-            (ServerConfig::with_crypto(Arc::new(server)), ClientConfig::new(Arc::new(client)));
-
-        let runtime = Arc::new(quinn::TokioRuntime);
-        let quic = quinn::Endpoint::new_with_abstract_socket(
-            config,
-            Some(configs.0.clone()),
-            socket,
-            runtime,
-        )?;
-        Ok(Self { quic, configs: configs.into(), lease: policy.lease, refusals })
+    pub fn open(
+        Port { udp, tcp, .. }: Port,
+        policy: Policy,
+        credentials: impl Fn() -> io::Result<Credentials> + 'static,
+    ) -> io::Result<Rc<Self>> {
+        let udp = udp.map(|(udp, keys)| UdpSocket::from_std(udp).map(|udp| (udp.into(), keys)));
+        let (udp, tcp) = (udp.transpose()?, tcp.map(TcpListener::from_std).transpose()?);
+        let (keys, quic, pipe) = Default::default();
+        Ok(Self { policy, udp, tcp, credentials: Box::new(credentials), keys, quic, pipe }.into())
     }
 
-    fn transport(&self, route: Option<KernelRoute>) -> Arc<TransportConfig> {
-        let mut transport = TransportConfig::default();
-        transport
-            .initial_rtt(INITIAL_RTT)
-            // The core decides when a link is dead. This only frees those that it has given up.
-            .max_idle_timeout(self.lease.try_into().ok())
-            .max_concurrent_bidi_streams(0u8.into())
-            .max_concurrent_uni_streams(LANES.into())
-            .datagram_receive_buffer_size(None);
-        route.inspect(|route| route.size_packets(&mut transport));
-        transport.into()
+    pub fn set_pipe(&self, pipe: Rc<Pipe>) {
+        self.pipe.replace(Some(pipe)).inspect(|old| old.close());
     }
 
-    /// Hands over each peer that has proved who it is.
-    pub async fn accept(self, admit: impl Fn(Dialler) + 'static) {
-        // Each open handshake has a copy.
-        let admit = Rc::new(admit);
-        while let Some(incoming) = self.quic.accept().await {
-            // After a pause, most of what waits is from dials that were given up long ago. A retry
-            // costs no cryptography, and only those that still wait follow it.
-            if Rc::strong_count(&admit) > MAX_UNPROVEN_HANDSHAKES
-                && !incoming.remote_address_validated()
-            {
-                let _ = incoming.retry();
-                continue;
-            }
-            let Ok(handshake) = self.answer(incoming) else { continue };
-            let (admit, refusals) = (admit.clone(), self.refusals.clone());
-            actix::spawn(timeout(HANDSHAKE_TIMEOUT, async move {
-                let quic = handshake.await.ok()?;
-                admit(match tls::dialler(&quic)? {
-                    Peer::Head => Dialler::Head(canonical(quic.remote_address())),
-                    Peer::Daemon(position) => {
-                        // A child that raced our addresses speaks only on the winner.
-                        let first_stream = quic.accept_uni().await.ok()?;
-                        Dialler::Child(
-                            position,
-                            QuicConnection::new(quic, Some(first_stream), &refusals),
-                        )
-                    }
-                });
-                Some(())
-            }));
+    fn keys(&self) -> io::Result<&Keys> {
+        get_or_try(&self.keys, || Keys::new(&(self.credentials)()?).map_err(io::Error::other))
+    }
+
+    fn quic(&self) -> io::Result<&QuicEndpoint> {
+        let (udp, reset_keys) = self.udp.as_ref().ok_or(io::ErrorKind::Unsupported)?;
+        let open = || QuicEndpoint::open(udp.clone(), reset_keys, self.keys()?, self.policy.lease);
+        get_or_try(&self.quic, open)
+    }
+
+    /// Hands over the head once it has proved who it is, and each child once it has also spoken.
+    pub(super) fn accept(self: &Rc<Self>, admit: impl Fn(Caller) + Clone + 'static) {
+        actix::spawn(self.clone().accept_quic(Rc::new(admit.clone())));
+        actix::spawn(self.clone().accept_tcp(Rc::new(admit)));
+    }
+
+    async fn accept_quic(self: Rc<Self>, admit: Admit) -> Option<()> {
+        self.udp.as_ref()?.0.readable().await.ok()?;
+        while self.quic().is_err() {
+            sleep(limits::SHORTAGE_WAIT).await;
         }
-    }
-
-    fn answer(&self, incoming: Incoming) -> Result<quinn::Connecting, ConnectionError> {
-        let mut config = self.configs.0.clone();
-        config.transport_config(self.transport(KernelRoute::find(incoming.remote_address())));
-        incoming.accept_with(config.into())
-    }
-
-    /// Races the peer's addresses. It may never return, so the caller sets the time limit.
-    pub async fn dial(&self, contact: &Contact) -> Result<QuicConnection, DialError> {
-        let name = tls::name_of(contact.peer);
-        let mut untried = KernelRoute::find_all(&contact.addresses).into_iter();
-        let mut refused = untried.len() > 0;
-        let mut racing = FuturesUnordered::new();
+        let callers = Rc::downgrade(&admit);
         loop {
-            racing.extend(untried.next().map(|route| self.dial_by(route, &name)));
-            tokio::select! {
-                finished = racing.next() => match finished {
-                    Some(Ok(connection)) => return Ok(connection),
-                    Some(Err(error)) => refused &= error.refused,
-                    None => return Err(DialError { refused }),
-                },
-                () = sleep(ADDRESS_STAGGER), if untried.len() > 0 => {}
+            let callers = callers.clone();
+            let is_crowded = move || callers.strong_count() > MAX_UNPROVEN_HANDSHAKES;
+            let handshake = self.quic.get()?.accept(is_crowded).await?;
+            let caller = handshake.map(|done| done.map(|(peer, it)| (peer, Connection::quic(it))));
+            actix::spawn(timeout(HANDSHAKE_TIMEOUT, see_in(caller, admit.clone())));
+        }
+    }
+
+    async fn accept_tcp(self: Rc<Self>, admit: Admit) -> Option<()> {
+        loop {
+            let is_crowded = Rc::strong_count(&admit) > MAX_TCP_HANDSHAKES;
+            let call = if is_crowded { None } else { self.tcp.as_ref()?.accept().await.ok() };
+            let Some(call) = call
+                .filter(|(socket, _)| limits::spare_descriptors(socket, SPARE_DESCRIPTORS).is_ok())
+            else {
+                sleep(limits::SHORTAGE_WAIT).await;
+                continue;
+            };
+            let me = self.clone();
+            let caller = async move { tcp::answer(me.keys().ok()?, call, me.policy.lease).await };
+            actix::spawn(timeout(HANDSHAKE_TIMEOUT, see_in(caller, admit.clone())));
+        }
+    }
+
+    /// Races the transports. `failed` hears of each that is out. It may never return, so the caller
+    /// sets the time limit.
+    pub async fn dial(
+        &self,
+        contact: &Contact,
+        transports: &[Transport],
+        mut failed: impl FnMut(Transport, DialError),
+    ) -> Option<Connection> {
+        let dials = transports.iter().map(async |&transport| {
+            self.dial_by(contact, transport).await.map_err(|error| (transport, error))
+        });
+        let stagger = TRANSPORT_STAGGER.min(self.policy.link_timeout / 10);
+        race(dials, stagger, |(transport, error)| failed(transport, error)).await
+    }
+
+    /// Races the peer's addresses. It too may never return.
+    pub async fn dial_by(
+        &self,
+        &Contact { peer, ref addresses }: &Contact,
+        transport: Transport,
+    ) -> Result<Connection, DialError> {
+        let routes = || KernelRoute::find_all(addresses).into_iter();
+        let unusable = |error| DialError::Other(os::diagnose(&error));
+        match transport {
+            Transport::Quic => {
+                let quic = self.quic().map_err(unusable)?;
+                let dials = routes().map(|route| quic.dial(peer, route));
+                race_addresses(dials).await.map(Connection::quic)
+            }
+            Transport::Tcp => {
+                let (keys, lease) = (self.keys().map_err(unusable)?, self.policy.lease);
+                race_addresses(routes().map(|route| tcp::dial(keys, peer, route.to, lease))).await
+            }
+            Transport::Local | Transport::Agent => {
+                let pipe = self.pipe.borrow().clone();
+                pipe.ok_or(DialError::Other("it has no pipes".into()))?.dial().await
             }
         }
     }
 
-    async fn dial_by(&self, route: KernelRoute, name: &str) -> Result<QuicConnection, DialError> {
-        let refusal = self.refusals.of(route.to);
-        let mut config = self.configs.1.clone();
-        config.transport_config(self.transport(Some(route)));
-        let handshake = self
-            .quic
-            .connect_with(config, route.to, name)
-            .map_err(|_| DialError { refused: false })?;
-        tokio::select! {
-            () = refusal => Err(DialError { refused: true }),
-            result = handshake => match result {
-                Ok(quic) => Ok(QuicConnection::new(quic, None, &self.refusals)),
-                Err(error) => {
-                    Err(DialError { refused: matches!(error, ConnectionError::TransportError(_)) })
-                }
-            },
+    pub async fn close(&self) {
+        if let Some(quic) = self.quic.get() {
+            quic.close().await;
         }
     }
+}
 
-    /// Tells every peer, without the wait for stray packets that QUIC asks for. A peer that misses
-    /// the word gets a refusal for its next packet.
-    pub async fn close(&self) {
-        self.quic.close(0u8.into(), b"");
-        // Each connection's task needs one turn to send it.
-        tokio::task::yield_now().await;
+/// Each open handshake has a copy, by which they are counted.
+type Admit = Rc<dyn Fn(Caller)>;
+
+async fn see_in(handshake: impl Future<Output = Option<Caller>>, admit: Admit) -> Option<()> {
+    admit(match handshake.await? {
+        head @ (Peer::Head, _) => head,
+        (child, connection) => (child, connection.once_spoken().await?),
+    });
+    Some(())
+}
+
+fn get_or_try<T>(cell: &OnceCell<T>, make: impl FnOnce() -> io::Result<T>) -> io::Result<&T> {
+    match cell.get() {
+        Some(made) => Ok(made),
+        None => make().map(|made| cell.get_or_init(|| made)),
     }
 }

@@ -1,29 +1,31 @@
-//! Messages in both directions over one QUIC connection, with a stream for each lane.
+//! What all transports have in common: lanes of messages, and the ways in which a link ends.
 
-use std::net::SocketAddr;
+use std::io;
 use std::time::{Duration, Instant};
-use std::{fmt, io};
 
-use bytes::BytesMut;
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use quinn::{ConnectionError, RecvStream};
+use bytes::{Bytes, BytesMut};
 use rlaunch_wire::frame::{self, MAX_FRAME_BYTES};
 use rlaunch_wire::tree::Lane;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::AsyncReadExt;
 
-use super::icmp::Refusals;
-use super::route::canonical;
 use crate::frames::{self, Backlog, FrameQueue};
 
 pub(super) const LANES: u8 = 3;
 /// Past this a lane drops messages, as a broken link would, and their origin sends them again.
 const MAX_QUEUED_BYTES: usize = MAX_FRAME_BYTES;
-const READ_BYTES: usize = 8 << 10;
 /// How often progress within a message is reported: twice in the shortest link timeout.
 const PROGRESS_PERIOD: Duration = Duration::from_millis(10);
+/// In bytes a second. On a faster link, compression would take longer than the bytes that it saves.
+const SLOW_RATE: f64 = 40e6;
+/// A smaller frame fills no packet anyway.
+const MIN_COMPRESSED_BYTES: usize = 1 << 10;
+
+/// Compresses the frame if that pays on a link of this rate, in bytes a second.
+pub(super) fn fit_to_link(frame: Bytes, rate: impl FnOnce() -> f64) -> Bytes {
+    let may_pay = frame.len() >= MIN_COMPRESSED_BYTES && rate() < SLOW_RATE;
+    may_pay.then(|| frame::compress(&frame)).flatten().map_or(frame, Bytes::from)
+}
 
 /// Takes messages from the moment it is made, before there is a connection.
 pub(crate) fn sender() -> (Sender, Outgoing) {
@@ -42,130 +44,60 @@ impl Sender {
     }
 }
 
-pub(crate) struct Outgoing([Backlog; LANES as usize]);
+pub(crate) struct Outgoing(pub(super) [Backlog; LANES as usize]);
+
+/// What has come on one lane.
+pub(super) struct Incoming {
+    pub buffer: BytesMut,
+    reported: Instant,
+}
+
+impl Incoming {
+    pub fn new() -> Self {
+        Self { buffer: BytesMut::new(), reported: Instant::now() }
+    }
+
+    /// Hands over each whole message, and reports progress on the rest.
+    pub fn pass_on<T: DeserializeOwned>(
+        &mut self,
+        deliver: &impl Fn(T),
+        progress: &impl Fn(),
+    ) -> io::Result<()> {
+        while let Some(message) = frame::take(&mut self.buffer)? {
+            deliver(message);
+        }
+        if !self.buffer.is_empty() && self.reported.elapsed() >= PROGRESS_PERIOD {
+            self.reported = Instant::now();
+            progress();
+        }
+        Ok(())
+    }
+}
 
 /// Why a link has ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum LinkError {
     /// The peer has left, or has chosen another link.
+    #[error("the peer closed it")]
     Closed,
+    #[error("its port refuses packets, so the peer has died or a firewall rejects them")]
     Refused,
+    #[error("the process at its port does not know this link")]
     Reset,
+    #[error("no packet came for a whole lease")]
     TimedOut,
-    /// The peer sent something that is not a message, or broke QUIC's rules.
+    /// The peer sent something that is not a message, or broke its transport's rules.
+    #[error("the peer broke the protocol: {0}")]
     Protocol(String),
 }
 
-impl LinkError {
-    /// `lane` is what the first lane to end has returned.
-    fn of(connection: Option<ConnectionError>, lane: io::Result<()>) -> Self {
-        match (connection, lane) {
-            (Some(ConnectionError::TimedOut), _) => Self::TimedOut,
-            (Some(ConnectionError::Reset), _) => Self::Reset,
-            (Some(ConnectionError::ApplicationClosed(_) | ConnectionError::LocallyClosed), _) => {
-                Self::Closed
-            }
-            (Some(error), _) => Self::Protocol(error.to_string()),
-            // A peer that drops its connection ends its streams first.
-            (None, Ok(())) => Self::Closed,
-            (None, Err(error)) if error.kind() == io::ErrorKind::ConnectionReset => Self::Closed,
-            (None, Err(error)) => Self::Protocol(error.to_string()),
+impl From<io::Error> for LinkError {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::*;
+        match error.kind() {
+            ConnectionReset | BrokenPipe | UnexpectedEof => Self::Closed,
+            TimedOut | HostUnreachable | NetworkUnreachable => Self::TimedOut,
+            _ => Self::Protocol(error.to_string()),
         }
     }
-}
-
-impl fmt::Display for LinkError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Closed => "the peer closed it",
-            Self::Refused => {
-                "its port refuses packets, so the peer has died or a firewall rejects them"
-            }
-            Self::Reset => "the process at its port does not know this link",
-            Self::TimedOut => "no packet came for a whole lease",
-            Self::Protocol(what) => return write!(f, "the peer broke the protocol: {what}"),
-        })
-    }
-}
-
-/// Dropping it closes the connection.
-pub(crate) struct QuicConnection {
-    quic: quinn::Connection,
-    first_stream: Option<RecvStream>,
-    refusal: BoxFuture<'static, ()>,
-}
-
-impl QuicConnection {
-    pub(super) fn new(
-        quic: quinn::Connection,
-        first_stream: Option<RecvStream>,
-        refusals: &Refusals,
-    ) -> Self {
-        Self { refusal: refusals.of(quic.remote_address()).boxed(), quic, first_stream }
-    }
-
-    pub fn peer_address(&self) -> SocketAddr {
-        canonical(self.quic.remote_address())
-    }
-
-    /// Returns when the link is lost, or the peer sends something that is not a message. `progress`
-    /// hears that more of a long message has come.
-    pub async fn run<T: DeserializeOwned>(
-        self,
-        Outgoing([lease, control, bulk]): Outgoing,
-        deliver: impl Fn(T),
-        progress: impl Fn(),
-    ) -> LinkError {
-        let Self { quic, first_stream, refusal } = self;
-        let lane = tokio::select! {
-            // The lanes open in their order, so that they are also accepted and read in it.
-            biased;
-            ended = write(&quic, lease, 2) => ended,
-            ended = write(&quic, control, 1) => ended,
-            ended = write(&quic, bulk, 0) => ended,
-            ended = read(&quic, first_stream, &deliver, &progress) => ended,
-            ended = read(&quic, None, &deliver, &progress) => ended,
-            ended = read(&quic, None, &deliver, &progress) => ended,
-            () = refusal => return LinkError::Refused,
-        };
-        LinkError::of(quic.close_reason(), lane)
-    }
-
-    /// Waits until the peer has hung up.
-    pub async fn closed(self) {
-        self.quic.closed().await;
-    }
-}
-
-async fn write(quic: &quinn::Connection, mut backlog: Backlog, priority: i32) -> io::Result<()> {
-    let mut stream = quic.open_uni().await?;
-    stream.set_priority(priority)?;
-    while let Some(frame) = backlog.next().await {
-        stream.write_chunk(frame).await?;
-    }
-    Ok(())
-}
-
-async fn read<T: DeserializeOwned>(
-    quic: &quinn::Connection,
-    stream: Option<RecvStream>,
-    deliver: &impl Fn(T),
-    progress: &impl Fn(),
-) -> io::Result<()> {
-    let mut stream = match stream {
-        Some(stream) => stream,
-        None => quic.accept_uni().await?,
-    };
-    let (mut buffer, mut reported) = (BytesMut::with_capacity(READ_BYTES), Instant::now());
-    while stream.read_buf(&mut buffer).await? > 0 {
-        while let Some(message) = frame::take(&mut buffer)? {
-            deliver(message);
-        }
-        if !buffer.is_empty() && reported.elapsed() >= PROGRESS_PERIOD {
-            reported = Instant::now();
-            progress();
-        }
-        buffer.reserve(1);
-    }
-    Ok(())
 }

@@ -1,70 +1,94 @@
-//! A UDP port that one process after another can serve.
+//! One port number, in UDP and in TCP, that one process after another can serve.
 
-use std::io;
-use std::net::{SocketAddr, UdpSocket};
-use std::sync::Arc;
-use std::time::Duration;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 
-use quinn::EndpointConfig;
-use quinn_proto::HashedConnectionIdGenerator;
-use ring::hmac;
-use ring::rand::SystemRandom;
 use rlaunch_wire::policy::Network;
+use rlaunch_wire::transport::Transport;
+use socket2::{Domain, Socket, Type};
 
-use super::addresses;
-use super::icmp::Refusals;
-use super::route::MAX_PACKET_BYTES;
-use super::socket::Socket;
+use super::quic::ResetKeys;
 
+/// Room for a burst from every child while this process is off the CPU. The kernel clips it to
+/// `net.core.rmem_max`.
+const SOCKET_BUFFER_BYTES: usize = 4 << 20;
+/// The kernel clips it to `net.core.somaxconn`.
+const TCP_BACKLOG: i32 = 4096;
+/// How many of the kernel's choices for UDP are tried, until one is free in TCP too.
+const TRIES_OF_ANY_PORT: usize = 32;
+
+/// It has the sockets that its network's transports need, which may be none.
+#[derive(Default)]
 pub(crate) struct Port {
-    socket: UdpSocket,
-    /// With the same keys, a new process answers its predecessor's peers with QUIC's stateless
-    /// reset, and they dial again at once instead of after a link timeout.
-    reset_key: hmac::Key,
-    id_key: u64,
-}
-
-pub(crate) struct ServedPort {
-    pub(super) config: EndpointConfig,
-    pub(super) socket: Arc<Socket>,
-    pub(super) refusals: Refusals,
+    pub number: u16,
+    pub(super) udp: Option<(UdpSocket, ResetKeys)>,
+    pub(super) tcp: Option<TcpListener>,
 }
 
 impl Port {
     pub fn bind(network: &Network) -> io::Result<Self> {
-        let reset_key = hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new());
-        let reset_key =
-            reset_key.map_err(|_| io::Error::other("the kernel gave no random bytes"))?;
-        Ok(Self { socket: addresses::bind(network)?, reset_key, id_key: crate::os::random_seed() })
+        let wants = |transport| network.transports.contains(&transport);
+        let (quic, tcp) = (wants(Transport::Quic), wants(Transport::Tcp));
+        let numbers = match network.ports.clone() {
+            Some(range) => Vec::from_iter(range),
+            None => vec![0; TRIES_OF_ANY_PORT],
+        };
+        // A range that was chosen for UDP alone may be full in TCP.
+        let choices = [Some((quic, tcp)), (quic && tcp).then_some((true, false))];
+        for (quic, tcp) in choices.into_iter().flatten() {
+            for &number in &numbers {
+                match Self::bind_at(network, number, quic, tcp) {
+                    Err(error) if error.kind() == ErrorKind::AddrInUse => {}
+                    Err(error) => {
+                        let why = crate::os::describe(&error);
+                        return Err(io::Error::other(format!(
+                            "cannot listen on port {number}: {why}"
+                        )));
+                    }
+                    bound => return bound,
+                }
+            }
+        }
+        let (first, last) = network.ports.clone().unwrap_or(0..=u16::MAX).into_inner();
+        let protocol = if quic { "UDP" } else { "TCP" };
+        Err(io::Error::other(format!(
+            "every {protocol} port in {first}-{last} is taken\n\
+             widen network.ports: the head and each daemon need one"
+        )))
     }
 
-    /// Where others may dial it. There is at least one.
-    pub fn addresses(&self, network: &Network) -> io::Result<Vec<SocketAddr>> {
-        addresses::offer(network, self.number()?)
+    fn bind_at(network: &Network, number: u16, quic: bool, tcp: bool) -> io::Result<Self> {
+        let mut port = Self { number, ..Self::default() };
+        if quic {
+            let (socket, ip) = open(network, Type::DGRAM)?;
+            socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
+            socket.set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
+            socket.bind(&SocketAddr::new(ip, port.number).into())?;
+            let socket = UdpSocket::from(socket);
+            port.number = socket.local_addr()?.port();
+            port.udp = Some((socket, ResetKeys::new()?));
+        }
+        if tcp {
+            let (socket, ip) = open(network, Type::STREAM)?;
+            socket.set_reuse_address(true)?;
+            socket.bind(&SocketAddr::new(ip, port.number).into())?;
+            socket.listen(TCP_BACKLOG)?;
+            let socket = TcpListener::from(socket);
+            port.number = socket.local_addr()?.port();
+            port.tcp = Some(socket);
+        }
+        Ok(port)
     }
+}
 
-    pub fn number(&self) -> io::Result<u16> {
-        Ok(self.socket.local_addr()?.port())
+fn open(network: &Network, kind: Type) -> io::Result<(Socket, IpAddr)> {
+    let new = |domain| Socket::new(domain, kind.nonblocking(), None);
+    if network.loopback_only {
+        return Ok((new(Domain::IPV4)?, Ipv4Addr::LOCALHOST.into()));
     }
-
-    /// For the current runtime.
-    pub fn serve(self) -> io::Result<ServedPort> {
-        self.socket.set_nonblocking(true)?;
-        let (config, io) = (self.config(), Arc::new(tokio::net::UdpSocket::from_std(self.socket)?));
-        Ok(ServedPort {
-            config,
-            refusals: Refusals::watch(io.clone())?,
-            socket: Socket::serve(io)?,
-        })
-    }
-
-    fn config(&self) -> EndpointConfig {
-        let (mut config, id_key) =
-            (EndpointConfig::new(Arc::new(self.reset_key.clone())), self.id_key);
-        config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)));
-        // All the children come at once, and a stranger cannot make up an id that draws a reset.
-        config.min_reset_interval(Duration::ZERO);
-        config.max_udp_payload_size(MAX_PACKET_BYTES).expect("it is within QUIC's bounds");
-        config
+    match new(Domain::IPV6) {
+        Ok(socket) => socket.set_only_v6(false).map(|()| (socket, Ipv6Addr::UNSPECIFIED.into())),
+        // Many clusters boot with IPv6 switched off.
+        Err(_) => Ok((new(Domain::IPV4)?, Ipv4Addr::UNSPECIFIED.into())),
     }
 }

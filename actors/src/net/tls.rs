@@ -3,8 +3,8 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
-use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, GeneralSubtree, IsCa, Issuer,
     KeyPair, NameConstraints,
@@ -12,9 +12,10 @@ use rcgen::{
 use rlaunch_wire::bootstrap::Credentials;
 use rlaunch_wire::{Peer, Position};
 use rustls::crypto::{CryptoProvider, ring};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::time_provider::TimeProvider;
 use rustls::version::TLS13;
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -30,8 +31,6 @@ impl Authority {
         Self(issuer.expect("it needs only the kernel's random bytes"))
     }
 
-    /// The certificate has no end date, since hosts' clocks may differ. It is worthless once the
-    /// DVM that trusts it is gone.
     pub fn issue(&self, peer: Peer) -> io::Result<Credentials> {
         self.sign(params_of(peer)?)
     }
@@ -89,9 +88,8 @@ pub(super) fn name_of(peer: Peer) -> String {
     }
 }
 
-/// Who has dialled, by the certificate that it has proved to hold.
-pub(super) fn dialler(connection: &quinn::Connection) -> Option<Peer> {
-    let chain = connection.peer_identity()?.downcast::<Vec<CertificateDer>>().ok()?;
+/// For a chain that has been verified.
+pub(super) fn holder_of(chain: &[CertificateDer]) -> Option<Peer> {
     let certificate = webpki::EndEntityCert::try_from(chain.first()?).ok()?;
     let name = certificate.valid_dns_names().next()?;
     if name == name_of(Peer::Head) {
@@ -109,29 +107,48 @@ fn provider() -> CryptoProvider {
     CryptoProvider { kx_groups: vec![ring::kx_group::X25519], cipher_suites, ..provider }
 }
 
-pub(super) fn configs(
-    credentials: &Credentials,
-) -> Result<(QuicServerConfig, QuicClientConfig), Error> {
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add(CertificateDer::from(&credentials.authority[..]))?;
-    let roots = Arc::new(roots);
-    let provider = Arc::new(provider());
-    let chain = credentials.chain.iter().cloned().map(CertificateDer::from).collect();
-    let key = PrivateKeyDer::Pkcs8(credentials.private_key.clone().into());
-    let own = CertifiedKey::new(chain, provider.key_provider.load_private_key(key)?);
-    let own = Arc::new(SingleCertAndKey::from(own));
+/// A certificate is worthless once its DVM is gone, so its dates need no check, and a host's clock may be
+/// as wrong as it likes. rcgen makes them valid from 1975 to 4096.
+#[derive(Debug)]
+struct StoppedClock;
 
-    let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
-    let mut server = rustls::ServerConfig::builder_with_provider(provider.clone())
-        .with_protocol_versions(&[&TLS13])?
-        .with_client_cert_verifier(verifier.build()?)
-        .with_cert_resolver(own.clone());
-    // Links are rarely made twice, so tickets would only slow every first handshake.
-    server.send_tls13_tickets = 0;
-    let mut client = rustls::ClientConfig::builder_with_provider(provider)
-        .with_protocol_versions(&[&TLS13])?
-        .with_root_certificates(roots)
-        .with_client_cert_resolver(own);
-    client.resumption = rustls::client::Resumption::disabled();
-    Ok((server.try_into()?, client.try_into()?))
+impl TimeProvider for StoppedClock {
+    fn current_time(&self) -> Option<UnixTime> {
+        Some(UnixTime::since_unix_epoch(Duration::from_secs(1 << 30)))
+    }
+}
+
+/// One peer's settings for both ends of a handshake.
+pub(super) struct Keys {
+    pub server: Arc<rustls::ServerConfig>,
+    pub client: Arc<rustls::ClientConfig>,
+}
+
+impl Keys {
+    pub fn new(credentials: &Credentials) -> Result<Self, Error> {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(CertificateDer::from(&credentials.authority[..]))?;
+        let roots = Arc::new(roots);
+        let provider = Arc::new(provider());
+        let chain = credentials.chain.iter().cloned().map(CertificateDer::from).collect();
+        let key = PrivateKeyDer::Pkcs8(credentials.private_key.clone().into());
+        let own = CertifiedKey::new(chain, provider.key_provider.load_private_key(key)?);
+        let own = Arc::new(SingleCertAndKey::from(own));
+
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
+        let mut server =
+            rustls::ServerConfig::builder_with_details(provider.clone(), Arc::new(StoppedClock))
+                .with_protocol_versions(&[&TLS13])?
+                .with_client_cert_verifier(verifier.build()?)
+                .with_cert_resolver(own.clone());
+        // Links are rarely made twice, so tickets would only slow every first handshake.
+        server.send_tls13_tickets = 0;
+        let mut client =
+            rustls::ClientConfig::builder_with_details(provider, Arc::new(StoppedClock))
+                .with_protocol_versions(&[&TLS13])?
+                .with_root_certificates(roots)
+                .with_client_cert_resolver(own);
+        client.resumption = rustls::client::Resumption::disabled();
+        Ok(Self { server: server.into(), client: client.into() })
+    }
 }

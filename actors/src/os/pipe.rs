@@ -1,11 +1,12 @@
 //! Reads what a process writes, without waiting on its children who may hold the pipe open.
 
-use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, IoSlice};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use bytes::BytesMut;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::watch;
@@ -52,13 +53,13 @@ impl Source {
     pub async fn read_line(&mut self, max_bytes: usize) -> Option<BytesMut> {
         loop {
             let held = &mut self.unread;
-            if let Some(end) = held.iter().take(max_bytes).position(|&byte| byte == b'\n') {
+            if let Some(end) = memchr::memchr(b'\n', &held[..held.len().min(max_bytes)]) {
                 return Some(held.split_to(end + 1).split_to(end));
             } else if held.len() >= max_bytes {
                 return Some(held.split_to(max_bytes));
             }
             match self.read().await {
-                Some(bytes) => self.unread.extend(bytes),
+                Some(bytes) => self.unread.extend_from_slice(&bytes),
                 None => return Some(self.unread.split()).filter(|line| !line.is_empty()),
             }
         }
@@ -67,12 +68,12 @@ impl Source {
     pub async fn read_exactly(&mut self, length: usize) -> Option<BytesMut> {
         while self.unread.len() < length {
             let bytes = self.read().await?;
-            self.unread.extend(bytes);
+            self.unread.extend_from_slice(&bytes);
         }
         Some(self.unread.split_to(length))
     }
 
-    /// For a socket. It gives up when the other side has gone.
+    /// For a socket, or the writing end of a pipe. It gives up when the other side has gone.
     pub async fn write(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             let write = |fd: &OwnedFd| Ok(nix::unistd::write(fd, bytes)?);
@@ -91,6 +92,14 @@ impl Source {
 pub(crate) fn has_reader(fd: impl AsFd) -> bool {
     // With nothing asked for, only an error or a hang-up is reported.
     poll(&mut [PollFd::new(fd.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(0)
+}
+
+/// Sends one byte and a descriptor over a Unix socket.
+pub(crate) fn send_descriptor(socket: impl AsFd, byte: u8, fd: impl AsFd) -> io::Result<()> {
+    let (byte, fds) = ([byte], [fd.as_fd().as_raw_fd()]);
+    let (bytes, control) = ([IoSlice::new(&byte)], [ControlMessage::ScmRights(&fds)]);
+    sendmsg::<()>(socket.as_fd().as_raw_fd(), &bytes, &control, MsgFlags::empty(), None)?;
+    Ok(())
 }
 
 fn read_now(fd: &OwnedFd) -> io::Result<Vec<u8>> {

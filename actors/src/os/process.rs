@@ -82,7 +82,7 @@ pub(crate) fn variable(pid: Pid, name: &str) -> Option<String> {
 }
 
 /// [`ProcessId::space`] here. Where /proc does not say, no other process shares it.
-fn space() -> u64 {
+pub(crate) fn space() -> u64 {
     static SPACE: LazyLock<u64> = LazyLock::new(|| {
         let read = || {
             let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.replace('-', "");

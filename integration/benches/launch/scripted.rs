@@ -11,6 +11,7 @@ use rlaunch_wire::host::{HostSpec, Slots};
 use rlaunch_wire::job::{JobRequest, Program};
 use rlaunch_wire::layout::Demand;
 use rlaunch_wire::policy::{OnFailure, Tries};
+use rlaunch_wire::transport::Transport;
 use rlaunch_wire::tree::{
     Down, JobReport, Order, Origin, Profile, Renewal, Report, Segment, ToHead, Up,
 };
@@ -48,9 +49,24 @@ impl ScriptedDvm {
         };
         for host in (1..=hosts).map(Position) {
             let (addresses, has_fabric, shape, log, process) = Default::default();
-            let profile = Profile { addresses, pid: 1, cores: 1, has_fabric, shape, log, process };
-            let renewal = Renewal { origin: origin(host), parent: Peer::Head, stamp: 0, drops: 0 };
-            dvm.send(host, ToHead::Join { profile, renewal, outlived: None });
+            let profile = Profile {
+                addresses,
+                pid: 1,
+                cores: 1,
+                has_fabric,
+                shape,
+                log,
+                process,
+                transports: vec![Transport::Quic],
+            };
+            let renewal = Renewal {
+                origin: origin(host),
+                parent: Peer::Head,
+                transport: Transport::Quic,
+                stamp: 0,
+                drops: 0,
+            };
+            dvm.send(host, ToHead::Join { profile: profile.into(), renewal, outlived: None });
         }
         dvm
     }

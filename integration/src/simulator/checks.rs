@@ -47,6 +47,8 @@ pub(super) struct Truth {
     pub head_was_away: Time,
     /// When the first path was cut, and the last one mended.
     pub cuts: Option<(Time, Time)>,
+    /// When a firewall last began to let only ssh through.
+    pub walled_in: Option<Time>,
     lost_hosts: BTreeSet<String>,
     /// Those that the head has had any reason to move ranks from.
     disturbed: BTreeSet<MachineId>,
@@ -281,13 +283,15 @@ impl World {
         }
     }
 
-    /// A head that dies as hosts dial it again makes one long fault of two short ones.
+    /// A head that dies as hosts dial it again makes one long fault of two short ones. So does one that
+    /// takes with it the agents to which hosts are about to move.
     fn has_head_prolonged_cuts(&self) -> bool {
         let (policy, back) = (&self.scenario.settings.policy, self.truth.head_was_away);
-        self.truth.cuts.is_some_and(|(first, last)| {
-            first + longest_short_fault(policy) < back
-                && (last..last + policy.link_timeout + policy.max_delay).contains(&back)
-        })
+        self.truth.walled_in.is_some_and(|since| since < back)
+            || self.truth.cuts.is_some_and(|(first, last)| {
+                first + longest_short_fault(policy) < back
+                    && (last..last + policy.link_timeout + policy.max_delay).contains(&back)
+            })
     }
 
     /// Only a slow reader, or a head that is away, can delay the end of a job that has timed out.
@@ -375,7 +379,7 @@ impl World {
         heard_of.chain(held).all(|job| self.truth.ended.contains(&job))
     }
 
-    /// Every host has one daemon or none, is below its nearest live ancestor, and keeps nothing.
+    /// Every host has one daemon or none, is below its nearest live ancestor by the best transport, and keeps nothing.
     pub(super) fn is_at_rest(&self) -> bool {
         let (hosts, settings) = (self.status().hosts, &self.scenario.settings);
         let is_up = |position: usize| hosts[position - 1].state == HostState::Up;
@@ -389,6 +393,7 @@ impl World {
                 (HostState::Up, &[pid]) => {
                     let is_idle = |d: &Daemon| d.jobs.is_empty() && d.core.kept_bytes() == 0;
                     host.parent.as_deref() == Some(home)
+                        && host.transport.as_ref() == self.scenario.transports.first()
                         && (host.used, host.pid) == (0, Some(pid as u32))
                         && matches!(&self.processes[pid].role, Role::Daemon(daemon) if is_idle(daemon))
                 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use rlaunch_wire::client::{DrainMode, Request};
 
-use super::network::Path;
+use super::network::{Firewall, Path};
 use super::scenario::{Step, name_of};
 use super::{Event, HEAD, MachineId, Pid, World};
 
@@ -44,6 +44,17 @@ impl World {
                     .into_iter()
                     .for_each(|agent| self.end_agent(agent));
             }
+            Step::HangAgent(machine) => {
+                for agent in &self.machines[machine].agents {
+                    self.keepers.get_mut(agent).unwrap().agent_hangs = true;
+                }
+            }
+            Step::Filter(machine, firewall) => {
+                if firewall == Firewall::SshOnly {
+                    self.truth.walled_in = Some(self.now);
+                }
+                self.machines[machine].firewall = firewall;
+            }
             Step::Pause(machine, lasting) => {
                 for pid in if machine == 0 { vec![HEAD] } else { self.daemons_on(machine) } {
                     self.processes[pid].paused.get_or_insert_with(VecDeque::new);
@@ -53,9 +64,7 @@ impl World {
             Step::PowerOff(machine) => {
                 self.machines[machine].is_off = true;
                 // With nobody left to close them, its agents' connections just hang.
-                for agent in &self.machines[machine].agents {
-                    self.keepers.get_mut(agent).unwrap().agent_hangs = true;
-                }
+                self.take_step(Step::HangAgent(machine));
                 self.take_step(Step::KillEverything(machine));
             }
             Step::PowerOn(machine) => self.machines[machine].is_off = false,

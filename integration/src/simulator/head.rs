@@ -104,9 +104,12 @@ impl World {
                 self.start_agent(&host.name, assignment)
             }
             head::HeadAction::EndAgent(agent) => self.end_agent(agent),
-            head::HeadAction::Probe(daemon, addresses) => {
+            head::HeadAction::Probe(daemon, addresses, transport) => {
                 let delay = self.latency();
-                self.schedule(delay, Event::Probe(daemon, network::pid_at(addresses[0])));
+                self.schedule(
+                    delay,
+                    Event::Probe(daemon, network::pid_at(addresses[0]), transport),
+                );
             }
             head::HeadAction::Fence(daemon, order) => self.start_fence(daemon, &order),
             head::HeadAction::Reply(client, reply) => self.send_reply(client, reply),

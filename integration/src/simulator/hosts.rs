@@ -1,6 +1,6 @@
 //! Machines, agents and keepers.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use rlaunch_core::daemon::Hangup;
@@ -10,6 +10,7 @@ use rlaunch_wire::bootstrap::{Assignment, Predecessor};
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::policy::Tries;
 use rlaunch_wire::survey::Check;
+use rlaunch_wire::transport::Transport;
 use rlaunch_wire::tree::Profile;
 use rlaunch_wire::{AttemptId, JobId, ProcessId};
 
@@ -23,6 +24,7 @@ pub(super) struct Machine {
     pub is_off: bool,
     /// An operator has seen to it, and it passes all health checks.
     pub is_repaired: bool,
+    pub firewall: network::Firewall,
     pub agents: Vec<AgentId>,
     pub interface: network::Interface,
 }
@@ -35,10 +37,19 @@ pub(super) struct Keeper {
     deadline: Time,
     /// What the agent has yet to carry to the head.
     unsaid: VecDeque<head::HeadInput>,
-    agent_ended: bool,
+    /// The agent whose pipes it has: its own, until it is rejoined.
+    pub pipes: AgentId,
+    pub agent_ended: bool,
     /// The head that ran its agent has died, so nobody reads what it says.
     is_orphan: bool,
     pub agent_hangs: bool,
+}
+
+impl Keeper {
+    /// Whether what is written to this agent's pipes arrives, while the network is up.
+    pub fn is_heard(&self) -> bool {
+        !(self.agent_ended || self.is_orphan || self.agent_hangs)
+    }
 }
 
 pub(super) struct Daemon {
@@ -53,19 +64,22 @@ fn ended(agent: AgentId) -> head::HeadInput {
     let reason = "the agent ended".into();
     head::HeadInput::AgentEnded(
         agent,
-        head::LaunchError { check: Check::Agent, reason, worth_retrying: true },
+        head::LaunchError { check: Check::Agent, reason, retry: head::Retry::Soon },
     )
 }
 
 impl World {
-    pub(super) fn start_agent(&mut self, host: &str, assignment: Assignment) {
+    pub(super) fn start_agent(&mut self, host: &str, mut assignment: Assignment) {
         let (machine, agent) = (machine_named(host), AgentId::from(assignment.id));
+        // As in a DVM for one job, which the scenarios do not have.
+        assignment.starts_on_pipe = self.scenario.seed.is_multiple_of(2);
         let keeper = Keeper {
             machine,
             assignment: assignment.clone(),
             daemon: None,
             deadline: Time::NEVER,
             unsaid: VecDeque::new(),
+            pipes: agent,
             agent_ended: false,
             is_orphan: false,
             agent_hangs: false,
@@ -78,14 +92,38 @@ impl World {
 
     /// Even if its agent has been ended meanwhile, which is how a host comes to have two daemons.
     pub(super) fn start_keeper(&mut self, machine: MachineId, assignment: Assignment) {
-        let lives = |old: Predecessor| old.is_member && !self.is_dead(old.process.pid as Pid);
+        let lives = |old: &Predecessor| old.is_member && !self.is_dead(old.process.pid as Pid);
         if !self.connected(0, machine) {
             self.end_agent(assignment.id.into());
-        } else if assignment.predecessor.is_some_and(lives) {
-            self.end_keeper(assignment.id.into());
+        } else if let Some(old) = assignment.predecessor.filter(lives) {
+            match self.scenario.transports.contains(&Transport::Agent) {
+                true => self.rejoin(old.process.pid as Pid, assignment.id.into()),
+                false => self.end_keeper(assignment.id.into()),
+            }
         } else {
             self.start_daemon(assignment.id.into());
         }
+    }
+
+    fn rejoin(&mut self, pid: Pid, agent: AgentId) {
+        let original = self.daemon(pid).unwrap().agent;
+        let old = std::mem::replace(&mut self.keepers.get_mut(&original).unwrap().pipes, agent);
+        self.summary.rejoins += 1;
+        self.say(agent, head::HeadInput::Notice(agent, Notice::Rejoined(original.launch)));
+        self.tell_daemon(pid, daemon::DaemonInput::Rejoined);
+        self.break_links_through(old);
+        if old != original {
+            self.say(old, ended(old));
+        }
+        if self.keepers[&agent].agent_ended {
+            self.tell_daemon(pid, daemon::DaemonInput::Hangup(Hangup::ByAgent));
+        }
+    }
+
+    /// The daemon that has this agent's pipes.
+    fn daemon_behind(&self, agent: AgentId) -> Option<Pid> {
+        let keepers = self.machines[self.keepers[&agent].machine].agents.iter();
+        keepers.map(|id| &self.keepers[id]).find_map(|it| it.daemon.filter(|_| it.pipes == agent))
     }
 
     fn start_daemon(&mut self, agent: AgentId) {
@@ -101,14 +139,15 @@ impl World {
             shape: None,
             log: None,
             process: ProcessId { pid: pid as u32, ..ProcessId::default() },
+            transports: self.scenario.transports.clone(),
         };
         let core =
             daemon::Daemon::new(self.now + clock_ahead, keeper.assignment.clone(), profile, seed);
-        let (machine, agent_ended) = (keeper.machine, keeper.agent_ended);
+        let (machine, pipes) = (keeper.machine, keeper.pipes);
         let daemon =
             Daemon { core, agent, jobs: BTreeMap::new(), jobs_run: 0, folders: BTreeMap::new() };
         self.spawn(machine, Role::Daemon(daemon.into()), clock_ahead);
-        if agent_ended {
+        if self.keepers[&pipes].agent_ended {
             self.tell_daemon(pid, daemon::DaemonInput::Hangup(Hangup::ByAgent));
         }
     }
@@ -116,8 +155,9 @@ impl World {
     pub(super) fn end_agent(&mut self, agent: AgentId) {
         let keeper = self.keepers.get_mut(&agent).unwrap();
         if !std::mem::replace(&mut keeper.agent_ended, true) {
-            let Keeper { daemon, is_orphan, .. } = *keeper;
-            if let Some(pid) = daemon {
+            let is_orphan = keeper.is_orphan;
+            self.break_links_through(agent);
+            if let Some(pid) = self.daemon_behind(agent) {
                 self.tell_daemon(pid, daemon::DaemonInput::Hangup(Hangup::ByAgent));
             }
             if !is_orphan {
@@ -132,7 +172,8 @@ impl World {
 
     /// The head and its keeper have exited.
     pub(super) fn hang_up_on_agents(&mut self) {
-        let connected = self.keepers.values().filter(|keeper| !keeper.agent_ended);
+        let connected =
+            self.keepers.values().filter(|keeper| !self.keepers[&keeper.pipes].agent_ended);
         for pid in Vec::from_iter(connected.filter_map(|keeper| keeper.daemon)) {
             self.tell_daemon(pid, daemon::DaemonInput::Hangup(Hangup::ByHead));
         }
@@ -145,10 +186,9 @@ impl World {
     }
 
     pub(super) fn deliver_from_agent(&mut self, agent: AgentId) {
-        let Keeper { machine, agent_ended, is_orphan, agent_hangs, .. } = self.keepers[&agent];
-        if agent_ended || is_orphan || agent_hangs {
+        if !self.keepers[&agent].is_heard() {
             return;
-        } else if !self.connected(0, machine) {
+        } else if !self.connected(0, self.keepers[&agent].machine) {
             return self.retry_later(Event::AgentSpeaks(agent));
         }
         match self.keepers.get_mut(&agent).unwrap().unsaid.pop_front().unwrap() {
@@ -196,10 +236,7 @@ impl World {
             (assignment.id.incarnation.respawn, assignment.respawns.is_spent());
         assignment.respawns = assignment.respawns.less(1);
         assignment.id.incarnation.respawn += 1;
-        self.say(
-            agent,
-            head::HeadInput::Notice(agent, Notice::Crashed { respawn, how: how.into() }),
-        );
+        self.notify(agent, Notice::Crashed { respawn, how: how.into() });
         if is_spent { self.end_keeper(agent) } else { self.start_daemon(agent) }
     }
 
@@ -208,13 +245,24 @@ impl World {
         self.end_keeper(agent);
     }
 
+    fn notify(&mut self, keeper: AgentId, notice: Notice) {
+        let agent = self.keepers[&keeper].pipes;
+        self.say(agent, head::HeadInput::Notice(agent, notice));
+    }
+
     fn end_keeper(&mut self, agent: AgentId) {
-        self.say(agent, head::HeadInput::Notice(agent, Notice::Gone));
-        self.say(agent, ended(agent));
+        self.notify(agent, Notice::Gone);
+        self.close_pipes(agent);
     }
 
     pub(super) fn kill_with_keeper(&mut self, pid: Pid) {
         let agent = self.bury(pid);
-        self.say(agent, ended(agent));
+        self.close_pipes(agent);
+    }
+
+    fn close_pipes(&mut self, keeper: AgentId) {
+        for agent in BTreeSet::from([keeper, self.keepers[&keeper].pipes]) {
+            self.say(agent, ended(agent));
+        }
     }
 }

@@ -26,13 +26,14 @@ use rlaunch_core::head::{AgentId, Head, HeadInput};
 use rlaunch_core::{Time, daemon};
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::client::Request;
+use rlaunch_wire::transport::Transport;
 use rlaunch_wire::{AttemptId, DaemonId, JobId, Rank};
 
 use self::checks::Truth;
 use self::front_ends::{FrontEndId, FrontEnds};
 use self::head::Journal;
 use self::hosts::{Keeper, Machine};
-use self::network::{Network, PipeId};
+use self::network::{Firewall, Network, PipeId};
 use self::scenario::Step;
 pub use self::scenario::{Scenario, default_settings};
 pub use self::weight::{Traffic, Weight, weigh};
@@ -61,6 +62,9 @@ pub struct Summary {
     pub cordons: u32,
     pub resizes: u32,
     pub hosts_fenced: u32,
+    /// How many were made with each of [`Transport::ALL`].
+    pub links: [u32; 4],
+    pub rejoins: u32,
     /// In the order in which the jobs ended.
     pub exit_codes: Vec<u8>,
     pub simulated: Duration,
@@ -72,9 +76,9 @@ enum Event {
     /// Something that a process does only when it is running.
     In(Pid, Work),
     Resume(Pid),
-    Dial(network::LinkId),
+    Dial(network::LinkId, Transport),
     Pump(PipeId),
-    Probe(DaemonId, Pid),
+    Probe(DaemonId, Pid, Transport),
     AgentArrives(MachineId, Box<Assignment>),
     /// Over the agent's TCP connection, which waits out a partition.
     AgentSpeaks(AgentId),
@@ -142,6 +146,7 @@ pub fn run(scenario: Scenario) -> Summary {
         .for_each(|(at, step)| world.schedule(start + at - world.now, Event::Step(step)));
     world.run_until("the faults stop", |world| world.now > calm);
     world.run_until("every job and request ends", World::all_answered);
+    world.machines.iter_mut().for_each(|machine| machine.firewall = Firewall::Open);
     world.run_until("the tree comes to rest", World::is_at_rest);
     world.summary.simulated = world.now - start;
     world.run_until("no host keeps a job's files", World::is_cleaned_up);
@@ -194,6 +199,9 @@ impl World {
             summary: Summary::default(),
             scenario,
         };
+        for &(machine, firewall) in &world.scenario.firewalls {
+            world.machines[machine].firewall = firewall;
+        }
         world.spawn(0, Role::Head(head.into()), Duration::ZERO);
         world
     }
@@ -254,9 +262,9 @@ impl World {
                 let backlog = self.processes[pid].paused.take().unwrap_or_default();
                 backlog.into_iter().for_each(|work| self.work(pid, work));
             }
-            Event::Dial(link) => self.try_handshake(link),
+            Event::Dial(link, transport) => self.try_handshake(link, transport),
             Event::Pump(pipe) => self.pump(pipe),
-            Event::Probe(daemon, pid) => self.probe(daemon, pid),
+            Event::Probe(daemon, pid, transport) => self.probe(daemon, pid, transport),
             Event::AgentArrives(machine, assignment) => self.start_keeper(machine, *assignment),
             Event::AgentSpeaks(agent) => self.deliver_from_agent(agent),
             Event::KeeperWakes(agent) => self.enforce_deadline(agent),
@@ -323,7 +331,9 @@ impl World {
 
     fn perform_for_daemon(&mut self, pid: Pid, action: daemon::DaemonAction) {
         match action {
-            daemon::DaemonAction::Dial(link, contact) => self.dial((pid, link), &contact),
+            daemon::DaemonAction::Dial(link, contact, transports) => {
+                self.dial((pid, link), &contact, transports)
+            }
             daemon::DaemonAction::SendUp(link, message) => self.send_up((pid, link), message),
             daemon::DaemonAction::HangUp(link) => self.hang_up((pid, link)),
             daemon::DaemonAction::SendDown(child, message) => self.send_down(pid, child, message),

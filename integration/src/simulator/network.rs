@@ -1,13 +1,15 @@
-//! Links as QUIC gives them: each lane is in order and waits out a partition, until somebody gives
-//! the link up and all that is on it is lost. A machine with a rate limit shares it among its lanes,
-//! and a firewall may answer for a process that is alive.
+//! Links: each lane is in order and waits out a partition, until somebody gives the link up and all
+//! that is on it is lost. A machine with a rate limit shares it among its lanes. A firewall may drop
+//! some transports, or answer for a process that is alive.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use rlaunch_core::head::AgentId;
 use rlaunch_core::{Time, daemon, head};
 use rlaunch_wire::frame;
+use rlaunch_wire::transport::{DialError, Transport};
 use rlaunch_wire::tree::{Contact, Down, Lane, Up};
 use rlaunch_wire::{DaemonId, Position};
 
@@ -18,6 +20,27 @@ use super::{Event, HEAD, MachineId, Pid, Role, World};
 const RETRANSMIT_MS: u64 = 400;
 /// How long one lane may send before the next has its turn.
 const TURN: Duration = Duration::from_millis(20);
+/// How long one transport of a dial has to itself.
+const STAGGER: Duration = Duration::from_millis(100);
+
+/// What a machine's firewall lets through, in both directions. It drops the rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Firewall {
+    #[default]
+    Open,
+    NoUdp,
+    SshOnly,
+}
+
+impl Firewall {
+    fn admits(self, transport: Transport) -> bool {
+        match self {
+            Self::Open => true,
+            Self::NoUdp => transport != Transport::Quic,
+            Self::SshOnly => transport.is_pipe(),
+        }
+    }
+}
 
 /// From the first machine to the second, where `None` is any.
 pub(super) type Path = (Option<MachineId>, Option<MachineId>);
@@ -37,7 +60,7 @@ pub(super) struct Network {
     /// Counted only when it is wanted.
     pub at_head: Option<Traffic>,
     pub blocks: Vec<Path>,
-    /// Where a firewall answers each UDP packet with "port unreachable". ssh gets through.
+    /// Where a firewall answers each packet with a refusal. Only ssh gets through.
     pub rejects: Vec<Path>,
     pub max_delay_ms: u64,
     links: BTreeMap<LinkId, Link>,
@@ -48,8 +71,12 @@ pub(super) struct Network {
 struct Link {
     parent: Pid,
     position: Position,
-    /// Under which head it was established.
-    established: Option<u32>,
+    /// How many transports of its dial have not failed.
+    racing: usize,
+    /// By which transport it was established, and under which head.
+    established: Option<(Transport, u32)>,
+    /// Whose pipes it would use.
+    agent: AgentId,
     pipes: BTreeMap<PipeId, VecDeque<InFlight>>,
 }
 
@@ -125,9 +152,21 @@ impl World {
             && !leads(&self.network.blocks, from, to)
     }
 
-    fn passes_udp(&self, from: Pid, to: Pid) -> bool {
-        let (from, to) = (self.processes[from].machine, self.processes[to].machine);
-        self.passes(from, to) && !leads(&self.network.rejects, from, to)
+    fn is_admitted(&self, from: Pid, to: Pid, transport: Transport) -> bool {
+        let machines = [from, to].map(|pid| &self.machines[self.processes[pid].machine]);
+        machines.iter().all(|machine| machine.firewall.admits(transport))
+    }
+
+    fn carries(&self, from: Pid, to: Pid, transport: Transport, agent: AgentId) -> bool {
+        let (sender, target) = (self.processes[from].machine, self.processes[to].machine);
+        match transport.is_pipe() {
+            true => self.connected(sender, target) && self.keepers[&agent].is_heard(),
+            false => {
+                self.passes(sender, target)
+                    && self.is_admitted(from, to, transport)
+                    && !leads(&self.network.rejects, sender, target)
+            }
+        }
     }
 
     pub(super) fn connected(&self, one: MachineId, other: MachineId) -> bool {
@@ -138,44 +177,81 @@ impl World {
         matches!(self.processes[pid].role, Role::Dead)
     }
 
-    /// Whether a packet from one to the other draws "port unreachable".
-    fn is_refused(&self, from: Pid, to: Pid) -> bool {
+    /// Whether a packet from one to the other draws "port unreachable", or TCP's reset.
+    fn is_refused(&self, from: Pid, to: Pid, transport: Transport) -> bool {
         let (sender, target) = (self.processes[from].machine, self.processes[to].machine);
         (self.is_dead(to) || leads(&self.network.rejects, sender, target))
             && self.connected(sender, target)
+            && self.is_admitted(from, to, transport)
+            && !transport.is_pipe()
     }
 
-    pub(super) fn probe(&mut self, daemon: DaemonId, pid: Pid) {
-        if self.is_refused(HEAD, pid) {
+    pub(super) fn probe(&mut self, daemon: DaemonId, pid: Pid, transport: Transport) {
+        if self.is_refused(HEAD, pid, transport) {
             self.tell_head(head::HeadInput::Refused(daemon));
         }
     }
 
-    pub(super) fn dial(&mut self, id: LinkId, contact: &Contact) {
-        let (parent, position) =
-            (pid_at(contact.addresses[0]), self.daemon(id.0).unwrap().agent.position);
-        self.network
-            .links
-            .insert(id, Link { parent, position, established: None, pipes: BTreeMap::new() });
-        let delay = self.latency() * 2;
-        self.schedule(delay, Event::Dial(id));
+    pub(super) fn dial(&mut self, id: LinkId, contact: &Contact, transports: Vec<Transport>) {
+        let (parent, keeper) = (pid_at(contact.addresses[0]), self.daemon(id.0).unwrap().agent);
+        let link = Link {
+            parent,
+            position: keeper.position,
+            racing: transports.len(),
+            established: None,
+            agent: self.keepers[&keeper].pipes,
+            pipes: BTreeMap::new(),
+        };
+        self.network.links.insert(id, link);
+        for (place, transport) in (0..).zip(transports) {
+            let delay = self.latency() * 2 + STAGGER * place;
+            self.schedule(delay, Event::Dial(id, transport));
+        }
     }
 
-    pub(super) fn try_handshake(&mut self, id: LinkId) {
-        let Some(&Link { parent, .. }) = self.network.links.get(&id) else { return };
-        let is_open = self.passes_udp(id.0, parent) && self.passes_udp(parent, id.0);
-        if self.is_dead(id.0) || self.is_refused(id.0, parent) {
-            self.network.links.remove(&id);
-            self.tell_daemon(id.0, daemon::DaemonInput::ParentLost { link: id.1, refused: true });
-        } else if is_open && self.processes[parent].paused.is_none() {
+    pub(super) fn try_handshake(&mut self, id: LinkId, transport: Transport) {
+        let (child, name) = id;
+        let Some(&Link { parent, agent, established: None, .. }) = self.network.links.get(&id)
+        else {
+            return;
+        };
+        let is_closed = transport.is_pipe() && self.keepers[&agent].agent_ended;
+        if self.is_dead(child) || is_closed || self.is_refused(child, parent, transport) {
+            let error =
+                if is_closed { DialError::Other("closed".into()) } else { DialError::Refused };
+            self.tell_daemon(child, daemon::DaemonInput::DialFailed(name, transport, error));
             let link = self.network.links.get_mut(&id).unwrap();
-            link.established = Some(self.journal.epoch);
+            link.racing -= 1;
+            if link.racing == 0 {
+                self.break_link(id);
+            }
+        } else if self.carries(child, parent, transport, agent)
+            && self.carries(parent, child, transport, agent)
+            && self.processes[parent].paused.is_none()
+            && !self.is_dead(parent)
+        {
+            if transport.is_pipe() {
+                self.break_links_through(agent);
+            }
+            let link = self.network.links.get_mut(&id).unwrap();
+            link.established = Some((transport, self.journal.epoch));
             let pipes = Vec::from_iter(link.pipes.keys().copied());
-            self.tell_daemon(id.0, daemon::DaemonInput::ParentProgress(id.1));
+            self.summary.links[transport as usize] += 1;
+            self.tell_daemon(child, daemon::DaemonInput::Connected(name, transport));
             pipes.into_iter().for_each(|pipe| self.pump(pipe));
         } else {
-            self.retry_later(Event::Dial(id));
+            self.retry_later(Event::Dial(id, transport));
         }
+    }
+
+    /// An agent's pipes carry one link at a time.
+    pub(super) fn break_links_through(&mut self, agent: AgentId) {
+        let uses_it = |link: &Link| {
+            link.agent == agent
+                && link.established.is_some_and(|(transport, _)| transport.is_pipe())
+        };
+        let links = self.network.links.iter().filter(|(_, link)| uses_it(link));
+        Vec::from_iter(links.map(|(&id, _)| id)).into_iter().for_each(|id| self.break_link(id));
     }
 
     pub(super) fn send_up(&mut self, link: LinkId, message: Up) {
@@ -222,22 +298,23 @@ impl World {
     }
 
     pub(super) fn pump(&mut self, pipe: PipeId) {
-        let Some(&Link { parent, position, established, .. }) = self.network.links.get(&pipe.link)
+        let Some(&Link { parent, position, agent, established: Some((transport, epoch)), .. }) =
+            self.network.links.get(&pipe.link)
         else {
             return;
         };
         let (child, link) = pipe.link;
         let (from, to) = if pipe.upward { (child, parent) } else { (parent, child) };
-        if self.is_refused(from, to) {
+        if self.is_refused(from, to, transport) {
             return self.break_link(pipe.link);
-        } else if !self.passes_udp(from, to) || self.is_dead(to) {
+        } else if !self.carries(from, to, transport, agent) || self.is_dead(to) {
             if !self.is_dead(from) {
                 self.retry_later(Event::Pump(pipe));
             }
             return;
         }
-        if pipe.upward && parent == HEAD && established != Some(self.journal.epoch) {
-            // A stateless reset.
+        if pipe.upward && parent == HEAD && epoch != self.journal.epoch {
+            // A reset.
             return self.break_link(pipe.link);
         }
         if pipe.upward
@@ -280,7 +357,7 @@ impl World {
     }
 
     fn break_link(&mut self, id: LinkId) {
-        self.tell_daemon(id.0, daemon::DaemonInput::ParentLost { link: id.1, refused: false });
+        self.tell_daemon(id.0, daemon::DaemonInput::ParentLost(id.1));
         self.hang_up(id);
     }
 

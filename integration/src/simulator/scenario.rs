@@ -9,9 +9,10 @@ use rlaunch_wire::client::Eviction;
 use rlaunch_wire::host::{HostSpec, Slots};
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::policy::{OnFailure, Policy, Recovery, Tries};
+use rlaunch_wire::transport::Transport;
 
 use super::MachineId;
-use super::network::Path;
+use super::network::{Firewall, Path};
 
 /// Machines that are not in the DVM until they are added.
 pub(super) const SPARE_HOSTS: usize = 3;
@@ -31,6 +32,9 @@ pub struct Scenario {
     /// Nothing but short faults, drains and adds, so nothing may be killed.
     pub(super) gentle: bool,
     pub(super) fence: Fence,
+    pub(super) transports: Vec<Transport>,
+    /// From before the DVM starts until its jobs have ended.
+    pub(super) firewalls: Vec<(MachineId, Firewall)>,
 }
 
 /// What the fence command does, if the settings have one.
@@ -55,6 +59,9 @@ pub(super) enum Step {
     KillDaemon(MachineId),
     KillEverything(MachineId),
     KillAgent(MachineId),
+    /// Its connections carry nothing more, and nobody is told.
+    HangAgent(MachineId),
+    Filter(MachineId, Firewall),
     /// At one of its next few steps.
     KillHead,
     Pause(MachineId, Duration),
@@ -63,7 +70,7 @@ pub(super) enum Step {
     /// Drops all packets.
     Block(Path),
     Unblock(Path),
-    /// Refuses UDP packets, as if nobody listened.
+    /// Refuses all packets but ssh's, as if nobody listened.
     Reject(Path),
     Allow(Path),
     /// Limits what the machine sends to this many bytes a second, for good.
@@ -189,7 +196,32 @@ impl Scenario {
         settings.fence.extend(rng.bool().then(|| "fence".into()));
         let fence =
             [Fence::Asks, Fence::Hangs, Fence::CutsPower][rng.usize(..if gentle { 2 } else { 3 })];
-        Self { seed, hosts, settings, steps, gentle, fence }
+        let mut scenario = Self { seed, settings, steps, gentle, fence, ..Self::calm(hosts) };
+        scenario.vary_transports(rng, onset, window);
+        scenario
+    }
+
+    /// Firewalls stand from the start, or come and go while the other faults do.
+    fn vary_transports(&mut self, rng: &mut Rng, onset: Duration, window: Duration) {
+        self.transports.truncate(rng.usize(1..=8));
+        if !self.transports.contains(&Transport::Agent) {
+            return;
+        }
+        let firewall = |rng: &mut Rng| {
+            let machine = [0, rng.usize(..=self.hosts)][rng.usize(..2)];
+            (machine, [Firewall::Open, Firewall::NoUdp, Firewall::SshOnly][rng.usize(..3)])
+        };
+        self.firewalls = (0..rng.u8(..3)).map(|_| firewall(rng)).collect();
+        for _ in 0..rng.u8(..3) {
+            let (machine, firewall) = firewall(rng);
+            // A move is a short fault too, so it must share their window.
+            let at = if self.gentle { onset } else { onset + window.mul_f32(rng.f32()) };
+            self.steps.push((at, Step::Filter(machine, firewall)));
+        }
+        if !self.gentle && rng.bool() {
+            let hang = Step::HangAgent(rng.usize(1..=self.hosts));
+            self.steps.push((onset + window.mul_f32(rng.f32()), hang));
+        }
     }
 
     /// A tenth of the hosts are lost within a second, under a job on all the others.
@@ -216,21 +248,23 @@ impl Scenario {
             steps.push((Duration::from_millis(rng.u64(1000..2000)), kinds[rng.usize(..3)](victim)));
             steps.push((Duration::from_secs(40), Step::PowerOn(victim)));
         }
-        Self {
-            seed,
-            hosts,
-            settings: default_settings(32),
-            steps,
-            gentle: false,
-            fence: Fence::Asks,
-        }
+        Self { seed, settings: default_settings(32), steps, gentle: false, ..Self::calm(hosts) }
     }
 
     /// No faults, and all agents start at once.
     pub(super) fn calm(hosts: usize) -> Self {
         let mut settings = default_settings(32);
         settings.launch.concurrency = u32::MAX;
-        Self { seed: 1, hosts, settings, steps: Vec::new(), gentle: true, fence: Fence::Asks }
+        Self {
+            seed: 1,
+            hosts,
+            settings,
+            steps: Vec::new(),
+            gentle: true,
+            fence: Fence::Asks,
+            transports: Transport::BETWEEN_HOSTS.into(),
+            firewalls: Vec::new(),
+        }
     }
 
     pub(super) fn host(&self, machine: MachineId) -> HostSpec {

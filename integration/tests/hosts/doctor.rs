@@ -14,6 +14,7 @@ fn healthy_hosts_are_one_line_for_each_check() {
         ["agent", "binary", "udp", "directory", "limits", "libpmix", "logind"],
         "{report}"
     );
+    assert!(report.contains("host1: local") && report.contains("host[2-4]: quic"), "{report}");
     assert!(report.contains("OpenPMIx 4") && report.ends_with("4 of 4 hosts passed\n"), "{report}");
     bed.assert_nothing_left();
 }
@@ -23,7 +24,7 @@ fn healthy_hosts_are_one_line_for_each_check() {
 fn each_fault_is_named_with_its_host_and_what_to_do() {
     let bed = Testbed::new(7);
     let all = "mkdir /run/work; touch /run/device";
-    (1..=5).for_each(|host| bed.on(host, all));
+    (1..=6).for_each(|host| bed.on(host, all));
     bed.drop_packets(2, &format!("ip saddr {} meta l4proto udp", Testbed::address(4)));
     bed.on(3, "rmdir /run/work; rm /run/device");
     let killing = "printf '[Login]\\nKillUserProcesses=yes\\nKillExcludeUsers=' >/run/systemd/logind.conf.d/site.conf";
@@ -37,17 +38,20 @@ fn each_fault_is_named_with_its_host_and_what_to_do() {
     let report =
         bed.rlaunch("doctor -H host[1-7] --wdir /run/work --json").run().ends(1, &[]).json();
     let failures = report["hosts"].as_array().unwrap().iter().flat_map(|host| {
-        let failed = host["checks"].as_array().unwrap().iter().filter(|c| c["result"] == "failed");
-        failed.map(|c| format!("{} {} {}", host["name"], c["check"], c["message"]).replace('"', ""))
+        let failed = host["checks"].as_array().unwrap().iter().filter(|c| c["result"] != "ok");
+        failed.map(|c| {
+            format!("{} {} {} {}", host["name"], c["check"], c["result"], c["message"])
+                .replace('"', "")
+        })
     });
     let failures = Vec::from_iter(failures);
     let expected = [
-        ("host3 directory", "--wdir"),
-        ("host3 devices", "load its driver"),
-        ("host4 udp no UDP packet got through to host2 and back", "network.ports"),
-        ("host5 logind", "add root to KillExcludeUsers"),
-        ("host6 udp", "a firewall may be in the way"),
-        ("host7 agent", "try it by hand"),
+        ("host3 directory failed", "--wdir"),
+        ("host3 devices failed", "load its driver"),
+        ("host4 udp warning no UDP packet got through to host2 and back", "network.ports"),
+        ("host5 logind failed", "add root to KillExcludeUsers"),
+        ("host6 udp warning", "network.ports"),
+        ("host7 agent failed", "try it by hand"),
     ];
     assert_eq!((failures.len(), &report["ok"]), (expected.len(), &false.into()), "{failures:#?}");
     for (failure, (start, advice)) in failures.iter().zip(expected) {

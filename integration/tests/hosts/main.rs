@@ -3,6 +3,7 @@
 //! They need root and the packages that `.ci/run` installs, so they run only when asked:
 //! `cargo test --workspace --test hosts -- --ignored`.
 
+mod agents;
 mod binding;
 mod copy;
 mod debuggers;
@@ -26,3 +27,4 @@ mod slow;
 mod slurm;
 mod soak;
 mod stacks;
+mod transports;

@@ -81,8 +81,9 @@ fn ipv6_alone_is_enough() {
 fn blocked_udp_is_named_and_an_open_range_gets_through() {
     let bed = Testbed::new(3);
     (1..=3).for_each(|host| bed.drop_packets(host, "udp dport != 40000-40002"));
+    bed.write(".config/rlaunch/config.toml", "network.transports = ['quic']");
     let blocked = bed.rlaunch("-H host2,host3 --set launch.timeout=never true").run();
-    blocked.ends(125, &["rlaunch: host", "no UDP packet", &Testbed::address(1), "network.ports"]);
+    blocked.ends(125, &["rlaunch: host", "quic: timed out", &Testbed::address(1), "network.ports"]);
     bed.await_nothing_left();
     assert_chain_forms(&bed, "--set network.ports=40000-40002");
 }

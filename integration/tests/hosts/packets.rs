@@ -1,17 +1,21 @@
-//! Bulk data on paths that are narrow, wide or slow.
+//! Bulk data over QUIC, on paths that are narrow, wide or slow.
 
 use rlaunch_integration::{Dvm, Launch, Process, Testbed};
 use rustix::net::{ipproto, sockopt};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 fn on_host2(bed: &Testbed) -> String {
-    format!("--launch-agent {} -H host2", bed.rsh().display())
+    format!(
+        r#"--launch-agent {} -H host2 --set 'network.transports=["quic"]'"#,
+        bed.rsh().display()
+    )
 }
 
-/// Sends 1.3 MB to host2 and back.
+/// Sends 1.3 MB that cannot be compressed to host2 and back.
 #[track_caller]
 fn assert_bulk_data_crosses(bed: &Testbed, options: &str) {
-    let job = format!("seq 200000 | rlaunch {options} cat | cksum; seq 200000 | cksum");
+    bed.shell("head -c 1300000 /dev/urandom >data").run().succeeds();
+    let job = format!("cat data | rlaunch {options} cat | cksum; cksum <data");
     let job = bed.shell(&job).run().succeeds();
     let sums = job.sorted_lines();
     assert!(sums.len() == 2 && sums[0] == sums[1], "{sums:?}");

@@ -7,6 +7,8 @@ use rlaunch_integration::{Counter, Dvm, Launch, Signal, Testbed, wait_until};
 
 /// What happens under these can only be a prompt reaction, never a timeout.
 const NO_TIMEOUTS: &str = "--set reconnect.lease=never --set reconnect.max_attempts=-1";
+/// Otherwise a host would just move to another transport.
+const ONLY_QUIC: &str = "network.transports = ['quic']";
 
 fn reject_for_a_while(bed: &Testbed, host: usize) {
     bed.reject(host, "");
@@ -18,6 +20,7 @@ fn reject_for_a_while(bed: &Testbed, host: usize) {
 #[ignore = "needs root, sshd and nftables"]
 fn a_firewall_at_either_end_costs_nothing_under_a_head_that_has_no_agents() {
     let bed = Testbed::new(3);
+    bed.write(".config/rlaunch/config.toml", ONLY_QUIC);
     bed.script("task", "echo $RLAUNCH_ATTEMPT >>attempts; await go");
     let dvm = Dvm::start(&bed, "-H host2,host3");
     let job = dvm.job("--on-failure restart-rank -n 2 task").start();
@@ -43,6 +46,7 @@ fn a_firewall_at_either_end_costs_nothing_under_a_head_that_has_no_agents() {
 #[ignore = "needs root, sshd and nftables"]
 fn a_job_outlives_the_loss_of_its_ssh_session_and_a_firewall_before_the_head() {
     let bed = Testbed::new(2);
+    bed.write(".config/rlaunch/config.toml", ONLY_QUIC);
     bed.script("task", "echo; await go; echo done");
     let job = bed.rlaunch("-H host2 task").start();
     job.await_lines(1);
@@ -99,6 +103,7 @@ fn a_new_keeper_clears_away_what_a_dead_daemon_left_before_its_ranks_restart() {
 #[ignore = "needs root, sshd and nftables"]
 fn a_daemon_that_was_replaced_while_it_was_cut_off_leaves_when_it_gets_through() {
     let bed = Testbed::new(2);
+    bed.write(".config/rlaunch/config.toml", ONLY_QUIC);
     let lease = "--set link.timeout=1s --set reconnect.lease=3s --set reconnect.max_attempts=-1";
     let dvm = Dvm::start(&bed, &format!("-H host2 {lease}"));
     let old = dvm.daemon("host2");

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
-use rlaunch_integration::{Dvm, Launch, Process, Signal, Testbed, wait_until};
+use rlaunch_integration::{Dvm, Firewall, Launch, Process, Signal, Testbed, wait_until};
 
 const OPTIONS: &str = "--set tree.fanout=3 --set link.timeout=1s --set reconnect.lease=6s \
                        --set respawn.max_attempts=-1 --set reconnect.max_attempts=-1";
@@ -78,11 +78,27 @@ fn inject_fault(bed: &Testbed, dvm: &Dvm, host: usize, rng: &mut fastrand::Rng) 
 
 #[test]
 #[ignore = "needs root and sshd"]
-fn soak() {
+fn soak_over_quic() {
+    soak(Firewall::Open);
+}
+
+#[test]
+#[ignore = "needs root, sshd and nftables"]
+fn soak_over_tcp() {
+    soak(Firewall::NoUdp);
+}
+
+#[test]
+#[ignore = "needs root, sshd and nftables"]
+fn soak_over_ssh() {
+    soak(Firewall::SshOnly);
+}
+
+fn soak(firewall: Firewall) {
     let size = std::env::var("RLAUNCH_SOAK").unwrap_or("10,40".into());
     let (hosts, seconds) = size.split_once(',').unwrap();
     let (hosts, length) = (hosts.parse().unwrap(), Duration::from_secs(seconds.parse().unwrap()));
-    let bed = Testbed::new(hosts);
+    let bed = Testbed::behind(firewall, hosts);
     bed.script("rank", RANK);
     let dvm = Dvm::start(&bed, &format!("-H 'host[1-{hosts}]' {OPTIONS}"));
     let (head, began, over) = (dvm.head(), Instant::now(), AtomicBool::new(false));
@@ -117,7 +133,11 @@ fn soak() {
         bed.processes_named("rlaunch-daemon").len() == hosts
             && bed.processes_named("sleep").is_empty()
     });
-    wait_until("the head holds no more descriptors", || head.descriptors() <= descriptors_at_start);
+    // A host that was rejoined keeps its first ssh as well, with two pipes and a pidfd in the head.
+    let spare_agents = || bed.processes_named("ssh").len().saturating_sub(hosts - 1);
+    wait_until("the head holds no more descriptors", || {
+        spare_agents() < hosts && head.descriptors() <= descriptors_at_start + 3 * spare_agents()
+    });
     // Its records of jobs and events fill up to their bounds, which is 3 MB.
     assert!(head.kilobytes("RssAnon") < memory[memory.len() / 2] + 3000);
     dvm.stop();

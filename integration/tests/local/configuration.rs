@@ -98,3 +98,18 @@ fn the_defaults_in_the_examples_and_the_manual_are_the_real_ones() {
         assert!(include_str!("../../../docs/configuration.md").contains(&row), "{row}");
     }
 }
+
+#[test]
+fn transports_and_advertised_addresses_are_checked() {
+    let sandbox = Sandbox::default();
+    let set =
+        |setting: &str| sandbox.rlaunch(&format!("-H a --set 'network.{setting}' true")).run();
+    for wrong in ["[]", r#"["udp"]"#, r#"["local"]"#, r#"["tcp", "tcp"]"#] {
+        set(&format!("transports={wrong}")).ends(2, &["network.transports", "best first"]);
+    }
+    for right in ["quic", "TCP", "agent"] {
+        set(&format!(r#"transports=["{right}"]"#)).succeeds();
+    }
+    set(r#"advertise=["gateway:http"]"#).ends(2, &["network.advertise", "names or addresses"]);
+    set(r#"advertise=["::1", "[::1]:40000", "127.0.0.1:40000"]"#).succeeds();
+}

@@ -24,7 +24,18 @@ fn dependencies_of(package: &str) -> BTreeSet<String> {
 #[test]
 fn the_core_and_the_wire_know_no_runtime() {
     // Each of these is plain data or arithmetic, and brings in nothing that is not.
-    let wire = ["bincode", "bytes", "ciborium", "crc32fast", "ipnet", "serde", "thiserror"];
+    let wire = [
+        "base64",
+        "bincode",
+        "bytes",
+        "ciborium",
+        "crc32fast",
+        "ipnet",
+        "lz4_flex",
+        "memchr",
+        "serde",
+        "thiserror",
+    ];
     assert_eq!(Vec::from_iter(dependencies_of("rlaunch-wire")), wire);
     let core = ["bytes", "fastrand", "rlaunch-wire", "serde", "strsim", "thiserror"];
     assert_eq!(Vec::from_iter(dependencies_of("rlaunch-core")), core);

@@ -48,8 +48,8 @@ fn status_and_jobs_have_the_promised_fields() {
     }]);
     let log = |host| sandbox.path(&format!("state/default@{host}.log"));
     let hosts = json!([
-        { "name": "localhost", "state": "up", "parent": null, "slots": 1, "used": 0, "pid": root.0, "incarnation": 1, "reason": null, "log": log("localhost"), "link_drops": 0 },
-        { "name": "a", "state": "up", "parent": "localhost", "slots": 3, "used": 0, "pid": a.0, "incarnation": 1, "reason": null, "log": log("a"), "link_drops": 0 },
+        { "name": "localhost", "state": "up", "parent": null, "slots": 1, "used": 0, "pid": root.0, "incarnation": 1, "reason": null, "log": log("localhost"), "link_drops": 0, "transport": "local" },
+        { "name": "a", "state": "up", "parent": "localhost", "slots": 3, "used": 0, "pid": a.0, "incarnation": 1, "reason": null, "log": log("a"), "link_drops": 0, "transport": "quic" },
     ]);
     let head = json!({ "host": "localhost", "pid": dvm.head().0 });
     assert_eq!(

@@ -150,7 +150,7 @@ fn a_missing_binary_or_another_protocol_is_named_and_not_retried() {
         .ends(125, &["a: ", "install rlaunch at /no/rlaunch"]);
     assert_eq!(sandbox.read("ssh.log").lines().count(), 1);
     let sandbox = with_ssh(r#"printf '\1\0\0\0\143' | sh -c "$command"; exit"#);
-    sandbox.rlaunch("-H a true").run().ends(125, &["a: ", "protocol 3", "protocol 99"]);
+    sandbox.rlaunch("-H a true").run().ends(125, &["a: ", "protocol 4", "protocol 99"]);
 }
 
 #[test]
@@ -166,7 +166,7 @@ fn ports_stay_in_their_range_or_the_error_says_that_they_cannot() {
     let mut ranges = (20000 + std::process::id() as u16 % 3000 * 3..32000).step_by(3);
     let first = ranges.find(|&first| (first..first + 3).all(is_free)).unwrap();
     let _taken = take(first).unwrap();
-    let line = format!("--set network.ports={first}-{} sh -c 'echo; sleep $0'", first + 2);
+    let line = format!("-H a --set network.ports={first}-{} sh -c 'echo; sleep $0'", first + 2);
 
     let job = sandbox.rlaunch(&format!("{line} 600")).start();
     job.await_lines(1);

@@ -1,7 +1,7 @@
 //! What strangers and garbage can do to a running job: nothing.
 
 use std::io::{Read, Write};
-use std::net::UdpSocket;
+use std::net::{TcpStream, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -9,13 +9,14 @@ use std::sync::Arc;
 use quinn::ConnectionError;
 use quinn::crypto::rustls::QuicClientConfig;
 use rlaunch_integration::{Counter, Dvm, Launch, PATIENCE, Sandbox};
-use rlaunch_wire::bootstrap::{Bootstrap, Welcome};
+use rlaunch_wire::bootstrap::{Bootstrap, Credentials, Welcome};
 use rlaunch_wire::client::Greeting;
 use rlaunch_wire::frame;
 use rlaunch_wire::tree::{Down, Up};
 use rustls::pki_types::PrivateKeyDer;
 
 const GARBAGE: &[u8] = b"\x03\0\0\0\xff\xff\xff";
+const TLS_ALERT: u8 = 21;
 const OVERSIZED: &[u8] = b"\xff\xff\xff\xff";
 
 /// The agent keeps a copy of what it hands to each daemon.
@@ -36,6 +37,10 @@ fn bootstrap(sandbox: &Sandbox, host: &str) -> Bootstrap {
     bootstrap
 }
 
+fn credentials(bootstrap: &Bootstrap) -> &Credentials {
+    bootstrap.credentials.as_ref().unwrap()
+}
+
 /// Dials the head with a certificate and its key, sends the bytes, and returns the first answer.
 #[tokio::main(flavor = "current_thread")]
 async fn dial(
@@ -44,7 +49,7 @@ async fn dial(
     bytes: &[u8],
 ) -> Result<Down, ConnectionError> {
     let mut roots = rustls::RootCertStore::empty();
-    roots.add(dvm.credentials.authority.clone().into()).unwrap();
+    roots.add(credentials(dvm).authority.clone().into()).unwrap();
     #[expect(deprecated, reason = "the provider that rlaunch uses")]
     let builder = rustls::ClientConfig::builder().with_root_certificates(roots);
     let tls = match identity {
@@ -73,7 +78,7 @@ fn the_tree_refuses_strangers_and_garbage() {
     // Its certificate stays valid, and now nobody else is using it.
     dvm.ctl("drain b").succeeds();
     let b = bootstrap(&sandbox, "b");
-    let genuine = || Some((b.credentials.chain[0].clone(), b.credentials.private_key.clone()));
+    let genuine = || Some((credentials(&b).chain[0].clone(), credentials(&b).private_key.clone()));
     let attach = frame::encode(&Up::Attach);
     assert_eq!(dial(&b, genuine(), &attach), Ok(Down::Accept));
 
@@ -88,6 +93,14 @@ fn the_tree_refuses_strangers_and_garbage() {
     for _ in 0..200 {
         let datagram = Vec::from_iter((0..rng.usize(..1400)).map(|_| rng.u8(..)));
         socket.send_to(&datagram, b.assignment.head[0]).unwrap();
+    }
+    for bytes in [GARBAGE, &attach.repeat(9)] {
+        let mut socket = TcpStream::connect(b.assignment.head[0]).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.write_all(bytes).unwrap();
+        let mut answer = Vec::new();
+        socket.read_to_end(&mut answer).unwrap();
+        assert_eq!(answer.first(), Some(&TLS_ALERT));
     }
     counter.finish();
 }
@@ -116,7 +129,7 @@ fn nothing_from_the_bootstrap_shows_in_any_command_line_or_environment() {
     let sandbox = eavesdropping_sandbox();
     let job = sandbox.rlaunch("-H a sh -c 'echo; exec sleep 600'").start();
     job.await_lines(1);
-    let key = bootstrap(&sandbox, "a").credentials.private_key;
+    let key = bootstrap(&sandbox, "a").credentials.unwrap().private_key;
     let given = sandbox.command("env").run().stdout;
     for process in sandbox.processes() {
         let visible = [process.read("cmdline"), process.read("environ")].concat();

@@ -103,6 +103,8 @@ pub(super) const KEYS: &[Key] = keys! {
     "launch.binary" = "auto", auto_or_path => binary;
     "launch.cache" = "~/.cache/rlaunch", remote_directory => cache;
     "env.exclude" = "[]", texts => excluded_variables;
+    "network.transports" = r#"["quic", "tcp", "agent"]"#, transports => network.transports;
+    "network.advertise" = "[]", advertised => network.advertised;
     "network.interfaces" = "[]", interfaces => network.interfaces;
     "network.ports" = "any", ports => network.ports;
     "tree.fanout" = "32", positive => fanout;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rlaunch_wire::job::Setup;
 use rlaunch_wire::policy::{Interface, NEVER, OnFailure, Tries};
+use rlaunch_wire::transport::Transport;
 use toml::Value;
 
 pub type Parsed<T> = Result<T, &'static str>;
@@ -175,6 +176,31 @@ pub(super) fn interfaces(value: &Value) -> Parsed<Vec<Interface>> {
         _ => Ok(Interface::Name(text)),
     };
     texts(value)?.into_iter().map(interface).collect()
+}
+
+pub(super) fn transports(value: &Value) -> Parsed<Vec<Transport>> {
+    const EXPECTED: &str = r#"expected some of "quic", "tcp" and "agent", each once, best first"#;
+    let mut transports = Vec::new();
+    for word in texts(value)? {
+        let transport = Transport::named(&word.to_lowercase());
+        let is_new = |it: &_| Transport::BETWEEN_HOSTS.contains(it) && !transports.contains(it);
+        transports.push(transport.filter(is_new).ok_or(EXPECTED)?);
+    }
+    Some(transports).filter(|transports| !transports.is_empty()).ok_or(EXPECTED)
+}
+
+pub(super) fn advertised(value: &Value) -> Parsed<Vec<(String, Option<u16>)>> {
+    let entry = |text: String| {
+        let (name, port) = match text.rsplit_once(':') {
+            Some((name, port)) if !name.contains(':') || name.ends_with(']') => {
+                (name, Some(port.parse().ok().filter(|&port| port > 0)?))
+            }
+            _ => (&*text, None),
+        };
+        (!name.is_empty()).then(|| (name.trim_matches(['[', ']']).to_owned(), port))
+    };
+    let entries = texts(value)?.into_iter().map(entry).collect::<Option<_>>();
+    entries.ok_or(r#"expected names or addresses, such as ["login1", "203.0.113.7:40000"]"#)
 }
 
 pub(super) fn ports(value: &Value) -> Parsed<Option<RangeInclusive<u16>>> {

@@ -28,6 +28,7 @@ fn host(host: &HostStatus) -> Value {
         "incarnation": host.incarnation,
         "reason": host.reason,
         "log": host.log,
+        "transport": host.transport.map(|transport| transport.to_string()),
         "link_drops": host.link_drops,
     })
 }

@@ -1,6 +1,6 @@
 //! Draws a DVM's tree and its jobs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rlaunch_core::text::{count, fold, fold_messages, span};
 use rlaunch_wire::client::{
@@ -59,7 +59,12 @@ pub(super) fn render(status: &Status) -> String {
         census(hosts)
     );
     let branches = tree(status, hosts.len() > MAX_UNFOLDED_HOSTS);
-    text += &table::render(["HOST", "STATE", "SLOTS USED"], branches.iter().map(Branch::cells));
+    let rows = branches.iter().map(|branch| {
+        let [label, state, slots] = branch.cells();
+        let transports = BTreeSet::from_iter(branch.hosts.iter().filter_map(|host| host.transport));
+        [label, state, slots, Vec::from_iter(transports.iter().map(ToString::to_string)).join(", ")]
+    });
+    text += &table::render(["HOST", "STATE", "SLOTS USED", "TRANSPORT"], rows);
     let reasons = hosts.iter().filter_map(|host| Some((&*host.name, host.reason.as_deref()?)));
     text.extend(fold_messages(reasons).iter().map(|reason| format!("\n{reason}\n")));
     let unstable = hosts.iter().filter(|host| host.link_drops >= UNSTABLE_LINK_DROPS);
@@ -136,6 +141,8 @@ fn by_state<'a>(hosts: impl Iterator<Item = &'a HostStatus>) -> Vec<Vec<&'a Host
 
 #[cfg(test)]
 mod tests {
+    use rlaunch_wire::transport::Transport::{Local, Quic};
+
     use super::*;
 
     fn dvm(size: u32, fanout: u32, lost: u32) -> Status {
@@ -143,6 +150,7 @@ mod tests {
             reason: None,
             log: None,
             link_drops: 0,
+            transport: (at != lost).then_some(if at == 0 { Local } else { Quic }),
             name: format!("n{at}"),
             state: if at == lost { HostState::Lost } else { HostState::Up },
             parent: (at != 0 && at != lost).then(|| format!("n{}", (at - 1) / fanout)),
@@ -167,13 +175,13 @@ mod tests {
         let expected = "\
 DVM d (rlaunch 1.2.3), head on n0 (pid 9), 7 hosts: 6 up, 1 lost
 
-HOST      STATE  SLOTS USED
-n0        up     0/2
-├─ n1     up     0/2
-│  ├─ n3  up     0/2
-│  └─ n4  up     0/2
-└─ n2     up     0/2
-   └─ n6  up     0/2
+HOST      STATE  SLOTS USED  TRANSPORT
+n0        up     0/2         local
+├─ n1     up     0/2         quic
+│  ├─ n3  up     0/2         quic
+│  └─ n4  up     0/2         quic
+└─ n2     up     0/2         quic
+   └─ n6  up     0/2         quic
 n5        lost   0/2
 ";
         assert_eq!(render(&dvm(7, 2, 5)), expected);

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use rlaunch_wire::AttemptId;
 use rlaunch_wire::bootstrap::Assignment;
+use rlaunch_wire::transport::Transport;
 use rlaunch_wire::tree::{JobReport, Origin, Report, Segment, ToHead, Up};
 
 use super::DaemonAction;
@@ -25,10 +26,10 @@ pub(super) struct Channel {
 }
 
 impl Channel {
-    pub fn new(now: Time, assignment: Assignment, seed: u64) -> Self {
+    pub fn new(now: Time, assignment: Assignment, transports: Vec<Transport>, seed: u64) -> Self {
         Self {
             origin: Origin { daemon: assignment.id, path: 0 },
-            uplink: Uplink::new(now, assignment, seed),
+            uplink: Uplink::new(now, assignment, transports, seed),
             reports: Reports::default(),
             actions: VecDeque::new(),
             timers: Timers::new(),

@@ -12,6 +12,7 @@ use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::output::Chunk;
 use rlaunch_wire::policy::Tries;
 use rlaunch_wire::survey::{Inquirer, Question, SurveyAnswer};
+use rlaunch_wire::transport::{DialError, Transport};
 use rlaunch_wire::tree::{Contact, Down, Up};
 use rlaunch_wire::{AttemptId, JobId, Position, Rank, pmix};
 
@@ -24,13 +25,13 @@ pub struct LinkId(pub(super) u64);
 #[derive(Debug)]
 pub enum DaemonInput {
     Parent(LinkId, Down),
-    /// The link's handshake is done, or some of a message has come.
+    /// This transport has won the dial, and its handshake is done.
+    Connected(LinkId, Transport),
+    /// One of the dial's transports is out. [`Self::ParentLost`] follows the last.
+    DialFailed(LinkId, Transport, DialError),
+    /// Some of a message has come.
     ParentProgress(LinkId),
-    /// `refused` says that nothing seems to listen at the addresses dialled. A firewall says so too.
-    ParentLost {
-        link: LinkId,
-        refused: bool,
-    },
+    ParentLost(LinkId),
     Child(Position, Up),
     ChildLost(Position),
     Job(AttemptId, JobInput),
@@ -40,6 +41,8 @@ pub enum DaemonInput {
     HeadAt(SocketAddr),
     /// Standard input has ended.
     Hangup(Hangup),
+    /// The head has run the agent again, and its pipes are now the standard streams.
+    Rejoined,
     KeeperGone,
     Sigterm,
     Timeout,
@@ -97,8 +100,9 @@ pub enum ResourceInput {
 
 #[derive(Debug)]
 pub enum DaemonAction {
-    /// The link takes messages at once, and sends them when it is up.
-    Dial(LinkId, Contact),
+    /// Races the transports, each with a head start on the next. The link takes messages at once, and
+    /// sends them on the winner alone.
+    Dial(LinkId, Contact, Vec<Transport>),
     SendUp(LinkId, Up),
     HangUp(LinkId),
     SendDown(Position, Down),
@@ -127,6 +131,7 @@ pub struct Inquiry {
     pub question: Arc<Question>,
     /// The parents to try, each by name.
     pub parents: Vec<(String, Contact)>,
+    pub transports: Vec<Transport>,
     /// The ranks that the question is about.
     pub subjects: Vec<Subject>,
 }
@@ -173,6 +178,6 @@ pub enum ResourceAction {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Departure {
     Done,
-    /// No parent ever answered, not even the head at these addresses.
-    NeverReached(Vec<SocketAddr>),
+    /// No parent ever answered, not even the head at these addresses, for these reasons.
+    NeverReached(Vec<SocketAddr>, Vec<(Transport, DialError)>),
 }

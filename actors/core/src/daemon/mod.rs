@@ -1,6 +1,7 @@
 //! A daemon: it keeps a lease with the head, relays for its children and runs its host's ranks.
 
 mod calls;
+mod candidates;
 mod channel;
 mod echo;
 mod interface;
@@ -24,6 +25,7 @@ use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::policy::{NEVER, Policy, Tries};
 use rlaunch_wire::survey::{Inquirer, Question, SurveyAnswer};
+use rlaunch_wire::transport::Transport;
 use rlaunch_wire::tree::{
     Down, Order, Payload, Profile, Renewal, Report, Segment, ToDaemon, ToHead, Up,
 };
@@ -81,6 +83,7 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn new(now: Time, assignment: Assignment, profile: Profile, seed: u64) -> Self {
+        let transports = profile.transports.clone();
         let mut daemon = Self {
             policy: assignment.policy,
             profile,
@@ -96,7 +99,7 @@ impl Daemon {
             had_contact: assignment.id.incarnation.respawn > 0,
             hangup: None,
             refused_since: None,
-            channel: Channel::new(now, assignment, seed),
+            channel: Channel::new(now, assignment, transports, seed),
         };
         daemon.channel.timers.set(DaemonTimer::Tick, now + daemon.policy.tick());
         if !daemon.had_contact {
@@ -133,7 +136,7 @@ impl Daemon {
             _ => {}
         }
         self.handle_timers(now);
-        let old_parent = self.channel.uplink.parent();
+        let (old_parent, old_drops) = (self.channel.uplink.parent(), self.channel.uplink.drops());
         match input {
             DaemonInput::Parent(_, Down::Shutdown) => self.shut_down(now),
             DaemonInput::Parent(link, message) => {
@@ -141,15 +144,19 @@ impl Daemon {
                 let event = uplink.handle_message(now, link, message, actions);
                 self.handle_uplink(now, event);
             }
-            DaemonInput::ParentProgress(link) => {
-                self.channel.uplink.handle_progress(now, link);
+            DaemonInput::Connected(link, transport) => {
+                self.channel.uplink.handle_connection(now, link, transport);
                 if !self.had_contact {
                     self.channel.timers.set(DaemonTimer::FirstContact, now + FIRST_CONTACT_TIMEOUT);
                 }
             }
-            DaemonInput::ParentLost { link, refused } => {
-                let event = self.channel.uplink.handle_loss(now, link, refused);
+            DaemonInput::DialFailed(link, transport, error) => {
+                let event = self.channel.uplink.handle_dial_error(link, transport, error);
                 self.handle_uplink(now, event);
+            }
+            DaemonInput::ParentProgress(link) => self.channel.uplink.handle_progress(now, link),
+            DaemonInput::ParentLost(link) => {
+                self.channel.uplink.handle_loss(now, link, &mut self.channel.actions)
             }
             DaemonInput::Child(child, _) if self.phase == Phase::ShuttingDown => {
                 self.channel.act(DaemonAction::SendDown(child, Down::Shutdown));
@@ -166,10 +173,17 @@ impl Daemon {
                     self.channel.act(DaemonAction::HeadMoved(address));
                 }
             }
+            DaemonInput::Hangup(_) if self.profile.transports == [Transport::Local] => {
+                self.give_up("the head is gone")
+            }
             DaemonInput::Hangup(hangup) => {
                 self.hangup = Some(hangup);
                 // If the head has died, this draws a refusal.
                 self.channel.send_up(Up::Ping(None));
+            }
+            DaemonInput::Rejoined => {
+                self.hangup = None;
+                self.channel.uplink.start_over(now, &mut self.channel.actions);
             }
             DaemonInput::KeeperGone => self.give_up("its keeper has died"),
             DaemonInput::Sigterm => self.retire(now),
@@ -181,8 +195,8 @@ impl Daemon {
         if self.phase != Phase::Gone {
             self.channel.uplink.advance(now, &mut self.channel.actions);
         }
-        if let (Some(old), None, Phase::Member) =
-            (old_parent, self.channel.uplink.parent(), self.phase)
+        if let (Some(old), true, Phase::Member) =
+            (old_parent, self.channel.uplink.drops() > old_drops, self.phase)
         {
             self.channel.warn(format!("lost its link to {old}"));
         }
@@ -195,9 +209,7 @@ impl Daemon {
         while let Some((timer, late)) = self.channel.timers.pop_due(now) {
             match timer {
                 DaemonTimer::Tick => self.tick(now, late),
-                DaemonTimer::FirstContact => {
-                    self.leave(Departure::NeverReached(self.channel.uplink.head_addresses()));
-                }
+                DaemonTimer::FirstContact => self.leave(self.channel.uplink.never_reached()),
                 DaemonTimer::Leave => self.leave(Departure::Done),
                 DaemonTimer::Job(id, timer) => {
                     self.with_job(id, |job, channel| job.handle_timer(timer, channel))
@@ -216,20 +228,34 @@ impl Daemon {
         if self.phase == Phase::Joining {
             // There are no ranks to end, but a daemon that hangs should still be replaced.
             self.feed_keeper(now + self.policy.lease);
+            if self.is_stranded(now) {
+                self.give_up("its agent is gone, and it knows no other way to the head");
+            }
         }
+    }
+
+    /// The head runs the agent again only for a daemon that has a lease.
+    fn is_stranded(&self, now: Time) -> bool {
+        let uplink = &self.channel.uplink;
+        let needs_pipe = uplink.transport().map_or_else(
+            || self.profile.transports.iter().any(|transport| transport.is_pipe()),
+            Transport::is_pipe,
+        );
+        needs_pipe && self.hangup.is_some() && uplink.parent().is_none() && self.lease_end <= now
     }
 
     /// `None` in any other phase, and without a parent.
     fn renewal(&self, now: Time, phase: Phase) -> Option<Renewal> {
         let Channel { origin, ref uplink, .. } = self.channel;
-        let parent = uplink.parent().filter(|_| self.phase == phase)?;
-        Some(Renewal { origin, parent, stamp: now.as_micros(), drops: uplink.drops() })
+        let (parent, transport) =
+            uplink.parent().zip(uplink.transport()).filter(|_| self.phase == phase)?;
+        Some(Renewal { origin, parent, transport, stamp: now.as_micros(), drops: uplink.drops() })
     }
 
     /// Repeats whatever the head has not answered.
     fn follow_up(&mut self, now: Time, rerouted: bool) {
         if let Some(renewal) = self.renewal(now, Phase::Joining) {
-            let (profile, outlived) = (self.profile.clone(), self.outlived);
+            let (profile, outlived) = (self.profile.clone().into(), self.outlived);
             self.channel.send(ToHead::Join { profile, renewal, outlived });
         }
         let reports = self.channel.reports.follow_up(rerouted);
@@ -242,8 +268,9 @@ impl Daemon {
     fn handle_uplink(&mut self, now: Time, event: Option<UplinkEvent>) {
         match event {
             Some(UplinkEvent::Attached) => {
-                if let Some(parent) = self.channel.uplink.parent() {
-                    self.channel.log(format!("attached to {parent}"));
+                let uplink = &self.channel.uplink;
+                if let Some((parent, transport)) = uplink.parent().zip(uplink.transport()) {
+                    self.channel.log(format!("attached to {parent} by {transport}"));
                 }
                 (self.had_contact, self.refused_since) = (true, None);
                 self.channel.timers.cancel(DaemonTimer::FirstContact);
@@ -372,8 +399,9 @@ impl Daemon {
                 let asked = self.jobs.iter().filter(|(id, _)| question.is_about(id.job));
                 let subjects = asked.flat_map(|(_, job)| job.subjects(now)).collect();
                 self.channel.tracings += u32::from(matches!(*question, Question::Stacks(..)));
-                self.channel
-                    .act(DaemonAction::Ask(inquirer, Inquiry { question, parents, subjects }))
+                let transports = self.profile.transports.clone();
+                let inquiry = Inquiry { question, parents, transports, subjects };
+                self.channel.act(DaemonAction::Ask(inquirer, inquiry))
             }
             Order::CleanUp(id) => self.resources.clean_up(id, &mut self.channel),
             Order::Signal(id, number, signal) => {

@@ -1,4 +1,4 @@
-//! Finds a parent, notices when it goes silent, and moves to a nearer one when there is one.
+//! Finds a parent, notices when it goes silent, and moves to a better link when there is one.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
@@ -7,9 +7,11 @@ use std::time::Duration;
 use rlaunch_wire::Peer;
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::policy::Policy;
+use rlaunch_wire::transport::{DialError, Transport};
 use rlaunch_wire::tree::{Contact, Down, Up};
 
-use super::{DaemonAction, LinkId};
+use super::candidates::{Candidate, Candidates};
+use super::{DaemonAction, Departure, LinkId};
 use crate::{Time, backoff};
 
 /// A nearer ancestor's head start: many handshakes long, yet short beside a link timeout.
@@ -27,8 +29,11 @@ pub(super) enum UplinkEvent {
 #[derive(Debug)]
 pub(super) struct Uplink {
     policy: Policy,
-    /// Nearest first, and the head last.
-    candidates: Vec<Contact>,
+    candidates: Candidates,
+    /// Until it has had a parent, it tries its pipes before all else.
+    starts_on_pipe: bool,
+    /// That of the last link to a parent.
+    transport: Option<Transport>,
     parent: Option<Parent>,
     /// The parent that was last lost, which is the least likely to answer.
     suspect: Option<Peer>,
@@ -60,8 +65,9 @@ enum Search {
 /// One staggered race among the candidates.
 #[derive(Debug)]
 struct Race {
-    waiting: VecDeque<Contact>,
-    dials: BTreeMap<LinkId, Peer>,
+    waiting: VecDeque<Candidate>,
+    /// Each with its transport, once one has won.
+    dials: BTreeMap<LinkId, (Peer, Option<Transport>)>,
     next_dial: Time,
     deadline: Time,
 }
@@ -69,12 +75,12 @@ struct Race {
 type Actions = VecDeque<DaemonAction>;
 
 impl Uplink {
-    pub fn new(now: Time, assignment: Assignment, seed: u64) -> Self {
-        let mut candidates = assignment.ancestors;
-        candidates.push(Contact { peer: Peer::Head, addresses: assignment.head });
+    pub fn new(now: Time, assignment: Assignment, transports: Vec<Transport>, seed: u64) -> Self {
         Self {
             policy: assignment.policy,
-            candidates,
+            candidates: Candidates::new(assignment.ancestors, assignment.head, transports),
+            starts_on_pipe: assignment.starts_on_pipe,
+            transport: None,
             parent: None,
             suspect: None,
             silent: None,
@@ -95,6 +101,11 @@ impl Uplink {
         self.parent.map(|parent| parent.peer)
     }
 
+    /// That of its link, or of its last one.
+    pub fn transport(&self) -> Option<Transport> {
+        self.transport
+    }
+
     /// How often the link to a parent was lost.
     pub fn drops(&self) -> u32 {
         self.drops
@@ -102,19 +113,23 @@ impl Uplink {
 
     /// The head has dialled from this address. Returns whether it is a new one.
     pub fn learn_head_address(&mut self, now: Time, address: SocketAddr) -> bool {
-        let Some(head) = self.candidates.last_mut().filter(|c| !c.addresses.contains(&address))
-        else {
-            return false;
-        };
-        head.addresses.insert(0, address);
-        if let (None, Search::Resting { until }) = (self.parent, &mut self.search) {
+        let is_new = self.candidates.add_head_address(address);
+        if let (true, None, Search::Resting { until }) = (is_new, self.parent, &mut self.search) {
             *until = now;
         }
-        true
+        is_new
     }
 
-    pub fn head_addresses(&self) -> Vec<SocketAddr> {
-        self.candidates.last().map(|head| head.addresses.clone()).unwrap_or_default()
+    /// There is a new way to the head, which a round that has begun would miss.
+    pub fn start_over(&mut self, now: Time, actions: &mut Actions) {
+        if self.parent.is_none() {
+            self.failed_rounds = 0;
+            self.rest(now, actions);
+        }
+    }
+
+    pub fn never_reached(&self) -> Departure {
+        self.candidates.never_reached()
     }
 
     pub fn is_exhausted(&self) -> bool {
@@ -144,12 +159,29 @@ impl Uplink {
     }
 
     pub fn set_ancestors(&mut self, now: Time, ancestors: Vec<Contact>, actions: &mut Actions) {
-        let known = ..self.candidates.len() - 1;
-        if self.candidates[known] != ancestors {
-            self.candidates.splice(known, ancestors);
+        if self.candidates.set_ancestors(ancestors) {
             self.failed_rounds = 0;
             self.rest(now, actions);
         }
+    }
+
+    pub fn handle_connection(&mut self, now: Time, link: LinkId, transport: Transport) {
+        if let Search::Racing(round) = &mut self.search {
+            round.dials.entry(link).and_modify(|(_, winner)| *winner = Some(transport));
+        }
+        self.handle_progress(now, link);
+    }
+
+    pub fn handle_dial_error(
+        &mut self,
+        link: LinkId,
+        transport: Transport,
+        error: DialError,
+    ) -> Option<UplinkEvent> {
+        let Search::Racing(round) = &self.search else { return None };
+        let is_head = round.dials.get(&link)?.0 == Peer::Head;
+        (is_head && self.candidates.note_failure(transport, error))
+            .then_some(UplinkEvent::HeadRefused)
     }
 
     /// A link that is slow is given the time that it needs.
@@ -177,7 +209,7 @@ impl Uplink {
         if !matches!(message, Down::Accept | Down::Refuse) {
             return None;
         }
-        let peer = self.end_dial(now, link)?;
+        let (peer, transport) = self.end_dial(now, link)?;
         if message == Down::Refuse {
             actions.push_back(DaemonAction::HangUp(link));
             return None;
@@ -185,18 +217,32 @@ impl Uplink {
         let old =
             self.parent.replace(Parent { link, peer, since: now, heard: now }).map(|old| old.link);
         actions.extend(old.or(self.silent.take()).map(DaemonAction::HangUp));
-        self.failed_rounds = 0;
-        self.rest(now + self.policy.initial_delay, actions);
+        (self.failed_rounds, self.transport) = (0, transport);
+        transport.inspect(|&transport| self.candidates.note_success(transport));
+        // A short job then ends without any handshake.
+        let delay = match std::mem::take(&mut self.starts_on_pipe) {
+            true => self.policy.tick() / 2,
+            false => self.policy.initial_delay,
+        };
+        self.rest(now + delay, actions);
         Some(UplinkEvent::Attached)
     }
 
-    pub fn handle_loss(&mut self, now: Time, link: LinkId, refused: bool) -> Option<UplinkEvent> {
-        if let Some(Parent { since, .. }) = self.parent.filter(|parent| parent.link == link) {
-            self.detach(now);
+    pub fn handle_loss(&mut self, now: Time, link: LinkId, actions: &mut Actions) {
+        let Some(Parent { peer, since, .. }) = self.parent.filter(|parent| parent.link == link)
+        else {
+            self.end_dial(now, link);
+            return;
+        };
+        if let Search::Racing(round) = &self.search
+            && round.dials.values().any(|&(dialled, winner)| dialled == peer && winner.is_some())
+        {
+            // A parent closes the old link as it takes the better one, and its answer is on the way.
+            (self.parent, self.suspect, self.failed_rounds) = (None, None, 0);
+        } else {
+            self.detach(now, actions);
             self.damp_flapping(now, since);
-            return None;
         }
-        (self.end_dial(now, link)? == Peer::Head && refused).then_some(UplinkEvent::HeadRefused)
     }
 
     /// Does whatever is due.
@@ -204,7 +250,7 @@ impl Uplink {
         if let Some(link) = self.link().filter(|_| self.silence_deadline() <= now) {
             actions.push_back(DaemonAction::SendUp(link, Up::Attach));
             self.silent = Some(link);
-            self.detach(now);
+            self.detach(now, actions);
         }
         if matches!(self.search, Search::Resting { until } if until <= now) {
             self.begin_round(now);
@@ -216,25 +262,26 @@ impl Uplink {
             let delay = backoff::delay(initial_delay, max_delay, self.failed_rounds, &mut self.rng);
             self.rest(now + delay, actions);
         } else if round.next_dial <= now
-            && let Some(contact) = round.waiting.pop_front()
+            && let Some((contact, transports)) = round.waiting.pop_front()
         {
             self.links_dialled += 1;
             let link = LinkId(self.links_dialled);
-            round.dials.insert(link, contact.peer);
+            round.dials.insert(link, (contact.peer, None));
             round.next_dial = now + STAGGER.min(self.policy.link_timeout / 10);
             actions.extend([
-                DaemonAction::Dial(link, contact),
+                DaemonAction::Dial(link, contact, transports),
                 DaemonAction::SendUp(link, Up::Attach),
             ]);
         }
     }
 
     fn begin_round(&mut self, now: Time) {
-        let parent = self.parent();
-        let nearer = self.candidates.iter().take_while(|contact| Some(contact.peer) != parent);
-        let mut waiting = Vec::from_iter(nearer.cloned());
-        if parent.is_none() {
-            waiting.sort_by_key(|contact| Some(contact.peer) == self.suspect);
+        let mut waiting = self.candidates.better_than(self.parent().zip(self.transport));
+        if self.parent.is_none() {
+            waiting.sort_by_key(|(contact, _)| Some(contact.peer) == self.suspect);
+        }
+        for (_, transports) in waiting.iter_mut().filter(|_| self.starts_on_pipe) {
+            transports.sort_by_key(|transport| !transport.is_pipe());
         }
         self.search = match waiting[..] {
             [] => Search::Resting { until: Time::NEVER },
@@ -248,28 +295,28 @@ impl Uplink {
     }
 
     /// The next candidate need not wait for one that has already answered.
-    fn end_dial(&mut self, now: Time, link: LinkId) -> Option<Peer> {
+    fn end_dial(&mut self, now: Time, link: LinkId) -> Option<(Peer, Option<Transport>)> {
         if self.silent.take_if(|silent| *silent == link).is_some() {
-            return self.suspect;
+            return Some((self.suspect?, self.transport));
         }
         let Search::Racing(round) = &mut self.search else { return None };
-        let peer = round.dials.remove(&link)?;
-        round.next_dial = now;
-        Some(peer)
+        round.dials.remove(&link).inspect(|_| round.next_dial = now)
     }
 
-    fn detach(&mut self, now: Time) {
+    fn detach(&mut self, now: Time, actions: &mut Actions) {
         self.suspect = self.parent.take().map(|parent| parent.peer);
         self.failed_rounds = 0;
         self.drops += 1;
         match &mut self.search {
             Search::Resting { until } => *until = now,
-            // It was only a race among nearer ancestors. Now any will do.
+            // It was only a race for a better link. Now any will do.
             Search::Racing(round) => {
-                let dialling = |peer| round.dials.values().any(|&dialled| dialled == peer);
-                round.waiting =
-                    self.candidates.iter().filter(|c| !dialling(c.peer)).cloned().collect();
-                round.waiting.make_contiguous().sort_by_key(|c| Some(c.peer) == self.suspect);
+                let partial = round.dials.extract_if(.., |_, dial| Some(dial.0) == self.suspect);
+                actions.extend(partial.map(|(link, _)| DaemonAction::HangUp(link)));
+                let mut waiting = self.candidates.better_than(None);
+                waiting.retain(|(to, _)| round.dials.values().all(|dial| dial.0 != to.peer));
+                waiting.sort_by_key(|(contact, _)| Some(contact.peer) == self.suspect);
+                round.waiting = waiting.into();
                 (round.next_dial, round.deadline) = (now, now + self.policy.link_timeout);
             }
         }

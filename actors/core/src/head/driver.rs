@@ -1,6 +1,5 @@
 //! What a driver does with a head besides giving it inputs: makes it, and takes what it has decided.
 
-use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::client::{EventKind, Greeting, Request, Status};
 use rlaunch_wire::host::HostSpec;
 
@@ -64,14 +63,6 @@ impl Head {
         let send =
             self.cx.links.down.poll().map(|(child, message)| HeadAction::SendDown(child, message));
         send.or_else(|| self.cx.actions.pop_front())
-    }
-
-    /// The next action that is no message to a daemon, if it is a [`HeadAction::StartAgent`].
-    pub fn poll_launch(&mut self) -> Option<(HostSpec, Assignment)> {
-        match self.cx.actions.pop_front_if(|action| matches!(action, HeadAction::StartAgent(..)))? {
-            HeadAction::StartAgent(host, assignment) => Some((host, assignment)),
-            _ => None,
-        }
     }
 
     /// By the driver's own clock.

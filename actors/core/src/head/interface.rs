@@ -14,6 +14,7 @@ use rlaunch_wire::needs::Fabric;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::policy::{Policy, Tries};
 use rlaunch_wire::survey::Check;
+use rlaunch_wire::transport::Transport;
 use rlaunch_wire::tree::{Down, Lane, Up};
 use rlaunch_wire::{DaemonId, JobId, Position};
 
@@ -87,7 +88,16 @@ pub struct LaunchError {
     /// The step that failed.
     pub check: Check,
     pub reason: String,
-    pub worth_retrying: bool,
+    pub retry: Retry,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retry {
+    /// Another try would end the same way.
+    Useless,
+    Soon,
+    /// sshd has refused the login, and may ban an address that tries again at once.
+    AfterPenalty,
 }
 
 #[derive(Debug)]
@@ -121,7 +131,7 @@ impl HeadInput {
     pub fn is_urgent(&self) -> bool {
         match self {
             Self::Child(_, message) => message.lane() == Lane::Lease,
-            Self::ChildLost(_) | Self::Timeout => true,
+            Self::ChildLost(_) | Self::Notice(_, Notice::Rejoined(_)) | Self::Timeout => true,
             _ => false,
         }
     }
@@ -140,7 +150,7 @@ pub enum HeadAction {
     SendDown(Position, Down),
     StartAgent(HostSpec, Assignment),
     EndAgent(AgentId),
-    Probe(DaemonId, Vec<SocketAddr>),
+    Probe(DaemonId, Vec<SocketAddr>, Transport),
     Fence(DaemonId, FenceOrder),
     Reply(ClientId, Reply),
     StartOutputWriter(JobId),

@@ -26,7 +26,7 @@ use self::context::Context;
 use self::events::HeadEvent;
 pub use self::interface::{
     AgentId, ClientId, FenceOrder, HeadAction, HeadInfo, HeadInput, LaunchError, LaunchPolicy,
-    Settings,
+    Retry, Settings,
 };
 use self::job::Jobs;
 pub use self::ledger::{Ledger, Record};

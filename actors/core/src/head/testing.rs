@@ -7,6 +7,7 @@ use rlaunch_wire::host::{HostSpec, Slots};
 use rlaunch_wire::job::{JobRequest, Program};
 use rlaunch_wire::layout::Demand;
 use rlaunch_wire::policy::{OnFailure, Policy, Tries};
+use rlaunch_wire::transport::Transport;
 use rlaunch_wire::tree::{Down, Order, Origin, Profile, Renewal};
 use rlaunch_wire::{DaemonId, Incarnation, JobId, PartId, Peer, Position};
 
@@ -62,12 +63,27 @@ pub fn specs(hosts: u32) -> Vec<HostSpec> {
 pub fn renewal(host: u32) -> Renewal {
     let incarnation = Incarnation { launch: 1, ..Incarnation::default() };
     let daemon = DaemonId { position: Position(host), incarnation };
-    Renewal { origin: Origin { daemon, path: 1 }, parent: Peer::Head, stamp: 0, drops: 0 }
+    Renewal {
+        origin: Origin { daemon, path: 1 },
+        parent: Peer::Head,
+        transport: Transport::Quic,
+        stamp: 0,
+        drops: 0,
+    }
 }
 
 pub fn profile() -> Profile {
     let (addresses, has_fabric, shape, log, process) = Default::default();
-    Profile { addresses, pid: 1, cores: 2, has_fabric, shape, log, process }
+    Profile {
+        addresses,
+        pid: 1,
+        cores: 2,
+        has_fabric,
+        shape,
+        log,
+        process,
+        transports: vec![Transport::Quic],
+    }
 }
 
 /// A DVM whose hosts are all up.

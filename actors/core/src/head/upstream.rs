@@ -36,7 +36,7 @@ impl Head {
                 // The jobs must hear of the last daemon's end before orders can reach the new one.
                 self.dispatch();
                 match room {
-                    Ok(()) => self.cluster.admit(&mut self.cx, child, renewal, profile),
+                    Ok(()) => self.cluster.admit(&mut self.cx, child, renewal, *profile),
                     Err(refusal) => self.cx.links.down.send_to(renewal.origin.daemon, refusal),
                 }
             }

@@ -3,12 +3,14 @@
 //! It has no threads and no runtime, which keeps it small and lets it fork the next daemon.
 
 mod kill_timer;
+mod rejoin;
 
 use std::error::Error;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal, kill};
@@ -23,6 +25,8 @@ use rlaunch_wire::{exit, frame};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::kill_timer::KillTimer;
+use self::rejoin::Rejoins;
+pub(super) use self::rejoin::receive_stream;
 use super::environment::DAEMON;
 use super::log::HostLog;
 use super::scratch;
@@ -49,8 +53,16 @@ pub(super) fn handled_signals() -> SigSet {
 }
 
 pub(super) fn run(start: StartDaemon) -> ! {
+    if io::stdin().is_terminal() || io::stdout().is_terminal() {
+        tell_head(&Notice::Terminal);
+        os::exit(exit::FAILED);
+    }
     let kept = read_bootstrap().and_then(|bootstrap| {
         tell_head(&Notice::Started);
+        if let Some(daemon) = daemon_to_rejoin(&bootstrap) {
+            rejoin::offer_pipes(daemon)?;
+            os::exit(0);
+        }
         bootstrap.assignment.predecessor.map(clean_up_after).transpose()?;
         let log = HostLog::of(&bootstrap);
         keep(bootstrap, &log, start).inspect_err(|error| log.warn(&error.to_string()))?;
@@ -72,18 +84,26 @@ fn read_bootstrap() -> Result<Bootstrap, Box<dyn Error>> {
     os::close_descriptors_except(&[])?;
     os::reset_signals()?;
     os::limits::lift();
-    let (mut bootstrap, roster) = match Welcome::read(&mut io::stdin(), |id| id == os::build_id())?
-    {
-        Welcome::Personal(bootstrap) => return Ok(bootstrap),
-        Welcome::Shared(model, roster) => (model, roster),
-    };
+    let (mut bootstrap, roster) =
+        match Welcome::read(&mut io::stdin().lock(), |id| id == os::build_id())? {
+            Welcome::Personal(bootstrap) => return Ok(bootstrap),
+            Welcome::Shared(model, roster) => (model, roster),
+        };
     let task = std::env::var("SLURM_PROCID").ok().and_then(|task| task.parse().ok());
     let own = task.and_then(|task| roster.into_iter().nth(task));
     let assignment = &mut bootstrap.assignment;
     (bootstrap.host, assignment.id, assignment.respawns, assignment.predecessor) =
         own.ok_or("srun gave it no task number")?;
-    bootstrap.credentials = tls::issue_by(bootstrap.credentials, bootstrap.assignment.id.position)?;
+    let issue = |delegate| tls::issue_by(delegate, bootstrap.assignment.id.position);
+    bootstrap.credentials = bootstrap.credentials.map(issue).transpose()?;
     Ok(bootstrap)
+}
+
+fn daemon_to_rejoin(Bootstrap { assignment, network, .. }: &Bootstrap) -> Option<Pid> {
+    let Predecessor { process: last, is_member } = assignment.predecessor?;
+    let has_pipe = network.transports.iter().any(|transport| transport.is_pipe());
+    (is_member && has_pipe && process::is_alive(last)?)
+        .then(|| Pid::from_raw(last.pid.cast_signed()))
 }
 
 /// Ends and removes all that a dead daemon has left. The head may then write its ranks off.
@@ -118,18 +138,20 @@ fn keep(mut bootstrap: Bootstrap, log: &HostLog, start: StartDaemon) -> Result<(
     handled_signals().thread_block()?;
     let signals = SignalFd::new(&handled_signals())?;
 
-    let mut early_crashes = 0;
+    let (mut rejoins, mut early_crashes) = (Rejoins::listen(), 0);
     loop {
         let started = os::now();
         let (socket, daemon_end) = UnixStream::pair()?;
         let is_first = bootstrap.assignment.id.incarnation.respawn == 0;
         let Some(daemon) = (if is_first { os::fork() } else { os::fork_patiently() })? else {
-            drop((socket, signals));
+            drop((socket, signals, rejoins));
             become_daemon(bootstrap, log.clone(), daemon_end, start)
         };
         drop(daemon_end);
+        // A daemon that is stopped must not hold its keeper up.
+        socket.set_write_timeout(Some(Duration::from_millis(1)))?;
         let assignment = &mut bootstrap.assignment;
-        let crash = watch(daemon, socket, &signals, assignment);
+        let crash = watch(daemon, socket, &signals, &mut rejoins, assignment);
         // A daemon that has left of its own accord has waited for its processes already.
         let has_left = matches!(crash, Ok(None));
         children::end_all(if has_left {
@@ -169,16 +191,24 @@ fn watch(
     daemon: Pid,
     mut socket: UnixStream,
     signals: &SignalFd,
+    rejoins: &mut Rejoins,
     assignment: &mut Assignment,
 ) -> io::Result<Option<String>> {
     let (mut deadline, mut socket_open) = (Time::NEVER, true);
     loop {
-        let mut fds =
-            [signals.as_fd(), socket.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let own = [signals.as_fd(), if socket_open { socket.as_fd() } else { signals.as_fd() }];
+        let fds = own.into_iter().chain(rejoins.fds());
+        let mut fds = Vec::from_iter(fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
         // A poll's clock stops while the machine is suspended, and the deadline's does not.
         let wait_ms = (deadline - os::now()).as_micros().div_ceil(1000).min(1000) as u16;
-        poll(&mut fds[..1 + usize::from(socket_open)], PollTimeout::from(wait_ms))?;
-        let [signalled, readable] = fds.map(|fd| fd.any() == Some(true));
+        poll(&mut fds, PollTimeout::from(wait_ms))?;
+        let is_ready = |fd: &PollFd| fd.any() == Some(true);
+        let (signalled, readable) = (is_ready(&fds[0]), socket_open && is_ready(&fds[1]));
+        if fds[2..].iter().any(is_ready) && rejoins.advance() {
+            tell_head(&Notice::Rejoined(assignment.id.incarnation.launch));
+            // If the daemon has just died, the next one inherits them.
+            let _ = rejoin::send_streams(&socket);
+        }
         if readable {
             match frame::read(&mut socket) {
                 Ok(ToKeeper::Lease(until, left)) => (deadline, assignment.respawns) = (until, left),

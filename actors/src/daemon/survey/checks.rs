@@ -6,24 +6,19 @@ use std::process::Command;
 use std::time::Duration;
 
 use actix::Addr;
-use futures_util::future::join_all;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::unistd::{User, geteuid};
-use rlaunch_core::text::{fold, last_lines, size};
+use rlaunch_core::text::{last_lines, size};
 use rlaunch_wire::survey::Verdict::{Failed, Ok as Fine, Warning};
 use rlaunch_wire::survey::{Check, Checkup, Finding};
-use rlaunch_wire::tree::Contact;
 
 use super::logind;
 use crate::daemon::environment;
 use crate::daemon::prepare::devices;
 use crate::daemon::processes::{Processes, check_directory, helper};
-use crate::net::Endpoint;
 use crate::os::{self, hardware, limits};
 use crate::pmix::PROBE_FLAG;
 
-/// Long enough for several lost handshakes.
-const UDP_WAIT: Duration = Duration::from_secs(3);
 const LIBRARY_WAIT: Duration = Duration::from_secs(15);
 /// The daemon's ends of a rank's pipes and sockets.
 const FILES_PER_RANK: u64 = 6;
@@ -48,23 +43,6 @@ pub(super) fn of_files(checkup: &Checkup) -> Vec<Finding> {
         }
     }));
     findings
-}
-
-pub(super) async fn udp(endpoint: &Endpoint, parents: &[(String, Contact)]) -> Finding {
-    let dials = parents.iter().map(async |(name, contact)| {
-        let dial = tokio::time::timeout(UDP_WAIT, endpoint.dial(contact)).await;
-        (!matches!(dial, Ok(Ok(_)))).then_some(name.as_str())
-    });
-    match &*fold(join_all(dials).await.into_iter().flatten()) {
-        "" => Check::Udp.found(Fine, ""),
-        silent => Check::Udp.found(
-            Failed,
-            format!(
-                "no UDP packet got through to {silent} and back\n\
-                 open a range of UDP ports between all hosts, and set network.ports"
-            ),
-        ),
-    }
 }
 
 /// In a process of its own, since a library's initialisers can do anything.

@@ -1,12 +1,15 @@
 //! Answers the head's questions about this host.
 
 mod checks;
+mod links;
 mod load;
 mod logind;
 mod place;
 mod ranks;
 mod stacks;
 mod tools;
+
+use std::rc::Rc;
 
 use actix::Addr;
 use rlaunch_core::daemon::Inquiry;
@@ -19,8 +22,8 @@ use crate::net::Endpoint;
 use crate::os;
 
 pub(super) async fn answer(
-    Inquiry { question, parents, subjects }: Inquiry,
-    endpoint: Endpoint,
+    Inquiry { question, parents, transports, subjects }: Inquiry,
+    endpoint: Rc<Endpoint>,
     processes: Addr<Processes>,
 ) -> SurveyAnswer {
     match &*question {
@@ -37,15 +40,15 @@ pub(super) async fn answer(
         }
         Question::Checkup(checkup) => {
             let own = checkup.clone();
-            let (udp, libpmix, findings) = tokio::join!(
-                checks::udp(&endpoint, &parents),
+            let (links, libpmix, findings) = tokio::join!(
+                links::check(&endpoint, &parents, &transports),
                 checks::libpmix(checkup, &processes),
                 off_thread(move || checks::of_files(&own)),
             );
             let mut findings = findings.unwrap_or_else(|error| {
                 vec![Check::Limits.found(Verdict::Failed, os::diagnose(&error))]
             });
-            findings.extend([udp, libpmix]);
+            findings.extend(links.into_iter().chain([libpmix]));
             findings.sort_by_key(|finding| finding.check);
             SurveyAnswer::Findings(findings)
         }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use rlaunch_wire::host::HostSpec;
 use tokio::process::Command;
 
+use super::spawner::OWN_BINARY;
 use crate::daemon::{DAEMON_FLAG, environment};
 use crate::os;
 
@@ -44,26 +45,30 @@ impl Agent {
         self.command.first().filter(|_| self.is_needed_for(host)).map_or("rlaunch", String::as_str)
     }
 
-    pub(super) fn start_daemon(&self, host: &HostSpec) -> Command {
+    pub(super) fn start_daemon(&self, host: &HostSpec, ssh_options: &[&str]) -> Command {
         if self.is_needed_for(host) {
-            return self.reach(host, &self.daemon_line());
+            return self.reach(host, ssh_options, &self.daemon_line());
         }
         // Not by its path: the installed file may have been replaced since the head began.
-        let mut command = Command::new("/proc/self/exe");
+        let mut command = Command::new(OWN_BINARY);
         command.arg0(&self.binary).arg(DAEMON_FLAG).env_clear().envs(environment::as_at_login());
         command
     }
 
     /// Runs a line for the shell there.
-    pub(super) fn reach(&self, host: &HostSpec, line: &OsStr) -> Command {
+    pub(super) fn reach(&self, host: &HostSpec, ssh_options: &[&str], line: &OsStr) -> Command {
         let mut command = Command::new(self.name_for(host));
         // ssh keeps the first value that it sees: the host's own, the user's, then ours.
+        if let Some(user) = host.user.as_ref().filter(|_| self.kind == AgentKind::Ssh) {
+            command.args(["-l", user]);
+        }
         if let Some(port) = host.port {
             command.args(["-p", &port.to_string()]);
         }
         command.args(self.command.iter().skip(1));
         if self.kind == AgentKind::Ssh {
             command.args(["-T", "-x", "-o", "BatchMode=yes"]);
+            command.args(ssh_options.iter().flat_map(|option| ["-o", option]));
         }
         command.arg(match &host.user {
             Some(user) => format!("{user}@{}", host.name),

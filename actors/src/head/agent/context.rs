@@ -2,16 +2,23 @@
 
 use std::io;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use actix::Recipient;
 use rlaunch_core::head::{AgentId, HeadInput};
-use rlaunch_wire::bootstrap::{Assignment, Bootstrap, Credentials, Welcome};
+use rlaunch_wire::Position;
+use rlaunch_wire::bootstrap::{Assignment, Bootstrap, Welcome};
 use rlaunch_wire::policy::Network;
+use rlaunch_wire::transport::Transport;
 
 use super::command::Agent;
-use super::{copy, process};
+use super::copy;
+use super::process::{self, AgentLink};
+use super::spawner::Spawner;
 use crate::driver::Feed;
 use crate::head::fd_store::FdSender;
+use crate::net::children::ChildDialled;
+use crate::net::pipe::Pipe;
 use crate::net::tls::Authority;
 use crate::{os, state_dir};
 
@@ -24,31 +31,47 @@ pub(in crate::head) struct LaunchContext {
     pub head_port: u16,
     pub keeper: Option<FdSender>,
     pub head: Recipient<Feed<HeadInput>>,
+    pub links: Recipient<ChildDialled>,
+    pub spawner: Spawner,
 }
 
 impl LaunchContext {
-    pub(super) fn bootstrap(
-        &self,
-        host: &str,
-        assignment: Assignment,
-        credentials: Credentials,
-    ) -> Bootstrap {
-        let (network, dvm, state_dir) =
-            (self.network.clone(), self.dvm.clone(), state_dir::chosen());
+    /// With no credentials yet.
+    pub(super) fn bootstrap(&self, host: &str, assignment: Assignment) -> Bootstrap {
         Bootstrap {
             assignment,
             host: host.into(),
-            network,
-            credentials,
-            dvm,
-            state_dir,
+            network: Network { advertised: Vec::new(), ..self.network.clone() },
+            credentials: None,
+            dvm: self.dvm.clone(),
+            state_dir: state_dir::chosen(),
             has_agent: true,
         }
     }
 
     pub(super) fn input_for(&self, welcome: &Welcome) -> process::AgentInput {
         let build = self.agent.cache.as_ref().map(|_| os::build_id());
-        process::AgentInput::Welcome(welcome.encode(build).into(), self.keeper.clone())
+        let link = match welcome {
+            Welcome::Personal(Bootstrap { assignment, network, .. }) => {
+                let pipe = network.transports.iter().find(|transport| transport.is_pipe());
+                pipe.map(|&pipe| self.listen(assignment.id.position, pipe, assignment.policy.lease))
+            }
+            Welcome::Shared(..) => None,
+        };
+        process::AgentInput::Welcome(welcome.encode(build).into(), self.keeper.clone(), link)
+    }
+
+    fn listen(&self, host: Position, transport: Transport, lease: Duration) -> AgentLink {
+        let ((pipe, unwritten), links) = (Pipe::new(transport, lease), self.links.clone());
+        let receive = move |line: &[u8]| {
+            let Some((connection, links)) = pipe.accept(line).map(|it| (it, links.clone())) else {
+                return;
+            };
+            actix::spawn(async move {
+                connection.once_spoken().await.map(|it| links.do_send(ChildDialled(host, it)))
+            });
+        };
+        AgentLink { unwritten, receive: Box::new(receive) }
     }
 
     /// The shell line and the input that copy rlaunch to these agents' hosts.

@@ -8,10 +8,12 @@ use tokio::process::Command;
 use tokio::sync::watch;
 
 use super::process::{self, AgentInput};
+use super::spawner::Spawner;
 use crate::os;
 
 /// An error is worded to follow the command's name. It is also ended when the DVM does.
 pub(super) async fn run(
+    spawner: &Spawner,
     order: FenceOrder,
     mut dvm_ends: watch::Receiver<()>,
 ) -> Result<(), String> {
@@ -28,7 +30,7 @@ pub(super) async fn run(
         let _ = tokio::time::timeout(order.timeout, dvm_ends.changed()).await;
         was_ended = true;
     };
-    match process::run(command, no_input, hear, stop).await {
+    match process::run(spawner, command, no_input, hear, stop).await {
         // What it returns on SIGTERM says nothing about the host.
         _ if was_ended => Err(format!("did not end within {}", span(order.timeout))),
         Ok(ExitStatus::Code(0)) => Ok(()),

@@ -1,16 +1,18 @@
 //! Brings one daemon up: runs the agent, and copies rlaunch over if the host turns out to lack it.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io;
 use std::rc::Rc;
 
-use rlaunch_core::head::{HeadInput, LaunchError};
-use rlaunch_wire::bootstrap::{Assignment, Bootstrap, Welcome};
+use rlaunch_core::head::{HeadInput, LaunchError, Retry};
+use rlaunch_wire::bootstrap::{Assignment, Welcome};
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::job::ExitStatus;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::survey::Check;
-use rlaunch_wire::{Peer, exit};
+use rlaunch_wire::transport::Transport;
+use rlaunch_wire::{Peer, Position, exit};
 use tokio::sync::watch;
 
 use super::command::AgentKind;
@@ -24,10 +26,17 @@ use crate::os;
 
 /// How much of what an agent printed is quoted when it fails.
 const LAST_LINES_KEPT: usize = 4;
+/// What ssh says if its configuration has a `RemoteCommand`.
+const TWO_COMMANDS: &str = "Cannot execute command-line and remote command";
+/// What ssh prints when the server has refused the login itself.
+const REFUSED_LOGINS: [&str; 3] =
+    ["Permission denied (", "Too many authentication failures", "System is booting up"];
 
 pub(super) struct Launcher {
     pub context: Rc<LaunchContext>,
     pub steps: Rc<Steps>,
+    /// Only then is it overridden, since OpenSSH before 7.6 rejects the option.
+    has_met_remote_command: Cell<bool>,
 }
 
 /// What came of one run of the agent.
@@ -37,12 +46,23 @@ struct AgentRun {
     has_started: bool,
     /// Why an rlaunch of another build refused to start.
     rejection: Option<String>,
+    has_terminal: bool,
     last_lines: Vec<String>,
+}
+
+impl AgentRun {
+    fn ssh_said(&self, words: &str) -> bool {
+        self.status == AGENT_FAILED && self.last_lines.iter().any(|line| line.contains(words))
+    }
 }
 
 impl Launcher {
     pub fn new(context: LaunchContext) -> Rc<Self> {
-        Rc::new(Self { context: context.into(), steps: Rc::default() })
+        Rc::new(Self {
+            context: context.into(),
+            steps: Rc::default(),
+            has_met_remote_command: false.into(),
+        })
     }
 
     /// Returns once the agent has ended, and the head has been told.
@@ -55,7 +75,7 @@ impl Launcher {
         let error = self.bring_up(&host, &assignment, &cancelled).await.unwrap_or_else(|error| {
             let why = os::diagnose(&error);
             let reason = format!("cannot run {}: {why}", self.context.agent.name_for(&host));
-            LaunchError { check: Check::Agent, reason, worth_retrying: false }
+            LaunchError { check: Check::Agent, reason, retry: Retry::Useless }
         });
         self.context.head.do_send(Feed(HeadInput::AgentEnded(assignment.id.into(), error)));
     }
@@ -68,13 +88,18 @@ impl Launcher {
     ) -> io::Result<LaunchError> {
         let (agent, run) =
             (&self.context.agent, |purpose| self.run(purpose, host, assignment, cancelled.clone()));
-        let first = run(Purpose::Start).await?;
+        let mut first = run(Purpose::Start).await?;
+        if first.ssh_said(TWO_COMMANDS) && !*cancelled.borrow() {
+            self.has_met_remote_command.set(true);
+            first = run(Purpose::Start).await?;
+        }
         // Shells differ in what they exit with for a program that is missing or does not fit.
         let reached_a_shell =
             matches!(first.status, ExitStatus::Code(1..=254)) || first.rejection.is_some();
         let wants_copy = agent.is_needed_for(host)
             && reached_a_shell
             && !first.has_started
+            && !first.has_terminal
             && !*cancelled.borrow();
         let Some(cache) = agent.cache.as_ref().filter(|_| wants_copy) else {
             return Ok(self.explain(host, first));
@@ -84,7 +109,7 @@ impl Launcher {
             return Ok(self.explain(host, run(Purpose::Start).await?));
         }
         Ok(match copy::explain(&copied.status, &copied.last_lines, cache) {
-            Some(reason) => LaunchError { check: Check::Binary, reason, worth_retrying: false },
+            Some(reason) => LaunchError { check: Check::Binary, reason, retry: Retry::Useless },
             None if first.rejection.is_some() && copied.status != AGENT_FAILED => {
                 self.explain(host, first)
             }
@@ -100,9 +125,11 @@ impl Launcher {
         mut cancelled: watch::Receiver<bool>,
     ) -> io::Result<AgentRun> {
         let (mut has_started, mut rejection, mut last_lines) = (false, None, VecDeque::new());
+        let mut has_terminal = false;
         // The keeper's notices come amid whatever the agent and the remote shell print.
         let hear = |line: &str| match Notice::parse(line) {
             Some(Notice::Started) => has_started = true,
+            Some(Notice::Terminal) => has_terminal = true,
             Some(Notice::Failed(reason)) if !has_started => rejection = Some(reason),
             Some(notice) => {
                 self.context.head.do_send(Feed(HeadInput::Notice(assignment.id.into(), notice)))
@@ -114,54 +141,71 @@ impl Launcher {
             }
         };
         let stop = async { drop(cancelled.wait_for(|&cancelled| cancelled).await) };
-        let agent = &self.context.agent;
+        let LaunchContext { agent, spawner, .. } = &*self.context;
+        let options = self.ssh_options(assignment);
         let status = if agent.kind == AgentKind::Slurm {
             self.steps.join(&self.context, purpose, host, assignment, hear, stop).await?
         } else if purpose == Purpose::Copy {
             let (line, binary) = self.context.copying(vec![assignment.id.into()])?;
-            process::run(agent.reach(host, &line), || Ok(binary), hear, stop).await?
+            process::run(spawner, agent.reach(host, &options, &line), || Ok(binary), hear, stop)
+                .await?
         } else {
             let welcome = || self.welcome(host, assignment.clone());
-            process::run(agent.start_daemon(host), welcome, hear, stop).await?
+            process::run(spawner, agent.start_daemon(host, &options), welcome, hear, stop).await?
         };
-        Ok(AgentRun { status, has_started, rejection, last_lines: last_lines.into() })
+        Ok(AgentRun { status, has_started, rejection, has_terminal, last_lines: last_lines.into() })
     }
 
-    fn welcome(
-        &self,
-        host: &HostSpec,
-        mut assignment: Assignment,
-    ) -> io::Result<process::AgentInput> {
-        let context = &self.context;
-        let has_agent = context.agent.is_needed_for(host);
-        if !has_agent {
-            assignment.head = addresses::loopback(context.head_port);
+    fn ssh_options(&self, assignment: &Assignment) -> Vec<&'static str> {
+        // While a lease runs out, a new try is better than the kernel's ever longer waits to resend.
+        let is_urgent = assignment.predecessor.is_some_and(|last| last.is_member);
+        let options = [
+            ("RemoteCommand=none", self.has_met_remote_command.get()),
+            ("ConnectTimeout=5", is_urgent),
+        ];
+        options.into_iter().filter_map(|(option, applies)| applies.then_some(option)).collect()
+    }
+
+    fn welcome(&self, host: &HostSpec, assignment: Assignment) -> io::Result<process::AgentInput> {
+        let (context, position) = (&self.context, assignment.id.position);
+        let mut bootstrap = context.bootstrap(&host.name, assignment);
+        bootstrap.has_agent = context.agent.is_needed_for(host);
+        if !bootstrap.has_agent {
+            bootstrap.assignment.head = addresses::loopback(context.head_port);
         }
-        let credentials = context.authority.issue(Peer::Daemon(assignment.id.position))?;
-        let bootstrap = context.bootstrap(&host.name, assignment, credentials);
-        Ok(context.input_for(&Welcome::Personal(Bootstrap { has_agent, ..bootstrap })))
+        // Any other may have to relay, or to dial a parent.
+        if !bootstrap.has_agent && position == Position::ROOT {
+            bootstrap.network.transports = vec![Transport::Local];
+        }
+        if !bootstrap.network.transports.iter().all(|transport| transport.is_pipe()) {
+            bootstrap.credentials = Some(context.authority.issue(Peer::Daemon(position))?);
+        }
+        Ok(context.input_for(&Welcome::Personal(bootstrap)))
     }
 
-    fn explain(
-        &self,
-        host: &HostSpec,
-        AgentRun { status, rejection, last_lines, .. }: AgentRun,
-    ) -> LaunchError {
-        let agent = &self.context.agent;
-        let no_binary = matches!(status, ExitStatus::Code(exit::CANNOT_RUN | exit::NOT_FOUND));
-        let mut lines = vec![format!("{} {status} before a daemon came up", agent.name_for(host))];
-        lines.extend(last_lines);
+    fn explain(&self, host: &HostSpec, run: AgentRun) -> LaunchError {
+        let (agent, name) = (&self.context.agent, self.context.agent.name_for(host));
+        if run.has_terminal {
+            let reason = format!(
+                "{name} puts a terminal between rlaunch and its daemon, which would alter their messages\n\
+                 take the option that asks for one, such as -t, out of the agent's command"
+            );
+            return LaunchError { check: Check::Agent, reason, retry: Retry::Useless };
+        }
+        let no_binary = matches!(run.status, ExitStatus::Code(exit::CANNOT_RUN | exit::NOT_FOUND));
+        let (check, retry) = if no_binary || run.rejection.is_some() {
+            (Check::Binary, Retry::Useless)
+        } else if REFUSED_LOGINS.iter().any(|words| run.ssh_said(words)) {
+            (Check::Agent, Retry::AfterPenalty)
+        } else {
+            (Check::Agent, Retry::Soon)
+        };
+        let mut lines = vec![format!("{name} {} before a daemon came up", run.status)];
+        lines.extend(run.last_lines);
         if no_binary {
-            lines.push(format!(
-                "install rlaunch at {} there, or set launch.binary",
-                agent.binary.display()
-            ));
+            let path = agent.binary.display();
+            lines.push(format!("install rlaunch at {path} there, or set launch.binary"));
         }
-        let check = if no_binary || rejection.is_some() { Check::Binary } else { Check::Agent };
-        LaunchError {
-            check,
-            reason: rejection.unwrap_or(lines.join("\n")),
-            worth_retrying: check == Check::Agent,
-        }
+        LaunchError { check, reason: run.rejection.unwrap_or(lines.join("\n")), retry }
     }
 }

@@ -1,4 +1,4 @@
-//! Runs the agents, fence commands and output writers, on a thread of their own so that starting one never holds up the tree.
+//! Runs the agents, fence commands and output writers.
 
 mod command;
 mod context;
@@ -7,6 +7,7 @@ mod fence;
 mod launch;
 mod process;
 mod slurm;
+mod spawner;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -27,7 +28,9 @@ pub use self::command::{Agent, AgentKind};
 pub(super) use self::context::LaunchContext;
 use self::launch::Launcher;
 pub(super) use self::process::DESCRIPTORS_FOR_CTL;
-use crate::driver::{self, Feed};
+use self::spawner::OWN_BINARY;
+pub(super) use self::spawner::Spawner;
+use crate::driver::Feed;
 use crate::os::{self, limits};
 
 /// The first argument with which a head runs rlaunch as an output writer. The DVM and the job follow.
@@ -47,14 +50,13 @@ impl Actor for Agents {
 }
 
 impl Agents {
-    pub fn launch(context: LaunchContext) -> io::Result<Addr<Self>> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        driver::start_on_thread("rlaunch-agents", runtime, || Self {
+    pub fn new(context: LaunchContext) -> Self {
+        Self {
             launcher: Launcher::new(context),
             running: BTreeMap::new(),
             allocation_watch: None,
             end_fences: watch::Sender::new(()),
-        })
+        }
     }
 }
 
@@ -89,17 +91,19 @@ impl Handler<AgentRequest> for Agents {
             AgentRequest::End(id) => drop(self.running.get(&id).map(|(_, end)| end.send(true))),
             AgentRequest::Forget(id) => drop(self.running.remove(&id)),
             AgentRequest::Fence(daemon, order) => {
-                let (fenced, head) = (fence::run(order, self.end_fences.subscribe()), head.clone());
-                actix::spawn(
-                    async move { head.do_send(Feed(HeadInput::Fenced(daemon, fenced.await))) },
-                );
+                let (context, ended) = (self.launcher.context.clone(), self.end_fences.subscribe());
+                actix::spawn(async move {
+                    let result = fence::run(&context.spawner, order, ended).await;
+                    context.head.do_send(Feed(HeadInput::Fenced(daemon, result)));
+                });
             }
             AgentRequest::OutputWriter(job) => {
-                let mut writer = Command::new("/proc/self/exe");
+                let mut writer = Command::new(OWN_BINARY);
                 writer.arg0(&agent.binary).args([OUTPUT_WRITER_FLAG, dvm, &job.to_string()]);
+                let context = self.launcher.context.clone();
                 actix::spawn(async move {
                     // The head asks again if no output writer turns up.
-                    if let Err(error) = run_output_writer(writer).await {
+                    if let Err(error) = run_output_writer(&context.spawner, writer).await {
                         let why = os::diagnose(&error);
                         log::error!("cannot start an output writer for job {job}: {why}");
                     }
@@ -116,9 +120,10 @@ impl Handler<AgentRequest> for Agents {
     }
 }
 
-async fn run_output_writer(mut writer: Command) -> io::Result<()> {
+async fn run_output_writer(spawner: &Spawner, mut writer: Command) -> io::Result<()> {
     limits::spare_descriptors(io::stdin().as_fd().try_clone_to_owned()?, 2 * DESCRIPTORS_FOR_CTL)?;
-    writer.process_group(0).status().await.map(drop)
+    writer.process_group(0);
+    spawner.spawn(writer).await?.wait().await.map(drop)
 }
 
 /// Answered when no agent is left.

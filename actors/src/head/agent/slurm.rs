@@ -166,7 +166,8 @@ async fn run_step(
         }
         Purpose::Start => {
             let first = Assignment { ancestors: Vec::new(), ..tasks[0].assignment.clone() };
-            let model = context.bootstrap("", first, context.authority.delegate()?);
+            let mut model = context.bootstrap("", first);
+            model.credentials = Some(context.authority.delegate()?);
             let roster = tasks.iter().map(|Task { host, assignment: own, .. }| {
                 (host.clone(), own.id, own.respawns, own.predecessor)
             });
@@ -210,7 +211,7 @@ async fn run_step(
         // Left to end by itself, the step is recorded as completed.
         tokio::time::sleep(process::END_GRACE).await;
     };
-    process::run(srun, || Ok(input), hear, unwanted).await
+    process::run(&context.spawner, srun, || Ok(input), hear, unwanted).await
 }
 
 fn slurm_command(program: &str) -> Command {

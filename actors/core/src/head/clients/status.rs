@@ -22,6 +22,7 @@ pub fn dvm_status(cx: &Context, cluster: &Cluster, usage: &Usage) -> Status {
             incarnation: host.admissions,
             log: host.log.clone(),
             link_drops: cluster.link_drops(cx, position),
+            transport: host.transport.filter(|_| host.member.is_some()),
             reason: host.cordon_reason.clone().filter(|_| host.intent == Intent::Cordon),
         }
     });

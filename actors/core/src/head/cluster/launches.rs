@@ -8,10 +8,11 @@ use rlaunch_wire::client::EventKind;
 use rlaunch_wire::survey::Check;
 use rlaunch_wire::{DaemonId, Incarnation, Position};
 
+use super::agents::LiveAgents;
 use super::ancestry::ancestors_of;
 use crate::head::context::Context;
 use crate::head::events::{HeadEvent, HostEvent};
-use crate::head::interface::{AgentId, HeadAction, LaunchError};
+use crate::head::interface::{AgentId, HeadAction, LaunchError, Retry};
 use crate::head::ledger::Absence;
 use crate::head::timer::ClusterTimer;
 use crate::text::{count, fold_messages, span};
@@ -19,6 +20,9 @@ use crate::{Time, backoff};
 
 const FIRST_DELAY: Duration = Duration::from_millis(200);
 const MAX_DELAY: Duration = Duration::from_secs(5);
+/// What OpenSSH's `PerSourcePenalties` charges for a refused login. Tries this far apart never add
+/// up to a ban.
+const LOGIN_PENALTY: Duration = Duration::from_secs(5);
 
 /// An sshd with too many connections drops new ones at once, so those that fail this fast are
 /// retried fewer at a time: first under sshd's default `MaxStartups` of 10, then nearly alone.
@@ -34,8 +38,7 @@ pub struct Launches {
     /// By their concurrency. A launch that was cancelled leaves its entry here.
     queues: BTreeMap<u32, VecDeque<Position>>,
     running: BTreeSet<Position>,
-    /// The agents that have not ended. That of a daemon which came up lasts as long as its keeper.
-    agents: BTreeSet<AgentId>,
+    pub(super) agents: LiveAgents,
     rng: fastrand::Rng,
 }
 
@@ -73,7 +76,7 @@ impl Launches {
     }
 
     pub fn agents_on(&self, host: Position) -> impl Iterator<Item = AgentId> {
-        self.agents.range(AgentId::all_of(host)).copied()
+        self.agents.on(host)
     }
 
     pub fn error_on(&self, host: Position) -> Option<&LaunchError> {
@@ -107,18 +110,17 @@ impl Launches {
         self.by_host.remove(&host);
     }
 
-    /// Also ends the host's agents, but for the one that started its daemon.
+    /// Also ends the host's agents, but for those that lead to its daemon.
     pub(super) fn call_off(&mut self, cx: &mut Context, host: Position) {
         self.cancel(cx, host);
         let in_use = cx.links.daemon_on(host).map(AgentId::from);
-        let spare = self.agents_on(host).filter(|&agent| Some(agent) != in_use);
+        let spare =
+            self.agents_on(host).filter(|&agent| Some(self.agents.original_of(agent)) != in_use);
         spare.for_each(|agent| cx.act(HeadAction::EndAgent(agent)));
     }
 
     pub(super) fn end_all_agents(&mut self, cx: &mut Context) {
-        std::mem::take(&mut self.agents)
-            .into_iter()
-            .for_each(|agent| cx.act(HeadAction::EndAgent(agent)));
+        self.agents.take_all().into_iter().for_each(|agent| cx.act(HeadAction::EndAgent(agent)));
     }
 
     pub(super) fn handle_timer(&mut self, cx: &mut Context, host: Position) {
@@ -131,7 +133,7 @@ impl Launches {
             let timeout = span(cx.settings.launch.timeout);
             let reason = format!("no daemon came up within {timeout} (launch.timeout)");
             cx.act(HeadAction::EndAgent(agent));
-            self.fail(cx, agent, LaunchError { check: Check::Agent, reason, worth_retrying: true });
+            self.fail(cx, agent, LaunchError { check: Check::Agent, reason, retry: Retry::Soon });
         }
     }
 
@@ -162,7 +164,7 @@ impl Launches {
         agent: AgentId,
         error: LaunchError,
     ) {
-        self.agents.remove(&agent);
+        self.agents.remove(agent);
         self.fail(cx, agent, error);
         cx.emit(HeadEvent::Host(agent.position, HostEvent::AgentEnded));
     }
@@ -176,12 +178,14 @@ impl Launches {
         self.running.remove(&position);
         launch.failures = launch.failures.saturating_add(1);
         launch.state = LaunchState::BackingOff;
+        let shortest = LOGIN_PENALTY * u32::from(error.retry == Retry::AfterPenalty);
         if host.member.is_some() {
-            // It went to look for a daemon that refuses packets, and did not find it dead.
-            let delay = backoff::delay(FIRST_DELAY, MAX_DELAY, launch.failures, &mut self.rng);
-            return set_timer(cx, position, delay);
+            // It went to look for a daemon, and could neither rejoin it nor find it dead.
+            let longest = cx.settings.policy.max_delay.max(FIRST_DELAY);
+            let delay = backoff::delay(FIRST_DELAY, longest, launch.failures, &mut self.rng);
+            return set_timer(cx, position, delay.max(shortest));
         }
-        let LaunchError { reason, worth_retrying, .. } = error.clone();
+        let LaunchError { reason, retry, .. } = error.clone();
         self.errors.insert(position, error);
 
         // For a host that was up before, the reconnect policy applies rather than the launch policy.
@@ -192,7 +196,7 @@ impl Launches {
         };
         let left = tries.less(launch.failures);
         // A host that is still booting can fail in any way.
-        if left.is_spent() || !(worth_retrying || is_recovery) {
+        if left.is_spent() || (retry == Retry::Useless && !is_recovery) {
             let message = format!("gave up after {}: {reason}", count(launch.failures, "attempt"));
             return self.give_up(cx, position, message);
         }
@@ -202,7 +206,8 @@ impl Launches {
             false => u32::MAX,
         };
         launch.concurrency = concurrency.min(cx.settings.launch.concurrency);
-        let delay = backoff::delay(first_delay, max_delay, launch.failures, &mut self.rng);
+        let delay =
+            backoff::delay(first_delay, max_delay, launch.failures, &mut self.rng).max(shortest);
         set_timer(cx, position, delay);
         let message = format!("trying again in {}: {reason}", span(delay));
         cx.log_host(EventKind::LaunchRetry, position, message);
@@ -240,5 +245,6 @@ fn assignment_for(cx: &Context, position: Position) -> Assignment {
         head: cx.info.addresses.clone(),
         ancestors: ancestors_of(cx, position),
         predecessor: process.map(|process| Predecessor { process, is_member }),
+        starts_on_pipe: !cx.settings.standing && position.0 <= cx.settings.fanout,
     }
 }

@@ -9,11 +9,11 @@ use rlaunch_wire::survey::Check;
 use rlaunch_wire::tree::{Order, Profile, Renewal, ToDaemon};
 use rlaunch_wire::{DaemonId, Incarnation, Position, ProcessId};
 
-use super::Cluster;
 use super::lease::Lease;
+use super::{Cluster, search};
 use crate::head::context::Context;
 use crate::head::events::{HeadEvent, HostEvent};
-use crate::head::interface::{AgentId, HeadAction, LaunchError};
+use crate::head::interface::{AgentId, LaunchError, Retry};
 use crate::head::ledger::{Absence, DrainStep, Intent};
 use crate::head::timer::ClusterTimer;
 use crate::text::span;
@@ -82,7 +82,7 @@ impl Cluster {
             (host.cores, host.shape) = (profile.cores, profile.shape);
             host.has_fabric = profile.has_fabric;
             host.log.clone_from(&profile.log);
-            host.process = Some(profile.process);
+            (host.process, host.transport) = (Some(profile.process), Some(renewal.transport));
             host.member = Some((incarnation, profile));
         });
         let admissions = cx.ledger.hosts[position].admissions;
@@ -109,7 +109,8 @@ impl Cluster {
         }
     }
 
-    fn follow_up(&mut self, cx: &mut Context, Renewal { origin, parent, drops, .. }: Renewal) {
+    fn follow_up(&mut self, cx: &mut Context, renewal: Renewal) {
+        let Renewal { origin, parent, transport, drops, .. } = renewal;
         let host = origin.daemon.position;
         let Some(lease) = self.leases.get_mut(&host) else { return };
         self.fences.end_silence(host);
@@ -124,8 +125,14 @@ impl Cluster {
             let message = format!("it has lost its link {drops} times within {window}");
             cx.log_host(EventKind::LinkUnstable, host, message);
         }
+        if is_rerouted && cx.ledger.hosts[host].transport != Some(transport) {
+            cx.ledger.change_host(host, |host| host.transport = Some(transport));
+        }
+        // A renewal may arrive after the pipe that it came by has closed.
+        if !search::has_lost_pipe(cx, &self.launches, origin.daemon) {
+            search::call_agent_back(cx, &mut self.launches, host);
+        }
         if cx.links.set_unreachable(host, false) {
-            self.stop_looking_for(cx, host);
             cx.log_host(EventKind::HostReachable, host, "it answers again");
             cx.emit(HeadEvent::Host(host, HostEvent::Changed));
         }
@@ -146,9 +153,8 @@ impl Cluster {
             cx.timers.set(ClusterTimer::Lease(host).into(), expiry);
         }
         let is_quiet = lease.is_quiet(cx.now, &policy);
-        if is_told_to_leave(cx, host) || (is_quiet && lease.take_probe_turn(cx.now, &policy)) {
-            self.probe(cx, host);
-        }
+        let is_sought =
+            is_told_to_leave(cx, host) || (is_quiet && lease.take_probe_turn(cx.now, &policy));
         // An orphan needs one link timeout to notice, and its relay may have held a renewal.
         if silence > policy.link_timeout.saturating_add(policy.tick() * 3) {
             call_unreachable(cx, host, || format!("no word from it for {}", span(silence)));
@@ -156,15 +162,20 @@ impl Cluster {
         if is_quiet {
             cx.emit(HeadEvent::Host(host, HostEvent::Quiet));
         }
+        if is_sought {
+            self.look_for(cx, host);
+        }
     }
 
-    /// Dials a daemon whose end no agent would report, or that may not know where the head is now.
-    pub(super) fn probe(&self, cx: &mut Context, position: Position) {
-        if let Some((incarnation, profile)) = &cx.ledger.hosts[position].member
-            && let daemon = (DaemonId { position, incarnation: *incarnation })
-            && (self.has_moved || self.launches.agents_on(position).all(|at| at != daemon.into()))
-        {
-            cx.act(HeadAction::Probe(daemon, profile.addresses.clone()));
+    pub(super) fn look_for(&mut self, cx: &mut Context, host: Position) {
+        let Some(daemon) = cx.links.daemon_on(host) else { return };
+        search::probe(cx, &self.launches, daemon, self.has_moved);
+        let is_quiet = self.leases[&host].is_quiet(cx.now, &cx.settings.policy);
+        let has_lost_pipe = search::has_lost_pipe(cx, &self.launches, daemon);
+        if has_lost_pipe && is_told_to_leave(cx, host) && !self.launches.is_planned(host) {
+            self.lose(cx, host, Loss::Vanished, "its daemon left");
+        } else if has_lost_pipe || (is_quiet && search::may_need_pipe(cx, &self.launches, daemon)) {
+            search::send_agent(cx, &mut self.launches, host);
         }
     }
 
@@ -187,9 +198,7 @@ impl Cluster {
             return self.lose(cx, host, Loss::Vanished, "its daemon left");
         }
         call_unreachable(cx, host, || "its port refuses packets".into());
-        if !self.launches.is_planned(host) {
-            self.launches.plan(cx, host, Duration::ZERO);
-        }
+        search::send_agent(cx, &mut self.launches, host);
     }
 
     pub fn handle_fenced(
@@ -204,25 +213,22 @@ impl Cluster {
         }
     }
 
-    /// Calls back the keeper that was sent to look for the host's daemon, if any was.
-    fn stop_looking_for(&mut self, cx: &mut Context, host: Position) {
-        if self.launches.is_planned(host) {
-            self.launches.call_off(cx, host);
-        }
-    }
-
     pub fn handle_notice(&mut self, cx: &mut Context, agent: AgentId, notice: Notice) {
-        let is_members = cx.links.daemon_on(agent.position).map(AgentId::from) == Some(agent);
+        let original = self.launches.agents.original_of(agent);
+        let is_members = cx.links.daemon_on(agent.position).map(AgentId::from) == Some(original);
         match notice {
             Notice::Failed(reason) => {
-                let error = LaunchError { check: Check::Udp, reason, worth_retrying: false };
+                let error = LaunchError { check: Check::Udp, reason, retry: Retry::Useless };
                 self.launches.fail(cx, agent, error);
             }
-            Notice::Crashed { respawn, how } => self.handle_crash(cx, agent, respawn, &how),
+            Notice::Crashed { respawn, how } => self.handle_crash(cx, original, respawn, &how),
+            Notice::Rejoined(launch) => {
+                search::handle_rejoin(cx, &mut self.launches, agent, launch)
+            }
             Notice::Gone if is_members => {
                 self.lose(cx, agent.position, Loss::Vanished, "its daemon left")
             }
-            Notice::Started | Notice::Gone => {}
+            Notice::Started | Notice::Terminal | Notice::Gone => {}
         }
     }
 
@@ -240,7 +246,7 @@ impl Cluster {
         let is_leaving = cx.ledger.hosts[host].is_leaving();
         if self.leases.remove(&host).is_some() {
             self.fences.end_silence(host);
-            self.stop_looking_for(cx, host);
+            search::call_agent_back(cx, &mut self.launches, host);
             cx.links.close(host);
             cx.ledger.change_host(host, |host| (host.member, host.absence) = (None, Absence::Lost));
             self.tree.remove(cx, host);

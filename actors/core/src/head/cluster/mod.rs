@@ -1,12 +1,14 @@
 //! Which hosts belong to the DVM: starts their daemons, holds their leases, wires them into a tree,
 //! and takes them out of service.
 
+mod agents;
 mod ancestry;
 mod drain;
 mod fence;
 mod launches;
 mod lease;
 mod membership;
+mod search;
 mod start_up;
 #[cfg(test)]
 mod tests;
@@ -84,6 +86,9 @@ impl Cluster {
             if host.intent == Intent::Drain(DrainStep::AwaitExit) {
                 cx.links.order([position], Order::Leave);
             }
+            if host.member.is_some() && host.is_on_pipe() {
+                search::send_agent(cx, &mut self.launches, position);
+            }
         }
     }
 
@@ -106,7 +111,7 @@ impl Cluster {
 
     pub fn handle_agent_end(&mut self, cx: &mut Context, agent: AgentId, error: LaunchError) {
         self.launches.handle_agent_end(cx, agent, error);
-        self.probe(cx, agent.position);
+        self.look_for(cx, agent.position);
     }
 
     pub fn handle_timer(&mut self, cx: &mut Context, timer: ClusterTimer, late: Duration) {

@@ -5,6 +5,7 @@ use rlaunch_wire::survey::Check;
 use rlaunch_wire::tree::{Origin, Renewal};
 
 use super::*;
+use crate::head::Retry;
 use crate::head::interface::HeadAction;
 use crate::head::testing::{self, SECOND};
 
@@ -59,7 +60,7 @@ fn only_so_many_agents_start_at_once_and_a_failed_start_names_all_its_hosts() {
     );
     for host in [1, 2] {
         let error =
-            LaunchError { check: Check::Agent, reason: "no route".into(), worth_retrying: false };
+            LaunchError { check: Check::Agent, reason: "no route".into(), retry: Retry::Useless };
         cluster.handle_agent_end(&mut cx, agent(host), error);
         settle(&mut cluster, &mut cx);
     }

@@ -88,7 +88,9 @@ impl Tree {
     fn is_settled(&self, cx: &Context, launches: &Launches, host: Position) -> bool {
         let Some(node) = self.nodes.get(&host) else { return !launches.is_planned(host) };
         let home = node.ancestors.first().map_or(Peer::Head, |contact| contact.peer);
-        node.parent == Some(home) || node.told + cx.settings.policy.link_timeout <= cx.now
+        // Where only ssh gets through, no host ever goes home.
+        let halved = 1 + u32::from(cx.ledger.hosts[host].is_on_pipe());
+        node.parent == Some(home) || node.told + cx.settings.policy.link_timeout / halved <= cx.now
     }
 }
 

@@ -7,6 +7,7 @@ use rlaunch_wire::client::Eviction;
 use rlaunch_wire::cpus::Shape;
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::policy::{Policy, Tries};
+use rlaunch_wire::transport::Transport;
 use rlaunch_wire::tree::Profile;
 use rlaunch_wire::{Incarnation, JobId, Position, ProcessId};
 use serde::{Deserialize, Serialize};
@@ -46,6 +47,9 @@ pub struct Host {
     /// Its last daemon.
     #[serde(default)]
     pub process: Option<ProcessId>,
+    /// That of its last daemon's last link.
+    #[serde(default)]
+    pub transport: Option<Transport>,
 }
 
 /// What the user wants of a host.
@@ -80,6 +84,10 @@ impl Host {
 
     pub fn is_cordoned_by(&self, job: JobId) -> bool {
         self.intent == Intent::Cordon && self.cordoned_by == Some(job)
+    }
+
+    pub fn is_on_pipe(&self) -> bool {
+        self.transport.is_some_and(Transport::is_pipe)
     }
 
     pub fn is_leaving(&self) -> bool {
@@ -155,6 +163,7 @@ impl Hosts {
             cordoned_by: None,
             log: None,
             process: None,
+            transport: None,
         };
         self.replace(position, host);
     }

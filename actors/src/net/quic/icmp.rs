@@ -11,7 +11,7 @@ use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::sync::broadcast;
 
-use super::route::canonical;
+use crate::net::addresses::canonical;
 
 #[derive(Clone, Debug)]
 pub(super) struct Refusals(broadcast::Sender<SocketAddr>);

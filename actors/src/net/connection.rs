@@ -1,0 +1,66 @@
+//! A link whose handshake is done, whatever its transport.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use rlaunch_wire::Peer;
+use rlaunch_wire::transport::Transport;
+use serde::de::DeserializeOwned;
+
+use super::link::{LinkError, Outgoing};
+use super::quic::QuicConnection;
+use super::stream::StreamConnection;
+
+/// Dropping it closes the link.
+pub(crate) struct Connection {
+    pub transport: Transport,
+    /// The peer's. A pipe has none.
+    pub address: Option<SocketAddr>,
+    pub(super) carrier: Carrier,
+}
+
+pub(super) enum Carrier {
+    Quic(QuicConnection),
+    Stream(StreamConnection),
+}
+
+/// A peer that has proved who it is.
+pub(super) type Caller = (Peer, Connection);
+
+impl Connection {
+    pub(super) fn quic(quic: QuicConnection) -> Self {
+        let address = Some(quic.peer_address());
+        Self { transport: Transport::Quic, address, carrier: Carrier::Quic(quic) }
+    }
+
+    /// `None` if the peer hangs up in silence, as a child does on all but the winner of its race.
+    pub async fn once_spoken(mut self) -> Option<Self> {
+        match &mut self.carrier {
+            Carrier::Quic(quic) => quic.await_speech().await?,
+            Carrier::Stream(stream) => stream.await_speech().await?,
+        }
+        Some(self)
+    }
+
+    /// Returns when the link is lost, or the peer sends something that is not a message. `progress`
+    /// hears that more of a long message has come.
+    pub async fn run<T: DeserializeOwned>(
+        self,
+        outgoing: Outgoing,
+        deliver: impl Fn(T),
+        progress: impl Fn(),
+    ) -> LinkError {
+        match self.carrier {
+            Carrier::Quic(quic) => quic.run(outgoing, deliver, progress).await,
+            Carrier::Stream(stream) => stream.run(outgoing, deliver, progress).await,
+        }
+    }
+}
+
+/// As in a log.
+impl fmt::Display for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "transport={}", self.transport)?;
+        self.address.map_or(Ok(()), |address| write!(f, " address={address}"))
+    }
+}

@@ -1,0 +1,101 @@
+//! Messages in both directions over one QUIC connection, with a stream for each lane.
+
+use std::io;
+use std::net::SocketAddr;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use quinn::{ConnectionError, RecvStream};
+use serde::de::DeserializeOwned;
+use tokio::io::AsyncReadExt;
+
+use super::icmp::Refusals;
+use crate::frames::Backlog;
+use crate::net::addresses::canonical;
+use crate::net::link::{Incoming, LinkError, Outgoing, fit_to_link};
+
+const READ_BYTES: usize = 8 << 10;
+
+/// Dropping it closes the connection.
+pub(in crate::net) struct QuicConnection {
+    quic: quinn::Connection,
+    first_stream: Option<RecvStream>,
+    refusal: BoxFuture<'static, ()>,
+}
+
+impl QuicConnection {
+    pub(super) fn new(quic: quinn::Connection, refusals: &Refusals) -> Self {
+        Self { refusal: refusals.of(quic.remote_address()).boxed(), quic, first_stream: None }
+    }
+
+    pub fn peer_address(&self) -> SocketAddr {
+        canonical(self.quic.remote_address())
+    }
+
+    pub async fn await_speech(&mut self) -> Option<()> {
+        self.first_stream = Some(self.quic.accept_uni().await.ok()?);
+        Some(())
+    }
+
+    pub async fn run<T: DeserializeOwned>(
+        self,
+        Outgoing([lease, control, bulk]): Outgoing,
+        deliver: impl Fn(T),
+        progress: impl Fn(),
+    ) -> LinkError {
+        let Self { quic, first_stream, refusal } = self;
+        let lane = tokio::select! {
+            // The lanes open in their order, so that they are also accepted and read in it.
+            biased;
+            ended = write(&quic, lease, 2) => ended,
+            ended = write(&quic, control, 1) => ended,
+            ended = write(&quic, bulk, 0) => ended,
+            ended = read(&quic, first_stream, &deliver, &progress) => ended,
+            ended = read(&quic, None, &deliver, &progress) => ended,
+            ended = read(&quic, None, &deliver, &progress) => ended,
+            () = refusal => return LinkError::Refused,
+        };
+        match quic.close_reason() {
+            Some(ConnectionError::TimedOut) => LinkError::TimedOut,
+            Some(ConnectionError::Reset) => LinkError::Reset,
+            Some(ConnectionError::ApplicationClosed(_) | ConnectionError::LocallyClosed) => {
+                LinkError::Closed
+            }
+            Some(error) => LinkError::Protocol(error.to_string()),
+            // A peer that drops its connection ends its streams first.
+            None => lane.map_or_else(LinkError::from, |()| LinkError::Closed),
+        }
+    }
+}
+
+async fn write(quic: &quinn::Connection, mut backlog: Backlog, priority: i32) -> io::Result<()> {
+    let mut stream = quic.open_uni().await?;
+    stream.set_priority(priority)?;
+    while let Some(frame) = backlog.next().await {
+        let rate = || {
+            let path = quic.stats().path;
+            path.cwnd as f64 / path.rtt.as_secs_f64()
+        };
+        stream.write_chunk(fit_to_link(frame, rate)).await?;
+    }
+    Ok(())
+}
+
+async fn read<T: DeserializeOwned>(
+    quic: &quinn::Connection,
+    stream: Option<RecvStream>,
+    deliver: &impl Fn(T),
+    progress: &impl Fn(),
+) -> io::Result<()> {
+    let mut stream = match stream {
+        Some(stream) => stream,
+        None => quic.accept_uni().await?,
+    };
+    let mut lane = Incoming::new();
+    lane.buffer.reserve(READ_BYTES);
+    while stream.read_buf(&mut lane.buffer).await? > 0 {
+        lane.pass_on(deliver, progress)?;
+        lane.buffer.reserve(1);
+    }
+    Ok(())
+}
