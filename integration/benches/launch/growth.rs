@@ -15,7 +15,7 @@ pub fn run() {
 
 fn compare(bed: &Testbed, what: &str, sizes: [usize; 2], options: fn(usize) -> String) {
     let lines = sizes.map(|size| format!("rlaunch --launch-agent local {}", options(size)));
-    let times = in_turn(bed, &lines.clone().map(|line| line + " true"), 5, 0);
+    let times = in_turn(bed, &lines.clone().map(|line| line + " echo"), 5, sizes[0] as u64);
     let memory = [0, 1].map(|at| {
         let job = bed.shell(&format!("exec {} sh -c 'echo; exec sleep 600'", lines[at])).start();
         job.await_lines(sizes[at]);

@@ -1,12 +1,12 @@
 //! Times commands, and sums the times up.
 
 use std::fmt;
-use std::io;
+use std::io::{self, Read};
 use std::process::Stdio;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use rlaunch_integration::{PATIENCE, Process, Signal, Testbed};
+use rlaunch_integration::{PATIENCE, Signal, Testbed};
 
 /// PRRTE sometimes hangs on very short jobs. A peer gets this long, beyond ten times rlaunch's time.
 const HANG: Duration = Duration::from_secs(4);
@@ -58,6 +58,10 @@ pub fn table(header: &[&str]) {
 /// From start to exit, on host1. `None` unless it succeeds, and prints at least this much.
 pub fn time(bed: &Testbed, line: &str, output_bytes: u64, limit: Duration) -> Option<Duration> {
     let bystanders = bed.processes();
+    let end_leftovers = || {
+        let leftovers = bed.processes().into_iter().filter(|process| !bystanders.contains(process));
+        leftovers.for_each(|process| process.signal(Signal::SIGKILL));
+    };
     let time = bed.on_first_host(|command| {
         let words = shlex::split(line).unwrap();
         let mut command = command(&words[0]);
@@ -73,21 +77,25 @@ pub fn time(bed: &Testbed, line: &str, output_bytes: u64, limit: Duration) -> Op
             child.stdin.take(),
             io::BufReader::with_capacity(1 << 16, child.stdout.take().unwrap()),
         );
-        let (process, (_running, on_exit)) =
-            (Process(child.id().cast_signed()), mpsc::channel::<()>());
-        std::thread::spawn(move || {
-            if on_exit.recv_timeout(limit) == Err(mpsc::RecvTimeoutError::Timeout) {
-                process.signal(Signal::SIGKILL);
+        std::thread::scope(|scope| {
+            let (_running, on_exit) = mpsc::channel::<()>();
+            // All of it, since what a killed peer leaves behind may hold the pipe open.
+            scope.spawn(move || {
+                if on_exit.recv_timeout(limit) == Err(mpsc::RecvTimeoutError::Timeout) {
+                    end_leftovers();
+                }
+            });
+            let read = io::copy(&mut output.by_ref().take(output_bytes), &mut io::sink());
+            // Labels come on top.
+            if output_bytes > 1 << 16 {
+                io::copy(&mut output, &mut io::sink()).unwrap();
             }
-        });
-        // What a killed peer leaves behind may hold the pipe open, so it is read only if it matters.
-        let is_whole =
-            output_bytes == 0 || io::copy(&mut output, &mut io::sink()).unwrap() >= output_bytes;
-        (child.wait().unwrap().success() && is_whole).then(|| began.elapsed())
+            let is_whole = read.unwrap() == output_bytes;
+            (child.wait().unwrap().success() && is_whole).then(|| began.elapsed())
+        })
     });
     // So that none of it runs on into the next one's time.
-    let leftovers = bed.processes().into_iter().filter(|process| !bystanders.contains(process));
-    leftovers.for_each(|process| process.signal(Signal::SIGKILL));
+    end_leftovers();
     time
 }
 

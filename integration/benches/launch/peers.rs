@@ -9,9 +9,9 @@ use crate::chart::{self, Bar};
 use crate::measure::{in_turn, table};
 
 /// By its path, or a shell would use its own.
-const TRUE: &str = "/bin/true";
-const LINES: u64 = 400_000;
-const LINE_BYTES: u64 = 79;
+const ECHO: &str = "/bin/echo";
+/// What each of seven hosts prints.
+const LOG_BYTES: usize = 31_500_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Launcher {
@@ -54,7 +54,7 @@ impl Launcher {
 
     fn locally(self, ranks: u32) -> String {
         let crowding = if matches!(self, Prrte | OpenMpi4) { "--oversubscribe" } else { "" };
-        format!("{} {crowding} -n {ranks} true", self.program())
+        format!("{} {crowding} -n {ranks} echo", self.program())
     }
 }
 
@@ -63,8 +63,8 @@ pub fn hosts(numbers: impl Iterator<Item = usize>) -> String {
 }
 
 /// Like the launchers, it needs no agent for the host that it is on.
-fn true_on(hosts: usize, agent: &str) -> impl Iterator<Item = String> {
-    (2..=hosts).map(move |n| format!("{agent} host{n} exec {TRUE}")).chain([TRUE.into()])
+fn echo_on(hosts: usize, agent: &str) -> impl Iterator<Item = String> {
+    (2..=hosts).map(move |n| format!("{agent} host{n} exec {ECHO}")).chain([ECHO.into()])
 }
 
 /// Returns once it takes jobs.
@@ -104,8 +104,10 @@ impl Race<'_> {
         if std::env::var("RLAUNCH_BENCH_ONLY").is_ok_and(|words| !work.contains(&words)) {
             return;
         }
+        let is_quick = std::env::var_os("RLAUNCH_BENCH_QUICK").is_some();
+        let wanted = ALL.into_iter().filter(|l| !is_quick || [Rlaunch, goal.0].contains(l));
         let (entrants, mut lines): (Vec<_>, Vec<_>) =
-            ALL.into_iter().filter_map(|l| Some((l, line(l)?))).unzip();
+            wanted.filter_map(|l| Some((l, line(l)?))).unzip();
         lines.extend(floor);
         let samples = in_turn(self.bed, &lines, runs, output_bytes);
         let floor = samples.get(entrants.len()).map(ToString::to_string).unwrap_or_default();
@@ -139,27 +141,36 @@ pub fn run() {
         floor: None,
     });
     let mut race = Race { bed: &Testbed::new(8), bars: &mut bars, floor: None };
-    race.with_floor(true_on(8, "ssh")).run(
-        "`true` on 8 hosts over ssh",
+    race.with_floor(echo_on(8, "ssh")).run(
+        "`echo` on 8 hosts over ssh",
         (Hydra, 1.0),
         21,
-        0,
-        |l| Some(l.on(&hosts(1..=8), "/usr/bin/ssh") + " true"),
+        8,
+        |l| Some(l.on(&hosts(1..=8), "/usr/bin/ssh") + " echo"),
     );
+    // Over ssh, since the other agent's pipes would pass the limit by.
+    let (bed, lines) = (race.bed, race.bed.path("lines").display().to_string());
+    bed.write("lines", log_lines(LOG_BYTES));
+    bed.throttle(2, Some("100mbit"));
+    race.run("31 MB of log lines through 100 Mbit/s", (Hydra, 0.6), 3, LOG_BYTES as u64, |l| {
+        [Rlaunch, Hydra]
+            .contains(&l)
+            .then(|| format!("{} cat {lines}", l.on("host2", "/usr/bin/ssh")))
+    });
     chart::write(&bars);
 }
 
 fn without_handshakes(race: &mut Race) {
     let (bed, rsh) = (race.bed, race.bed.rsh().display().to_string());
     let (all, eight, seven) = (hosts(1..=32), hosts(1..=8), hosts(2..=8));
-    race.with_floor(true_on(32, &rsh))
-        .run("`true` on 32 hosts", (Hydra, 0.75), 21, 0, |l| Some(l.on(&all, &rsh) + " true"));
-    race.run("One local rank", (Hydra, 1.0), 41, 0, |l| Some(l.locally(1)));
-    race.with_floor(std::iter::repeat_n(TRUE.into(), 256)).run(
+    race.with_floor(echo_on(32, &rsh))
+        .run("`echo` on 32 hosts", (Hydra, 0.9), 21, 32, |l| Some(l.on(&all, &rsh) + " echo"));
+    race.run("One local rank", (Hydra, 0.75), 41, 1, |l| Some(l.locally(1)));
+    race.with_floor(std::iter::repeat_n(ECHO.into(), 256)).run(
         "256 ranks on one host",
-        (Hydra, 0.9),
+        (Hydra, 0.75),
         11,
-        0,
+        256,
         |l| Some(l.locally(256)),
     );
     for (work, compiler, peer) in [
@@ -167,17 +178,17 @@ fn without_handshakes(race: &mut Race) {
         ("Open MPI allreduce on 8 hosts", open_mpi_5(), Prrte),
     ] {
         bed.compile(&compiler, "allreduce");
-        race.run(work, (peer, 1.0), 11, 0, |l| {
+        race.run(work, (peer, 1.0), 11, 8 * "size=8 local=1 sum=28".len() as u64, |l| {
             [Rlaunch, peer].contains(&l).then(|| l.on(&eight, &rsh) + " allreduce 8")
         });
     }
 
-    bed.write("lines", format!("{}\n", "x".repeat(LINE_BYTES as usize - 1)).repeat(LINES as usize));
-    let (bytes, lines) = (7 * LINES * LINE_BYTES, bed.path("lines").display().to_string());
-    race.run("221 MB of lines from 7 hosts", (Hydra, 1.0), 7, bytes, |l| {
+    bed.write("lines", log_lines(LOG_BYTES));
+    let (bytes, lines) = (7 * LOG_BYTES as u64, bed.path("lines").display().to_string());
+    race.run("220 MB of log lines from 7 hosts", (Hydra, 1.25), 7, bytes, |l| {
         Some(format!("{} cat {lines}", l.on(&seven, &rsh)))
     });
-    race.run("The same, labelled", (OpenMpi4, 0.25), 5, bytes, |l| {
+    race.run("The same, labelled", (OpenMpi4, 0.2), 5, bytes, |l| {
         let option = ["-l", "-l", "--output tag", "--tag-output"][l as usize];
         Some(format!("{} {option} cat {lines}", l.on(&seven, &rsh)))
     });
@@ -188,13 +199,50 @@ fn without_handshakes(race: &mut Race) {
     });
     (1..=32).for_each(|host| bed.set_mtu(host, 1500));
 
-    let _dvms = (Dvm::start(bed, &format!("--launch-agent {rsh} -H {all}")), start_prte(bed, &all));
-    race.run("32 ranks in a standing DVM", (Prrte, 0.75), 41, 0, |l| match l {
-        Rlaunch => Some(l.program() + " --dvm default -n 32 true"),
-        Prrte => Some(format!(
-            "{}/bin/prun --allow-run-as-root --dvm-uri file:uri -n 32 true",
-            prefix("openmpi5")
-        )),
-        Hydra | OpenMpi4 => None,
+    let _dvm = Dvm::start(bed, &format!("--launch-agent {rsh} -H {all}"));
+    race.run("32 ranks in a standing DVM", (Hydra, 0.15), 41, 32, |l| match l {
+        Rlaunch => Some(l.program() + " --dvm default -n 32 echo"),
+        Hydra => Some(l.on(&all, &rsh) + " echo"),
+        Prrte | OpenMpi4 => None,
     });
+}
+
+/// As a training job prints them: some words that recur, among times, ids and figures that do not.
+fn log_lines(bytes: usize) -> String {
+    let (mut rng, mut log, mut micros) = (fastrand::Rng::with_seed(1), String::new(), 0);
+    while log.len() < bytes {
+        micros += rng.u64(..50_000);
+        let (second, step) = (micros / 1_000_000, micros / 200_000);
+        let time = format!(
+            "{:02}:{:02}:{:02}.{:06}",
+            second / 3600,
+            second / 60 % 60,
+            second % 60,
+            micros % 1_000_000
+        );
+        let message = match rng.u8(..8) {
+            0..4 => format!(
+                "INFO trainer: step {step} loss={:.6} grad_norm={:.4} tokens/s={}",
+                rng.f32(),
+                rng.f32() * 9.0,
+                rng.u32(40_000..60_000)
+            ),
+            4 | 5 => format!(
+                "DEBUG loader: read shard /data/train/part-{:05}.bin in {} ms",
+                rng.u32(..20_000),
+                rng.u32(..900)
+            ),
+            6 => format!(
+                "INFO comm: all_reduce of {} bytes done, id {:016x}",
+                rng.u32(..),
+                rng.u64(..)
+            ),
+            _ => {
+                format!("WARNING memory: {} MiB free on device {}", rng.u32(..80_000), rng.u8(..8))
+            }
+        };
+        log += &format!("2026-01-01 {time} {message}\n");
+    }
+    log.truncate(bytes - 1);
+    log + "\n"
 }
