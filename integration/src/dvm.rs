@@ -85,6 +85,11 @@ impl<'a> Dvm<'a> {
     }
 
     #[track_caller]
+    pub fn assert_nobody_was_lost(&self) {
+        assert_eq!(self.hosts_with_event("host_lost"), [""; 0]);
+    }
+
+    #[track_caller]
     pub fn stop(self) {
         self.sandbox.rlaunch("dvm stop").run().succeeds();
         self.sandbox.assert_nothing_left();

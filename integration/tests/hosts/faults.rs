@@ -9,11 +9,6 @@ use rlaunch_integration::{Counter, Dvm, Launch, Signal, Testbed, wait_until};
 const SEVEN_HOSTS: &str = "-H 'host[1-7]' --set tree.fanout=2";
 const SHORT_LEASE: &str = "--set link.timeout=1s --set reconnect.lease=4s";
 
-#[track_caller]
-fn assert_nobody_was_lost(dvm: &Dvm) {
-    assert_eq!(dvm.hosts_with_event("host_lost"), [""; 0]);
-}
-
 #[test]
 #[ignore = "needs root and sshd"]
 fn a_job_on_one_host_outlives_the_daemon_of_another() {
@@ -72,7 +67,7 @@ fn output_is_complete_when_the_parent_is_drained() {
     assert_eq!(dvm.host("host7")["parent"], "host1");
     wait_until("sshd has closed the session too", || bed.processes_on(3).is_empty());
     counter.finish();
-    assert_nobody_was_lost(&dvm);
+    dvm.assert_nobody_was_lost();
 }
 
 #[test]
@@ -94,7 +89,7 @@ fn a_cut_or_a_stop_of_five_seconds_kills_nothing() {
     relays.iter().for_each(|relay| relay.signal(Signal::SIGCONT));
     dvm.await_host("host7", "parent", "host3");
     counter.finish();
-    assert_nobody_was_lost(&dvm);
+    dvm.assert_nobody_was_lost();
 }
 
 #[test]
@@ -108,7 +103,7 @@ fn losing_a_tenth_of_all_packets_kills_nothing() {
         assert_eq!(dvm.job("--ppn 1 seq 20000").run().succeeds().stdout.lines().count(), 140_000);
     }
     counter.finish();
-    assert_nobody_was_lost(&dvm);
+    dvm.assert_nobody_was_lost();
 }
 
 #[test]
@@ -123,7 +118,7 @@ fn a_minute_of_busy_loops_on_all_cores_kills_nothing() {
         .run();
     busy.ends(124, &[]);
     counter.finish();
-    assert_nobody_was_lost(&dvm);
+    dvm.assert_nobody_was_lost();
 }
 
 #[test]
@@ -171,7 +166,7 @@ fn the_end_of_its_ssh_session_does_not_end_a_daemon() {
     let counter = Counter::start(&dvm, "host2");
     bed.processes_named("ssh").into_iter().for_each(|ssh| ssh.signal(Signal::SIGKILL));
     counter.finish();
-    assert_nobody_was_lost(&dvm);
+    dvm.assert_nobody_was_lost();
     dvm.ctl("drain host2").succeeds();
     assert_eq!(bed.processes_named("rlaunch-daemon"), []);
 }

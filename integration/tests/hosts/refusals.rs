@@ -38,7 +38,7 @@ fn a_firewall_at_either_end_costs_nothing_under_a_head_that_has_no_agents() {
     job.finish().succeeds();
     counter.finish();
     assert_eq!((&*bed.read("attempts"), dvm.daemon("host2")), ("0\n0\n", daemon));
-    assert_eq!(dvm.hosts_with_event("host_lost"), [""; 0]);
+    dvm.assert_nobody_was_lost();
     dvm.stop();
 }
 

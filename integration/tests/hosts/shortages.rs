@@ -93,7 +93,7 @@ fn hundreds_of_hosts_on_one_core_ride_out_a_pause_of_the_head() {
     sleep(Duration::from_secs(15));
     head.signal(Signal::SIGCONT);
     assert_eq!(dvm.job(&format!("-H 'n[1-{hosts}]' echo")).run().ends(0, &[]).stdout.len(), hosts);
-    assert_eq!(dvm.hosts_with_event("host_lost"), [""; 0]);
+    dvm.assert_nobody_was_lost();
     dvm.stop();
 }
 

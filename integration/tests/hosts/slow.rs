@@ -56,7 +56,7 @@ fn pass_a_long_fence(queue: &str, lease_seconds: u64) {
     job.signal(Signal::SIGTERM);
     let job = job.finish().ends(143, &[]);
     assert!(!job.stdout.contains("through") && job.stderr.is_empty(), "{}", job.stderr);
-    assert_eq!(dvm.hosts_with_event("host_lost"), [""; 0]);
+    dvm.assert_nobody_was_lost();
     bed.rlaunch("dvm stop").run().ends(0, &[]);
     bed.await_nothing_left();
 }

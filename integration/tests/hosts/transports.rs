@@ -13,11 +13,6 @@ fn signal_ssh(bed: &Testbed, signal: Signal) {
     bed.processes_named("ssh").into_iter().for_each(|ssh| ssh.signal(signal));
 }
 
-#[track_caller]
-fn assert_nobody_was_lost(dvm: &Dvm) {
-    assert_eq!(dvm.hosts_with_event("host_lost"), [""; 0]);
-}
-
 #[test]
 #[ignore = "needs root, sshd and nftables"]
 fn input_and_output_cross_whole_and_nothing_is_left() {
@@ -54,7 +49,7 @@ fn one_tree_mixes_transports_and_each_host_moves_to_the_best_that_works() {
         counter.await_progress();
     }
     counter.finish();
-    assert_nobody_was_lost(&dvm);
+    dvm.assert_nobody_was_lost();
     dvm.stop();
 }
 
@@ -73,7 +68,7 @@ fn ranks_outlive_an_ssh_that_is_killed_or_hangs_and_their_output_is_whole() {
     dvm.kill_head();
     counter.finish();
     assert_eq!(dvm.daemon("host2"), daemon);
-    assert_nobody_was_lost(&dvm);
+    dvm.assert_nobody_was_lost();
 
     // The keeper has the new pipes too, for its news and its next daemon.
     daemon.signal(Signal::SIGKILL);
@@ -94,7 +89,7 @@ fn a_cut_kills_nothing_unless_it_outlasts_the_lease() {
         sleep(Duration::from_secs(7));
         bed.heal(2);
         counter.finish();
-        assert_nobody_was_lost(&dvm);
+        dvm.assert_nobody_was_lost();
 
         let job = dvm.job("sh -c 'echo; sleep 600'").start();
         job.await_lines(1);

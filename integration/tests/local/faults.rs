@@ -62,7 +62,7 @@ fn a_relay_that_is_stopped_past_the_link_timeout_costs_nobody_their_place() {
     dvm.await_host("b", "parent", "a");
     dvm.await_host("a", "state", "up");
     counter.finish();
-    assert_eq!(dvm.hosts_with_event("host_lost"), [""; 0]);
+    dvm.assert_nobody_was_lost();
     assert!(dvm.hosts_with_event("rewire").contains(&"b".to_owned()));
 }
 
