@@ -12,6 +12,10 @@ impl Transport {
     pub fn is_pipe(self) -> bool {
         matches!(self, Self::Local | Self::Agent)
     }
+
+    pub fn pipe_among(transports: &[Self]) -> Option<Self> {
+        transports.iter().copied().find(|transport| transport.is_pipe())
+    }
 }
 
 /// Why one transport did not reach a peer. Where its addresses differ, the greatest counts.

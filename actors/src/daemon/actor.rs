@@ -107,7 +107,7 @@ impl DaemonActor {
             process: host.daemon,
             transports: network.transports,
         };
-        let transport = profile.transports.iter().copied().find(|transport| transport.is_pipe());
+        let transport = Transport::pipe_among(&profile.transports);
         let (parent, lease) = (me.clone(), assignment.policy.lease);
         let head_at = move |address| me.do_send(Feed(DaemonInput::HeadAt(address)));
         let mut daemon = Self {

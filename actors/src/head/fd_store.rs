@@ -1,6 +1,6 @@
 //! Descriptors that a head leaves with its keeper, so that they stay open when it dies.
 
-use std::io::{self};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;

@@ -99,10 +99,11 @@ fn poll_packet(lanes: &mut [Unsent], flow: &mut Flow, cx: &mut Context) -> Poll<
     if let Some(received) = flow.receipt_due() {
         return Poll::Ready(Some([&[RECEIPT][..], &received.to_le_bytes()].concat()));
     }
+    let now = os::now();
     for (number, lane) in (0..).zip(lanes) {
-        let room = if number == Lane::Lease as u8 { usize::MAX } else { flow.room(os::now()) };
+        let room = if number == Lane::Lease as u8 { usize::MAX } else { flow.room(now) };
         if let Poll::Ready(packet) = lane.poll_packet(number, room, flow.rate(), cx) {
-            flow.count_departure(os::now(), packet.as_ref().map_or(0, |packet| packet.len() - 1));
+            flow.count_departure(now, packet.as_ref().map_or(0, |packet| packet.len() - 1));
             return Poll::Ready(packet);
         }
     }

@@ -34,6 +34,9 @@ pub(crate) use self::raw::{
 };
 pub use self::raw::{ignore_signal, is_ignored, read_once, terminal_size, tune_malloc};
 
+/// This very program, even if its installed file has since been replaced.
+pub(crate) const OWN_BINARY: &str = "/proc/self/exe";
+
 /// This clock runs on while the machine is suspended, as a lease does.
 pub(crate) fn now() -> Time {
     let uptime = ClockId::CLOCK_BOOTTIME.now().expect("every Linux since 2.6.39 has this clock");
@@ -64,7 +67,7 @@ pub fn build_id() -> &'static str {
         // An ELF note, which linkers put in the first page: two lengths, a type and its owner.
         let header = [[4, 20, 3].map(u32::to_ne_bytes).as_flattened(), b"GNU\0"].concat();
         let mut page = [0; 4096];
-        let _ = File::open("/proc/self/exe").and_then(|mut exe| exe.read_exact(&mut page));
+        let _ = File::open(OWN_BINARY).and_then(|mut exe| exe.read_exact(&mut page));
         let note = page.windows(header.len() + 20).find_map(|note| note.strip_prefix(&header[..]));
         let id = note.map(|id| id.iter().map(|byte| format!("{byte:02x}")).collect());
         id.unwrap_or_else(|| env!("CARGO_PKG_VERSION").into())

@@ -237,18 +237,15 @@ impl Daemon {
     /// The head runs the agent again only for a daemon that has a lease.
     fn is_stranded(&self, now: Time) -> bool {
         let uplink = &self.channel.uplink;
-        let needs_pipe = uplink.transport().map_or_else(
-            || self.profile.transports.iter().any(|transport| transport.is_pipe()),
-            Transport::is_pipe,
-        );
+        let transport = uplink.last_transport().or(Transport::pipe_among(&self.profile.transports));
+        let needs_pipe = transport.is_some_and(Transport::is_pipe);
         needs_pipe && self.hangup.is_some() && uplink.parent().is_none() && self.lease_end <= now
     }
 
     /// `None` in any other phase, and without a parent.
     fn renewal(&self, now: Time, phase: Phase) -> Option<Renewal> {
         let Channel { origin, ref uplink, .. } = self.channel;
-        let (parent, transport) =
-            uplink.parent().zip(uplink.transport()).filter(|_| self.phase == phase)?;
+        let (parent, transport) = uplink.attachment().filter(|_| self.phase == phase)?;
         Some(Renewal { origin, parent, transport, stamp: now.as_micros(), drops: uplink.drops() })
     }
 
@@ -268,8 +265,7 @@ impl Daemon {
     fn handle_uplink(&mut self, now: Time, event: Option<UplinkEvent>) {
         match event {
             Some(UplinkEvent::Attached) => {
-                let uplink = &self.channel.uplink;
-                if let Some((parent, transport)) = uplink.parent().zip(uplink.transport()) {
+                if let Some((parent, transport)) = self.channel.uplink.attachment() {
                     self.channel.log(format!("attached to {parent} by {transport}"));
                 }
                 (self.had_contact, self.refused_since) = (true, None);

@@ -101,8 +101,13 @@ impl Uplink {
         self.parent.map(|parent| parent.peer)
     }
 
-    /// That of its link, or of its last one.
-    pub fn transport(&self) -> Option<Transport> {
+    /// Its parent, and the transport that leads there.
+    pub fn attachment(&self) -> Option<(Peer, Transport)> {
+        self.parent().zip(self.transport)
+    }
+
+    /// That of its link, or of the one that it has lost.
+    pub fn last_transport(&self) -> Option<Transport> {
         self.transport
     }
 
@@ -276,7 +281,7 @@ impl Uplink {
     }
 
     fn begin_round(&mut self, now: Time) {
-        let mut waiting = self.candidates.better_than(self.parent().zip(self.transport));
+        let mut waiting = self.candidates.better_than(self.attachment());
         if self.parent.is_none() {
             waiting.sort_by_key(|(contact, _)| Some(contact.peer) == self.suspect);
         }

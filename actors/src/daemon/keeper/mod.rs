@@ -21,6 +21,7 @@ use rlaunch_wire::bootstrap::{Assignment, Bootstrap, Predecessor, Welcome};
 use rlaunch_wire::job::{self, ExitStatus};
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::policy::{Policy, Tries};
+use rlaunch_wire::transport::Transport;
 use rlaunch_wire::{exit, frame};
 use serde::{Deserialize, Serialize};
 
@@ -101,7 +102,7 @@ fn read_bootstrap() -> Result<Bootstrap, Box<dyn Error>> {
 
 fn daemon_to_rejoin(Bootstrap { assignment, network, .. }: &Bootstrap) -> Option<Pid> {
     let Predecessor { process: last, is_member } = assignment.predecessor?;
-    let has_pipe = network.transports.iter().any(|transport| transport.is_pipe());
+    let has_pipe = Transport::pipe_among(&network.transports).is_some();
     (is_member && has_pipe && process::is_alive(last)?)
         .then(|| Pid::from_raw(last.pid.cast_signed()))
 }

@@ -33,7 +33,7 @@ impl TopologyFile {
     }
 
     async fn discover(&self) -> Option<File> {
-        let mut command = Command::new("/proc/self/exe");
+        let mut command = Command::new(os::OWN_BINARY);
         command.arg0("rlaunch").arg(TOPOLOGY_FLAG).process_group(0);
         let result = helper::run(command, DISCOVERY_WAIT, &self.processes).await;
         let mut file = File::from(memfd_create("topology", MFdFlags::MFD_CLOEXEC).ok()?);

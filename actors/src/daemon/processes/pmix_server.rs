@@ -11,6 +11,7 @@ use rlaunch_wire::exit;
 use rlaunch_wire::job::{ExitStatus, JobSpec, Setup};
 
 use crate::daemon::environment::{self, NAMESPACE};
+use crate::os;
 use crate::pmix::SERVER_FLAG;
 
 const LOG: &str = "server.log";
@@ -24,7 +25,7 @@ pub(super) fn start(
     daemon: OwnedFd,
 ) -> io::Result<Pid> {
     let (log, launch) = (std::fs::File::create(directory.join(LOG))?, &spec.launch);
-    let mut command = Command::new("/proc/self/exe");
+    let mut command = Command::new(os::OWN_BINARY);
     command.arg0("rlaunch").arg(SERVER_FLAG).arg(directory).process_group(0);
     command.stdin(daemon).stdout(log.try_clone()?).stderr(log);
     command.env_clear().envs(environment::of_this_host());

@@ -47,7 +47,7 @@ pub(super) fn of_files(checkup: &Checkup) -> Vec<Finding> {
 
 /// In a process of its own, since a library's initialisers can do anything.
 pub(super) async fn libpmix(checkup: &Checkup, processes: &Addr<Processes>) -> Finding {
-    let mut probe = Command::new("/proc/self/exe");
+    let mut probe = Command::new(os::OWN_BINARY);
     probe.arg(PROBE_FLAG).args(&checkup.pmix_library).process_group(0);
     probe.env_clear().envs(environment::of_this_host()).envs(checkup.env.iter().cloned());
     let outcome = helper::run(probe, LIBRARY_WAIT, processes).await;

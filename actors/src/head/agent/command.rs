@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use rlaunch_wire::host::HostSpec;
 use tokio::process::Command;
 
-use super::spawner::OWN_BINARY;
 use crate::daemon::{DAEMON_FLAG, environment};
 use crate::os;
 
@@ -49,8 +48,7 @@ impl Agent {
         if self.is_needed_for(host) {
             return self.reach(host, ssh_options, &self.daemon_line());
         }
-        // Not by its path: the installed file may have been replaced since the head began.
-        let mut command = Command::new(OWN_BINARY);
+        let mut command = Command::new(os::OWN_BINARY);
         command.arg0(&self.binary).arg(DAEMON_FLAG).env_clear().envs(environment::as_at_login());
         command
     }

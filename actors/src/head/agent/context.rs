@@ -53,8 +53,8 @@ impl LaunchContext {
         let build = self.agent.cache.as_ref().map(|_| os::build_id());
         let link = match welcome {
             Welcome::Personal(Bootstrap { assignment, network, .. }) => {
-                let pipe = network.transports.iter().find(|transport| transport.is_pipe());
-                pipe.map(|&pipe| self.listen(assignment.id.position, pipe, assignment.policy.lease))
+                let pipe = Transport::pipe_among(&network.transports);
+                pipe.map(|pipe| self.listen(assignment.id.position, pipe, assignment.policy.lease))
             }
             Welcome::Shared(..) => None,
         };

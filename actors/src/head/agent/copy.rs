@@ -31,7 +31,7 @@ const SCRIPT: &str = r#"cache=$1 copy=$1/$2 machine=$3 bytes=$4 draft=; umask 07
 pub(super) fn own_binary() -> io::Result<Bytes> {
     static BINARY: OnceLock<Bytes> = OnceLock::new();
     if BINARY.get().is_none() {
-        let _ = BINARY.set(std::fs::read("/proc/self/exe")?.into());
+        let _ = BINARY.set(std::fs::read(os::OWN_BINARY)?.into());
     }
     Ok(BINARY.get().cloned().unwrap_or_default())
 }

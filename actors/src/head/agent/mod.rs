@@ -28,7 +28,6 @@ pub use self::command::{Agent, AgentKind};
 pub(super) use self::context::LaunchContext;
 use self::launch::Launcher;
 pub(super) use self::process::DESCRIPTORS_FOR_CTL;
-use self::spawner::OWN_BINARY;
 pub(super) use self::spawner::Spawner;
 use crate::driver::Feed;
 use crate::os::{self, limits};
@@ -98,7 +97,7 @@ impl Handler<AgentRequest> for Agents {
                 });
             }
             AgentRequest::OutputWriter(job) => {
-                let mut writer = Command::new(OWN_BINARY);
+                let mut writer = Command::new(os::OWN_BINARY);
                 writer.arg0(&agent.binary).args([OUTPUT_WRITER_FLAG, dvm, &job.to_string()]);
                 let context = self.launcher.context.clone();
                 actix::spawn(async move {

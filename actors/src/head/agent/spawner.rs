@@ -8,8 +8,7 @@ use tokio::process::{Child, Command};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-/// This very program, which is in memory already.
-pub(super) const OWN_BINARY: &str = "/proc/self/exe";
+use crate::os;
 
 type Request = (Command, oneshot::Sender<io::Result<Child>>);
 
@@ -32,7 +31,8 @@ impl Spawner {
         let requests = &mut *self.0.borrow_mut();
         match requests {
             Some(requests) => drop(requests.send(request)),
-            None if request.0.as_std().get_program() == OWN_BINARY => serve(request),
+            // It is in memory already, so its exec cannot be slow.
+            None if request.0.as_std().get_program() == os::OWN_BINARY => serve(request),
             None => drop(requests.insert(start_thread()?).send(request)),
         }
         Ok(())
