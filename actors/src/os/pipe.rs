@@ -49,6 +49,11 @@ impl Source {
         (!bytes.is_empty()).then_some(bytes)
     }
 
+    /// What is in the pipe, without waiting for more.
+    pub fn read_now(&self) -> Option<Vec<u8>> {
+        read_now(self.fd.get_ref()).ok().filter(|bytes| !bytes.is_empty())
+    }
+
     /// A line without its newline. One longer than `max_bytes` comes in pieces.
     pub async fn read_line(&mut self, max_bytes: usize) -> Option<BytesMut> {
         loop {

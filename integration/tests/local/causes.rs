@@ -56,6 +56,16 @@ fn a_timeout_during_the_wait_for_a_cause_does_not_hide_the_failure() {
     job.ends(4, &["it seems to have lost a peer", "attempt 0: rank 0 on a exited with code 4"]);
 }
 
+/// A child keeps the pipe open, and the line has no end, so the exit is known before the words are.
+#[test]
+fn an_echo_is_known_though_its_words_were_still_unread_at_the_exit() {
+    let sandbox = Sandbox::default();
+    sandbox.script("echoes", "sleep 600 & printf 'Connection reset by peer' >&2; exit 4");
+    let job = sandbox.rlaunch("--result-file result echoes").run();
+    job.ends(4, &["exited with code 4"]);
+    assert_eq!(column(&result(&sandbox), "echo"), json!([true]));
+}
+
 #[test]
 fn pytorchs_error_file_names_the_exception_of_a_rank_that_had_yet_to_exit() {
     let sandbox = Sandbox::default();

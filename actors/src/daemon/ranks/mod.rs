@@ -1,6 +1,7 @@
 //! The actors for the jobs that run on this host, and for their ranks.
 
 mod job;
+mod output;
 mod rank;
 
 pub(super) use self::job::JobHandle;

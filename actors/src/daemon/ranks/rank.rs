@@ -3,21 +3,21 @@
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
 
 use actix::prelude::*;
 use bytes::Bytes;
 use rlaunch_core::daemon::JobInput;
 use rlaunch_core::lines::LineBuffer;
 use rlaunch_wire::job::ExitStatus;
-use rlaunch_wire::output::{Chunk, Stream};
+use rlaunch_wire::output::Stream;
 use rlaunch_wire::{Rank, pmi, pmi2};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
+use super::output::{CatchUp, Forwarder};
 use crate::daemon::prepare::TopologyFile;
-use crate::daemon::processes::{Heartbeat, Pipes};
+use crate::daemon::processes::Pipes;
 use crate::daemon::reporter::Reporter;
 use crate::os::pipe::Source;
 
@@ -66,6 +66,8 @@ pub(super) struct RankActor {
     /// `abort` comes before the exit that follows it.
     status: Option<ExitStatus>,
     pmi_ended: bool,
+    /// A failure also waits for the stderr before it, which tells a cause from its echo.
+    stderr: Option<oneshot::Sender<CatchUp>>,
     rank: Rank,
     context: RankContext,
 }
@@ -85,16 +87,22 @@ impl RankActor {
         let exited = watch::Sender::new(false);
         let pmi = Source::new(pipes.pmi, exited.subscribe())?;
         let stdin = pipes.stdin.map(pipe::Sender::from_owned_fd).transpose()?;
-        let mut outputs = Vec::new();
+        let (mut outputs, mut stderr) = (Vec::new(), None);
         for (stream, fd) in pipes.outputs {
-            let source = Source::new(fd, swept.subscribe())?;
-            outputs.push(forward_output(
+            let forwarder = Forwarder {
                 rank,
                 stream,
-                source,
-                pipes.heartbeat.clone(),
-                context.clone(),
-            ));
+                source: Source::new(fd, swept.subscribe())?,
+                lines: LineBuffer::default(),
+                heartbeat: pipes.heartbeat.clone(),
+                reporter: context.reporter.clone(),
+                throttled: context.throttled.clone(),
+            };
+            let (ask, asked) = oneshot::channel();
+            if stream == Stream::Stderr {
+                stderr = Some(ask);
+            }
+            outputs.push(forwarder.run(asked));
         }
         Ok(Self::create(|ctx| {
             let job = context.job.clone();
@@ -104,24 +112,29 @@ impl RankActor {
             }));
             let (pmi_replies, replies) = mpsc::unbounded_channel();
             let served = fut::wrap_future(serve_pmi(rank, pmi, replies, context.clone()));
-            ctx.spawn(served.map(|(), actor: &mut Self, _| {
+            ctx.spawn(served.map(|(), actor: &mut Self, ctx| {
                 actor.pmi_ended = true;
-                actor.report_exit_when_ready();
+                actor.report_exit_when_ready(ctx);
             }));
             let stdin = stdin.map(|pipe| {
                 let (chunks, queued) = mpsc::unbounded_channel();
                 (chunks, ctx.spawn(fut::wrap_future(feed_stdin(pipe, queued))))
             });
             let pmi_replies = Some(pmi_replies);
-            Self { stdin, pmi_replies, exited, status: None, pmi_ended: false, rank, context }
+            let (status, pmi_ended) = (None, false);
+            Self { stdin, pmi_replies, exited, status, pmi_ended, stderr, rank, context }
         }))
     }
 
-    fn report_exit_when_ready(&mut self) {
-        if let Some(status) = self.status.take_if(|_| self.pmi_ended) {
-            self.context.reporter.tell(JobInput::Exited(self.rank, status));
-            self.context.job.do_send(RankEvent::ExitReported);
-        }
+    fn report_exit_when_ready(&mut self, ctx: &mut Context<Self>) {
+        let Some(status) = self.status.take_if(|_| self.pmi_ended) else { return };
+        let (request, caught_up) = oneshot::channel();
+        let stderr = self.stderr.take().filter(|_| status != ExitStatus::Code(0));
+        drop(stderr.map(|stderr| stderr.send(request)));
+        ctx.spawn(caught_up.into_actor(self).map(|_, actor, _| {
+            actor.context.reporter.tell(JobInput::Exited(actor.rank, status));
+            actor.context.job.do_send(RankEvent::ExitReported);
+        }));
     }
 }
 
@@ -140,38 +153,8 @@ impl Handler<RankMessage> for RankActor {
                 self.pmi_replies = None;
                 self.exited.send_replace(true);
                 self.status = Some(status);
-                self.report_exit_when_ready();
+                self.report_exit_when_ready(ctx);
             }
-        }
-    }
-}
-
-async fn forward_output(
-    rank: Rank,
-    stream: Stream,
-    mut source: Source,
-    heartbeat: Option<Arc<Heartbeat>>,
-    mut context: RankContext,
-) {
-    let (mut lines, mut open) = (LineBuffer::default(), true);
-    while open {
-        // A full pipe then holds the rank up, which is what bounds the memory.
-        let _ = context.throttled.wait_for(|&throttled| !throttled).await;
-        let asked = Instant::now();
-        let read = match lines.patience() {
-            Some(patience) => tokio::time::timeout(patience, source.read()).await,
-            None => Ok(source.read().await),
-        };
-        open = read != Ok(None);
-        let ready = match read {
-            Ok(Some(bytes)) => {
-                heartbeat.as_deref().map(Heartbeat::note_output);
-                lines.push(&bytes, asked.elapsed())
-            }
-            Ok(None) | Err(_) => lines.flush(),
-        };
-        if let Some(bytes) = ready {
-            context.reporter.tell_and_wait(JobInput::Output(Chunk { rank, stream, bytes })).await;
         }
     }
 }
