@@ -127,6 +127,12 @@ fn a_daemon_keeps_its_last_output_until_the_front_end_has_had_time_to_take_it() 
     assert!(run(Scenario::random(70_068_238)).jobs_succeeded > 0);
 }
 
+/// In this seed the head dies twice after a cut, each time just as a host attaches.
+#[test]
+fn a_daemon_does_not_back_off_after_waiting_for_a_parent_that_died_while_answering() {
+    assert_eq!(run(Scenario::random(100_069_537)).hosts_lost, 0);
+}
+
 #[test]
 fn a_seed_replays_its_run() {
     for seed in 0..10 {

@@ -264,7 +264,10 @@ impl Uplink {
         if round.deadline <= now || (round.waiting.is_empty() && round.dials.is_empty()) {
             self.failed_rounds = self.failed_rounds.saturating_add(1);
             let Policy { initial_delay, max_delay, .. } = self.policy;
-            let delay = backoff::delay(initial_delay, max_delay, self.failed_rounds, &mut self.rng);
+            // A parent that died while it was answering has cost a whole link timeout already.
+            let has_connected = round.dials.values().any(|(_, winner)| winner.is_some());
+            let rounds = if has_connected { 1 } else { self.failed_rounds };
+            let delay = backoff::delay(initial_delay, max_delay, rounds, &mut self.rng);
             self.rest(now + delay, actions);
         } else if round.next_dial <= now
             && let Some((contact, transports)) = round.waiting.pop_front()
