@@ -7,21 +7,19 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Bytes, BytesMut};
-use rlaunch_wire::frame;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use bytes::{Buf, BytesMut};
+use rlaunch_wire::frame::{self, Frame, Message};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::mpsc;
 use tokio_util::codec::{Decoder, FramedRead};
 
-pub(crate) fn read<T: DeserializeOwned, R: AsyncRead>(reader: R) -> FramedRead<R, Frames<T>> {
+pub(crate) fn read<T: Message, R: AsyncRead>(reader: R) -> FramedRead<R, Frames<T>> {
     FramedRead::new(reader, Frames(PhantomData))
 }
 
 pub(crate) struct Frames<T>(PhantomData<T>);
 
-impl<T: DeserializeOwned> Decoder for Frames<T> {
+impl<T: Message> Decoder for Frames<T> {
     type Item = T;
     type Error = io::Error;
 
@@ -38,15 +36,15 @@ pub(crate) fn queue() -> (FrameQueue, Backlog) {
 }
 
 pub(crate) struct FrameQueue {
-    frames: mpsc::UnboundedSender<Bytes>,
+    frames: mpsc::UnboundedSender<Frame>,
     bytes: Arc<AtomicUsize>,
 }
 
 impl FrameQueue {
-    pub fn push(&self, message: &impl Serialize) {
-        let frame = frame::encode(message);
-        let length = frame.len();
-        if self.frames.send(frame.into()).is_ok() {
+    pub fn push(&self, message: impl Message) {
+        let frame = frame::of(message);
+        let length = frame.remaining();
+        if self.frames.send(frame).is_ok() {
             self.bytes.fetch_add(length, Relaxed);
         }
     }
@@ -57,26 +55,26 @@ impl FrameQueue {
 }
 
 pub(crate) struct Backlog {
-    frames: mpsc::UnboundedReceiver<Bytes>,
+    frames: mpsc::UnboundedReceiver<Frame>,
     bytes: Arc<AtomicUsize>,
 }
 
 impl Backlog {
     /// `None` once the queue has been dropped and is empty.
-    pub async fn next(&mut self) -> Option<Bytes> {
+    pub async fn next(&mut self) -> Option<Frame> {
         std::future::poll_fn(|cx| self.poll_next(cx)).await
     }
 
-    pub fn poll_next(&mut self, cx: &mut Context) -> Poll<Option<Bytes>> {
+    pub fn poll_next(&mut self, cx: &mut Context) -> Poll<Option<Frame>> {
         let frame = ready!(self.frames.poll_recv(cx));
-        Poll::Ready(frame.inspect(|frame| _ = self.bytes.fetch_sub(frame.len(), Relaxed)))
+        Poll::Ready(frame.inspect(|frame| _ = self.bytes.fetch_sub(frame.remaining(), Relaxed)))
     }
 
     /// Returns once the queue has been dropped and all that was in it is written.
     pub async fn write_to(mut self, writer: impl AsyncWrite + Unpin) -> io::Result<()> {
         let mut writer = BufWriter::new(writer);
-        while let Some(frame) = self.next().await {
-            writer.write_all(&frame).await?;
+        while let Some(mut frame) = self.next().await {
+            writer.write_all_buf(&mut frame).await?;
             if self.frames.is_empty() {
                 writer.flush().await?;
             }

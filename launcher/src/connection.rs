@@ -153,7 +153,7 @@ impl Connection {
             self.greeting = self.read_greeting().ok().flatten();
         }
         loop {
-            match frame::read(&mut self.replies) {
+            match frame::read_message(&mut self.replies) {
                 // A new head begins again with the oldest.
                 Ok(Reply::Event(number, _)) if number <= self.last_event => {}
                 Ok(reply @ Reply::Event(number, _)) => {

@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::frame::Message;
 use crate::host::HostSpec;
 use crate::inspection::{Consumption, StackGroup};
 use crate::job::{JobRequest, Signal};
@@ -146,6 +147,14 @@ pub enum Reply {
     /// With the host that gave it.
     Answer(String, SurveyAnswer),
     Done(Outcome),
+}
+
+impl Message for Request {}
+
+impl Message for Reply {
+    fn bulk(&mut self) -> Option<&mut Bytes> {
+        if let Self::Output(.., chunk) = self { Some(&mut chunk.bytes) } else { None }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,15 +4,18 @@ use std::io::{self, Read, Write};
 
 use bincode::config::{Configuration, Limit, LittleEndian, Varint};
 use bincode::enc::write::SizeWriter;
+use bytes::buf::Chain;
 use bytes::{Buf, Bytes, BytesMut};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer, Serialize};
 
 /// Room for the largest message, a list of the greatest allowed number of hosts.
 pub const MAX_FRAME_BYTES: usize = 64 << 20;
 const HEADER_BYTES: usize = size_of::<u32>();
-/// Set in a header, it says that the body is a whole frame in LZ4's block format, after its length.
+/// Set in a header, it says that the body is in LZ4's block format, after its length.
 const COMPRESSED: u32 = 1 << 31;
+/// To copy less than this costs less than to keep it apart.
+const MIN_BULK_BYTES: usize = 4 << 10;
 
 // Without a limit, a length inside a small frame could still ask for any amount of memory.
 const FORMAT: Configuration<LittleEndian, Varint, Limit<MAX_FRAME_BYTES>> =
@@ -36,21 +39,44 @@ impl From<FrameError> for io::Error {
     }
 }
 
+/// What a link or a client's socket carries.
+pub trait Message: Serialize + DeserializeOwned {
+    /// Its bulk data. That may follow the rest of it in its frame, where no hop decodes or copies it.
+    fn bulk(&mut self) -> Option<&mut Bytes> {
+        None
+    }
+}
+
+/// The header with the encoded message, and then its bulk data.
+pub type Frame = Chain<Bytes, Bytes>;
+
+pub fn of(mut message: impl Message) -> Frame {
+    let bulk = message.bulk().filter(|bulk| bulk.len() >= MIN_BULK_BYTES);
+    let bulk = bulk.map(std::mem::take).unwrap_or_default();
+    Bytes::from(encode_before(&message, bulk.len())).chain(bulk)
+}
+
+/// The frame in one piece.
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    encode_before(message, 0)
+}
+
+fn encode_before(message: &impl Serialize, bulk_bytes: usize) -> Vec<u8> {
     let mut frame = vec![0; HEADER_BYTES];
     let length = bincode::serde::encode_into_std_write(message, &mut frame, FORMAT)
         .expect("messages are plain data, and a Vec takes any write");
     // Whatever does not fit the header is over the limit too, and the reader says so.
-    let length = u32::try_from(length).unwrap_or(u32::MAX);
+    let length = u32::try_from(length + bulk_bytes).unwrap_or(u32::MAX);
     frame[..HEADER_BYTES].copy_from_slice(&length.to_le_bytes());
     frame
 }
 
 /// The same frame in fewer bytes, which [`take`] reads as well. `None` if it would save little.
-pub fn compress(frame: &[u8]) -> Option<Vec<u8>> {
-    let body = lz4_flex::block::compress_prepend_size(frame);
+pub fn compress(frame: &Frame) -> Option<Frame> {
+    let plain = [&frame.first_ref()[HEADER_BYTES..], frame.last_ref()].concat();
+    let body = lz4_flex::block::compress_prepend_size(&plain);
     let header = (u32::try_from(body.len()).ok()? | COMPRESSED).to_le_bytes();
-    (body.len() < frame.len() / 8 * 7).then(|| [&header[..], &body].concat())
+    (body.len() < plain.len() / 8 * 7).then(|| Bytes::from_owner(header).chain(body.into()))
 }
 
 /// The length of a message's frame, without making it.
@@ -61,19 +87,35 @@ pub fn size(message: &impl Serialize) -> usize {
     HEADER_BYTES + counter.bytes_written
 }
 
-/// Takes the first message out of `buffer`, if all of it has arrived.
-pub fn take<T: DeserializeOwned>(buffer: &mut BytesMut) -> io::Result<Option<T>> {
+/// Takes the first message out of `buffer`, if all of it has arrived. If not, it makes room for the rest.
+pub fn take<T: Message>(buffer: &mut BytesMut) -> io::Result<Option<T>> {
     let Some((header, rest)) = buffer.split_first_chunk() else { return Ok(None) };
     let header = u32::from_le_bytes(*header);
     let length = body_length((header & !COMPRESSED).to_le_bytes())?;
-    let Some(body) = rest.get(..length) else { return Ok(None) };
-    let message = if header & COMPRESSED == 0 { decode(body)? } else { decompress(body)? };
-    buffer.advance(HEADER_BYTES + length);
-    Ok(Some(message))
+    if let missing @ 1.. = length.saturating_sub(rest.len()) {
+        buffer.reserve(missing);
+        return Ok(None);
+    }
+    buffer.advance(HEADER_BYTES);
+    let body = buffer.split_to(length).freeze();
+    Ok(Some(decode_message(if header & COMPRESSED == 0 { body } else { decompress(&body)? })?))
 }
 
-/// Reads one message and not a byte more.
+/// Reads one frame that was made by [`encode`], and not a byte more.
 pub fn read<T: DeserializeOwned>(reader: &mut impl Read) -> io::Result<T> {
+    let body = read_body(reader)?;
+    match decode(&body)? {
+        (message, used) if used == body.len() => Ok(message),
+        _ => Err(FrameError::Trailing.into()),
+    }
+}
+
+/// The same, for a frame that may have been made by [`of`].
+pub fn read_message<T: Message>(reader: &mut impl Read) -> io::Result<T> {
+    Ok(decode_message(read_body(reader)?.into())?)
+}
+
+fn read_body(reader: &mut impl Read) -> io::Result<Vec<u8>> {
     let mut header = [0; HEADER_BYTES];
     reader.read_exact(&mut header)?;
     let length = body_length(header)?;
@@ -82,16 +124,11 @@ pub fn read<T: DeserializeOwned>(reader: &mut impl Read) -> io::Result<T> {
     if reader.take(length as u64).read_to_end(&mut body)? < length {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    Ok(decode(&body)?)
+    Ok(body)
 }
 
 pub fn write(writer: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
     writer.write_all(&encode(message))
-}
-
-/// For bulk data, which would otherwise be copied into a buffer that is cleared first.
-pub(crate) fn copy_once<'de, D: Deserializer<'de>>(input: D) -> Result<Bytes, D::Error> {
-    <&[u8]>::deserialize(input).map(Bytes::copy_from_slice)
 }
 
 fn body_length(header: [u8; HEADER_BYTES]) -> Result<usize, FrameError> {
@@ -101,15 +138,22 @@ fn body_length(header: [u8; HEADER_BYTES]) -> Result<usize, FrameError> {
     }
 }
 
-fn decompress<T: DeserializeOwned>(body: &[u8]) -> Result<T, FrameError> {
+fn decompress(body: &[u8]) -> Result<Bytes, FrameError> {
     let (length, block) = body.split_first_chunk().ok_or(FrameError::Damaged)?;
-    let frame = lz4_flex::block::decompress(block, body_length(*length)?).ok();
-    decode(frame.as_ref().and_then(|frame| frame.get(HEADER_BYTES..)).ok_or(FrameError::Damaged)?)
+    let plain = lz4_flex::block::decompress(block, body_length(*length)?);
+    plain.map(Bytes::from).map_err(|_| FrameError::Damaged)
 }
 
-fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, FrameError> {
-    match bincode::serde::borrow_decode_from_slice(body, FORMAT)? {
-        (message, used) if used == body.len() => Ok(message),
-        _ => Err(FrameError::Trailing),
+fn decode_message<T: Message>(body: Bytes) -> Result<T, FrameError> {
+    let (mut message, used) = decode::<T>(&body)?;
+    if used < body.len() {
+        *message.bulk().filter(|bulk| bulk.is_empty()).ok_or(FrameError::Trailing)? =
+            body.slice(used..);
     }
+    Ok(message)
+}
+
+/// Also returns how many bytes it took.
+fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<(T, usize), FrameError> {
+    Ok(bincode::serde::borrow_decode_from_slice(body, FORMAT)?)
 }

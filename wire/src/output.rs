@@ -16,6 +16,5 @@ pub enum Stream {
 pub struct Chunk {
     pub rank: Rank,
     pub stream: Stream,
-    #[serde(deserialize_with = "crate::frame::copy_once")]
     pub bytes: Bytes,
 }

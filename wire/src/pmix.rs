@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::frame::Message;
 pub use crate::ids::namespace;
 use crate::job::{Environment, Program, Share};
 use crate::layout::{Demand, MapBy};
@@ -217,6 +218,8 @@ pub enum ToServer {
     Noted,
 }
 
+impl Message for ToServer {}
+
 /// From a server to its daemon.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FromServer {
@@ -232,3 +235,5 @@ pub enum FromServer {
     Logged(Rank, Bytes),
     Report(PmixReport),
 }
+
+impl Message for FromServer {}

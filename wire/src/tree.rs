@@ -10,6 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::cpus::Shape;
+use crate::frame::Message;
 use crate::inspection::{Autopsy, Consumption};
 use crate::job::{ExitStatus, JobSpec, Share, Signal, Stop};
 use crate::needs::Rendezvous;
@@ -89,6 +90,25 @@ impl Down {
             Self::ToDaemon(_, ToDaemon::Evict | ToDaemon::Dismiss) => Lane::Lease,
             Self::ToDaemon(..) | Self::Order(..) => Lane::Control,
             _ => Lane::Lease,
+        }
+    }
+}
+
+impl Message for Up {
+    fn bulk(&mut self) -> Option<&mut Bytes> {
+        match self {
+            Self::ToHead(_, ToHead::Output(_, Segment::Item(_, chunk))) => Some(&mut chunk.bytes),
+            _ => None,
+        }
+    }
+}
+
+impl Message for Down {
+    fn bulk(&mut self) -> Option<&mut Bytes> {
+        match self {
+            Self::ToDaemon(_, ToDaemon::Stdin(_, Segment::Item(_, bytes)))
+            | Self::Piece(.., Segment::Item(_, bytes)) => Some(bytes),
+            _ => None,
         }
     }
 }

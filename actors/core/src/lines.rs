@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
 /// A longer line is passed on in pieces.
 pub const MAX_LINE_BYTES: usize = 1 << 20;
@@ -16,46 +16,65 @@ const BUFFER_BYTES: usize = 4096;
 
 #[derive(Debug, Default)]
 pub struct LineBuffer {
-    unfinished: BytesMut,
+    held: Vec<u8>,
+    /// How much of that is known to be an unfinished line. The rest has just been appended.
+    unfinished: usize,
     cut_by_full_buffer: bool,
     /// For how long a carriage return has been held.
     redraw_age: Option<Duration>,
 }
 
 impl LineBuffer {
-    /// Takes output that the rank kept us waiting for, and returns what can be shown now.
-    pub fn push(&mut self, output: &[u8], waited: Duration) -> Option<Bytes> {
+    /// Output is read straight onto this, and is not copied afterwards.
+    pub fn space(&mut self) -> &mut Vec<u8> {
+        &mut self.held
+    }
+
+    /// For new output in [`Self::space`] that the rank kept us waiting for. Returns what can be shown now.
+    pub fn take_lines(&mut self, waited: Duration) -> Option<Bytes> {
+        let output = &self.held[self.unfinished..];
         self.cut_by_full_buffer = output.len().is_multiple_of(BUFFER_BYTES);
-        let line_end = output.iter().rposition(|&byte| byte == b'\n').map(|newline| newline + 1);
-        let (finished, rest) = output.split_at(line_end.unwrap_or(0));
-        self.unfinished.extend_from_slice(finished);
-        let lines = line_end.and_then(|_| self.flush());
-        self.unfinished.extend_from_slice(rest);
+        let newline = output.iter().rposition(|&byte| byte == b'\n');
+        let is_redrawn = output[newline.unwrap_or(0)..].contains(&b'\r');
+        let lines = newline.and_then(|newline| {
+            let rest = self.held.split_off(self.unfinished + newline + 1);
+            let lines = self.flush();
+            self.held = rest;
+            lines
+        });
+        self.unfinished = self.held.len();
 
         // A progress bar may never go quiet, and never end its line.
-        let redrawn = || rest.contains(&b'\r').then_some(Duration::ZERO);
-        self.redraw_age = self.redraw_age.map(|age| age + waited).or_else(redrawn);
+        self.redraw_age =
+            self.redraw_age.map(|age| age + waited).or(is_redrawn.then_some(Duration::ZERO));
         let overdue = self.redraw_age >= Some(QUIET * 2) && !self.cut_by_full_buffer;
         lines.or_else(|| {
-            (overdue || self.unfinished.len() > MAX_LINE_BYTES).then(|| self.flush()).flatten()
+            (overdue || self.unfinished > MAX_LINE_BYTES).then(|| self.flush()).flatten()
         })
     }
 
     /// How much silence from the rank calls for a [`Self::flush`].
     pub fn patience(&self) -> Option<Duration> {
         let quiet = if self.cut_by_full_buffer { QUIET_AFTER_FULL_BUFFER } else { QUIET };
-        (!self.unfinished.is_empty()).then_some(quiet)
+        (self.unfinished > 0).then_some(quiet)
     }
 
     pub fn flush(&mut self) -> Option<Bytes> {
-        self.redraw_age = None;
-        Some(std::mem::take(&mut self.unfinished).freeze()).filter(|bytes| !bytes.is_empty())
+        (self.unfinished, self.redraw_age) = (0, None);
+        Some(Bytes::from(std::mem::take(&mut self.held))).filter(|bytes| !bytes.is_empty())
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    impl LineBuffer {
+        fn push(&mut self, output: &[u8], waited: Duration) -> Option<Bytes> {
+            self.space().extend(output);
+            self.take_lines(waited)
+        }
+    }
 
     #[test]
     fn lines_stay_whole_and_no_byte_is_lost_however_the_output_is_cut() {

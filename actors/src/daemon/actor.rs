@@ -166,7 +166,7 @@ impl DaemonActor {
             }
             DaemonAction::SendUp(link, message) => {
                 if let Some((sender, _)) = self.uplinks.get(&link) {
-                    sender.send(message.lane(), &message);
+                    sender.send(message.lane(), message);
                 }
             }
             DaemonAction::HangUp(link) => {
@@ -174,7 +174,7 @@ impl DaemonActor {
                     ctx.cancel_future(task);
                 }
             }
-            DaemonAction::SendDown(child, message) => self.children.send(child, &message),
+            DaemonAction::SendDown(child, message) => self.children.send(child, message),
             DaemonAction::Job(id, JobAction::Spawn(spec, share)) => {
                 let job = JobHandle::start(
                     spec,

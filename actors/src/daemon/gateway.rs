@@ -191,7 +191,7 @@ impl Handler<GatewayMessage> for Gateway {
 
     fn handle(&mut self, message: GatewayMessage, ctx: &mut Context<Self>) {
         match message {
-            GatewayMessage::ToServer(message) => self.to_server.push(&ToServer::Message(message)),
+            GatewayMessage::ToServer(message) => self.to_server.push(ToServer::Message(message)),
             GatewayMessage::Bound(cpus) => {
                 self.is_prepared = true;
                 if let Some((config, _)) = &mut self.unstarted {
@@ -236,7 +236,7 @@ impl StreamHandler<io::Result<FromServer>> for Gateway {
             }
             Ok(FromServer::Joined(rank)) => JobInput::PmixPresence(rank, true),
             Ok(FromServer::Finalized(rank)) => {
-                self.to_server.push(&ToServer::Noted);
+                self.to_server.push(ToServer::Noted);
                 JobInput::PmixPresence(rank, false)
             }
             Ok(FromServer::Aborted(rank, code)) => {

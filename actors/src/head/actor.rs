@@ -274,7 +274,7 @@ impl HeadActor {
 
     fn perform(&mut self, action: HeadAction, ctx: &mut Context<Self>) {
         match action {
-            HeadAction::SendDown(child, message) => self.children.send(child, &message),
+            HeadAction::SendDown(child, message) => self.children.send(child, message),
             HeadAction::StartAgent(host, assignment) => {
                 self.event_log.launch(&host, &assignment);
                 self.agents.do_send(AgentRequest::Start(host, assignment.into()));
@@ -290,7 +290,7 @@ impl HeadActor {
             HeadAction::Reply(event_log::CLIENT, reply) => self.event_log.reply(&reply),
             HeadAction::Reply(client, reply) => {
                 if let Some(client) = self.clients.get(&client) {
-                    client.send(&reply);
+                    client.send(reply);
                 }
             }
             HeadAction::StartOutputWriter(job) => {

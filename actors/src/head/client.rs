@@ -5,7 +5,8 @@ use std::io;
 use actix::prelude::*;
 use rlaunch_core::head::{ClientId, HeadInput};
 use rlaunch_wire::client::{Greeting, Outcome, Reply, Request};
-use rlaunch_wire::{PROTOCOL, exit};
+use rlaunch_wire::{PROTOCOL, exit, frame};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinHandle;
 
@@ -75,11 +76,12 @@ impl ClientHandle {
             ClientActor { id, head, agent }
         });
         let (replies, backlog) = frames::queue();
-        replies.push(&PROTOCOL);
-        replies.push(&greeting);
+        let greeting = [frame::encode(&PROTOCOL), frame::encode(&greeting)].concat();
         let written = actix::spawn(async move {
             // A failed write means that the front end is gone, which its reader finds too.
-            let _ = backlog.write_to(&mut writer).await;
+            if writer.write_all(&greeting).await.is_ok() {
+                let _ = backlog.write_to(&mut writer).await;
+            }
             writer.forget();
         });
         Self { replies, written, may_stay, may_record }
@@ -97,12 +99,12 @@ impl ClientHandle {
                  wait for some to end, use --detach, or raise `ulimit -Hn` and start the DVM again",
                 limits::open_files()
             );
-            self.send(&Reply::Done(Outcome::failure(exit::FAILED, message)));
+            self.send(Reply::Done(Outcome::failure(exit::FAILED, message)));
         }
         is_refused
     }
 
-    pub fn send(&self, reply: &Reply) {
+    pub fn send(&self, reply: Reply) {
         if matches!(reply, Reply::Event(..)) && self.replies.bytes() > MAX_EVENT_BACKLOG_BYTES {
             return self.written.abort();
         }

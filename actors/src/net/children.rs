@@ -74,7 +74,7 @@ impl Children {
         self.children.insert(position, Child { actor, sender, link_number: number });
     }
 
-    pub fn send(&self, child: Position, message: &Down) {
+    pub fn send(&self, child: Position, message: Down) {
         if let Some(Child { sender, .. }) = self.children.get(&child) {
             sender.send(message.lane(), message);
         }

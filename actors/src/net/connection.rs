@@ -4,8 +4,8 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use rlaunch_wire::Peer;
+use rlaunch_wire::frame::Message;
 use rlaunch_wire::transport::Transport;
-use serde::de::DeserializeOwned;
 
 use super::link::{LinkError, Outgoing};
 use super::quic::QuicConnection;
@@ -44,7 +44,7 @@ impl Connection {
 
     /// Returns when the link is lost, or the peer sends something that is not a message. `progress`
     /// hears that more of a long message has come.
-    pub async fn run<T: DeserializeOwned>(
+    pub async fn run<T: Message>(
         self,
         outgoing: Outgoing,
         deliver: impl Fn(T),

@@ -3,11 +3,9 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use bytes::{Bytes, BytesMut};
-use rlaunch_wire::frame::{self, MAX_FRAME_BYTES};
+use bytes::{Buf, BytesMut};
+use rlaunch_wire::frame::{self, Frame, MAX_FRAME_BYTES, Message};
 use rlaunch_wire::tree::Lane;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use crate::frames::{self, Backlog, FrameQueue};
 
@@ -22,9 +20,9 @@ const SLOW_RATE: f64 = 40e6;
 const MIN_COMPRESSED_BYTES: usize = 1 << 10;
 
 /// Compresses the frame if that pays on a link of this rate, in bytes a second.
-pub(super) fn fit_to_link(frame: Bytes, rate: impl FnOnce() -> f64) -> Bytes {
-    let may_pay = frame.len() >= MIN_COMPRESSED_BYTES && rate() < SLOW_RATE;
-    may_pay.then(|| frame::compress(&frame)).flatten().map_or(frame, Bytes::from)
+pub(super) fn fit_to_link(frame: Frame, rate: impl FnOnce() -> f64) -> Frame {
+    let may_pay = frame.remaining() >= MIN_COMPRESSED_BYTES && rate() < SLOW_RATE;
+    may_pay.then(|| frame::compress(&frame)).flatten().unwrap_or(frame)
 }
 
 /// Takes messages from the moment it is made, before there is a connection.
@@ -36,7 +34,7 @@ pub(crate) fn sender() -> (Sender, Outgoing) {
 pub(crate) struct Sender([FrameQueue; LANES as usize]);
 
 impl Sender {
-    pub fn send(&self, lane: Lane, message: &impl Serialize) {
+    pub fn send(&self, lane: Lane, message: impl Message) {
         let queue = &self.0[lane as usize];
         if queue.bytes() < MAX_QUEUED_BYTES {
             queue.push(message);
@@ -58,7 +56,7 @@ impl Incoming {
     }
 
     /// Hands over each whole message, and reports progress on the rest.
-    pub fn pass_on<T: DeserializeOwned>(
+    pub fn pass_on<T: Message>(
         &mut self,
         deliver: &impl Fn(T),
         progress: &impl Fn(),

@@ -9,9 +9,9 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes};
 use futures_util::stream::{BoxStream, Peekable};
 use futures_util::{FutureExt, Sink, SinkExt, StreamExt};
+use rlaunch_wire::frame::{Frame, Message};
 use rlaunch_wire::packet::MAX_PAYLOAD_BYTES;
 use rlaunch_wire::tree::Lane;
-use serde::de::DeserializeOwned;
 
 use super::flow::Flow;
 use super::link::{Incoming, LANES, LinkError, Outgoing, fit_to_link};
@@ -43,7 +43,7 @@ impl StreamConnection {
         Pin::new(&mut self.source).peek().await?.as_ref().ok().map(drop)
     }
 
-    pub async fn run<T: DeserializeOwned>(
+    pub async fn run<T: Message>(
         self,
         outgoing: Outgoing,
         deliver: impl Fn(T),
@@ -78,7 +78,8 @@ impl StreamConnection {
 }
 
 async fn write(mut sink: PacketSink, outgoing: Outgoing, flow: &Mutex<Flow>) -> io::Result<()> {
-    let mut lanes = outgoing.0.map(|backlog| Unsent { backlog, rest: Bytes::new() });
+    let mut lanes =
+        outgoing.0.map(|backlog| Unsent { backlog, rest: Bytes::new().chain(Bytes::new()) });
     loop {
         let mut next = std::future::poll_fn(|cx| poll_packet(&mut lanes, &mut lock(flow), cx));
         let packet = match (&mut next).now_or_never() {
@@ -113,7 +114,7 @@ fn poll_packet(lanes: &mut [Unsent], flow: &mut Flow, cx: &mut Context) -> Poll<
 struct Unsent {
     backlog: Backlog,
     /// Of a frame that has begun to leave.
-    rest: Bytes,
+    rest: Frame,
 }
 
 impl Unsent {
@@ -124,16 +125,18 @@ impl Unsent {
         rate: f64,
         cx: &mut Context,
     ) -> Poll<Option<Vec<u8>>> {
-        if self.rest.is_empty() {
+        if !self.rest.has_remaining() {
             let Some(frame) = ready!(self.backlog.poll_next(cx)) else { return Poll::Ready(None) };
             self.rest = fit_to_link(frame, || rate);
         }
         let limit = MAX_PAYLOAD_BYTES.min(room.saturating_add(1));
-        let mut packet = Vec::with_capacity(limit.min(1 + self.rest.len()));
+        let mut packet = Vec::with_capacity(limit.min(1 + self.rest.remaining()));
         packet.push(lane);
         while packet.len() < limit {
+            // The reader has made room for this frame alone, and would have to move it.
+            let has_bulk = self.rest.last_ref().has_remaining();
             packet.put((&mut self.rest).take(limit - packet.len()));
-            match self.rest.is_empty().then(|| self.backlog.poll_next(cx)) {
+            match (!has_bulk && !self.rest.has_remaining()).then(|| self.backlog.poll_next(cx)) {
                 Some(Poll::Ready(Some(frame))) => self.rest = fit_to_link(frame, || rate),
                 _ => break,
             }

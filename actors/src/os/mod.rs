@@ -32,7 +32,7 @@ pub(crate) use self::raw::{
     close_descriptors_except, exit, fork, receive_descriptor, register, reset_signals,
     set_terminal_size, signal_group,
 };
-pub use self::raw::{ignore_signal, is_ignored, read_once, terminal_size, tune_malloc};
+pub use self::raw::{ignore_signal, is_ignored, read_onto, terminal_size, tune_malloc};
 
 /// This very program, even if its installed file has since been replaced.
 pub(crate) const OWN_BINARY: &str = "/proc/self/exe";

@@ -130,16 +130,18 @@ pub(crate) fn signal_group(leader: Pid, signal: job::Signal) {
     unsafe { libc::killpg(leader.as_raw(), signal.0.into()) };
 }
 
-/// One `read` of up to `limit` bytes, into memory that is not cleared first: to clear it would cost
-/// more than most reads do.
-pub fn read_once(fd: impl AsFd, limit: usize) -> nix::Result<Vec<u8>> {
-    let mut bytes = Vec::<u8>::with_capacity(limit);
-    // SAFETY: the kernel writes no more than the capacity, and says how much it has written.
-    unsafe {
-        let length = libc::read(fd.as_fd().as_raw_fd(), bytes.as_mut_ptr().cast(), limit);
-        bytes.set_len(Errno::result(length)?.cast_unsigned());
-    }
-    Ok(bytes)
+/// Appends one `read` of up to `limit` bytes, in memory that is not cleared first: to clear it would
+/// cost more than most reads do. No spare room is left, since the bytes may be kept for long.
+pub fn read_onto(fd: impl AsFd, bytes: &mut Vec<u8>, limit: usize) -> nix::Result<usize> {
+    bytes.reserve_exact(limit);
+    let room = bytes.spare_capacity_mut().as_mut_ptr();
+    // SAFETY: the kernel writes no more than there is room for, and says how much it has written.
+    let count = unsafe {
+        let count = Errno::result(libc::read(fd.as_fd().as_raw_fd(), room.cast(), limit));
+        count.map(isize::cast_unsigned).inspect(|count| bytes.set_len(bytes.len() + count))
+    };
+    bytes.shrink_to_fit();
+    count
 }
 
 /// Takes one byte from a Unix socket without waiting, and the descriptor that was sent with it.

@@ -124,11 +124,11 @@ fn lock(history: &Mutex<History>) -> MutexGuard<'_, History> {
 
 /// Empty at the end of the input.
 fn read() -> Bytes {
-    let stdin = io::stdin();
+    let (stdin, mut bytes) = (io::stdin(), Vec::new());
     loop {
         let _ = poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
-        match os::read_once(&stdin, READ_BYTES) {
-            Ok(buffer) => return Bytes::copy_from_slice(&buffer),
+        match os::read_onto(&stdin, &mut bytes, READ_BYTES) {
+            Ok(_) => return bytes.into(),
             Err(Errno::EINTR | Errno::EAGAIN) => {}
             Err(Errno::EIO) if tcgetpgrp(&stdin).is_ok_and(|group| group != getpgrp()) => {
                 thread::sleep(FOREGROUND_CHECK);

@@ -78,8 +78,8 @@ async fn try_run(
 
 async fn collect(mut source: Source) -> Vec<u8> {
     let mut all = Vec::new();
-    while let Some(bytes) = source.read().await {
-        all.extend(&bytes[..bytes.len().min(MAX_OUTPUT_BYTES - all.len())]);
+    while source.read(&mut all).await {
+        all.truncate(MAX_OUTPUT_BYTES);
     }
     all
 }

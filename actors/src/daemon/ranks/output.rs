@@ -1,7 +1,7 @@
 //! Passes one of a rank's output streams on to the daemon, in whole lines.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -48,27 +48,27 @@ impl Forwarder {
     async fn read_lines(&mut self) -> (Option<Bytes>, bool) {
         // A full pipe then holds the rank up, which is what bounds the memory.
         let _ = self.throttled.wait_for(|&throttled| !throttled).await;
-        let asked = Instant::now();
-        let read = match self.lines.patience() {
-            Some(patience) => tokio::time::timeout(patience, self.source.read()).await,
-            None => Ok(self.source.read().await),
+        let (asked, patience) = (Instant::now(), self.lines.patience());
+        let read = self.source.read(self.lines.space());
+        let has_more = match patience {
+            Some(patience) => tokio::time::timeout(patience, read).await,
+            None => Ok(read.await),
         };
-        match read {
-            Ok(Some(bytes)) => {
+        match has_more {
+            Ok(true) => {
                 self.heartbeat.as_deref().map(Heartbeat::note_output);
-                (self.lines.push(&bytes, asked.elapsed()), true)
+                (self.lines.take_lines(asked.elapsed()), true)
             }
-            Ok(None) => (self.lines.flush(), false),
+            Ok(false) => (self.lines.flush(), false),
             Err(_) => (self.lines.flush(), true),
         }
     }
 
     /// It takes one pipeful at most, so it need not heed the throttle.
     async fn catch_up(&mut self) {
-        let lines = self.source.read_now().and_then(|read| self.lines.push(&read, Duration::ZERO));
-        let unfinished = self.lines.flush();
-        self.pass_on(lines).await;
-        self.pass_on(unfinished).await;
+        self.source.read_now(self.lines.space());
+        let all = self.lines.flush();
+        self.pass_on(all).await;
     }
 
     async fn pass_on(&self, lines: Option<Bytes>) {

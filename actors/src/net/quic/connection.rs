@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use quinn::{ConnectionError, RecvStream};
-use serde::de::DeserializeOwned;
+use rlaunch_wire::frame::Message;
 use tokio::io::AsyncReadExt;
 
 use super::icmp::Refusals;
@@ -37,7 +37,7 @@ impl QuicConnection {
         Some(())
     }
 
-    pub async fn run<T: DeserializeOwned>(
+    pub async fn run<T: Message>(
         self,
         Outgoing([lease, control, bulk]): Outgoing,
         deliver: impl Fn(T),
@@ -76,12 +76,13 @@ async fn write(quic: &quinn::Connection, mut backlog: Backlog, priority: i32) ->
             let path = quic.stats().path;
             path.cwnd as f64 / path.rtt.as_secs_f64()
         };
-        stream.write_chunk(fit_to_link(frame, rate)).await?;
+        let (message, bulk) = fit_to_link(frame, rate).into_inner();
+        stream.write_all_chunks(&mut [message, bulk]).await?;
     }
     Ok(())
 }
 
-async fn read<T: DeserializeOwned>(
+async fn read<T: Message>(
     quic: &quinn::Connection,
     stream: Option<RecvStream>,
     deliver: &impl Fn(T),
