@@ -9,10 +9,11 @@ use std::io::{BufRead, BufReader};
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use nix::sched::{CloneFlags, setns, unshare};
 
-use crate::{Launch, Process, Sandbox, Signal};
+use crate::{Launch, Process, Sandbox, Signal, wait_until};
 
 /// As a [`Sandbox`], it runs commands on `host1` and reaches the others with ssh.
 pub struct Testbed {
@@ -216,6 +217,33 @@ impl Testbed {
     pub fn throttle_with_queue(&self, host: usize, rate: &str, bytes: &str) {
         let limit = format!("tbf rate {rate} burst {bytes} latency 100ms");
         self.on(host, &format!("tc qdisc replace dev eth0 root {limit}"));
+    }
+
+    /// Gives the host's link this round trip, and this loss in each direction. It does without netem,
+    /// which many kernels lack.
+    pub fn lengthen_path(&self, host: usize, round_trip: Duration, loss_percent: u32) {
+        let (near, far, bridge) =
+            (format!("near{host}"), format!("far{host}"), format!("br{host}"));
+        self.on_switch(&format!(
+            "tuntap add {near} mode tap\ntuntap add {far} mode tap\nlink add {bridge} up type bridge
+            link set host{host} master {bridge}
+            link set {near} up master {bridge}\nlink set {far} up master br0"
+        ));
+        let (hub, delay) = (self.path(&format!("bed/hub{host}")), round_trip.as_millis() / 2);
+        let filter =
+            format!("wirefilter -v {}:tap://{far} -d {delay} -l {loss_percent}", hub.display());
+        self.run_in(
+            &self.switch,
+            &format!(
+                "exec </dev/null >/dev/null 2>&1
+            vde_switch --daemon --hub --tap {near} --sock {}
+            setsid -f sh -c 'sleep infinity | {filter}'",
+                hub.display()
+            ),
+        );
+        wait_until("the delay line runs", || {
+            self.shell(&format!("ssh -o ConnectTimeout=2 host{host} true")).run().code == 0
+        });
     }
 
     /// For the host and its port of the switch.

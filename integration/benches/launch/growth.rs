@@ -2,7 +2,7 @@
 
 use rlaunch_integration::{Launch, Signal, Testbed};
 
-use crate::measure::{in_turn, peak_memory, table};
+use crate::measure::{Printout, in_turn, peak_memory, table};
 
 pub fn run() {
     table(&["Work", "ms", "MB", "Ten times the work", "ms", "MB", "Time", "Memory"]);
@@ -15,7 +15,8 @@ pub fn run() {
 
 fn compare(bed: &Testbed, what: &str, sizes: [usize; 2], options: fn(usize) -> String) {
     let lines = sizes.map(|size| format!("rlaunch --launch-agent local {}", options(size)));
-    let times = in_turn(bed, &lines.clone().map(|line| line + " echo"), 5, sizes[0] as u64);
+    let echoes = [0, 1].map(|at| (format!("{} echo", lines[at]), Printout::of("\n", sizes[at])));
+    let times = in_turn(bed, &echoes, 5);
     let memory = [0, 1].map(|at| {
         let job = bed.shell(&format!("exec {} sh -c 'echo; exec sleep 600'", lines[at])).start();
         job.await_lines(sizes[at]);

@@ -1,7 +1,7 @@
 //! Times commands, and sums the times up.
 
 use std::fmt;
-use std::io::{self, Read};
+use std::io::{self, BufRead};
 use std::process::Stdio;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -55,8 +55,53 @@ pub fn table(header: &[&str]) {
     println!("| {} |\n|{}", header.join(" | "), "---|".repeat(header.len()));
 }
 
-/// From start to exit, on host1. `None` unless it succeeds, and prints at least this much.
-pub fn time(bed: &Testbed, line: &str, output_bytes: u64, limit: Duration) -> Option<Duration> {
+/// What a run must print, in any order.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Printout {
+    bytes: usize,
+    lines: usize,
+    sum: u8,
+    is_labelled: bool,
+}
+
+impl Printout {
+    pub fn of(text: &str, times: usize) -> Self {
+        let mut all = Self::default();
+        (0..times).for_each(|_| all.add(text.as_bytes()));
+        all
+    }
+
+    /// The same lines, each with a label in the launcher's own style.
+    pub fn labelled(self) -> Self {
+        Self { is_labelled: true, ..self }
+    }
+
+    fn add(&mut self, bytes: &[u8]) {
+        self.bytes += bytes.len();
+        self.lines += memchr::memchr_iter(b'\n', bytes).count();
+        self.sum = bytes.iter().fold(self.sum, |sum, &byte| sum.wrapping_add(byte));
+    }
+
+    /// It reads no further than it must, since what a peer leaves behind may hold the pipe open.
+    fn is_in(self, output: &mut impl BufRead) -> bool {
+        let mut seen = Self::default();
+        while (self.is_labelled || seen.bytes < self.bytes)
+            && let bytes @ [_, ..] = output.fill_buf().unwrap()
+        {
+            seen.add(bytes);
+            let count = bytes.len();
+            output.consume(count);
+        }
+        match self.is_labelled {
+            // A peer may cut a line in two, and label both halves.
+            true => seen.lines >= self.lines && seen.bytes >= self.bytes + self.lines * "[0]".len(),
+            false => seen == self,
+        }
+    }
+}
+
+/// From start to exit, on host1. `None` unless it succeeds, and prints what it must.
+pub fn time(bed: &Testbed, line: &str, printout: Printout, limit: Duration) -> Option<Duration> {
     let bystanders = bed.processes();
     let end_leftovers = || {
         let leftovers = bed.processes().into_iter().filter(|process| !bystanders.contains(process));
@@ -85,12 +130,7 @@ pub fn time(bed: &Testbed, line: &str, output_bytes: u64, limit: Duration) -> Op
                     end_leftovers();
                 }
             });
-            let read = io::copy(&mut output.by_ref().take(output_bytes), &mut io::sink());
-            // Labels come on top.
-            if output_bytes > 1 << 16 {
-                io::copy(&mut output, &mut io::sink()).unwrap();
-            }
-            let is_whole = read.unwrap() == output_bytes;
+            let is_whole = printout.is_in(&mut output);
             (child.wait().unwrap().success() && is_whole).then(|| began.elapsed())
         })
     });
@@ -100,11 +140,11 @@ pub fn time(bed: &Testbed, line: &str, output_bytes: u64, limit: Duration) -> Op
 }
 
 /// They take turns, so that whatever else the machine does falls on all. The first round warms up.
-pub fn in_turn(bed: &Testbed, lines: &[String], runs: usize, output_bytes: u64) -> Vec<Samples> {
+pub fn in_turn(bed: &Testbed, lines: &[(String, Printout)], runs: usize) -> Vec<Samples> {
     let round = |_| {
-        let own = time(bed, &lines[0], output_bytes, PATIENCE);
+        let own = time(bed, &lines[0].0, lines[0].1, PATIENCE);
         let limit = own.unwrap_or(PATIENCE) * 10 + HANG;
-        let others = lines[1..].iter().map(|line| time(bed, line, output_bytes, limit));
+        let others = lines[1..].iter().map(|(line, printout)| time(bed, line, *printout, limit));
         Vec::from_iter([own].into_iter().chain(others))
     };
     let rounds = Vec::from_iter((0..=runs).map(round));

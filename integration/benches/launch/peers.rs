@@ -1,12 +1,13 @@
 //! The same work under rlaunch, Hydra, PRRTE and Open MPI 4, all with their default settings.
 
 use std::process::Command;
+use std::time::Duration;
 
 use rlaunch_integration::toolchains::{mpich_5, open_mpi_5, prefix};
 use rlaunch_integration::{Dvm, Launch, Running, Testbed, binary, wait_until};
 
 use crate::chart::{self, Bar};
-use crate::measure::{in_turn, table};
+use crate::measure::{Printout, in_turn, table};
 
 /// By its path, or a shell would use its own.
 const ECHO: &str = "/bin/echo";
@@ -62,6 +63,17 @@ pub fn hosts(numbers: impl Iterator<Item = usize>) -> String {
     Vec::from_iter(numbers.map(|n| format!("host{n}"))).join(",")
 }
 
+fn echoes(count: usize) -> Printout {
+    Printout::of("\n", count)
+}
+
+/// Returns the file's path, and what it comes to if so many hosts print it.
+fn write_log(bed: &Testbed, bytes: usize, hosts: usize) -> (String, Printout) {
+    let log = log_lines(bytes);
+    bed.write("lines", &log);
+    (bed.path("lines").display().to_string(), Printout::of(&log, hosts))
+}
+
 /// Like the launchers, it needs no agent for the host that it is on.
 fn echo_on(hosts: usize, agent: &str) -> impl Iterator<Item = String> {
     (2..=hosts).map(move |n| format!("{agent} host{n} exec {ECHO}")).chain([ECHO.into()])
@@ -97,7 +109,7 @@ impl Race<'_> {
         work: &'static str,
         goal: (Launcher, f64),
         runs: usize,
-        output_bytes: u64,
+        printout: Printout,
         line: impl Fn(Launcher) -> Option<String>,
     ) {
         let floor = self.floor.take();
@@ -109,7 +121,8 @@ impl Race<'_> {
         let (entrants, mut lines): (Vec<_>, Vec<_>) =
             wanted.filter_map(|l| Some((l, line(l)?))).unzip();
         lines.extend(floor);
-        let samples = in_turn(self.bed, &lines, runs, output_bytes);
+        let lines = Vec::from_iter(lines.into_iter().map(|line| (line, printout)));
+        let samples = in_turn(self.bed, &lines, runs);
         let floor = samples.get(entrants.len()).map(ToString::to_string).unwrap_or_default();
         let of =
             |launcher| Some(&samples[entrants.iter().position(|&entrant| entrant == launcher)?]);
@@ -145,32 +158,41 @@ pub fn run() {
         "`echo` on 8 hosts over ssh",
         (Hydra, 1.0),
         21,
-        8,
+        echoes(8),
         |l| Some(l.on(&hosts(1..=8), "/usr/bin/ssh") + " echo"),
     );
     // Over ssh, since the other agent's pipes would pass the limit by.
-    let (bed, lines) = (race.bed, race.bed.path("lines").display().to_string());
-    bed.write("lines", log_lines(LOG_BYTES));
-    bed.throttle(2, Some("100mbit"));
-    race.run("31 MB of log lines through 100 Mbit/s", (Hydra, 0.6), 3, LOG_BYTES as u64, |l| {
-        [Rlaunch, Hydra]
-            .contains(&l)
-            .then(|| format!("{} cat {lines}", l.on("host2", "/usr/bin/ssh")))
-    });
+    let from = |host, lines: String| {
+        move |l: Launcher| {
+            let line = format!("{} cat {lines}", l.on(host, "/usr/bin/ssh"));
+            [Rlaunch, Hydra].contains(&l).then_some(line)
+        }
+    };
+    let (lines, log) = write_log(race.bed, LOG_BYTES, 1);
+    race.bed.throttle(2, Some("100mbit"));
+    race.run("31 MB of log lines through 100 Mbit/s", (Hydra, 0.6), 3, log, from("host2", lines));
+    let (lines, log) = write_log(race.bed, 5_000_000, 1);
+    race.bed.lengthen_path(3, Duration::from_millis(50), 1);
+    race.run("5 MB at 50 ms and 1% loss", (Hydra, 1.0), 11, log, from("host3", lines));
     chart::write(&bars);
 }
 
 fn without_handshakes(race: &mut Race) {
     let (bed, rsh) = (race.bed, race.bed.rsh().display().to_string());
     let (all, eight, seven) = (hosts(1..=32), hosts(1..=8), hosts(2..=8));
-    race.with_floor(echo_on(32, &rsh))
-        .run("`echo` on 32 hosts", (Hydra, 0.9), 21, 32, |l| Some(l.on(&all, &rsh) + " echo"));
-    race.run("One local rank", (Hydra, 0.75), 41, 1, |l| Some(l.locally(1)));
+    race.with_floor(echo_on(32, &rsh)).run(
+        "`echo` on 32 hosts",
+        (Hydra, 0.9),
+        21,
+        echoes(32),
+        |l| Some(l.on(&all, &rsh) + " echo"),
+    );
+    race.run("One local rank", (Hydra, 0.75), 41, echoes(1), |l| Some(l.locally(1)));
     race.with_floor(std::iter::repeat_n(ECHO.into(), 256)).run(
         "256 ranks on one host",
         (Hydra, 0.75),
         11,
-        256,
+        echoes(256),
         |l| Some(l.locally(256)),
     );
     for (work, compiler, peer) in [
@@ -178,29 +200,33 @@ fn without_handshakes(race: &mut Race) {
         ("Open MPI allreduce on 8 hosts", open_mpi_5(), Prrte),
     ] {
         bed.compile(&compiler, "allreduce");
-        race.run(work, (peer, 1.0), 11, 8 * "size=8 local=1 sum=28".len() as u64, |l| {
-            [Rlaunch, peer].contains(&l).then(|| l.on(&eight, &rsh) + " allreduce 8")
-        });
+        let line = |rank| format!("rank={rank} size=8 local=1 sum=28 appnum=0\n");
+        race.run(
+            work,
+            (peer, 1.0),
+            11,
+            Printout::of(&String::from_iter((0..8).map(line)), 1),
+            |l| [Rlaunch, peer].contains(&l).then(|| l.on(&eight, &rsh) + " allreduce 8"),
+        );
     }
 
-    bed.write("lines", log_lines(LOG_BYTES));
-    let (bytes, lines) = (7 * LOG_BYTES as u64, bed.path("lines").display().to_string());
-    race.run("220 MB of log lines from 7 hosts", (Hydra, 1.25), 7, bytes, |l| {
+    let (lines, log) = write_log(bed, LOG_BYTES, 7);
+    race.run("220 MB of log lines from 7 hosts", (Hydra, 1.25), 7, log, |l| {
         Some(format!("{} cat {lines}", l.on(&seven, &rsh)))
     });
-    race.run("The same, labelled", (OpenMpi4, 0.2), 5, bytes, |l| {
+    race.run("The same, labelled", (OpenMpi4, 0.2), 5, log.labelled(), |l| {
         let option = ["-l", "-l", "--output tag", "--tag-output"][l as usize];
         Some(format!("{} {option} cat {lines}", l.on(&seven, &rsh)))
     });
 
     (1..=32).for_each(|host| bed.set_mtu(host, 9000));
-    race.run("Unlabelled, in jumbo frames", (Hydra, 1.0), 7, bytes, |l| {
+    race.run("Unlabelled, in jumbo frames", (Hydra, 1.0), 7, log, |l| {
         [Rlaunch, Hydra].contains(&l).then(|| format!("{} cat {lines}", l.on(&seven, &rsh)))
     });
     (1..=32).for_each(|host| bed.set_mtu(host, 1500));
 
     let _dvm = Dvm::start(bed, &format!("--launch-agent {rsh} -H {all}"));
-    race.run("32 ranks in a standing DVM", (Hydra, 0.15), 41, 32, |l| match l {
+    race.run("32 ranks in a standing DVM", (Hydra, 0.15), 41, echoes(32), |l| match l {
         Rlaunch => Some(l.program() + " --dvm default -n 32 echo"),
         Hydra => Some(l.on(&all, &rsh) + " echo"),
         Prrte | OpenMpi4 => None,

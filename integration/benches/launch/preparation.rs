@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rlaunch_integration::{Launch, PATIENCE, Testbed};
 
-use crate::measure::{Samples, peak_memory, table, time};
+use crate::measure::{Printout, Samples, peak_memory, table, time};
 
 const TRANSFER_LIMIT: Duration = Duration::from_secs(600);
 
@@ -17,12 +17,12 @@ pub fn run() {
     let first_launches = (0..5).map(|run| {
         time(
             &bed,
-            &format!("rlaunch -H host[2-9] --set launch.cache=/run/cache{run} true"),
-            0,
+            &format!("rlaunch -H host[2-9] --set launch.cache=/run/cache{run} echo"),
+            Printout::of("\n", 8),
             PATIENCE,
         )
     });
-    println!("| `true` on 8 hosts that lack rlaunch, ms | {} | |", Samples::of(first_launches));
+    println!("| `echo` on 8 hosts that lack rlaunch, ms | {} | |", Samples::of(first_launches));
 }
 
 fn late_device(bed: &Testbed) {
@@ -48,18 +48,21 @@ fn late_device(bed: &Testbed) {
 /// Into memory, since all the hosts have one disk between them. One run of each takes long enough.
 fn large_file(bed: &Testbed) {
     bed.on(1, "head -c 1000000000 /dev/urandom >/run/large");
-    let preload = "rlaunch -H host[2-9] --set preload.directory=/run --preload /run/large true";
+    let preload = "rlaunch -H host[2-9] --set preload.directory=/run --preload /run/large \
+                   sh -c 'stat -c %s $RLAUNCH_PRELOAD_DIR/large'";
+    let sizes = Printout::of("1000000000\n", 8);
     let mut largest = 0.0;
     let ours = std::thread::scope(|scope| {
-        let run = scope.spawn(|| time(bed, preload, 0, TRANSFER_LIMIT));
+        let run = scope.spawn(|| time(bed, preload, sizes, TRANSFER_LIMIT));
         while !run.is_finished() {
             largest = peak_memory(bed).0.max(largest);
             std::thread::sleep(Duration::from_millis(500));
         }
         run.join().unwrap()
     });
-    let scp =
-        time(bed, "sh -c 'seq 2 9 | xargs -P8 -I@ scp /run/large host@:/run'", 0, TRANSFER_LIMIT);
+    let scp = "sh -c 'seq 2 9 | xargs -P8 -I@ scp /run/large host@:/run'";
+    let scp = time(bed, scp, Printout::default(), TRANSFER_LIMIT);
+    (2..=9).for_each(|host| bed.on(host, "test $(stat -c %s /run/large) = 1000000000"));
     println!(
         "| 1 GB to 8 hosts, ms | {} | scp to all at once: {} |",
         Samples::of([ours]),
