@@ -75,8 +75,15 @@ impl HeadActor {
         first_client: Option<&UnixStream>,
         from_keeper: Option<FromKeeper>,
     ) -> io::Result<()> {
-        let HeadResources { plan, identity, authority, port, listener, mut registration } =
-            resources;
+        let HeadResources {
+            plan,
+            identity,
+            authority,
+            port,
+            listener,
+            mut registration,
+            forked_keeper,
+        } = resources;
         let Plan { settings, hosts, agent, network, first_request } = plan;
         nix::sys::prctl::set_name(c"rlaunch-head")?;
         first_client.map(|stream| stream.set_nonblocking(true)).transpose()?;
@@ -127,6 +134,7 @@ impl HeadActor {
             head,
             links: me.clone().recipient(),
             spawner: Spawner::default(),
+            forked_keeper: forked_keeper.into(),
         };
         let agents = Agents::new(context).start();
         let endpoint = Endpoint::open(port, policy, move || authority.issue(Peer::Head))?;

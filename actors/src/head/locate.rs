@@ -14,17 +14,12 @@ const RESOLVER_THREADS: usize = 8;
 const RESOLVER_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) fn mark_this_machine(hosts: &mut [HostSpec], agent: &Agent) {
-    let (own_name, own_user) = (os::host_name(), std::env::var("USER").ok());
     let mut unknown = Vec::new();
-    for (index, host) in hosts.iter_mut().enumerate() {
-        // Another port or user is another place to run, even on this machine.
-        if host.port.is_none() && (host.user.is_none() || host.user == own_user) {
-            host.is_here =
-                [&own_name, "localhost"].iter().any(|n| host.name.eq_ignore_ascii_case(n));
-            // The local agent's hosts are made up, and no resolver need hear of them.
-            if !host.is_here && agent.kind != AgentKind::Local {
-                unknown.push((index, host.name.clone()));
-            }
+    for (index, host) in hosts.iter_mut().enumerate().filter(|(_, host)| is_plain(host)) {
+        host.is_here = is_named_here(host);
+        // The local agent's hosts are made up, and no resolver need hear of them.
+        if !host.is_here && agent.kind != AgentKind::Local {
+            unknown.push((index, host.name.clone()));
         }
     }
     if !unknown.is_empty() {
@@ -34,6 +29,17 @@ pub(super) fn mark_this_machine(hosts: &mut [HostSpec], agent: &Agent) {
             hosts[index].is_here = addresses.iter().any(is_own);
         }
     }
+}
+
+/// Whether it is this machine by a name that needs no resolver.
+pub(super) fn is_named_here(host: &HostSpec) -> bool {
+    is_plain(host)
+        && [&os::host_name(), "localhost"].iter().any(|own| host.name.eq_ignore_ascii_case(own))
+}
+
+/// Another port or user is another place to run, even on this machine.
+fn is_plain(host: &HostSpec) -> bool {
+    host.port.is_none() && (host.user.is_none() || host.user == std::env::var("USER").ok())
 }
 
 fn resolve(names: Vec<(usize, String)>) -> impl Iterator<Item = (usize, Vec<IpAddr>)> {

@@ -23,7 +23,9 @@ use std::sync::{Arc, LazyLock};
 
 use nix::unistd::{Pid, dup2_stdin, dup2_stdout, setsid};
 use rlaunch_wire::client::Request;
+use rlaunch_wire::host::HostSpec;
 
+use self::agent::ForkedKeeper;
 pub use self::agent::{Agent, AgentKind, OUTPUT_WRITER_FLAG};
 use self::resources::HeadResources;
 pub use self::resources::Plan;
@@ -69,6 +71,9 @@ fn acquire_resources(
         first_client.as_raw_fd(),
     ])?;
     leave_terminal()?;
+    let is_named_here = only_host(&plan).is_some_and(locate::is_named_here);
+    // If this fails, the usual launch says why.
+    let forked_keeper = is_named_here.then(ForkedKeeper::start).and_then(Result::ok);
     os::reset_signals()?;
     os::limits::lift();
     let has_log = !matches!(&plan.first_request, Request::Submit(job) if !job.detached);
@@ -81,9 +86,7 @@ fn acquire_resources(
     }
     plan.network.loopback_only = plan.agent.kind == AgentKind::Local
         || (!plan.settings.standing && plan.hosts.iter().all(|host| host.is_here));
-    let is_alone = !plan.settings.standing
-        && plan.agent.kind != AgentKind::Slurm
-        && matches!(&plan.hosts[..], [host] if host.is_here);
+    let is_alone = only_host(&plan).is_some_and(|host| host.is_here);
     Ok(HeadResources {
         identity: os::random_seed(),
         authority: Arc::new(LazyLock::new(Authority::new)),
@@ -91,7 +94,14 @@ fn acquire_resources(
         registration,
         listener,
         plan,
+        forked_keeper,
     })
+}
+
+/// `None` unless the DVM has one host for good, and no srun comes between.
+fn only_host(plan: &Plan) -> Option<&HostSpec> {
+    let is_fixed = !plan.settings.standing && plan.agent.kind != AgentKind::Slurm;
+    plan.hosts.first().filter(|_| is_fixed && plan.hosts.len() == 1)
 }
 
 /// Ctrl-C and Ctrl-Z are the front end's to handle, and must not reach the head or its agents.

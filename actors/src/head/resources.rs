@@ -8,7 +8,7 @@ use rlaunch_wire::client::Request;
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::policy::Network;
 
-use super::agent::Agent;
+use super::agent::{Agent, ForkedKeeper};
 use super::fd_store::FdSender;
 use super::journal::LedgerLength;
 use crate::net::Port;
@@ -35,6 +35,7 @@ pub(super) struct HeadResources {
     pub port: Port,
     pub listener: UnixListener,
     pub registration: Registration,
+    pub forked_keeper: Option<ForkedKeeper>,
 }
 
 /// What a standing DVM's head has from its keeper besides.

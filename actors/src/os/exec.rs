@@ -4,11 +4,12 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::ffi::{CString, OsStr, c_char};
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr, OsString, c_char};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::process::Command;
+use std::path::Path;
 
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, CpuSet, sched_setaffinity};
@@ -32,6 +33,13 @@ const HANDLED: [libc::c_int; 8] = [
     libc::SIGXFSZ,
 ];
 
+pub(crate) struct Executable<'a> {
+    pub path: &'a Path,
+    pub argv: &'a [OsString],
+    pub directory: &'a Path,
+    pub env: BTreeMap<&'a OsStr, &'a OsStr>,
+}
+
 /// What a rank's process does before its exec.
 pub(crate) struct RankSetup<'a> {
     /// Each with the number that the rank finds it under, in rising order. None is itself below 3.
@@ -47,21 +55,14 @@ pub(crate) struct RankSetup<'a> {
 }
 
 impl RankSetup<'_> {
-    /// Of the command, only its path, arguments, directory and own variables count.
-    pub fn spawn(&self, command: &Command, arg0: &OsStr) -> io::Result<Pid> {
+    pub fn spawn(&self, program: &Executable) -> io::Result<Pid> {
         let text = |text: &OsStr| CString::new(text.as_bytes());
-        let (path, directory) = (text(command.get_program())?, command.get_current_dir());
-        let directory = text(directory.map_or(".".as_ref(), AsRef::as_ref))?;
-        let argv = [arg0]
-            .into_iter()
-            .chain(command.get_args())
-            .map(text)
-            .collect::<Result<Vec<_>, _>>()?;
-        let variables = command
-            .get_envs()
-            .filter_map(|(name, value)| Some([name, value?].join(OsStr::new("="))));
-        let env = variables.map(|entry| text(&entry)).collect::<Result<Vec<_>, _>>()?;
-        let (argv, env) = (pointers(&argv), pointers(&env));
+        let (path, directory) = (text(program.path.as_ref())?, text(program.directory.as_ref())?);
+        let argv = StringList::new(program.argv.iter().map(|word| [word.as_bytes()]))?;
+        let variables = program.env.iter();
+        let env =
+            StringList::new(variables.map(|(n, value)| [n.as_bytes(), b"=", value.as_bytes()]))?;
+        let (argv, env) = (argv.pointers(), env.pointers());
 
         let failure = Cell::new(None);
         let child = Box::new(|| {
@@ -124,6 +125,30 @@ impl RankSetup<'_> {
     }
 }
 
-fn pointers(strings: &[CString]) -> Vec<*const c_char> {
-    strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
+/// C strings in one block, since a rank has a hundred variables.
+#[derive(Default)]
+struct StringList {
+    bytes: Vec<u8>,
+    starts: Vec<usize>,
+}
+
+impl StringList {
+    /// Each string is given in parts.
+    fn new<'a, const N: usize>(strings: impl Iterator<Item = [&'a [u8]; N]>) -> io::Result<Self> {
+        let mut list = Self::default();
+        for parts in strings {
+            list.starts.push(list.bytes.len());
+            parts.iter().for_each(|part| list.bytes.extend_from_slice(part));
+            list.bytes.push(0);
+        }
+        match memchr::memchr_iter(0, &list.bytes).count() == list.starts.len() {
+            true => Ok(list),
+            false => Err(io::Error::other("an argument or a variable has a NUL byte")),
+        }
+    }
+
+    fn pointers(&self) -> Vec<*const c_char> {
+        let strings = self.starts.iter().map(|&start| self.bytes[start..].as_ptr().cast());
+        strings.chain([std::ptr::null()]).collect()
+    }
 }

@@ -3,7 +3,6 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirEntry};
 use std::path::Path;
-use std::process::Command;
 
 pub(crate) const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 pub(crate) const ROCR: &str = "ROCR_VISIBLE_DEVICES";
@@ -21,12 +20,10 @@ pub(crate) struct VisibleGpus {
 }
 
 impl VisibleGpus {
-    pub fn apply_to(&self, command: &mut Command) {
-        if self.variable == ROCR {
-            // HIP applies these to what is left after the first, so any of them would hide more.
-            command.env_remove(CUDA).env_remove(HIP);
-        }
-        command.env(self.variable, self.ids.join(","));
+    /// The variables that a process with these GPUs must not have.
+    pub fn conflicts(&self) -> &'static [&'static str] {
+        // HIP applies these to what is left after the first, so any of them would hide more.
+        if self.variable == ROCR { &[CUDA, HIP] } else { &[] }
     }
 }
 

@@ -27,9 +27,9 @@ use nix::unistd::{AccessFlags, Pid, access};
 use rlaunch_core::Time;
 use rlaunch_wire::job::{ExitStatus, Signal};
 
-pub(crate) use self::exec::RankSetup;
+pub(crate) use self::exec::{Executable, RankSetup};
 pub(crate) use self::raw::{
-    close_descriptors_except, exit, fork, receive_descriptor, register, reset_signals,
+    close_descriptors_except, exit, fork, fork_with, receive_descriptor, register, reset_signals,
     set_terminal_size, signal_group,
 };
 pub use self::raw::{ignore_signal, is_ignored, read_onto, terminal_size, tune_malloc};
@@ -107,6 +107,11 @@ pub(crate) fn leave_stopped(child: Pid) {
     let flags = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
     let _ = waitid(Id::Pid(child), flags);
     let _ = nix::sys::ptrace::detach(child, nix::sys::signal::SIGSTOP);
+}
+
+/// `None` while this child runs.
+pub(crate) fn try_wait(child: Pid) -> Option<std::process::ExitStatus> {
+    raw::wait(Some(child), libc::WNOHANG).map(|(_, status, _)| status)
 }
 
 pub(crate) fn exit_status(status: std::process::ExitStatus) -> ExitStatus {

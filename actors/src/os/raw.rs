@@ -14,7 +14,7 @@ use nix::sys::signal::SigSet;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use nix::unistd::{ForkResult, Pid};
 use rlaunch_wire::inspection::Consumption;
-use rlaunch_wire::job::{self, TerminalSize};
+use rlaunch_wire::job::{self, Environment, TerminalSize};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -33,6 +33,19 @@ pub(crate) fn fork() -> io::Result<Option<Pid>> {
         ForkResult::Parent { child } => Some(child),
         ForkResult::Child => None,
     })
+}
+
+/// As [`fork`], but the child has only these variables.
+pub(crate) fn fork_with(env: Environment) -> io::Result<Option<Pid>> {
+    let child = fork()?;
+    if child.is_none() {
+        // SAFETY: a new child has one thread.
+        unsafe {
+            libc::clearenv();
+            env.into_iter().for_each(|(name, value)| std::env::set_var(name, value));
+        }
+    }
+    Ok(child)
 }
 
 /// Without libc's tidying, which pages code in only to do nothing. Flushes nothing.
@@ -103,7 +116,7 @@ pub fn tune_malloc() {
     for (setting, value) in [
         (libc::M_ARENA_MAX, 1),
         (libc::M_MMAP_THRESHOLD, 512 << 10),
-        (libc::M_TRIM_THRESHOLD, 1 << 20),
+        (libc::M_TRIM_THRESHOLD, 4 << 20),
     ] {
         // SAFETY: it takes two integers.
         unsafe { libc::mallopt(setting, value) };

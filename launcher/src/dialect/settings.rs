@@ -56,11 +56,9 @@ pub fn read(
             _ if let Some(option) = name.strip_prefix("PET_").filter(|_| has_torch) => {
                 find(torchrun::OPTIONS, &option.to_ascii_lowercase().replace('_', "-"))
             }
-            _ => (find(hydra::VARIABLES, &name).filter(|_| reads(&[Dialect::Hydra]))).or(find(
-                intel::VARIABLES,
-                &name,
-            )
-            .filter(|_| reads(&[Dialect::Intel]))),
+            _ => [(Dialect::Hydra, hydra::VARIABLES), (Dialect::Intel, intel::VARIABLES)]
+                .into_iter()
+                .find_map(|(owner, table)| find(table, &name).filter(|_| reads(&[owner]))),
         };
         reader.take(meaning, &value, name, false)?;
     }

@@ -38,7 +38,10 @@ pub const EXTERNAL_LAUNCHER: &str = "--external-launcher";
 
 pub fn find(table: Table, name: &str) -> Option<Meaning> {
     let fits = |known: &str| known.strip_suffix('*').map_or(known == name, |s| name.starts_with(s));
-    table.iter().find(|(names, _)| names.split_whitespace().any(fits)).map(|&(_, meaning)| meaning)
+    table
+        .iter()
+        .find(|(names, _)| names.split_ascii_whitespace().any(fits))
+        .map(|&(_, meaning)| meaning)
 }
 
 #[derive(Default)]

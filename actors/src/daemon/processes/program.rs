@@ -6,7 +6,6 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use nix::unistd::{AccessFlags, access};
 use rlaunch_core::binding::Cpus;
@@ -17,7 +16,7 @@ use rlaunch_wire::{Rank, exit};
 use super::start_error;
 use crate::daemon::environment::{self, PRELOAD_DIR};
 use crate::os::gpus::VisibleGpus;
-use crate::os::{self, limits};
+use crate::os::{self, Executable, limits};
 
 /// What the host has prepared for one job's ranks.
 #[derive(Debug, Default)]
@@ -39,7 +38,7 @@ pub type Programs = BTreeMap<usize, Result<ResolvedProgram, StartError>>;
 #[derive(Debug)]
 pub struct ResolvedProgram {
     path: PathBuf,
-    pub argv: Vec<OsString>,
+    argv: Vec<OsString>,
     directory: PathBuf,
     pub env: BTreeMap<OsString, OsString>,
     /// The folder of preloaded files, if the program is in there.
@@ -83,11 +82,8 @@ impl ResolvedProgram {
         Ok(Self { path, argv, directory: directory.into(), env, folder })
     }
 
-    /// With an empty environment.
-    pub fn command(&self) -> Command {
-        let mut command = Command::new(&self.path);
-        command.args(&self.argv[1..]).current_dir(&self.directory).env_clear();
-        command
+    pub(crate) fn with<'a>(&'a self, env: BTreeMap<&'a OsStr, &'a OsStr>) -> Executable<'a> {
+        Executable { path: &self.path, argv: &self.argv, directory: &self.directory, env }
     }
 
     pub fn explain_failure(&self, error: &io::Error) -> StartError {

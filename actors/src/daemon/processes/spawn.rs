@@ -7,7 +7,6 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
-use std::process::Command;
 use std::sync::Arc;
 use std::vec;
 
@@ -27,7 +26,7 @@ use super::program::{Programs, RankResources};
 use super::torch;
 use crate::daemon::environment::{self, BOUND_AT_LAUNCH, HEARTBEAT, PMI_FD};
 use crate::daemon::host::HostInfo;
-use crate::os::{self, RankSetup, limits};
+use crate::os::{self, Executable, RankSetup, limits};
 
 /// What ranks must leave free, for links, sweeps, the log and other jobs' PMIx clients.
 const RESERVED_DESCRIPTORS: u64 = 32;
@@ -121,36 +120,43 @@ impl Spawner {
             self.resources.as_ref().expect("it spawns only when it is ready");
         let program = programs[&index].as_ref().map_err(Clone::clone)?;
         let numbers = (rank, resources.local_ranks.get(&rank).copied().unwrap_or(local_rank));
-        let mut command = program.command();
-        let fabric_env = self.fabric_env.iter().filter_map(|all| all.get(&rank)).flatten();
-        command.envs(self.defaults.iter().chain(fabric_env).cloned());
-        let torch = self.spec.launch.needs.torch.as_ref();
-        if torch.is_some() {
-            command.envs(torch::defaults(&self.share, resources.rendezvous.as_ref()));
-        }
-        command.envs(&program.env).envs(environment::of_rank(
-            &self.spec,
-            &self.share,
-            host,
-            numbers,
-        ));
-        command.envs(
-            torch.into_iter().flat_map(|t| torch::of_rank(t, &self.spec, &self.share, numbers)),
-        );
-        command.envs(coroner.error_file(rank).map(|path| ("TORCHELASTIC_ERROR_FILE", path)));
-        resources.gpus.get(&rank).inspect(|gpus| gpus.apply_to(&mut command));
+        let explain = |error| program.explain_failure(&error);
+        let patience = self.spec.launch.patience();
+        let heartbeat = patience.map(|_| Heartbeat::new().map(Arc::new)).transpose();
+        let heartbeat = heartbeat.map_err(explain)?;
         let cpus = resources.cpus.get(&rank).map(os::hardware::mask_of);
-        command.envs(cpus.map(|_| (BOUND_AT_LAUNCH, "1")));
-        self.wire_and_spawn(command, &program.argv[0], rank, cpus)
-            .map_err(|error| program.explain_failure(&error))
+        let (torch, gpus) = (self.spec.launch.needs.torch.as_ref(), resources.gpus.get(&rank));
+
+        let torch_defaults =
+            torch.map(|_| torch::defaults(&self.share, resources.rendezvous.as_ref()));
+        let mut own = environment::of_rank(&self.spec, &self.share, host, numbers);
+        own.extend(torch.iter().flat_map(|t| torch::of_rank(t, &self.spec, &self.share, numbers)));
+        own.extend(gpus.map(|gpus| (gpus.variable, gpus.ids.join(","))));
+        own.extend(cpus.map(|_| (BOUND_AT_LAUNCH, "1".into())));
+        // So that a program can touch it whether or not anybody is watching.
+        own.push((HEARTBEAT, heartbeat.as_ref().map_or("/dev/null".into(), |file| file.path())));
+        let error_file = coroner.error_file(rank).map(|path| ("TORCHELASTIC_ERROR_FILE", path));
+        let fabric_env = self.fabric_env.iter().filter_map(|all| all.get(&rank)).flatten();
+        // Later ones win.
+        let mut env = BTreeMap::from_iter(
+            (self.defaults.iter().chain(fabric_env).map(borrow))
+                .chain(torch_defaults.iter().flatten().map(borrow))
+                .chain(program.env.iter().map(|(name, value)| (&**name, &**value)))
+                .chain(own.iter().map(borrow))
+                .chain(error_file.iter().map(borrow)),
+        );
+        for name in gpus.iter().flat_map(|gpus| gpus.conflicts()) {
+            env.remove(OsStr::new(name));
+        }
+        self.wire_and_spawn(&program.with(env), rank, cpus, heartbeat).map_err(explain)
     }
 
     fn wire_and_spawn(
         &self,
-        mut command: Command,
-        arg0: &OsStr,
+        program: &Executable,
         rank: Rank,
         cpus: Option<CpuSet>,
+        heartbeat: Option<Arc<Heartbeat>>,
     ) -> io::Result<(Pid, Pipes)> {
         let launch = &self.spec.launch;
         let (rank_stdin, stdin) = launch.stdin.reaches(rank).then(pipe).transpose()?.unzip();
@@ -167,10 +173,6 @@ impl Spawner {
             .chain(stderr.map(|fd| (Stream::Stderr, fd)))
             .collect();
 
-        let heartbeat = launch.patience().map(|_| Heartbeat::new().map(Arc::new)).transpose()?;
-        // So that a program can touch it whether or not anybody is watching.
-        command.env(HEARTBEAT, heartbeat.as_ref().map_or("/dev/null".into(), |file| file.path()));
-
         let (pmi, rank_pmi) = UnixStream::pair()?;
         limits::spare_descriptors(&rank_pmi, RESERVED_DESCRIPTORS)?;
         let descriptors =
@@ -179,12 +181,16 @@ impl Spawner {
         let (limits, is_traced) = (&self.limits, self.stop_on_exec.contains(&rank));
         let setup =
             RankSetup { descriptors, umask: launch.umask, cpus, limits, is_debugged, is_traced };
-        let pid = setup.spawn(&command, arg0)?;
+        let pid = setup.spawn(program)?;
         if is_traced {
             os::leave_stopped(pid);
         }
         Ok((pid, Pipes { stdin, outputs, pmi: pmi.into(), heartbeat }))
     }
+}
+
+fn borrow((name, value): &(impl AsRef<OsStr>, impl AsRef<OsStr>)) -> (&OsStr, &OsStr) {
+    (name.as_ref(), value.as_ref())
 }
 
 /// The reading end, then the writing end.

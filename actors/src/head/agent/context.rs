@@ -1,5 +1,6 @@
 //! What every run of the agent needs, and what it is given on its standard input.
 
+use std::cell::Cell;
 use std::io;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -13,6 +14,7 @@ use rlaunch_wire::transport::Transport;
 
 use super::command::Agent;
 use super::copy;
+use super::forked::ForkedKeeper;
 use super::process::{self, AgentLink};
 use super::spawner::Spawner;
 use crate::driver::Feed;
@@ -33,6 +35,8 @@ pub(in crate::head) struct LaunchContext {
     pub head: Recipient<Feed<HeadInput>>,
     pub links: Recipient<ChildDialled>,
     pub spawner: Spawner,
+    /// The first launch takes it.
+    pub forked_keeper: Cell<Option<ForkedKeeper>>,
 }
 
 impl LaunchContext {

@@ -149,6 +149,8 @@ impl Launcher {
             let (line, binary) = self.context.copying(vec![assignment.id.into()])?;
             process::run(spawner, agent.reach(host, &options, &line), || Ok(binary), hear, stop)
                 .await?
+        } else if let Some(keeper) = self.context.forked_keeper.take() {
+            process::adopt(keeper, self.welcome(host, assignment.clone())?, hear, stop).await?
         } else {
             let welcome = || self.welcome(host, assignment.clone());
             process::run(spawner, agent.start_daemon(host, &options), welcome, hear, stop).await?

@@ -4,6 +4,7 @@ mod command;
 mod context;
 mod copy;
 mod fence;
+mod forked;
 mod launch;
 mod process;
 mod slurm;
@@ -26,6 +27,7 @@ use tokio::task::JoinHandle;
 
 pub use self::command::{Agent, AgentKind};
 pub(super) use self::context::LaunchContext;
+pub(super) use self::forked::ForkedKeeper;
 use self::launch::Launcher;
 pub(super) use self::process::DESCRIPTORS_FOR_CTL;
 pub(super) use self::spawner::Spawner;
@@ -141,6 +143,9 @@ impl Handler<EndAll> for Agents {
         Box::pin(async move {
             fences.closed().await;
             tasks.await;
+            if let Some(unused) = launcher.context.forked_keeper.take() {
+                unused.dismiss().await;
+            }
             launcher.steps.all_ended().await;
         })
     }

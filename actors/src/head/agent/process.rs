@@ -1,18 +1,21 @@
 //! One run of an agent: feeds it, hears its lines, and ends it.
 
-use std::io;
-use std::process::Stdio;
+use std::io::{self, PipeReader, PipeWriter};
 use std::time::Duration;
 
 use bytes::Bytes;
-use nix::sys::signal::{Signal, killpg};
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use rlaunch_wire::job::ExitStatus;
 use rlaunch_wire::packet::{self, Packet};
 use tokio::io::AsyncWriteExt;
-use tokio::process::{Child, Command};
+use tokio::net::unix::pipe;
+use tokio::process::Command;
 use tokio::sync::watch;
 
+use super::forked::{self, ForkedKeeper};
 use super::spawner::Spawner;
 use crate::head::fd_store::{FdKind, FdSender};
 use crate::net::pipe::Lines;
@@ -43,22 +46,51 @@ pub(super) struct AgentLink {
 
 type ReceivePacket = Box<dyn Fn(&[u8])>;
 
+/// An agent that runs, with its standard streams.
+struct Running {
+    pid: Pid,
+    exit: LocalBoxFuture<'static, io::Result<std::process::ExitStatus>>,
+    stdin: PipeWriter,
+}
+
 /// `input` is made while the agent loads. `hear` gets each line of text on both its streams. It is ended when
 /// `stop` completes.
 pub(super) async fn run(
     spawner: &Spawner,
     mut command: Command,
     input: impl FnOnce() -> io::Result<AgentInput>,
+    hear: impl FnMut(&str),
+    stop: impl Future,
+) -> io::Result<ExitStatus> {
+    let ((stdin_end, stdin), (output, output_end)) = (io::pipe()?, io::pipe()?);
+    limits::spare_descriptors(&output_end, DESCRIPTORS_FOR_CTL)?;
+    command.stdin(stdin_end).stdout(output_end.try_clone()?).stderr(output_end);
+    command.process_group(0);
+    let child = spawner.spawn(command);
+    let (input, mut child) = (input(), child.await?);
+    let pid = Pid::from_raw(child.id().expect("nothing has waited for it").cast_signed());
+    let exit = async move { child.wait().await }.boxed_local();
+    attend(Running { pid, exit, stdin }, output, input?, hear, stop).await
+}
+
+/// As [`run`], for a keeper that runs already.
+pub(super) async fn adopt(
+    ForkedKeeper { pid, input: stdin, output }: ForkedKeeper,
+    input: AgentInput,
+    hear: impl FnMut(&str),
+    stop: impl Future,
+) -> io::Result<ExitStatus> {
+    let exit = forked::wait(pid).boxed_local();
+    attend(Running { pid, exit, stdin }, output, input, hear, stop).await
+}
+
+async fn attend(
+    child: Running,
+    output: PipeReader,
+    mut input: AgentInput,
     mut hear: impl FnMut(&str),
     stop: impl Future,
 ) -> io::Result<ExitStatus> {
-    let (output, output_end) = io::pipe()?;
-    limits::spare_descriptors(&output_end, DESCRIPTORS_FOR_CTL)?;
-    command.stdin(Stdio::piped()).stdout(output_end.try_clone()?).stderr(output_end);
-    command.process_group(0);
-    let child = spawner.spawn(command);
-    let (input, child) = (input(), child.await?);
-    let mut input = input?;
     let link = if let AgentInput::Welcome(.., link) = &mut input { link.take() } else { None };
     let (unwritten, receive) = link.map(|link| (link.unwritten, link.receive)).unzip();
     let exited = watch::Sender::new(false);
@@ -80,12 +112,12 @@ pub(super) async fn run(
 }
 
 async fn supervise(
-    mut child: Child,
+    Running { pid, mut exit, stdin }: Running,
     input: AgentInput,
     unwritten: Option<Lines>,
     stop: impl Future,
 ) -> io::Result<std::process::ExitStatus> {
-    let mut stdin = child.stdin.take();
+    let mut stdin = Some(pipe::Sender::from_owned_fd(stdin.into())?);
     let feed = async {
         let (AgentInput::Welcome(bytes, ..) | AgentInput::File(bytes, _)) = &input;
         if let Some(stdin) = &mut stdin {
@@ -112,15 +144,14 @@ async fn supervise(
     tokio::select! {
         biased;
         () = feed => {}
-        status = child.wait() => return status,
+        status = &mut exit => return status,
         _ = stop => {}
     }
     drop(stdin);
-    if let Some(pid) = child.id() {
-        killpg(Pid::from_raw(pid.cast_signed()), Signal::SIGTERM)?;
+    killpg(pid, Signal::SIGTERM)?;
+    if let Ok(status) = tokio::time::timeout(END_GRACE, &mut exit).await {
+        return status;
     }
-    if tokio::time::timeout(END_GRACE, child.wait()).await.is_err() {
-        child.start_kill()?;
-    }
-    child.wait().await
+    kill(pid, Signal::SIGKILL)?;
+    exit.await
 }
