@@ -1,6 +1,7 @@
 //! Links over QUIC with mutual TLS, on one UDP socket for each process.
 
 mod burst;
+mod congestion;
 mod connection;
 mod endpoint;
 mod icmp;

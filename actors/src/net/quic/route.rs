@@ -5,6 +5,7 @@ use std::sync::Arc;
 use quinn::congestion::CubicConfig;
 use quinn::{MtuDiscoveryConfig, TransportConfig};
 
+use super::congestion::TolerantCubicConfig;
 use crate::net::addresses::{ETHERNET_MTU, KernelRoute};
 
 /// Output costs more for each packet than for each byte. quinn hands the kernel ten packets at a
@@ -28,5 +29,5 @@ pub(super) fn size_packets(route: KernelRoute, transport: &mut TransportConfig) 
     // alone for an acknowledgement, which the peer holds back until it has two.
     let mut congestion = CubicConfig::default();
     congestion.initial_window(10 * u64::from(payload_of(route.mtu)));
-    transport.congestion_controller_factory(Arc::new(congestion));
+    transport.congestion_controller_factory(Arc::new(TolerantCubicConfig(congestion.into())));
 }
