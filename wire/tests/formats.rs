@@ -1,6 +1,6 @@
 //! The bytes on the wire, and what becomes of bytes that are no message.
 
-use bytes::BytesMut;
+use bytes::{Buf, BytesMut};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
@@ -26,6 +26,10 @@ fn output(bytes: Vec<u8>) -> Up {
     )
 }
 
+fn flatten(mut frame: frame::Frame) -> BytesMut {
+    frame.copy_to_bytes(frame.remaining()).into()
+}
+
 /// How values become bytes. `protocol.rs` has what the values are.
 #[test]
 fn golden_bytes() {
@@ -33,7 +37,30 @@ fn golden_bytes() {
     assert_eq!(frame::encode(&output(b"hi".to_vec())), up);
     let down = [9, 0, 0, 0, 5, 1, 251, 44, 1, 1, 2, 3, 9];
     assert_eq!(frame::encode(&Down::Grants(vec![(DAEMON, 9)])), down);
-    assert_eq!(frame::encode(&rlaunch_wire::PROTOCOL), [1, 0, 0, 0, 4]);
+    assert_eq!(frame::encode(&rlaunch_wire::PROTOCOL), [1, 0, 0, 0, 5]);
+}
+
+#[test]
+fn bulk_data_is_copied_neither_into_its_frame_nor_out_of_it() {
+    let place = |message: &mut Up| frame::Message::bulk(message).unwrap().as_ptr_range();
+    let mut sent = output(vec![b'x'; 1 << 16]);
+    let frame = frame::of(sent.clone());
+    assert_eq!(frame.last_ref().as_ptr_range(), place(&mut sent));
+    let mut buffer = flatten(frame);
+    let end = buffer.as_ptr_range().end;
+    assert_eq!(frame::read_message::<Up>(&mut &buffer[..]).unwrap(), sent);
+    let mut received = frame::take(&mut buffer).unwrap().unwrap();
+    assert_eq!((place(&mut received).end, received), (end, sent));
+}
+
+#[test]
+fn only_a_message_with_room_for_bulk_data_may_have_bytes_after_it() {
+    for message in [Up::Attach, output(b"hi".to_vec())] {
+        let mut bytes = BytesMut::from(&[&frame::encode(&message)[..], b"x"].concat()[..]);
+        bytes[0] += 1;
+        let error = frame::take::<Up>(&mut bytes).unwrap_err();
+        assert!(error.to_string().contains("after its message"), "{error}");
+    }
 }
 
 #[test]
@@ -52,7 +79,7 @@ fn a_small_frame_cannot_ask_for_much_memory() {
 #[test]
 fn another_protocol_is_refused_with_both_numbers() {
     let error = Welcome::read(&mut &frame::encode(&99u32)[..], |_| true).unwrap_err().to_string();
-    assert!(error.contains("protocol 4") && error.contains("protocol 99"), "{error}");
+    assert!(error.contains("protocol 5") && error.contains("protocol 99"), "{error}");
 }
 
 #[test]
@@ -93,10 +120,10 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
-    fn frames_come_out_whole_however_they_are_cut(payloads: Vec<Vec<u8>>, piece in 1..64usize) {
-        let sent = Vec::from_iter(payloads.into_iter().map(output));
+    fn frames_come_out_whole_however_they_are_cut(lengths in prop::collection::vec(0..6000usize, 0..8), piece in 1..64usize) {
+        let sent = Vec::from_iter(lengths.into_iter().map(|length| output(vec![length as u8; length])));
         let (mut buffer, mut received) = (BytesMut::new(), Vec::new());
-        for bytes in Vec::from_iter(sent.iter().flat_map(frame::encode)).chunks(piece) {
+        for bytes in Vec::from_iter(sent.iter().cloned().map(frame::of).flat_map(flatten)).chunks(piece) {
             buffer.extend(bytes);
             received.extend(std::iter::from_fn(|| frame::take::<Up>(&mut buffer).unwrap()));
         }
@@ -106,7 +133,7 @@ proptest! {
     #[test]
     fn a_compressed_frame_gives_its_message_and_a_damaged_one_never_panics(line: Vec<u8>, at: Index, byte: u8) {
         let message = output([&line[..], b"\n"].concat().repeat(200));
-        let mut packed = BytesMut::from(&frame::compress(&frame::encode(&message)).unwrap()[..]);
+        let mut packed = flatten(frame::compress(&frame::of(message.clone())).unwrap());
         prop_assert_eq!(frame::take(&mut packed.clone()).unwrap(), Some(message));
         *at.get_mut(&mut packed) = byte;
         let _ = frame::take::<Up>(&mut packed);
