@@ -62,9 +62,21 @@ pub enum Firewall {
     SshOnly,
 }
 
+impl Firewall {
+    /// The one that `RLAUNCH_TEST_FIREWALL` puts round the hosts of a test that chooses none.
+    pub fn of_this_run() -> Self {
+        match std::env::var("RLAUNCH_TEST_FIREWALL").as_deref() {
+            Err(_) => Self::Open,
+            Ok("no-udp") => Self::NoUdp,
+            Ok("ssh-only") => Self::SshOnly,
+            Ok(other) => panic!("RLAUNCH_TEST_FIREWALL={other}: expected no-udp or ssh-only"),
+        }
+    }
+}
+
 impl Testbed {
     pub fn new(hosts: usize) -> Self {
-        Self::with_sshd(hosts, Some(""))
+        Self::behind(Firewall::of_this_run(), hosts)
     }
 
     /// `sshd` holds more lines for its configuration. Without it, only [`Self::rsh`] reaches hosts.
@@ -85,8 +97,10 @@ impl Testbed {
     }
 
     pub fn behind(firewall: Firewall, hosts: usize) -> Self {
-        let bed = Self::new(hosts);
-        (1..=hosts).for_each(|host| bed.set_firewall(host, firewall));
+        let bed = Self::with_sshd(hosts, Some(""));
+        if firewall != Firewall::Open {
+            (1..=hosts).for_each(|host| bed.set_firewall(host, firewall));
+        }
         bed
     }
 

@@ -3,11 +3,19 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use rlaunch_integration::{Counter, Dvm, Launch, Signal, Testbed, wait_until};
+use rlaunch_integration::{Counter, Dvm, Firewall, Launch, Signal, Testbed, wait_until};
 
 /// host7 is below host3, and host4 and host5 are below host2.
 const SEVEN_HOSTS: &str = "-H 'host[1-7]' --set tree.fanout=2";
 const SHORT_LEASE: &str = "--set link.timeout=1s --set reconnect.lease=4s";
+
+/// A host that only ssh reaches can have no other parent than the head.
+fn await_parent(dvm: &Dvm, host: &str, parent: &str) {
+    match Firewall::of_this_run() {
+        Firewall::SshOnly => dvm.await_host(host, "transport", "agent"),
+        _ => dvm.await_host(host, "parent", parent),
+    }
+}
 
 #[test]
 #[ignore = "needs root and sshd"]
@@ -34,7 +42,7 @@ fn output_is_complete_when_every_process_on_the_relays_is_killed() {
     let counter = Counter::start(&dvm, "host7");
     bed.kill_everything_on(&[2, 3]);
     dvm.await_host("host3", "incarnation", 2);
-    dvm.await_host("host7", "parent", "host3");
+    await_parent(&dvm, "host7", "host3");
     counter.finish();
 }
 
@@ -47,12 +55,12 @@ fn output_is_complete_when_the_relays_lose_power_and_they_rejoin_when_it_is_back
     let doomed = dvm.job("-H host2 sh -c 'echo; sleep 600'").start();
     doomed.await_lines(1);
     bed.lose_power(&[2, 3]);
-    dvm.await_host("host7", "parent", "host1");
+    await_parent(&dvm, "host7", "host1");
     doomed.finish().ends(125, &["host2 was lost", "lease"]);
     dvm.await_host("host3", "state", "lost");
     [2, 3].into_iter().for_each(|host| bed.heal(host));
-    dvm.await_host("host7", "parent", "host3");
-    dvm.await_host("host4", "parent", "host2");
+    await_parent(&dvm, "host7", "host3");
+    await_parent(&dvm, "host4", "host2");
     counter.finish();
     dvm.stop();
 }
@@ -81,13 +89,13 @@ fn a_cut_or_a_stop_of_five_seconds_kills_nothing() {
         sleep(Duration::from_secs(5));
         hosts.iter().for_each(|&host| bed.heal(host));
         counter.await_progress();
-        dvm.await_host("host7", "parent", "host3");
+        await_parent(&dvm, "host7", "host3");
     }
     let relays = [dvm.daemon("host2"), dvm.daemon("host3")];
     relays.iter().for_each(|relay| relay.signal(Signal::SIGSTOP));
     sleep(Duration::from_secs(5));
     relays.iter().for_each(|relay| relay.signal(Signal::SIGCONT));
-    dvm.await_host("host7", "parent", "host3");
+    await_parent(&dvm, "host7", "host3");
     counter.finish();
     dvm.assert_nobody_was_lost();
 }

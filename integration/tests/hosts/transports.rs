@@ -143,6 +143,18 @@ fn bulk_data_does_not_hold_leases_up_in_the_buffers_of_tcp_or_ssh() {
 }
 
 #[test]
+#[ignore = "needs root, sshd, nftables and VDE"]
+fn output_crosses_a_long_and_lossy_path_whole_and_no_link_drops() {
+    let bed = Testbed::new(2);
+    bed.lengthen_path(2, Duration::from_millis(50), 1);
+    bed.shell("head -c 5M /dev/urandom >data").run().succeeds();
+    let dvm = Dvm::start(&bed, "-H host2");
+    dvm.await_host("host2", "transport", "quic");
+    bed.shell("rlaunch --dvm default cat data | cmp - data").run().succeeds();
+    assert_eq!(dvm.host("host2")["link_drops"], 0);
+}
+
+#[test]
 #[ignore = "needs root and sshd"]
 fn a_path_too_narrow_for_quic_carries_tcp() {
     let bed = Testbed::new(2);
