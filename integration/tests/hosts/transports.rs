@@ -107,8 +107,10 @@ fn a_cut_kills_nothing_unless_it_outlasts_the_lease() {
 #[ignore = "needs root, sshd and nftables"]
 fn a_host_whose_processes_all_die_is_back_without_a_timeout() {
     for (firewall, _) in CLOSED {
-        let bed = Testbed::behind(firewall, 2);
-        let dvm = Dvm::start(&bed, "-H host2 --set link.timeout=never --set reconnect.lease=never");
+        let bed = Testbed::behind(firewall, 3);
+        // The start must not wait for ever for host3 to reach a parent that a firewall hides.
+        let patience = "--set link.timeout=never --set reconnect.lease=never";
+        let dvm = Dvm::start(&bed, &format!("-H host2,host3 --set tree.fanout=1 {patience}"));
         bed.kill_everything_on(&[2]);
         dvm.await_host("host2", "incarnation", 2);
         dvm.job("true").run().succeeds();
@@ -145,7 +147,7 @@ fn bulk_data_does_not_hold_leases_up_in_the_buffers_of_tcp_or_ssh() {
 #[test]
 #[ignore = "needs root, sshd, nftables and VDE"]
 fn output_crosses_a_long_and_lossy_path_whole_and_no_link_drops() {
-    let bed = Testbed::new(2);
+    let bed = Testbed::behind(Open, 2);
     bed.lengthen_path(2, Duration::from_millis(50), 1);
     bed.shell("head -c 5M /dev/urandom >data").run().succeeds();
     let dvm = Dvm::start(&bed, "-H host2");

@@ -12,6 +12,9 @@ use crate::Time;
 use crate::head::context::Context;
 use crate::head::events::{HeadEvent, HostEvent};
 
+/// How long a host is given to reach its parent. Unlike the link timeout, this is never endless.
+const SETTLE_TICKS: u32 = 4;
+
 #[derive(Debug, Default)]
 pub struct Tree {
     nodes: BTreeMap<Position, Node>,
@@ -89,8 +92,9 @@ impl Tree {
         let Some(node) = self.nodes.get(&host) else { return !launches.is_planned(host) };
         let home = node.ancestors.first().map_or(Peer::Head, |contact| contact.peer);
         // Where only ssh gets through, no host ever goes home.
-        let halved = 1 + u32::from(cx.ledger.hosts[host].is_on_pipe());
-        node.parent == Some(home) || node.told + cx.settings.policy.link_timeout / halved <= cx.now
+        let ticks =
+            if cx.ledger.hosts[host].is_on_pipe() { SETTLE_TICKS / 2 } else { SETTLE_TICKS };
+        node.parent == Some(home) || node.told + cx.settings.policy.tick() * ticks <= cx.now
     }
 }
 
