@@ -18,6 +18,9 @@ pub struct Verbosity {
     /// Say only why it failed: no warnings, no progress
     #[arg(short, long)]
     quiet: bool,
+    // Hydra's way with a program that handles its ranks' failures itself: quiet, also about those.
+    #[arg(long, hide = true)]
+    expect_failures: bool,
 }
 
 impl Verbosity {
@@ -27,7 +30,11 @@ impl Verbosity {
 }
 
 pub fn is_quiet() -> bool {
-    VOICE.get().is_some_and(|verbosity| verbosity.quiet)
+    VOICE.get().is_some_and(|verbosity| verbosity.quiet) || expects_failures()
+}
+
+pub fn expects_failures() -> bool {
+    VOICE.get().is_some_and(|verbosity| verbosity.expect_failures && !verbosity.verbose)
 }
 
 pub fn is_verbose() -> bool {

@@ -202,3 +202,12 @@ fn intels_gtool_runs_only_the_listed_ranks_under_the_tool() {
     let job = sandbox.rlaunch("--as intel -n 4 -gtool 'echo $x:1-2' echo '$y'").run();
     assert_eq!(job.succeeds().sorted_lines(), ["$x echo $y", "$x echo $y", "$y", "$y"]);
 }
+
+#[test]
+fn without_hydras_auto_cleanup_a_failed_rank_shows_only_in_the_exit_code() {
+    let sandbox = Sandbox::default();
+    let run = |line| sandbox.rlaunch(&format!("--as hydra -disable-auto-cleanup {line}")).run();
+    let job = run("-n 1 sh -c 'exit 8' : -n 1 sh -c 'sleep 0.2; echo on'").ends(8, &[]);
+    assert_eq!((&*job.stdout, &*job.stderr), ("on\n", ""));
+    run("-n 2 ./missing").ends(127, &["missing"]);
+}

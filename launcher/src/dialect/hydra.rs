@@ -42,7 +42,7 @@ pub const OPTIONS: Table = &[
     ("launcher bootstrap", Checked(launcher)),
     ("launcher-exec bootstrap-exec", Computed(launcher_exec)),
     ("iface", Computed(interface)),
-    ("disable-auto-cleanup", Flag("--on-failure=continue")),
+    ("disable-auto-cleanup", Flag("--on-failure=continue --expect-failures")),
     ("memory-alloc-kinds", Takes("--genv=MPIR_CVAR_MEMORY_ALLOC_KINDS={}")),
     ("membind", Checked(memory_binding)),
     ("info", Flag("--version")),

@@ -27,6 +27,7 @@ use crate::connection::{Connection, Control};
 use crate::failure::{Failure, start_thread};
 use crate::transcript::directory::OutputDirectory;
 use crate::transcript::{Output, result_file, summary};
+use crate::verbosity;
 
 /// How long a reader may hold up the end of a job that was told to stop.
 const READER_PATIENCE: Duration = Duration::from_millis(500);
@@ -54,7 +55,11 @@ pub fn follow(
         let _ = nix::sys::wait::waitpid(head, None);
     }
     let outcome = session.ending.into_outcome();
-    session.writer.say_last(outcome.message.clone(), READER_PATIENCE);
+    let cause = session.status.as_ref().and_then(|status| status.cause.as_ref());
+    let is_expected = verbosity::expects_failures()
+        && cause.is_some_and(|cause| cause.rank.is_some())
+        && !(exit::TIMEOUT..=exit::NOT_FOUND).contains(&outcome.exit_code);
+    session.writer.say_last(outcome.message.clone().filter(|_| !is_expected), READER_PATIENCE);
     if let Some(status) = session.status.map(|status| result_file::concluded(status, &outcome)) {
         session
             .writer
