@@ -153,7 +153,11 @@ pub fn read_onto(fd: impl AsFd, bytes: &mut Vec<u8>, limit: usize) -> nix::Resul
         let count = Errno::result(libc::read(fd.as_fd().as_raw_fd(), room.cast(), limit));
         count.map(isize::cast_unsigned).inspect(|count| bytes.set_len(bytes.len() + count))
     };
-    bytes.shrink_to_fit();
+    // To shrink in place would cut each small piece from fresh memory, and the heap would grow for ever.
+    match bytes.len() < limit / 4 {
+        true => *bytes = bytes.to_vec(),
+        false => bytes.shrink_to_fit(),
+    }
     count
 }
 
