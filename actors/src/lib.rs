@@ -4,11 +4,14 @@
 //! happens into that machine's inputs; none of them decides anything.
 
 pub mod daemon;
+pub mod daemon_socket;
 pub mod head;
 pub mod os;
 pub mod pmix;
 pub mod state_dir;
 
+mod control;
 mod driver;
 mod frames;
 mod net;
+mod preload;

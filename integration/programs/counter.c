@@ -1,10 +1,10 @@
-/* Prints 0, 1, 2, ... every 10 ms until a file named "stop" appears, and then "end". */
+/* Prints 0, 1, 2, ... every 10 ms until the file "stop", or the one named, appears, and then "end". */
 #include <stdio.h>
 #include <unistd.h>
 
-int main(void)
+int main(int argc, char **argv)
 {
-    for (long count = 0; access("stop", F_OK) != 0; count++) {
+    for (long count = 0; access(argc > 1 ? argv[1] : "stop", F_OK) != 0; count++) {
         printf("%ld\n", count);
         fflush(stdout);
         usleep(10000);

@@ -8,22 +8,35 @@ use crate::{Finished, Launch, Process, Sandbox, Signal, wait_until};
 
 pub struct Dvm<'a> {
     pub sandbox: &'a Sandbox,
+    /// What commands are run under, to reach the host that they are given on.
+    pub(crate) prefix: Vec<String>,
 }
 
 impl<'a> Dvm<'a> {
     #[track_caller]
     pub fn start(sandbox: &'a Sandbox, options: &str) -> Self {
         sandbox.rlaunch(&format!("dvm start {options}")).run().succeeds();
-        Self { sandbox }
+        Self::of(sandbox)
+    }
+
+    /// One that runs already.
+    pub fn of(sandbox: &'a Sandbox) -> Self {
+        Self { sandbox, prefix: sandbox.prefix.clone() }
+    }
+
+    fn rlaunch(&self, arguments: &str) -> Command {
+        let mut command = self.sandbox.command_after(&self.prefix, "rlaunch".as_ref());
+        command.args(shlex::split(arguments).expect("the quotes are closed"));
+        command
     }
 
     pub fn job(&self, arguments: &str) -> Command {
-        self.sandbox.rlaunch(&format!("--dvm default {arguments}"))
+        self.rlaunch(&format!("--dvm default {arguments}"))
     }
 
     #[track_caller]
     pub fn ctl(&self, arguments: &str) -> Finished {
-        self.sandbox.rlaunch(&format!("ctl {arguments}")).run()
+        self.rlaunch(&format!("ctl {arguments}")).run()
     }
 
     #[track_caller]
@@ -60,6 +73,17 @@ impl<'a> Dvm<'a> {
         wait_until("another head answers", || self.head() != head);
     }
 
+    /// Returns their hosts, the leader's first, once there are this many and none is on a host that is `gone`.
+    #[track_caller]
+    pub fn await_heads(&self, count: usize, gone: &[&str]) -> Vec<String> {
+        let mut heads = Vec::<String>::new();
+        wait_until(&format!("there are {count} heads, and none on {gone:?}"), || {
+            heads = serde_json::from_value(self.status()["heads"].take()).unwrap();
+            heads.len() == count && heads.iter().all(|head| !gone.contains(&&**head))
+        });
+        heads
+    }
+
     pub fn kill_head_and_keeper(&self) {
         let head = self.head();
         [head.parent(), head].into_iter().for_each(|process| process.signal(Signal::SIGKILL));
@@ -91,7 +115,7 @@ impl<'a> Dvm<'a> {
 
     #[track_caller]
     pub fn stop(self) {
-        self.sandbox.rlaunch("dvm stop").run().succeeds();
+        self.rlaunch("dvm stop").run().succeeds();
         self.sandbox.assert_nothing_left();
     }
 }
@@ -99,7 +123,8 @@ impl<'a> Dvm<'a> {
 impl Drop for Dvm<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}", self.ctl("events").stdout);
+            // A DVM with no majority would keep it waiting.
+            eprintln!("{}", self.sandbox.shell("timeout 5 rlaunch ctl events").run().stdout);
             eprintln!("{:#?}", self.sandbox.processes());
             eprintln!("{}", self.sandbox.shell("tail -n 20 state/*.log").run().stdout);
         }

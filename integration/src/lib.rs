@@ -16,7 +16,7 @@ mod testbed;
 use std::time::{Duration, Instant};
 
 pub use binary::binary;
-pub use counter::Counter;
+pub use counter::{Counter, DetachedCounter};
 pub use dvm::Dvm;
 pub use nix::sys::signal::Signal;
 pub use process::Process;

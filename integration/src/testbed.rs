@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use nix::sched::{CloneFlags, setns, unshare};
 
-use crate::{Launch, Process, Sandbox, Signal, wait_until};
+use crate::{Dvm, Launch, Process, Sandbox, Signal, wait_until};
 
 /// As a [`Sandbox`], it runs commands on `host1` and reaches the others with ssh.
 pub struct Testbed {
@@ -160,6 +160,11 @@ impl Testbed {
         let mut shell = self.command_after(&self.hosts[host - 1].enter(), OsStr::new("bash"));
         shell.args(["-c", line]);
         shell
+    }
+
+    /// The DVM, as a user on this host has it.
+    pub fn dvm_from(&self, host: usize) -> Dvm<'_> {
+        Dvm { sandbox: &self.sandbox, prefix: self.hosts[host - 1].enter() }
     }
 
     /// Runs a shell command on a host, to set it up.

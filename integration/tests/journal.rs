@@ -7,6 +7,7 @@ use rlaunch_core::Time;
 use rlaunch_core::head::{Head, HeadInfo, LaunchPolicy, Ledger, Record, Settings};
 use rlaunch_wire::journal;
 use rlaunch_wire::policy::{Policy, Tries};
+use rlaunch_wire::replica::ReplicaId;
 
 /// From a DVM with jobs that had succeeded, failed and been detached, a quarantine and a drain.
 const FORMAT_1: &[u8] = include_bytes!("../fixtures/format-1.journal");
@@ -55,9 +56,20 @@ fn a_head_takes_over_from_format_1() {
         launch,
         fabric: Default::default(),
         fence: Vec::new(),
+        replicas: 1,
+        origin: "localhost".into(),
+        takes_remote_calls: false,
     };
     let (host, date) = ("localhost".into(), SystemTime::UNIX_EPOCH);
-    let head_info = HeadInfo { host, pid: 1, addresses: Vec::new(), date, boot: 0, identity: 1 };
+    let head_info = HeadInfo {
+        host,
+        pid: 1,
+        addresses: Vec::new(),
+        date,
+        boot: 0,
+        identity: 1,
+        replica: ReplicaId::FIRST,
+    };
     let (entries, _) = journal::decode::<Vec<Record>>(FORMAT_1).unwrap();
     let ledger = Ledger::replay(entries.into_iter().flatten());
 

@@ -21,6 +21,34 @@ fn every_promise_holds_under_random_faults() {
 }
 
 #[test]
+fn every_promise_holds_through_changes_of_leader() {
+    let summaries = Vec::from_iter((0..100).map(|seed| run(Scenario::with_several_heads(seed))));
+    assert!(summaries.iter().any(|run| run.leaders_changed > 2 && run.hosts_lost == 0));
+    assert!(
+        summaries
+            .iter()
+            .any(|run| run.heads_killed > 1 && run.restarts > 0 && run.jobs_failed == 0)
+    );
+    assert!(summaries.iter().filter(|run| run.has_lost_majority).count() < 20);
+    assert_eq!(run(Scenario::with_several_heads(0)), summaries[0]);
+}
+
+/// In this seed a head's host is drained just after the last leader was suspended, with no host to spare.
+#[test]
+fn a_retiring_head_keeps_its_vote_until_a_silent_one_is_removed() {
+    assert_eq!(run(Scenario::with_several_heads(2034)).hosts_lost, 0);
+}
+
+/// In turn: a daemon knows only followers, the last two heads are drained together, and a head is elected
+/// just as it is removed.
+#[test]
+fn rare_changes_among_the_heads_come_to_rest() {
+    for seed in [2970, 6696, 3788, 4279, 7885] {
+        assert!(!run(Scenario::with_several_heads(seed)).has_lost_majority, "{seed}");
+    }
+}
+
+#[test]
 fn a_job_ends_though_its_front_end_and_the_head_die_before_anyone_hears_of_it() {
     let summaries = Vec::from_iter((0..100).map(|seed| run(Scenario::unheard_submission(seed))));
     assert!(summaries.iter().all(|run| run.jobs_succeeded <= 1 && run.jobs_failed == 0));

@@ -1,38 +1,22 @@
 //! A front end's line to a DVM. If the head dies, it asks the next one the same.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::io::{self, BufReader, ErrorKind, Write};
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rlaunch_actors::state_dir::StateDir;
 use rlaunch_core::output_client::ControlReplay;
-use rlaunch_core::text::nearest;
 use rlaunch_wire::client::{Greeting, JobControl, Reply, Request};
-use rlaunch_wire::{PROTOCOL, frame};
+use rlaunch_wire::frame;
 
 use crate::failure::{Failure, say};
 use crate::handover::hand_over;
+use crate::reach::{self, GREETING_WAIT, Line, Obstacle, choose_dvm};
 use crate::verbosity::{Narrator, is_verbose, warn};
 
-/// How many heads in a row may die between taking a call and answering it.
-const MAX_REDIALS: usize = 20;
-/// A head greets a caller before it does any other work, so one that takes this long is in trouble.
-pub const GREETING_WAIT: Duration = Duration::from_secs(3);
-
-/// Why there is no connection.
-pub enum Obstacle {
-    /// The head has not answered in time.
-    Silence,
-    OtherRelease,
-    Failure(Failure),
-}
-
-impl<T: Into<Failure>> From<T> for Obstacle {
-    fn from(failure: T) -> Self {
-        Self::Failure(failure.into())
-    }
-}
+/// Between two looks for a DVM that is changing its leader, or a daemon that is being replaced.
+const REDIAL_DELAY: Duration = Duration::from_millis(50);
 
 pub struct Connection {
     dvm: String,
@@ -42,11 +26,25 @@ pub struct Connection {
     /// That of the head that has the request.
     greeting: Option<Greeting>,
     last_event: u64,
+    /// A line that is given up stays open until the next one works, or the head would detach the job.
+    abandoned: Option<UnixStream>,
+    /// The last note, while nothing else has come. A daemon with no head repeats it to each call.
+    last_note: Option<String>,
+    /// The head has said that it is one of several.
+    has_pulse: bool,
+    may_redial: bool,
 }
 
 /// The sending half of a connection, which several threads can share.
 #[derive(Clone)]
-pub struct Control(Arc<Mutex<(UnixStream, ControlReplay)>>);
+pub struct Control(Arc<Mutex<Sending>>);
+
+struct Sending {
+    stream: UnixStream,
+    replay: ControlReplay,
+    /// It leads straight to a head on this machine.
+    is_direct: bool,
+}
 
 impl Control {
     /// Under `-v`, this also asks the head for its events.
@@ -59,30 +57,45 @@ impl Control {
 
     /// What is said through [`ControlReplay`] is said again to a new head.
     pub fn say<C: Into<Option<JobControl>>>(&self, choose: impl FnOnce(&mut ControlReplay) -> C) {
-        let (stream, replay) = &mut *self.lock();
+        let Sending { stream, replay, .. } = &mut *self.lock();
         if let Some(control) = choose(replay).into() {
-            // If the head is gone, the thread that reads from it finds out.
-            let _ = frame::write(stream, &Request::Job(control));
+            // If the head is gone, the thread that reads from it finds out. Nothing may follow half a frame.
+            if frame::write(stream, &Request::Job(control))
+                .is_err_and(|it| it.kind() == ErrorKind::WouldBlock)
+            {
+                let _ = stream.shutdown(Shutdown::Read);
+            }
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, (UnixStream, ControlReplay)> {
+    pub fn is_direct(&self) -> bool {
+        self.lock().is_direct
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Sending> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Connection {
     /// For a head that has been given the request already.
-    pub fn new(dvm: &str, stream: UnixStream, request: Vec<u8>) -> io::Result<Self> {
-        let control =
-            Control(Arc::new(Mutex::new((stream.try_clone()?, ControlReplay::default()))));
+    pub fn adopt(dvm: &str, stream: UnixStream, request: Vec<u8>) -> io::Result<Self> {
+        let sending = Sending {
+            stream: stream.try_clone()?,
+            replay: ControlReplay::default(),
+            is_direct: true,
+        };
         Ok(Self {
             dvm: dvm.to_owned(),
             request,
             replies: BufReader::new(stream),
-            control,
+            control: Control(Arc::new(sending.into())),
             greeting: None,
             last_event: 0,
+            abandoned: None,
+            last_note: None,
+            has_pulse: false,
+            may_redial: true,
         })
     }
 
@@ -94,49 +107,44 @@ impl Connection {
 
     /// `None` if the DVM is another release's.
     pub fn open_own(dvm: &str, request: &Request) -> Result<Option<Self>, Failure> {
-        let mut patience = Some(GREETING_WAIT);
+        let mut has_warned = false;
         loop {
-            match Self::try_open(dvm, request, patience.take()) {
+            match Self::try_open(dvm, request, GREETING_WAIT) {
                 Ok(connection) => return Ok(Some(connection)),
+                Err(Obstacle::Silence) if std::mem::replace(&mut has_warned, true) => {}
                 Err(Obstacle::Silence) => warn(&(explain_silence(dvm) + "; waiting for it")),
                 Err(Obstacle::OtherRelease) => return Ok(None),
-                Err(Obstacle::Failure(failure)) => return Err(failure),
+                Err(Obstacle::Absent(failure) | Obstacle::Failure(failure)) => return Err(failure),
             }
         }
     }
 
-    pub fn try_open(
-        dvm: &str,
-        request: &Request,
-        patience: Option<Duration>,
-    ) -> Result<Self, Obstacle> {
-        let state_dir = StateDir::open()?;
-        let is_timeout = |error: &io::Error| error.kind() == ErrorKind::WouldBlock;
-        let stream = match state_dir.connect(dvm, patience) {
-            Ok(stream) => stream,
-            Err(error) if is_timeout(&error) => return Err(Obstacle::Silence),
-            Err(_) => {
-                let live = state_dir.live_dvms()?;
-                let advice = match nearest(dvm, live.iter().map(String::as_str)) {
-                    Some(nearest) => format!("the nearest name is {nearest}"),
-                    None => format!("`rlaunch dvm start --name {dvm}` starts one"),
-                };
-                return Err(Failure::usage(format!(
-                    "no DVM named {dvm} is running here; {advice}"
-                ))
-                .into());
-            }
-        };
-        let mut connection = Self::new(dvm, stream, frame::encode(request))?;
-        if connection.replies.fill_buf().is_err_and(|error| is_timeout(&error)) {
-            return Err(Obstacle::Silence);
-        }
-        connection.replies.get_ref().set_read_timeout(None)?;
-        match connection.read_greeting()? {
-            Some(greeting) => connection.ask(greeting)?,
-            None => connection.redial()?,
-        }
+    pub fn try_open(dvm: &str, request: &Request, patience: Duration) -> Result<Self, Obstacle> {
+        let line = reach::dial(dvm, patience, None)?;
+        let mut connection =
+            Self::adopt(&line.dvm, line.replies.get_ref().try_clone()?, frame::encode(request))?;
+        connection.ask(line)?;
         Ok(connection)
+    }
+
+    /// It fails where it would wait long, or call again.
+    pub fn impatient(mut self) -> Self {
+        let _ = self.replies.get_ref().set_read_timeout(Some(GREETING_WAIT));
+        self.stay_with_head();
+        self
+    }
+
+    /// It does not follow the DVM to another head.
+    pub fn stay_with_head(&mut self) {
+        self.may_redial = false;
+    }
+
+    pub fn is_direct(&self) -> bool {
+        self.control.is_direct()
+    }
+
+    pub fn identity(&self) -> Option<u64> {
+        self.greeting.map(|greeting| greeting.identity)
     }
 
     pub fn control(&self) -> Control {
@@ -150,18 +158,39 @@ impl Connection {
 
     pub fn receive(&mut self) -> Result<Reply, Failure> {
         if self.greeting.is_none() {
-            self.greeting = self.read_greeting().ok().flatten();
+            self.greeting = reach::read_greeting(&mut self.replies).ok().flatten();
         }
         loop {
-            match frame::read_message(&mut self.replies) {
+            let reply = match frame::read_message(&mut self.replies) {
+                Ok(reply) => reply,
+                Err(error) => {
+                    self.redial(error.kind() == ErrorKind::WouldBlock)?;
+                    continue;
+                }
+            };
+            match reply {
+                Reply::Note(note)
+                    if self.last_note.as_ref() == Some(&note) && self.abandoned.is_some() =>
+                {
+                    continue;
+                }
+                Reply::Note(ref note) => self.last_note = Some(note.clone()),
+                _ => (self.abandoned, self.last_note) = (None, None),
+            }
+            match reply {
+                Reply::Pulse(patience) if !std::mem::replace(&mut self.has_pulse, true) => {
+                    self.replies.get_ref().set_read_timeout(Some(patience))?;
+                    // A thread that is stuck writing to a stopped head would hold the lock for ever.
+                    self.replies.get_ref().set_write_timeout(Some(patience))?;
+                }
+                Reply::Pulse(_) => {}
                 // A new head begins again with the oldest.
-                Ok(Reply::Event(number, _)) if number <= self.last_event => {}
-                Ok(reply @ Reply::Event(number, _)) => {
+                Reply::Event(number, _) if number <= self.last_event => {}
+                Reply::Event(number, _) => {
                     self.last_event = number;
                     return Ok(reply);
                 }
-                Ok(reply) => return Ok(reply),
-                Err(_) => self.redial()?,
+                reply => return Ok(reply),
             }
         }
     }
@@ -180,43 +209,63 @@ impl Connection {
         }
     }
 
-    /// A standing DVM's socket takes calls even between two heads, so a refusal is final.
-    fn redial(&mut self) -> Result<(), Failure> {
-        for _ in 0..MAX_REDIALS {
-            let Ok(stream) = StateDir::open()?.connect(&self.dvm, None) else { break };
-            self.replies = BufReader::new(stream);
-            let Ok(new) = self.read_greeting() else { break };
-            let Some(new) = new else { continue };
-            // Anything else is another DVM, or the same head, which hung up on purpose.
-            if self.greeting.is_none_or(|old| old.identity == new.identity && old.epoch < new.epoch)
-            {
-                return Ok(self.ask(new)?);
+    /// A sole head's socket takes calls even between two heads, so there a refusal is final.
+    fn redial(&mut self, is_silent: bool) -> Result<(), Failure> {
+        let (began, old, was_direct) = (Instant::now(), self.greeting, self.is_direct());
+        let patience = if was_direct && !self.has_pulse { Duration::ZERO } else { GREETING_WAIT };
+        while self.may_redial {
+            match reach::dial(&self.dvm, GREETING_WAIT, self.identity()) {
+                // The same head has hung up on purpose.
+                Ok(line)
+                    if line.is_direct && was_direct && !is_silent && old == Some(line.greeting) =>
+                {
+                    break;
+                }
+                Ok(line) => return Ok(self.ask(line)?),
+                Err(Obstacle::Failure(failure)) => {
+                    return Err(failure.followed_by(&self.explain_loss()));
+                }
+                Err(Obstacle::Silence) => {}
+                Err(Obstacle::Absent(_)) if began.elapsed() < patience => {
+                    std::thread::sleep(REDIAL_DELAY)
+                }
+                Err(Obstacle::Absent(_) | Obstacle::OtherRelease) => break,
             }
-            break;
         }
         Err(self.head_gone())
     }
 
-    fn ask(&mut self, greeting: Greeting) -> io::Result<()> {
-        self.greeting = Some(greeting);
-        let (stream, replay) = &mut *self.control.lock();
-        *stream = self.replies.get_ref().try_clone()?;
+    fn ask(&mut self, Line { replies, greeting, is_direct, .. }: Line) -> io::Result<()> {
+        let (stream, old) =
+            (replies.get_ref().try_clone()?, std::mem::replace(&mut self.replies, replies));
+        let old = old.into_inner();
+        let patience = old.read_timeout()?.filter(|_| self.has_pulse);
+        stream.set_read_timeout(patience).and(stream.set_write_timeout(patience))?;
+        if self.greeting.replace(greeting).is_some() {
+            self.abandoned = Some(old);
+        }
+        let sending = &mut *self.control.lock();
+        (sending.stream, sending.is_direct) = (stream, is_direct);
+        let Sending { stream, replay, .. } = sending;
         // If this head is gone too, the next read finds out.
         let _ = stream.write_all(&self.request);
         let _ = replay.again().try_for_each(|control| frame::write(stream, &Request::Job(control)));
         Ok(())
     }
 
-    fn read_greeting(&mut self) -> Result<Option<Greeting>, Obstacle> {
-        match frame::read(&mut self.replies) {
-            Ok(PROTOCOL) => Ok(frame::read(&mut self.replies).ok()),
-            Ok(_) => Err(Obstacle::OtherRelease),
-            Err(_) => Ok(None),
-        }
+    pub fn head_gone(&self) -> Failure {
+        Failure::internal(self.explain_loss())
     }
 
-    pub fn head_gone(&self) -> Failure {
-        Failure::internal(format!("the head of DVM {} is gone; each host ends its ranks", self.dvm))
+    fn explain_loss(&self) -> String {
+        let dvm = &self.dvm;
+        match self.is_direct() && !self.has_pulse {
+            true => format!("the head of DVM {dvm} is gone; each host ends its ranks"),
+            false => format!(
+                "this machine has lost touch with DVM {dvm}\n\
+                 if that still runs, its jobs go on, and `rlaunch ctl --via HOST status` shows them"
+            ),
+        }
     }
 }
 
@@ -225,19 +274,4 @@ pub fn explain_silence(dvm: &str) -> String {
         "DVM {dvm} does not answer: its head is stopped, or stuck\n\
          `rlaunch dvm stop --force {dvm}` ends it"
     )
-}
-
-/// The DVM with this name, or else the user's only one.
-pub fn choose_dvm(name: Option<&str>) -> Result<String, Failure> {
-    if let Some(name) = name {
-        return Ok(name.to_owned());
-    }
-    match &StateDir::open()?.live_dvms()?[..] {
-        [only] => Ok(only.clone()),
-        [] => Err(Failure::usage("no DVM is running here; `rlaunch dvm start` starts one")),
-        several => Err(Failure::usage(format!(
-            "several DVMs are running here: {}\nname one, or set RLAUNCH_DVM",
-            several.join(", ")
-        ))),
-    }
 }

@@ -54,7 +54,7 @@ fn examine(options: &DoctorOptions) -> Result<Findings, Failure> {
         None => {
             let hosts = hosts::of_dvm(&options.hosts, &config)?;
             // A host that fails is a finding, and one that is tried without end would never be.
-            config.launch.min_hosts = Some(0);
+            (config.launch.min_hosts, config.replicas) = (Some(0), 1);
             if config.launch.attempts == Tries::Endless {
                 config.launch.attempts = Tries::Limited(3);
             }

@@ -2,13 +2,12 @@
 
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::net::UnixListener;
-use std::path::Path;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
-use rlaunch_actors::head::{self, Agent, AgentKind, Plan};
+use rlaunch_actors::head::{self, AgentKind, Forwarding, Plan};
 use rlaunch_actors::os;
 use rlaunch_actors::state_dir::StateDir;
 use rlaunch_core::head::Settings;
@@ -19,20 +18,24 @@ use rlaunch_wire::{ProcessId, exit, frame};
 use serde_json::Value;
 
 use crate::cli::commands::{DvmCommand, StartOptions};
-use crate::config::values::AgentChoice;
+use crate::cli::options::ConfigOptions;
 use crate::config::{Config, Layers};
-use crate::connection::{Connection, GREETING_WAIT, Obstacle, choose_dvm, explain_silence};
+use crate::connection::{Connection, explain_silence};
 use crate::ctl::{json, table};
 use crate::dialect::settings;
 use crate::failure::{Failure, say};
 use crate::front_end::progress;
 use crate::queries::read_status;
-use crate::{handover, hosts, outcomes};
+use crate::reach::{self, GREETING_WAIT, Obstacle, choose_dvm};
+use crate::{agent, handover, hosts, outcomes};
 
 pub fn execute(command: DvmCommand) -> Result<(), Failure> {
     match command {
         DvmCommand::Start(options) => start(&options),
-        DvmCommand::Stop { name, force } => stop(&choose_dvm(name.as_deref())?, force),
+        DvmCommand::Stop { name, force, via } => {
+            agent::go_via(&via, None)?;
+            stop(&choose_dvm(name.as_deref())?, force)
+        }
         DvmCommand::List(format) => list(format.json),
     }
 }
@@ -46,6 +49,9 @@ pub enum Name<'a> {
 impl Name<'_> {
     fn claim(&self, state_dir: &StateDir) -> Result<(String, UnixListener), Failure> {
         let first = match self {
+            Self::Chosen(name) if reach::runs_elsewhere(name) == Some(true) => {
+                return Err(is_taken(name));
+            }
             Self::Chosen(name) => name.to_string(),
             Self::AfterPid(word) => format!("{word}-{}", std::process::id()),
         };
@@ -56,11 +62,7 @@ impl Name<'_> {
                 (Err(error), _) if error.kind() != ErrorKind::AddrInUse => {
                     return Err(cannot_start(error));
                 }
-                (_, Self::Chosen(_)) => {
-                    return Err(Failure::usage(format!(
-                        "a DVM named {name} is already running; stop it, or choose another --name"
-                    )));
-                }
+                (_, Self::Chosen(_)) => return Err(is_taken(&name)),
                 // Containers that share the directory have the same pids.
                 (_, Self::AfterPid(_)) => {
                     tries += 1;
@@ -69,6 +71,12 @@ impl Name<'_> {
             }
         }
     }
+}
+
+fn is_taken(name: &str) -> Failure {
+    Failure::usage(format!(
+        "a DVM named {name} is already running; stop it, or choose another --name"
+    ))
 }
 
 fn cannot_start(error: io::Error) -> Failure {
@@ -88,8 +96,8 @@ pub fn create(
             "launch.min_hosts is {needed}, but the list has {listed}"
         )));
     }
-    let (Config { fanout, policy, mut launch, .. }, agent) =
-        (config.clone(), agent(&config, &hosts)?);
+    let (Config { fanout, policy, mut launch, replicas, .. }, agent) =
+        (config.clone(), agent::choose(&config, &hosts)?);
     if agent.kind == AgentKind::Slurm {
         // They are all one srun.
         launch.concurrency = u32::MAX;
@@ -104,56 +112,62 @@ pub fn create(
     let (fabric, fence) = (config.fabric.clone(), config.fence.clone());
     let state_dir = StateDir::claim()?;
     let (name, listener) = name.claim(&state_dir)?;
-    if standing || matches!(&first_request, Request::Submit(job) if job.detached) {
+    let outlives_caller =
+        standing || matches!(&first_request, Request::Submit(job) if job.detached);
+    if outlives_caller {
         outcomes::begin(&state_dir, &name);
     }
-    let settings = Settings { name: name.clone(), standing, fanout, policy, launch, fabric, fence };
+    // Pretend hosts are this machine, which has the head's own socket.
+    let takes_remote_calls = replicas > 1 || (outlives_caller && agent.kind != AgentKind::Local);
+    let settings = Settings {
+        name: name.clone(),
+        standing,
+        fanout,
+        policy,
+        launch,
+        fabric,
+        fence,
+        replicas,
+        origin: os::host_name(),
+        takes_remote_calls,
+    };
     let request = frame::encode(&first_request);
     let plan = Plan { settings, hosts, agent, network: config.network, first_request };
     let (stream, head) = head::start(plan, state_dir, listener).map_err(cannot_start)?;
-    Ok((Connection::new(&name, stream, request)?, head))
+    Ok((Connection::adopt(&name, stream, request)?, head))
 }
 
-fn agent(config: &Config, hosts: &[HostSpec]) -> Result<Agent, Failure> {
-    let (kind, command) = match &config.agent {
-        AgentChoice::Local => (AgentKind::Local, Vec::new()),
-        // Arguments that were written for ssh would mean something else to srun.
-        AgentChoice::Auto if !config.agent_args.is_empty() || !can_srun(hosts) => {
-            (AgentKind::Ssh, vec!["ssh".into()])
-        }
-        AgentChoice::Slurm if std::env::var_os("SLURM_JOB_ID").is_none() => {
-            return Err(Failure::usage(
-                "the slurm agent needs an allocation; run rlaunch under salloc or sbatch",
-            ));
-        }
-        AgentChoice::Auto | AgentChoice::Slurm => (AgentKind::Slurm, vec!["srun".into()]),
-        AgentChoice::Command(words) if Path::new(&words[0]).ends_with("ssh") => {
-            (AgentKind::Ssh, words.clone())
-        }
-        AgentChoice::Command(words) => (AgentKind::Command, words.clone()),
-    };
-    let binary = config.binary.clone().map_or_else(std::env::current_exe, Ok)?;
-    let cache = (config.binary.is_none() && kind != AgentKind::Local).then(|| config.cache.clone());
-    let slurm_gpus =
-        if kind == AgentKind::Slurm { hosts::slurm_gpus() } else { Default::default() };
-    Ok(Agent {
-        kind,
-        command: [command, config.agent_args.clone()].concat(),
-        binary,
-        cache,
-        slurm_gpus,
-    })
-}
-
-/// A container inherits the allocation's variables, but rarely its commands.
-fn can_srun(hosts: &[HostSpec]) -> bool {
-    hosts::are_in_slurm_allocation(hosts) && os::find_in_path("srun".as_ref()).is_some()
+/// `--heads` must be met. A configured number also applies to jobs that are too small for it.
+pub fn fit_replicas(
+    config: &mut Config,
+    options: &ConfigOptions,
+    hosts: &[HostSpec],
+) -> Result<(), Failure> {
+    if config.replicas == 1 {
+        return Ok(());
+    }
+    let own_name = os::host_name();
+    let machines =
+        1 + hosts.iter().filter(|it| !hosts::is_this_machine(&it.name, &own_name)).count();
+    let wanted = config.replicas;
+    if options.heads.is_some() && machines < wanted as usize {
+        return Err(Failure::usage(format!(
+            "--heads {wanted} needs {wanted} machines, and with this one there are {machines}"
+        )));
+    }
+    config.replicas = wanted.min((machines as u32 - 1) | 1);
+    if config.replicas > 1 && config.network.transports.iter().all(|it| it.is_pipe()) {
+        return Err(Failure::usage("several heads need quic or tcp in network.transports"));
+    }
+    Ok(())
 }
 
 fn start(options: &StartOptions) -> Result<(), Failure> {
     options.verbosity.apply();
-    let config = Layers::load(&options.hosts.config, &settings::inherited_config()?)?.finish()?;
+    let mut config =
+        Layers::load(&options.hosts.config, &settings::inherited_config()?)?.finish()?;
     let hosts = hosts::of_dvm(&options.hosts, &config)?;
+    fit_replicas(&mut config, &options.hosts.config, &hosts)?;
     let (connection, keeper) =
         create(Name::Chosen(&options.name), hosts, config, Request::AwaitStart)?;
     await_start(connection, Some(keeper)).map(drop)
@@ -170,12 +184,14 @@ pub fn await_start(
         Reply::Job(status) => job.replace(status).and(None),
         reply => narrator.message_for(&reply),
     });
-    outcome.inspect_err(|_| _ = own.map(|pid| waitpid(pid, None)))?;
+    outcome.inspect_err(|_| {
+        _ = own.filter(|_| connection.is_direct()).map(|pid| waitpid(pid, None))
+    })?;
     Ok(job)
 }
 
 fn stop(name: &str, force: bool) -> Result<(), Failure> {
-    let leader = StateDir::open()?.leader(name);
+    let leader = StateDir::open()?.leader(name).filter(|_| !reach::is_via());
     let signal = |signal| {
         let leader = leader.filter(|&leader| force && is_running(leader))?;
         killpg(Pid::from_raw(leader.pid.cast_signed()), signal).ok()
@@ -183,11 +199,12 @@ fn stop(name: &str, force: bool) -> Result<(), Failure> {
     // A head that is merely stopped can then end its jobs in good order.
     signal(Signal::SIGCONT);
     let patience = if force { GREETING_WAIT * 3 } else { GREETING_WAIT };
-    match Connection::try_open(name, &Request::Shutdown { force }, Some(patience)) {
+    match Connection::try_open(name, &Request::Shutdown { force }, patience) {
         Ok(mut connection) => match connection.finish(|_| Ok(())) {
             Err(refusal) if refusal.0.exit_code == exit::USAGE => return Err(refusal),
+            Err(failure) if !connection.is_direct() => return Err(failure),
             // A DVM that has ended without its last word serves as well.
-            _ => {}
+            _ => connection.identity().into_iter().for_each(|it| Forwarding::remove(name, it)),
         },
         Err(Obstacle::Silence) => {
             let unknown = || {
@@ -203,7 +220,16 @@ fn stop(name: &str, force: bool) -> Result<(), Failure> {
             ));
         }
         Err(Obstacle::OtherRelease) => return Err(handover::hand_over(name)),
-        Err(Obstacle::Failure(failure)) => return Err(failure),
+        Err(Obstacle::Failure(failure)) if force && !reach::is_via() => {
+            let Forwarding { identity, .. } =
+                Forwarding::read(&StateDir::open()?, name).ok_or(failure)?;
+            Forwarding::remove(name, identity);
+            return Err(Failure::internal(format!(
+                "DVM {name} cannot be reached, so this machine has forgotten it\n\
+                 if it still runs, `rlaunch dvm stop --via HOST {name}` ends it"
+            )));
+        }
+        Err(Obstacle::Absent(failure) | Obstacle::Failure(failure)) => return Err(failure),
     }
     let began = std::time::Instant::now();
     while leader.is_some_and(is_running) && began.elapsed() < patience * 2 {
@@ -218,20 +244,19 @@ fn is_running(process: ProcessId) -> bool {
 }
 
 fn list(as_json: bool) -> Result<(), Failure> {
-    let ask =
-        |name: &String| match Connection::try_open(name, &Request::Status, Some(GREETING_WAIT)) {
-            Ok(connection) => read_status(connection).ok().map(|status| json::status(&status)),
-            Err(Obstacle::OtherRelease) => {
-                handover::status_json(name).map_err(Failure::report).ok()
-            }
-            Err(Obstacle::Silence) => {
-                say(&explain_silence(name));
-                None
-            }
-            // One that ends while it is being asked is not worth an error.
-            Err(Obstacle::Failure(_)) => None,
-        };
-    let dvms = Vec::from_iter(StateDir::open()?.live_dvms()?.iter().filter_map(ask));
+    let ask = |name: &String| match Connection::try_open(name, &Request::Status, GREETING_WAIT) {
+        Ok(connection) => {
+            read_status(connection.impatient()).ok().map(|status| json::status(&status))
+        }
+        Err(Obstacle::OtherRelease) => handover::status_json(name).map_err(Failure::report).ok(),
+        Err(Obstacle::Silence) => {
+            say(&explain_silence(name));
+            None
+        }
+        // One that ends while it is being asked is not worth an error.
+        Err(Obstacle::Absent(_) | Obstacle::Failure(_)) => None,
+    };
+    let dvms = Vec::from_iter(reach::all_dvms()?.iter().filter_map(ask));
     let text = match as_json {
         true => format!("{}\n", Value::Array(dvms)),
         false => {

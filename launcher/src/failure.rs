@@ -38,6 +38,12 @@ impl Failure {
         if outcome == Outcome::default() { Ok(()) } else { Err(Self(outcome)) }
     }
 
+    /// With one more line.
+    pub fn followed_by(self, advice: &str) -> Self {
+        let exit_code = self.0.exit_code;
+        Self(Outcome::failure(exit_code, format!("{}\n{advice}", self.into_message())))
+    }
+
     pub fn into_message(self) -> String {
         self.0.message.unwrap_or_default()
     }

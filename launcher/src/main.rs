@@ -1,5 +1,6 @@
 //! The `rlaunch` command: what users type, and what they see.
 
+mod agent;
 mod cli;
 mod config;
 mod connection;
@@ -14,7 +15,9 @@ mod hosts;
 mod invocation;
 mod outcomes;
 mod output_writer;
+mod proxy;
 mod queries;
+mod reach;
 mod run;
 mod top;
 mod transcript;
@@ -22,8 +25,8 @@ mod verbosity;
 
 use std::process::ExitCode;
 
-use rlaunch_actors::daemon::{self, DAEMON_FLAG};
-use rlaunch_actors::head::OUTPUT_WRITER_FLAG;
+use rlaunch_actors::daemon::{self, DAEMON_FLAG, REPLICA_FLAG};
+use rlaunch_actors::head::{self, OUTPUT_WRITER_FLAG, PROXY_FLAG};
 use rlaunch_actors::pmix::{self, PROBE_FLAG, SERVER_FLAG, TOPOLOGY_FLAG};
 
 use crate::cli::commands::Command;
@@ -36,6 +39,8 @@ fn main() -> ExitCode {
     let words = Vec::from_iter(std::env::args_os().skip(1));
     let result = match &words[..] {
         [flag] if flag == DAEMON_FLAG => daemon::run_keeper(),
+        [flag] if flag == REPLICA_FLAG => head::run_replica(),
+        [flag, dvm @ ..] if flag == PROXY_FLAG => proxy::run(dvm.first()),
         [flag, directory] if flag == SERVER_FLAG => {
             return pmix::run_server(directory.as_ref()).into();
         }
@@ -64,7 +69,10 @@ fn execute(invocation: Invocation) -> Result<(), Failure> {
                 config::show(&options, &dialect::settings::inherited_config()?)
             }
             Command::Doctor(options) => doctor::run(&options),
-            Command::Top(choice) => top::run(choice.dvm.as_deref()),
+            Command::Top(choice) => {
+                agent::go_via(&choice.via, None)?;
+                top::run(choice.dvm.as_deref())
+            }
             Command::Completions { shell } => Ok(manual::print_completions(shell)?),
         },
     }

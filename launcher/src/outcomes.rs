@@ -10,8 +10,9 @@ use rlaunch_wire::JobId;
 use rlaunch_wire::client::{JobStatus, Reply, Request};
 use rlaunch_wire::journal;
 
-use crate::connection::{Connection, choose_dvm};
+use crate::connection::Connection;
 use crate::failure::Failure;
+use crate::reach::choose_dvm;
 
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 /// The ending of an outcome's file, until somebody has waited for it, and afterwards.
@@ -65,6 +66,8 @@ pub fn find_named(dvm: Option<&str>, name: &str) -> Result<Option<JobId>, Failur
 /// The job's folder has its outcome too, so a failure here is not the job's.
 pub fn keep(dvm: &str, status: &JobStatus) {
     let Ok(state_dir) = StateDir::open() else { return };
+    // The last of several heads may be on a machine that has started no DVM.
+    let _ = std::os::unix::fs::symlink(dvm, state_dir.path().join(LATEST));
     let is_old = |path: &PathBuf| age(path) > KEPT_FOR;
     [UNCLAIMED, CLAIMED]
         .into_iter()

@@ -1,16 +1,21 @@
 //! Stands in for a detached job's front end, and writes its output and result to files.
 //!
 //! It is a process of its own, so that a slow disk never holds up the head, and so that it knows
-//! what it has written when a new head sends some of that again.
+//! what it has written when a new head sends some of that again. Among several heads it ends with its
+//! own, and the next leader's writer goes on from its bookmark.
 
 use std::ffi::OsStr;
+use std::fs;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{Mode, umask};
-use rlaunch_wire::JobId;
 use rlaunch_wire::client::{JobControl, JobStatus, Reply, Request};
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::transcript::Transcript;
+use rlaunch_wire::{JobId, frame};
 
 use crate::connection::Connection;
 use crate::failure::{Failure, say};
@@ -20,24 +25,35 @@ use crate::transcript::{Output, result_file, summary};
 
 pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
     let (dvm, job) = (dvm.to_string_lossy(), job.to_string_lossy());
-    let mut connection = Connection::open(
-        Some(&dvm),
-        &Request::Record(JobId(job.parse().map_err(Failure::usage)?)),
-    )?;
-    let Reply::Transcript { transcript, umask: mask, ends_dvm } = connection.receive()? else {
+    let request = frame::encode(&Request::Record(JobId(job.parse().map_err(Failure::usage)?)));
+    let mut line = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    // If the head is gone already, the next one is asked.
+    let _ = line.write_all(&request);
+    let mut connection = Connection::adopt(&dvm, line, request)?;
+    let Reply::Transcript { transcript, umask: mask, ends_dvm, bookmark } = connection.receive()?
+    else {
         return Ok(());
     };
     let _ = nix::sys::prctl::set_name(c"rlaunch-output");
     umask(Mode::from_bits_truncate(mask));
-    let (path, owner) = match &transcript.output_dir {
+    let (mut path, mut owner) = match &transcript.output_dir {
         Some(chosen) => (PathBuf::from(chosen), Owner::User),
         None => {
             (Path::new(&transcript.submit_dir).join(format!("rlaunch-{dvm}-{job}")), Owner::Rlaunch)
         }
     };
+    let has_heir = bookmark.is_some();
+    if has_heir {
+        connection.stay_with_head();
+        // This machine may not be the one that the job came from.
+        if path.parent().is_some_and(|parent| fs::create_dir_all(parent).is_err()) {
+            (path, owner) = (std::path::absolute(format!("rlaunch-{dvm}-{job}"))?, Owner::Rlaunch);
+        }
+    }
     let control = connection.control();
     let directory = OutputDirectory::of_detached_job(path.clone(), owner);
     let mut output = Output::new(&transcript, Some(directory), control.clone());
+    bookmark.into_iter().for_each(|bookmark| output.go_on_from(bookmark));
     let (mut known, mut recorded, mut has_failed) = (None, None, false);
     // The head may tell of the same end more than once.
     let mut record = |status: JobStatus| match recorded.replace(status.clone()) {
@@ -45,17 +61,19 @@ pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
         _ => write_down(&transcript, &status, ends_dvm.then_some(&dvm)),
     };
     loop {
-        if connection.is_idle() {
-            output.acknowledge();
-        }
+        let saved = if connection.is_idle() && !has_failed { output.save() } else { Ok(()) };
         let reply = match (connection.receive(), known.clone()) {
+            (Err(_), _) if has_heir => return Ok(()),
             (Err(Failure(outcome)), Some(status)) => {
                 return record(result_file::concluded(status, &outcome));
             }
             (reply, _) => reply?,
         };
-        let mut result =
-            if has_failed { Ok(()) } else { output.show(&reply).map_err(Failure::unwritable) };
+        let mut result = if has_failed {
+            Ok(())
+        } else {
+            saved.and(output.show(&reply)).map_err(Failure::unwritable)
+        };
         let ended = match reply {
             Reply::Done(_) => return Ok(()),
             Reply::Job(status) => {

@@ -14,10 +14,14 @@ pub fn status_of(dvm: Option<&str>) -> Result<Status, Failure> {
 
 /// For a connection that has asked for it.
 pub fn read_status(mut connection: Connection) -> Result<Status, Failure> {
-    match connection.receive()? {
-        Reply::Status(status) => Ok(status),
-        _ => Err(connection.head_gone()),
-    }
+    let mut status = None;
+    connection.finish(|reply| {
+        if let Reply::Status(found) = reply {
+            status = Some(found);
+        }
+        Ok(())
+    })?;
+    status.ok_or_else(|| connection.head_gone())
 }
 
 /// By host, of those that answer in time.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::notice::WELCOME;
 use crate::policy::{Network, Policy, Tries};
-use crate::tree::Contact;
+use crate::tree::{Contact, ReplicaContact};
 use crate::{DaemonId, PROTOCOL, ProcessId, frame};
 
 /// For each `read` in the remote shell's start-up files.
@@ -37,6 +37,8 @@ pub struct Bootstrap {
     pub state_dir: Option<OsString>,
     /// Otherwise the keeper's standard streams lead straight to the head.
     pub has_agent: bool,
+    /// The name of the machine where the DVM was started.
+    pub origin: String,
 }
 
 /// A daemon's place in the DVM.
@@ -46,6 +48,8 @@ pub struct Assignment {
     pub policy: Policy,
     pub respawns: Tries,
     pub head: Vec<SocketAddr>,
+    /// If the DVM has several heads, these stand in the place of `head`. The leader comes first.
+    pub replicas: Vec<ReplicaContact>,
     /// Those that were up when the agent started, nearest first.
     pub ancestors: Vec<Contact>,
     pub predecessor: Option<Predecessor>,

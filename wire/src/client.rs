@@ -1,10 +1,10 @@
-//! Between a front end and the head, over the control socket.
+//! Between a front end and the head, over the control socket or by way of a daemon.
 //!
 //! The head opens with a frame that holds [`crate::PROTOCOL`], and a [`Greeting`]. The front end
 //! sends one command, and the head ends its answer with [`Reply::Done`]. If the head dies first,
 //! the front end sends the command to the next one, so no command may do anything twice.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsString;
 use std::time::{Duration, SystemTime};
 
@@ -29,6 +29,14 @@ pub struct Greeting {
     pub identity: u64,
     /// How many heads it has had before this one.
     pub epoch: u32,
+}
+
+/// One call that a front end has made to a daemon.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CallerId {
+    /// That of its greeting. It means nothing to any other head.
+    pub epoch: u32,
+    pub number: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,6 +79,8 @@ pub enum JobControl {
     Stdin(StdinChunk),
     /// How many chunks of each part have reached the reader.
     OutputWritten(Vec<(PartId, u64)>),
+    /// In its place under several heads: what has reached the disk since the last one.
+    OutputSaved(Bookmark),
     /// The reader is gone or stuck.
     DiscardOutput,
     /// The files in this directory are now this job's.
@@ -79,6 +89,15 @@ pub enum JobControl {
     Recorded,
     /// Send events as they happen.
     Watch,
+}
+
+/// How far a detached job's files have come, so that a writer on another machine can go on from there.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bookmark {
+    /// Marks the directory that it is about, since each machine may have its own of that name.
+    pub token: u64,
+    pub chunks: BTreeMap<PartId, u64>,
+    pub lengths: BTreeMap<OsString, u64>,
 }
 
 /// Answers [`Reply::StdinWanted`].
@@ -126,7 +145,11 @@ pub enum Reply {
         umask: u32,
         /// The DVM ends with this job, and cannot be asked about it afterwards.
         ends_dvm: bool,
+        /// `None` with one head, whose writers outlive it.
+        bookmark: Option<Bookmark>,
     },
+    /// Under several heads, the leader still leads. If nothing comes for this long, look for another.
+    Pulse(Duration),
     /// How the job stands: at once, when it starts, when it gets files, and when it ends.
     Job(JobStatus),
     /// Where the next output is from, for a transcript that names hosts.
@@ -174,6 +197,8 @@ pub struct Status {
     pub dvm: String,
     pub head_host: String,
     pub head_pid: u32,
+    /// The hosts that hold a current copy of the ledger.
+    pub heads: Vec<String>,
     /// The release of rlaunch that the DVM runs.
     pub version: String,
     pub hosts: Vec<HostStatus>,
@@ -255,6 +280,11 @@ vocabulary!(EventKind {
     HeadMoved = "head_moved",
     JobResized = "job_resized",
     FenceFailed = "fence_failed",
+    HeadElected = "head_elected",
+    HeadAdded = "head_added",
+    HeadRemoved = "head_removed",
+    HeadMissing = "head_missing",
+    OutputMoved = "output_moved",
 });
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -278,6 +308,9 @@ pub struct JobStatus {
     pub name: Option<String>,
     #[serde(default)]
     pub history: JobHistory,
+    /// Under several heads: each host where its files were begun, with the directory. The last is in use.
+    #[serde(default)]
+    pub output_places: Vec<(String, OsString)>,
 }
 
 /// What has become of a job so far.

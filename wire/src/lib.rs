@@ -43,6 +43,7 @@ pub mod pmi;
 pub mod pmi2;
 pub mod pmix;
 pub mod policy;
+pub mod replica;
 pub mod survey;
 pub mod transcript;
 pub mod transport;
@@ -53,7 +54,7 @@ mod ids;
 pub use ids::{AttemptId, DaemonId, Incarnation, JobId, PartId, Peer, Position, ProcessId, Rank};
 
 /// All processes of one DVM speak the same protocol, and refuse any other.
-pub const PROTOCOL: u32 = 5;
+pub const PROTOCOL: u32 = 6;
 
 /// The exit codes that are rlaunch's own, rather than a rank's.
 pub mod exit {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::client::{CallerId, Greeting, Request};
 use crate::cpus::Shape;
 use crate::frame::Message;
 use crate::inspection::{Autopsy, Consumption};
@@ -36,8 +37,10 @@ pub enum Up {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Down {
     Accept,
-    /// The parent has no way to the head.
+    /// The parent has no way to the head, or is a head that no longer leads.
     Refuse,
+    /// From a head that follows this one, to a daemon that waits for its answer.
+    LeaderIs(ReplicaContact),
     Pong,
     /// A link further up was replaced, and what was on it is gone.
     Rerouted,
@@ -50,6 +53,13 @@ pub enum Down {
     ToDaemon(DaemonId, ToDaemon),
     /// This too crosses a link once.
     Piece(Vec<(DaemonId, ())>, Payload, Segment<Bytes>),
+}
+
+/// One of several heads, as daemons know it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplicaContact {
+    pub host: String,
+    pub addresses: Vec<SocketAddr>,
 }
 
 /// What goes down the tree in pieces.
@@ -251,6 +261,16 @@ pub enum Order {
     CleanUp(JobId),
     /// With the parents to try, each by name.
     Ask(Inquirer, Arc<Question>, Vec<(String, Contact)>),
+    /// Send this piece of the job's preloaded files, as [`Report::Preloaded`].
+    ReadPiece(JobId, u64),
+    /// What to greet front ends with, and the DVM's replicas if it has several, the leader first.
+    Heads(Greeting, Vec<ReplicaContact>),
+    /// Some of the frame of a reply to a front end on this host.
+    Reply {
+        caller: CallerId,
+        bytes: Bytes,
+        is_last: bool,
+    },
     Leave,
     /// Stands in the place of an order that follows as a [`Payload`], so as to hold no other up.
     Large {
@@ -278,6 +298,9 @@ impl Order {
             | Self::Respawns(_)
             | Self::CleanUp(_)
             | Self::Ask(..)
+            | Self::ReadPiece(..)
+            | Self::Heads(..)
+            | Self::Reply { .. }
             | Self::Leave => None,
         }
     }
@@ -290,6 +313,9 @@ pub enum Report {
     /// With warnings.
     CleanedUp(JobId, Vec<String>),
     Answer(Inquirer, SurveyAnswer),
+    Preloaded(JobId, u64, Result<Bytes, String>),
+    /// From a front end on this host. `None` says that it has hung up.
+    Request(CallerId, Option<Request>),
     /// The daemon got SIGTERM, as when its machine shuts down.
     Retiring,
     /// Some of the frame of a large report, so that a broken link costs only what was on it.

@@ -7,11 +7,11 @@ use std::any::type_name;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rlaunch_wire::bootstrap::Welcome;
-use rlaunch_wire::{PROTOCOL, client, pmix, tree};
+use rlaunch_wire::{PROTOCOL, client, pmix, replica, tree};
 use serde::de::value::Error;
 use serde::de::{
-    DeserializeOwned, DeserializeSeed, Deserializer, EnumAccess, IntoDeserializer, SeqAccess,
-    VariantAccess, Visitor,
+    DeserializeOwned, DeserializeSeed, Deserializer, EnumAccess, IntoDeserializer, MapAccess,
+    SeqAccess, VariantAccess, Visitor,
 };
 
 #[test]
@@ -20,14 +20,17 @@ fn a_change_to_any_message_comes_with_a_new_protocol_number() {
     // These lie deep within the rest, where their turn would come only after a million tries.
     tracer.explore::<pmix::PmixMessage>();
     tracer.explore::<pmix::PmixReport>();
+    tracer.explore::<client::Request>();
     tracer.explore::<tree::Order>();
     tracer.explore::<tree::Report>();
     tracer.explore::<Welcome>();
     tracer.explore::<tree::Up>();
     tracer.explore::<tree::Down>();
     tracer.explore::<client::Greeting>();
-    tracer.explore::<client::Request>();
     tracer.explore::<client::Reply>();
+    tracer.explore::<replica::PeerMessage>();
+    tracer.explore::<replica::Call>();
+    tracer.explore::<replica::Recruited>();
     let layout = String::from_iter(tracer.lines.iter().map(|line| format!("{line}\n")));
 
     let name = format!("protocol-{PROTOCOL}.txt");
@@ -111,7 +114,7 @@ impl<'de> Deserializer<'de> for &mut Tracer {
     }
 
     serde::forward_to_deserialize_any! {
-        i8 i16 i64 f32 char str unit_struct tuple_struct map identifier ignored_any
+        i8 i16 i64 f32 char str unit_struct tuple_struct identifier ignored_any
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Error> {
@@ -130,6 +133,11 @@ impl<'de> Deserializer<'de> for &mut Tracer {
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         self.words.push("list".into());
         self.visit_all(1, &[], visitor)
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.words.push("map".into());
+        visitor.visit_map(Entry(self, true))
     }
 
     fn deserialize_tuple<V: Visitor<'de>>(
@@ -225,5 +233,23 @@ impl<'de> VariantAccess<'de> for Variant<'_> {
         visitor: V,
     ) -> Result<V::Value, Error> {
         self.0.visit_all(fields.len(), fields, visitor)
+    }
+}
+
+/// A map's only entry, with whether it is still to come.
+struct Entry<'a>(&'a mut Tracer, bool);
+
+impl<'de> MapAccess<'de> for Entry<'_> {
+    type Error = Error;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, Error> {
+        std::mem::take(&mut self.1).then(|| seed.deserialize(&mut *self.0)).transpose()
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
+        seed.deserialize(&mut *self.0)
     }
 }

@@ -49,6 +49,10 @@ pub struct Written {
 }
 
 impl Written {
+    pub fn up_to(counts: BTreeMap<PartId, u64>) -> Self {
+        Self { counts, untold: BTreeMap::new() }
+    }
+
     /// Returns whether the chunk is new. Either way it counts as written from now on.
     pub fn admit(&mut self, part: PartId, number: u64) -> bool {
         let count = self.counts.entry(part).or_default();
@@ -60,7 +64,11 @@ impl Written {
 
     /// What the head has yet to hear.
     pub fn news(&mut self) -> Option<JobControl> {
-        let untold = Vec::from_iter(std::mem::take(&mut self.untold));
+        let untold = Vec::from_iter(self.take_untold());
         (!untold.is_empty()).then_some(JobControl::OutputWritten(untold))
+    }
+
+    pub fn take_untold(&mut self) -> BTreeMap<PartId, u64> {
+        std::mem::take(&mut self.untold)
     }
 }

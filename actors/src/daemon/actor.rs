@@ -1,6 +1,8 @@
 //! The actor that owns the daemon's state machine.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::io;
 use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
@@ -8,6 +10,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use actix::prelude::*;
+use futures_util::future::OptionFuture;
 use nix::sys::signal::Signal;
 use rlaunch_core::daemon::{
     Daemon, DaemonAction, DaemonInput, Departure, FIRST_CONTACT_TIMEOUT, JobAction, JobInput,
@@ -15,8 +18,10 @@ use rlaunch_core::daemon::{
 };
 use rlaunch_core::text::span;
 use rlaunch_wire::bootstrap::Bootstrap;
+use rlaunch_wire::client::Greeting;
 use rlaunch_wire::cpus::Level;
 use rlaunch_wire::notice::Notice;
+use rlaunch_wire::replica::{Call, Recruited};
 use rlaunch_wire::transport::{DialError, Transport};
 use rlaunch_wire::tree::{Contact, Profile};
 use rlaunch_wire::{AttemptId, frame};
@@ -24,18 +29,22 @@ use tokio::io::Interest;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::agent_pipes::AgentPipes;
+use super::callers::Callers;
 use super::host::HostInfo;
 use super::keeper::{self, KillTimer, ToKeeper};
 use super::log::HostLog;
 use super::prepare::Preparer;
 use super::processes::{ProcessRequest, Processes};
 use super::ranks::JobHandle;
+use super::replica::HostedReplica;
 use super::reporter::Reporter;
 use super::survey;
+use crate::daemon_socket;
 use crate::driver::{Alarm, Feed};
 use crate::net::child::{LinkChange, LinkEvent};
 use crate::net::children::{ChildDialled, Children};
-use crate::net::{Endpoint, Port, addresses, link};
+use crate::net::connection::Connection;
+use crate::net::{Endpoint, Port, addresses, call, link};
 use crate::os::{self, hardware};
 
 /// How long entries wait to be written, so that a short job which goes well touches no disk.
@@ -55,6 +64,11 @@ pub(super) struct DaemonActor {
     processes: Addr<Processes>,
     preparer: Rc<Preparer>,
     jobs: BTreeMap<AttemptId, JobHandle>,
+    /// `None` until the head has said that front ends may call.
+    callers: Option<Callers>,
+    replica: Rc<Cell<Option<HostedReplica>>>,
+    /// The DVM's name, its first machine, and the state directory that was chosen there.
+    dvm: (String, String, Option<OsString>),
     unlogged: String,
     keeper: UnixStream,
     /// `None` where the kernel has no timer to spare.
@@ -67,7 +81,8 @@ impl Actor for DaemonActor {
 
 impl DaemonActor {
     pub fn launch(bootstrap: Bootstrap, log: HostLog, keeper: UnixStream) -> io::Result<()> {
-        let Bootstrap { assignment, host, network, credentials, has_agent, .. } = bootstrap;
+        let Bootstrap { assignment, host, network, credentials, has_agent, dvm, origin, state_dir } =
+            bootstrap;
         nix::sys::prctl::set_name(c"rlaunch-daemon")?;
         // A daemon that was stopped must still notice that its keeper has died.
         nix::sys::prctl::set_pdeathsig(Signal::SIGCONT)?;
@@ -109,16 +124,19 @@ impl DaemonActor {
         };
         let transport = Transport::pipe_among(&profile.transports);
         let (parent, lease) = (me.clone(), assignment.policy.lease);
-        let head_at = move |address| me.do_send(Feed(DaemonInput::HeadAt(address)));
+        let from_head = move |connection| me.do_send(HeadDialled(connection));
         let mut daemon = Self {
             preparer: preparer.into(),
-            children: Children::accept(&endpoint, parent, lease, head_at),
+            children: Children::accept(&endpoint, parent, lease, from_head),
             kill_timer: KillTimer::new(&assignment.policy).ok(),
             core: Daemon::new(os::now(), assignment, profile, os::random_seed()),
             alarm: Alarm::default(),
             uplinks: BTreeMap::new(),
             processes,
             jobs: BTreeMap::new(),
+            callers: None,
+            replica: Rc::default(),
+            dvm: (dvm, origin, state_dir),
             unlogged: String::new(),
             endpoint,
             agent_pipes: AgentPipes { transport, has_agent, lease },
@@ -193,6 +211,16 @@ impl DaemonActor {
             DaemonAction::Resources(job, ResourceAction::Store(piece)) => {
                 self.preparer.store(job, piece)
             }
+            DaemonAction::Resources(job, ResourceAction::Read(number)) => {
+                ctx.spawn(self.preparer.read(job, number).into_actor(self).map(
+                    move |piece, daemon, ctx| {
+                        daemon.feed(
+                            DaemonInput::Resources(job, ResourceInput::Read(number, piece)),
+                            ctx,
+                        );
+                    },
+                ));
+            }
             DaemonAction::Resources(job, ResourceAction::CleanUp) => {
                 let cleaned_up = self.preparer.clean_up(Some(job)).into_actor(self);
                 ctx.spawn(cleaned_up.map(move |warnings, daemon, ctx| {
@@ -212,8 +240,34 @@ impl DaemonActor {
                 self.tell_keeper(&ToKeeper::Lease(deadline, respawns));
             }
             DaemonAction::HeadMoved(address) => self.tell_keeper(&ToKeeper::HeadAt(address)),
+            DaemonAction::ReplicasChanged(replicas) => {
+                self.tell_keeper(&ToKeeper::Replicas(replicas))
+            }
+            DaemonAction::Greet(greeting) => {
+                if let Err(error) = self.greet(greeting, ctx) {
+                    self.log(true, &format!("cannot take calls: {}", os::diagnose(&error)), ctx);
+                }
+            }
+            DaemonAction::Reply(caller, reply) => {
+                if let Some(callers) = &self.callers {
+                    callers.send(caller, reply);
+                }
+            }
             DaemonAction::Exit(departure) => self.exit(departure),
         }
+    }
+
+    fn greet(&mut self, greeting: Greeting, ctx: &Context<Self>) -> io::Result<()> {
+        match &self.callers {
+            Some(callers) => callers.greet(greeting),
+            None => {
+                let (name, origin, state_dir) = &self.dvm;
+                let listener = daemon_socket::listen(name, origin, state_dir.as_deref())?;
+                self.callers =
+                    Some(Callers::accept(listener, greeting, ctx.address().recipient())?);
+            }
+        }
+        Ok(())
     }
 
     fn tell_keeper(&mut self, message: &ToKeeper) {
@@ -259,14 +313,21 @@ impl DaemonActor {
     }
 
     fn exit(&self, departure: Departure) {
-        if let Departure::NeverReached(head, errors) = departure {
-            keeper::tell_head(&Notice::Failed(explain_isolation(&head, &errors)));
+        if let Departure::NeverReached(head, errors) = &departure {
+            keeper::tell_head(&Notice::Failed(explain_isolation(head, errors)));
         }
         let (endpoint, processes) = (self.endpoint.clone(), self.processes.clone());
-        let preparer = self.preparer.clone();
+        let (preparer, callers) = (self.preparer.clone(), self.callers.clone());
+        let replica = self.replica.take().filter(|_| departure == Departure::DvmEnded);
         actix::spawn(async move {
+            // If it is the leader, it waits for this daemon's link to close.
+            if let Some(replica) = replica {
+                endpoint.close().await;
+                replica.finish().await;
+            }
             // Whatever else takes long, no rank may outlive the lease.
             let _ = processes.send(ProcessRequest::EndEverything).await;
+            OptionFuture::from(callers.map(Callers::flush)).await;
             endpoint.close().await;
             for message in preparer.clean_up(None).await {
                 let _ = processes.send(ProcessRequest::Log(HostLog::entry(true, &message))).await;
@@ -328,6 +389,37 @@ impl Handler<Feed<DaemonInput>> for DaemonActor {
 
     fn handle(&mut self, Feed(input): Feed<DaemonInput>, ctx: &mut Context<Self>) {
         self.feed(input, ctx);
+    }
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+struct HeadDialled(Connection);
+
+impl Handler<HeadDialled> for DaemonActor {
+    type Result = ();
+
+    fn handle(&mut self, HeadDialled(connection): HeadDialled, ctx: &mut Context<Self>) {
+        let (me, address, slot) = (ctx.address(), connection.address, self.replica.clone());
+        let (log, state_dir) = (self.preparer.host.log.clone(), self.dvm.2.clone());
+        let processes = self.processes.clone();
+        actix::spawn(call::answer(connection, async move |call| {
+            let news = match call {
+                Call::Probe(replicas) if replicas.is_empty() => DaemonInput::HeadAt(address?),
+                Call::Probe(replicas) => DaemonInput::Replicas(replicas),
+                Call::Recruit(charter) => {
+                    slot.take();
+                    let started =
+                        HostedReplica::start(&charter, &log, state_dir.as_ref(), &processes).await;
+                    return Some(Recruited(started.map(|(replica, addresses)| {
+                        slot.set(Some(replica));
+                        addresses
+                    })));
+                }
+            };
+            me.do_send(Feed(news));
+            None
+        }));
     }
 }
 

@@ -39,12 +39,16 @@ impl HostLog {
         let _ = self.append(entries);
     }
 
-    fn append(&self, entries: &str) -> io::Result<()> {
+    pub fn open(&self) -> io::Result<File> {
         self.path.parent().map(state_dir::open_private).transpose()?;
-        let mut file = File::options().append(true).create(true).open(&self.path)?;
+        File::options().append(true).create(true).open(&self.path)
+    }
+
+    fn append(&self, entries: &str) -> io::Result<()> {
+        let mut file = self.open()?;
         if file.metadata()?.len() + entries.len() as u64 > MAX_BYTES {
             fs::rename(&self.path, self.older())?;
-            file = File::options().append(true).create(true).open(&self.path)?;
+            file = self.open()?;
         }
         file.write_all(entries.as_bytes())
     }

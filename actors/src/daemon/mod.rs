@@ -3,7 +3,7 @@
 //! Imports go down this list. An actor reports upward through a `Recipient` that it is given.
 //!
 //! - `actor` owns the state machine, and carries out its actions. `agent_pipes` reads and writes its
-//!   standard streams.
+//!   standard streams, `callers` serves front ends, and `replica` runs one of several heads.
 //! - `ranks` has an actor for each job and each rank.
 //! - `prepare` gets the host ready for a job, `gateway` stands before its PMIx server, and `survey`
 //!   answers questions about the host.
@@ -14,6 +14,7 @@ pub mod environment;
 
 mod actor;
 mod agent_pipes;
+mod callers;
 mod gateway;
 mod host;
 mod keeper;
@@ -21,10 +22,12 @@ mod log;
 mod prepare;
 mod processes;
 mod ranks;
+mod replica;
 mod reporter;
 mod scratch;
 mod survey;
 
+pub use replica::REPLICA_FLAG;
 pub(crate) use scratch::is_preload_dir;
 
 /// The only argument with which an agent runs rlaunch. All else comes over standard input.

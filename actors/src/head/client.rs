@@ -5,20 +5,16 @@ use std::io;
 use actix::prelude::*;
 use rlaunch_core::head::{ClientId, HeadInput};
 use rlaunch_wire::client::{Greeting, Outcome, Reply, Request};
-use rlaunch_wire::{PROTOCOL, exit, frame};
-use tokio::io::AsyncWriteExt;
-use tokio::net::{UnixListener, UnixStream};
-use tokio::task::JoinHandle;
+use rlaunch_wire::exit;
+use tokio::net::UnixStream;
 
 use super::agent::{Agent, DESCRIPTORS_FOR_CTL};
 use super::locate;
+use crate::control::ReplyWriter;
 use crate::driver::{Feed, off_thread};
-use crate::frames::{self, FrameQueue};
+use crate::frames;
 use crate::os::limits;
 
-/// Output is bounded by its acknowledgements. Events are not, so a follower that falls this far
-/// behind is dropped.
-const MAX_EVENT_BACKLOG_BYTES: usize = 32 << 20;
 /// The descriptors that waiting front ends must leave free for agents, output writers and `ctl`.
 const RESERVED_DESCRIPTORS: u64 = 64;
 
@@ -26,34 +22,9 @@ const RESERVED_DESCRIPTORS: u64 = 64;
 #[rtype(result = "()")]
 pub(super) struct Connected(pub UnixStream);
 
-pub(super) fn accept(
-    listener: std::os::unix::net::UnixListener,
-    head: Recipient<Connected>,
-) -> io::Result<JoinHandle<()>> {
-    listener.set_nonblocking(true)?;
-    Ok(actix::spawn(accept_clients(listener.try_into()?, head)))
-}
-
-async fn accept_clients(listener: UnixListener, head: Recipient<Connected>) {
-    let me = nix::unistd::geteuid().as_raw();
-    loop {
-        match listener.accept().await {
-            // The directory keeps others out already; this holds even if it has been opened up.
-            Ok((stream, _)) if stream.peer_cred().is_ok_and(|peer| peer.uid() == me) => {
-                head.do_send(Connected(stream));
-            }
-            Ok(_) => {}
-            // Out of descriptors, until some client leaves.
-            Err(_) => tokio::time::sleep(limits::SHORTAGE_WAIT).await,
-        }
-    }
-}
-
-/// The head's handle on a front end. The socket closes when the front end closes it, or with the
-/// head's process, which is how `dvm stop` knows that the head is gone.
+/// The head's handle on a front end.
 pub(super) struct ClientHandle {
-    replies: FrameQueue,
-    written: JoinHandle<()>,
+    pub replies: ReplyWriter,
     /// Whether enough descriptors are free for it to stay connected as a waiting front end.
     may_stay: bool,
     /// Whether enough are free for it to stay as an output writer.
@@ -70,21 +41,12 @@ impl ClientHandle {
     ) -> Self {
         let [may_stay, may_record] = [RESERVED_DESCRIPTORS, DESCRIPTORS_FOR_CTL]
             .map(|reserve| limits::spare_descriptors(&stream, reserve).is_ok());
-        let (reader, mut writer) = stream.into_split();
+        let (reader, writer) = stream.into_split();
         ClientActor::create(|ctx| {
             ctx.add_stream(frames::read::<Request, _>(reader));
             ClientActor { id, head, agent }
         });
-        let (replies, backlog) = frames::queue();
-        let greeting = [frame::encode(&PROTOCOL), frame::encode(&greeting)].concat();
-        let written = actix::spawn(async move {
-            // A failed write means that the front end is gone, which its reader finds too.
-            if writer.write_all(&greeting).await.is_ok() {
-                let _ = backlog.write_to(&mut writer).await;
-            }
-            writer.forget();
-        });
-        Self { replies, written, may_stay, may_record }
+        Self { replies: ReplyWriter::start(writer, greeting), may_stay, may_record }
     }
 
     /// Refuses a request that would keep `ctl` from getting in. An output writer is started again later.
@@ -99,21 +61,9 @@ impl ClientHandle {
                  wait for some to end, use --detach, or raise `ulimit -Hn` and start the DVM again",
                 limits::open_files()
             );
-            self.send(Reply::Done(Outcome::failure(exit::FAILED, message)));
+            self.replies.send(Reply::Done(Outcome::failure(exit::FAILED, message)));
         }
         is_refused
-    }
-
-    pub fn send(&self, reply: Reply) {
-        if matches!(reply, Reply::Event(..)) && self.replies.bytes() > MAX_EVENT_BACKLOG_BYTES {
-            return self.written.abort();
-        }
-        self.replies.push(reply);
-    }
-
-    pub async fn flush(self) {
-        drop(self.replies);
-        let _ = self.written.await;
     }
 }
 

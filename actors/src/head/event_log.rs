@@ -35,6 +35,11 @@ impl EventLog {
             .then_some(HeadInput::Client(CLIENT, Request::Events { follow: true }))
     }
 
+    /// What has happened so far is another replica's to log.
+    pub fn skip_past(&mut self, now: SystemTime) {
+        self.head_started = now;
+    }
+
     pub fn reply(&self, reply: &Reply) {
         if let Reply::Event(_, Event { time, kind, message, host, job }) = reply
             && self.head_started <= *time
@@ -91,9 +96,12 @@ fn level_of(kind: EventKind) -> Level {
     use EventKind::*;
     match kind {
         HostUnreachable | HostLost | HostQuarantined | LaunchRetry | LaunchFailed
-        | LinkUnstable | JobAbandoned | HeadRestarted | JournalFailed | FenceFailed => Level::Warn,
+        | LinkUnstable | JobAbandoned | HeadRestarted | JournalFailed | FenceFailed
+        | HeadElected | HeadMissing | OutputMoved => Level::Warn,
         HostUp | HostReachable | Rewire | Cordon | Uncordon | Drain | Drained | JobStarted
         | JobSpawned | JobDetached | JobChanged | RankFailed | Restart | RestartWaiting
-        | JobEnded | JournalRestored | HeadMoved | JobResized => Level::Info,
+        | JobEnded | JournalRestored | HeadMoved | JobResized | HeadAdded | HeadRemoved => {
+            Level::Info
+        }
     }
 }

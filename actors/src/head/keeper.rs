@@ -3,8 +3,6 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -16,7 +14,7 @@ use rlaunch_wire::job::{self, ExitStatus};
 
 use super::fd_store::{self, FdStore};
 use super::journal::LedgerLength;
-use super::resources::{FromKeeper, HeadResources};
+use super::resources::{FromKeeper, HeadResources, Origin};
 use super::run::{SHORT_OF_RESOURCES, become_head};
 use crate::os::{self, children, limits};
 use crate::state_dir::StateDir;
@@ -30,28 +28,29 @@ const CRASH_DELAYS: (Duration, Duration) = (Duration::from_millis(10), Duration:
 const ORPHAN_WAIT: Duration = Duration::from_secs(2);
 
 /// Returns when the DVM has ended.
-pub(super) fn keep(mut resources: HeadResources, first_client: UnixStream) -> io::Result<()> {
+pub(super) fn keep(resources: HeadResources, mut origin: Origin) -> io::Result<()> {
     nix::sys::prctl::set_name(c"rlaunch-keeper")?;
     children::adopt_orphans()?;
     let handled = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
     handled.thread_block()?;
     let signals = SignalFd::new(&handled)?;
-    // Made before the first fork, so that all heads have the same keys.
-    LazyLock::force(&resources.authority);
+    resources.authority.make_key();
     let ((fd_sender, mut store), ledger_length) = (fd_store::open()?, LedgerLength::new()?);
 
-    let (mut first_client, mut early_crashes) = (Some(first_client), 0);
+    let mut early_crashes = 0;
     while early_crashes < MAX_EARLY_CRASHES {
         let started = os::now();
-        let Some(head) = (if first_client.is_some() { os::fork() } else { os::fork_patiently() })?
+        let Some(head) =
+            (if origin.founding.is_some() { os::fork() } else { os::fork_patiently() })?
         else {
             drop(store);
-            become_head(resources, first_client, Some(FromKeeper { fd_sender, ledger_length }))
+            origin.from_keeper = Some(FromKeeper { fd_sender, ledger_length });
+            become_head(resources, origin)
         };
-        first_client = None;
+        origin.founding = None;
         let status = await_exit(head, &signals, &mut store)?;
         if let Some(listener) = store.take_listener() {
-            resources.listener = listener;
+            origin.listener = listener;
         }
         if let ExitStatus::Signal(_) = status {
             log::warn!("the head {status}");
@@ -72,8 +71,7 @@ pub(super) fn keep(mut resources: HeadResources, first_client: UnixStream) -> io
         log::error!("the DVM ends, since its head crashed {early_crashes} times in a row");
     }
     // With the sockets and the agents' input closed, daemons and front ends know that it is over.
-    let HeadResources { listener, port, .. } = resources;
-    drop((listener, port, store));
+    drop((origin.listener, resources.port, store));
     StateDir::open()?.live_dvms()?;
     await_orphans(&signals)
 }

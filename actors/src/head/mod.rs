@@ -1,16 +1,21 @@
-//! The head's process, and a standing head's keeper.
+//! The head's process, a standing head's keeper, and the further replicas of a DVM with several heads.
 
 mod actor;
 mod agent;
+mod calls;
 mod client;
+mod core;
 mod event_log;
 mod fd_store;
+mod files;
+mod forwarding;
 mod input_queue;
 mod journal;
 mod keeper;
 mod locate;
 mod logger;
-mod preload;
+mod peers;
+mod replica;
 mod resources;
 mod run;
 mod self_check;
@@ -19,19 +24,23 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::{Arc, LazyLock};
+use std::rc::Rc;
+use std::sync::Arc;
 
 use nix::unistd::{Pid, dup2_stdin, dup2_stdout, setsid};
+use rlaunch_core::head::Settings;
 use rlaunch_wire::client::Request;
 use rlaunch_wire::host::HostSpec;
+use rlaunch_wire::replica::ReplicaId;
 
 use self::agent::ForkedKeeper;
-pub use self::agent::{Agent, AgentKind, OUTPUT_WRITER_FLAG};
-use self::resources::HeadResources;
+pub use self::agent::{Agent, AgentKind, OUTPUT_WRITER_FLAG, PROXY_FLAG};
+pub use self::forwarding::Forwarding;
+pub use self::replica::run_replica;
 pub use self::resources::Plan;
+use self::resources::{Founding, HeadResources, Origin};
 use self::run::{become_head, fail_to_start};
 use crate::net::Port;
-use crate::net::tls::Authority;
 use crate::os;
 use crate::state_dir::{Registration, StateDir};
 
@@ -46,13 +55,15 @@ pub fn start(
     if let Some(pid) = os::fork()? {
         return Ok((front_end, pid));
     }
+    let first_client = Rc::new(first_client);
     match acquire_resources(plan, state_dir, listener, &first_client) {
-        Err(error) => fail_to_start(&error, first_client),
-        Ok(resources) if !resources.plan.settings.standing => {
-            become_head(resources, Some(first_client), None)
+        Err(error) => fail_to_start(&error, &first_client),
+        Ok((resources, origin)) if !has_keeper(&resources.settings) => {
+            become_head(resources, origin)
         }
-        Ok(resources) => {
-            let kept = keeper::keep(resources, first_client);
+        Ok((resources, origin)) => {
+            drop(first_client);
+            let kept = keeper::keep(resources, origin);
             let kept = kept.inspect_err(|error| log::error!("the head's keeper failed: {error}"));
             os::exit(kept.is_err().into())
         }
@@ -63,8 +74,8 @@ fn acquire_resources(
     mut plan: Plan,
     state_dir: StateDir,
     listener: UnixListener,
-    first_client: &UnixStream,
-) -> io::Result<HeadResources> {
+    first_client: &Rc<UnixStream>,
+) -> io::Result<(HeadResources, Origin)> {
     os::close_descriptors_except(&[
         state_dir.as_raw_fd(),
         listener.as_raw_fd(),
@@ -77,25 +88,34 @@ fn acquire_resources(
     os::reset_signals()?;
     os::limits::lift();
     let has_log = !matches!(&plan.first_request, Request::Submit(job) if !job.detached);
-    let registration = Registration::new(state_dir, plan.settings.name.clone(), has_log)?;
-    logger::install(has_log, plan.settings.standing);
-    // Looking hosts up takes threads, which a keeper may not have, so a standing head does it.
-    if !plan.settings.standing {
+    // Looking hosts up takes threads, which a keeper may not have, so its head does it.
+    if !has_keeper(&plan.settings) {
         os::limits::make_room_for_descriptors();
         locate::mark_this_machine(&mut plan.hosts, &plan.agent);
     }
     plan.network.loopback_only = plan.agent.kind == AgentKind::Local
         || (!plan.settings.standing && plan.hosts.iter().all(|host| host.is_here));
     let is_alone = only_host(&plan).is_some_and(|host| host.is_here);
-    Ok(HeadResources {
-        identity: os::random_seed(),
-        authority: Arc::new(LazyLock::new(Authority::new)),
-        port: if is_alone { Port::default() } else { Port::bind(&plan.network)? },
-        registration,
-        listener,
-        plan,
-        forked_keeper,
-    })
+    let Plan { settings, hosts, agent, network, first_request: request } = plan;
+    let port = if is_alone { Port::default() } else { Port::bind(&network)? };
+    let identity = os::random_seed();
+    if settings.is_replicated() && matches!(agent.kind, AgentKind::Ssh | AgentKind::Command) {
+        let (agent, hosts, lease) = (agent.clone(), hosts.clone(), settings.policy.lease);
+        Forwarding { identity, agent, hosts, lease }.write(&state_dir, &settings.name)?;
+    }
+    let registration = Registration::new(state_dir, settings.name.clone(), has_log)?;
+    logger::install(has_log, settings.standing);
+    let founding = Some(Founding { hosts, client: first_client.clone(), request, forked_keeper });
+    let (replica, authority) = (ReplicaId::FIRST, Arc::default());
+    Ok((
+        HeadResources { replica, identity, settings, agent, network, authority, port },
+        Origin { listener, registration, founding, from_keeper: None },
+    ))
+}
+
+/// One of several heads needs none: another takes over.
+fn has_keeper(settings: &Settings) -> bool {
+    settings.standing && !settings.is_replicated()
 }
 
 /// `None` unless the DVM has one host for good, and no srun comes between.

@@ -1,18 +1,21 @@
 //! What a head's process starts with.
 
-use std::os::unix::net::UnixListener;
-use std::sync::{Arc, LazyLock};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::rc::Rc;
+use std::sync::Arc;
 
 use rlaunch_core::head::Settings;
 use rlaunch_wire::client::Request;
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::policy::Network;
+use rlaunch_wire::replica::ReplicaId;
+use serde::{Deserialize, Serialize};
 
 use super::agent::{Agent, ForkedKeeper};
 use super::fd_store::FdSender;
 use super::journal::LedgerLength;
 use crate::net::Port;
-use crate::net::tls::Authority;
+use crate::net::tls::{Authority, AuthorityKey};
 use crate::state_dir::Registration;
 
 /// Everything that a new DVM is made from.
@@ -26,19 +29,46 @@ pub struct Plan {
     pub first_request: Request,
 }
 
-/// What every head of one DVM is given.
+/// What every head of one DVM has.
 pub(super) struct HeadResources {
-    pub plan: Plan,
+    pub replica: ReplicaId,
     pub identity: u64,
-    /// Made at its first use, by which time the agents are starting.
-    pub authority: Arc<LazyLock<Authority>>,
+    pub settings: Settings,
+    pub agent: Agent,
+    pub network: Network,
+    pub authority: Arc<Authority>,
     pub port: Port,
+}
+
+/// The same, as a leader sends it to a new replica.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Charter {
+    pub replica: ReplicaId,
+    pub identity: u64,
+    pub settings: Settings,
+    pub agent: Agent,
+    pub network: Network,
+    pub authority: AuthorityKey,
+}
+
+/// What a head has besides, on the machine where the DVM was started.
+pub(super) struct Origin {
     pub listener: UnixListener,
     pub registration: Registration,
+    /// `None` for a head that takes over from the journal.
+    pub founding: Option<Founding>,
+    pub from_keeper: Option<FromKeeper>,
+}
+
+/// What only a DVM's first head has.
+pub(super) struct Founding {
+    pub hosts: Vec<HostSpec>,
+    pub client: Rc<UnixStream>,
+    pub request: Request,
     pub forked_keeper: Option<ForkedKeeper>,
 }
 
-/// What a standing DVM's head has from its keeper besides.
+/// What a standing DVM's only head has from its keeper.
 pub(super) struct FromKeeper {
     pub fd_sender: FdSender,
     pub ledger_length: LedgerLength,

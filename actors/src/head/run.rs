@@ -8,30 +8,24 @@ use rlaunch_wire::{PROTOCOL, exit, frame};
 
 use super::actor::HeadActor;
 use super::locate;
-use super::resources::{FromKeeper, HeadResources, Plan};
+use super::resources::{HeadResources, Origin};
 use crate::state_dir::StateDir;
 use crate::{driver, os};
 
 /// The exit code of a head that could not start, and whose keeper is to try again: `EX_TEMPFAIL`.
 pub(super) const SHORT_OF_RESOURCES: u8 = 75;
 
-/// Only a DVM's first head has a first client.
-pub(super) fn become_head(
-    mut resources: HeadResources,
-    first_client: Option<UnixStream>,
-    from_keeper: Option<FromKeeper>,
-) -> ! {
-    let Plan { settings, hosts, agent, .. } = &mut resources.plan;
-    if settings.standing {
+pub(super) fn become_head(resources: HeadResources, mut origin: Origin) -> ! {
+    if origin.from_keeper.is_some() {
         os::limits::make_room_for_descriptors();
-        if first_client.is_some() {
-            locate::mark_this_machine(hosts, agent);
+        if let Some(founding) = &mut origin.founding {
+            locate::mark_this_machine(&mut founding.hosts, &resources.agent);
         }
     }
-    let launch = || HeadActor::launch(resources, first_client.as_ref(), from_keeper);
-    let error = driver::run_system(launch);
+    let first_client = origin.founding.as_ref().map(|founding| founding.client.clone());
+    let error = driver::run_system(|| HeadActor::launch(resources, Some(origin)));
     if let Some(first_client) = first_client {
-        fail_to_start(&error, first_client);
+        fail_to_start(&error, &first_client);
     } else if os::limits::is_shortage(&error) {
         os::exit(SHORT_OF_RESOURCES);
     }
@@ -39,7 +33,7 @@ pub(super) fn become_head(
     os::exit(exit::FAILED)
 }
 
-pub(super) fn fail_to_start(error: &io::Error, mut client: UnixStream) -> ! {
+pub(super) fn fail_to_start(error: &io::Error, mut client: &UnixStream) -> ! {
     let outcome =
         Outcome::failure(exit::FAILED, format!("{}: {}", os::host_name(), os::diagnose(error)));
     let frames = [

@@ -20,7 +20,7 @@ pub(super) struct Findings {
 
 /// It may block, as on a slow file server. `journal_bytes` have been written by now.
 pub(super) fn inspect(
-    registration: &Registration,
+    registration: Option<&Registration>,
     journal_bytes: u64,
     network: &Network,
     port: u16,
@@ -31,6 +31,6 @@ pub(super) fn inspect(
     };
     Findings {
         addresses: addresses::offer(network, port).ok(),
-        damaged: registration.reopen().ok().filter(is_damaged),
+        damaged: registration.and_then(|it| it.reopen().ok()).filter(is_damaged),
     }
 }

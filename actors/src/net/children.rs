@@ -1,7 +1,6 @@
 //! A parent's children in the tree: it gives each an actor, and routes messages to their links.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -35,13 +34,13 @@ struct Child {
 }
 
 impl Children {
-    /// A child's actor outlives its link by `window`. `head_at` hears the address from which the head
-    /// has dialled.
+    /// A child's actor outlives its link by `window`. `from_head` gets the links that a head has
+    /// dialled.
     pub fn accept<P>(
         endpoint: &Rc<Endpoint>,
         parent: Addr<P>,
         window: Duration,
-        head_at: impl Fn(SocketAddr) + Clone + 'static,
+        from_head: impl Fn(Connection) + Clone + 'static,
     ) -> Self
     where
         P: Actor<Context = Context<P>> + Handler<ChildDialled> + Handler<LinkEvent>,
@@ -49,8 +48,7 @@ impl Children {
         let events = parent.clone().recipient();
         endpoint.accept(move |(peer, connection)| match peer {
             Peer::Daemon(at) => parent.do_send(ChildDialled(at, connection)),
-            // It only wants to know whether we are here.
-            Peer::Head => connection.address.into_iter().for_each(&head_at),
+            Peer::Head => from_head(connection),
         });
         Self { events, window, links_made: 0, children: BTreeMap::new() }
     }

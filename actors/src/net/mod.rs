@@ -5,6 +5,7 @@
 //! - `endpoint` races them for a child, and listens on them for a parent.
 
 pub(crate) mod addresses;
+pub(crate) mod call;
 pub(crate) mod child;
 pub(crate) mod children;
 pub(crate) mod connection;

@@ -1,13 +1,13 @@
-//! Trust within one DVM. Its authority's key never leaves the memory of the head and its keeper,
+//! Trust within one DVM. Its authority's key is only in the memory of its heads and their keeper,
 //! and each certificate names one peer.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, GeneralSubtree, IsCa, Issuer,
-    KeyPair, NameConstraints,
+    BasicConstraints, CertificateParams, DnType, GeneralSubtree, IsCa, Issuer, KeyPair,
+    NameConstraints,
 };
 use rlaunch_wire::bootstrap::Credentials;
 use rlaunch_wire::{Peer, Position};
@@ -17,18 +17,49 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::time_provider::TimeProvider;
 use rustls::version::TLS13;
+use serde::{Deserialize, Serialize};
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
-pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
+/// Its key is made at its first use, by which time the agents are starting.
+#[derive(Default)]
+pub(crate) struct Authority(OnceLock<Signer>);
+
+struct Signer {
+    issuer: Issuer<'static, KeyPair>,
+    certificate: Vec<u8>,
+}
+
+/// In DER.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct AuthorityKey {
+    certificate: Vec<u8>,
+    private_key: Vec<u8>,
+}
 
 impl Authority {
-    pub fn new() -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(1));
-        params.distinguished_name.push(DnType::CommonName, "rlaunch DVM");
-        let issuer = new_key().and_then(|key| CertifiedIssuer::self_signed(params, key));
-        Self(issuer.expect("it needs only the kernel's random bytes"))
+    pub fn import(AuthorityKey { certificate, private_key }: AuthorityKey) -> io::Result<Self> {
+        let key = KeyPair::try_from(private_key).map_err(io::Error::other)?;
+        Ok(Self(Signer { issuer: Issuer::new(params_of_authority(), key), certificate }.into()))
+    }
+
+    pub fn export(&self) -> AuthorityKey {
+        let Signer { issuer, certificate } = self.signer();
+        AuthorityKey { certificate: certificate.clone(), private_key: issuer.key().serialize_der() }
+    }
+
+    /// So that the processes which are forked from here on share it.
+    pub fn make_key(&self) {
+        self.signer();
+    }
+
+    fn signer(&self) -> &Signer {
+        self.0.get_or_init(|| {
+            let (params, key) =
+                (params_of_authority(), new_key().expect("the kernel has random bytes"));
+            let certificate = params.self_signed(&key).expect("the parameters are constants");
+            Signer { issuer: Issuer::new(params, key), certificate: certificate.der().to_vec() }
+        })
     }
 
     pub fn issue(&self, peer: Peer) -> io::Result<Credentials> {
@@ -41,8 +72,9 @@ impl Authority {
     }
 
     fn sign(&self, params: CertificateParams) -> io::Result<Credentials> {
-        let (certificate, private_key) = certify(&params, &self.0)?;
-        Ok(Credentials { authority: self.0.der().to_vec(), chain: vec![certificate], private_key })
+        let Signer { issuer, certificate: authority } = self.signer();
+        let (certificate, private_key) = certify(&params, issuer)?;
+        Ok(Credentials { authority: authority.clone(), chain: vec![certificate], private_key })
     }
 }
 
@@ -64,6 +96,13 @@ fn certify(params: &CertificateParams, issuer: &Issuer<KeyPair>) -> io::Result<(
 
 fn params_of(peer: Peer) -> io::Result<CertificateParams> {
     CertificateParams::new([name_of(peer)]).map_err(io::Error::other)
+}
+
+fn params_of_authority() -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(1));
+    params.distinguished_name.push(DnType::CommonName, "rlaunch DVM");
+    params
 }
 
 fn params_of_delegate() -> CertificateParams {

@@ -116,12 +116,7 @@ impl StateDir {
 
     /// `patience` bounds the call and each read, since a stopped head answers neither.
     pub fn connect(&self, dvm: &str, patience: Option<Duration>) -> io::Result<UnixStream> {
-        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
-        socket.set_write_timeout(patience)?;
-        socket.set_read_timeout(patience)?;
-        socket.connect(&SockAddr::unix(self.socket(dvm))?)?;
-        socket.set_write_timeout(None)?;
-        Ok(socket.into())
+        connect_within(&SockAddr::unix(self.socket(dvm))?, patience)
     }
 
     /// The program that the DVM's head runs, even if its file has been replaced. Any release's head
@@ -181,6 +176,18 @@ impl StateDir {
         let file = File::options().create(true).append(true).open(self.entry("lock"))?;
         file.lock().map(|()| file)
     }
+}
+
+pub(crate) fn connect_within(
+    address: &SockAddr,
+    patience: Option<Duration>,
+) -> io::Result<UnixStream> {
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.set_write_timeout(patience)?;
+    socket.set_read_timeout(patience)?;
+    socket.connect(address)?;
+    socket.set_write_timeout(None)?;
+    Ok(socket.into())
 }
 
 fn from_environment() -> Option<PathBuf> {

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use rlaunch_integration::{Counter, Dvm, Launch, Process, Signal, Testbed};
+use rlaunch_integration::{Counter, DetachedCounter, Dvm, Launch, Process, Signal, Testbed};
 
 use crate::measure::{Samples, table};
 
@@ -15,6 +15,10 @@ pub fn run() {
     pause("both relays lose power", |bed, _| bed.lose_power(&[2, 3]));
     pause("its parent drained", |_, dvm| drop(dvm.ctl("drain host3").succeeds()));
     pause("the head killed", |_, dvm| dvm.kill_head());
+    change_leaders("loses power", |bed, _, host| bed.lose_power(&[host]));
+    change_leaders("is drained", |_, dvm, host| {
+        drop(dvm.ctl(&format!("drain host{host}")).succeeds())
+    });
     restart("a daemon's kill", RUNS, "[]", |_, daemon| daemon.signal(Signal::SIGKILL));
     restart("a power loss", 3, "[]", |bed, _| bed.lose_power(&[3]));
     restart("a power loss, with a fence command", RUNS, "['true']", |bed, _| bed.lose_power(&[3]));
@@ -30,6 +34,26 @@ fn pause(name: &str, fault: fn(&Testbed, &Dvm)) {
         counter.finish()
     });
     println!("| Longest pause in output: {name} | {} |", Samples::of(pauses));
+}
+
+/// The same for a detached job's file, with three heads, as two leaders in a row meet the fault.
+fn change_leaders(name: &str, fault: fn(&Testbed, &Dvm, usize)) {
+    let pauses = (0..RUNS).map(|_| {
+        let bed = Testbed::new(7);
+        Dvm::start(&bed, "-H host[1-7] --set tree.fanout=2 --heads 3");
+        let dvm = bed.dvm_from(6);
+        let (counter, mut last) = (DetachedCounter::start(&dvm, "host7"), String::new());
+        for _ in 0..2 {
+            last = dvm.await_heads(3, &[&last]).remove(0);
+            fault(&bed, &dvm, last.trim_start_matches("host").parse().unwrap());
+            counter.await_progress();
+        }
+        counter.finish()
+    });
+    println!(
+        "| Longest pause in output: the leader {name}, and then the next | {} |",
+        Samples::of(pauses)
+    );
 }
 
 /// From a fault on host3 until all ranks of the next attempt run, on three hosts and a spare.

@@ -11,6 +11,7 @@ use rlaunch_wire::host::{HostSpec, Slots};
 use rlaunch_wire::job::{JobRequest, Program};
 use rlaunch_wire::layout::Demand;
 use rlaunch_wire::policy::{OnFailure, Tries};
+use rlaunch_wire::replica::ReplicaId;
 use rlaunch_wire::transport::Transport;
 use rlaunch_wire::tree::{
     Down, JobReport, Order, Origin, Profile, Renewal, Report, Segment, ToHead, Up,
@@ -36,7 +37,15 @@ impl ScriptedDvm {
         let mut settings = default_settings(u32::MAX);
         settings.launch.concurrency = u32::MAX;
         let (host, addresses, date) = ("head".into(), Vec::new(), SystemTime::UNIX_EPOCH);
-        let info = HeadInfo { host, pid: 1, addresses, date, boot: 0, identity: 1 };
+        let info = HeadInfo {
+            host,
+            pid: 1,
+            addresses,
+            date,
+            boot: 0,
+            identity: 1,
+            replica: ReplicaId::FIRST,
+        };
         let specs = (1..=hosts).map(|host| HostSpec::new(format!("h{host}"), Slots::Declared(1)));
         let mut dvm = Self {
             head: Head::new(Time::default(), settings, info, specs.collect()),

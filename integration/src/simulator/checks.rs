@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use rlaunch_core::Time;
+use rlaunch_core::head::Head;
 use rlaunch_wire::client::{Event, EventKind, FailureEntry, HostState, JobStatus, Outcome, Status};
 use rlaunch_wire::job::{JobSpec, Signal};
 use rlaunch_wire::output::Chunk;
@@ -17,7 +18,7 @@ use super::hosts::Daemon;
 use super::network::LinkId;
 use super::ranks::{ECHO_CODE, number_of};
 use super::scenario::{JobPlan, Step, longest_short_fault, machine_named, name_of};
-use super::{HEAD, MachineId, Pid, Role, World};
+use super::{MachineId, Pid, Role, World};
 
 /// A host's window for one job's output, and the lines that its ranks were writing as it filled.
 const BYTES_PER_HOST_AND_JOB: usize = (1 << 20) + 2 * 200_100;
@@ -111,6 +112,11 @@ impl Truth {
                 "only a hang is a hang: {message}"
             );
         }
+    }
+
+    pub fn check_that_no_rank_runs(&self) {
+        let is_over = self.ranks.values().all(|life| life.alive_under.is_none());
+        assert!(is_over, "never twice: a rank runs on with no head");
     }
 
     pub fn ticket_of(&self, job: JobId) -> usize {
@@ -367,32 +373,36 @@ impl World {
         self.summary.jobs_failed += u32::from(![0, exit::USAGE].contains(&outcome.exit_code));
     }
 
-    fn status(&self) -> Status {
-        let Role::Head(head) = &self.processes[HEAD].role else { panic!("the head has exited") };
-        head.status()
-    }
-
     /// Neither list is enough: a head might forget a job, and a front end may die before it hears of its own.
     pub(super) fn all_jobs_ended(&self) -> bool {
         let heard_of = self.truth.tickets.keys().copied();
-        let held = self.status().jobs.into_iter().map(|job| job.id);
+        let Some(head) = self.head() else { return false };
+        let held = head.status().jobs.into_iter().map(|job| job.id);
         heard_of.chain(held).all(|job| self.truth.ended.contains(&job))
     }
 
     /// Every host has one daemon or none, is below its nearest live ancestor by the best transport, and keeps nothing.
     pub(super) fn is_at_rest(&self) -> bool {
-        let (hosts, settings) = (self.status().hosts, &self.scenario.settings);
+        let Some(Status { hosts, heads, head_host, .. }) = self.head().map(Head::status) else {
+            return false;
+        };
+        let settings = &self.scenario.settings;
+        let spare =
+            hosts.iter().any(|host| host.state == HostState::Up && !heads.contains(&host.name));
+        if spare && heads.len() < settings.replicas as usize {
+            return false;
+        }
         let is_up = |position: usize| hosts[position - 1].state == HostState::Up;
         let tries_for_ever =
             [settings.policy.reconnects, settings.policy.respawns] == [Tries::Endless; 2];
         (1..).zip(&hosts).all(|(position, host)| {
             let daemons = self.daemons_on(machine_named(&host.name));
             let ancestors = std::iter::successors(Some(position), |at| Some((at - 1) / settings.fanout as usize).filter(|&at| at > 0));
-            let home = ancestors.skip(1).find(|&at| is_up(at)).map_or("head", |at| &hosts[at - 1].name);
+            let home = ancestors.skip(1).find(|&at| is_up(at)).map_or(&head_host, |at| &hosts[at - 1].name);
             match (host.state, &daemons[..]) {
                 (HostState::Up, &[pid]) => {
                     let is_idle = |d: &Daemon| d.jobs.is_empty() && d.core.kept_bytes() == 0;
-                    host.parent.as_deref() == Some(home)
+                    host.parent.as_ref() == Some(home).filter(|_| host.name != head_host)
                         && host.transport.as_ref() == self.scenario.transports.first()
                         && (host.used, host.pid) == (0, Some(pid as u32))
                         && matches!(&self.processes[pid].role, Role::Daemon(daemon) if is_idle(daemon))

@@ -1,6 +1,7 @@
 //! Carries out a scenario's steps.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use rlaunch_wire::client::{DrainMode, Request};
 
@@ -56,16 +57,19 @@ impl World {
                 self.machines[machine].firewall = firewall;
             }
             Step::Pause(machine, lasting) => {
-                for pid in if machine == 0 { vec![HEAD] } else { self.daemons_on(machine) } {
-                    self.processes[pid].paused.get_or_insert_with(VecDeque::new);
-                    self.schedule(lasting, Event::Resume(pid));
-                }
+                let pids = match machine {
+                    0 => vec![HEAD],
+                    _ => [self.daemons_on(machine), self.replicas_on(machine)].concat(),
+                };
+                pids.into_iter().for_each(|pid| self.pause(pid, lasting));
             }
+            Step::StrikeLeader(fault, tries) => self.strike_leader(fault, tries),
             Step::PowerOff(machine) => {
                 self.machines[machine].is_off = true;
                 // With nobody left to close them, its agents' connections just hang.
                 self.take_step(Step::HangAgent(machine));
                 self.take_step(Step::KillEverything(machine));
+                self.replicas_on(machine).into_iter().for_each(|pid| self.kill_replica(pid));
             }
             Step::PowerOn(machine) => self.machines[machine].is_off = false,
             Step::Block(path) => self.network.blocks.push(path),
@@ -75,6 +79,11 @@ impl World {
             Step::Throttle(machine, rate) => self.machines[machine].interface.rate = Some(rate),
             Step::Delay(millis) => self.network.max_delay_ms = millis,
         }
+    }
+
+    pub(super) fn pause(&mut self, pid: Pid, lasting: Duration) {
+        self.processes[pid].paused.get_or_insert_with(VecDeque::new);
+        self.schedule(lasting, Event::Resume(pid));
     }
 
     pub(super) fn daemons_on(&self, machine: MachineId) -> Vec<Pid> {

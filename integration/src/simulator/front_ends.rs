@@ -8,15 +8,16 @@ use bytes::Bytes;
 use rlaunch_core::head::{ClientId, HeadInput};
 use rlaunch_core::output_client::{ControlReplay, Written};
 use rlaunch_core::stdin::{Lookup, ReplayBuffer};
-use rlaunch_wire::client::{JobControl, Reply, Request};
+use rlaunch_wire::client::{Bookmark, JobControl, Reply, Request};
 use rlaunch_wire::job::{JobRequest, Launch, Program, Signal, Stdin};
 use rlaunch_wire::layout::{Demand, HostCount, Layout, MapBy};
 use rlaunch_wire::output::Chunk;
 use rlaunch_wire::{JobId, PartId};
 
 use super::ranks::numbered;
+use super::replicas::Writer;
 use super::scenario::{JobPlan, name_of};
-use super::{Event, World, checks, preload};
+use super::{Event, Pid, World, checks, preload};
 
 const STDIN_CHUNK_BYTES: usize = 4 << 10;
 /// Several times the longest that a healthy rank is quiet.
@@ -39,6 +40,9 @@ struct FrontEnd {
     request: Request,
     /// `None` once it has its answer, or has died.
     call: Option<ClientId>,
+    head: Pid,
+    /// For an output writer under one of several heads.
+    writer: Option<Writer>,
     job: Option<JobId>,
     /// What the head has sent and it has not heard.
     socket: VecDeque<Reply>,
@@ -49,12 +53,24 @@ struct FrontEnd {
     signals: u32,
 }
 
+impl FrontEnd {
+    fn is_output_writer(&self) -> bool {
+        matches!(self.request, Request::Record(_))
+    }
+}
+
 impl World {
     pub(super) fn request(&mut self, request: Request) {
+        self.ask(self.leader, request);
+    }
+
+    fn ask(&mut self, head: Pid, request: Request) {
         let (socket, unread, replay, written) = Default::default();
         let front_end = FrontEnd {
             request,
             call: None,
+            head,
+            writer: None,
             job: None,
             socket,
             unread,
@@ -73,16 +89,29 @@ impl World {
         let front_end = &mut self.front_ends.all[id];
         front_end.call = Some(client);
         front_end.socket.clear();
+        let head = front_end.head;
         let again = front_end.replay.again().map(Request::Job);
         for request in Vec::from_iter([front_end.request.clone()].into_iter().chain(again)) {
-            self.tell_head(HeadInput::Client(client, request));
+            self.tell_head(head, HeadInput::Client(client, request));
         }
     }
 
     pub(super) fn reconnect_front_ends(&mut self) {
         for id in 0..self.front_ends.all.len() {
-            if self.front_ends.all[id].call.is_some() {
+            let is_replicated = self.is_replicated();
+            let front_end = &mut self.front_ends.all[id];
+            if front_end.call.is_some() && !(is_replicated && front_end.is_output_writer()) {
+                front_end.head = self.leader;
                 self.call(id);
+            }
+        }
+    }
+
+    /// Whatever they have read and not written is lost.
+    pub(super) fn end_writers_of(&mut self, head: Pid) {
+        for front_end in self.front_ends.all.iter_mut().filter(|it| it.head == head) {
+            if front_end.is_output_writer() {
+                (front_end.call, front_end.unread) = (None, Vec::new());
             }
         }
     }
@@ -98,6 +127,7 @@ impl World {
             hang_timeout: (plan.hangs && !plan.watches_silence).then_some(HANG_TIMEOUT),
             silence_timeout: (plan.hangs && plan.watches_silence).then_some(HANG_TIMEOUT),
             needs: preload::needs(&plan),
+            origin: name_of(0),
             ..Launch::default()
         };
         let hosts = plan.hosts.iter().map(|&machine| (name_of(machine), None)).collect();
@@ -138,15 +168,15 @@ impl World {
         }
     }
 
-    pub(super) fn start_output_writer(&mut self, job: JobId) {
-        self.request(Request::Record(job));
+    pub(super) fn start_output_writer(&mut self, head: Pid, job: JobId) {
+        self.ask(head, Request::Record(job));
     }
 
     pub(super) fn kill_front_end(&mut self, id: FrontEndId) {
         let front_end = &mut self.front_ends.all[id];
         if let Some(client) = front_end.call.take() {
             front_end.unread.clear();
-            self.tell_head(HeadInput::ClientGone(client));
+            self.tell_head(self.front_ends.all[id].head, HeadInput::ClientGone(client));
         }
     }
 
@@ -162,13 +192,19 @@ impl World {
     ) {
         let front_end = &mut self.front_ends.all[id];
         if let (Some(control), Some(client)) = (choose(front_end), front_end.call) {
-            self.tell_head(HeadInput::Client(client, Request::Job(control)));
+            self.tell_head(
+                self.front_ends.all[id].head,
+                HeadInput::Client(client, Request::Job(control)),
+            );
         }
     }
 
     pub(super) fn send_reply(&mut self, client: ClientId, reply: Reply) {
         let id = self.front_ends.calls[client.0 as usize];
-        let socket = &mut self.front_ends.all[id].socket;
+        let FrontEnd { socket, call, .. } = &mut self.front_ends.all[id];
+        if call.is_some_and(|call| call != client) {
+            return;
+        }
         socket.push_back(reply);
         if socket.len() == 1 {
             let delay = self.up_to(5);
@@ -197,7 +233,7 @@ impl World {
                     status.id,
                     "one status: a job was taken twice"
                 );
-                let is_output_writer = matches!(front_end.request, Request::Record(_));
+                let is_output_writer = front_end.is_output_writer();
                 self.truth.observe_job(&status);
                 self.control(id, |_| {
                     (is_output_writer && status.exit_code.is_some()).then_some(JobControl::Recorded)
@@ -205,11 +241,18 @@ impl World {
             }
             Reply::Output(part, number, chunk) => {
                 front_end.unread.push((part, number, chunk));
-                checks::unread_output_is_bounded(&front_end.unread, self.journal.epoch);
+                checks::unread_output_is_bounded(
+                    &front_end.unread,
+                    self.journal.epoch + self.replicas.epoch,
+                );
                 if front_end.unread.len() == 1 {
                     let delay = self.up_to(self.plan_for(id).reader_pace);
                     self.schedule(delay, Event::Read(id));
                 }
+            }
+            Reply::Transcript { bookmark: Some(bookmark), .. } => {
+                front_end.written = Written::up_to(bookmark.chunks.clone());
+                front_end.writer.get_or_insert_default().bookmark = bookmark;
             }
             Reply::StdinWanted(number) => {
                 let is_the_end = number == self.plan_for(id).stdin_chunks;
@@ -230,6 +273,10 @@ impl World {
                     request => matches!(request, Request::Record(_)),
                 };
                 if let Some(job) = front_end.job.filter(|_| is_output_client) {
+                    for (part, chunk) in self.take_files(job) {
+                        let plan = &self.front_ends.plans[self.truth.ticket_of(job)];
+                        self.truth.observe_output(part, &chunk, plan);
+                    }
                     self.check_outcome(job, &outcome);
                 }
             }
@@ -240,6 +287,9 @@ impl World {
     /// Signals are sent from here so that they fall anywhere in the run. The last read sends any
     /// that are still owed.
     pub(super) fn read_output(&mut self, id: FrontEndId) {
+        if let Some(writer) = self.front_ends.all[id].writer.take() {
+            return self.save_output(id, writer);
+        }
         for (part, number, chunk) in std::mem::take(&mut self.front_ends.all[id].unread) {
             let plan = &self.front_ends.plans[self.truth.ticket_of(part.job())];
             if self.front_ends.all[id].written.admit(part, number) {
@@ -254,5 +304,17 @@ impl World {
             }
         }
         self.control(id, |front_end| front_end.written.news());
+    }
+
+    fn save_output(&mut self, id: FrontEndId, mut writer: Writer) {
+        for (part, number, chunk) in std::mem::take(&mut self.front_ends.all[id].unread) {
+            if self.front_ends.all[id].written.admit(part, number) {
+                self.write_file(&mut writer, part, chunk);
+            }
+        }
+        let chunks = self.front_ends.all[id].written.take_untold();
+        let news = Bookmark { chunks, ..writer.bookmark.clone() };
+        self.control(id, |_| (!news.chunks.is_empty()).then_some(JobControl::OutputSaved(news)));
+        self.front_ends.all[id].writer = Some(writer);
     }
 }

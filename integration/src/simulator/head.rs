@@ -6,8 +6,9 @@ use std::time::SystemTime;
 use rlaunch_core::Time;
 use rlaunch_core::head::{self, Head, HeadInfo, Ledger, Record};
 use rlaunch_wire::journal;
+use rlaunch_wire::replica::ReplicaId;
 
-use super::{Event, HEAD, Role, Work, World, network};
+use super::{Event, HEAD, Pid, Role, Work, World, network};
 
 #[derive(Default)]
 pub(super) struct Journal {
@@ -21,16 +22,33 @@ pub(super) struct Journal {
 pub(super) fn head_info(identity: u64, boot: u64, now: Time) -> HeadInfo {
     let addresses = vec![network::address_of(HEAD)];
     let date = SystemTime::UNIX_EPOCH + (now - Time::default());
-    HeadInfo { host: "head".into(), pid: 0, addresses, date, boot, identity }
+    HeadInfo {
+        host: "head".into(),
+        pid: 0,
+        addresses,
+        date,
+        boot,
+        identity,
+        replica: ReplicaId::FIRST,
+    }
 }
 
 impl World {
     /// What is on its way to a head is lost with it.
-    pub(super) fn tell_head(&mut self, input: head::HeadInput) {
-        self.schedule(Default::default(), Event::In(HEAD, Work::Head(self.journal.epoch, input)));
+    pub(super) fn tell_head(&mut self, pid: Pid, input: head::HeadInput) {
+        self.schedule(Default::default(), Event::In(pid, Work::Head(self.journal.epoch, input)));
     }
 
-    fn head(&mut self) -> Option<&mut Head> {
+    /// `None` between two leaders.
+    pub(super) fn head(&self) -> Option<&Head> {
+        match &self.processes[self.leader].role {
+            Role::Head(head) => Some(head),
+            Role::Replica(replica) => replica.head(),
+            Role::Daemon(_) | Role::Dead => None,
+        }
+    }
+
+    fn sole_head(&mut self) -> Option<&mut Head> {
         match &mut self.processes[HEAD].role {
             Role::Head(head) => Some(head),
             _ => None,
@@ -39,7 +57,7 @@ impl World {
 
     /// Journals the head's decisions and then acts on them, unless it dies somewhere in between.
     pub(super) fn serve_head(&mut self) {
-        let records = self.head().map(Head::take_records).unwrap_or_default();
+        let records = self.sole_head().map(Head::take_records).unwrap_or_default();
         if !records.is_empty() && self.burn_fuse() {
             return self.replace_head();
         }
@@ -49,7 +67,7 @@ impl World {
             }
         }
         self.journal.records.extend(records);
-        while let Some(action) = self.head().and_then(Head::poll_action) {
+        while let Some(action) = self.sole_head().and_then(Head::poll_action) {
             if self.burn_fuse() {
                 let replayed =
                     Record::Snapshot(Ledger::replay(self.journal.records.clone()).into());
@@ -59,11 +77,11 @@ impl World {
                 );
                 return self.replace_head();
             }
-            self.perform_for_head(action);
+            self.perform_for_head(HEAD, action);
         }
     }
 
-    fn burn_fuse(&mut self) -> bool {
+    pub(super) fn burn_fuse(&mut self) -> bool {
         let fuse = self.journal.fuse.take();
         self.journal.fuse = fuse.and_then(|steps| steps.checked_sub(1));
         fuse == Some(0)
@@ -88,7 +106,7 @@ impl World {
         self.summary.heads_killed += 1;
         self.truth.head_was_away = self.now;
         self.network.forget_children_of(HEAD);
-        self.orphan_agents();
+        self.orphan_agents_of(HEAD);
         self.reconnect_front_ends();
         // The time that it takes to come up.
         self.processes[HEAD].paused.get_or_insert_with(VecDeque::new);
@@ -97,27 +115,28 @@ impl World {
         self.serve_head();
     }
 
-    fn perform_for_head(&mut self, action: head::HeadAction) {
+    pub(super) fn perform_for_head(&mut self, pid: Pid, action: head::HeadAction) {
         match action {
-            head::HeadAction::SendDown(child, message) => self.send_down(HEAD, child, message),
+            head::HeadAction::SendDown(child, message) => self.send_down(pid, child, message),
             head::HeadAction::StartAgent(host, assignment) => {
-                self.start_agent(&host.name, assignment)
+                self.start_agent(pid, &host.name, assignment)
             }
             head::HeadAction::EndAgent(agent) => self.end_agent(agent),
-            head::HeadAction::Probe(daemon, addresses, transport) => {
-                let delay = self.latency();
-                self.schedule(
-                    delay,
-                    Event::Probe(daemon, network::pid_at(addresses[0]), transport),
-                );
+            head::HeadAction::Probe(daemon, addresses, transport, replicas) => {
+                let (delay, target) = (self.latency(), network::pid_at(addresses[0]));
+                self.schedule(delay, Event::Probe(pid, daemon, target, transport, replicas));
             }
-            head::HeadAction::Fence(daemon, order) => self.start_fence(daemon, &order),
+            head::HeadAction::Recruit(replica, daemon) => self.recruit(pid, replica, &daemon),
+            head::HeadAction::Peer(message) => self.send_to_peer(pid, message),
+            head::HeadAction::Fence(daemon, order) => self.start_fence(pid, daemon, &order),
             head::HeadAction::Reply(client, reply) => self.send_reply(client, reply),
-            head::HeadAction::StartOutputWriter(job) => self.start_output_writer(job),
-            head::HeadAction::ReadPiece(job, _, number) => self.read_piece(job, number),
-            head::HeadAction::StopListening => {}
+            head::HeadAction::StartOutputWriter(job) => self.start_output_writer(pid, job),
+            head::HeadAction::ReadPiece(job, _, number) => self.read_piece(pid, job, number),
+            head::HeadAction::StopListening | head::HeadAction::StepUp => {}
+            head::HeadAction::StepDown => self.end_writers_of(pid),
+            head::HeadAction::Resign | head::HeadAction::GiveUp => self.kill_replica(pid),
             head::HeadAction::Exit => {
-                self.processes[HEAD].role = Role::Dead;
+                self.processes[pid].role = Role::Dead;
                 self.hang_up_on_agents();
             }
         }

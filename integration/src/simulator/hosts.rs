@@ -11,7 +11,7 @@ use rlaunch_wire::notice::Notice;
 use rlaunch_wire::policy::Tries;
 use rlaunch_wire::survey::Check;
 use rlaunch_wire::transport::Transport;
-use rlaunch_wire::tree::Profile;
+use rlaunch_wire::tree::{Profile, ReplicaContact};
 use rlaunch_wire::{AttemptId, JobId, ProcessId};
 
 use super::preload::Folder;
@@ -31,6 +31,8 @@ pub(super) struct Machine {
 
 /// One run of the agent, and the keeper at its far end.
 pub(super) struct Keeper {
+    /// The one that has run the agent.
+    pub head: Pid,
     machine: MachineId,
     assignment: Assignment,
     pub daemon: Option<Pid>,
@@ -46,6 +48,10 @@ pub(super) struct Keeper {
 }
 
 impl Keeper {
+    pub fn respawn(&self) -> u32 {
+        self.assignment.id.incarnation.respawn
+    }
+
     /// Whether what is written to this agent's pipes arrives, while the network is up.
     pub fn is_heard(&self) -> bool {
         !(self.agent_ended || self.is_orphan || self.agent_hangs)
@@ -69,11 +75,12 @@ fn ended(agent: AgentId) -> head::HeadInput {
 }
 
 impl World {
-    pub(super) fn start_agent(&mut self, host: &str, mut assignment: Assignment) {
+    pub(super) fn start_agent(&mut self, head: Pid, host: &str, mut assignment: Assignment) {
         let (machine, agent) = (machine_named(host), AgentId::from(assignment.id));
         // As in a DVM for one job, which the scenarios do not have.
-        assignment.starts_on_pipe = self.scenario.seed.is_multiple_of(2);
+        assignment.starts_on_pipe = self.scenario.seed.is_multiple_of(2) && !self.is_replicated();
         let keeper = Keeper {
+            head,
             machine,
             assignment: assignment.clone(),
             daemon: None,
@@ -87,13 +94,13 @@ impl World {
         self.keepers.insert(agent, keeper);
         self.machines[machine].agents.push(agent);
         let delay = self.up_to(100);
-        self.schedule(delay, Event::AgentArrives(machine, assignment.into()));
+        self.schedule(delay, Event::AgentArrives(assignment.into()));
     }
 
     /// Even if its agent has been ended meanwhile, which is how a host comes to have two daemons.
-    pub(super) fn start_keeper(&mut self, machine: MachineId, assignment: Assignment) {
+    pub(super) fn start_keeper(&mut self, assignment: Assignment) {
         let lives = |old: &Predecessor| old.is_member && !self.is_dead(old.process.pid as Pid);
-        if !self.connected(0, machine) {
+        if !self.is_agent_connected(assignment.id.into()) {
             self.end_agent(assignment.id.into());
         } else if let Some(old) = assignment.predecessor.filter(lives) {
             match self.scenario.transports.contains(&Transport::Agent) {
@@ -103,6 +110,11 @@ impl World {
         } else {
             self.start_daemon(assignment.id.into());
         }
+    }
+
+    fn is_agent_connected(&self, agent: AgentId) -> bool {
+        let Keeper { head, machine, .. } = self.keepers[&agent];
+        self.connected(self.processes[head].machine, machine)
     }
 
     fn rejoin(&mut self, pid: Pid, agent: AgentId) {
@@ -155,19 +167,19 @@ impl World {
     pub(super) fn end_agent(&mut self, agent: AgentId) {
         let keeper = self.keepers.get_mut(&agent).unwrap();
         if !std::mem::replace(&mut keeper.agent_ended, true) {
-            let is_orphan = keeper.is_orphan;
+            let (head, is_orphan) = (keeper.head, keeper.is_orphan);
             self.break_links_through(agent);
             if let Some(pid) = self.daemon_behind(agent) {
                 self.tell_daemon(pid, daemon::DaemonInput::Hangup(Hangup::ByAgent));
             }
             if !is_orphan {
-                self.tell_head(ended(agent));
+                self.tell_head(head, ended(agent));
             }
         }
     }
 
-    pub(super) fn orphan_agents(&mut self) {
-        self.keepers.values_mut().for_each(|keeper| keeper.is_orphan = true);
+    pub(super) fn orphan_agents_of(&mut self, head: Pid) {
+        self.keepers.values_mut().for_each(|keeper| keeper.is_orphan |= keeper.head == head);
     }
 
     /// The head and its keeper have exited.
@@ -188,12 +200,12 @@ impl World {
     pub(super) fn deliver_from_agent(&mut self, agent: AgentId) {
         if !self.keepers[&agent].is_heard() {
             return;
-        } else if !self.connected(0, self.keepers[&agent].machine) {
+        } else if !self.is_agent_connected(agent) {
             return self.retry_later(Event::AgentSpeaks(agent));
         }
         match self.keepers.get_mut(&agent).unwrap().unsaid.pop_front().unwrap() {
             head::HeadInput::AgentEnded(..) => self.end_agent(agent),
-            notice => self.tell_head(notice),
+            notice => self.tell_head(self.keepers[&agent].head, notice),
         }
     }
 
@@ -207,6 +219,11 @@ impl World {
         if std::mem::replace(&mut keeper.deadline, self.now + left) > self.now + left {
             self.schedule(left, Event::KeeperWakes(agent));
         }
+    }
+
+    pub(super) fn tell_keeper_of(&mut self, pid: Pid, replicas: Vec<ReplicaContact>) {
+        let agent = self.daemon(pid).unwrap().agent;
+        self.keepers.get_mut(&agent).unwrap().assignment.replicas = replicas;
     }
 
     pub(super) fn enforce_deadline(&mut self, agent: AgentId) {
@@ -226,6 +243,7 @@ impl World {
         };
         self.keepers.get_mut(&daemon.agent).unwrap().daemon = None;
         self.truth.observe_death(pid);
+        self.kill_replica_of(pid);
         daemon.agent
     }
 

@@ -13,20 +13,23 @@ mod hosts;
 mod network;
 mod preload;
 mod ranks;
+mod replicas;
 mod scenario;
 mod site;
 mod weight;
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Once;
 use std::time::Duration;
 
-use rlaunch_core::head::{AgentId, Head, HeadInput};
+use rlaunch_core::head::{AgentId, Head, HeadInput, ReplicatedHead};
 use rlaunch_core::{Time, daemon};
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::client::Request;
+use rlaunch_wire::replica::{PeerMessage, ReplicaId};
 use rlaunch_wire::transport::Transport;
+use rlaunch_wire::tree::ReplicaContact;
 use rlaunch_wire::{AttemptId, DaemonId, JobId, Rank};
 
 use self::checks::Truth;
@@ -34,6 +37,7 @@ use self::front_ends::{FrontEndId, FrontEnds};
 use self::head::Journal;
 use self::hosts::{Keeper, Machine};
 use self::network::{Firewall, Network, PipeId};
+use self::replicas::Replicas;
 use self::scenario::Step;
 pub use self::scenario::{Scenario, default_settings};
 pub use self::weight::{Traffic, Weight, weigh};
@@ -43,8 +47,9 @@ const CALM: Duration = Duration::from_secs(600);
 
 /// An index into [`World::processes`].
 type Pid = usize;
+/// The first one.
 const HEAD: Pid = 0;
-/// The head's machine is 0, and `hostN` is N.
+/// The first head's machine is 0, and `hostN` is N.
 type MachineId = usize;
 
 /// What a run came to. Two runs of one seed give the same.
@@ -58,6 +63,9 @@ pub struct Summary {
     pub rewires: u32,
     pub restarts: u32,
     pub heads_killed: u32,
+    pub leaders_changed: u32,
+    /// Too many heads died at once, and the DVM with them.
+    pub has_lost_majority: bool,
     pub jobs_abandoned: u32,
     pub cordons: u32,
     pub resizes: u32,
@@ -78,8 +86,10 @@ enum Event {
     Resume(Pid),
     Dial(network::LinkId, Transport),
     Pump(PipeId),
-    Probe(DaemonId, Pid, Transport),
-    AgentArrives(MachineId, Box<Assignment>),
+    /// By this head.
+    Probe(Pid, DaemonId, Pid, Transport, Vec<ReplicaContact>),
+    Peer(Pid, Pid, PeerMessage),
+    AgentArrives(Box<Assignment>),
     /// Over the agent's TCP connection, which waits out a partition.
     AgentSpeaks(AgentId),
     KeeperWakes(AgentId),
@@ -112,6 +122,7 @@ struct Process {
 
 enum Role {
     Head(Box<Head>),
+    Replica(Box<ReplicatedHead>),
     Daemon(Box<hosts::Daemon>),
     Dead,
 }
@@ -120,13 +131,21 @@ struct World {
     scenario: Scenario,
     rng: fastrand::Rng,
     now: Time,
-    agenda: BTreeMap<(Time, u64), Event>,
+    /// Boxed, since the map moves its values about.
+    agenda: BTreeMap<(Time, u64), Box<Event>>,
     scheduled: u64,
     processes: Vec<Process>,
     machines: Vec<Machine>,
     keepers: BTreeMap<AgentId, Keeper>,
     network: Network,
+    /// All that have ever been one, and the one that front ends call.
+    heads: BTreeSet<Pid>,
+    leader: Pid,
     journal: Journal,
+    replicas: Replicas,
+    /// When the last fault ends.
+    calm: Time,
+    is_ending: bool,
     front_ends: FrontEnds,
     truth: Truth,
     summary: Summary,
@@ -140,19 +159,24 @@ pub fn run(scenario: Scenario) -> Summary {
     world.run_until("the DVM starts", World::all_answered);
 
     let (start, steps) = (world.now, std::mem::take(&mut world.scenario.steps));
-    let calm = start + steps.iter().map(|&(at, _)| at).max().unwrap_or_default();
+    world.calm = start + steps.iter().map(|&(at, _)| at).max().unwrap_or_default();
     steps
         .into_iter()
         .for_each(|(at, step)| world.schedule(start + at - world.now, Event::Step(step)));
-    world.run_until("the faults stop", |world| world.now > calm);
+    world.run_until("the faults stop", |world| world.now > world.calm);
     world.run_until("every job and request ends", World::all_answered);
     world.machines.iter_mut().for_each(|machine| machine.firewall = Firewall::Open);
     world.run_until("the tree comes to rest", World::is_at_rest);
     world.summary.simulated = world.now - start;
     world.run_until("no host keeps a job's files", World::is_cleaned_up);
+    if world.has_lost_majority() {
+        world.truth.check_that_no_rank_runs();
+        return Summary { has_lost_majority: true, ..world.summary };
+    }
 
     world.journal.fuse = None;
     world.request(Request::Shutdown { force: false });
+    world.is_ending = true;
     world.run_until("no process is left", |world| {
         world.processes.iter().all(|p| matches!(p.role, Role::Dead))
     });
@@ -175,13 +199,6 @@ fn name_seed_on_panic(seed: u64) {
 
 impl World {
     fn new(scenario: Scenario) -> Self {
-        let hosts = (1..=scenario.hosts).map(|machine| scenario.host(machine)).collect();
-        let head = Head::new(
-            Time::default(),
-            scenario.settings.clone(),
-            head::head_info(scenario.seed, 0, Time::default()),
-            hosts,
-        );
         let mut world = Self {
             rng: fastrand::Rng::with_seed(scenario.seed),
             now: Time::default(),
@@ -193,7 +210,12 @@ impl World {
                 .collect(),
             keepers: BTreeMap::new(),
             network: Network::default(),
+            heads: [HEAD].into(),
+            leader: HEAD,
             journal: Journal::default(),
+            replicas: Replicas::default(),
+            calm: Time::default(),
+            is_ending: false,
             front_ends: FrontEnds::default(),
             truth: Truth::default(),
             summary: Summary::default(),
@@ -202,7 +224,14 @@ impl World {
         for &(machine, firewall) in &world.scenario.firewalls {
             world.machines[machine].firewall = firewall;
         }
-        world.spawn(0, Role::Head(head.into()), Duration::ZERO);
+        if world.is_replicated() {
+            world.start_replica(ReplicaId::FIRST, 0, None);
+        } else {
+            let Scenario { seed, ref settings, .. } = world.scenario;
+            let (info, hosts) = (head::head_info(seed, 0, world.now), world.scenario.host_list());
+            let head = Head::new(world.now, settings.clone(), info, hosts);
+            world.spawn(0, Role::Head(head.into()), Duration::ZERO);
+        }
         world
     }
 
@@ -219,7 +248,7 @@ impl World {
 
     fn schedule(&mut self, delay: Duration, event: Event) {
         self.scheduled += 1;
-        self.agenda.insert((self.now + delay, self.scheduled), event);
+        self.agenda.insert((self.now + delay, self.scheduled), event.into());
     }
 
     /// A random time of up to this many milliseconds.
@@ -233,8 +262,9 @@ impl World {
 
     fn run_until(&mut self, what: &str, is_done: impl Fn(&Self) -> bool) {
         let (deadline, trace) = (self.now + CALM, std::env::var_os("RLAUNCH_SIM_TRACE").is_some());
-        while !is_done(self) {
-            assert!(self.now < deadline, "liveness: it never happens that {what}");
+        while !is_done(self) && (self.is_ending || !self.has_lost_majority()) {
+            let status = || self.head().map(Head::status);
+            assert!(self.now < deadline, "liveness: it never happens that {what}\n{:?}", status());
             let look_again = self.now + Duration::from_millis(100);
             while let Some(next) =
                 self.agenda.first_entry().filter(|next| next.key().0 <= look_again)
@@ -245,7 +275,7 @@ impl World {
                 if trace {
                     println!("{:?} {:.400}", time - Time::default(), format!("{event:?}"));
                 }
-                self.handle(event);
+                self.handle(*event);
             }
             self.now = look_again;
         }
@@ -256,7 +286,7 @@ impl World {
             Event::Step(step) => self.take_step(step),
             Event::In(pid, work) => self.work(pid, work),
             Event::Resume(pid) => {
-                if pid == HEAD {
+                if pid == self.leader {
                     self.truth.head_was_away = self.now;
                 }
                 let backlog = self.processes[pid].paused.take().unwrap_or_default();
@@ -264,8 +294,11 @@ impl World {
             }
             Event::Dial(link, transport) => self.try_handshake(link, transport),
             Event::Pump(pipe) => self.pump(pipe),
-            Event::Probe(daemon, pid, transport) => self.probe(daemon, pid, transport),
-            Event::AgentArrives(machine, assignment) => self.start_keeper(machine, *assignment),
+            Event::Probe(head, daemon, pid, transport, replicas) => {
+                self.probe(head, daemon, pid, transport, replicas)
+            }
+            Event::Peer(from, to, message) => self.deliver_to_peer(from, to, message),
+            Event::AgentArrives(assignment) => self.start_keeper(*assignment),
             Event::AgentSpeaks(agent) => self.deliver_from_agent(agent),
             Event::KeeperWakes(agent) => self.enforce_deadline(agent),
             Event::Hear(front_end) => self.hear(front_end),
@@ -289,6 +322,7 @@ impl World {
                     Role::Head(head) => weight::timed(&mut self.network.at_head, || {
                         head.handle(now, HeadInput::Timeout)
                     }),
+                    Role::Replica(replica) => replica.handle(now, HeadInput::Timeout),
                     Role::Daemon(daemon) => daemon.core.handle(now, daemon::DaemonInput::Timeout),
                     Role::Dead => {}
                 }
@@ -296,6 +330,7 @@ impl World {
             (Work::Head(epoch, input), Role::Head(head)) if epoch == self.journal.epoch => {
                 weight::timed(&mut self.network.at_head, || head.handle(now, input))
             }
+            (Work::Head(_, input), Role::Replica(replica)) => replica.handle(now, input),
             (Work::Daemon(input), Role::Daemon(daemon)) => daemon.core.handle(now, input),
             (Work::Rank(job, rank), Role::Daemon(_)) => self.step_rank(pid, job, rank),
             (Work::Stored(job), Role::Daemon(_)) => self.finish_storing(pid, job),
@@ -305,12 +340,15 @@ impl World {
     }
 
     fn drain_actions(&mut self, pid: Pid) {
-        if pid == HEAD {
-            self.serve_head();
+        match self.processes[pid].role {
+            Role::Head(_) => self.serve_head(),
+            Role::Replica(_) => self.serve_replica(pid),
+            Role::Daemon(_) | Role::Dead => {}
         }
         let timeout = loop {
             match &mut self.processes[pid].role {
                 Role::Head(head) => break head.poll_timeout(),
+                Role::Replica(replica) => break replica.poll_timeout(),
                 Role::Daemon(daemon) => match daemon.core.poll_action() {
                     Some(action) => self.perform_for_daemon(pid, action),
                     None => {
@@ -347,7 +385,16 @@ impl World {
             daemon::DaemonAction::Ask(inquirer, inquiry) => {
                 self.take_stacks(pid, inquirer, inquiry)
             }
-            daemon::DaemonAction::Log { .. } | daemon::DaemonAction::HeadMoved(_) => {}
+            daemon::DaemonAction::ReplicasChanged(replicas) => self.tell_keeper_of(pid, replicas),
+            daemon::DaemonAction::Log { .. }
+            | daemon::DaemonAction::HeadMoved(_)
+            | daemon::DaemonAction::Greet(_)
+            | daemon::DaemonAction::Reply(..) => {}
+            // It waits for its replica, which may be the leader that is ending the DVM.
+            daemon::DaemonAction::Exit(daemon::Departure::DvmEnded) => {
+                self.replicas.outlive(pid);
+                self.leave(pid)
+            }
             daemon::DaemonAction::Exit(_) => self.leave(pid),
         }
     }

@@ -10,7 +10,7 @@ use rlaunch_core::head::AgentId;
 use rlaunch_core::{Time, daemon, head};
 use rlaunch_wire::frame;
 use rlaunch_wire::transport::{DialError, Transport};
-use rlaunch_wire::tree::{Contact, Down, Lane, Up};
+use rlaunch_wire::tree::{Contact, Down, Lane, ReplicaContact, Up};
 use rlaunch_wire::{DaemonId, Position};
 
 use super::weight::Traffic;
@@ -186,14 +186,31 @@ impl World {
             && !transport.is_pipe()
     }
 
-    pub(super) fn probe(&mut self, daemon: DaemonId, pid: Pid, transport: Transport) {
-        if self.is_refused(HEAD, pid, transport) {
-            self.tell_head(head::HeadInput::Refused(daemon));
+    /// By whichever transport gets through.
+    pub(super) fn reaches(&self, from: Pid, to: Pid) -> bool {
+        let (sender, target) = (self.processes[from].machine, self.processes[to].machine);
+        self.connected(sender, target) && !leads(&self.network.rejects, sender, target)
+    }
+
+    pub(super) fn probe(
+        &mut self,
+        head: Pid,
+        daemon: DaemonId,
+        pid: Pid,
+        transport: Transport,
+        replicas: Vec<ReplicaContact>,
+    ) {
+        if self.is_refused(head, pid, transport) {
+            self.tell_head(head, head::HeadInput::Refused(daemon));
+        } else if !replicas.is_empty() && self.reaches(head, pid) {
+            self.tell_daemon(pid, daemon::DaemonInput::Replicas(replicas));
         }
     }
 
     pub(super) fn dial(&mut self, id: LinkId, contact: &Contact, transports: Vec<Transport>) {
-        let (parent, keeper) = (pid_at(contact.addresses[0]), self.daemon(id.0).unwrap().agent);
+        let keeper = self.daemon(id.0).unwrap().agent;
+        let behind_pipes = self.keepers[&self.keepers[&keeper].pipes].head;
+        let parent = contact.addresses.first().map_or(behind_pipes, |&address| pid_at(address));
         let link = Link {
             parent,
             position: keeper.position,
@@ -343,8 +360,8 @@ impl World {
                 return self.schedule(delay, Event::Pump(pipe));
             }
             match queue.pop_front().unwrap().message {
-                Message::Up(up) if parent == HEAD => {
-                    self.tell_head(head::HeadInput::Child(position, up))
+                Message::Up(up) if self.heads.contains(&parent) => {
+                    self.tell_head(parent, head::HeadInput::Child(position, up))
                 }
                 Message::Up(up) => {
                     self.tell_daemon(parent, daemon::DaemonInput::Child(position, up))
@@ -366,9 +383,9 @@ impl World {
         self.truth.observe_hang_up(id);
         if self.network.accepted.get(&(parent, position)) == Some(&id) {
             self.network.accepted.remove(&(parent, position));
-            match parent {
-                HEAD => self.tell_head(head::HeadInput::ChildLost(position)),
-                _ => self.tell_daemon(parent, daemon::DaemonInput::ChildLost(position)),
+            match self.heads.contains(&parent) {
+                true => self.tell_head(parent, head::HeadInput::ChildLost(position)),
+                false => self.tell_daemon(parent, daemon::DaemonInput::ChildLost(position)),
             }
         }
     }

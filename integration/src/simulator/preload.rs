@@ -12,7 +12,7 @@ use rlaunch_wire::{AttemptId, JobId, exit};
 
 use super::ranks::{number_of, numbered};
 use super::scenario::{JobPlan, name_of};
-use super::{Event, HEAD, Pid, Role, Work, World};
+use super::{Event, Pid, Role, Work, World};
 
 #[derive(Default)]
 pub(super) struct Folder {
@@ -37,10 +37,10 @@ pub(super) fn needs(&JobPlan { pieces, unfit_host, .. }: &JobPlan) -> Needs {
 }
 
 impl World {
-    pub(super) fn read_piece(&mut self, job: JobId, number: u64) {
+    pub(super) fn read_piece(&mut self, head: Pid, job: JobId, number: u64) {
         let piece = head::HeadInput::Piece(job, number, Ok(numbered(number, 8)));
         let delay = self.up_to(20);
-        self.schedule(delay, Event::In(HEAD, Work::Head(self.journal.epoch, piece)));
+        self.schedule(delay, Event::In(head, Work::Head(self.journal.epoch, piece)));
     }
 
     /// Hands the action back, unless it is about a part that has not started.
@@ -109,6 +109,12 @@ impl World {
                 folder.received += 1;
                 let delay = self.up_to(300);
                 self.schedule(delay, Event::In(pid, Work::Stored(job)));
+            }
+            ResourceAction::Read(number) => {
+                let Folder { stored, pieces, .. } = folders[&job];
+                assert_eq!(stored, pieces, "preload: a host is asked for what it lacks");
+                let piece = ResourceInput::Read(number, Ok(numbered(number, 8)));
+                self.tell_daemon(pid, DaemonInput::Resources(job, piece));
             }
             ResourceAction::CleanUp => {
                 folders.remove(&job);

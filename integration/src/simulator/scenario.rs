@@ -64,6 +64,8 @@ pub(super) enum Step {
     Filter(MachineId, Firewall),
     /// At one of its next few steps.
     KillHead,
+    /// With how often to wait for a DVM that could not spare it.
+    StrikeLeader(LeaderFault, u32),
     Pause(MachineId, Duration),
     PowerOff(MachineId),
     PowerOn(MachineId),
@@ -77,6 +79,17 @@ pub(super) enum Step {
     Throttle(MachineId, u64),
     /// Sets the longest delay of a message, in milliseconds.
     Delay(u64),
+}
+
+/// What befalls whichever replica leads just then.
+#[derive(Clone, Debug)]
+pub(super) enum LeaderFault {
+    Drain,
+    Sigterm,
+    Suspend(Duration),
+    PowerOff(Duration),
+    /// From all but these machines.
+    CutOff(Vec<MachineId>, Duration),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -201,6 +214,41 @@ impl Scenario {
         scenario
     }
 
+    /// The same with three or five heads, and more faults for the one that leads. In a gentle run only
+    /// those are left, since a change of leader adds to any other.
+    pub fn with_several_heads(seed: u64) -> Self {
+        let (mut scenario, rng) = (Self::random(seed), &mut Rng::with_seed(!seed));
+        let Self { settings, steps, gentle, hosts, firewalls, .. } = &mut scenario;
+        settings.replicas = if *hosts >= 4 && rng.bool() { 5 } else { 3 };
+        (settings.takes_remote_calls, settings.policy.reconnects) = (true, Tries::Limited(100));
+        // Heads need quic or tcp between them.
+        firewalls.retain(|&(_, firewall)| firewall != Firewall::SshOnly);
+        steps.retain(|(_, step)| match step {
+            Step::Filter(_, firewall) => *firewall != Firewall::SshOnly && !*gentle,
+            Step::Block(_)
+            | Step::Unblock(_)
+            | Step::Reject(_)
+            | Step::Allow(_)
+            | Step::Pause(..) => !*gentle,
+            _ => true,
+        });
+        let span = |rng: &mut Rng| settings.policy.lease.mul_f32(2.0 * rng.f32());
+        for _ in 0..rng.u8(1..=3) {
+            let fault = match rng.u8(..if *gentle { 3 } else { 7 }) {
+                0 => LeaderFault::Drain,
+                1 => LeaderFault::Sigterm,
+                2 => LeaderFault::Suspend(span(rng)),
+                3 | 4 => LeaderFault::PowerOff(span(rng)),
+                _ => LeaderFault::CutOff(
+                    (0..rng.u8(..3)).map(|_| rng.usize(1..=*hosts)).collect(),
+                    span(rng),
+                ),
+            };
+            steps.push((span(rng) / 2, Step::StrikeLeader(fault, 50)));
+        }
+        scenario
+    }
+
     /// Firewalls stand from the start, or come and go while the other faults do.
     fn vary_transports(&mut self, rng: &mut Rng, onset: Duration, window: Duration) {
         self.transports.truncate(rng.usize(1..=8));
@@ -267,6 +315,10 @@ impl Scenario {
         }
     }
 
+    pub(super) fn host_list(&self) -> Vec<HostSpec> {
+        (1..=self.hosts).map(|machine| self.host(machine)).collect()
+    }
+
     pub(super) fn host(&self, machine: MachineId) -> HostSpec {
         HostSpec::new(name_of(machine), Slots::Declared(SLOTS))
     }
@@ -277,7 +329,7 @@ pub(super) fn longest_short_fault(policy: &Policy) -> Duration {
 }
 
 pub(super) fn name_of(machine: MachineId) -> String {
-    format!("host{machine}")
+    if machine == 0 { "head".into() } else { format!("host{machine}") }
 }
 
 pub(super) fn machine_named(name: &str) -> MachineId {
@@ -394,5 +446,8 @@ pub fn default_settings(fanout: u32) -> Settings {
         launch,
         fabric: Default::default(),
         fence: Vec::new(),
+        replicas: 1,
+        origin: name_of(0),
+        takes_remote_calls: false,
     }
 }

@@ -10,11 +10,12 @@ use rlaunch_wire::inspection::{Place, StackGroup};
 use rlaunch_wire::survey::{Inquirer, SurveyAnswer};
 
 use super::scenario::{Fence, Step, machine_named};
-use super::{Event, HEAD, MachineId, Pid, Work, World};
+use super::{Event, MachineId, Pid, Work, World};
 
 /// A fence command that is running. It outlives its head, which then never hears the result.
 #[derive(Debug)]
 pub(super) struct FenceRun {
+    head: Pid,
     daemon: DaemonId,
     machine: MachineId,
     epoch: u32,
@@ -22,15 +23,18 @@ pub(super) struct FenceRun {
 }
 
 impl World {
-    pub(super) fn start_fence(&mut self, daemon: DaemonId, order: &FenceOrder) {
+    pub(super) fn start_fence(&mut self, head: Pid, daemon: DaemonId, order: &FenceOrder) {
         let needed =
             if self.scenario.fence == Fence::Hangs { Duration::MAX } else { self.up_to(2000) };
         let (machine, epoch) = (machine_named(&order.host), self.journal.epoch);
-        let run = FenceRun { daemon, machine, epoch, is_in_time: needed < order.timeout };
+        let run = FenceRun { head, daemon, machine, epoch, is_in_time: needed < order.timeout };
         self.schedule(needed.min(order.timeout), Event::FenceEnds(run));
     }
 
-    pub(super) fn end_fence(&mut self, FenceRun { daemon, machine, epoch, is_in_time }: FenceRun) {
+    pub(super) fn end_fence(
+        &mut self,
+        FenceRun { head, daemon, machine, epoch, is_in_time }: FenceRun,
+    ) {
         if self.scenario.fence == Fence::CutsPower && is_in_time {
             self.take_step(Step::PowerOff(machine));
             let downtime = self.up_to(5000);
@@ -39,7 +43,7 @@ impl World {
         let is_off = self.machines[machine].is_off && is_in_time;
         let result = if is_off { Ok(()) } else { Err("exited with code 1".into()) };
         let delay = self.up_to(500);
-        self.schedule(delay, Event::In(HEAD, Work::Head(epoch, HeadInput::Fenced(daemon, result))));
+        self.schedule(delay, Event::In(head, Work::Head(epoch, HeadInput::Fenced(daemon, result))));
     }
 
     /// As on a host that has no tool, and may be slow.

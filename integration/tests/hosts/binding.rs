@@ -56,8 +56,7 @@ fn jobs_keep_off_each_others_cores_within_a_dvm_and_beyond() {
     let bed = bed();
     let pair = two_cores(&bed).join(",");
     bed.shell(&format!("taskset -c {pair} rlaunch dvm start -H host1:8")).run().succeeds();
-    let (dvm, alone) =
-        (Dvm { sandbox: &bed }, format!("taskset -c {pair} rlaunch --bind-to core cpus"));
+    let (dvm, alone) = (Dvm::of(&bed), format!("taskset -c {pair} rlaunch --bind-to core cpus"));
     let jobs =
         [dvm.job("-n 1 --bind-to core cpus go").start(), bed.shell(&format!("{alone} go")).start()];
     assert_ne!(jobs[0].await_lines(1), jobs[1].await_lines(1));

@@ -12,6 +12,7 @@ mod fabric;
 mod faults;
 mod fence;
 mod head;
+mod heads;
 mod lifetime;
 mod mpi;
 mod mpi_support;

@@ -87,7 +87,7 @@ fn hundreds_of_hosts_on_one_core_ride_out_a_pause_of_the_head() {
     // Other tests share the core, and a new daemon waits only 5 s for the head's first answer.
     let start = format!("rlaunch dvm start -H 'n[1-{hosts}]' --set launch.concurrency=8");
     sandbox.shell(&format!("taskset -c 0 {start}")).run().succeeds();
-    let dvm = Dvm { sandbox: &sandbox };
+    let dvm = Dvm::of(&sandbox);
     let head = dvm.head();
     head.signal(Signal::SIGSTOP);
     sleep(Duration::from_secs(15));

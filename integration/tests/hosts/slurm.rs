@@ -10,7 +10,7 @@ fn allocate<'a>(bed: &'a Testbed, request: &str) -> Dvm<'a> {
     bed.shell(&format!("sbatch -Q {request} --no-kill --wrap '{script}'")).run().succeeds();
     bed.await_lines("variables", 1);
     bed.shell(". ./variables; rlaunch dvm start").run().succeeds();
-    Dvm { sandbox: bed }
+    Dvm::of(bed)
 }
 
 #[test]

@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
-use rlaunch_integration::{Dvm, Firewall, Launch, Process, Signal, Testbed, wait_until};
+use rlaunch_integration::{
+    DetachedCounter, Dvm, Firewall, Launch, Process, Signal, Testbed, wait_until,
+};
 
 const OPTIONS: &str = "--set tree.fanout=3 --set link.timeout=1s --set reconnect.lease=6s \
                        --set respawn.max_attempts=-1 --set reconnect.max_attempts=-1";
@@ -15,8 +17,8 @@ const RANK: &str = r#"pmi put kvsname=k key=$PMI_RANK value=$RLAUNCH_JOB; pmi ba
     seq 100; sleep 0.1; seq 101 200"#;
 
 /// Returns whether the job succeeded. If not, a lost host must be why.
-fn run_and_check_job(dvm: &Dvm, ranks: usize) -> bool {
-    let job = dvm.job(&format!("-n {ranks} --map-by node --label rank")).run();
+fn run_and_check_job(dvm: &Dvm, ranks: usize, options: &str) -> bool {
+    let job = dvm.job(&format!("{options} -n {ranks} --map-by node --label rank")).run();
     for rank in 0..ranks {
         let label = format!("[{rank}] ");
         let lines = Vec::from_iter(job.stdout.lines().filter_map(|line| line.strip_prefix(&label)));
@@ -94,10 +96,74 @@ fn soak_over_ssh() {
     soak(Firewall::SshOnly);
 }
 
-fn soak(firewall: Firewall) {
+/// The jobs and their front ends are on the last two hosts, which are spared, so none may fail.
+#[test]
+#[ignore = "needs root and sshd"]
+fn soak_with_several_heads() {
+    let (hosts, length) = size();
+    let bed = Testbed::new(hosts);
+    bed.script("rank", RANK);
+    let options =
+        "--heads 3 --set tree.fanout=3 --set respawn.max_attempts=-1 --set reconnect.lease=15s";
+    Dvm::start(&bed, &format!("-H 'host[1-{hosts}]' {options}"));
+    let (dvm, began) = (bed.dvm_from(hosts), Instant::now());
+    let counter = DetachedCounter::start(&dvm, &format!("host{hosts}"));
+    let (jobs, faults) = scope(|scope| {
+        let placement = format!("-H host{},host{hosts}", hosts - 1);
+        let dvm = &dvm;
+        let jobs = scope.spawn(move || {
+            let jobs = (0..).take_while(|_| began.elapsed() < length);
+            jobs.inspect(|_| assert!(run_and_check_job(dvm, 2, &placement))).count()
+        });
+        let mut rng = fastrand::Rng::with_seed(1);
+        let faults = (0..).take_while(|_| began.elapsed() < length && !jobs.is_finished());
+        let faults = faults.inspect(|_| strike_a_head(&bed, dvm, hosts - 2, &mut rng)).count();
+        (jobs.join().unwrap(), faults)
+    });
+    let (leaders, memory) = (dvm.ctl("metrics").succeeds().stdout, dvm.head().kilobytes("RssAnon"));
+    let leaders = leaders.lines().find(|line| line.contains("head_elected")).unwrap_or_default();
+    println!(
+        "{faults} faults; {jobs} jobs; {leaders}; leader kB: {memory}; longest pause: {:?}",
+        counter.finish()
+    );
+    wait_until("three heads are left", || bed.processes_named("rlaunch-head").len() == 3);
+    bed.shell_on(hosts, "rlaunch dvm stop").run().succeeds();
+    bed.await_nothing_left();
+}
+
+fn strike_a_head(bed: &Testbed, dvm: &Dvm, last_host: usize, rng: &mut fastrand::Rng) {
+    let name = dvm.await_heads(3, &[]).swap_remove([0, 0, 1, 2][rng.usize(..4)]);
+    let host = name.trim_start_matches("host").parse().unwrap();
+    let heads = bed.processes_on(host).into_iter().filter(|it| it.name() == "rlaunch-head");
+    let (heads, lasting) = (Vec::from_iter(heads), Duration::from_millis(rng.u64(..6000)));
+    let signal = |signal| heads.iter().for_each(|head| head.signal(signal));
+    let kind = rng.u8(..if host <= last_host { 6 } else { 3 });
+    match kind {
+        0 => signal(Signal::SIGKILL),
+        1 => signal(Signal::SIGTERM),
+        2 => signal(Signal::SIGSTOP),
+        3 => bed.cut(host),
+        4 => bed.lose_power(&[host]),
+        _ => drop(dvm.ctl(&format!("drain {name}")).ends(0, &[])),
+    }
+    sleep(lasting);
+    signal(Signal::SIGCONT);
+    bed.heal(host);
+    // One fault at a time: by then a dead head no longer counts among the three.
+    sleep(Duration::from_secs(2).saturating_sub(lasting));
+    if kind == 5 {
+        dvm.ctl(&format!("add {name}")).ends(0, &[]);
+    }
+}
+
+fn size() -> (usize, Duration) {
     let size = std::env::var("RLAUNCH_SOAK").unwrap_or("10,40".into());
     let (hosts, seconds) = size.split_once(',').unwrap();
-    let (hosts, length) = (hosts.parse().unwrap(), Duration::from_secs(seconds.parse().unwrap()));
+    (hosts.parse().unwrap(), Duration::from_secs(seconds.parse().unwrap()))
+}
+
+fn soak(firewall: Firewall) {
+    let (hosts, length) = size();
     let bed = Testbed::behind(firewall, hosts);
     bed.script("rank", RANK);
     let dvm = Dvm::start(&bed, &format!("-H 'host[1-{hosts}]' {OPTIONS}"));
@@ -109,7 +175,8 @@ fn soak(firewall: Firewall) {
             let (dvm, over) = (&dvm, &over);
             // The second condition ends the workers if the faults' thread has panicked.
             let goes_on = move || !over.load(Relaxed) && began.elapsed() < length * 2;
-            let jobs = std::iter::from_fn(move || goes_on().then(|| run_and_check_job(dvm, ranks)));
+            let jobs =
+                std::iter::from_fn(move || goes_on().then(|| run_and_check_job(dvm, ranks, "")));
             scope.spawn(|| Vec::from_iter(jobs))
         });
         let (mut rng, mut memory) = (fastrand::Rng::with_seed(1), Vec::new());

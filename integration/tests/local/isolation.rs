@@ -6,7 +6,7 @@ use rlaunch_integration::{Dvm, Launch, Process, Sandbox, Signal, wait_until};
 fn a_head_that_is_short_of_descriptors_refuses_the_excess_and_lets_ctl_in() {
     let sandbox = Sandbox::default();
     sandbox.shell("ulimit -n 256; rlaunch dvm start -H a:1").run().succeeds();
-    let dvm = Dvm { sandbox: &sandbox };
+    let dvm = Dvm::of(&sandbox);
     let line = "for n in $(seq 276); do rlaunch --dvm default sleep 600 2>>said & done; wait";
     let jobs = sandbox.shell(line).start();
     let refused = || sandbox.read("said").matches("hard limit of 256 open files").count();
@@ -21,7 +21,7 @@ fn a_head_that_is_short_of_descriptors_refuses_the_excess_and_lets_ctl_in() {
 fn a_job_that_takes_all_descriptors_leaves_its_daemon_enough_to_redial() {
     let sandbox = Sandbox::default();
     sandbox.shell("ulimit -n 128; rlaunch dvm start -H a").run().succeeds();
-    let dvm = Dvm { sandbox: &sandbox };
+    let dvm = Dvm::of(&sandbox);
     sandbox.script("bystander", "echo; await go; echo done");
     let bystander = dvm.job("bystander").start();
     bystander.await_lines(1);
@@ -41,7 +41,7 @@ fn soft_limits_are_the_ranks_and_not_rlaunchs() {
     let sandbox = Sandbox::default();
     let limits = "ulimit -St 100 -f 8 -v 4000000";
     sandbox.shell(&format!("{limits}; rlaunch dvm start -H a")).run().succeeds();
-    let dvm = Dvm { sandbox: &sandbox };
+    let dvm = Dvm::of(&sandbox);
     let line =
         format!("{limits}; exec rlaunch --dvm default bash -c 'ulimit -St; ulimit -Sf; cat'");
     let job = sandbox

@@ -37,7 +37,18 @@ fn the_core_and_the_wire_know_no_runtime() {
         "thiserror",
     ];
     assert_eq!(Vec::from_iter(dependencies_of("rlaunch-wire")), wire);
-    let core = ["bytes", "fastrand", "rlaunch-wire", "serde", "strsim", "thiserror"];
+    // raft draws its election timeouts by itself, and the core replaces each before it counts.
+    let core = [
+        "bytes",
+        "fastrand",
+        "protobuf",
+        "raft",
+        "rlaunch-wire",
+        "serde",
+        "slog",
+        "strsim",
+        "thiserror",
+    ];
     assert_eq!(Vec::from_iter(dependencies_of("rlaunch-core")), core);
 }
 

@@ -15,6 +15,7 @@ mod environment;
 mod faults;
 mod hangs;
 mod head;
+mod heads;
 mod hostfiles;
 mod input;
 mod isolation;

@@ -7,7 +7,7 @@ use serde_json::json;
 fn jobs_run_side_by_side_each_with_its_submitters_environment_and_directory() {
     let sandbox = Sandbox::default();
     sandbox.rlaunch("dvm start -H a:2").env("WHO", "starter").run().succeeds();
-    let dvm = Dvm { sandbox: &sandbox };
+    let dvm = Dvm::of(&sandbox);
     sandbox.script("meet", "touch ~/$1; await ~/$2; echo ${WHO-nobody} $(pwd)");
     let one = dvm.job("-n 1 meet one two").env("WHO", "me").current_dir("/usr").start();
     let two = dvm.job("-n 1 meet two one").current_dir("/").start();
@@ -41,7 +41,7 @@ fn status_and_jobs_have_the_promised_fields() {
     let jobs = json!([{
         "id": 1, "state": "failed", "command": "sh -c exit 4", "size": 1, "attempt": 0, "exit_code": 4,
         "cause": { "message": message, "rank": 0, "host": "a", "stderr": null, "stacks": [] },
-        "on_failure": "abort", "output_dir": null, "name": null,
+        "on_failure": "abort", "output_dir": null, "output_places": [], "name": null,
         "failures": [{ "rank": 0, "host": "a", "attempt": 0, "message": message, "echo": false }], "failure_count": 1,
         "submitted": measured["submitted"], "started": measured["started"], "ended": measured["ended"],
         "cpu_seconds": measured["cpu_seconds"], "max_rss_bytes": measured["max_rss_bytes"],
@@ -54,7 +54,7 @@ fn status_and_jobs_have_the_promised_fields() {
     let head = json!({ "host": "localhost", "pid": dvm.head().0 });
     assert_eq!(
         dvm.status(),
-        json!({ "dvm": "default", "version": env!("CARGO_PKG_VERSION"), "head": head, "hosts": hosts, "jobs": jobs })
+        json!({ "dvm": "default", "version": env!("CARGO_PKG_VERSION"), "head": head, "heads": ["localhost"], "hosts": hosts, "jobs": jobs })
     );
     assert_eq!(dvm.ctl("jobs --json").json(), jobs);
     assert!(dvm.ctl("status").succeeds().stdout.contains("└─ a"));
@@ -76,7 +76,7 @@ fn ctl_finds_its_dvm_by_option_variable_or_being_the_only_one() {
 
     sandbox.rlaunch("ctl --dvm two kill 1 --signal int").run().succeeds();
     job.finish().ends(130, &["ctl kill"]);
-    Dvm { sandbox: &sandbox }.stop();
+    Dvm::of(&sandbox).stop();
 }
 
 #[test]

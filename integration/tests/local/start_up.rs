@@ -115,7 +115,7 @@ fn no_more_agents_start_at_once_than_allowed() {
     let job = sandbox.rlaunch("-H 'n[1-5]' --set launch.concurrency=2 true").start();
     wait_until("two agents run", || sandbox.read("ssh.log").lines().count() >= 2);
     // A round trip through the head, which has by then started all that it is going to.
-    assert_eq!(Dvm { sandbox: &sandbox }.host("n5")["state"], "starting");
+    assert_eq!(Dvm::of(&sandbox).host("n5")["state"], "starting");
     assert_eq!(sandbox.read("ssh.log").lines().count(), 2);
     sandbox.write("go", "");
     job.finish().succeeds();
@@ -133,7 +133,7 @@ fn of_two_daemons_for_one_host_only_one_stays() {
     wait_until("the first agent runs", || sandbox.path("first").exists());
     sandbox.write("bootstrap_sent", "");
     start.finish().succeeds();
-    let dvm = Dvm { sandbox: &sandbox };
+    let dvm = Dvm::of(&sandbox);
     assert_eq!(dvm.job("-n 1 echo").run().succeeds().stdout, "\n");
     wait_until("one daemon is left", || {
         sandbox.processes_named("rlaunch-daemon") == [dvm.daemon("a")]
@@ -150,7 +150,7 @@ fn a_missing_binary_or_another_protocol_is_named_and_not_retried() {
         .ends(125, &["a: ", "install rlaunch at /no/rlaunch"]);
     assert_eq!(sandbox.read("ssh.log").lines().count(), 1);
     let sandbox = with_ssh(r#"printf '\1\0\0\0\143' | sh -c "$command"; exit"#);
-    sandbox.rlaunch("-H a true").run().ends(125, &["a: ", "protocol 5", "protocol 99"]);
+    sandbox.rlaunch("-H a true").run().ends(125, &["a: ", "protocol 6", "protocol 99"]);
 }
 
 #[test]

@@ -2,7 +2,8 @@
 
 use rlaunch_integration::{Dvm, Launch, Sandbox};
 
-const REFUSED: [&str; 9] = [
+const REFUSED: [&str; 10] = [
+    "head.replicas",
     "job.restart_window",
     "launch.concurrency",
     "launch.max_attempts",

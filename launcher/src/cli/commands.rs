@@ -68,6 +68,9 @@ pub enum DvmCommand {
         /// End its jobs too
         #[arg(long)]
         force: bool,
+        /// Reach it through one of its hosts, by the agent
+        #[arg(long, value_name = "HOST")]
+        via: Option<String>,
     },
     /// List your DVMs on this machine
     List(Format),
@@ -115,6 +118,9 @@ pub struct DvmChoice {
     #[arg(long, global = true, value_name = "NAME", value_parser = dvm_name)]
     #[arg(env = "RLAUNCH_DVM", hide_env = true)]
     pub dvm: Option<String>,
+    /// Reach it through one of its hosts, by the agent
+    #[arg(long, global = true, value_name = "HOST")]
+    pub via: Option<String>,
 }
 
 #[derive(Debug, Args)]

@@ -240,8 +240,11 @@ pub struct StreamOptions {
 #[derive(Debug, Args)]
 pub struct JobOptions {
     /// Run in this standing DVM
-    #[arg(long, value_name = "NAME", value_parser = dvm_name, conflicts_with = "name")]
+    #[arg(long, value_name = "NAME", value_parser = dvm_name, conflicts_with_all = ["name", "heads"])]
     pub dvm: Option<String>,
+    /// Reach that DVM through one of its hosts, by the agent
+    #[arg(long, value_name = "HOST", requires = "dvm")]
+    pub via: Option<String>,
     /// Name the DVM that is made for this job
     #[arg(long, value_parser = dvm_name)]
     pub name: Option<String>,
@@ -361,11 +364,14 @@ pub struct DebuggingOptions {
     pub gtool: Option<Tool>,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub struct ConfigOptions {
     /// How to reach hosts: ssh, slurm, local (this machine plays them all) or a command
     #[arg(long, value_name = "AGENT")]
     pub launch_agent: Option<String>,
+    /// Keep a head on this many machines, 1, 3 or 5, so that the DVM outlives any of them
+    #[arg(long, value_name = "N")]
+    pub heads: Option<String>,
     /// Read this configuration file too
     #[arg(long, value_name = "FILE")]
     pub config: Vec<PathBuf>,

@@ -23,6 +23,7 @@ pub struct Config {
     pub excluded_variables: Vec<String>,
     pub network: Network,
     pub fanout: u32,
+    pub replicas: u32,
     pub policy: Policy,
     pub fence: Vec<String>,
     pub recovery: Recovery,
@@ -52,6 +53,7 @@ impl Config {
             excluded_variables: Vec::new(),
             network: Network::default(),
             fanout: 0,
+            replicas: 0,
             policy: Policy {
                 link_timeout: time,
                 reconnects: tries,
@@ -107,6 +109,7 @@ pub(super) const KEYS: &[Key] = keys! {
     "network.advertise" = "[]", advertised => network.advertised;
     "network.interfaces" = "[]", interfaces => network.interfaces;
     "network.ports" = "any", ports => network.ports;
+    "head.replicas" = "1", replicas => replicas;
     "tree.fanout" = "32", positive => fanout;
     "link.timeout" = "2s", link_timeout => policy.link_timeout;
     "reconnect.max_attempts" = "100", tries => policy.reconnects;

@@ -66,6 +66,9 @@ impl Layers {
         if let Some(agent) = &options.launch_agent {
             layers.set("launch.agent", agent.as_str().into(), "--launch-agent")?;
         }
+        if let Some(heads) = &options.heads {
+            layers.set("head.replicas", values::from_text(heads), "--heads")?;
+        }
         Ok(layers)
     }
 

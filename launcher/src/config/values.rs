@@ -103,6 +103,10 @@ pub(super) fn positive(value: &Value) -> Parsed<u32> {
     count(value).filter(|&count| count > 0).ok_or("expected a whole number from 1")
 }
 
+pub(super) fn replicas(value: &Value) -> Parsed<u32> {
+    count(value).filter(|count| [1, 3, 5].contains(count)).ok_or("expected 1, 3 or 5")
+}
+
 /// 0 for never, which may also be written as it is for other counts and for times.
 pub(super) fn count_or_never(value: &Value) -> Parsed<u32> {
     let never = (is_word(value, "never") || value.as_integer() == Some(-1)).then_some(0);

@@ -1,8 +1,9 @@
 //! `rlaunch ctl attach`: follows a detached job's files.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -39,8 +40,15 @@ pub(super) fn attach(dvm: Option<&str>, job: JobId) -> Result<(), Failure> {
         pause = LOOK_AGAIN.max(began.elapsed() * 4).min(Duration::from_secs(2));
         match reply {
             Ok(Reply::Job(JobStatus {
-                output_dir: Some(directory), size, added_ranks, ..
+                output_dir: Some(directory),
+                size,
+                added_ranks,
+                output_places,
+                ..
             })) => {
+                if followed.is_empty() {
+                    locate(job, directory.as_ref(), &output_places)?;
+                }
                 let new = files(directory.as_ref(), 0..size + added_ranks).skip(followed.len());
                 followed.extend(new.map(|(stream, path)| Followed {
                     stream,
@@ -59,6 +67,21 @@ pub(super) fn attach(dvm: Option<&str>, job: JobId) -> Result<(), Failure> {
             _ => {}
         }
     }
+}
+
+/// Says where the files are, if that is not simply here.
+fn locate(job: JobId, directory: &Path, places: &[(String, OsString)]) -> Result<(), Failure> {
+    let listed = places.iter().map(|(host, directory)| format!("{host}:{}", directory.display()));
+    let listed =
+        format!("the output of job {job} is in {}", Vec::from_iter(listed).join(", and then in "));
+    if !places.is_empty() && !directory.exists() {
+        return Err(Failure::usage(format!(
+            "{listed}\nthis machine cannot see it, so attach there"
+        )));
+    } else if places.len() > 1 {
+        say(&format!("{listed}\nonly what this machine can see follows"));
+    }
+    Ok(())
 }
 
 impl Followed {

@@ -1,5 +1,6 @@
 //! What `--json` prints. Scripts depend on these fields, so they are kept apart from the wire's.
 
+use std::ffi::OsString;
 use std::time::SystemTime;
 
 use rlaunch_wire::client::{Cause, Event, FailureEntry, HostStatus, JobStatus, Status};
@@ -12,6 +13,7 @@ pub fn status(status: &Status) -> Value {
         "dvm": status.dvm,
         "version": status.version,
         "head": { "host": status.head_host, "pid": status.head_pid },
+        "heads": status.heads,
         "hosts": Value::from_iter(status.hosts.iter().map(host)),
         "jobs": jobs(&status.jobs),
     })
@@ -49,6 +51,7 @@ pub fn job(job: &JobStatus) -> Value {
         "cause": job.cause.as_ref().map(cause),
         "on_failure": job.on_failure.to_string(),
         "output_dir": job.output_dir.as_ref().map(|path| path.to_string_lossy()),
+        "output_places": Value::from_iter(job.output_places.iter().map(place)),
         "name": job.name,
         "submitted": history.submitted.map(date),
         "started": history.started.map(date),
@@ -58,6 +61,10 @@ pub fn job(job: &JobStatus) -> Value {
         "failures": Value::from_iter(history.failures.iter().map(failure)),
         "failure_count": history.failure_count,
     })
+}
+
+fn place((host, directory): &(String, OsString)) -> Value {
+    json!({ "host": host, "directory": directory.to_string_lossy() })
 }
 
 fn cause(cause: &Cause) -> Value {

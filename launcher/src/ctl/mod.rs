@@ -17,12 +17,14 @@ use rlaunch_wire::JobId;
 use rlaunch_wire::client::{DrainMode, Event, Eviction, Reply, Request};
 
 use crate::cli::commands::{CtlCommand, CtlOptions, DrainOptions, HostList};
-use crate::connection::{Connection, choose_dvm};
+use crate::connection::Connection;
 use crate::failure::{Failure, say};
 use crate::queries::{loads_of, read_status, status_of};
-use crate::{handover, hosts, outcomes, verbosity};
+use crate::reach::choose_dvm;
+use crate::{agent, handover, hosts, outcomes, verbosity};
 
 pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure> {
+    agent::go_via(&choice.via, None)?;
     let dvm = choice.dvm.as_deref();
     let id = |job| job_choice::resolve(dvm, &job);
     let request = match command {

@@ -53,9 +53,15 @@ pub fn census(hosts: &[HostStatus]) -> String {
 }
 
 pub(super) fn render(status: &Status) -> String {
-    let Status { dvm, head_host, head_pid, version, hosts, jobs, .. } = status;
+    let Status { dvm, head_host, head_pid, heads, version, hosts, jobs, .. } = status;
+    let copies = match &heads[..] {
+        [_, others @ ..] if !others.is_empty() => {
+            format!(" with copies on {}", fold(others.iter().map(|it| &**it)))
+        }
+        _ => String::new(),
+    };
     let mut text = format!(
-        "DVM {dvm} (rlaunch {version}), head on {head_host} (pid {head_pid}), {}\n\n",
+        "DVM {dvm} (rlaunch {version}), head on {head_host} (pid {head_pid}){copies}, {}\n\n",
         census(hosts)
     );
     let branches = tree(status, hosts.len() > MAX_UNFOLDED_HOSTS);
@@ -164,6 +170,7 @@ mod tests {
             event_counts: Vec::new(),
             head_host: "n0".into(),
             head_pid: 9,
+            heads: vec!["n0".into()],
             version: "1.2.3".into(),
             hosts: hosts.collect(),
             jobs: vec![],

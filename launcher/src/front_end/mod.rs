@@ -48,9 +48,10 @@ pub fn follow(
         start_threads(connection, transcript).inspect_err(|Failure(why)| {
             control.say(|_| JobControl::Stop(Signal::KILL, why.clone()));
         })?;
-    let mut session = FrontEnd { control, writer, status: None, ending: Ending::default() };
+    let mut session =
+        FrontEnd { control: control.clone(), writer, status: None, ending: Ending::default() };
     session.wait(&happened);
-    if let (Some(head), Some(_)) = (own_head, &session.ending.outcome) {
+    if let (Some(head), Some(_), true) = (own_head, &session.ending.outcome, control.is_direct()) {
         // It exits right after its last word, and nothing may be left when we return.
         let _ = nix::sys::wait::waitpid(head, None);
     }

@@ -36,7 +36,7 @@ use crate::dvm::Name;
 use crate::failure::{Failure, quote};
 use crate::invocation::{JobLine, ProgramLine};
 use crate::verbosity::warn;
-use crate::{dvm, front_end};
+use crate::{agent, dvm, front_end};
 
 pub fn run(JobLine { mut options, programs, settings }: JobLine) -> Result<(), Failure> {
     options.verbosity.apply();
@@ -46,6 +46,7 @@ pub fn run(JobLine { mut options, programs, settings }: JobLine) -> Result<(), F
     let HostfileOptions { hostfile, hydra_hostfile, .. } = &options.hostfile;
     let mut files = options.config.config.iter().chain(hostfile).chain(hydra_hostfile);
     if let Some(dvm) = &options.job.dvm
+        && options.job.via.is_none()
         && files.any(|path| !path.is_file())
     {
         // Another release must take over before a pipe such as `<(...)` has been read.
@@ -53,6 +54,7 @@ pub fn run(JobLine { mut options, programs, settings }: JobLine) -> Result<(), F
     }
     settings.warnings.iter().for_each(|warning| warn(warning));
     let mut config = configure(&options, &settings)?;
+    agent::go_via(&options.job.via, Some(&config))?;
     let torch = torch::settle(&mut options, &config)?;
     let use_default = !options.torch.standalone && !options.placement.no_allocation;
     let Whereabouts { hosts, layout, pinning } =
@@ -85,9 +87,10 @@ fn submit(
     options: &RunOptions,
     request: JobRequest,
     hosts: Vec<HostSpec>,
-    config: Config,
+    mut config: Config,
 ) -> Result<(), Failure> {
     if options.job.dvm.is_none() {
+        dvm::fit_replicas(&mut config, &options.config, &hosts)?;
         refuse_early(&request, &hosts)?;
     }
     transcript::prepare_files(&request)?;

@@ -19,7 +19,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use self::view::View;
-use crate::connection::{Connection, choose_dvm};
+use crate::connection::Connection;
 use crate::failure::{Failure, say, start_thread};
 use crate::queries::{loads_of, status_of};
 
@@ -40,8 +40,8 @@ pub fn run(dvm: Option<&str>) -> Result<(), Failure> {
             "top needs a terminal; `rlaunch ctl status` prints the same once",
         ));
     }
-    let dvm = choose_dvm(dvm)?;
-    let mut view = View::new(status_of(Some(&dvm))?);
+    let status = status_of(dvm)?;
+    let (dvm, mut view) = (status.dvm.clone(), View::new(status));
     let updates = start_threads(dvm.clone())?;
     let shown = show(&mut ratatui::try_init()?, &mut view, &updates);
     ratatui::restore();
@@ -86,10 +86,13 @@ fn start_threads(dvm: String) -> Result<Receiver<Update>, Failure> {
     let (updates, updated) = mpsc::channel();
     let mut events = Connection::open(Some(&dvm), &Request::Events { follow: true })?;
     spawn(&updates, move |updates| {
-        while let Reply::Event(_, event) = events.receive().ok()? {
-            updates.send(Update::Event(event)).ok()?;
+        loop {
+            match events.receive().ok()? {
+                Reply::Event(_, event) => updates.send(Update::Event(event)).ok()?,
+                Reply::Done(_) => return None,
+                _ => {}
+            }
         }
-        None
     })?;
     spawn(&updates, move |updates| {
         loop {

@@ -9,7 +9,7 @@ use nix::unistd::dup2_stderr;
 use rlaunch_wire::Rank;
 use rlaunch_wire::output::Stream;
 
-use super::files::{OpenFiles, append_to, naming};
+use super::files::{append_to, naming};
 
 /// What rlaunch itself has to say about a detached job.
 const MESSAGES: &str = "rlaunch.log";
@@ -29,7 +29,6 @@ pub struct OutputDirectory {
     pub(super) is_detached: bool,
     /// How many ranks have files that are this job's.
     ranks: u32,
-    open: OpenFiles,
 }
 
 /// Each rank's two files.
@@ -38,13 +37,13 @@ pub fn files(directory: &Path, ranks: Range<Rank>) -> impl Iterator<Item = (Stre
     streams.map(|(rank, stream)| (stream, file(directory, rank, stream)))
 }
 
-fn file(directory: &Path, rank: Rank, stream: Stream) -> PathBuf {
+pub(super) fn file(directory: &Path, rank: Rank, stream: Stream) -> PathBuf {
     directory.join(format!("{rank}.{}", if stream == Stream::Stdout { "out" } else { "err" }))
 }
 
 impl OutputDirectory {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, owner: Owner::User, is_detached: false, ranks: 0, open: OpenFiles::default() }
+        Self { path, owner: Owner::User, is_detached: false, ranks: 0 }
     }
 
     /// This process's stderr goes there too.
@@ -82,9 +81,5 @@ impl OutputDirectory {
             made.map_err(|error| naming(&path, &error))?;
         }
         messages.map_or(Ok(()), |path| Ok(dup2_stderr(append_to(&path)?)?))
-    }
-
-    pub(super) fn append(&mut self, rank: Rank, stream: Stream, bytes: &[u8]) -> io::Result<()> {
-        self.open.append(file(&self.path, rank, stream), bytes)
     }
 }

@@ -5,6 +5,7 @@ pub mod files;
 pub mod result_file;
 pub mod summary;
 
+mod bookmark;
 mod output;
 mod pattern;
 mod screen;

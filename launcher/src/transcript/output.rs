@@ -13,11 +13,12 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rlaunch_core::output_client::Written;
 use rlaunch_wire::Rank;
-use rlaunch_wire::client::{JobControl, JobStatus, Outcome, Reply};
+use rlaunch_wire::client::{Bookmark, JobControl, JobStatus, Outcome, Reply};
 use rlaunch_wire::output::{Chunk, Stream};
 use rlaunch_wire::transcript::{OutputRule, Transcript, names_host};
 
-use super::directory::OutputDirectory;
+use super::bookmark::BookmarkedFiles;
+use super::directory::{self, OutputDirectory};
 use super::files::{OpenFiles, naming};
 use super::pattern::{self, Provenance};
 use super::screen::Screen;
@@ -32,6 +33,8 @@ pub struct Output {
     rules: Vec<OutputRule>,
     directory: Option<OutputDirectory>,
     files: OpenFiles,
+    /// In their place, for a writer that another may have to succeed.
+    bookmarked: Option<BookmarkedFiles>,
     /// The rules' files that have been made.
     made: HashSet<PathBuf>,
     /// An earlier writer may have begun them.
@@ -73,6 +76,7 @@ impl Output {
             keeps_files: directory.as_ref().is_some_and(|directory| directory.is_detached),
             directory,
             files: OpenFiles::default(),
+            bookmarked: None,
             made: HashSet::new(),
             unfinished: HashMap::new(),
             host: String::new(),
@@ -94,6 +98,23 @@ impl Output {
         }
     }
 
+    pub fn go_on_from(&mut self, Bookmark { token, chunks, lengths }: Bookmark) {
+        self.written = Written::up_to(chunks);
+        self.bookmarked = Some(BookmarkedFiles::new(token, lengths));
+    }
+
+    /// As [`Self::acknowledge`], but with a bookmark only what would outlive this machine counts.
+    pub fn save(&mut self) -> io::Result<()> {
+        match &mut self.bookmarked {
+            Some(files) => {
+                let news = files.save(self.written.take_untold())?;
+                self.control.say(|_| news.map(JobControl::OutputSaved));
+            }
+            None => self.acknowledge(),
+        }
+        Ok(())
+    }
+
     pub fn show(&mut self, reply: &Reply) -> io::Result<()> {
         self.progress.show(if let Reply::Progress(text) = reply { text.as_deref() } else { None });
         if let Some(message) = self.narrator.message_for(reply) {
@@ -110,7 +131,10 @@ impl Output {
                 self.last_words = status.cause.as_ref().and_then(|cause| cause.stderr.clone());
                 self.make_files(status)?
             }
-            Reply::Done(Outcome { message: Some(_), .. }) => self.make_way_for_message()?,
+            Reply::Done(Outcome { ref message, .. }) => {
+                self.bookmarked.iter().for_each(BookmarkedFiles::leave_directory);
+                message.as_ref().map_or(Ok(()), |_| self.make_way_for_message())?
+            }
             _ => {}
         }
         Ok(())
@@ -127,9 +151,15 @@ impl Output {
     /// A rank that prints nothing has its files too, unless their names wait for its host's.
     fn make_files(&mut self, status: &JobStatus) -> io::Result<()> {
         if let Some(directory) = &mut self.directory {
-            directory.make_room(status.size + status.added_ranks, status.output_dir.is_none())?;
-            if status.output_dir.is_none() {
+            let ranks = status.size + status.added_ranks;
+            directory.make_room(ranks, status.output_dir.is_none())?;
+            if status.output_dir.as_deref() != Some(directory.path.as_os_str()) {
                 self.control.say(|_| JobControl::FilesReady(directory.path.clone().into()));
+            }
+            if let Some(files) = &mut self.bookmarked {
+                files.enter_directory(&directory.path)?;
+                directory::files(&directory.path, 0..ranks)
+                    .try_for_each(|(_, path)| files.note(path))?;
             }
         }
         let ranks = if self.rules.is_empty() { 0 } else { status.size };
@@ -141,7 +171,7 @@ impl Output {
                 self.file_for(&pattern, rank, stream)?;
             }
         }
-        Ok(())
+        if self.bookmarked.is_some() { self.save() } else { Ok(()) }
     }
 
     fn rule_for(&self, rank: Rank, stream: Stream) -> Option<&OutputRule> {
@@ -163,6 +193,7 @@ impl Output {
                 File::options().write(true).create(true).truncate(!self.keeps_files).open(&path)
             });
             made.map_err(|error| naming(&path, &error))?;
+            self.bookmarked.iter_mut().try_for_each(|files| files.note(path.clone()))?;
         }
         Ok(path)
     }
@@ -205,11 +236,17 @@ impl Output {
             self.fill(label.as_ref().unwrap_or(&self.label).as_bytes(), chunk.rank, chunk.stream);
         let labelled = (!label.is_empty()).then(|| put_label(&label, chunk, interrupted));
         let bytes = labelled.as_deref().unwrap_or(&chunk.bytes);
-        match (destination, &mut self.directory) {
-            (Destination::File(path), _) => self.files.append(path, bytes),
-            (_, Some(directory)) => directory.append(chunk.rank, chunk.stream, bytes),
-            (Destination::Ours(Stream::Stdout), _) => write_fully(io::stdout().as_fd(), bytes),
-            _ => write_fully(io::stderr().as_fd(), bytes),
+        let path = match (destination, &self.directory) {
+            (Destination::File(path), _) => path,
+            (_, Some(directory)) => directory::file(&directory.path, chunk.rank, chunk.stream),
+            (Destination::Ours(Stream::Stdout), _) => {
+                return write_fully(io::stdout().as_fd(), bytes);
+            }
+            _ => return write_fully(io::stderr().as_fd(), bytes),
+        };
+        match &mut self.bookmarked {
+            Some(files) => files.append(path, bytes),
+            None => self.files.append(path, bytes),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use rlaunch_wire::AttemptId;
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::transport::Transport;
-use rlaunch_wire::tree::{JobReport, Origin, Report, Segment, ToHead, Up};
+use rlaunch_wire::tree::{JobReport, Origin, ReplicaContact, Report, Segment, ToHead, Up};
 
 use super::DaemonAction;
 use super::reports::Reports;
@@ -71,6 +71,21 @@ impl Channel {
 
     pub fn report_job(&mut self, job: AttemptId, report: JobReport) {
         self.report(Report::Job(job, report));
+    }
+
+    pub fn learn_replicas(&mut self, now: Time, replicas: Vec<ReplicaContact>) {
+        if self.uplink.replicas() != replicas {
+            self.uplink.set_replicas(now, replicas.clone(), &mut self.actions);
+            self.act(DaemonAction::ReplicasChanged(replicas));
+        }
+    }
+
+    /// The follower that names it may lag, so the others are not forgotten on its word.
+    pub fn learn_leader(&mut self, now: Time, leader: ReplicaContact) {
+        let known = self.uplink.replicas();
+        if !known.contains(&leader) {
+            self.learn_replicas(now, [&[leader], known].concat());
+        }
     }
 
     pub fn begin_term(&mut self) {

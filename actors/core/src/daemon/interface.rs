@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use rlaunch_wire::client::{CallerId, Greeting, Reply, Request};
 use rlaunch_wire::inspection::{Autopsy, Consumption};
 use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal};
 use rlaunch_wire::needs::Rendezvous;
@@ -13,7 +14,7 @@ use rlaunch_wire::output::Chunk;
 use rlaunch_wire::policy::Tries;
 use rlaunch_wire::survey::{Inquirer, Question, SurveyAnswer};
 use rlaunch_wire::transport::{DialError, Transport};
-use rlaunch_wire::tree::{Contact, Down, Up};
+use rlaunch_wire::tree::{Contact, Down, ReplicaContact, Up};
 use rlaunch_wire::{AttemptId, JobId, Position, Rank, pmix};
 
 use crate::Time;
@@ -39,6 +40,10 @@ pub enum DaemonInput {
     Answer(Inquirer, SurveyAnswer),
     /// The head has dialled from here.
     HeadAt(SocketAddr),
+    /// One of several heads has dialled, and has named them all.
+    Replicas(Vec<ReplicaContact>),
+    /// From a front end on this host. `None` says that it has hung up.
+    Caller(CallerId, Option<Request>),
     /// Standard input has ended.
     Hangup(Hangup),
     /// The head has run the agent again, and its pipes are now the standard streams.
@@ -94,6 +99,7 @@ pub enum ResourceInput {
     Stored,
     /// The files could not be stored. Another attempt begins them afresh.
     Discarded,
+    Read(u64, Result<Bytes, String>),
     /// With warnings.
     CleanedUp(Vec<String>),
 }
@@ -122,6 +128,10 @@ pub enum DaemonAction {
     },
     /// The keeper's next daemon must know where the head is now.
     HeadMoved(SocketAddr),
+    ReplicasChanged(Vec<ReplicaContact>),
+    /// Take the calls of front ends with this greeting, and hang up on those that have had another.
+    Greet(Greeting),
+    Reply(CallerId, Reply),
     /// End every process, the keeper too.
     Exit(Departure),
 }
@@ -171,6 +181,8 @@ pub enum JobAction {
 pub enum ResourceAction {
     /// The next piece of the job's files.
     Store(Bytes),
+    /// The piece with this number, for another host.
+    Read(u64),
     /// Also for a job that keeps nothing here.
     CleanUp,
 }
@@ -178,6 +190,8 @@ pub enum ResourceAction {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Departure {
     Done,
+    /// A replica on this host may be the head that is ending the DVM.
+    DvmEnded,
     /// No parent ever answered, not even the head at these addresses, for these reasons.
     NeverReached(Vec<SocketAddr>, Vec<(Transport, DialError)>),
 }

@@ -1,5 +1,6 @@
 //! A daemon: it keeps a lease with the head, relays for its children and runs its host's ranks.
 
+mod callers;
 mod calls;
 mod candidates;
 mod channel;
@@ -31,6 +32,7 @@ use rlaunch_wire::tree::{
 };
 use rlaunch_wire::{AttemptId, ProcessId};
 
+use self::callers::Callers;
 use self::channel::Channel;
 pub use self::interface::*;
 use self::job::RunningPart;
@@ -71,6 +73,7 @@ pub struct Daemon {
     orders: Orders,
     jobs: BTreeMap<AttemptId, RunningPart>,
     resources: JobResources,
+    callers: Callers,
     /// Jobs of the last incarnation that still have processes.
     fenced: BTreeSet<AttemptId>,
     respawns: Tries,
@@ -94,6 +97,7 @@ impl Daemon {
             orders: Orders::default(),
             jobs: BTreeMap::new(),
             resources: JobResources::default(),
+            callers: Callers::default(),
             fenced: BTreeSet::new(),
             respawns: assignment.respawns,
             had_contact: assignment.id.incarnation.respawn > 0,
@@ -139,6 +143,9 @@ impl Daemon {
         let (old_parent, old_drops) = (self.channel.uplink.parent(), self.channel.uplink.drops());
         match input {
             DaemonInput::Parent(_, Down::Shutdown) => self.shut_down(now),
+            DaemonInput::Parent(_, Down::LeaderIs(leader)) => {
+                self.channel.learn_leader(now, leader)
+            }
             DaemonInput::Parent(link, message) => {
                 let Channel { uplink, actions, .. } = &mut self.channel;
                 let event = uplink.handle_message(now, link, message, actions);
@@ -173,6 +180,11 @@ impl Daemon {
                     self.channel.act(DaemonAction::HeadMoved(address));
                 }
             }
+            DaemonInput::Replicas(replicas) => self.channel.learn_replicas(now, replicas),
+            DaemonInput::Caller(caller, request) if self.phase == Phase::Member => {
+                self.callers.pass_up(caller, request, &mut self.channel)
+            }
+            DaemonInput::Caller(caller, _) => callers::turn_away(caller, &mut self.channel),
             DaemonInput::Hangup(_) if self.profile.transports == [Transport::Local] => {
                 self.give_up("the head is gone")
             }
@@ -190,7 +202,7 @@ impl Daemon {
             DaemonInput::Timeout => {}
         }
         if self.phase == Phase::ShuttingDown && self.relay.has_no_children() {
-            self.leave(Departure::Done);
+            self.leave(Departure::DvmEnded);
         }
         if self.phase != Phase::Gone {
             self.channel.uplink.advance(now, &mut self.channel.actions);
@@ -210,6 +222,9 @@ impl Daemon {
             match timer {
                 DaemonTimer::Tick => self.tick(now, late),
                 DaemonTimer::FirstContact => self.leave(self.channel.uplink.never_reached()),
+                DaemonTimer::Leave if self.phase == Phase::ShuttingDown => {
+                    self.leave(Departure::DvmEnded)
+                }
                 DaemonTimer::Leave => self.leave(Departure::Done),
                 DaemonTimer::Job(id, timer) => {
                     self.with_job(id, |job, channel| job.handle_timer(timer, channel))
@@ -225,6 +240,7 @@ impl Daemon {
         self.relay.flush_renewals(&mut self.channel);
         self.follow_up(now, false);
         self.jobs.values_mut().for_each(|job| job.tick(&mut self.channel));
+        self.callers.tick(now, self.policy.link_timeout, &mut self.channel);
         if self.phase == Phase::Joining {
             // There are no ranks to end, but a daemon that hangs should still be replaced.
             self.feed_keeper(now + self.policy.lease);
@@ -345,6 +361,7 @@ impl Daemon {
             _ => return,
         };
         self.phase = Phase::Member;
+        self.callers.note_grant(asked);
         self.feed_keeper(self.lease_end);
     }
 
@@ -419,6 +436,20 @@ impl Daemon {
                     job.receive_pmix_message(number, message, channel)
                 });
             }
+            Order::ReadPiece(id, number) => {
+                self.channel.act(DaemonAction::Resources(id, ResourceAction::Read(number)))
+            }
+            Order::Heads(greeting, replicas) => {
+                self.channel.learn_replicas(now, replicas);
+                self.callers.greet(greeting, &mut self.channel);
+            }
+            Order::Reply { caller, bytes, is_last } => {
+                self.callers.pass_down(caller, &bytes, is_last, &mut self.channel)
+            }
+            // One of them may have asked for this drain, and its answer comes next.
+            Order::Leave if self.callers.are_any() => {
+                self.channel.timers.set_at_latest(DaemonTimer::Leave, now + self.policy.tick())
+            }
             Order::Leave => self.leave(Departure::Done),
             Order::Large { .. } => {}
         }
@@ -461,6 +492,7 @@ impl Daemon {
             }
         }
         self.orders = Orders::default();
+        self.callers.turn_all_away(&mut self.channel);
         self.channel.begin_term();
         self.phase = Phase::Fencing;
         self.rejoin_once_fenced(now);
@@ -491,6 +523,7 @@ impl Daemon {
 
     fn shut_down(&mut self, now: Time) {
         self.phase = Phase::ShuttingDown;
+        self.callers.dismiss_all(&mut self.channel);
         self.relay.broadcast(Down::Shutdown, &mut self.channel);
         self.channel.timers.set_at_latest(DaemonTimer::Leave, now + self.policy.tick());
     }

@@ -58,7 +58,13 @@ impl Orders {
             }
         }
         match self.inbox.accept_and_consume(segment) {
-            Arrival::Next(order) => self.enqueue(Arc::unwrap_or_clone(order), channel),
+            Arrival::Next(order) => {
+                // The head would otherwise keep all of a job's output until its next probe.
+                if let Order::Reply { is_last: false, .. } = *order {
+                    channel.send(ToHead::OrdersAck(self.inbox.ack()));
+                }
+                self.enqueue(Arc::unwrap_or_clone(order), channel)
+            }
             Arrival::Probed(ack) => channel.send(ToHead::OrdersAck(ack)),
             Arrival::OutOfTurn => {}
         }

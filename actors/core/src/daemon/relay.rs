@@ -100,7 +100,12 @@ impl Relay {
                 channel.act(DaemonAction::SendDown(self.routes.child_towards(target)?, message));
                 None
             }
-            Down::Accept | Down::Refuse | Down::Pong | Down::Rerouted | Down::Shutdown => None,
+            Down::Accept
+            | Down::Refuse
+            | Down::LeaderIs(_)
+            | Down::Pong
+            | Down::Rerouted
+            | Down::Shutdown => None,
         }
     }
 

@@ -47,6 +47,9 @@ impl JobResources {
                 channel.send(ToHead::PiecesAck(Payload::Files(id), pieces.ack()));
             }
             (ResourceInput::Discarded, Some(pieces)) => *pieces = None,
+            (ResourceInput::Read(number, piece), _) => {
+                channel.report(Report::Preloaded(id, number, piece))
+            }
             (ResourceInput::CleanedUp(warnings), _) => {
                 channel.report(Report::CleanedUp(id, warnings))
             }

@@ -8,7 +8,7 @@ use rlaunch_wire::Peer;
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::policy::Policy;
 use rlaunch_wire::transport::{DialError, Transport};
-use rlaunch_wire::tree::{Contact, Down, Up};
+use rlaunch_wire::tree::{Contact, Down, ReplicaContact, Up};
 
 use super::candidates::{Candidate, Candidates};
 use super::{DaemonAction, Departure, LinkId};
@@ -78,7 +78,12 @@ impl Uplink {
     pub fn new(now: Time, assignment: Assignment, transports: Vec<Transport>, seed: u64) -> Self {
         Self {
             policy: assignment.policy,
-            candidates: Candidates::new(assignment.ancestors, assignment.head, transports),
+            candidates: Candidates::new(
+                assignment.ancestors,
+                assignment.head,
+                assignment.replicas,
+                transports,
+            ),
             starts_on_pipe: assignment.starts_on_pipe,
             transport: None,
             parent: None,
@@ -123,6 +128,21 @@ impl Uplink {
             *until = now;
         }
         is_new
+    }
+
+    /// Empty with one head.
+    pub fn replicas(&self) -> &[ReplicaContact] {
+        &self.candidates.replicas
+    }
+
+    pub fn set_replicas(
+        &mut self,
+        now: Time,
+        replicas: Vec<ReplicaContact>,
+        actions: &mut Actions,
+    ) {
+        self.candidates.replicas = replicas;
+        self.start_over(now, actions);
     }
 
     /// There is a new way to the head, which a round that has begun would miss.
@@ -207,7 +227,11 @@ impl Uplink {
         message: Down,
         actions: &mut Actions,
     ) -> Option<UplinkEvent> {
-        if let Some(parent) = self.parent.as_mut().filter(|parent| parent.link == link) {
+        if self.link() == Some(link) && message == Down::Refuse {
+            actions.push_back(DaemonAction::HangUp(link));
+            self.detach(now, actions);
+            return None;
+        } else if let Some(parent) = self.parent.as_mut().filter(|parent| parent.link == link) {
             parent.heard = now;
             return Some(UplinkEvent::Message(message));
         }
@@ -284,10 +308,10 @@ impl Uplink {
     }
 
     fn begin_round(&mut self, now: Time) {
-        let mut waiting = self.candidates.better_than(self.attachment());
-        if self.parent.is_none() {
-            waiting.sort_by_key(|(contact, _)| Some(contact.peer) == self.suspect);
-        }
+        let mut waiting = match self.attachment() {
+            Some(current) => self.candidates.better_than(current),
+            None => self.candidates.all(self.suspect),
+        };
         for (_, transports) in waiting.iter_mut().filter(|_| self.starts_on_pipe) {
             transports.sort_by_key(|transport| !transport.is_pipe());
         }
@@ -321,9 +345,8 @@ impl Uplink {
             Search::Racing(round) => {
                 let partial = round.dials.extract_if(.., |_, dial| Some(dial.0) == self.suspect);
                 actions.extend(partial.map(|(link, _)| DaemonAction::HangUp(link)));
-                let mut waiting = self.candidates.better_than(None);
+                let mut waiting = self.candidates.all(self.suspect);
                 waiting.retain(|(to, _)| round.dials.values().all(|dial| dial.0 != to.peer));
-                waiting.sort_by_key(|(contact, _)| Some(contact.peer) == self.suspect);
                 round.waiting = waiting.into();
                 (round.next_dial, round.deadline) = (now, now + self.policy.link_timeout);
             }

@@ -3,14 +3,16 @@
 use std::collections::VecDeque;
 
 use rlaunch_wire::client::{Event, EventKind, Greeting, HostState, Reply};
+use rlaunch_wire::tree::ReplicaContact;
 use rlaunch_wire::{JobId, Peer, Position};
 
 use super::events::{DvmEvent, HeadEvent};
 use super::interface::{ClientId, HeadAction, HeadInfo, Settings};
 use super::ledger::{
     Absence, Change, Clock, DvmStage, Intent, JournaledLedger, Ledger, Milestone, Record,
+    ReplicaStage,
 };
-use super::links::Links;
+use super::links::{Links, is_remote};
 use super::timer::HeadTimer;
 use crate::Time;
 use crate::time::Timers;
@@ -40,7 +42,8 @@ impl Context {
             ledger.clock.as_ref().map_or(reading, |last| last.carry_on(info.boot, reading, date))
         });
         let clock = Clock { boot: info.boot, reading, date: info.date, dvm_time: now };
-        let mut ledger = JournaledLedger::new(ledger.unwrap_or_default(), settings.standing);
+        let has_successors = settings.standing || settings.is_replicated();
+        let mut ledger = JournaledLedger::new(ledger.unwrap_or_default(), has_successors);
         ledger.commit(Record::Head(Greeting { identity: info.identity, epoch }));
         ledger.commit(Record::Clock(clock.clone()));
         let mut timers = Timers::new();
@@ -55,7 +58,11 @@ impl Context {
 
     /// A job whose front end has gone has nobody to reply to.
     pub fn reply(&mut self, client: impl Into<Option<ClientId>>, reply: Reply) {
-        self.actions.extend(client.into().map(|client| HeadAction::Reply(client, reply)));
+        match client.into() {
+            Some(client) if is_remote(client) => self.links.reply(client, &reply),
+            Some(client) => self.act(HeadAction::Reply(client, reply)),
+            None => {}
+        }
     }
 
     /// Tells the other components.
@@ -78,7 +85,7 @@ impl Context {
         message: String,
     ) {
         let time = self.clock.date_at(self.now);
-        let host = host.map(|position| self.ledger.hosts.name(position).to_owned());
+        let host = host.map(|position| self.machine_name(position).to_owned());
         self.ledger.commit(Record::Event(Event { time, kind, message, host, job }));
     }
 
@@ -134,9 +141,38 @@ impl Context {
         self.host_state(position) == HostState::Up
     }
 
-    /// The head goes by the name under which the user listed its machine.
+    /// The machine that this head runs on, which is among the hosts only if the user has listed it.
+    pub fn own_host(&self) -> Position {
+        self.ledger.replicas.get(self.info.replica).map_or(Position::ROOT, |own| own.host)
+    }
+
+    /// A head goes by the name under which the user listed its machine.
+    pub fn machine_name(&self, position: Position) -> &str {
+        self.ledger.hosts.get(position).map_or(&self.settings.origin, |host| &host.spec.name)
+    }
+
     pub fn peer_name(&self, peer: Peer) -> &str {
-        let position = if let Peer::Daemon(position) = peer { position } else { Position::ROOT };
-        self.ledger.hosts.get(position).map_or(&self.info.host, |host| &host.spec.name)
+        self.machine_name(if let Peer::Daemon(position) = peer {
+            position
+        } else {
+            self.own_host()
+        })
+    }
+
+    /// This one first, and then in the order in which it would hand over. Empty with one head.
+    pub fn replica_contacts(&self) -> Vec<ReplicaContact> {
+        let mut replicas = Vec::from_iter(self.ledger.replicas.all());
+        replicas
+            .sort_by_key(|(id, it)| (*id != self.info.replica, it.stage != ReplicaStage::Serving));
+        replicas
+            .iter()
+            .map(|(_, it)| it.contact(&self.ledger.hosts, &self.settings.origin))
+            .collect()
+    }
+
+    /// Whether the DVM's fate hangs on this client: the front end that made it, for as long as no
+    /// other head could go on without it.
+    pub fn is_owner(&self, client: ClientId) -> bool {
+        client == ClientId::FIRST && !(self.settings.is_replicated() && self.is_running())
     }
 }

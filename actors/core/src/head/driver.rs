@@ -16,6 +16,7 @@ use crate::Time;
 impl Head {
     pub fn new(now: Time, settings: Settings, info: HeadInfo, hosts: Vec<HostSpec>) -> Self {
         let mut head = Self::around(Context::new(now, settings, info, None));
+        head.replicas.start(&mut head.cx);
         head.cluster.start(&mut head.cx, hosts);
         head.advance();
         head
@@ -24,14 +25,21 @@ impl Head {
     /// Takes over from a head that died, with the ledger that its records give.
     pub fn resume(now: Time, settings: Settings, info: HeadInfo, ledger: Ledger) -> Self {
         let mut head = Self::around(Context::new(now, settings, info, Some(ledger)));
-        let Self { cx, cluster, scheduler, jobs, pmi, .. } = &mut head;
-        let message = "the head died, and a new one has taken over from its journal";
-        cx.log(EventKind::HeadRestarted, None, None, message.into());
+        let Self { cx, cluster, scheduler, jobs, pmi, clients, .. } = &mut head;
+        if cx.settings.is_replicated() {
+            cx.log_host(EventKind::HeadElected, cx.own_host(), "its head now leads");
+        } else {
+            let message = "the head died, and a new one has taken over from its journal";
+            cx.log(EventKind::HeadRestarted, None, None, message.into());
+        }
+        clients.resume(cx);
         cluster.resume(cx);
         jobs.resume(cx);
         pmi.resume(cx, scheduler.usage());
         if let Some(reason) = cx.end_reason() {
             cx.emit(HeadEvent::Dvm(DvmEvent::Ending(reason.to_owned())));
+        } else if !cx.is_running() {
+            cx.end_dvm("the first head was lost before the DVM had started");
         }
         head.advance();
         head
@@ -39,8 +47,8 @@ impl Head {
 
     pub(super) fn around(cx: Context) -> Self {
         let (cluster, scheduler) = (Cluster::new(&cx), Scheduler::new(&cx));
-        let (jobs, pmi, clients, shutdown) = Default::default();
-        Self { cx, cluster, scheduler, jobs, pmi, clients, shutdown }
+        let (replicas, jobs, pmi, clients, shutdown) = Default::default();
+        Self { cx, cluster, replicas, scheduler, jobs, pmi, clients, shutdown }
     }
 
     /// What has been decided since the last call. The driver must journal it, all or nothing,
@@ -75,7 +83,7 @@ impl Head {
     }
 
     pub fn status(&self) -> Status {
-        dvm_status(&self.cx, &self.cluster, self.scheduler.usage())
+        dvm_status(&self.cx, &self.cluster, &self.replicas, self.scheduler.usage())
     }
 
     /// Whether the DVM runs on with no daemon left.

@@ -17,6 +17,10 @@ pub enum HeadEvent {
     Dvm(DvmEvent),
     Ledger(LedgerEvent),
     Host(Position, HostEvent),
+    /// From the replicas: this machine no longer has one.
+    ReplicaLeft(Position),
+    /// From them too: this machine's has become the last, so it cannot leave after all.
+    ReplicaStays(Position),
     Queue(JobId, QueueEvent),
     Job(JobId, JobEvent),
     Pmi(JobId, PmiEvent),

@@ -1,5 +1,6 @@
 //! What a head is made from, what its driver tells it, and what it asks its driver to do.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -13,12 +14,14 @@ use rlaunch_wire::job::JobRequest;
 use rlaunch_wire::needs::Fabric;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::policy::{Policy, Tries};
+use rlaunch_wire::replica::{PeerMessage, ReplicaId};
 use rlaunch_wire::survey::Check;
 use rlaunch_wire::transport::Transport;
-use rlaunch_wire::tree::{Down, Lane, Up};
+use rlaunch_wire::tree::{Contact, Down, Lane, ReplicaContact, Up};
 use rlaunch_wire::{DaemonId, JobId, Position};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
     pub name: String,
     /// Otherwise the DVM ends with its first client's job.
@@ -30,9 +33,21 @@ pub struct Settings {
     pub fabric: Fabric,
     /// The command that makes sure that a silent host is off. Empty if there is none.
     pub fence: Vec<String>,
+    /// How many machines are to hold the ledger.
+    pub replicas: u32,
+    /// The name of the machine where the DVM was started.
+    pub origin: String,
+    /// Daemons take the calls of front ends on their hosts.
+    pub takes_remote_calls: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+impl Settings {
+    pub fn is_replicated(&self) -> bool {
+        self.replicas > 1
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct LaunchPolicy {
     pub concurrency: u32,
     pub timeout: Duration,
@@ -53,6 +68,23 @@ pub struct HeadInfo {
     pub boot: u64,
     /// Random, and the same for all the heads of one DVM.
     pub identity: u64,
+    pub replica: ReplicaId,
+}
+
+/// How a replica stands with the leader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Standing {
+    /// Otherwise it is still being given the ledger.
+    pub is_voter: bool,
+    pub presence: Presence,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Heard,
+    Quiet,
+    /// For a whole link timeout.
+    Silent,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -121,6 +153,13 @@ pub enum HeadInput {
     Piece(JobId, u64, Result<Bytes, String>),
     /// Why the journal cannot be written, or that it can be again.
     Journal(Result<(), String>),
+    /// Answers [`HeadAction::Recruit`] with where the replica listens.
+    Recruited(ReplicaId, Result<Vec<SocketAddr>, String>),
+    Peer(PeerMessage),
+    /// Of each replica that Raft knows, whenever any has changed.
+    Standings(BTreeMap<ReplicaId, Standing>),
+    /// This replica got SIGTERM.
+    Retire(ReplicaId),
     /// The DVM is to end, for this reason.
     End(&'static str),
     Timeout,
@@ -131,7 +170,8 @@ impl HeadInput {
     pub fn is_urgent(&self) -> bool {
         match self {
             Self::Child(_, message) => message.lane() == Lane::Lease,
-            Self::ChildLost(_) | Self::Notice(_, Notice::Rejoined(_)) | Self::Timeout => true,
+            Self::ChildLost(_) | Self::Notice(_, Notice::Rejoined(_)) => true,
+            Self::Peer(_) | Self::Timeout => true,
             _ => false,
         }
     }
@@ -150,7 +190,10 @@ pub enum HeadAction {
     SendDown(Position, Down),
     StartAgent(HostSpec, Assignment),
     EndAgent(AgentId),
-    Probe(DaemonId, Vec<SocketAddr>, Transport),
+    Probe(DaemonId, Vec<SocketAddr>, Transport, Vec<ReplicaContact>),
+    /// Have this daemon start a replica.
+    Recruit(ReplicaId, Contact),
+    Peer(PeerMessage),
     Fence(DaemonId, FenceOrder),
     Reply(ClientId, Reply),
     StartOutputWriter(JobId),
@@ -159,4 +202,12 @@ pub enum HeadAction {
     /// New clients will find the DVM gone.
     StopListening,
     Exit,
+    /// This replica has begun to lead.
+    StepUp,
+    /// It no longer leads, so its clients must find the one that does.
+    StepDown,
+    /// Exit, and leave the agents running.
+    Resign,
+    /// The same for one that has found no leader for too long, but its sessions on other hosts end too.
+    GiveUp,
 }

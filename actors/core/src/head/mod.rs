@@ -13,24 +13,28 @@ mod job;
 mod ledger;
 mod links;
 mod pmi;
+mod replicas;
+mod replication;
 mod scheduler;
 mod shutdown;
 #[cfg(test)]
-mod testing;
+pub(crate) mod testing;
 mod timer;
 mod upstream;
 
-use self::clients::{ClientCommand, Clients};
+use self::clients::Clients;
 use self::cluster::Cluster;
 use self::context::Context;
 use self::events::HeadEvent;
 pub use self::interface::{
     AgentId, ClientId, FenceOrder, HeadAction, HeadInfo, HeadInput, LaunchError, LaunchPolicy,
-    Retry, Settings,
+    Presence, Retry, Settings, Standing,
 };
 use self::job::Jobs;
 pub use self::ledger::{Ledger, Record};
 use self::pmi::Pmi;
+use self::replicas::Replicas;
+pub use self::replication::ReplicatedHead;
 use self::scheduler::Scheduler;
 use self::shutdown::Shutdown;
 use self::timer::HeadTimer;
@@ -40,6 +44,7 @@ use crate::Time;
 pub struct Head {
     cx: Context,
     cluster: Cluster,
+    replicas: Replicas,
     scheduler: Scheduler,
     jobs: Jobs,
     pmi: Pmi,
@@ -52,7 +57,7 @@ impl Head {
     pub fn handle(&mut self, now: Time, input: HeadInput) {
         self.cx.now = self.cx.clock.dvm_time_at(now);
         self.handle_timers();
-        let Self { cx, cluster, scheduler, jobs, clients, .. } = self;
+        let Self { cx, cluster, replicas, scheduler, jobs, clients, .. } = self;
         match input {
             HeadInput::Child(child, message) => self.receive(child, message),
             HeadInput::ChildLost(child) => cx.links.down.detach(child),
@@ -62,19 +67,17 @@ impl Head {
             HeadInput::Refused(daemon) => cluster.handle_refusal(cx, daemon),
             HeadInput::Fenced(daemon, result) => cluster.handle_fenced(cx, daemon, result),
             HeadInput::Addresses(addresses) => cluster.handle_addresses(cx, addresses),
-            HeadInput::Client(client, request) => {
-                clients.handle_request(
-                    ClientCommand { client, cx, cluster, scheduler, jobs },
-                    request,
-                );
-            }
+            HeadInput::Client(client, request) => self.serve(client, request),
             HeadInput::ClientGone(client) => clients.handle_gone(cx, jobs, client),
             HeadInput::Piece(id, number, piece) => {
                 _ = jobs.with(cx, id, |job, cx| job.handle_piece(cx, number, piece))
             }
             HeadInput::Journal(health) => scheduler.handle_journal(cx, health),
+            HeadInput::Recruited(id, result) => replicas.handle_recruited(cx, id, result),
+            HeadInput::Standings(standings) => replicas.handle_standings(cx, standings),
+            HeadInput::Retire(id) => replicas.handle_sigterm(cx, cluster, id),
             HeadInput::End(reason) => cx.end_dvm(reason),
-            HeadInput::Timeout => {}
+            HeadInput::Peer(_) | HeadInput::Timeout => {}
         }
         self.advance();
     }
@@ -101,9 +104,10 @@ impl Head {
     fn dispatch(&mut self) {
         for event in self.cx.take_events() {
             let Self { cx, cluster, scheduler, jobs, pmi, clients, .. } = self;
+            self.replicas.handle_event(&event);
             scheduler.handle_event(cx, &event);
             cluster.handle_event(cx, &event);
-            clients.handle_event(cx, &event);
+            clients.handle_event(cx, jobs, &event);
             jobs.handle_event(cx, &event);
             pmi.handle_event(cx, scheduler.usage(), &event);
             self.dispatch();
@@ -115,12 +119,13 @@ impl Head {
     fn advance(&mut self) {
         loop {
             self.dispatch();
-            let Self { cx, cluster, scheduler, jobs, clients, shutdown, .. } = self;
-            let has_stepped = cluster.step(cx)
+            let Self { cx, cluster, replicas, scheduler, jobs, clients, shutdown, .. } = self;
+            let has_stepped = cluster.step(cx, replicas.are_complete(cx))
+                || replicas.step(cx, cluster)
                 || jobs.step(cx, scheduler.usage())
                 || scheduler.step(cx, jobs.is_any_crowded_out())
                 || clients.step(cx, cluster)
-                || shutdown.step(cx, cluster, jobs);
+                || shutdown.step(cx, cluster, jobs, clients.owes_answers(cx));
             if !has_stepped {
                 return;
             }

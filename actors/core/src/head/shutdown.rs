@@ -17,6 +17,8 @@ pub enum Shutdown {
     #[default]
     NotBegun,
     AwaitJobs,
+    /// The jobs have had their time, and so have the front ends.
+    Overdue,
     AwaitDaemons,
     /// The other components are saying their last.
     Closed,
@@ -27,14 +29,23 @@ impl Shutdown {
     pub fn handle_timer(&mut self, cx: &mut Context) {
         match self {
             // Some reader of output is stuck.
-            Self::AwaitJobs => cx.emit(HeadEvent::Dvm(DvmEvent::Overdue)),
+            Self::AwaitJobs => {
+                *self = Self::Overdue;
+                cx.emit(HeadEvent::Dvm(DvmEvent::Overdue));
+            }
             Self::AwaitDaemons => self.close(cx),
-            Self::NotBegun | Self::Closed | Self::Exited => {}
+            Self::NotBegun | Self::Overdue | Self::Closed | Self::Exited => {}
         }
     }
 
     /// Takes the next step if it can. Returns whether it did.
-    pub fn step(&mut self, cx: &mut Context, cluster: &Cluster, jobs: &Jobs) -> bool {
+    pub fn step(
+        &mut self,
+        cx: &mut Context,
+        cluster: &Cluster,
+        jobs: &Jobs,
+        owes_answers: bool,
+    ) -> bool {
         let daemons_wait = jobs.release_time() + CLOSING_WAIT;
         match self {
             Self::NotBegun if cx.end_reason().is_some() => {
@@ -44,12 +55,17 @@ impl Shutdown {
                 let last_kill = cx.now + graces.max().unwrap_or_default();
                 cx.timers.set(HeadTimer::Shutdown, last_kill + CONFIRMATION_WAIT + daemons_wait);
             }
-            Self::AwaitJobs if cx.ledger.jobs.all_open().next().is_none() => {
+            Self::AwaitJobs if owes_answers => return false,
+            Self::AwaitJobs | Self::Overdue if cx.ledger.jobs.all_open().next().is_none() => {
                 *self = Self::AwaitDaemons;
                 cx.timers.set(HeadTimer::Shutdown, cx.now + daemons_wait);
                 cx.act(HeadAction::StopListening);
                 cx.links.down.shut_down();
                 cx.emit(HeadEvent::Dvm(DvmEvent::Closing));
+            }
+            // They would not take the death of one head of several for the DVM's end.
+            Self::AwaitDaemons if cx.settings.is_replicated() && cx.links.down.has_children() => {
+                return false;
             }
             // An agent ends when its keeper has: nothing is left on that host.
             Self::AwaitDaemons if !cluster.launches().has_agents() => self.close(cx),
@@ -82,13 +98,13 @@ mod tests {
         let job = testing::start(&mut cx, testing::request(1, OnFailure::Abort))[0].job();
         let (cluster, jobs) = (Cluster::new(&cx), Jobs::default());
         cx.end_dvm("enough");
-        while shutdown.step(&mut cx, &cluster, &jobs) {}
+        while shutdown.step(&mut cx, &cluster, &jobs, false) {}
         assert!(!cx.links.down.is_shut_down());
         shutdown.handle_timer(&mut cx);
         assert!(matches!(testing::events(&mut cx)[..], [_, HeadEvent::Dvm(DvmEvent::Overdue)]));
 
         cx.ledger.change_job(job, Change::Closed);
-        while shutdown.step(&mut cx, &cluster, &jobs) {}
+        while shutdown.step(&mut cx, &cluster, &jobs, false) {}
         assert!(cx.links.down.is_shut_down());
         assert!(matches!(
             cx.actions.make_contiguous(),

@@ -7,6 +7,7 @@ use rlaunch_wire::host::{HostSpec, Slots};
 use rlaunch_wire::job::{JobRequest, Program};
 use rlaunch_wire::layout::Demand;
 use rlaunch_wire::policy::{OnFailure, Policy, Tries};
+use rlaunch_wire::replica::ReplicaId;
 use rlaunch_wire::transport::Transport;
 use rlaunch_wire::tree::{Down, Order, Origin, Profile, Renewal};
 use rlaunch_wire::{DaemonId, Incarnation, JobId, PartId, Peer, Position};
@@ -41,12 +42,16 @@ pub fn settings() -> Settings {
         launch,
         fabric: Default::default(),
         fence: Vec::new(),
+        replicas: 1,
+        origin: "head".into(),
+        takes_remote_calls: false,
     }
 }
 
 pub fn info(boot: u64, date: Duration) -> HeadInfo {
     let date = SystemTime::UNIX_EPOCH + date;
-    HeadInfo { host: "head".into(), pid: 1, addresses: Vec::new(), date, boot, identity: 1 }
+    let (host, replica) = ("head".into(), ReplicaId::FIRST);
+    HeadInfo { host, pid: 1, addresses: Vec::new(), date, boot, identity: 1, replica }
 }
 
 /// A DVM that is starting, and has no hosts.

@@ -1,13 +1,21 @@
-//! Routes what comes up the tree.
+//! Routes what comes up the tree, and what clients ask.
 
+use rlaunch_wire::client::Request;
 use rlaunch_wire::survey::Inquirer;
 use rlaunch_wire::tree::{Down, JobReport, Origin, Payload, Report, Segment, ToHead, Up};
 use rlaunch_wire::{PartId, Position};
 
 use super::Head;
+use super::clients::ClientCommand;
 use super::interface::ClientId;
 
 impl Head {
+    pub(super) fn serve(&mut self, client: ClientId, request: Request) {
+        let Self { cx, cluster, replicas, scheduler, jobs, clients, .. } = self;
+        let command = ClientCommand { client, cx, cluster, replicas, scheduler, jobs };
+        clients.handle_request(command, request);
+    }
+
     pub(super) fn receive(&mut self, child: Position, message: Up) {
         let Self { cx, cluster, .. } = self;
         match message {
@@ -95,6 +103,19 @@ impl Head {
             }
             Some(Report::Answer(Inquirer::Job(id, number), answer)) => {
                 jobs.with(cx, id, |job, cx| job.handle_answer(cx, number, host, answer));
+            }
+            Some(Report::Preloaded(id, number, piece)) => {
+                jobs.with(cx, id, |job, cx| job.handle_piece(cx, number, piece));
+            }
+            Some(Report::Request(caller, _)) if caller.epoch != cx.ledger.head.epoch => {}
+            Some(Report::Request(caller, Some(request))) => {
+                let client = cx.links.callers.admit(host, caller);
+                self.serve(client, request);
+            }
+            Some(Report::Request(caller, None)) => {
+                for client in cx.links.callers.forget(host, caller..=caller) {
+                    clients.handle_gone(cx, jobs, client);
+                }
             }
             Some(Report::Retiring) => cluster.retire(cx, host),
             Some(Report::Piece { .. }) | None => {}

@@ -22,6 +22,7 @@ use rlaunch_wire::job::{self, ExitStatus};
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::policy::{Policy, Tries};
 use rlaunch_wire::transport::Transport;
+use rlaunch_wire::tree::ReplicaContact;
 use rlaunch_wire::{exit, frame};
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +47,7 @@ pub(super) enum ToKeeper {
     /// When to kill the daemon unless it says more, and the respawns that it has left.
     Lease(Time, Tries),
     HeadAt(SocketAddr),
+    Replicas(Vec<ReplicaContact>),
 }
 
 /// The keeper blocks these. They stay blocked in a new daemon until it has handlers for them.
@@ -214,6 +216,7 @@ fn watch(
             match frame::read(&mut socket) {
                 Ok(ToKeeper::Lease(until, left)) => (deadline, assignment.respawns) = (until, left),
                 Ok(ToKeeper::HeadAt(address)) => assignment.head.insert(0, address),
+                Ok(ToKeeper::Replicas(replicas)) => assignment.replicas = replicas,
                 Err(_) => socket_open = false,
             }
         } else if signalled {

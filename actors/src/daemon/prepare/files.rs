@@ -5,6 +5,7 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use actix::Recipient;
 use bytes::Bytes;
@@ -16,13 +17,14 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::daemon::environment;
 use crate::daemon::scratch::Scratch;
-use crate::driver::Feed;
-use crate::os;
+use crate::driver::{Feed, off_thread};
+use crate::{os, preload};
 
 type Completion = Option<Result<PathBuf, String>>;
 
 /// A thread that lives as long as the folder.
 pub(super) struct Download {
+    preload: Arc<Preload>,
     pieces: mpsc::UnboundedSender<Bytes>,
     completion: watch::Receiver<Completion>,
     /// With a warning, once the folder is gone.
@@ -35,7 +37,7 @@ impl Download {
         mut preload: Preload,
         daemon: Recipient<Feed<DaemonInput>>,
     ) -> io::Result<Self> {
-        let job = spec.id.job;
+        let (job, listed) = (spec.id.job, Arc::new(preload.clone()));
         let temporary = environment::of_program(spec, &spec.launch.programs[0], &[])
             .remove(OsStr::new("TMPDIR"));
         let (pieces, mut arrivals) = mpsc::unbounded_channel();
@@ -61,7 +63,7 @@ impl Download {
         };
         let (finish, removed) = oneshot::channel();
         std::thread::Builder::new().spawn(move || finish.send(keep_folder()))?;
-        Ok(Self { pieces, completion, removed })
+        Ok(Self { preload: listed, pieces, completion, removed })
     }
 
     pub fn store(&self, piece: Bytes) {
@@ -74,6 +76,17 @@ impl Download {
         async move {
             let outcome = completion.wait_for(Option::is_some).await.ok().and_then(|c| c.clone());
             outcome.unwrap_or(Err("its preloaded files were given up".into()))
+        }
+    }
+
+    /// From this host's copy, for another host.
+    pub fn read(&self, number: u64) -> impl Future<Output = Result<Bytes, String>> + use<> {
+        let (files, folder) = (self.preload.clone(), self.completion());
+        async move {
+            let folder = folder.await?;
+            let piece =
+                off_thread(move || preload::read(&files, number, |file| folder.join(&file.name)));
+            piece.await.map_err(|error| os::diagnose(&error))?
         }
     }
 

@@ -144,6 +144,19 @@ impl Preparer {
         self.downloads.borrow().get(&job).inspect(|download| download.store(piece));
     }
 
+    pub fn read(
+        &self,
+        job: JobId,
+        number: u64,
+    ) -> impl Future<Output = Result<Bytes, String>> + use<> {
+        let piece = OptionFuture::from(self.downloads.borrow().get(&job).map(|it| it.read(number)));
+        let host = self.host.name.clone();
+        async move {
+            let piece = piece.await.unwrap_or(Err("it has given the preloaded files up".into()));
+            piece.map_err(|why| format!("{host}, which was to pass its copy on: {why}"))
+        }
+    }
+
     pub fn forget_download(&self, job: JobId) {
         self.downloads.borrow_mut().remove(&job);
     }

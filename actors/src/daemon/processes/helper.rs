@@ -23,12 +23,22 @@ pub struct HelperResult {
     pub stderr: Vec<u8>,
 }
 
-struct KillOnDrop {
-    exit: oneshot::Receiver<io::Result<ExitStatus>>,
+/// Dropping it kills the process, with its group.
+pub struct Helper {
+    pub exit: oneshot::Receiver<io::Result<ExitStatus>>,
     processes: Addr<Processes>,
 }
 
-impl Drop for KillOnDrop {
+impl Helper {
+    /// It is started by the thread that reaps.
+    pub fn start(command: std::process::Command, processes: &Addr<Processes>) -> Self {
+        let (report_exit, exit) = oneshot::channel();
+        processes.do_send(ProcessRequest::StartHelper(command.into(), report_exit));
+        Self { exit, processes: processes.clone() }
+    }
+}
+
+impl Drop for Helper {
     fn drop(&mut self) {
         self.exit.close();
         self.processes.do_send(ProcessRequest::EndAbandonedHelpers);
@@ -57,10 +67,7 @@ async fn try_run(
     let exited = watch::Sender::new(false);
     let stdout = Source::new(stdout.into(), exited.subscribe())?;
     let stderr = Source::new(stderr.into(), exited.subscribe())?;
-    // It must be started by the thread that reaps.
-    let (report_exit, exit) = oneshot::channel();
-    processes.do_send(ProcessRequest::StartHelper(command.into(), report_exit));
-    let mut running = KillOnDrop { exit, processes: processes.clone() };
+    let mut running = Helper::start(command, processes);
     let wait = async {
         let exit = tokio::time::timeout(timeout, &mut running.exit).await;
         exited.send_replace(true);

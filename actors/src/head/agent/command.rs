@@ -6,13 +6,18 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use rlaunch_wire::host::HostSpec;
+use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 use crate::daemon::{DAEMON_FLAG, environment};
 use crate::os;
 
+/// The first argument with which a front end runs rlaunch on another host, to reach a DVM from there.
+/// The DVM's name may follow.
+pub const PROXY_FLAG: &str = "--proxy";
+
 /// How to start a daemon on another host.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Agent {
     pub kind: AgentKind,
     /// The program and its own arguments. The local agent has none.
@@ -25,7 +30,7 @@ pub struct Agent {
     pub slurm_gpus: BTreeMap<String, u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AgentKind {
     /// This machine plays every host.
     Local,
@@ -53,6 +58,19 @@ impl Agent {
         command
     }
 
+    /// Its standard streams lead to the DVM, or to the only one on that host.
+    pub fn start_proxy(&self, host: &HostSpec, dvm: Option<&str>) -> std::process::Command {
+        let arguments = Vec::from_iter([PROXY_FLAG].into_iter().chain(dvm));
+        if self.kind == AgentKind::Local {
+            let mut command = std::process::Command::new(os::OWN_BINARY);
+            command.args(arguments);
+            return command;
+        }
+        let (options, line) =
+            (["ConnectTimeout=5", "ServerAliveInterval=5"], self.line(&arguments));
+        self.reach(host, &options, &line).into_std()
+    }
+
     /// Runs a line for the shell there.
     pub(super) fn reach(&self, host: &HostSpec, ssh_options: &[&str], line: &OsStr) -> Command {
         let mut command = Command::new(self.name_for(host));
@@ -76,9 +94,14 @@ impl Agent {
         command
     }
 
-    /// It means the same to sh, csh and fish, and takes no process but the daemon's own.
     pub(super) fn daemon_line(&self) -> OsString {
-        let exec = |path: &OsStr| words([OsStr::new("exec"), path, DAEMON_FLAG.as_ref()]);
+        self.line(&[DAEMON_FLAG])
+    }
+
+    /// It means the same to sh, csh and fish, and takes no process but rlaunch's own.
+    fn line(&self, arguments: &[&str]) -> OsString {
+        let arguments = Vec::from_iter(arguments.iter().map(quote)).join(OsStr::new(" "));
+        let exec = |path: &OsStr| words([OsStr::new("exec"), path, &arguments]);
         let installed = exec(&quote_path(&self.binary));
         let Some(cache) = &self.cache else { return installed };
         // Another user's file is never run, whoever can write to the cache.

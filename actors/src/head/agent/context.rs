@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::io;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix::Recipient;
@@ -27,9 +27,10 @@ use crate::{os, state_dir};
 /// What is the same for all of a DVM's launches.
 pub(in crate::head) struct LaunchContext {
     pub agent: Agent,
-    pub authority: Arc<LazyLock<Authority>>,
+    pub authority: Arc<Authority>,
     pub network: Network,
     pub dvm: String,
+    pub origin: String,
     pub head_port: u16,
     pub keeper: Option<FdSender>,
     pub head: Recipient<Feed<HeadInput>>,
@@ -50,6 +51,7 @@ impl LaunchContext {
             dvm: self.dvm.clone(),
             state_dir: state_dir::chosen(),
             has_agent: true,
+            origin: self.origin.clone(),
         }
     }
 

@@ -175,8 +175,11 @@ impl Launcher {
         if !bootstrap.has_agent {
             bootstrap.assignment.head = addresses::loopback(context.head_port);
         }
-        // Any other may have to relay, or to dial a parent.
-        if !bootstrap.has_agent && position == Position::ROOT {
+        // Any other may have to relay, or to dial a parent or another head.
+        if !bootstrap.has_agent
+            && position == Position::ROOT
+            && bootstrap.assignment.replicas.is_empty()
+        {
             bootstrap.network.transports = vec![Transport::Local];
         }
         if !bootstrap.network.transports.iter().all(|transport| transport.is_pipe()) {

@@ -12,7 +12,7 @@ mod spawner;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use actix::prelude::*;
@@ -25,7 +25,7 @@ use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-pub use self::command::{Agent, AgentKind};
+pub use self::command::{Agent, AgentKind, PROXY_FLAG};
 pub(super) use self::context::LaunchContext;
 pub(super) use self::forked::ForkedKeeper;
 use self::launch::Launcher;
@@ -34,16 +34,22 @@ pub(super) use self::spawner::Spawner;
 use crate::driver::Feed;
 use crate::os::{self, limits};
 
-/// The first argument with which a head runs rlaunch as an output writer. The DVM and the job follow.
+/// The first argument with which a head runs rlaunch as an output writer. The DVM and the job follow,
+/// and its standard input is its line to the head.
 pub const OUTPUT_WRITER_FLAG: &str = "--output-writer";
 
 pub(super) struct Agents {
     launcher: Rc<Launcher>,
-    /// Each with its task, and the flag that cancels it.
-    running: BTreeMap<AgentId, (JoinHandle<()>, watch::Sender<bool>)>,
+    running: BTreeMap<AgentId, Launch>,
     allocation_watch: Option<JoinHandle<()>>,
     /// Each fence command that runs holds a receiver, and ends when it is sent to.
     end_fences: watch::Sender<()>,
+}
+
+struct Launch {
+    task: JoinHandle<()>,
+    cancel: watch::Sender<bool>,
+    is_remote: bool,
 }
 
 impl Actor for Agents {
@@ -66,9 +72,12 @@ impl Agents {
 pub(super) enum AgentRequest {
     Start(HostSpec, Box<Assignment>),
     End(AgentId),
+    /// All but the keepers on this machine, which would take it for a shutdown.
+    EndRemote,
     Forget(AgentId),
     Fence(DaemonId, FenceOrder),
-    OutputWriter(JobId),
+    /// With its line to the head.
+    OutputWriter(JobId, OwnedFd),
     /// Whether the DVM has no daemon left.
     Deserted(bool),
 }
@@ -82,14 +91,20 @@ impl Handler<AgentRequest> for Agents {
             AgentRequest::Start(host, assignment) => {
                 let (id, launcher, me) =
                     (assignment.id.into(), self.launcher.clone(), ctx.address());
-                let (cancel, cancelled) = watch::channel(false);
+                let ((cancel, cancelled), is_remote) =
+                    (watch::channel(false), agent.is_needed_for(&host));
                 let task = actix::spawn(async move {
                     launcher.launch(host, *assignment, cancelled).await;
                     me.do_send(AgentRequest::Forget(id));
                 });
-                self.running.insert(id, (task, cancel));
+                self.running.insert(id, Launch { task, cancel, is_remote });
             }
-            AgentRequest::End(id) => drop(self.running.get(&id).map(|(_, end)| end.send(true))),
+            AgentRequest::End(id) => drop(self.running.get(&id).map(|it| it.cancel.send(true))),
+            AgentRequest::EndRemote => self
+                .running
+                .values()
+                .filter(|it| it.is_remote)
+                .for_each(|it| _ = it.cancel.send(true)),
             AgentRequest::Forget(id) => drop(self.running.remove(&id)),
             AgentRequest::Fence(daemon, order) => {
                 let (context, ended) = (self.launcher.context.clone(), self.end_fences.subscribe());
@@ -98,13 +113,13 @@ impl Handler<AgentRequest> for Agents {
                     context.head.do_send(Feed(HeadInput::Fenced(daemon, result)));
                 });
             }
-            AgentRequest::OutputWriter(job) => {
+            AgentRequest::OutputWriter(job, line) => {
                 let mut writer = Command::new(os::OWN_BINARY);
                 writer.arg0(&agent.binary).args([OUTPUT_WRITER_FLAG, dvm, &job.to_string()]);
                 let context = self.launcher.context.clone();
                 actix::spawn(async move {
                     // The head asks again if no output writer turns up.
-                    if let Err(error) = run_output_writer(&context.spawner, writer).await {
+                    if let Err(error) = run_output_writer(&context.spawner, writer, line).await {
                         let why = os::diagnose(&error);
                         log::error!("cannot start an output writer for job {job}: {why}");
                     }
@@ -121,9 +136,13 @@ impl Handler<AgentRequest> for Agents {
     }
 }
 
-async fn run_output_writer(spawner: &Spawner, mut writer: Command) -> io::Result<()> {
-    limits::spare_descriptors(io::stdin().as_fd().try_clone_to_owned()?, 2 * DESCRIPTORS_FOR_CTL)?;
-    writer.process_group(0);
+async fn run_output_writer(
+    spawner: &Spawner,
+    mut writer: Command,
+    line: OwnedFd,
+) -> io::Result<()> {
+    limits::spare_descriptors(&line, 2 * DESCRIPTORS_FOR_CTL)?;
+    writer.stdin(line).process_group(0);
     spawner.spawn(writer).await?.wait().await.map(drop)
 }
 
@@ -136,7 +155,7 @@ impl Handler<EndAll> for Agents {
     type Result = ResponseFuture<()>;
 
     fn handle(&mut self, _: EndAll, _: &mut Context<Self>) -> Self::Result {
-        let tasks = std::mem::take(&mut self.running).into_values().map(|(task, _)| task);
+        let tasks = std::mem::take(&mut self.running).into_values().map(|launch| launch.task);
         let (tasks, launcher) = (join_all(Vec::from_iter(tasks)), self.launcher.clone());
         self.end_fences.send_replace(());
         let fences = self.end_fences.clone();

@@ -16,6 +16,7 @@ use crate::head::context::Context;
 use crate::head::interface::ClientId;
 use crate::head::job::{Jobs, doomed_by_eviction, find_status};
 use crate::head::pmi::{processes_of, release_job};
+use crate::head::replicas::Replicas;
 use crate::head::scheduler::Scheduler;
 use crate::text::{count, fold_messages, name_jobs};
 
@@ -24,6 +25,7 @@ pub struct ClientCommand<'a> {
     pub client: ClientId,
     pub cx: &'a mut Context,
     pub cluster: &'a mut Cluster,
+    pub replicas: &'a mut Replicas,
     pub scheduler: &'a Scheduler,
     pub jobs: &'a mut Jobs,
 }
@@ -54,7 +56,8 @@ impl ClientCommand<'_> {
                 return Ok(follow.then(|| Pending::DvmEnd(Outcome::default())));
             }
             Request::Status => {
-                self.reply(Reply::Status(dvm_status(self.cx, self.cluster, self.scheduler.usage())))
+                let usage = self.scheduler.usage();
+                self.reply(Reply::Status(dvm_status(self.cx, self.cluster, self.replicas, usage)))
             }
             Request::Processes(job) => self.list_processes(job)?,
             Request::Set(job, settings) => {
@@ -116,7 +119,9 @@ impl ClientCommand<'_> {
                 return Ok(None);
             }
             let (transcript, umask) = (job.request.transcript.clone(), job.request.launch.umask);
+            let bookmark = self.cx.settings.is_replicated().then(|| job.bookmark.clone());
             self.reply(Reply::Transcript {
+                bookmark,
                 transcript,
                 umask,
                 ends_dvm: self.cx.own_job() == Some(id),
@@ -167,7 +172,17 @@ impl ClientCommand<'_> {
         mode: DrainMode,
         eviction: Option<(Duration, Eviction)>,
     ) -> Progress {
-        let mut hosts = self.find_hosts(names)?;
+        // The first machine has a head to give up, even if it is no host.
+        let is_origin = |name: &String| {
+            self.cx.settings.is_replicated()
+                && self.cx.ledger.hosts.find(name).is_none()
+                && name.eq_ignore_ascii_case(&self.cx.settings.origin)
+        };
+        let (origin, names): (Vec<_>, Vec<_>) = names.iter().cloned().partition(is_origin);
+        let hosts = self.find_hosts(&names)?;
+        let mut machines = [&hosts[..], &[Position::ROOT][..origin.len().min(1)]].concat();
+        let stays = (!self.replicas.can_spare(self.cx, self.cluster, &machines))
+            .then(|| self.cx.own_host());
         if eviction.is_some_and(|(_, eviction)| !eviction.force)
             && let doomed @ [first, ..] = &doomed_by_eviction(&self.cx.ledger, &hosts)[..]
         {
@@ -177,7 +192,7 @@ impl ClientCommand<'_> {
                 name_jobs(doomed.iter().copied()),
             )));
         }
-        self.describe_drain(&hosts, mode, eviction.map(|(after, _)| after));
+        self.describe_drain(&machines, stays, mode, eviction.map(|(after, _)| after));
         if mode == DrainMode::DryRun {
             return Ok(None);
         }
@@ -185,20 +200,31 @@ impl ClientCommand<'_> {
             if let Some((after, eviction)) = eviction {
                 self.cluster.plan_eviction(self.cx, host, after, eviction);
             }
-            match host {
-                Position::ROOT => self.cluster.cordon(self.cx, host, None),
-                _ => self.cluster.drain(self.cx, host),
+            match Some(host) == stays {
+                true => self.cluster.cordon(self.cx, host, None),
+                false => self.cluster.drain(self.cx, host),
             }
         }
-        hosts.retain(|&host| host != Position::ROOT);
-        Ok((mode == DrainMode::Wait).then_some(Pending::Drain(hosts)))
+        machines.retain(|&host| Some(host) != stays);
+        machines.iter().for_each(|&host| self.replicas.retire_on(self.cx, host));
+        Ok((mode == DrainMode::Wait).then_some(Pending::Drain(machines)))
     }
 
-    fn describe_drain(&mut self, hosts: &[Position], mode: DrainMode, after: Option<Duration>) {
+    /// The machine that `stays` has a head that no other can stand in for.
+    fn describe_drain(
+        &mut self,
+        machines: &[Position],
+        stays: Option<Position>,
+        mode: DrainMode,
+        after: Option<Duration>,
+    ) {
         let (cx, cluster) = (&*self.cx, &*self.cluster);
-        let notes = Vec::from_iter(hosts.iter().filter_map(|&host| {
+        let notes = Vec::from_iter(machines.iter().filter_map(|&host| {
             let note = match mode {
-                _ if host == Position::ROOT => {
+                _ if Some(host) == stays && cx.settings.is_replicated() => {
+                    "no other host can take over its head, so a drain leaves it cordoned".to_owned()
+                }
+                _ if Some(host) == stays => {
                     "this is the head's machine, so a drain leaves it cordoned".to_owned()
                 }
                 DrainMode::DryRun => cluster.drain_plan(cx, host, after),
@@ -207,7 +233,7 @@ impl ClientCommand<'_> {
                 }
                 _ => format!("waiting for {}", cluster.drain_obstacles(cx, host)?),
             };
-            Some((cx.ledger.hosts.name(host), note))
+            Some((cx.machine_name(host), note))
         }));
         for note in fold_messages(notes.iter().map(|(host, note)| (*host, note.as_str()))) {
             self.reply(Reply::Note(note));

@@ -19,9 +19,9 @@ use self::pending::{Pending, Topic};
 pub use self::status::dvm_status;
 use super::cluster::Cluster;
 use super::context::Context;
-use super::events::{DvmEvent, HeadEvent, JobEvent};
+use super::events::{DvmEvent, HeadEvent, HostEvent, JobEvent};
 use super::interface::ClientId;
-use super::job::Jobs;
+use super::job::{Jobs, find_status};
 use super::ledger::{Ledger, LedgerEvent};
 use crate::text::fold;
 
@@ -33,9 +33,21 @@ pub struct Clients {
     woken: BTreeSet<ClientId>,
     /// Those that get each of the DVM's events as it happens.
     followers: BTreeSet<ClientId>,
+    /// The front end that made the DVM for its job has yet to find this head.
+    awaits_owner: bool,
 }
 
 impl Clients {
+    pub fn resume(&mut self, cx: &Context) {
+        let own_job = cx.own_job().and_then(|job| find_status(&cx.ledger, job).ok());
+        self.awaits_owner = own_job.is_some_and(|job| !job.detached);
+    }
+
+    /// Whether the DVM's end would keep a front end from hearing how its job has ended.
+    pub fn owes_answers(&self, cx: &Context) -> bool {
+        self.awaits_owner || cx.links.callers.is_any_answered()
+    }
+
     pub fn handle_request(&mut self, mut command: ClientCommand, request: Request) {
         let client = command.client;
         match (self.pending.get(&client).map(|(pending, _)| pending), request) {
@@ -51,6 +63,8 @@ impl Clients {
             }
             (Some(_), _) | (None, Request::Job(_)) => {}
             (None, request) => {
+                self.awaits_owner &= !matches!(request, Request::Submit(_));
+                send_pulse(command.cx, client);
                 if let Request::Events { follow } = request {
                     send_past_events(command.cx, client);
                     self.followers.extend(follow.then_some(client));
@@ -70,10 +84,18 @@ impl Clients {
         if let Pending::Output(job) = pending {
             jobs.with(cx, job, |job, cx| job.handle_client_gone(cx, client));
         }
-        if client == ClientId::FIRST {
+        if cx.is_owner(client) {
             let reason = "the front end died";
             jobs.cancel_all(cx, Signal::KILL, reason);
             cx.end_dvm(reason);
+        }
+    }
+
+    /// Its daemon is gone, but it may yet find another way.
+    fn cut_off(&mut self, cx: &mut Context, jobs: &mut Jobs, client: ClientId) {
+        self.followers.remove(&client);
+        if let Some(Pending::Output(job)) = self.take(client) {
+            jobs.with(cx, job, |job, cx| job.await_return_of(cx, client));
         }
     }
 
@@ -95,19 +117,28 @@ impl Clients {
         self.woken.insert(client);
     }
 
-    pub fn handle_event(&mut self, cx: &mut Context, event: &HeadEvent) {
+    pub fn handle_event(&mut self, cx: &mut Context, jobs: &mut Jobs, event: &HeadEvent) {
         match *event {
             HeadEvent::Ledger(LedgerEvent::Logged(number, ref event)) => {
                 self.followers
                     .iter()
                     .for_each(|&client| cx.reply(client, Reply::Event(number, event.clone())));
             }
-            HeadEvent::Host(host, _) => self.woken.extend(self.awaiting(Topic::Host(host))),
+            HeadEvent::Host(host, ref event) => {
+                self.woken.extend(self.awaiting(Topic::Host(host)));
+                if let HostEvent::Lost { .. } = event {
+                    let callers = cx.links.callers.forget_all(host);
+                    callers.into_iter().for_each(|client| self.cut_off(cx, jobs, client));
+                }
+            }
             // A host also comes to rest when it has had its time to move.
             HeadEvent::Tick(_) => {
                 let on_hosts =
                     self.by_topic.range((Topic::Host(Position::ROOT), ClientId::FIRST)..);
                 self.woken.extend(on_hosts.map(|&(_, client)| client));
+                if cx.settings.is_replicated() {
+                    self.pending.keys().for_each(|&client| send_pulse(cx, client));
+                }
             }
             HeadEvent::Job(job, JobEvent::News(ref reply)) => {
                 let waiters = self.awaiting(Topic::Job(job)).into_iter();
@@ -115,7 +146,10 @@ impl Clients {
                     waiters.filter(|client| matches!(self.pending[client].0, Pending::Wait(_)));
                 waiters.for_each(|client| cx.reply(client, (**reply).clone()));
             }
-            HeadEvent::Job(_, JobEvent::Ended(ref status)) => self.handle_job_end(cx, status),
+            HeadEvent::Job(_, JobEvent::Ended(ref status)) => {
+                self.awaits_owner &= !status.detached;
+                self.handle_job_end(cx, status);
+            }
             HeadEvent::Dvm(DvmEvent::Started) => self.woken.extend(self.pending.keys()),
             HeadEvent::Dvm(DvmEvent::Ending(ref reason)) => {
                 self.woken.extend(self.pending.keys());
@@ -216,6 +250,13 @@ pub fn can_turn_away(ledger: &Ledger, request: &Request) -> bool {
         Request::Drain(_, mode, _) => *mode == DrainMode::Wait,
         Request::Add(_) => true,
         _ => false,
+    }
+}
+
+/// Lets a front end tell a job that is quiet from a head that is stopped or deposed.
+fn send_pulse(cx: &mut Context, client: ClientId) {
+    if cx.settings.is_replicated() && cx.is_running() {
+        cx.reply(client, Reply::Pulse(cx.settings.policy.link_timeout.saturating_mul(2)));
     }
 }
 

@@ -4,10 +4,11 @@ use rlaunch_wire::client::{HostState, Outcome, Reply};
 use rlaunch_wire::{JobId, Position, exit};
 
 use super::survey::Survey;
-use crate::head::cluster::{Cluster, Unsettled};
+use crate::head::cluster::{Cluster, Unsettled, is_told_to_leave};
 use crate::head::context::Context;
 use crate::head::interface::ClientId;
 use crate::head::job::find_status;
+use crate::head::ledger::{Host, ReplicaStage};
 
 #[derive(Debug)]
 pub(super) enum Pending {
@@ -65,13 +66,18 @@ impl Pending {
                 (!errors.is_empty()).then(|| errors.join("\n\n"))
             }
             Self::Drain(hosts) => {
-                while hosts.pop_if(|&mut host| has_left(cx, cluster, host)).is_some() {}
+                // Once a caller's own daemon has left, nothing could pass the answer on.
+                let own = cx.links.callers.host_of(client);
+                let is_done = |host| {
+                    has_left(cx, cluster, host) || (Some(host) == own && is_told_to_leave(cx, host))
+                };
+                while hosts.pop_if(|&mut host| is_done(host)).is_some() {}
                 match hosts.last() {
-                    Some(&host) if cx.ledger.hosts[host].is_leaving() => {
+                    Some(&host) if is_leaving(cx, host) => {
                         return Err(Some(Topic::Host(host)));
                     }
                     Some(&host) => {
-                        Some(format!("the drain of {} was called off", cx.ledger.hosts.name(host)))
+                        Some(format!("the drain of {} was called off", cx.machine_name(host)))
                     }
                     None => None,
                 }
@@ -99,7 +105,20 @@ fn release_submitter(cx: &mut Context, client: ClientId, id: JobId) -> Option<Ou
     }
 }
 
+fn is_leaving(cx: &Context, machine: Position) -> bool {
+    let replicas = &cx.ledger.replicas;
+    let is_retiring =
+        || replicas.on(machine).any(|id| replicas.stage_of(id) != ReplicaStage::Serving);
+    cx.ledger.hosts.get(machine).map_or_else(is_retiring, Host::is_leaving)
+}
+
 /// A keeper's last word comes a moment before its exit, which only its agent's end shows.
 fn has_left(cx: &Context, cluster: &Cluster, host: Position) -> bool {
-    cx.host_state(host) == HostState::Drained && cluster.launches().agents_on(host).next().is_none()
+    match cx.ledger.hosts.get(host) {
+        Some(_) => {
+            cx.host_state(host) == HostState::Drained
+                && cluster.launches().agents_on(host).next().is_none()
+        }
+        None => cx.ledger.replicas.on(host).next().is_none(),
+    }
 }

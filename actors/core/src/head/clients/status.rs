@@ -1,17 +1,18 @@
 //! How the whole DVM stands.
 
+use rlaunch_wire::Peer;
 use rlaunch_wire::client::{HostStatus, Status};
-use rlaunch_wire::{Peer, Position};
 
 use crate::head::cluster::Cluster;
 use crate::head::context::Context;
 use crate::head::job::all_statuses;
 use crate::head::ledger::Intent;
+use crate::head::replicas::Replicas;
 use crate::head::scheduler::Usage;
 
-pub fn dvm_status(cx: &Context, cluster: &Cluster, usage: &Usage) -> Status {
+pub fn dvm_status(cx: &Context, cluster: &Cluster, replicas: &Replicas, usage: &Usage) -> Status {
     let hosts = cx.ledger.hosts.listed().map(|(position, host)| {
-        let parent = cluster.tree().parent_of(position).filter(|_| position != Position::ROOT);
+        let parent = cluster.tree().parent_of(position).filter(|_| position != cx.own_host());
         HostStatus {
             name: host.spec.name.clone(),
             state: cx.host_state(position),
@@ -30,6 +31,7 @@ pub fn dvm_status(cx: &Context, cluster: &Cluster, usage: &Usage) -> Status {
         dvm: cx.settings.name.clone(),
         head_host: cx.peer_name(Peer::Head).to_owned(),
         head_pid: cx.info.pid,
+        heads: replicas.current(cx).map(|host| cx.machine_name(host).to_owned()).collect(),
         version: env!("CARGO_PKG_VERSION").into(),
         hosts: hosts.collect(),
         jobs: all_statuses(&cx.ledger),

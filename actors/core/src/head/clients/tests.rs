@@ -6,7 +6,6 @@ use super::*;
 use crate::head::events::HostEvent;
 use crate::head::job::find_status;
 use crate::head::ledger::Absence;
-use crate::head::scheduler::Scheduler;
 use crate::head::testing;
 
 struct Bench {
@@ -24,8 +23,11 @@ impl Bench {
 
     fn ask(&mut self, client: u64, request: Request) -> Vec<(u64, Reply)> {
         let (Self { cx, cluster, clients }, client) = (&mut *self, ClientId(client));
-        let (scheduler, jobs) = (&Scheduler::default(), &mut Jobs::default());
-        clients.handle_request(ClientCommand { client, cx, cluster, scheduler, jobs }, request);
+        let (replicas, scheduler, jobs) = &mut Default::default();
+        clients.handle_request(
+            ClientCommand { client, cx, cluster, replicas, scheduler, jobs },
+            request,
+        );
         self.settle()
     }
 
@@ -36,7 +38,9 @@ impl Bench {
 
     fn settle(&mut self) -> Vec<(u64, Reply)> {
         let Self { cx, cluster, clients } = self;
-        cx.take_events().iter().for_each(|event| clients.handle_event(cx, event));
+        cx.take_events()
+            .iter()
+            .for_each(|event| clients.handle_event(cx, &mut Jobs::default(), event));
         while clients.step(cx, cluster) {}
         testing::replies(cx).into_iter().map(|(client, reply)| (client.0, reply)).collect()
     }

@@ -62,6 +62,16 @@ impl Cluster {
         }
     }
 
+    /// For the host of the last head.
+    pub(super) fn settle_for_cordon(&mut self, cx: &mut Context, host: Position) {
+        if cx.ledger.hosts.get(host).is_some_and(|host| host.is_draining()) {
+            cx.ledger.change_host(host, |host| host.intent = Intent::Cordon);
+            let message = "no other host can take over its head, so it is only cordoned";
+            cx.log_host(EventKind::Cordon, host, message);
+            cx.emit(HeadEvent::Host(host, HostEvent::Changed));
+        }
+    }
+
     /// A second drain can bring the time forward, but not put it off.
     pub fn plan_eviction(
         &mut self,
@@ -106,9 +116,10 @@ impl Cluster {
             Some(Duration::ZERO) => format!("stop {ranks}"),
             Some(after) => format!("wait {} for {ranks}, then stop them", span(after)),
         }));
+        steps.splice(..0, cx.ledger.replicas.on(host).next().map(|_| "replace its head".into()));
         let children = fold(self.tree.children_of(host).map(|child| cx.ledger.hosts.name(child)));
         steps.extend((!children.is_empty()).then(|| format!("move {children} to another parent")));
-        steps.push("end its daemon".to_owned());
+        steps.extend(cx.ledger.hosts.get(host).map(|_| "end its daemon".to_owned()));
         format!("a drain will {}", steps.join(", then "))
     }
 
@@ -130,6 +141,7 @@ impl Cluster {
                 cx.log_host(EventKind::Drained, host, "it has left the DVM");
                 cx.emit(HeadEvent::Host(host, HostEvent::Changed));
             }
+            DrainStep::AwaitRanks if cx.ledger.replicas.on(host).next().is_some() => {}
             DrainStep::AwaitRanks if cx.ledger.jobs.parts_on(host).next().is_none() => {
                 // A child that has not moved by then is dead, or will move as any orphan does.
                 let step =

@@ -38,7 +38,8 @@ impl Fences {
         let quiet = BTreeMap::from_iter(quiet.map(|(&host, lease)| (host, lease)));
         // Then it is more likely the head that is cut off.
         let are_most_quiet = quiet.len() > 2 && quiet.len() * 2 > leases.len();
-        for (&host, lease) in quiet.iter().filter(|(host, _)| **host != Position::ROOT) {
+        let own_host = cx.own_host();
+        for (&host, lease) in quiet.iter().filter(|(host, _)| **host != own_host) {
             let (silence, parent) = (self.silences.entry(host).or_default(), tree.parent_of(host));
             let (has_parent, relay_time) = match parent {
                 Some(Peer::Daemon(relay)) => {

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use rlaunch_wire::bootstrap::{Assignment, Predecessor};
 use rlaunch_wire::client::EventKind;
+use rlaunch_wire::host::HostSpec;
+use rlaunch_wire::replica::ReplicaId;
 use rlaunch_wire::survey::Check;
 use rlaunch_wire::{DaemonId, Incarnation, Position};
 
@@ -146,7 +148,7 @@ impl Launches {
             let assignment = assignment_for(cx, host);
             self.agents.insert(assignment.id.into());
             self.running.insert(host);
-            cx.act(HeadAction::StartAgent(cx.ledger.hosts[host].spec.clone(), assignment));
+            cx.act(HeadAction::StartAgent(as_seen_from_here(cx, host), assignment));
             set_timer(cx, host, cx.settings.launch.timeout);
         }
     }
@@ -231,6 +233,15 @@ fn set_timer(cx: &mut Context, host: Position, delay: Duration) {
     cx.timers.set(ClusterTimer::Launch(host).into(), cx.now + delay);
 }
 
+/// The list was written on the first machine, where `localhost` meant that one.
+fn as_seen_from_here(cx: &Context, host: Position) -> HostSpec {
+    let spec = cx.ledger.hosts[host].spec.clone();
+    match spec.is_here && cx.info.replica != ReplicaId::FIRST {
+        true => HostSpec { name: cx.settings.origin.clone(), is_here: false, ..spec },
+        false => spec,
+    }
+}
+
 /// What the daemon of the host's newest launch is told.
 fn assignment_for(cx: &Context, position: Position) -> Assignment {
     let (host, policy) = (&cx.ledger.hosts[position], cx.settings.policy);
@@ -245,6 +256,9 @@ fn assignment_for(cx: &Context, position: Position) -> Assignment {
         head: cx.info.addresses.clone(),
         ancestors: ancestors_of(cx, position),
         predecessor: process.map(|process| Predecessor { process, is_member }),
-        starts_on_pipe: !cx.settings.standing && position.0 <= cx.settings.fanout,
+        replicas: cx.replica_contacts(),
+        starts_on_pipe: !cx.settings.standing
+            && !cx.settings.is_replicated()
+            && position.0 <= cx.settings.fanout,
     }
 }

@@ -100,6 +100,10 @@ impl Cluster {
         self.leases.insert(daemon.position, Lease::new(cx.now));
         let ancestors = self.tree.insert(cx, daemon.position);
         cx.links.open(daemon, ancestors);
+        let is_beside_sole_head = daemon.position == Position::ROOT && !cx.settings.is_replicated();
+        if cx.settings.takes_remote_calls && !is_beside_sole_head {
+            cx.links.order([daemon.position], Order::Heads(cx.ledger.head, cx.replica_contacts()));
+        }
     }
 
     pub fn renew(&mut self, cx: &mut Context, child: Position, renewals: Vec<Renewal>) {
@@ -291,8 +295,8 @@ impl Cluster {
     }
 }
 
-fn is_told_to_leave(cx: &Context, host: Position) -> bool {
-    cx.ledger.hosts[host].intent == Intent::Drain(DrainStep::AwaitExit)
+pub fn is_told_to_leave(cx: &Context, host: Position) -> bool {
+    cx.ledger.hosts.get(host).is_some_and(|it| it.intent == Intent::Drain(DrainStep::AwaitExit))
 }
 
 fn call_unreachable(cx: &mut Context, host: Position, why: impl FnOnce() -> String) {

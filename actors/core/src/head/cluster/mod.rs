@@ -18,6 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use rlaunch_wire::host::HostSpec;
+use rlaunch_wire::replica::ReplicaId;
 use rlaunch_wire::tree::Order;
 use rlaunch_wire::{DaemonId, Position};
 
@@ -25,6 +26,7 @@ pub use self::ancestry::{ancestors_of, children_at_home};
 use self::fence::Fences;
 pub use self::launches::Launches;
 use self::lease::Lease;
+pub use self::membership::is_told_to_leave;
 use self::start_up::StartUp;
 pub use self::tree::{Tree, Unsettled};
 use super::context::Context;
@@ -42,7 +44,7 @@ pub struct Cluster {
     start_up: StartUp,
     /// The draining hosts that may be able to take their next step.
     ready_drains: BTreeSet<Position>,
-    /// The head's addresses have changed since it was made.
+    /// Daemons may not know the head's addresses.
     has_moved: bool,
 }
 
@@ -55,7 +57,7 @@ impl Cluster {
             tree: Tree::default(),
             start_up: StartUp::Over,
             ready_drains: BTreeSet::new(),
-            has_moved: false,
+            has_moved: cx.info.replica != ReplicaId::FIRST,
         }
     }
 
@@ -105,6 +107,16 @@ impl Cluster {
         self.leases.get(&host).map_or(0, |lease| lease.recent_drops(cx.now))
     }
 
+    /// Whether the host has no daemon, or one whose renewals are late.
+    pub fn is_quiet(&self, cx: &Context, host: Position) -> bool {
+        self.leases.get(&host).is_none_or(|lease| lease.is_quiet(cx.now, &cx.settings.policy))
+    }
+
+    /// Whether the DVM's start still waits for hosts.
+    pub fn is_starting(&self) -> bool {
+        matches!(self.start_up, StartUp::Waiting { .. } | StartUp::Failing)
+    }
+
     pub fn handle_copying(&mut self, cx: &mut Context, agent: AgentId) {
         self.launches.extend(cx, agent);
     }
@@ -141,6 +153,8 @@ impl Cluster {
             HeadEvent::Host(host, HostEvent::Changed | HostEvent::Rewired) => {
                 self.revisit_drain(cx, host)
             }
+            HeadEvent::ReplicaLeft(host) => self.revisit_drain(cx, host),
+            HeadEvent::ReplicaStays(host) => self.settle_for_cordon(cx, host),
             HeadEvent::Job(_, JobEvent::PartEnded(part)) => self.revisit_drain(cx, part.position),
             HeadEvent::Job(job, JobEvent::HostUnfit(host, ref why)) => {
                 self.cordon(cx, host, Some((job, why.clone())))
@@ -162,13 +176,13 @@ impl Cluster {
     }
 
     /// Does one thing that has become possible. Returns whether there was any.
-    pub fn step(&mut self, cx: &mut Context) -> bool {
+    pub fn step(&mut self, cx: &mut Context, has_all_heads: bool) -> bool {
         if self.wants_daemons(cx) {
             self.launches.start_agents(cx);
         }
         match self.ready_drains.pop_first() {
             Some(host) => self.step_drain(cx, host),
-            None => return self.start_up.step(cx, &self.tree, &self.launches),
+            None => return self.start_up.step(cx, &self.tree, &self.launches, has_all_heads),
         }
         true
     }

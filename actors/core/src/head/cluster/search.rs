@@ -20,7 +20,8 @@ pub(super) fn probe(cx: &mut Context, launches: &Launches, daemon: DaemonId, has
     if let Some(transport) = transports.find(|transport| !transport.is_pipe())
         && (has_moved || !launches.agents.reaches(daemon))
     {
-        cx.act(HeadAction::Probe(daemon, profile.addresses.clone(), transport));
+        let (addresses, replicas) = (profile.addresses.clone(), cx.replica_contacts());
+        cx.act(HeadAction::Probe(daemon, addresses, transport, replicas));
     }
 }
 

@@ -19,6 +19,7 @@ const STRAGGLER_WAIT: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub(super) enum StartUp {
     Waiting { pending: Unsettled, failures_allowed: usize },
+    AwaitingHeads,
     Failing,
     Over,
 }
@@ -38,15 +39,23 @@ impl StartUp {
                 cx.timers.set(ClusterTimer::StartUp.into(), cx.now + STRAGGLER_WAIT);
             }
             Self::Waiting { failures_allowed, .. } => *failures_allowed -= 1,
-            Self::Failing | Self::Over => {}
+            Self::AwaitingHeads | Self::Failing | Self::Over => {}
         }
     }
 
-    /// Returns whether this has ended it.
-    pub fn step(&mut self, cx: &mut Context, tree: &Tree, launches: &Launches) -> bool {
+    /// Returns whether it has come further.
+    pub fn step(
+        &mut self,
+        cx: &mut Context,
+        tree: &Tree,
+        launches: &Launches,
+        has_all_heads: bool,
+    ) -> bool {
         if let Self::Waiting { pending, .. } = self
             && pending.next(cx, tree, launches).is_none()
         {
+            *self = Self::AwaitingHeads;
+        } else if matches!(self, Self::AwaitingHeads) && has_all_heads {
             self.succeed(cx, launches);
         } else if matches!(self, Self::Failing) && launches.is_idle() {
             self.fail(cx, launches);

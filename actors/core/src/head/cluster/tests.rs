@@ -15,7 +15,7 @@ fn settle(cluster: &mut Cluster, cx: &mut Context) -> Vec<HeadEvent> {
     loop {
         let events = testing::events(cx);
         events.iter().for_each(|event| cluster.handle_event(cx, event));
-        if events.is_empty() && !cluster.step(cx) {
+        if events.is_empty() && !cluster.step(cx, true) {
             return all;
         }
         all.extend(events);

@@ -191,7 +191,7 @@ impl Jobs {
             });
         }
         if let HostEvent::Lost { .. } = event {
-            self.with_started(cx, |job, _| job.forget_host(host));
+            self.with_started(cx, |job, cx| job.forget_host(cx, host));
         }
     }
 

@@ -81,7 +81,11 @@ impl OutputRelay {
         }
     }
 
-    pub fn handle_written(&mut self, cx: &mut Context, counts: Vec<(PartId, u64)>) {
+    pub fn handle_written(
+        &mut self,
+        cx: &mut Context,
+        counts: impl IntoIterator<Item = (PartId, u64)>,
+    ) {
         for (part, count) in counts {
             if let Some(PartOutput { inbox, .. }) = self.parts.get_mut(&part) {
                 inbox.consume_up_to(count);

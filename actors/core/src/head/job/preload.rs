@@ -1,9 +1,11 @@
 //! Sends a job's files to its hosts, each piece across each link once.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 use rlaunch_wire::client::Reply;
 use rlaunch_wire::needs::Preload;
-use rlaunch_wire::tree::{Ack, Payload, Segment};
+use rlaunch_wire::tree::{Ack, Order, Payload, Segment};
 use rlaunch_wire::{JobId, Position};
 
 use super::audience::Audience;
@@ -22,13 +24,16 @@ pub(super) struct Preloader {
     pieces: u64,
     bytes: u64,
     hosts: Transfer<Position>,
+    /// The hosts that have all the files.
+    sources: BTreeSet<Position>,
     shows_progress: bool,
 }
 
 impl Preloader {
     pub fn new(job: JobId, preload: Option<&Preload>) -> Self {
         let (pieces, bytes) = preload.map_or((0, 0), |files| (files.pieces(), files.bytes()));
-        Self { job, pieces, bytes, hosts: Transfer::default(), shows_progress: false }
+        let (hosts, sources) = Default::default();
+        Self { job, pieces, bytes, hosts, sources, shows_progress: false }
     }
 
     pub fn add(&mut self, host: Position) {
@@ -44,8 +49,17 @@ impl Preloader {
         self.hosts.handle_ack(host, ack);
         if ack.consumed >= self.pieces {
             self.hosts.remove(host);
+            self.sources.insert(host);
         }
         self.request(cx, audience);
+    }
+
+    /// The host is lost, and may have been asked for a piece.
+    pub fn forget_source(&mut self, cx: &mut Context, audience: &Audience, host: Position) {
+        if self.sources.remove(&host) {
+            self.hosts.forget_requests();
+            self.request(cx, audience);
+        }
     }
 
     pub fn send(&mut self, cx: &mut Context, audience: &Audience, number: u64, piece: Bytes) {
@@ -76,11 +90,12 @@ impl Preloader {
 
     fn request(&mut self, cx: &mut Context, audience: &Audience) {
         if let Some(number) = self.hosts.next_request(WINDOW_PIECES, self.pieces) {
-            cx.act(HeadAction::ReadPiece(
-                self.job,
-                cx.ledger.jobs[self.job].request.clone(),
-                number,
-            ));
+            let request = cx.ledger.jobs[self.job].request.clone();
+            // Away from the machine that the job came from, its paths may lead nowhere.
+            match self.sources.first().filter(|_| request.launch.origin != cx.info.host) {
+                Some(&source) => cx.links.order([source], Order::ReadPiece(self.job, number)),
+                None => cx.act(HeadAction::ReadPiece(self.job, request, number)),
+            }
         } else if self.hosts.members().next().is_none() && std::mem::take(&mut self.shows_progress)
         {
             audience.tell(cx, Reply::Progress(None));

@@ -75,5 +75,6 @@ fn status_without_result(ledger: &Ledger, id: JobId) -> JobStatus {
         cause: None,
         name: job.request.name.clone(),
         history: job.history.clone(),
+        output_places: job.output_places.clone(),
     }
 }

@@ -10,6 +10,7 @@ mod hosts;
 mod job;
 mod jobs;
 mod journaled;
+mod replicas;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use rlaunch_wire::client::{Event, EventKind, Greeting, JobStatus};
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::job::JobRequest;
+use rlaunch_wire::replica::ReplicaId;
 use rlaunch_wire::{JobId, Position};
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +34,7 @@ pub use self::job::{
 };
 use self::jobs::JobTable;
 pub use self::journaled::{JournaledLedger, LedgerEvent};
+pub use self::replicas::{Replica, ReplicaStage, ReplicaTable};
 
 const EVENTS_KEPT: usize = 10_000;
 
@@ -50,6 +53,8 @@ pub struct Ledger {
     /// The last head's. Release 0.1.0 wrote none.
     #[serde(default)]
     pub(super) clock: Option<Clock>,
+    #[serde(default)]
+    pub(super) replicas: ReplicaTable,
     /// How many records have made it.
     #[serde(default)]
     length: u64,
@@ -79,6 +84,8 @@ pub enum Record {
     Event(Event),
     Exchange(ExchangeStep),
     Clock(Clock),
+    /// `None` takes it out, or only uses its id up.
+    Replica(ReplicaId, Option<Replica>),
 }
 
 impl Ledger {
@@ -98,7 +105,7 @@ impl Ledger {
         self.length
     }
 
-    fn apply(&mut self, record: Record) {
+    pub(super) fn apply(&mut self, record: Record) {
         self.length += 1;
         match record {
             Record::Snapshot(ledger) => {
@@ -107,6 +114,7 @@ impl Ledger {
                 self.exchange.reindex();
             }
             Record::Clock(clock) => self.clock = Some(clock),
+            Record::Replica(id, replica) => self.replicas.set(id, replica),
             Record::Head(head) => self.head = head,
             Record::Stage(stage) => self.stage = stage,
             Record::HostAdded(spec) => self.hosts.insert(spec),

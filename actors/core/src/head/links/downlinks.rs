@@ -26,6 +26,10 @@ impl Downlinks {
         self.children.remove(&child);
     }
 
+    pub fn has_children(&self) -> bool {
+        !self.children.is_empty()
+    }
+
     pub fn learn(&mut self, origin: Origin, child: Position) {
         self.routes.learn(origin, child);
     }

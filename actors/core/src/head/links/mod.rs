@@ -1,6 +1,7 @@
 //! The head's ends of its sessions with daemons: orders go down and reports come up, each once and
 //! in order, whatever becomes of the links between. A new head learns all of this again.
 
+mod callers;
 mod downlinks;
 mod large_orders;
 mod session;
@@ -12,13 +13,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use rlaunch_wire::client::Reply;
 use rlaunch_wire::tree::{Ack, Down, Order, Origin, Payload, Renewal, Report, Segment, ToDaemon};
 use rlaunch_wire::{AttemptId, DaemonId, JobId, PartId, Position, frame};
 
+use self::callers::Callers;
+pub use self::callers::is_remote;
 use self::downlinks::Downlinks;
 use self::large_orders::LargeOrders;
 use self::session::Session;
 pub use self::transfer::Transfer;
+use super::interface::ClientId;
 use crate::delivery::PIECE_BYTES;
 
 /// Each head numbers its orders above all that its predecessors can have given.
@@ -32,13 +37,15 @@ pub struct Links {
     large_orders: LargeOrders,
     /// The head's own children.
     pub down: Downlinks,
+    pub callers: Callers,
 }
 
 impl Links {
     pub fn new(epoch: u32) -> Self {
         let first_number = u64::from(epoch) * ORDERS_PER_EPOCH;
         let large_orders = LargeOrders::numbered_after(first_number);
-        Self { first_number, sessions: BTreeMap::new(), large_orders, down: Downlinks::default() }
+        let (sessions, down, callers) = Default::default();
+        Self { first_number, sessions, large_orders, down, callers }
     }
 
     /// The `first` order waits for the daemon's first renewal, like any that a new path calls for.
@@ -103,6 +110,17 @@ impl Links {
     pub fn order_parts(&mut self, parts: &[PartId], order: impl Fn(AttemptId) -> Order) {
         for parts in parts.chunk_by(|a, b| a.attempt == b.attempt) {
             self.order(parts.iter().map(|part| part.position), order(parts[0].attempt));
+        }
+    }
+
+    /// To a front end on another host. Its pieces are too small to be taken for a large order, which
+    /// later replies could pass.
+    pub fn reply(&mut self, client: ClientId, reply: &Reply) {
+        let Some((host, caller)) = self.callers.address_for(client, reply) else { return };
+        let mut rest = Bytes::from(frame::encode(reply));
+        while !rest.is_empty() {
+            let bytes = rest.split_to(rest.len().min(PIECE_BYTES / 2));
+            self.order([host], Order::Reply { caller, bytes, is_last: rest.is_empty() });
         }
     }
 

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use rlaunch_wire::client::{EventKind, JobControl, JobState, Outcome, Reply, Setting};
+use rlaunch_wire::client::{Bookmark, EventKind, JobControl, JobState, Outcome, Reply, Setting};
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::tree::Order;
-use rlaunch_wire::{Position, exit};
+use rlaunch_wire::{Peer, Position, exit};
 
 use super::Supervisor;
 use crate::head::context::Context;
@@ -39,12 +39,19 @@ impl Supervisor {
             return;
         }
         self.unseat(cx);
-        if client == ClientId::FIRST && !cx.settings.standing {
+        if cx.is_owner(client) && !cx.settings.standing {
             self.output.discard(cx);
         } else if cx.ledger.jobs[self.id].detached {
             self.audience.replace_writer(cx);
         } else {
             self.detach(cx);
+        }
+    }
+
+    pub fn await_return_of(&mut self, cx: &mut Context, client: ClientId) {
+        if self.audience.output_client() == Some(client) {
+            self.unseat(cx);
+            self.audience.await_output_client(cx);
         }
     }
 
@@ -65,6 +72,7 @@ impl Supervisor {
             }
             JobControl::Stdin(chunk) => self.stdin.send(cx, self.id, chunk),
             JobControl::OutputWritten(counts) => self.output.handle_written(cx, counts),
+            JobControl::OutputSaved(news) => self.save_output(cx, news),
             JobControl::DiscardOutput => self.output.discard(cx),
             JobControl::FilesReady(directory) => {
                 cx.ledger.change_job(self.id, Change::OutputDir(directory));
@@ -75,6 +83,25 @@ impl Supervisor {
                 self.due.finish = true;
             }
             JobControl::Watch => {}
+        }
+    }
+
+    /// The hosts drop their output only once the next leader is sure to know where it has gone.
+    fn save_output(&mut self, cx: &mut Context, news: Bookmark) {
+        let (counts, places) = (news.chunks.clone(), cx.ledger.jobs[self.id].output_places.len());
+        let host = cx.peer_name(Peer::Head).to_owned();
+        cx.ledger.change_job(self.id, Change::OutputSaved(news, host));
+        self.output.handle_written(cx, counts);
+        if let all @ [.., (old_host, old), (host, new)] = &cx.ledger.jobs[self.id].output_places[..]
+            && all.len() > places
+        {
+            let (old, new) = (old.display(), new.display());
+            let message = format!(
+                "the output of job {} goes on in {host}:{new}, since {host} cannot see its files\n\
+                 what came before is in {old_host}:{old}",
+                self.id
+            );
+            self.audience.announce(cx, EventKind::OutputMoved, None, message);
         }
     }
 

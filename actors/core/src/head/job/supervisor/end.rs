@@ -85,7 +85,8 @@ impl Supervisor {
         self.due.finish = true;
     }
 
-    pub(in crate::head::job) fn forget_host(&mut self, host: Position) {
+    pub(in crate::head::job) fn forget_host(&mut self, cx: &mut Context, host: Position) {
+        self.preloader.forget_source(cx, &self.audience, host);
         self.due.finish |= self.preparation.forget_host(host);
     }
 

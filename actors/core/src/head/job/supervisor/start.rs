@@ -83,6 +83,10 @@ impl Supervisor {
 
     /// Under a new head. Its parts follow, in [`Self::relaunch`].
     pub(in crate::head::job) fn resume(&mut self, cx: &mut Context) {
+        // Among several heads, a writer ends with the head that has started it.
+        if cx.settings.is_replicated() {
+            self.audience.start_writer(cx);
+        }
         self.audience.await_output_client(cx);
         self.preparation.resume(cx, self.id);
         self.arm_timeouts(cx);

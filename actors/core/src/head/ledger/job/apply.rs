@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
+use rlaunch_wire::client::Bookmark;
 use rlaunch_wire::job::Share;
 use rlaunch_wire::{AttemptId, PartId};
 
@@ -37,6 +38,7 @@ impl Job {
             Change::AwaitsCause(awaits_cause) => self.awaits_cause = awaits_cause,
             Change::Suspicion(step) => self.suspicion.apply(step),
             Change::Grows(count, at) => self.growths = (count, at),
+            Change::OutputSaved(news, host) => self.move_bookmark(news, host),
             Change::Suspended(is_suspended) => self.is_suspended = is_suspended,
             Change::Started(start) => self.begin(start),
             Change::PartStarted(part) => self.parts.get_mut(&part)?.has_started = true,
@@ -182,10 +184,21 @@ impl Job {
         let (part, is_added) = (self.parts.remove(&id)?, self.added_world(id.attempt).is_some());
         self.claims.change(id.position, |claim| *claim.of_world(is_added) -= part.slots);
         self.busy_parts -= usize::from(part.is_busy());
+        self.bookmark.chunks.remove(&id);
         if self.parts_of(id.attempt).next().is_none() {
             self.worlds.remove(&id.attempt);
         }
         Some(())
+    }
+
+    fn move_bookmark(&mut self, Bookmark { token, chunks, lengths }: Bookmark, host: String) {
+        if mem::replace(&mut self.bookmark.token, token) != token {
+            self.bookmark.lengths.clear();
+            self.output_places.push((host, self.output_dir.clone().unwrap_or_default()));
+        }
+        let running = chunks.into_iter().filter(|(part, _)| self.parts.contains_key(part));
+        self.bookmark.chunks.extend(running);
+        self.bookmark.lengths.extend(lengths);
     }
 
     fn cancel_reruns(&mut self) {

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::time::SystemTime;
 
-use rlaunch_wire::client::FailureEntry;
+use rlaunch_wire::client::{Bookmark, FailureEntry};
 use rlaunch_wire::inspection::Consumption;
 use rlaunch_wire::job::{Share, Signal, Stop};
 use rlaunch_wire::pmix::ServerContact;
@@ -66,4 +66,6 @@ pub enum Change {
     Suspicion(SuspicionStep),
     /// It restarts to take more hosts, for this many times in a row.
     Grows(u32, Time),
+    /// With the host that has written it.
+    OutputSaved(Bookmark, String),
 }

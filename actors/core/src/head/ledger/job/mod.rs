@@ -12,7 +12,7 @@ use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use rlaunch_wire::client::JobHistory;
+use rlaunch_wire::client::{Bookmark, JobHistory};
 use rlaunch_wire::job::{JobRequest, Program, Setup, Share};
 use rlaunch_wire::needs::{Fabric, Needs};
 use rlaunch_wire::pmix::Role;
@@ -101,6 +101,10 @@ pub struct Job {
     /// How often in a row it has restarted to take more hosts, and when it last did.
     #[serde(default)]
     pub growths: (u32, Time),
+    #[serde(default)]
+    pub bookmark: Bookmark,
+    #[serde(default)]
+    pub output_places: Vec<(String, OsString)>,
     #[serde(skip)]
     claims: Claims,
     /// How many parts have a rank that runs.
