@@ -138,13 +138,13 @@ impl World {
             }
             _ => {}
         }
-        self.replicas.committed.insert(place, record);
         // Front ends come once the new head has greeted a daemon.
-        let epoch = self.replica(pid).and_then(|replica| Some(replica.head()?.greeting().epoch));
-        if let Some(epoch) = epoch.filter(|&epoch| epoch > self.replicas.epoch) {
-            (self.leader, self.replicas.epoch) = (pid, epoch);
+        let own = self.replica(pid).and_then(|replica| Some(replica.head()?.greeting()));
+        if let Some(greeting) = own.filter(|own| own.epoch > 0 && record == Record::Head(*own)) {
+            (self.leader, self.replicas.epoch) = (pid, greeting.epoch);
             self.reconnect_front_ends();
         }
+        self.replicas.committed.insert(place, record);
     }
 
     /// A later leader counts every lease from its election, so none may have been asked for after that.

@@ -57,6 +57,10 @@ impl Lease {
         self.heard
     }
 
+    pub fn was_never_renewed(&self) -> bool {
+        self.drops.is_none()
+    }
+
     /// Whether its renewals are late.
     pub fn is_quiet(&self, now: Time, policy: &Policy) -> bool {
         now - self.heard > policy.tick() * 3

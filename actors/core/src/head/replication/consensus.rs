@@ -43,6 +43,8 @@ pub(super) struct Consensus {
     unproposed: VecDeque<(Vec<u8>, bool)>,
     /// In ticks, so that a pause of this process counts against nobody.
     silences: BTreeMap<u64, u32>,
+    /// The index of the last entry that has changed the members.
+    reconfigured: u64,
     /// Raft would draw this from an ambient source. With the term that it was drawn for.
     election_ticks: (u64, usize),
     rng: fastrand::Rng,
@@ -73,6 +75,7 @@ impl Consensus {
             reign,
             unproposed,
             silences,
+            reconfigured: 0,
             election_ticks: (0, ELECTION_TICKS.start),
             rng: fastrand::Rng::with_seed(seed),
             is_review_due: false,
@@ -145,10 +148,16 @@ impl Consensus {
 
     fn presence(&self, id: u64) -> Presence {
         match self.silences.get(&id).copied().unwrap_or_default() {
-            ..QUIET_TICKS => Presence::Heard,
-            QUIET_TICKS..TICKS_PER_LINK_TIMEOUT => Presence::Quiet,
+            ..QUIET_TICKS if self.knows_members(id) => Presence::Heard,
+            ..TICKS_PER_LINK_TIMEOUT => Presence::Quiet,
             _ => Presence::Silent,
         }
+    }
+
+    /// Until it does, it would ask the wrong ones for their votes.
+    fn knows_members(&self, id: u64) -> bool {
+        let raft = &self.node.raft;
+        id == raft.id || raft.prs().get(id).is_none_or(|it| it.committed_index >= self.reconfigured)
     }
 
     pub fn poll(&mut self) -> Option<RaftEvent> {
@@ -240,7 +249,7 @@ impl Consensus {
         messages.into_iter().for_each(|message| self.send(&message));
 
         let progress = self.node.raft.prs().iter().filter(|_| self.reign.is_some());
-        let heard = progress.filter(|(id, _)| self.presence(**id) == Presence::Heard);
+        let heard = progress.filter(|(id, _)| self.presence(**id) != Presence::Silent);
         let needed = heard.map(|(_, it)| it.next_idx.max(it.pending_snapshot)).min();
         self.node.mut_store().compact(needed.unwrap_or(u64::MAX));
     }
@@ -259,7 +268,7 @@ impl Consensus {
                 ConfChange::parse_from_bytes(&entry.data).expect("a leader has written it");
             let members =
                 self.node.apply_conf_change(&change).expect("the last voter is never removed");
-            self.node.mut_store().members = members;
+            (self.node.mut_store().members, self.reconfigured) = (members, entry.index);
             match change.change_type {
                 ConfChangeType::RemoveNode => {
                     self.silences.remove(&change.node_id);
