@@ -1,4 +1,4 @@
-//! Runs the simulator by hand: `simulate [heads] FIRST_SEED COUNT`, or `simulate decimate HOSTS`.
+//! Runs the simulator by hand: `simulate [heads|mixed] FIRST_SEED COUNT`, or `simulate decimate HOSTS`.
 
 use std::process::ExitCode;
 
@@ -12,12 +12,15 @@ fn main() -> ExitCode {
         (None, Some(first), Some(count)) if words[0] == "heads" => {
             run_seeds(Scenario::with_several_heads, first, count)
         }
+        (None, Some(first), Some(count)) if words[0] == "mixed" => {
+            run_seeds(Scenario::mixed, first, count)
+        }
         (None, Some(hosts), _) if words[0] == "decimate" => {
             println!("{:?}", run(Scenario::decimation(1, hosts as usize)));
             ExitCode::SUCCESS
         }
         _ => {
-            eprintln!("usage: simulate [heads] FIRST_SEED COUNT | simulate decimate HOSTS");
+            eprintln!("usage: simulate [heads|mixed] FIRST_SEED COUNT | simulate decimate HOSTS");
             ExitCode::from(2)
         }
     }
@@ -26,11 +29,12 @@ fn main() -> ExitCode {
 fn run_seeds(scenario: fn(u64) -> Scenario, first: u64, count: u64) -> ExitCode {
     let [mut succeeded, mut failed, mut restarts, mut lost, mut rewires, mut heads, mut abandoned] =
         [0; 7];
-    let (mut leaders, mut lost_dvms) = (0, 0);
+    let (mut leaders, mut lost_dvms, mut tasks) = (0, 0, 0);
     for seed in first..first + count {
         let summary = run(scenario(seed));
         leaders += summary.leaders_changed;
         lost_dvms += u32::from(summary.has_lost_majority);
+        tasks += summary.tasks_succeeded;
         succeeded += summary.jobs_succeeded;
         failed += summary.jobs_failed;
         restarts += summary.restarts;
@@ -42,7 +46,7 @@ fn run_seeds(scenario: fn(u64) -> Scenario, first: u64, count: u64) -> ExitCode 
     println!(
         "{count} seeds passed: {succeeded} jobs succeeded, {failed} failed, {abandoned} abandoned, \
          {restarts} restarts, {lost} hosts lost, {rewires} rewires, {heads} heads killed, \
-         {leaders} changes of leader, {lost_dvms} DVMs lost with their majority"
+         {leaders} changes of leader, {lost_dvms} DVMs lost with their majority, {tasks} tasks succeeded"
     );
     ExitCode::SUCCESS
 }

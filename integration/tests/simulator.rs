@@ -49,6 +49,19 @@ fn rare_changes_among_the_heads_come_to_rest() {
 }
 
 #[test]
+fn no_task_is_lost_or_runs_twice_at_once_through_faults_and_a_resume() {
+    for scenario in [Scenario::random, Scenario::with_several_heads] {
+        let short = (0..40).map(|seed| run(scenario(seed).with_tasks(200)));
+        assert!(short.filter(|run| run.tasks_succeeded == 198).count() > 20);
+        let mut long = (0..).map(|seed| run(scenario(seed).with_tasks(5000))).take(30);
+        assert!(long.any(|run| {
+            run.tasks_succeeded == 4950
+                && [run.lists_resumed, run.hosts_lost, run.heads_killed].iter().all(|&it| it > 0)
+        }));
+    }
+}
+
+#[test]
 fn a_job_ends_though_its_front_end_and_the_head_die_before_anyone_hears_of_it() {
     let summaries = Vec::from_iter((0..100).map(|seed| run(Scenario::unheard_submission(seed))));
     assert!(summaries.iter().all(|run| run.jobs_succeeded <= 1 && run.jobs_failed == 0));

@@ -143,6 +143,10 @@ impl Connection {
         self.control.is_direct()
     }
 
+    pub fn dvm(&self) -> &str {
+        &self.dvm
+    }
+
     pub fn identity(&self) -> Option<u64> {
         self.greeting.map(|greeting| greeting.identity)
     }

@@ -19,13 +19,14 @@ mod proxy;
 mod queries;
 mod reach;
 mod run;
+mod tasks;
 mod top;
 mod transcript;
 mod verbosity;
 
 use std::process::ExitCode;
 
-use rlaunch_actors::daemon::{self, DAEMON_FLAG, REPLICA_FLAG};
+use rlaunch_actors::daemon::{self, DAEMON_FLAG, REPLICA_FLAG, RUNNER_FLAG};
 use rlaunch_actors::head::{self, OUTPUT_WRITER_FLAG, PROXY_FLAG};
 use rlaunch_actors::pmix::{self, PROBE_FLAG, SERVER_FLAG, TOPOLOGY_FLAG};
 
@@ -40,6 +41,7 @@ fn main() -> ExitCode {
     let result = match &words[..] {
         [flag] if flag == DAEMON_FLAG => daemon::run_keeper(),
         [flag] if flag == REPLICA_FLAG => head::run_replica(),
+        [flag, name, path] if flag == RUNNER_FLAG => tasks::runner::run(name, path),
         [flag, dvm @ ..] if flag == PROXY_FLAG => proxy::run(dvm.first()),
         [flag, directory] if flag == SERVER_FLAG => {
             return pmix::run_server(directory.as_ref()).into();

@@ -19,6 +19,7 @@ use rlaunch_wire::{JobId, frame};
 
 use crate::connection::Connection;
 use crate::failure::{Failure, say};
+use crate::front_end::sink::Sink;
 use crate::outcomes;
 use crate::transcript::directory::{OUTCOME, OutputDirectory, Owner};
 use crate::transcript::{Output, result_file, summary};

@@ -14,14 +14,15 @@ use serde::{Deserialize, Serialize};
 use crate::frame::Message;
 use crate::host::HostSpec;
 use crate::inspection::{Consumption, StackGroup};
-use crate::job::{JobRequest, Signal};
+use crate::job::{JobRequest, Signal, TerminalSize};
 use crate::output::Chunk;
 use crate::pmix::ProcessEntry;
 use crate::policy::{OnFailure, Tries};
 use crate::survey::{Question, SurveyAnswer};
+use crate::tasks::{CrewNews, Delivery, Tally};
 use crate::transcript::Transcript;
 use crate::transport::Transport;
-use crate::{JobId, PartId, Rank};
+use crate::{JobId, PartId, Position, Rank};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Greeting {
@@ -89,6 +90,15 @@ pub enum JobControl {
     Recorded,
     /// Send events as they happen.
     Watch,
+    /// The user's terminal has this size now.
+    Resize(TerminalSize),
+    /// For one of a task list's runners.
+    Batch(PartId, Delivery),
+    /// Tasks fail there at once with this exit code, and not elsewhere.
+    SetAside(Position, u8),
+    Tally(Tally),
+    /// All tasks of the list have ended.
+    Finish(Outcome),
 }
 
 /// How far a detached job's files have come, so that a writer on another machine can go on from there.
@@ -160,6 +170,7 @@ pub enum Reply {
     StdinWanted(u64),
     /// The ranks that run are done with this many chunks.
     StdinConsumed(u64),
+    Crews(CrewNews),
     /// The job was told to stop, so a stuck reader no longer holds up its end.
     Cancelled,
     Status(Status),
@@ -311,6 +322,15 @@ pub struct JobStatus {
     /// Under several heads: each host where its files were begun, with the directory. The last is in use.
     #[serde(default)]
     pub output_places: Vec<(String, OsString)>,
+    /// For a task list.
+    #[serde(default)]
+    pub tasks: Option<Tally>,
+    /// That of rank 0, at the last start.
+    #[serde(default)]
+    pub first_host: Option<String>,
+    /// It is a `ctl exec`, and none of the work that the DVM is there for.
+    #[serde(default)]
+    pub is_exec: bool,
 }
 
 /// What has become of a job so far.

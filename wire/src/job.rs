@@ -64,9 +64,38 @@ pub struct Launch {
     pub mca_keys_in_files: Vec<String>,
     #[serde(default)]
     pub silence_timeout: Option<Duration>,
+    #[serde(default)]
+    pub kind: JobKind,
+    /// The rank that reads standard input has [`Self::terminal`] as its controlling terminal.
+    #[serde(default)]
+    pub is_interactive: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum JobKind {
+    #[default]
+    Ranks,
+    /// A task list. Its ranks are runners, which come and go with free slots.
+    Tasks,
+    /// A task list with no ranks, whose front end submits a job for each task.
+    Ensemble,
+    /// One of those jobs.
+    Task,
+    /// From `rlaunch ctl exec`. It takes no slot, and waits for no other job.
+    Exec,
+}
+
+impl JobKind {
+    pub fn is_task_list(self) -> bool {
+        matches!(self, Self::Tasks | Self::Ensemble)
+    }
 }
 
 impl Launch {
+    pub fn has_terminal_for(&self, rank: Rank) -> bool {
+        self.is_interactive && self.stdin == Stdin::Rank(rank)
+    }
+
     /// The shortest time for which a lack of life matters, if any does.
     pub fn patience(&self) -> Option<Duration> {
         self.hang_timeout.into_iter().chain(self.silence_timeout).min()

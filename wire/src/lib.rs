@@ -45,6 +45,7 @@ pub mod pmix;
 pub mod policy;
 pub mod replica;
 pub mod survey;
+pub mod tasks;
 pub mod transcript;
 pub mod transport;
 pub mod tree;
@@ -58,6 +59,8 @@ pub const PROTOCOL: u32 = 6;
 
 /// The exit codes that are rlaunch's own, rather than a rank's.
 pub mod exit {
+    /// As xargs has it.
+    pub const TASKS_FAILED: u8 = 123;
     pub const USAGE: u8 = 2;
     pub const TIMEOUT: u8 = 124;
     pub const FAILED: u8 = 125;

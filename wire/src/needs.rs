@@ -13,12 +13,19 @@ pub struct Needs {
     pub gpus_per_rank: Option<u32>,
     pub preload: Option<Preload>,
     pub torch: Option<Torch>,
+    /// Globs for the files to bring back once the ranks on a host have ended.
+    #[serde(default)]
+    pub fetch: Vec<String>,
 }
 
 impl Needs {
     /// Without any, ranks start at once. With some, none starts until all its hosts are ready.
     pub fn are_any(&self) -> bool {
         *self != Self::default()
+    }
+
+    pub fn fetches(&self) -> bool {
+        !self.fetch.is_empty()
     }
 
     /// Whether a host keeps something for the job from one attempt to the next.
@@ -139,11 +146,22 @@ impl Preload {
 pub struct PreloadedFile {
     /// Its path on the head's machine.
     pub source: OsString,
-    /// Its name in the job's folder.
+    /// Its path in the job's folder.
     pub name: OsString,
     pub bytes: u64,
     pub mode: u32,
     pub crc32: u32,
+    #[serde(default)]
+    pub kind: FileKind,
+}
+
+/// A directory is listed before what is in it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum FileKind {
+    #[default]
+    Plain,
+    Directory,
+    Link(OsString),
 }
 
 /// What the job's folder of preloaded files is to one program.

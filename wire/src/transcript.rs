@@ -27,6 +27,9 @@ pub struct Transcript {
     pub rules: Vec<OutputRule>,
     #[serde(default)]
     pub has_summary: bool,
+    /// Fetched files go in a directory here that is named after their host.
+    #[serde(default)]
+    pub fetch_dir: Option<OsString>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,7 +51,7 @@ impl Transcript {
         let labels = self.rules.iter().flat_map(|rule| &rule.label);
         let mut patterns = (files.map(|file| file.as_encoded_bytes()))
             .chain(labels.chain(&self.label_format).map(String::as_bytes));
-        patterns.any(names_host)
+        self.fetch_dir.is_some() || patterns.any(names_host)
     }
 }
 

@@ -13,11 +13,12 @@ use crate::client::{CallerId, Greeting, Request};
 use crate::cpus::Shape;
 use crate::frame::Message;
 use crate::inspection::{Autopsy, Consumption};
-use crate::job::{ExitStatus, JobSpec, Share, Signal, Stop};
+use crate::job::{ExitStatus, JobSpec, Share, Signal, Stop, TerminalSize};
 use crate::needs::Rendezvous;
 use crate::output::Chunk;
 use crate::policy::Tries;
 use crate::survey::{Inquirer, Question, SurveyAnswer};
+use crate::tasks::Delivery;
 use crate::transport::Transport;
 use crate::{AttemptId, DaemonId, JobId, Peer, ProcessId, Rank, pmix};
 
@@ -251,6 +252,8 @@ pub enum Order {
     /// End one rank and all that it has started, and report [`JobReport::Cleared`].
     Clear(AttemptId, Rank),
     CloseStdin(AttemptId),
+    Resize(AttemptId, TerminalSize),
+    Batch(AttemptId, Delivery),
     /// Keys that other hosts put before the barrier with this ordinal.
     Publish(AttemptId, u32, KeyValues),
     /// Every rank has entered the barrier with this ordinal.
@@ -290,6 +293,8 @@ impl Order {
             | Self::Stop(id, _)
             | Self::Clear(id, _)
             | Self::CloseStdin(id)
+            | Self::Resize(id, _)
+            | Self::Batch(id, _)
             | Self::Publish(id, ..)
             | Self::Release(id, _)
             | Self::Pmix(id, ..) => Some(id),

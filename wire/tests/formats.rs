@@ -35,7 +35,7 @@ fn flatten(mut frame: frame::Frame) -> BytesMut {
 fn golden_bytes() {
     let up = [18, 0, 0, 0, 3, 251, 44, 1, 1, 2, 3, 4, 2, 8, 5, 0, 6, 7, 1, 2, b'h', b'i'];
     assert_eq!(frame::encode(&output(b"hi".to_vec())), up);
-    let down = [9, 0, 0, 0, 5, 1, 251, 44, 1, 1, 2, 3, 9];
+    let down = [9, 0, 0, 0, 6, 1, 251, 44, 1, 1, 2, 3, 9];
     assert_eq!(frame::encode(&Down::Grants(vec![(DAEMON, 9)])), down);
     assert_eq!(frame::encode(&rlaunch_wire::PROTOCOL), [1, 0, 0, 0, 6]);
 }

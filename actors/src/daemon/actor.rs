@@ -221,6 +221,9 @@ impl DaemonActor {
                     },
                 ));
             }
+            DaemonAction::Resources(_, ResourceAction::Fetched(attempt)) => {
+                self.preparer.note_fetched(attempt)
+            }
             DaemonAction::Resources(job, ResourceAction::CleanUp) => {
                 let cleaned_up = self.preparer.clean_up(Some(job)).into_actor(self);
                 ctx.spawn(cleaned_up.map(move |warnings, daemon, ctx| {
@@ -250,7 +253,7 @@ impl DaemonActor {
             }
             DaemonAction::Reply(caller, reply) => {
                 if let Some(callers) = &self.callers {
-                    callers.send(caller, reply);
+                    callers.send(caller, *reply);
                 }
             }
             DaemonAction::Exit(departure) => self.exit(departure),

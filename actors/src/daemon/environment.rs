@@ -17,6 +17,7 @@ pub(crate) const NAMESPACE: &str = "RLAUNCH_NAMESPACE";
 pub(super) const RANK: &str = "RLAUNCH_RANK";
 /// Marks all that one daemon has started, for the keeper that comes after it has died.
 pub(super) const DAEMON: &str = "RLAUNCH_DAEMON";
+pub const TASK: &str = "RLAUNCH_TASK";
 pub(super) const HEARTBEAT: &str = "RLAUNCH_HEARTBEAT";
 pub(super) const PRELOAD_DIR: &str = "RLAUNCH_PRELOAD_DIR";
 /// Without it, Open MPI 4 takes a rank's binding for an accident.
@@ -56,6 +57,7 @@ const OF_A_LAUNCHER: &[&str] = &[
     "RLAUNCH_HOST*",
     "RLAUNCH_JOB",
     "RLAUNCH_ATTEMPT",
+    TASK,
     NAMESPACE,
 ];
 
@@ -209,6 +211,11 @@ pub(super) fn of_rank(
         .chain([(DAEMON, host.daemon.to_string())])
         .chain([NAMESPACE, "PMIX_NAMESPACE"].map(|name| (name, spec.namespace())))
         .collect()
+}
+
+/// Of the variables in [`of_rank`].
+pub(super) fn is_true_of_tasks(name: &str) -> bool {
+    [RANK, DAEMON, NAMESPACE, "RLAUNCH_HOST", "RLAUNCH_JOB", "RLAUNCH_LOCAL_RANK"].contains(&name)
 }
 
 /// How things stand for a job's MPI library on this host.

@@ -27,6 +27,7 @@ mod reporter;
 mod scratch;
 mod survey;
 
+pub use processes::RUNNER_FLAG;
 pub use replica::REPLICA_FLAG;
 pub(crate) use scratch::is_preload_dir;
 

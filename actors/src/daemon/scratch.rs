@@ -55,6 +55,11 @@ impl Scratch {
         Ok(directory)
     }
 
+    /// It then outlives this directory, and a daemon that dies.
+    pub fn disown_preload_dir(&self) {
+        let _ = fs::remove_file(self.path.join(PRELOAD_LINK));
+    }
+
     fn claim(path: PathBuf) -> io::Result<Self> {
         let lock = File::options()
             .read(true)

@@ -52,6 +52,8 @@ pub(crate) struct RankSetup<'a> {
     pub is_debugged: bool,
     /// It stops when its exec has succeeded, with the calling thread as its tracer.
     pub is_traced: bool,
+    /// Its standard input is to be its controlling terminal.
+    pub has_terminal: bool,
 }
 
 impl RankSetup<'_> {
@@ -103,6 +105,10 @@ impl RankSetup<'_> {
                 Errno::result(libc::dup2(from.as_raw_fd(), *to))?;
                 Errno::result(libc::fcntl(*to, libc::F_SETFD, 0))?;
             }
+        }
+        if self.has_terminal {
+            // SAFETY: it takes integers.
+            Errno::result(unsafe { libc::ioctl(0, libc::TIOCSCTTY, 0) })?;
         }
         // SAFETY: it reads one string.
         Errno::result(unsafe { libc::chdir(directory.as_ptr()) })?;

@@ -13,8 +13,9 @@ mod preparation;
 mod recovery;
 mod scripted;
 mod simulated;
+mod tasks;
 
-const PARTS: [(&str, fn()); 8] = [
+const PARTS: [(&str, fn()); 10] = [
     ("peers", peers::run),
     ("footprint", footprint::run),
     ("growth", growth::run),
@@ -22,6 +23,8 @@ const PARTS: [(&str, fn()); 8] = [
     ("failures", failures::run),
     ("preparation", preparation::run),
     ("recovery", recovery::run),
+    ("tasks", tasks::run),
+    ("million", tasks::run_a_million),
     ("simulated", simulated::run),
 ];
 

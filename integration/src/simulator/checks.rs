@@ -119,6 +119,10 @@ impl Truth {
         assert!(is_over, "never twice: a rank runs on with no head");
     }
 
+    pub fn is_abandoned(&self, job: JobId) -> bool {
+        self.abandoned.contains(&job)
+    }
+
     pub fn ticket_of(&self, job: JobId) -> usize {
         self.tickets[&job]
     }
@@ -263,6 +267,7 @@ impl World {
             }
             (EventKind::JobEnded, _, Some(job)) => {
                 self.check_timeout(job);
+                self.resume_list(job);
                 assert!(self.truth.ended.insert(job), "one status: a job ended twice");
                 let mut lives =
                     self.truth.ranks.range((job, 0)..=(job, Rank::MAX)).map(|(_, life)| life);
@@ -298,6 +303,17 @@ impl World {
                 first + longest_short_fault(policy) < back
                     && (last..last + policy.link_timeout + policy.max_delay).contains(&back)
             })
+    }
+
+    /// Its user runs a task list again that was interrupted.
+    fn resume_list(&mut self, job: JobId) {
+        let plan = self.truth.tickets.get(&job).map(|&ticket| &self.front_ends.plans[ticket]);
+        if let Some(plan) =
+            plan.filter(|plan| plan.tasks.is_some() && plan.front_end_dies.is_some())
+        {
+            self.summary.lists_resumed += 1;
+            self.submit(JobPlan { front_end_dies: None, ..plan.clone() });
+        }
     }
 
     /// Only a slow reader, or a head that is away, can delay the end of a job that has timed out.

@@ -9,7 +9,7 @@ use rlaunch_core::head::{ClientId, HeadInput};
 use rlaunch_core::output_client::{ControlReplay, Written};
 use rlaunch_core::stdin::{Lookup, ReplayBuffer};
 use rlaunch_wire::client::{Bookmark, JobControl, Reply, Request};
-use rlaunch_wire::job::{JobRequest, Launch, Program, Signal, Stdin};
+use rlaunch_wire::job::{JobKind, JobRequest, Launch, Program, Signal, Stdin};
 use rlaunch_wire::layout::{Demand, HostCount, Layout, MapBy};
 use rlaunch_wire::output::Chunk;
 use rlaunch_wire::{JobId, PartId};
@@ -17,6 +17,7 @@ use rlaunch_wire::{JobId, PartId};
 use super::ranks::numbered;
 use super::replicas::Writer;
 use super::scenario::{JobPlan, name_of};
+use super::tasks::TaskRun;
 use super::{Event, Pid, World, checks, preload};
 
 const STDIN_CHUNK_BYTES: usize = 4 << 10;
@@ -51,6 +52,7 @@ struct FrontEnd {
     written: Written,
     stdin: ReplayBuffer,
     signals: u32,
+    tasks: Option<TaskRun>,
 }
 
 impl FrontEnd {
@@ -78,6 +80,7 @@ impl World {
             written,
             stdin: ReplayBuffer::default(),
             signals: 0,
+            tasks: None,
         };
         self.front_ends.all.push(front_end);
         self.call(self.front_ends.all.len() - 1);
@@ -128,11 +131,12 @@ impl World {
             silence_timeout: (plan.hangs && plan.watches_silence).then_some(HANG_TIMEOUT),
             needs: preload::needs(&plan),
             origin: name_of(0),
+            kind: if plan.tasks.is_some() { JobKind::Tasks } else { JobKind::Ranks },
             ..Launch::default()
         };
         let hosts = plan.hosts.iter().map(|&machine| (name_of(machine), None)).collect();
         let demands = vec![Demand {
-            ranks: plan.min_hosts.is_none().then_some(plan.ranks),
+            ranks: (plan.min_hosts.is_none() && plan.tasks.is_none()).then_some(plan.ranks),
             hosts,
             turns: Vec::new(),
         }];
@@ -148,7 +152,7 @@ impl World {
             ranks_per_host,
             ..Layout::default()
         };
-        let JobPlan { recovery, detached, front_end_dies, timeout, .. } = plan;
+        let JobPlan { recovery, detached, front_end_dies, timeout, tasks, .. } = plan;
         self.front_ends.plans.push(plan);
         self.request(Request::Submit(
             JobRequest {
@@ -162,6 +166,8 @@ impl World {
             }
             .into(),
         ));
+        self.front_ends.all.last_mut().unwrap().tasks =
+            tasks.map(|plan| self.task_truth.resume(plan));
         if let Some(millis) = front_end_dies {
             let delay = self.up_to(millis);
             self.schedule(delay, Event::FrontEndDies(self.front_ends.all.len() - 1));
@@ -250,6 +256,11 @@ impl World {
                     self.schedule(delay, Event::Read(id));
                 }
             }
+            Reply::Crews(news) => {
+                self.read_output(id);
+                self.front_ends.all[id].tasks.as_mut().unwrap().farm.handle_crews(news);
+                self.read_output(id);
+            }
             Reply::Transcript { bookmark: Some(bookmark), .. } => {
                 front_end.written = Written::up_to(bookmark.chunks.clone());
                 front_end.writer.get_or_insert_default().bookmark = bookmark;
@@ -272,7 +283,9 @@ impl World {
                     Request::Submit(request) => !request.detached,
                     request => matches!(request, Request::Record(_)),
                 };
-                if let Some(job) = front_end.job.filter(|_| is_output_client) {
+                if let Some(tasks) = &front_end.tasks {
+                    tasks.check_outcome(&outcome);
+                } else if let Some(job) = front_end.job.filter(|_| is_output_client) {
                     for (part, chunk) in self.take_files(job) {
                         let plan = &self.front_ends.plans[self.truth.ticket_of(job)];
                         self.truth.observe_output(part, &chunk, plan);
@@ -289,6 +302,8 @@ impl World {
     pub(super) fn read_output(&mut self, id: FrontEndId) {
         if let Some(writer) = self.front_ends.all[id].writer.take() {
             return self.save_output(id, writer);
+        } else if self.front_ends.all[id].tasks.is_some() {
+            return self.read_runners(id);
         }
         for (part, number, chunk) in std::mem::take(&mut self.front_ends.all[id].unread) {
             let plan = &self.front_ends.plans[self.truth.ticket_of(part.job())];
@@ -304,6 +319,25 @@ impl World {
             }
         }
         self.control(id, |front_end| front_end.written.news());
+    }
+
+    fn read_runners(&mut self, id: FrontEndId) {
+        let FrontEnd { tasks: Some(tasks), unread, written, call: Some(_), .. } =
+            &mut self.front_ends.all[id]
+        else {
+            return;
+        };
+        for (part, _, chunk) in
+            unread.drain(..).filter(|&(part, number, _)| written.admit(part, number))
+        {
+            tasks.farm.handle_output(part, chunk.rank, &chunk.bytes).unwrap();
+        }
+        for control in tasks.advance(&mut self.task_truth).into_iter().chain(written.news()) {
+            self.control(id, |front_end| match control {
+                JobControl::Finish(_) => Some(front_end.replay.for_good(control)),
+                _ => Some(control),
+            });
+        }
     }
 
     fn save_output(&mut self, id: FrontEndId, mut writer: Writer) {

@@ -16,6 +16,7 @@ mod ranks;
 mod replicas;
 mod scenario;
 mod site;
+mod tasks;
 mod weight;
 
 use std::cell::Cell;
@@ -40,7 +41,8 @@ use self::network::{Firewall, Network, PipeId};
 use self::replicas::Replicas;
 use self::scenario::Step;
 pub use self::scenario::{Scenario, default_settings};
-pub use self::weight::{Traffic, Weight, weigh};
+use self::tasks::TaskTruth;
+pub use self::weight::{Traffic, Weight, weigh, weigh_tasks};
 
 /// Long enough for every backoff, lease and reconnect of any scenario to run out.
 const CALM: Duration = Duration::from_secs(600);
@@ -67,6 +69,8 @@ pub struct Summary {
     /// Too many heads died at once, and the DVM with them.
     pub has_lost_majority: bool,
     pub jobs_abandoned: u32,
+    pub tasks_succeeded: u32,
+    pub lists_resumed: u32,
     pub cordons: u32,
     pub resizes: u32,
     pub hosts_fenced: u32,
@@ -148,6 +152,7 @@ struct World {
     is_ending: bool,
     front_ends: FrontEnds,
     truth: Truth,
+    task_truth: TaskTruth,
     summary: Summary,
 }
 
@@ -167,6 +172,7 @@ pub fn run(scenario: Scenario) -> Summary {
     world.run_until("every job and request ends", World::all_answered);
     world.machines.iter_mut().for_each(|machine| machine.firewall = Firewall::Open);
     world.run_until("the tree comes to rest", World::is_at_rest);
+    world.summary.tasks_succeeded = world.task_truth.succeeded();
     world.summary.simulated = world.now - start;
     world.run_until("no host keeps a job's files", World::is_cleaned_up);
     if world.has_lost_majority() {
@@ -218,6 +224,7 @@ impl World {
             is_ending: false,
             front_ends: FrontEnds::default(),
             truth: Truth::default(),
+            task_truth: TaskTruth::default(),
             summary: Summary::default(),
             scenario,
         };

@@ -27,8 +27,14 @@ pub(super) fn needs(&JobPlan { pieces, unfit_host, .. }: &JobPlan) -> Needs {
     let check = |machine| HealthCheck { command: vec![name_of(machine)], timeout: Duration::MAX };
     let fabric = Fabric { health: Vec::from_iter(unfit_host.map(check)), ..Fabric::default() };
     let (source, name, mode, crc32) = Default::default();
-    let files =
-        vec![PreloadedFile { source, name, bytes: pieces * Preload::PIECE_BYTES, mode, crc32 }];
+    let files = vec![PreloadedFile {
+        source,
+        name,
+        bytes: pieces * Preload::PIECE_BYTES,
+        mode,
+        crc32,
+        kind: Default::default(),
+    }];
     Needs {
         preload: (pieces > 0).then_some(Preload { files, directory: None }),
         fabric,
@@ -116,6 +122,7 @@ impl World {
                 let piece = ResourceInput::Read(number, Ok(numbered(number, 8)));
                 self.tell_daemon(pid, DaemonInput::Resources(job, piece));
             }
+            ResourceAction::Fetched(_) => {}
             ResourceAction::CleanUp => {
                 folders.remove(&job);
                 self.tell_daemon(

@@ -8,11 +8,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use rlaunch_core::daemon::{DaemonInput, JobAction, JobInput};
 use rlaunch_wire::inspection::Autopsy;
-use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, Stdin};
+use rlaunch_wire::job::{ExitStatus, JobKind, JobSpec, Share, Signal, Stdin};
 use rlaunch_wire::output::{Chunk, Stream};
 use rlaunch_wire::{AttemptId, Rank, pmi};
 
 use super::scenario::{FIRST_CTL_SIGNAL, JobPlan};
+use super::tasks::Runner;
 use super::{Event, Pid, Work, World};
 
 pub(super) const ECHO_CODE: u8 = 3;
@@ -41,6 +42,7 @@ pub(super) struct State {
     hangs: bool,
     killed_by: Option<Signal>,
     is_terminated: bool,
+    pub runner: Runner,
 }
 
 /// Bytes that begin with this number, cut from one shared buffer so that size costs nothing.
@@ -77,7 +79,7 @@ impl World {
         let ticket: usize = spec.launch.programs[0].argv[0].to_str().unwrap().parse().unwrap();
         let plan = JobPlan { hosts: Vec::new(), ..self.front_ends.plans[ticket] };
         let ranks = BTreeMap::from_iter(share.ranks().map(|(rank, _)| (rank, State::default())));
-        for &rank in ranks.keys() {
+        for &rank in ranks.keys().filter(|_| plan.tasks.is_none()) {
             self.truth.observe_spawn(spec, rank, pid, self.processes[pid].machine, &plan);
             self.schedule_rank(pid, spec.id, rank, plan.pace);
         }
@@ -90,7 +92,7 @@ impl World {
             ranks,
             throttled: false,
             stdin_chunks: 0,
-            stdin_ended: spec.launch.stdin == Stdin::None,
+            stdin_ended: spec.launch.stdin == Stdin::None && spec.launch.kind != JobKind::Tasks,
             signals: 0,
             ctl_signals: BTreeSet::new(),
         };
@@ -152,6 +154,13 @@ impl World {
                         .map(|(&rank, _)| rank),
                 );
             }
+            JobAction::Batch(rank, bytes) => self.receive_batch((pid, id, rank), &bytes),
+            JobAction::Stdin(_) if job.plan.tasks.is_some() => {
+                job.stdin_ended = true;
+                Vec::from_iter(job.ranks.keys().copied())
+                    .into_iter()
+                    .for_each(|rank| self.schedule_rank(pid, id, rank, 5));
+            }
             // A job that is detached has its input closed, wherever that had got to.
             JobAction::Stdin(_)
                 if job.stdin_ended && (job.plan.detached || job.plan.front_end_dies.is_some()) => {}
@@ -182,7 +191,10 @@ impl World {
             JobAction::Pmi(_, reply) => {
                 assert_ne!(reply, pmi::PmiReply::Get(None), "barriers: a put is missing")
             }
-            JobAction::Pmix(_) | JobAction::Go(_) => {}
+            JobAction::Pmix(_)
+            | JobAction::Go(_)
+            | JobAction::Resize(_)
+            | JobAction::GiveUpFetch => {}
             JobAction::Spawn(..) => unreachable!("it was served above"),
         }
     }
@@ -191,7 +203,7 @@ impl World {
         let machine = self.processes[pid].machine;
         let Some(job) = self.job(pid, id) else { return };
         let Job { plan, throttled, stdin_ended, signals, .. } = &*job;
-        let (plan, is_held) = (plan.clone(), *throttled);
+        let (plan, is_held, has_input) = (plan.clone(), *throttled, !*stdin_ended);
         let may_exit = *stdin_ended && *signals == plan.signals;
         let Some(state) = job.ranks.get_mut(&rank) else { return };
         let (is_halfway, is_bad) = (state.lines == plan.lines / 2, plan.is_bad(rank, job.attempt));
@@ -209,6 +221,9 @@ impl World {
             );
         } else if state.is_terminated {
             return self.exit_rank(pid, id, rank, ExitStatus::Signal(Signal::TERM));
+        } else if let Some(tasks) = plan.tasks {
+            let status = self.step_runner((pid, id, rank), tasks, has_input);
+            return status.into_iter().for_each(|status| self.exit_rank(pid, id, rank, status));
         } else if plan.is_echo(rank, job.attempt) && state.lines == plan.lines / 4 {
             let exception = Some(("Connection closed by peer".into(), Duration::ZERO));
             self.tell_job(

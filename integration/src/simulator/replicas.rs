@@ -112,7 +112,12 @@ impl World {
             (replica.head().map(|head| head.greeting().epoch), replica.take_committed());
         if let Some(epoch) = epoch {
             self.replicas.elections.entry(epoch).or_insert(self.now);
-            self.replicas.led = self.now;
+            // What the last leader has decided may be committed only now.
+            if std::mem::replace(&mut self.replicas.led, self.now) + Duration::from_secs(1)
+                < self.now
+            {
+                self.truth.head_was_away = self.now;
+            }
         }
         committed.into_iter().for_each(|(place, record)| self.observe_commit(pid, place, record));
         while let Some(action) = self.replica(pid).and_then(ReplicatedHead::poll_action) {

@@ -130,6 +130,18 @@ pub(super) struct JobPlan {
     pub front_end_dies: Option<u64>,
     /// Of files to preload.
     pub pieces: u64,
+    /// It is a task list.
+    pub tasks: Option<TaskPlan>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct TaskPlan {
+    pub count: u32,
+    /// The longest that most of them take, in milliseconds.
+    pub pace: u64,
+    pub retries: u32,
+    /// Every task fails there.
+    pub sick_host: Option<MachineId>,
 }
 
 impl Scenario {
@@ -247,6 +259,38 @@ impl Scenario {
             steps.push((span(rng) / 2, Step::StrikeLeader(fault, 50)));
         }
         scenario
+    }
+
+    /// Adds a task list, whose front end may die. It is then run again.
+    pub fn with_tasks(mut self, count: u32) -> Self {
+        let rng = &mut Rng::with_seed(self.seed.rotate_left(32));
+        let sick_host = (rng.u8(..4) == 0).then(|| rng.usize(1..=self.hosts));
+        // It lasts about as long as the faults do.
+        let pace = (self.hosts as u64 * 20_000 / u64::from(count)).max(1);
+        let plan = JobPlan {
+            tasks: Some(TaskPlan { count, pace, retries: rng.u32(..3), sick_host }),
+            recovery: Recovery {
+                on_failure: OnFailure::RestartRank,
+                timeout: Duration::from_secs(60),
+                ..Recovery::default()
+            },
+            front_end_dies: rng.bool().then_some(10_000),
+            reader_pace: rng.u64(..20),
+            pieces: rng.u64(..2),
+            ..JobPlan::default()
+        };
+        self.steps.push((Duration::from_millis(rng.u64(..2000)), Step::Submit(plan.into())));
+        self
+    }
+
+    /// What the simulator runs by hand: any of the above.
+    pub fn mixed(seed: u64) -> Self {
+        let scenario = if seed.is_multiple_of(4) {
+            Self::random(seed)
+        } else {
+            Self::with_several_heads(seed)
+        };
+        if seed.is_multiple_of(3) { scenario.with_tasks(200) } else { scenario }
     }
 
     /// Firewalls stand from the start, or come and go while the other faults do.
@@ -420,6 +464,7 @@ impl JobPlan {
             signals: if has_front_end && on_failure == Abort { rng.u32(..4) } else { 0 },
             pace: [5, 100, 400][rng.usize(..3)],
             reader_pace: [1, 2000][rng.usize(..2)],
+            tasks: None,
             pieces,
         }
     }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use rlaunch_wire::client::Request;
 
-use super::scenario::JobPlan;
+use super::scenario::{JobPlan, TaskPlan};
+use super::tasks::FAILING;
 use super::{HEAD, Role, Scenario, World};
 use crate::thread_cpu_time;
 
@@ -52,6 +53,19 @@ pub fn weigh(hosts: usize, bytes_freed: fn() -> usize) -> Weight {
     let before = bytes_freed();
     world.processes[HEAD].role = Role::Dead;
     Weight { start, job, idle_second, memory_bytes: bytes_freed() - before }
+}
+
+/// What the head takes to hand out this many tasks of a millisecond, from their submission to their end.
+pub fn weigh_tasks(hosts: usize, count: u32) -> Traffic {
+    let mut world = World::new(Scenario::calm(hosts));
+    world.request(Request::AwaitStart);
+    world.run_until("the DVM starts", World::all_answered);
+    world.network.at_head = Some(Traffic::default());
+    let tasks = Some(TaskPlan { count, pace: 1, retries: 0, sick_host: None });
+    world.submit(JobPlan { tasks, ..JobPlan::default() });
+    let traffic = world.traffic_until("the list ends", World::all_answered);
+    assert_eq!(world.task_truth.succeeded(), count - count / FAILING);
+    traffic
 }
 
 /// Does the head's `work`, and adds its CPU time to the traffic if that is being counted.

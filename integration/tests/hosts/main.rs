@@ -28,4 +28,5 @@ mod slow;
 mod slurm;
 mod soak;
 mod stacks;
+mod tasks;
 mod transports;

@@ -53,7 +53,6 @@ fn what_cannot_be_preloaded_is_refused_before_anything_starts() {
     sandbox.shell("mkfifo pipe").run().succeeds();
     for (options, code, words) in [
         ("--preload missing true", 2, "missing: No such file"),
-        ("--preload in true", 2, "not a plain file"),
         ("--preload pipe true", 2, "not a plain file"),
         ("--preload data --preload in/data true", 2, "rename one"),
         ("--preload-binary ./missing", 127, "not found here"),

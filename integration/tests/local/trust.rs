@@ -11,8 +11,8 @@ use quinn::crypto::rustls::QuicClientConfig;
 use rlaunch_integration::{Counter, Dvm, Launch, PATIENCE, Sandbox};
 use rlaunch_wire::bootstrap::{Bootstrap, Credentials, Welcome};
 use rlaunch_wire::client::Greeting;
-use rlaunch_wire::frame;
 use rlaunch_wire::tree::{Down, Up};
+use rlaunch_wire::{ProcessId, frame};
 use rustls::pki_types::PrivateKeyDer;
 
 const GARBAGE: &[u8] = b"\x03\0\0\0\xff\xff\xff";
@@ -136,7 +136,11 @@ fn nothing_from_the_bootstrap_shows_in_any_command_line_or_environment() {
         assert!(!visible.windows(16).any(|window| key.windows(16).any(|part| part == window)));
         // In no encoding either: 256 bits need a longer word than any that is there.
         let visible = String::from_utf8(visible).unwrap();
-        let mut words = visible.split(['\0', '/', ' ']).filter(|word| !given.contains(word));
+        let words = visible.split(['\0', '/', ' ']).filter(|word| !given.contains(word));
+        // A daemon's mark is four short numbers, which together pass that length as the uptime grows.
+        let is_mark =
+            |word: &&str| word.strip_prefix("RLAUNCH_DAEMON=").and_then(ProcessId::parse).is_some();
+        let mut words = words.filter(|word| !is_mark(word));
         assert_eq!(words.find(|word| word.rsplit('=').any(|value| value.len() > 40)), None);
     }
 }

@@ -1,13 +1,14 @@
 //! The subcommands.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use rlaunch_wire::JobId;
 use rlaunch_wire::client::Setting;
 use rlaunch_wire::job::Signal;
+use rlaunch_wire::{JobId, Rank};
 
 use super::options::{ConfigOptions, HostfileOptions, dvm_name, job_name};
 use crate::config::values;
@@ -155,7 +156,8 @@ pub enum CtlCommand {
     Add(HostList),
     /// End a job
     Kill {
-        job: JobChoice,
+        #[command(flatten)]
+        jobs: JobsChoice,
         /// Sent first; SIGKILL follows after job.kill_grace
         #[arg(long, default_value = "TERM", value_parser = signal)]
         signal: Signal,
@@ -175,9 +177,13 @@ pub enum CtlCommand {
         settings: Vec<Setting>,
     },
     /// Wait for a job, and exit with its code
-    Wait { job: JobChoice },
+    Wait(JobsChoice),
     /// Show a detached job's output from its start, and exit with its code
     Attach { job: JobChoice },
+    /// Show what a detached job has printed so far
+    Logs(LogsOptions),
+    /// Run a command once on each host, beside any jobs, and fold output that is alike
+    Exec(ExecOptions),
     /// List the ranks that run, each with its host, pid, state, CPU time and memory
     Ps {
         /// [default: all]
@@ -196,6 +202,39 @@ pub enum CtlCommand {
     Release { job: JobChoice },
     /// Print counts of hosts, jobs and events in Prometheus's text format
     Metrics,
+}
+
+#[derive(Debug, Args)]
+#[group(required = true, multiple = false)]
+pub struct JobsChoice {
+    pub job: Option<JobChoice>,
+    /// All jobs that have not ended
+    #[arg(long)]
+    pub all: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct LogsOptions {
+    pub job: JobChoice,
+    /// Only this rank's
+    #[arg(long, value_name = "R")]
+    pub rank: Option<Rank>,
+    /// Begin with the last N lines of each file
+    #[arg(long, value_name = "N")]
+    pub tail: Option<usize>,
+    /// Go on until the job has ended
+    #[arg(short, long)]
+    pub follow: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct ExecOptions {
+    /// As in a,b,n[01-16] [default: all that are up or cordoned]
+    #[arg(short = 'H', long, visible_alias = "hosts", value_name = "LIST")]
+    pub host: Vec<String>,
+    /// A program and its arguments; no shell sees them
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
 }
 
 #[derive(Clone, Debug)]

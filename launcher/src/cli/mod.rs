@@ -6,4 +6,5 @@ pub mod manual;
 pub mod mapping;
 pub mod options;
 pub mod pins;
+pub mod tasks;
 pub mod tool;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, Parser, ValueEnum};
@@ -16,15 +16,17 @@ use super::mapping::{
     rank_count, ranking,
 };
 use super::pins::PinOptions;
+use super::tasks::TaskOptions;
 use super::tool::{Tool, tool};
 use crate::config::values;
 use crate::verbosity::Verbosity;
 
 pub(super) const USAGE: &str = "\
 rlaunch [OPTIONS] PROGRAM [ARGS...] [: [OPTIONS] PROGRAM [ARGS...]]...
+       rlaunch [OPTIONS] --tasks FILE
        rlaunch dvm start|stop|list
        rlaunch ctl status|jobs|events|cordon|uncordon|drain|add|metrics
-       rlaunch ctl kill|signal|set|wait|attach|ps|stacks|release
+       rlaunch ctl kill|signal|set|wait|attach|logs|ps|stacks|release|exec
        rlaunch doctor|top|config|completions";
 
 pub(super) const EXAMPLES: &str =
@@ -36,6 +38,7 @@ pub(super) const EXAMPLES: &str =
                                          start again if a rank or a host fails
   rlaunch --hostfile hf --torch --nproc-per-node 8 train.py
                                          in place of torchrun
+  rlaunch --hostfile hf --tasks list     each line of the list, as slots fall free
   rlaunch --as hydra -f hf -n 8 ./app    read the rest as MPICH's mpiexec does
   rlaunch doctor --hostfile hf           find out why hosts do not work";
 
@@ -71,6 +74,8 @@ pub struct RunOptions {
     pub job: JobOptions,
     #[command(flatten, next_help_heading = "When something fails")]
     pub faults: FaultOptions,
+    #[command(flatten, next_help_heading = "Task lists")]
+    pub tasks: TaskOptions,
     #[command(flatten, next_help_heading = "PyTorch")]
     pub torch: TorchOptions,
     #[command(flatten, next_help_heading = "Debugging")]
@@ -192,15 +197,21 @@ pub struct PreparationOptions {
     /// Give each rank this many GPUs of its own
     #[arg(long, value_name = "N", value_parser = device_count)]
     pub gpus_per_rank: Option<u32>,
-    /// Copy this file to each host, into a folder where the ranks start
-    #[arg(long, value_name = "FILE")]
+    /// Copy this file or directory to each host, into a folder where the ranks start
+    #[arg(long, value_name = "PATH")]
     pub preload: Vec<PathBuf>,
     /// The same, for a list
-    #[arg(long, value_name = "FILE,...", value_delimiter = ',')]
+    #[arg(long, value_name = "PATH,...", value_delimiter = ',')]
     pub preload_files: Vec<PathBuf>,
     /// Copy PROGRAM to each host
     #[arg(short = 's', long)]
     pub preload_binary: bool,
+    /// Bring these files back from where the ranks have started, into HOST/
+    #[arg(long, value_name = "GLOB", value_parser = fetch_pattern)]
+    pub fetch: Vec<String>,
+    /// Where to make HOST/ [default: this directory]
+    #[arg(long, value_name = "DIR", requires = "fetch")]
+    pub fetch_dir: Option<PathBuf>,
 }
 
 #[derive(Debug, Args)]
@@ -235,6 +246,9 @@ pub struct StreamOptions {
     /// Who reads standard input: a rank, all or none
     #[arg(long, value_name = "WHO", default_value = "0", value_parser = stdin)]
     pub stdin: Stdin,
+    /// Give that rank this terminal, as ssh -t does
+    #[arg(long, conflicts_with_all = ["detach", "output_dir"])]
+    pub pty: bool,
 }
 
 #[derive(Debug, Args)]
@@ -391,6 +405,17 @@ fn stream_choice(text: &str) -> Result<StreamChoice, &'static str> {
     };
     let choice = text.split(',').map(item).collect::<Option<_>>();
     choice.ok_or("expected 0, 1, 2 or 3, or one for each rank as in 0:1,1:2")
+}
+
+fn fetch_pattern(text: &str) -> Result<String, String> {
+    let names = Path::new(text).components().filter(|it| *it != Component::CurDir);
+    if !names.clone().all(|it| matches!(it, Component::Normal(_))) {
+        return Err("expected a path within the directory where the ranks start".into());
+    }
+    let pattern = Some(PathBuf::from_iter(names).display().to_string()).filter(|it| !it.is_empty());
+    glob::Pattern::new(pattern.as_deref().unwrap_or("*"))
+        .map(|it| it.to_string())
+        .map_err(|error| error.msg.into())
 }
 
 fn universe_size(text: &str) -> Result<UniverseSize, String> {

@@ -1,16 +1,17 @@
-//! `rlaunch ctl attach`: follows a detached job's files.
+//! `rlaunch ctl attach` and `logs`: shows a detached job's files, and follows them.
 
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use rlaunch_core::lines::MAX_LINE_BYTES;
-use rlaunch_wire::JobId;
-use rlaunch_wire::client::{JobStatus, Reply};
+use rlaunch_wire::client::{JobStatus, Outcome, Reply};
 use rlaunch_wire::output::Stream;
+use rlaunch_wire::{JobId, Rank};
 
 use crate::failure::{Failure, say, start_thread};
 use crate::outcomes;
@@ -29,7 +30,24 @@ struct Followed {
     seen: u64,
 }
 
-pub(super) fn attach(dvm: Option<&str>, job: JobId) -> Result<(), Failure> {
+#[derive(Clone, Copy)]
+pub(super) struct Selection {
+    pub rank: Option<Rank>,
+    /// How many of the lines that each file has at first.
+    pub tail: Option<usize>,
+    pub follows: bool,
+}
+
+impl Selection {
+    pub const ALL: Self = Self { rank: None, tail: None, follows: true };
+}
+
+/// Returns the job's outcome, if it has followed it to its end.
+pub(super) fn follow(
+    dvm: Option<&str>,
+    job: JobId,
+    selection: Selection,
+) -> Result<Outcome, Failure> {
     let (mut replies, (sender, received)) = (outcomes::wait(dvm, job)?, mpsc::channel());
     start_thread(move || replies.try_for_each(|reply| sender.send(reply).ok()))?;
     let (mut followed, mut pause) = (Vec::<Followed>::new(), LOOK_AGAIN);
@@ -49,24 +67,64 @@ pub(super) fn attach(dvm: Option<&str>, job: JobId) -> Result<(), Failure> {
                 if followed.is_empty() {
                     locate(job, directory.as_ref(), &output_places)?;
                 }
-                let new = files(directory.as_ref(), 0..size + added_ranks).skip(followed.len());
-                followed.extend(new.map(|(stream, path)| Followed {
-                    stream,
-                    path,
-                    shown: 0,
-                    seen: 0,
-                }));
+                let ranks = match (selection.rank, size + added_ranks) {
+                    (None, all) => 0..all,
+                    (Some(rank), all) if rank < all => rank..rank + 1,
+                    (Some(rank), all) => {
+                        return Err(Failure::usage(format!(
+                            "job {job} has no rank {rank}: it has {all}, counted from 0"
+                        )));
+                    }
+                };
+                for (stream, path) in files(directory.as_ref(), ranks).skip(followed.len()) {
+                    let shown = selection.tail.map_or(Ok(0), |lines| start_of_tail(&path, lines));
+                    followed.push(Followed {
+                        stream,
+                        shown: shown.map_err(|error| naming(&path, &error))?,
+                        path,
+                        seen: 0,
+                    });
+                }
+                if !selection.follows {
+                    followed.iter_mut().try_for_each(|file| file.catch_up(true))?;
+                    return Ok(Outcome::default());
+                }
             }
             Ok(Reply::Job(JobStatus { output_dir: None, detached: false, .. })) => {
                 return Err(Failure::usage(format!(
                     "job {job} is not detached, so its output is in no file; `rlaunch ctl wait {job}` waits for it"
                 )));
             }
+            Ok(Reply::Job(JobStatus { attempt: None, .. })) if !selection.follows => {
+                say(&format!("job {job} has not started"));
+                return Ok(Outcome::default());
+            }
             Ok(Reply::Note(note)) => say(&note),
-            Ok(Reply::Done(outcome)) => return Failure::check(outcome),
+            Ok(Reply::Done(outcome)) => return Ok(outcome),
             _ => {}
         }
     }
+}
+
+/// It reads backwards, since the file may be huge.
+fn start_of_tail(path: &Path, lines: usize) -> io::Result<u64> {
+    let file = File::open(path)?;
+    let (length, mut block) = (file.metadata()?.len(), vec![0; 64 << 10]);
+    // The last byte ends a line, or is within one.
+    let (mut end, mut wanted) = (length.saturating_sub(1), lines);
+    while end > 0 && wanted > 0 {
+        let start = end.saturating_sub(block.len() as u64);
+        let block = &mut block[..(end - start) as usize];
+        file.read_exact_at(block, start)?;
+        for newline in memchr::memrchr_iter(b'\n', block) {
+            wanted -= 1;
+            if wanted == 0 {
+                return Ok(start + newline as u64 + 1);
+            }
+        }
+        end = start;
+    }
+    Ok(if lines == 0 { length } else { 0 })
 }
 
 /// Says where the files are, if that is not simply here.
@@ -106,7 +164,7 @@ impl Followed {
                 Stream::Stdout => {
                     io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush())?
                 }
-                Stream::Stderr => io::stderr().write_all(&bytes)?,
+                _ => io::stderr().write_all(&bytes)?,
             }
         }
         Ok(())

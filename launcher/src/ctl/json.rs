@@ -52,6 +52,7 @@ pub fn job(job: &JobStatus) -> Value {
         "on_failure": job.on_failure.to_string(),
         "output_dir": job.output_dir.as_ref().map(|path| path.to_string_lossy()),
         "output_places": Value::from_iter(job.output_places.iter().map(place)),
+        "tasks": job.tasks.map(|it| json!({ "total": it.total, "succeeded": it.succeeded, "failed": it.failed, "skipped": it.skipped })),
         "name": job.name,
         "submitted": history.submitted.map(date),
         "started": history.started.map(date),

@@ -5,6 +5,7 @@ pub mod status;
 pub mod table;
 
 mod attach;
+mod exec;
 mod job_choice;
 mod metrics;
 mod ranks;
@@ -13,15 +14,22 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use rlaunch_actors::os;
+use rlaunch_core::text::name_jobs;
 use rlaunch_wire::JobId;
-use rlaunch_wire::client::{DrainMode, Event, Eviction, Reply, Request};
+use rlaunch_wire::client::{DrainMode, Event, Eviction, JobState, Outcome, Reply, Request};
+use rlaunch_wire::job::Signal;
 
-use crate::cli::commands::{CtlCommand, CtlOptions, DrainOptions, HostList};
+use self::attach::Selection;
+use crate::cli::commands::{
+    CtlCommand, CtlOptions, DrainOptions, HostList, JobsChoice, LogsOptions,
+};
 use crate::connection::Connection;
 use crate::failure::{Failure, say};
 use crate::queries::{loads_of, read_status, status_of};
 use crate::reach::choose_dvm;
 use crate::{agent, handover, hosts, outcomes, verbosity};
+
+const MAX_KILLS_AT_ONCE: usize = 256;
 
 pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure> {
     agent::go_via(&choice.via, None)?;
@@ -45,10 +53,14 @@ pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure
         CtlCommand::Uncordon(hosts) => Request::Uncordon(names(&hosts)?),
         CtlCommand::Drain(options) => drain(&options)?,
         CtlCommand::Add(list) => Request::Add(hosts::from_lists(&list.hosts)?.hosts),
-        CtlCommand::Kill { job, signal } => Request::Kill(id(job)?, signal),
+        CtlCommand::Kill { jobs: JobsChoice { job: Some(job), .. }, signal } => {
+            Request::Kill(id(job)?, signal)
+        }
+        CtlCommand::Kill { signal, .. } => return kill_all(dvm, signal),
         CtlCommand::Signal { job, signal } => Request::Signal(id(job)?, signal, os::random_seed()),
         CtlCommand::Set { job, settings } => Request::Set(id(job)?, settings),
-        CtlCommand::Wait { job } => return wait(dvm, id(job)?),
+        CtlCommand::Wait(JobsChoice { job: Some(job), .. }) => return wait(dvm, id(job)?),
+        CtlCommand::Wait(_) => return wait_for_all(dvm),
         CtlCommand::Ps { job, format } => {
             return Ok(print(&ranks::processes(dvm, job.map(id).transpose()?, format.json)?)?);
         }
@@ -60,7 +72,14 @@ pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure
         CtlCommand::Metrics => {
             return Ok(print(&metrics::render(&status_of(dvm)?, &loads_of(dvm)?))?);
         }
-        CtlCommand::Attach { job } => return attach::attach(dvm, id(job)?),
+        CtlCommand::Attach { job } => {
+            return Failure::check(attach::follow(dvm, id(job)?, Selection::ALL)?);
+        }
+        CtlCommand::Logs(LogsOptions { job, rank, tail, follow }) => {
+            return attach::follow(dvm, id(job)?, Selection { rank, tail, follows: follow })
+                .map(drop);
+        }
+        CtlCommand::Exec(options) => return exec::exec(dvm, options),
     };
     Connection::open(dvm, &request)?.finish(|_| Ok(()))
 }
@@ -84,6 +103,46 @@ fn wait(dvm: Option<&str>, job: JobId) -> Result<(), Failure> {
         }
         _ => Ok(()),
     })
+}
+
+/// Also for jobs that come meanwhile. It fails as the first job that has, among all that the DVM remembers.
+fn wait_for_all(dvm: Option<&str>) -> Result<(), Failure> {
+    let list =
+        || status_of(dvm).map(|it| Vec::from_iter(it.jobs.into_iter().filter(|job| !job.is_exec)));
+    let mut jobs = list()?;
+    while let Some(last) = jobs.iter_mut().rfind(|job| job.exit_code.is_none()) {
+        for reply in outcomes::wait(dvm, last.id)? {
+            match reply {
+                Reply::Job(status) => *last = status,
+                Reply::Done(outcome) if last.exit_code.is_none() => return Err(Failure(outcome)),
+                _ => {}
+            }
+        }
+        // A DVM that was made for one job ends with it.
+        jobs = list().unwrap_or(jobs);
+    }
+    let failed = Vec::from_iter(jobs.iter().filter(|job| job.exit_code != Some(0)));
+    let Some(first) = failed.first() else { return Ok(()) };
+    let names = name_jobs(failed.iter().map(|job| job.id));
+    Err(Failure(Outcome::failure(
+        first.outcome().exit_code,
+        format!("{names} did not succeed; `rlaunch ctl jobs` says why"),
+    )))
+}
+
+/// The queue's last job goes first, so that none starts in the place of another.
+fn kill_all(dvm: Option<&str>, signal: Signal) -> Result<(), Failure> {
+    let jobs = status_of(dvm)?.jobs.into_iter().rev().filter(|job| job.exit_code.is_none());
+    let mut ending = Vec::new();
+    for job in jobs {
+        let mut connection = Connection::open(dvm, &Request::Kill(job.id, signal))?;
+        // Grace periods pass side by side, as far as there are descriptors.
+        match job.state == JobState::Queued || ending.len() == MAX_KILLS_AT_ONCE {
+            true => connection.finish(|_| Ok(()))?,
+            false => ending.push(connection),
+        }
+    }
+    ending.iter_mut().try_for_each(|connection| connection.finish(|_| Ok(())))
 }
 
 fn show_events(dvm: Option<&str>, follow: bool, as_json: bool) -> Result<(), Failure> {

@@ -95,16 +95,24 @@ pub(super) fn render_jobs<'a>(jobs: impl Iterator<Item = &'a JobStatus>) -> Stri
             job.size.to_string(),
             job.attempt.map(|attempt| attempt.to_string()).unwrap_or_default(),
             job.exit_code.map(|code| code.to_string()).unwrap_or_default(),
-            job.command.replace(char::is_control, " "),
+            describe_work(job),
             cause.unwrap_or_default().to_owned(),
         ]
     });
     table::render(["JOB", "STATE", "RANKS", "ATTEMPT", "EXIT", "COMMAND", "CAUSE"], rows)
 }
 
+/// Its command, after how far it has come if it is a task list.
+pub fn describe_work(job: &JobStatus) -> String {
+    let progress = job.tasks.map(|tally| format!("[{tally}] ")).unwrap_or_default();
+    progress + &job.command.replace(char::is_control, " ")
+}
+
 pub fn tree(status: &Status, folding: bool) -> Vec<Branch<'_>> {
-    let (root, others): (Vec<_>, Vec<_>) =
-        status.hosts.iter().partition(|h| h.name == status.head_host);
+    // The head may outlive its machine's daemon.
+    let is_root =
+        |host: &&HostStatus| host.name == status.head_host && host.state != HostState::Drained;
+    let (root, others): (Vec<_>, Vec<_>) = status.hosts.iter().partition(is_root);
     let mut children = BTreeMap::<_, Vec<_>>::new();
     for host in others {
         children.entry(host.parent.as_deref()).or_default().push(host);
@@ -192,6 +200,15 @@ n0        up     0/2         local
 n5        lost   0/2
 ";
         assert_eq!(render(&dvm(7, 2, 5)), expected);
+    }
+
+    #[test]
+    fn a_drained_host_is_not_the_root_though_the_head_is_on_its_machine() {
+        let mut status = dvm(2, 2, 9);
+        status.hosts[0].state = HostState::Drained;
+        let rows =
+            Vec::from_iter(tree(&status, false).iter().map(|branch| branch.cells()[..2].join(" ")));
+        assert_eq!(rows, ["n0 head", "└─ n1 up", "n0 drained"]);
     }
 
     #[test]

@@ -3,6 +3,8 @@
 //! Whatever can block has a thread of its own, so that a stuck reader never delays a Ctrl-C.
 
 pub mod progress;
+pub mod sink;
+pub mod terminal;
 
 mod event;
 mod stdin;
@@ -15,13 +17,16 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 use rlaunch_actors::os;
 use rlaunch_wire::client::{JobControl, JobStatus, Outcome, Reply};
-use rlaunch_wire::exit;
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::transcript::Transcript;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
+use rlaunch_wire::{Rank, exit};
+use signal_hook::consts::{
+    SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH,
+};
 use signal_hook::iterator::Signals;
 
 use self::event::FrontEndEvent;
+use self::sink::{Sink, Waker};
 use self::writer::Writer;
 use crate::connection::{Connection, Control};
 use crate::failure::{Failure, start_thread};
@@ -36,21 +41,24 @@ const KILL_PATIENCE: Duration = Duration::from_secs(3);
 /// How long the head may take to say that it has heard of a stop, before it is not waited for.
 const HEAD_PATIENCE: Duration = Duration::from_secs(10);
 
-/// `own_head` is the head of a DVM that was made for this job.
+/// `terminal_rank` is the one under `--pty`, and `own_head` the head of a DVM that was made for this job.
 pub fn follow(
     connection: Connection,
     transcript: &Transcript,
+    terminal_rank: Option<Rank>,
     own_head: Option<Pid>,
+    make_sink: impl FnOnce(Output, Waker) -> Result<Box<dyn Sink>, Failure>,
 ) -> Result<(), Failure> {
     os::limits::lift();
     let control = connection.control();
-    let (writer, happened) =
-        start_threads(connection, transcript).inspect_err(|Failure(why)| {
+    let (writer, happened) = start_threads(connection, transcript, terminal_rank, make_sink)
+        .inspect_err(|Failure(why)| {
             control.say(|_| JobControl::Stop(Signal::KILL, why.clone()));
         })?;
     let mut session =
         FrontEnd { control: control.clone(), writer, status: None, ending: Ending::default() };
     session.wait(&happened);
+    terminal::restore();
     if let (Some(head), Some(_), true) = (own_head, &session.ending.outcome, control.is_direct()) {
         // It exits right after its last word, and nothing may be left when we return.
         let _ = nix::sys::wait::waitpid(head, None);
@@ -76,32 +84,42 @@ pub fn follow(
 fn start_threads(
     connection: Connection,
     transcript: &Transcript,
+    terminal_rank: Option<Rank>,
+    make_sink: impl FnOnce(Output, Waker) -> Result<Box<dyn Sink>, Failure>,
 ) -> Result<(Writer, Receiver<FrontEndEvent>), Failure> {
     let directory = transcript.output_dir.as_ref().map(|path| OutputDirectory::new(path.into()));
-    let output = Output::new(transcript, directory, connection.control());
+    let mut output = Output::new(transcript, directory, connection.control());
+    output.terminal_rank = terminal_rank;
+    let is_interactive = terminal_rank.is_some();
     let (events, happened) = mpsc::channel();
-    watch_signals(events.clone())?;
-    let writer = Writer::start(output, events.clone())?;
+    watch_signals(events.clone(), is_interactive)?;
+    let writer = Writer::start(|waker| make_sink(output, waker), events.clone())?;
     let (stdin, to_writer) = (stdin::Forwarder::start(connection.control())?, writer.sender());
-    start_thread(move || dispatch(connection, &stdin, &to_writer, &events))?;
+    start_thread(move || dispatch(connection, &stdin, is_interactive, &to_writer, &events))?;
     Ok((writer, happened))
 }
 
-fn watch_signals(events: Sender<FrontEndEvent>) -> Result<(), Failure> {
+fn watch_signals(events: Sender<FrontEndEvent>, is_interactive: bool) -> Result<(), Failure> {
     let all = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP];
-    let mut signals = Signals::new(all.into_iter().filter(|&signal| !os::is_ignored(signal)))?;
+    let all = all.into_iter().chain(is_interactive.then_some(SIGWINCH));
+    let mut signals = Signals::new(all.filter(|&signal| !os::is_ignored(signal)))?;
     start_thread(move || signals.forever().try_for_each(|n| events.send(FrontEndEvent::Signal(n))))
 }
 
 fn dispatch(
     mut connection: Connection,
     stdin: &stdin::Forwarder,
-    writer: &Sender<Reply>,
+    is_interactive: bool,
+    writer: &Sender<Option<Reply>>,
     events: &Sender<FrontEndEvent>,
 ) -> Option<()> {
     loop {
         match connection.receive().unwrap_or_else(|Failure(outcome)| Reply::Done(outcome)) {
             Reply::StdinWanted(number) => {
+                // Until the rank runs, Ctrl-C is for rlaunch.
+                if is_interactive {
+                    terminal::make_raw();
+                }
                 if let Err(failure) = stdin.send(number) {
                     events.send(FrontEndEvent::StdinFailed(failure)).ok()?;
                 }
@@ -109,14 +127,17 @@ fn dispatch(
             Reply::StdinConsumed(chunks) => stdin.consume(chunks),
             Reply::Job(status) => {
                 events.send(FrontEndEvent::Status(status.clone().into())).ok()?;
-                writer.send(Reply::Job(status)).ok()?;
+                writer.send(Some(Reply::Job(status))).ok()?;
             }
-            Reply::Cancelled => events.send(FrontEndEvent::Cancelled).ok()?,
+            Reply::Cancelled => {
+                events.send(FrontEndEvent::Cancelled).ok()?;
+                writer.send(Some(Reply::Cancelled)).ok()?;
+            }
             Reply::Done(outcome) => {
                 events.send(FrontEndEvent::Done(outcome.clone())).ok()?;
-                return writer.send(Reply::Done(outcome)).ok();
+                return writer.send(Some(Reply::Done(outcome))).ok();
             }
-            reply => writer.send(reply).ok()?,
+            reply => writer.send(Some(reply)).ok()?,
         }
     }
 }
@@ -176,6 +197,9 @@ impl FrontEnd {
         let signal = Signal(number as u8);
         match number {
             SIGUSR1 | SIGUSR2 => self.control.say(|replay| replay.signal(signal)),
+            SIGWINCH => {
+                self.control.say(|_| os::terminal_size(io::stdin()).map(JobControl::Resize))
+            }
             SIGTSTP => {
                 // Ranks have no terminal, and the kernel drops a SIGTSTP for such processes.
                 self.control.say(|replay| replay.signal(Signal::STOP));

@@ -45,11 +45,13 @@ impl ProgressLine {
         Self { began: Instant::now(), visible: false }
     }
 
+    pub fn is_due(&self) -> bool {
+        self.began.elapsed() >= SHOWN_AFTER && !crate::verbosity::is_quiet()
+    }
+
     /// `None` takes the line away.
     pub fn show(&mut self, text: Option<&str>) {
-        let due =
-            text.filter(|_| self.began.elapsed() >= SHOWN_AFTER && !crate::verbosity::is_quiet());
-        let line = due.and_then(|text| {
+        let line = text.filter(|_| self.is_due()).and_then(|text| {
             // A line that wraps could not be erased. Some terminals give their width as 0.
             let columns = os::terminal_size(io::stderr())?.columns.checked_sub(1).unwrap_or(79);
             Some(String::from_iter(format!("rlaunch: {text}").chars().take(columns.into())))

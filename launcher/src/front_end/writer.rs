@@ -1,7 +1,8 @@
 //! The thread that writes a job's output, and tells the head how far it has got.
 
+use std::io;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -9,14 +10,15 @@ use std::time::{Duration, Instant};
 use rlaunch_wire::client::Reply;
 
 use super::event::FrontEndEvent;
+use super::sink::{Sink, Waker};
 use crate::failure::{Failure, say, start_thread};
-use crate::transcript::Output;
 
 /// Under a steady flow, hosts get room for more after this much rather than when it dries up.
 const ACKNOWLEDGE_BYTES: usize = 128 << 10;
 
 pub(super) struct Writer {
-    replies: Sender<Reply>,
+    /// `None` only wakes the sink.
+    replies: Sender<Option<Reply>>,
     shared: Arc<Shared>,
 }
 
@@ -24,18 +26,23 @@ pub(super) struct Writer {
 struct Shared {
     writing_since: Mutex<Option<Instant>>,
     discarding: AtomicBool,
+    is_woken: Arc<AtomicBool>,
 }
 
 impl Writer {
-    pub fn start(output: Output, events: Sender<FrontEndEvent>) -> Result<Self, Failure> {
-        let (replies, queued) = mpsc::channel();
-        let shared = Arc::<Shared>::default();
+    pub fn start(
+        make_sink: impl FnOnce(Waker) -> Result<Box<dyn Sink>, Failure>,
+        events: Sender<FrontEndEvent>,
+    ) -> Result<Self, Failure> {
+        let ((replies, queued), shared) = (mpsc::channel(), Arc::<Shared>::default());
+        let sink =
+            make_sink(Waker { replies: replies.clone(), is_woken: shared.is_woken.clone() })?;
         let theirs = shared.clone();
-        start_thread(move || write_all(output, &queued, &theirs, &events))?;
+        start_thread(move || write_all(sink, &queued, &theirs, &events))?;
         Ok(Self { replies, shared })
     }
 
-    pub fn sender(&self) -> Sender<Reply> {
+    pub fn sender(&self) -> Sender<Option<Reply>> {
         self.replies.clone()
     }
 
@@ -66,36 +73,42 @@ impl Writer {
 }
 
 fn write_all(
-    mut output: Output,
-    queued: &Receiver<Reply>,
+    mut sink: Box<dyn Sink>,
+    queued: &Receiver<Option<Reply>>,
     shared: &Shared,
     events: &Sender<FrontEndEvent>,
 ) -> Option<()> {
+    let attempt = |work: &mut dyn FnMut() -> io::Result<()>| {
+        if !shared.discarding.load(Relaxed) {
+            *shared.writing_since.lock().ok()? = Some(Instant::now());
+            let written = work();
+            *shared.writing_since.lock().ok()? = None;
+            if let Err(error) = written {
+                shared.discarding.store(true, Relaxed);
+                events.send(FrontEndEvent::WriteFailed(error)).ok()?;
+            }
+        }
+        Some(())
+    };
     let mut bytes = 0;
     loop {
         let next = queued.try_recv();
         if next.is_err() || bytes >= ACKNOWLEDGE_BYTES {
-            output.acknowledge();
+            attempt(&mut || sink.catch_up())?;
             bytes = 0;
         }
-        let reply = next.or_else(|_| queued.recv()).ok()?;
-        if shared.discarding.load(Relaxed) {
+        let Some(reply) = next.or_else(|_| queued.recv()).ok()? else {
+            shared.is_woken.store(false, SeqCst);
             continue;
-        }
-        *shared.writing_since.lock().ok()? = Some(Instant::now());
-        let written = output.show(&reply);
-        *shared.writing_since.lock().ok()? = None;
-        match (written, reply) {
-            (Err(error), _) => {
-                shared.discarding.store(true, Relaxed);
-                events.send(FrontEndEvent::WriteFailed(error)).ok()?;
-            }
-            (Ok(()), Reply::Output(.., chunk)) => bytes += chunk.bytes.len(),
-            (Ok(()), Reply::Done(_)) => {
-                let are_last_words_in_view = output.are_last_words_in_view();
+        };
+        attempt(&mut || sink.show(&reply))?;
+        match reply {
+            Reply::Output(.., chunk) => bytes += chunk.bytes.len(),
+            Reply::Done(_) if !shared.discarding.load(Relaxed) => {
+                let are_last_words_in_view = sink.are_last_words_in_view();
                 return events.send(FrontEndEvent::AllWritten { are_last_words_in_view }).ok();
             }
-            (Ok(()), _) => {}
+            _ => {}
         }
     }
 }

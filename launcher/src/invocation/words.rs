@@ -179,7 +179,8 @@ fn advice(command: &Command, name: &str) -> String {
 
 /// For subcommands, where no PROGRAM has to be found.
 pub(super) fn with_two_dashes(command: &Command, mut words: Vec<OsString>) -> Vec<OsString> {
-    for word in words.iter_mut().take_while(|word| *word != "--") {
+    // What follows `exec` is partly another program's.
+    for word in words.iter_mut().take_while(|word| *word != "--" && *word != "exec") {
         if matches!(word.as_bytes(), [b'-', first, _, ..] if *first != b'-')
             && has_long(command, &name_and_value(word).0)
         {

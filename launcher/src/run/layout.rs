@@ -40,6 +40,7 @@ pub(super) fn resolve(
         rankfile.map(|path| hosts::follow_rankfile(path, &mut choice, cpu_level(options, &given)));
     let by_rank = by_rank.transpose()?.map(Pinning::ByRank);
     let fills_hosts = options.placement.ppn.is_some()
+        || options.tasks.has_list()
         || given.ranks_per_object.is_some()
         || matches!(options.dialect, Some(Dialect::Openmpi | Dialect::Openmpi4 | Dialect::Intel));
     if choice.is_alone && !fills_hosts {

@@ -21,7 +21,9 @@ use rlaunch_wire::client::{Outcome, Request};
 use rlaunch_wire::cpus::{GpuDemand, Shape};
 use rlaunch_wire::exit;
 use rlaunch_wire::host::HostSpec;
-use rlaunch_wire::job::{Debugging, Environment, JobRequest, Launch, PmixOptions, Program, Stdin};
+use rlaunch_wire::job::{
+    Debugging, Environment, JobKind, JobRequest, Launch, PmixOptions, Program, Stdin,
+};
 use rlaunch_wire::layout::{Layout, MapBy};
 use rlaunch_wire::needs::Needs;
 use rlaunch_wire::policy::{NEVER, OnFailure};
@@ -35,6 +37,7 @@ use crate::dialect::settings::Settings;
 use crate::dvm::Name;
 use crate::failure::{Failure, quote};
 use crate::invocation::{JobLine, ProgramLine};
+use crate::tasks::{Session, TaskList};
 use crate::verbosity::warn;
 use crate::{agent, dvm, front_end};
 
@@ -78,14 +81,25 @@ pub fn run(JobLine { mut options, programs, settings }: JobLine) -> Result<(), F
     if options.placement.dry_run {
         return dry_run::show(&request, hosts, options.job.dvm.as_deref(), options.placement.json);
     }
-    config.launch.min_hosts = config.launch.min_hosts.or(hosts_needed(&request.layout, &hosts));
-    submit(&options, request, hosts, config)
+    let needed = if options.tasks.has_list() {
+        Some(1).filter(|_| hosts.len() > 1)
+    } else {
+        hosts_needed(&request.layout, &hosts)
+    };
+    config.launch.min_hosts = config.launch.min_hosts.or(needed);
+    let tasks = options
+        .tasks
+        .has_list()
+        .then(|| TaskList::plan(&options.tasks, &mut request))
+        .transpose()?;
+    submit(&options, request, tasks, hosts, config)
         .inspect_err(|failure| hint_at_ctl(failure, &programs[0]))
 }
 
 fn submit(
     options: &RunOptions,
     request: JobRequest,
+    tasks: Option<TaskList>,
     hosts: Vec<HostSpec>,
     mut config: Config,
 ) -> Result<(), Failure> {
@@ -94,6 +108,10 @@ fn submit(
         refuse_early(&request, &hosts)?;
     }
     transcript::prepare_files(&request)?;
+    let terminal_rank = match request.launch.stdin {
+        Stdin::Rank(rank) if request.launch.is_interactive => Some(rank),
+        _ => None,
+    };
     let (transcript, request) = (request.transcript.clone(), Request::Submit(request.into()));
     let (connection, own_head) = match &options.job.dvm {
         Some(dvm) => (Connection::open(Some(dvm), &request)?, None),
@@ -104,7 +122,17 @@ fn submit(
         }
     };
     if !options.job.detach {
-        return front_end::follow(connection, &transcript, own_head);
+        let (dvm, control) = (connection.dvm().to_owned(), connection.control());
+        return front_end::follow(
+            connection,
+            &transcript,
+            terminal_rank,
+            own_head,
+            |output, waker| match tasks {
+                Some(tasks) => Ok(Box::new(Session::start(tasks, dvm, output, control, waker)?)),
+                None => Ok(Box::new(output)),
+            },
+        );
     }
     let job = dvm::await_start(connection, own_head)?;
     Ok(job.map_or(Ok(()), |job| writeln!(io::stdout(), "{}", job.id))?)
@@ -214,6 +242,12 @@ fn launch(
     let (preparation, streams) = (&options.preparation, &options.streams);
     let preload =
         preload::plan(preparation, lines, &mut programs, config.preload_directory.as_deref())?;
+    let interactive_size = os::terminal_size(io::stdin()).filter(|_| streams.pty);
+    if streams.pty && !matches!(streams.stdin, Stdin::Rank(_)) {
+        return Err(Failure::usage("--pty gives the terminal to one rank; name that with --stdin"));
+    } else if streams.pty && interactive_size.is_none() {
+        warn("--pty does nothing, since standard input is not a terminal");
+    }
     Ok(Launch {
         programs,
         env: match options.job.no_forward_env {
@@ -227,12 +261,16 @@ fn launch(
             gpus_per_rank: preparation.gpus_per_rank,
             preload,
             torch: None,
+            fetch: preparation.fetch.clone(),
         },
         umask: os::current_umask(),
         limits: os::limits::soft_limits(),
         stdin: if options.job.detach { Stdin::None } else { streams.stdin },
-        terminal: os::terminal_size(io::stdout())
+        terminal: interactive_size
+            .or(os::terminal_size(io::stdout()))
             .filter(|_| streams.output_dir.is_none() && !options.job.detach),
+        is_interactive: interactive_size.is_some(),
+        kind: JobKind::Ranks,
         merge_stderr: streams.merge_stderr_to_stdout,
         kill_grace: config.kill_grace,
         hang_timeout: options.faults.hang_timeout.filter(|&timeout| timeout != NEVER),

@@ -34,6 +34,10 @@ pub(super) fn plan(options: &RunOptions) -> Result<Transcript, Failure> {
         result_file: absolute(&options.job.result_file)?,
         has_summary: options.job.summary,
         rules: rules(options)?,
+        fetch_dir: match &options.preparation {
+            preparation if preparation.fetch.is_empty() => None,
+            preparation => Some(working_directory(preparation.fetch_dir.as_deref())?.into()),
+        },
     })
 }
 
@@ -91,6 +95,16 @@ fn under(directory: &Path, pattern: &OsStr) -> OsString {
 pub(super) fn prepare_files(
     JobRequest { transcript, detached, .. }: &JobRequest,
 ) -> Result<(), Failure> {
+    if let Some(path) = &transcript.fetch_dir {
+        let made =
+            std::fs::create_dir_all(path).and_then(|()| Ok(access(&**path, AccessFlags::W_OK)?));
+        made.map_err(|error| {
+            Failure::usage(format!(
+                "--fetch-dir: cannot write to {}",
+                naming(path.as_ref(), &error)
+            ))
+        })?;
+    }
     if let Some(path) = &transcript.output_dir {
         std::fs::create_dir_all(path).map_err(|error| {
             Failure::usage(format!("--output-dir: cannot create {}", naming(path.as_ref(), &error)))

@@ -11,10 +11,10 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{Cell, Row, Table};
 use rlaunch_core::text::{fold, size};
-use rlaunch_wire::client::{Event, HostState, JobState, Status};
+use rlaunch_wire::client::{Event, HostState, HostStatus, JobState, Status};
 use rlaunch_wire::survey::Load;
 
-use crate::ctl::status::{Branch, census, tree};
+use crate::ctl::status::{Branch, census, describe_work, tree};
 use crate::verbosity::subject;
 
 const EVENTS_KEPT: usize = 1000;
@@ -103,8 +103,15 @@ impl View {
         self.page_rows = area.height.saturating_sub(1).into();
         self.is_folded = self.folding.unwrap_or(self.status.hosts.len() >= self.page_rows);
         let mut branches = tree(&self.status, self.is_folded);
-        // Hosts that have dropped out of the tree must not be scrolled out of sight.
-        branches[1..].sort_by_key(|branch| branch.hosts[0].parent.is_some());
+        // Hosts that have failed must not be scrolled out of sight. Below the root they would pass for it.
+        let has_failed = |host: &&HostStatus| {
+            host.parent.is_none()
+                && host.state != HostState::Drained
+                && host.name != self.status.head_host
+        };
+        if branches.len() > self.page_rows {
+            branches.sort_by_key(|branch| !branch.hosts.first().is_some_and(has_failed));
+        }
         self.first_row = self.first_row.min(branches.len().saturating_sub(self.page_rows));
         let rows = branches
             .iter()
@@ -163,7 +170,7 @@ impl View {
                 self.coloured(job.state.to_string(), colour),
                 job.size.to_string().into(),
                 job.attempt.map(|attempt| attempt.to_string()).unwrap_or_default().into(),
-                job.command.replace(char::is_control, " ").into(),
+                describe_work(job).into(),
             ])
         });
         table(

@@ -51,6 +51,14 @@ impl OutputDirectory {
         Self { owner, is_detached: true, ..Self::new(path) }
     }
 
+    /// For a task, which gets its files when it has finished.
+    pub(super) fn begin_anew(&self, task: u32) -> io::Result<()> {
+        [Stream::Stdout, Stream::Stderr].into_iter().try_for_each(|stream| {
+            let path = file(&self.path, task, stream);
+            File::create(&path).map(drop).map_err(|error| naming(&path, &error))
+        })
+    }
+
     /// Job numbers begin again in each DVM, so a directory that rlaunch has named may be an old job's.
     fn set_aside(&self) -> io::Result<()> {
         let mut names = (1..).map(|number| self.path.with_added_extension(number.to_string()));

@@ -6,6 +6,7 @@ pub mod result_file;
 pub mod summary;
 
 mod bookmark;
+mod fetched;
 mod output;
 mod pattern;
 mod screen;

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
@@ -12,26 +12,34 @@ use memchr::memchr_iter;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rlaunch_core::output_client::Written;
-use rlaunch_wire::Rank;
 use rlaunch_wire::client::{Bookmark, JobControl, JobStatus, Outcome, Reply};
 use rlaunch_wire::output::{Chunk, Stream};
 use rlaunch_wire::transcript::{OutputRule, Transcript, names_host};
+use rlaunch_wire::{PartId, Rank};
 
 use super::bookmark::BookmarkedFiles;
 use super::directory::{self, OutputDirectory};
+use super::fetched;
 use super::files::{OpenFiles, naming};
 use super::pattern::{self, Provenance};
 use super::screen::Screen;
 use crate::connection::Control;
 use crate::failure::format_message;
 use crate::front_end::progress::ProgressLine;
+use crate::front_end::sink::Sink;
+use crate::front_end::terminal::fit_newlines;
 use crate::verbosity::Narrator;
+
+const TASK_PIECE_BYTES: u64 = 256 << 10;
 
 pub struct Output {
     /// A pattern, which may be empty.
     label: String,
     rules: Vec<OutputRule>,
     directory: Option<OutputDirectory>,
+    fetch_dir: Option<PathBuf>,
+    /// Under `--pty`, the rank whose output has come through a terminal already.
+    pub terminal_rank: Option<Rank>,
     files: OpenFiles,
     /// In their place, for a writer that another may have to succeed.
     bookmarked: Option<BookmarkedFiles>,
@@ -75,6 +83,8 @@ impl Output {
             rules: transcript.rules.clone(),
             keeps_files: directory.as_ref().is_some_and(|directory| directory.is_detached),
             directory,
+            fetch_dir: transcript.fetch_dir.clone().map(Into::into),
+            terminal_rank: None,
             files: OpenFiles::default(),
             bookmarked: None,
             made: HashSet::new(),
@@ -92,7 +102,7 @@ impl Output {
     }
 
     /// Tells the head how far the writing has come, which gives the hosts room for more.
-    pub fn acknowledge(&mut self) {
+    fn acknowledge(&mut self) {
         if let Some(news) = self.written.news() {
             self.control.say(|_| news);
         }
@@ -115,37 +125,34 @@ impl Output {
         Ok(())
     }
 
-    pub fn show(&mut self, reply: &Reply) -> io::Result<()> {
-        self.progress.show(if let Reply::Progress(text) = reply { text.as_deref() } else { None });
-        if let Some(message) = self.narrator.message_for(reply) {
-            self.make_way_for_message()?;
-            return write_fully(io::stderr().as_fd(), format_message(&message).as_bytes());
-        }
-        match *reply {
-            Reply::Host(ref host) => self.host.clone_from(host),
-            Reply::Output(part, number, ref chunk) if self.written.admit(part, number) => {
-                self.write(chunk)?
-            }
-            Reply::Job(ref status @ JobStatus { attempt: Some(attempt), size, .. }) => {
-                (self.attempt, self.job_size) = (attempt, size);
-                self.last_words = status.cause.as_ref().and_then(|cause| cause.stderr.clone());
-                self.make_files(status)?
-            }
-            Reply::Done(Outcome { ref message, .. }) => {
-                self.bookmarked.iter().for_each(BookmarkedFiles::leave_directory);
-                message.as_ref().map_or(Ok(()), |_| self.make_way_for_message())?
-            }
-            _ => {}
-        }
-        Ok(())
+    /// Returns whether the chunk is new. Either way it counts as written.
+    pub fn admit(&mut self, part: PartId, number: u64) -> bool {
+        self.written.admit(part, number)
     }
 
-    /// Whether the user has the failed rank's last words before their eyes.
-    pub fn are_last_words_in_view(&mut self) -> bool {
-        self.screen
-            .as_mut()
-            .zip(self.last_words.as_ref())
-            .is_some_and(|(screen, words)| screen.has_all(words))
+    /// A task goes by its number wherever a rank would.
+    pub fn begin_task(&mut self, task: u32, host: &str) -> io::Result<()> {
+        host.clone_into(&mut self.host);
+        self.files = OpenFiles::default();
+        self.directory.iter().try_for_each(|directory| directory.begin_anew(task))
+    }
+
+    pub fn write_task(
+        &mut self,
+        task: u32,
+        stream: Stream,
+        mut source: impl Read,
+    ) -> io::Result<()> {
+        loop {
+            let mut bytes = Vec::new();
+            if (&mut source).take(TASK_PIECE_BYTES).read_to_end(&mut bytes)? == 0 {
+                // No more of it can come, and a long list must leave nothing behind.
+                self.unfinished.remove(&Destination::InDirectory(task, stream));
+                return Ok(());
+            }
+            self.progress.show(None);
+            self.write(&Chunk { rank: task, stream, bytes: bytes.into() })?;
+        }
     }
 
     /// A rank that prints nothing has its files too, unless their names wait for its host's.
@@ -199,10 +206,11 @@ impl Output {
     }
 
     fn make_way_for_message(&mut self) -> io::Result<()> {
-        match self.unfinished.remove(&Destination::Ours(Stream::Stderr)) {
-            Some(_) => write_fully(io::stderr().as_fd(), b"\n"),
-            None => Ok(()),
+        let mut is_in_line = self.unfinished.remove(&Destination::Ours(Stream::Stderr)).is_some();
+        if self.screen.is_some() && io::stdout().is_terminal() {
+            is_in_line |= self.unfinished.remove(&Destination::Ours(Stream::Stdout)).is_some();
         }
+        if is_in_line { write_fully(io::stderr().as_fd(), &fit_newlines(b"\n")) } else { Ok(()) }
     }
 
     fn write(&mut self, chunk: &Chunk) -> io::Result<()> {
@@ -236,18 +244,74 @@ impl Output {
             self.fill(label.as_ref().unwrap_or(&self.label).as_bytes(), chunk.rank, chunk.stream);
         let labelled = (!label.is_empty()).then(|| put_label(&label, chunk, interrupted));
         let bytes = labelled.as_deref().unwrap_or(&chunk.bytes);
+        let shown = || match self.terminal_rank {
+            Some(rank) if rank != chunk.rank => fit_newlines(bytes),
+            _ => bytes.into(),
+        };
         let path = match (destination, &self.directory) {
             (Destination::File(path), _) => path,
             (_, Some(directory)) => directory::file(&directory.path, chunk.rank, chunk.stream),
             (Destination::Ours(Stream::Stdout), _) => {
-                return write_fully(io::stdout().as_fd(), bytes);
+                return write_fully(io::stdout().as_fd(), &shown());
             }
-            _ => return write_fully(io::stderr().as_fd(), bytes),
+            _ => return write_fully(io::stderr().as_fd(), &shown()),
         };
         match &mut self.bookmarked {
             Some(files) => files.append(path, bytes),
             None => self.files.append(path, bytes),
         }
+    }
+}
+
+impl Sink for Output {
+    fn show(&mut self, reply: &Reply) -> io::Result<()> {
+        // The progress line would wipe out the one that it is drawn on.
+        if matches!(reply, Reply::Progress(Some(_)))
+            && self.screen.is_some()
+            && self.progress.is_due()
+        {
+            self.make_way_for_message()?;
+        }
+        self.progress.show(if let Reply::Progress(text) = reply { text.as_deref() } else { None });
+        if let Some(message) = self.narrator.message_for(reply) {
+            self.make_way_for_message()?;
+            return write_fully(
+                io::stderr().as_fd(),
+                &fit_newlines(format_message(&message).as_bytes()),
+            );
+        }
+        match *reply {
+            Reply::Host(ref host) => self.host.clone_from(host),
+            Reply::Output(part, number, ref chunk) if self.written.admit(part, number) => {
+                match self.fetch_dir.as_ref().filter(|_| chunk.stream == Stream::Files) {
+                    Some(root) => fetched::store(root, &self.host, part.attempt, &chunk.bytes)?,
+                    None => self.write(chunk)?,
+                }
+            }
+            Reply::Job(ref status @ JobStatus { attempt: Some(attempt), size, .. }) => {
+                (self.attempt, self.job_size) = (attempt, size);
+                self.last_words = status.cause.as_ref().and_then(|cause| cause.stderr.clone());
+                self.make_files(status)?
+            }
+            Reply::Done(Outcome { ref message, .. }) => {
+                self.bookmarked.iter().for_each(BookmarkedFiles::leave_directory);
+                message.as_ref().map_or(Ok(()), |_| self.make_way_for_message())?
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn catch_up(&mut self) -> io::Result<()> {
+        self.acknowledge();
+        Ok(())
+    }
+
+    fn are_last_words_in_view(&mut self) -> bool {
+        self.screen
+            .as_mut()
+            .zip(self.last_words.as_ref())
+            .is_some_and(|(screen, words)| screen.has_all(words))
     }
 }
 

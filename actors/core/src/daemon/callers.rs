@@ -68,7 +68,7 @@ impl Callers {
         let Some(Call { partial, .. }) = self.calls.get_mut(&caller) else { return };
         partial.extend(bytes);
         if is_last && let Ok(reply) = frame::read(&mut &std::mem::take(partial)[..]) {
-            channel.act(DaemonAction::Reply(caller, reply));
+            answer(caller, reply, channel);
         }
     }
 
@@ -82,7 +82,7 @@ impl Callers {
         for (&caller, call) in &mut self.calls {
             if !std::mem::replace(&mut call.is_warned, is_overdue) && is_overdue {
                 let note = format!("this host hears from no head: {}", explain_silence(channel));
-                channel.act(DaemonAction::Reply(caller, Reply::Note(note)));
+                answer(caller, Reply::Note(note), channel);
             }
         }
     }
@@ -99,14 +99,18 @@ impl Callers {
                 true => Outcome::default(),
                 false => Outcome::failure(exit::FAILED, "the DVM has ended before it answered"),
             };
-            channel.act(DaemonAction::Reply(caller, Reply::Done(outcome)));
+            answer(caller, Reply::Done(outcome), channel);
         }
     }
 }
 
 pub(super) fn turn_away(caller: CallerId, channel: &mut Channel) {
     let message = format!("this host has lost its lease: {}", explain_silence(channel));
-    channel.act(DaemonAction::Reply(caller, Reply::Done(Outcome::failure(exit::FAILED, message))));
+    answer(caller, Reply::Done(Outcome::failure(exit::FAILED, message)), channel);
+}
+
+fn answer(caller: CallerId, reply: Reply, channel: &mut Channel) {
+    channel.act(DaemonAction::Reply(caller, reply.into()));
 }
 
 fn explain_silence(channel: &Channel) -> String {
@@ -152,7 +156,9 @@ mod tests {
         }
         callers.dismiss_all(&mut channel);
         let codes = channel.actions.iter().filter_map(|action| match action {
-            DaemonAction::Reply(_, Reply::Done(outcome)) => Some(outcome.exit_code),
+            DaemonAction::Reply(_, reply) if let Reply::Done(outcome) = &**reply => {
+                Some(outcome.exit_code)
+            }
             _ => None,
         });
         assert_eq!(Vec::from_iter(codes), [exit::FAILED, 0]);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use rlaunch_wire::client::{CallerId, Greeting, Reply, Request};
 use rlaunch_wire::inspection::{Autopsy, Consumption};
-use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal};
+use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, TerminalSize};
 use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::output::Chunk;
 use rlaunch_wire::policy::Tries;
@@ -131,7 +131,7 @@ pub enum DaemonAction {
     ReplicasChanged(Vec<ReplicaContact>),
     /// Take the calls of front ends with this greeting, and hang up on those that have had another.
     Greet(Greeting),
-    Reply(CallerId, Reply),
+    Reply(CallerId, Box<Reply>),
     /// End every process, the keeper too.
     Exit(Departure),
 }
@@ -173,6 +173,11 @@ pub enum JobAction {
     /// Whether to stop reading the ranks' output.
     Throttle(bool),
     Stdin(Bytes),
+    /// For this runner's standard input.
+    Batch(Rank, Bytes),
+    Resize(TerminalSize),
+    /// Nobody would store the job's files.
+    GiveUpFetch,
     Pmi(Rank, rlaunch_wire::pmi::PmiReply),
     Pmix(pmix::PmixMessage),
 }
@@ -183,6 +188,8 @@ pub enum ResourceAction {
     Store(Bytes),
     /// The piece with this number, for another host.
     Read(u64),
+    /// What this attempt has sent back is stored, so its copy here need not be kept.
+    Fetched(AttemptId),
     /// Also for a job that keeps nothing here.
     CleanUp,
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rlaunch_wire::inspection::Autopsy;
-use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, Stop};
+use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, Stop, TerminalSize};
 use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::output::Chunk;
 use rlaunch_wire::pmix::{self, PmixMessage};
+use rlaunch_wire::tasks::Delivery;
 use rlaunch_wire::tree::{Ack, JobReport, Segment, ToHead};
 use rlaunch_wire::{PartId, Rank};
 
@@ -19,7 +20,7 @@ use super::observations::Observations;
 use super::pmi::PmiServer;
 use super::timer::{DaemonTimer, PartTimer};
 use super::watchdog::Watchdog;
-use super::{DaemonAction, JobAction, JobInput, Subject};
+use super::{DaemonAction, JobAction, JobInput, ResourceAction, Subject};
 use crate::Time;
 use crate::delivery::{Arrival, Inbox, Outbox};
 use crate::text::{count, span};
@@ -36,6 +37,12 @@ pub(super) struct RunningPart {
     output: Outbox<Chunk>,
     flow: Flow,
     stdin: Inbox,
+    /// The number of each runner's last batch.
+    batches: BTreeMap<Rank, u64>,
+    /// These wait for the last runner to start.
+    held_batches: Vec<Delivery>,
+    /// The head has said that nobody takes its output.
+    is_discarded: bool,
     pub pmi: PmiServer,
     last_signal: u32,
     /// Each with its number. They wait for the last rank to start, so that all get them.
@@ -85,6 +92,9 @@ impl RunningPart {
             output: Outbox::default(),
             flow: Flow::Open,
             stdin: Inbox::default(),
+            batches: BTreeMap::new(),
+            held_batches: Vec::new(),
+            is_discarded: false,
             last_signal: 0,
             held_signals: Vec::new(),
             early_signals: 0,
@@ -274,6 +284,7 @@ impl RunningPart {
                 channel.report_job(id, JobReport::Started { warnings, pids });
                 self.has_started = true;
                 self.pass_signals_on(channel);
+                self.pass_batches_on(channel);
                 if self.is_stdin_closed {
                     self.close_stdin(channel);
                 } else if self.reads_stdin {
@@ -359,6 +370,9 @@ impl RunningPart {
         }
         let is_over = self.stage == PartStage::Finished && self.output.is_empty();
         if is_over {
+            if self.spec.launch.needs.fetches() && !self.is_discarded {
+                channel.act(DaemonAction::Resources(id.job, ResourceAction::Fetched(id)));
+            }
             for (rank, tail) in self.observations.last_words() {
                 channel.report_job(id, JobReport::LastWords(rank, tail));
             }
@@ -380,6 +394,27 @@ impl RunningPart {
         }
     }
 
+    pub fn receive_batch(&mut self, delivery: Delivery, channel: &mut Channel) {
+        let last = self.batches.entry(delivery.rank).or_default();
+        if delivery.number > *last && !self.is_stdin_closed {
+            *last = delivery.number;
+            self.held_batches.push(delivery);
+            self.pass_batches_on(channel);
+        }
+    }
+
+    fn pass_batches_on(&mut self, channel: &mut Channel) {
+        if self.has_started {
+            for Delivery { rank, frame, .. } in std::mem::take(&mut self.held_batches) {
+                self.act(JobAction::Batch(rank, frame), channel);
+            }
+        }
+    }
+
+    pub fn resize(&self, size: TerminalSize, channel: &mut Channel) {
+        self.act(JobAction::Resize(size), channel);
+    }
+
     /// Ranks that are still to start must see the end too, so it waits for the last of them.
     pub fn close_stdin(&mut self, channel: &mut Channel) {
         self.is_stdin_closed = true;
@@ -389,6 +424,10 @@ impl RunningPart {
     }
 
     pub fn handle_output_ack(&mut self, ack: Ack, channel: &mut Channel) {
+        if ack == Inbox::ACK_ALL && self.spec.launch.needs.fetches() {
+            self.is_discarded = true;
+            self.act(JobAction::GiveUpFetch, channel);
+        }
         let missing = self.output.handle_ack(ack);
         channel.send_all(missing, |segment| ToHead::Output(self.spec.id, segment));
         self.update_throttle(channel);

@@ -180,7 +180,13 @@ impl Daemon {
                     self.channel.act(DaemonAction::HeadMoved(address));
                 }
             }
-            DaemonInput::Replicas(replicas) => self.channel.learn_replicas(now, replicas),
+            DaemonInput::Replicas(replicas) => {
+                let Channel { uplink, actions, .. } = &mut self.channel;
+                if uplink.replicas().first() != replicas.first() {
+                    uplink.leave_last_leader(actions);
+                }
+                self.channel.learn_replicas(now, replicas)
+            }
             DaemonInput::Caller(caller, request) if self.phase == Phase::Member => {
                 self.callers.pass_up(caller, request, &mut self.channel)
             }
@@ -425,6 +431,10 @@ impl Daemon {
                 self.with_job(id, |job, channel| job.clear(now, rank, channel))
             }
             Order::CloseStdin(id) => self.with_job(id, RunningPart::close_stdin),
+            Order::Resize(id, size) => self.with_job(id, |job, channel| job.resize(size, channel)),
+            Order::Batch(id, delivery) => {
+                self.with_job(id, |job, channel| job.receive_batch(delivery, channel))
+            }
             Order::Publish(id, ordinal, entries) => {
                 self.with_job(id, |job, _| job.pmi.publish(ordinal, entries));
             }
@@ -489,6 +499,7 @@ impl Daemon {
                 self.fenced.insert(id);
                 self.channel.act(DaemonAction::Job(id, JobAction::Stop(Signal::KILL)));
                 self.channel.act(DaemonAction::Job(id, JobAction::Throttle(false)));
+                self.channel.act(DaemonAction::Job(id, JobAction::GiveUpFetch));
             }
         }
         self.orders = Orders::default();

@@ -145,6 +145,15 @@ impl Uplink {
         self.start_over(now, actions);
     }
 
+    /// A new leader has dialled. The last one may seem alive for as long as its data trickles in.
+    pub fn leave_last_leader(&mut self, actions: &mut Actions) {
+        let parent =
+            self.parent.take_if(|parent| parent.peer == Peer::Head).map(|parent| parent.link);
+        let silent =
+            self.suspect.take_if(|peer| *peer == Peer::Head).and_then(|_| self.silent.take());
+        actions.extend(parent.into_iter().chain(silent).map(DaemonAction::HangUp));
+    }
+
     /// There is a new way to the head, which a round that has begun would miss.
     pub fn start_over(&mut self, now: Time, actions: &mut Actions) {
         if self.parent.is_none() {

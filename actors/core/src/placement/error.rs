@@ -7,7 +7,10 @@ use crate::text::count;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PlacementError {
-    #[error("not enough {}: {} asked for, with room for {room}\n{}", .of.what, count(*.ranks, "rank"), .of.advice)]
+    #[error(
+        "not enough {}: {} asked for, with room for {room}\n{}{}",
+        .of.what, count(*.ranks, "rank"), .of.advice, hint_at_tasks(*.ranks, *.room)
+    )]
     TooLittle { of: &'static Scarcity, ranks: u64, room: u64 },
     #[error(
         "{host} has room for {}, not the {ranks} asked for on each host\n{ADD_SLOTS}",
@@ -26,6 +29,14 @@ pub enum PlacementError {
     UnknownHost { name: String, nearest: String },
     #[error("--stdin {rank} names no rank: the job has {}, counted from 0", count(*.size, "rank"))]
     NoReader { rank: Rank, size: usize },
+}
+
+/// So many more ranks than slots are hardly meant to run at once.
+fn hint_at_tasks(ranks: u64, room: u64) -> String {
+    let hint = format!(
+        "\nto run a program that often, as slots fall free, use --array 1-{ranks} or --tasks"
+    );
+    if ranks >= room.saturating_mul(4).max(100) { hint } else { String::new() }
 }
 
 /// What a job can run out of, and what to do then.

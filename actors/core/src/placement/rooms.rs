@@ -1,6 +1,7 @@
-//! Room for the ranks of a job that starts again, when their own hosts cannot have them.
+//! Room for more ranks of a job that has started: those whose own hosts cannot have them again, or runners.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use rlaunch_wire::layout::Layout;
 
@@ -58,10 +59,28 @@ impl<'a> Rooms<'a> {
         Some((offer, taken))
     }
 
+    /// For a task list: `wanted` more runners, or else one for each free slot. Returns how many each offer gets.
+    pub fn fill(&mut self, wanted: Option<u32>) -> BTreeMap<usize, u32> {
+        let mut counts = BTreeMap::new();
+        if let Some(wanted) = wanted {
+            let taken = (0..wanted).map_while(|_| self.take(0, 1));
+            taken.for_each(|(offer, _)| *counts.entry(offer).or_default() += 1);
+        } else {
+            counts.extend(self.vacancies(0).filter(|&(_, free)| free > 0));
+        }
+        counts
+    }
+
     /// How many more of the program's ranks would each have a slot.
     pub fn free_slots(&self, program: usize) -> u64 {
-        let seats = self.selections[program].iter().map(|(&offer, &slots)| self.seat(offer, slots));
-        seats.map(|(seat, allowed)| u64::from(seat.free.min(allowed))).sum()
+        self.vacancies(program).map(|(_, free)| u64::from(free)).sum()
+    }
+
+    fn vacancies(&self, program: usize) -> impl Iterator<Item = (usize, u32)> {
+        self.selections[program].iter().map(|(&offer, &slots)| {
+            let (seat, allowed) = self.seat(offer, slots);
+            (offer, seat.free.min(allowed))
+        })
     }
 
     /// With how many more ranks the job has asked for there.

@@ -1,9 +1,10 @@
 //! Writes a job's preloaded files into a folder of its own, and removes that afterwards.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,10 +12,12 @@ use actix::Recipient;
 use bytes::Bytes;
 use rlaunch_core::daemon::{DaemonInput, ResourceInput};
 use rlaunch_core::text::size;
+use rlaunch_wire::AttemptId;
 use rlaunch_wire::job::JobSpec;
-use rlaunch_wire::needs::{Preload, PreloadedFile};
+use rlaunch_wire::needs::{FileKind, Preload, PreloadedFile};
 use tokio::sync::{mpsc, oneshot, watch};
 
+use super::results;
 use crate::daemon::environment;
 use crate::daemon::scratch::Scratch;
 use crate::driver::{Feed, off_thread};
@@ -27,6 +30,8 @@ pub(super) struct Download {
     preload: Arc<Preload>,
     pieces: mpsc::UnboundedSender<Bytes>,
     completion: watch::Receiver<Completion>,
+    /// The attempts whose files are not known to be stored.
+    pub unfetched: watch::Sender<BTreeSet<AttemptId>>,
     /// With a warning, once the folder is gone.
     removed: oneshot::Receiver<Option<String>>,
 }
@@ -42,6 +47,8 @@ impl Download {
             .remove(OsStr::new("TMPDIR"));
         let (pieces, mut arrivals) = mpsc::unbounded_channel();
         let (complete, completion) = watch::channel(None);
+        let (unfetched, still_unfetched) = watch::channel(BTreeSet::new());
+        let patterns = spec.launch.needs.fetch.clone();
         let tell = move |input| daemon.do_send(Feed(DaemonInput::Resources(job, input)));
         let keep_folder = move || {
             preload.directory =
@@ -49,10 +56,14 @@ impl Download {
             let pieces = std::iter::from_fn(|| arrivals.blocking_recv());
             match receive(&preload, pieces, || tell(ResourceInput::Stored)) {
                 Ok(folder) => {
-                    let (_scratch, path) = folder?;
+                    let (scratch, path) = folder?;
+                    if !patterns.is_empty() {
+                        scratch.disown_preload_dir();
+                    }
                     complete.send_replace(Some(Ok(path.clone())));
                     while arrivals.blocking_recv().is_some() {}
-                    leftovers(&path, &preload)
+                    let is_fetched = still_unfetched.borrow().is_empty();
+                    results::settle(&path, &preload, &patterns, is_fetched)
                 }
                 Err(why) => {
                     tell(ResourceInput::Discarded);
@@ -63,7 +74,7 @@ impl Download {
         };
         let (finish, removed) = oneshot::channel();
         std::thread::Builder::new().spawn(move || finish.send(keep_folder()))?;
-        Ok(Self { preload: listed, pieces, completion, removed })
+        Ok(Self { preload: listed, pieces, completion, unfetched, removed })
     }
 
     pub fn store(&self, piece: Bytes) {
@@ -115,7 +126,20 @@ fn receive(
         .map_err(|error| format!("cannot use /dev/shm: {}", os::describe(&error)))?;
     let folder = scratch.add_preload_dir(&parent).map_err(explain)?;
     let Some(mut piece) = pieces.next() else { return Ok(None) };
-    for PreloadedFile { source, name, bytes, mode, crc32 } in &preload.files {
+    for PreloadedFile { source, name, bytes, mode, crc32, kind } in &preload.files {
+        match kind {
+            // Its owner must be able to fill it, and to remove it.
+            FileKind::Directory => fs::create_dir(folder.join(name))
+                .and_then(|()| {
+                    fs::set_permissions(folder.join(name), Permissions::from_mode(mode | 0o700))
+                })
+                .map_err(explain)?,
+            FileKind::Link(target) => symlink(target, folder.join(name)).map_err(explain)?,
+            FileKind::Plain => {}
+        }
+        if *kind != FileKind::Plain {
+            continue;
+        }
         let mut file = File::create_new(folder.join(name)).map_err(explain)?;
         let (mut left, mut checksum) = (*bytes, crc32fast::Hasher::new());
         while left > 0 {
@@ -139,16 +163,4 @@ fn receive(
     }
     stored();
     Ok(Some((scratch, folder)))
-}
-
-/// Ranks that start in the folder may take it for a place to keep their results.
-fn leftovers(folder: &Path, preload: &Preload) -> Option<String> {
-    let names = fs::read_dir(folder).ok()?.flatten().map(|entry| entry.file_name());
-    let is_new = |name: &_| preload.files.iter().all(|file| file.name != *name);
-    let first = names.filter(|name| is_new(name) && name != "__pycache__").min()?;
-    Some(format!(
-        "{} was removed with the job's preloaded files\n\
-         to keep what ranks write, give --wdir and find the files in $RLAUNCH_PRELOAD_DIR",
-        first.display()
-    ))
 }

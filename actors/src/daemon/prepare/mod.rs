@@ -8,12 +8,13 @@ mod files;
 mod gpus;
 mod health;
 mod rendezvous;
+pub(super) mod results;
 mod site_command;
 mod topology;
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -24,7 +25,7 @@ use futures_util::future::{OptionFuture, join_all};
 use rlaunch_core::daemon::{DaemonInput, JobInput};
 use rlaunch_wire::job::{JobSpec, Share, StartError};
 use rlaunch_wire::needs::Rendezvous;
-use rlaunch_wire::{JobId, Rank};
+use rlaunch_wire::{AttemptId, JobId, Rank};
 use tokio::sync::oneshot;
 
 use self::credentials::CredentialCache;
@@ -155,6 +156,19 @@ impl Preparer {
             let piece = piece.await.unwrap_or(Err("it has given the preloaded files up".into()));
             piece.map_err(|why| format!("{host}, which was to pass its copy on: {why}"))
         }
+    }
+
+    /// The job's folder is kept until [`Self::note_fetched`] says otherwise.
+    pub fn await_fetch(&self, attempt: AttemptId) {
+        self.change_unfetched(attempt.job, |all| _ = all.insert(attempt));
+    }
+
+    pub fn note_fetched(&self, attempt: AttemptId) {
+        self.change_unfetched(attempt.job, |all| _ = all.remove(&attempt));
+    }
+
+    fn change_unfetched(&self, job: JobId, change: impl FnOnce(&mut BTreeSet<AttemptId>)) {
+        self.downloads.borrow().get(&job).inspect(|it| it.unfetched.send_modify(change));
     }
 
     pub fn forget_download(&self, job: JobId) {

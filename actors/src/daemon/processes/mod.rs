@@ -11,11 +11,13 @@ mod messages;
 mod pmix_server;
 mod program;
 mod spawn;
+mod streams;
 mod sweep;
 mod torch;
 
 pub(super) use self::actor::Processes;
 pub(super) use self::heartbeat::Heartbeat;
 pub(super) use self::messages::{ProcessEvent, ProcessRequest, Scope, ServerEnded};
+pub use self::program::RUNNER_FLAG;
 pub(super) use self::program::{Programs, RankResources, check_directory, resolve_programs};
 pub(super) use self::spawn::Pipes;

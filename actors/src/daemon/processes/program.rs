@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 use rlaunch_core::binding::Cpus;
-use rlaunch_wire::job::{Environment, JobSpec, Program, Share, StartError};
+use rlaunch_wire::job::{Environment, JobKind, JobSpec, Program, Share, StartError};
 use rlaunch_wire::needs::{Rendezvous, When};
 use rlaunch_wire::{Rank, exit};
 
@@ -17,6 +17,9 @@ use super::start_error;
 use crate::daemon::environment::{self, PRELOAD_DIR};
 use crate::os::gpus::VisibleGpus;
 use crate::os::{self, Executable, limits};
+
+/// Makes rlaunch a task list's runner. The program's name and its path follow.
+pub const RUNNER_FLAG: &str = "--task-runner";
 
 /// What the host has prepared for one job's ranks.
 #[derive(Debug, Default)]
@@ -39,7 +42,7 @@ pub type Programs = BTreeMap<usize, Result<ResolvedProgram, StartError>>;
 pub struct ResolvedProgram {
     path: PathBuf,
     argv: Vec<OsString>,
-    directory: PathBuf,
+    pub directory: PathBuf,
     pub env: BTreeMap<OsString, OsString>,
     /// The folder of preloaded files, if the program is in there.
     folder: Option<PathBuf>,
@@ -62,23 +65,31 @@ impl ResolvedProgram {
         let (own, folder) = (Path::new(&program.directory), resources.folder.as_deref());
         let mut env = environment::of_program(spec, program, &resources.credentials);
         environment::drop_missing_tmpdir(&mut env, program);
-        let directory = match (folder, program.folder.as_directory, check_directory(own)) {
-            (Some(folder), When::Always, _) | (Some(folder), When::IfItsOwnIsMissing, Err(_)) => {
-                env.insert("PWD".into(), folder.into());
-                folder
-            }
-            (.., checked) => checked.map(|()| own)?,
-        };
+        let home = std::env::home_dir().filter(|_| spec.launch.kind == JobKind::Exec);
+        let directory =
+            match (folder.or(home.as_deref()), program.folder.as_directory, check_directory(own)) {
+                (Some(folder), When::Always, _)
+                | (Some(folder), When::IfItsOwnIsMissing, Err(_)) => {
+                    env.insert("PWD".into(), folder.into());
+                    folder
+                }
+                (.., checked) => checked.map(|()| own)?,
+            };
         env.extend(folder.map(|folder| (PRELOAD_DIR.into(), folder.into())));
         let mut argv = program.argv.clone();
         if let Some((folder, name)) = folder.zip(program.folder.binary.as_ref()) {
             argv[0] = folder.join(name).into();
         }
         let search_path = env.get(OsStr::new("PATH")).cloned().unwrap_or_default();
-        let path = find(Path::new(&argv[0]), &search_path, folder, own)?;
+        let mut path = find(Path::new(&argv[0]), &search_path, folder, own)?;
         // NFS may answer all of the above from its cache, but asks its server about an open.
         let _ = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path);
         let folder = folder.filter(|folder| path.starts_with(folder)).map(Into::into);
+        if spec.launch.kind == JobKind::Tasks {
+            let program = std::mem::replace(&mut path, os::OWN_BINARY.into());
+            argv.splice(1.., [program.into()]);
+            argv.splice(..0, ["rlaunch-runner".into(), RUNNER_FLAG.into()]);
+        }
         Ok(Self { path, argv, directory: directory.into(), env, folder })
     }
 

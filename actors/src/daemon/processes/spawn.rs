@@ -2,28 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::vec;
 
-use nix::fcntl::OFlag;
 use nix::sched::CpuSet;
 use nix::sys::resource::Resource;
-use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
 use nix::unistd::Pid;
 use rlaunch_core::daemon::JobInput;
 use rlaunch_wire::Rank;
-use rlaunch_wire::job::{Environment, JobSpec, Setup, Share, StartError, TerminalSize};
+use rlaunch_wire::job::{Environment, JobKind, JobSpec, Setup, Share, StartError};
 use rlaunch_wire::output::Stream;
 
 use super::autopsy::Coroner;
 use super::heartbeat::Heartbeat;
 use super::program::{Programs, RankResources};
-use super::torch;
+use super::{streams, torch};
 use crate::daemon::environment::{self, BOUND_AT_LAUNCH, HEARTBEAT, PMI_FD};
 use crate::daemon::host::HostInfo;
 use crate::os::{self, Executable, RankSetup, limits};
@@ -36,6 +32,8 @@ const RESERVED_DESCRIPTORS: u64 = 32;
 pub struct Pipes {
     pub stdin: Option<OwnedFd>,
     pub outputs: Vec<(Stream, OwnedFd)>,
+    /// Then its input and its one output are the master of that.
+    pub has_terminal: bool,
     pub pmi: OwnedFd,
     pub heartbeat: Option<Arc<Heartbeat>>,
 }
@@ -130,6 +128,9 @@ impl Spawner {
         let torch_defaults =
             torch.map(|_| torch::defaults(&self.share, resources.rendezvous.as_ref()));
         let mut own = environment::of_rank(&self.spec, &self.share, host, numbers);
+        // A task is on its own, and must not take itself for one of several ranks.
+        let is_runner = self.spec.launch.kind == JobKind::Tasks;
+        own.retain(|(name, _)| !is_runner || environment::is_true_of_tasks(name));
         own.extend(torch.iter().flat_map(|t| torch::of_rank(t, &self.spec, &self.share, numbers)));
         own.extend(gpus.map(|gpus| (gpus.variable, gpus.ids.join(","))));
         own.extend(cpus.map(|_| (BOUND_AT_LAUNCH, "1".into())));
@@ -139,7 +140,7 @@ impl Spawner {
         let fabric_env = self.fabric_env.iter().filter_map(|all| all.get(&rank)).flatten();
         // Later ones win.
         let mut env = BTreeMap::from_iter(
-            (self.defaults.iter().chain(fabric_env).map(borrow))
+            (self.defaults.iter().filter(|_| !is_runner).chain(fabric_env).map(borrow))
                 .chain(torch_defaults.iter().flatten().map(borrow))
                 .chain(program.env.iter().map(|(name, value)| (&**name, &**value)))
                 .chain(own.iter().map(borrow))
@@ -159,54 +160,35 @@ impl Spawner {
         heartbeat: Option<Arc<Heartbeat>>,
     ) -> io::Result<(Pid, Pipes)> {
         let launch = &self.spec.launch;
-        let (rank_stdin, stdin) = launch.stdin.reaches(rank).then(pipe).transpose()?.unzip();
-        let rank_stdin =
-            rank_stdin.map_or_else(|| File::open("/dev/null").map(OwnedFd::from), Ok)?;
-
-        // A host has only so many pseudo-terminals. Past that, ranks merely buffer more.
-        let terminal = launch.terminal.and_then(|size| pseudo_terminal(size).ok());
-        let (stdout, rank_stdout) = terminal.map_or_else(pipe, Ok)?;
-        let (stderr, rank_stderr) = (!launch.merge_stderr).then(pipe).transpose()?.unzip();
-        let rank_stderr = rank_stderr.map_or_else(|| rank_stdout.try_clone(), Ok)?;
-        let outputs = [(Stream::Stdout, stdout)]
-            .into_iter()
-            .chain(stderr.map(|fd| (Stream::Stderr, fd)))
-            .collect();
-
+        let has_terminal = launch.has_terminal_for(rank);
+        let (stdin, outputs, [rank_stdin, rank_stdout, rank_stderr]) =
+            match launch.terminal.filter(|_| has_terminal) {
+                Some(size) => streams::on_terminal(size)?,
+                None => streams::on_pipes(launch, rank)?,
+            };
         let (pmi, rank_pmi) = UnixStream::pair()?;
         limits::spare_descriptors(&rank_pmi, RESERVED_DESCRIPTORS)?;
         let descriptors =
             [(rank_stdin, 0), (rank_stdout, 1), (rank_stderr, 2), (rank_pmi.into(), PMI_FD)];
         let is_debugged = launch.debugging.stop_in_init || launch.debugging.stop_on_exec;
         let (limits, is_traced) = (&self.limits, self.stop_on_exec.contains(&rank));
-        let setup =
-            RankSetup { descriptors, umask: launch.umask, cpus, limits, is_debugged, is_traced };
+        let setup = RankSetup {
+            descriptors,
+            umask: launch.umask,
+            cpus,
+            limits,
+            is_debugged,
+            is_traced,
+            has_terminal,
+        };
         let pid = setup.spawn(program)?;
         if is_traced {
             os::leave_stopped(pid);
         }
-        Ok((pid, Pipes { stdin, outputs, pmi: pmi.into(), heartbeat }))
+        Ok((pid, Pipes { stdin, outputs, has_terminal, pmi: pmi.into(), heartbeat }))
     }
 }
 
 fn borrow((name, value): &(impl AsRef<OsStr>, impl AsRef<OsStr>)) -> (&OsStr, &OsStr) {
     (name.as_ref(), value.as_ref())
-}
-
-/// The reading end, then the writing end.
-fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
-    io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))
-}
-
-/// Like [`pipe`], and just as faithful to the bytes.
-fn pseudo_terminal(size: TerminalSize) -> io::Result<(OwnedFd, OwnedFd)> {
-    let master = nix::pty::posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC)?;
-    nix::pty::unlockpt(&master)?;
-    let path = nix::pty::ptsname_r(&master)?;
-    let terminal = File::options().write(true).custom_flags(libc::O_NOCTTY).open(path)?;
-    let mut modes = tcgetattr(&terminal)?;
-    modes.output_flags.remove(OutputFlags::OPOST);
-    tcsetattr(&terminal, SetArg::TCSANOW, &modes)?;
-    os::set_terminal_size(&terminal, size);
-    Ok((master.into(), terminal.into()))
 }

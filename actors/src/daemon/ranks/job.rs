@@ -16,6 +16,7 @@ use rlaunch_wire::pmix::PmixMessage;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
+use super::fetch::Fetch;
 use super::rank::{RankActor, RankContext, RankEvent, RankMessage, SharedStdin};
 use crate::daemon::gateway::{Gateway, GatewayMessage};
 use crate::daemon::prepare::{HeldResources, Preparer, TopologyFile};
@@ -63,6 +64,7 @@ impl JobHandle {
                 Err(error) => (None, Err(error)),
             };
             let go = Some(JobActor::prepare(&spec, &share, preparer, &reporter, ctx));
+            let fetch = Fetch::of(&spec, &share);
             let topology = share.shares_topology().then(|| preparer.topology.clone());
             processes.do_send(ProcessRequest::AddJob(spec, share, port, ctx.address().recipient()));
             JobActor {
@@ -80,6 +82,8 @@ impl JobHandle {
                 endings: BTreeMap::new(),
                 go,
                 claims: HeldResources::default(),
+                fetch,
+                fetching: None,
             }
         });
         Self { job, throttled }
@@ -114,6 +118,9 @@ struct JobActor {
     endings: BTreeMap<Scope, JobStage>,
     go: Option<oneshot::Sender<Option<Rendezvous>>>,
     claims: HeldResources,
+    /// `None` once there is no use in sending files back.
+    fetch: Option<Fetch>,
+    fetching: Option<SpawnHandle>,
 }
 
 /// How far the cleaning up after ranks that have exited has come.
@@ -123,6 +130,7 @@ enum JobStage {
     Lingering,
     Sweeping,
     Draining,
+    Fetching,
     Finished,
 }
 
@@ -215,6 +223,12 @@ impl JobActor {
         let resources = prepared.map(|(resources, programs, claims)| {
             job.claims = claims;
             job.tell_gateway(&resources.cpus);
+            if let Some((fetch, program)) =
+                job.fetch.as_mut().zip(programs.values().flatten().next())
+            {
+                fetch.directory.clone_from(&program.directory);
+                job.preparer.await_fetch(job.reporter.id);
+            }
             (resources, programs).into()
         });
         job.processes.do_send(ProcessRequest::Prepared(job.reporter.id, resources));
@@ -252,10 +266,26 @@ impl JobActor {
                 self.reporter.tell(JobInput::Pulse(alive.map(|(&rank, _)| rank).collect()));
             }
             JobAction::Stdin(bytes) => {
-                let chunk = Arc::new(SharedStdin { bytes, reporter: self.reporter.clone() });
+                let chunk = Arc::new(SharedStdin { bytes, reporter: Some(self.reporter.clone()) });
                 self.ranks
                     .values()
                     .for_each(|rank| rank.do_send(RankMessage::Stdin(chunk.clone())));
+            }
+            JobAction::Batch(rank, bytes) => {
+                let batch = RankMessage::Stdin(SharedStdin { bytes, reporter: None }.into());
+                if let Some(runner) = self.ranks.get(&rank) {
+                    runner.do_send(batch);
+                }
+            }
+            JobAction::Resize(size) => {
+                self.ranks.values().for_each(|rank| rank.do_send(RankMessage::Resize(size)))
+            }
+            JobAction::GiveUpFetch => {
+                self.fetch = None;
+                if let Some(fetching) = self.fetching.take() {
+                    ctx.cancel_future(fetching);
+                    self.finish(ctx);
+                }
             }
             JobAction::Pmi(rank, reply) => {
                 if let Some(rank) = self.ranks.get(&rank) {
@@ -318,13 +348,27 @@ impl JobActor {
                 self.reporter.tell(JobInput::Swept(rank));
             }
             (Some(JobStage::Draining), Scope::Job) if is_quiet => {
-                self.endings.insert(scope, JobStage::Finished);
-                self.reporter.tell(JobInput::Finished);
-                self.gateway.iter().for_each(|gateway| gateway.do_send(GatewayMessage::Close));
-                ctx.stop();
+                // It has no directory if no rank could start.
+                match self.fetch.take().filter(|fetch| fetch.directory.is_absolute()) {
+                    Some(fetch) => self.send_files(fetch, ctx),
+                    None => self.finish(ctx),
+                }
             }
             _ => {}
         }
+    }
+
+    fn send_files(&mut self, fetch: Fetch, ctx: &mut Context<Self>) {
+        self.endings.insert(Scope::Job, JobStage::Fetching);
+        let sent = fetch.run(self.reporter.clone(), self.throttled.clone()).into_actor(self);
+        self.fetching = Some(ctx.spawn(sent.map(|(), job, ctx| job.finish(ctx))));
+    }
+
+    fn finish(&mut self, ctx: &mut Context<Self>) {
+        self.endings.insert(Scope::Job, JobStage::Finished);
+        self.reporter.tell(JobInput::Finished);
+        self.gateway.iter().for_each(|gateway| gateway.do_send(GatewayMessage::Close));
+        ctx.stop();
     }
 
     fn sweep(&mut self, scope: Scope) {

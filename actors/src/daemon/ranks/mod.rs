@@ -1,5 +1,6 @@
 //! The actors for the jobs that run on this host, and for their ranks.
 
+mod fetch;
 mod job;
 mod output;
 mod rank;

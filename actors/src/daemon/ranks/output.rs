@@ -23,6 +23,8 @@ pub(super) struct Forwarder {
     pub stream: Stream,
     pub source: Source,
     pub lines: LineBuffer,
+    /// Somebody waits for each character.
+    pub is_interactive: bool,
     pub heartbeat: Option<Arc<Heartbeat>>,
     pub reporter: Reporter,
     pub throttled: watch::Receiver<bool>,
@@ -57,7 +59,10 @@ impl Forwarder {
         match has_more {
             Ok(true) => {
                 self.heartbeat.as_deref().map(Heartbeat::note_output);
-                (self.lines.take_lines(asked.elapsed()), true)
+                match self.is_interactive {
+                    true => (self.lines.flush(), true),
+                    false => (self.lines.take_lines(asked.elapsed()), true),
+                }
             }
             Ok(false) => (self.lines.flush(), false),
             Err(_) => (self.lines.flush(), true),

@@ -1,6 +1,7 @@
 //! The actor for one rank: its output, its input and its PMI socket.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use actix::prelude::*;
 use bytes::Bytes;
 use rlaunch_core::daemon::JobInput;
 use rlaunch_core::lines::LineBuffer;
-use rlaunch_wire::job::ExitStatus;
+use rlaunch_wire::job::{ExitStatus, TerminalSize};
 use rlaunch_wire::output::Stream;
 use rlaunch_wire::{Rank, pmi, pmi2};
 use tokio::io::AsyncWriteExt;
@@ -19,12 +20,13 @@ use super::output::{CatchUp, Forwarder};
 use crate::daemon::prepare::TopologyFile;
 use crate::daemon::processes::Pipes;
 use crate::daemon::reporter::Reporter;
-use crate::os::pipe::Source;
+use crate::os::{self, pipe::Source};
 
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(super) enum RankMessage {
     Stdin(Arc<SharedStdin>),
+    Resize(TerminalSize),
     Pmi(pmi::PmiReply),
     Reaped(ExitStatus),
 }
@@ -49,17 +51,20 @@ pub(super) struct RankContext {
 /// Some input, which counts as consumed when the last rank that reads it drops it.
 pub(super) struct SharedStdin {
     pub bytes: Bytes,
-    pub reporter: Reporter,
+    /// `None` for a runner's batch, which its news answers.
+    pub reporter: Option<Reporter>,
 }
 
 impl Drop for SharedStdin {
     fn drop(&mut self) {
-        self.reporter.tell(JobInput::StdinConsumed);
+        self.reporter.iter().for_each(|reporter| reporter.tell(JobInput::StdinConsumed));
     }
 }
 
 pub(super) struct RankActor {
     stdin: Option<(mpsc::UnboundedSender<Arc<SharedStdin>>, SpawnHandle)>,
+    /// The master of its controlling terminal.
+    terminal: Option<OwnedFd>,
     pmi_replies: Option<mpsc::UnboundedSender<pmi::PmiReply>>,
     exited: watch::Sender<bool>,
     /// The status is reported only when the PMI socket has been read to its end, so that an
@@ -86,7 +91,14 @@ impl RankActor {
     ) -> io::Result<Addr<Self>> {
         let exited = watch::Sender::new(false);
         let pmi = Source::new(pipes.pmi, exited.subscribe())?;
-        let stdin = pipes.stdin.map(pipe::Sender::from_owned_fd).transpose()?;
+        let terminal = pipes.stdin.as_ref().filter(|_| pipes.has_terminal).map(OwnedFd::try_clone);
+        let terminal = terminal.transpose()?;
+        let stdin = pipes.stdin.map(match pipes.has_terminal {
+            // It is the rank's output too, whose reader makes it non-blocking.
+            true => pipe::Sender::from_owned_fd_unchecked,
+            false => pipe::Sender::from_owned_fd,
+        });
+        let stdin = stdin.transpose()?;
         let (mut outputs, mut stderr) = (Vec::new(), None);
         for (stream, fd) in pipes.outputs {
             let forwarder = Forwarder {
@@ -94,6 +106,7 @@ impl RankActor {
                 stream,
                 source: Source::new(fd, swept.subscribe())?,
                 lines: LineBuffer::default(),
+                is_interactive: pipes.has_terminal,
                 heartbeat: pipes.heartbeat.clone(),
                 reporter: context.reporter.clone(),
                 throttled: context.throttled.clone(),
@@ -122,7 +135,7 @@ impl RankActor {
             });
             let pmi_replies = Some(pmi_replies);
             let (status, pmi_ended) = (None, false);
-            Self { stdin, pmi_replies, exited, status, pmi_ended, stderr, rank, context }
+            Self { stdin, terminal, pmi_replies, exited, status, pmi_ended, stderr, rank, context }
         }))
     }
 
@@ -146,6 +159,9 @@ impl Handler<RankMessage> for RankActor {
             (RankMessage::Stdin(chunk), Some((stdin, _)), _) => drop(stdin.send(chunk)),
             (RankMessage::Pmi(reply), _, Some(replies)) => drop(replies.send(reply)),
             (RankMessage::Stdin(_) | RankMessage::Pmi(_), ..) => {}
+            (RankMessage::Resize(size), ..) => {
+                self.terminal.iter().for_each(|it| os::set_terminal_size(it, size))
+            }
             (RankMessage::Reaped(status), ..) => {
                 if let Some((_, feeder)) = self.stdin.take() {
                     ctx.cancel_future(feeder);

@@ -158,7 +158,9 @@ impl Cluster {
         }
         let is_quiet = lease.is_quiet(cx.now, &policy);
         // A child of the head that has not found a new leader by now may not know of it.
-        let is_astray = cx.settings.is_replicated() && host.0 <= cx.settings.fanout && lease.was_never_renewed();
+        let is_astray = cx.settings.is_replicated()
+            && host.0 <= cx.settings.fanout
+            && lease.was_never_renewed();
         let is_sought = is_told_to_leave(cx, host)
             || ((is_quiet || is_astray) && lease.take_probe_turn(cx.now, &policy));
         // An orphan needs one link timeout to notice, and its relay may have held a renewal.

@@ -2,6 +2,7 @@
 
 mod audience;
 mod hang;
+mod hiring;
 mod inquest;
 mod output;
 mod preload;
@@ -40,7 +41,7 @@ pub struct Jobs {
     may_finish: BTreeSet<JobId>,
     may_restart: BTreeSet<JobId>,
     may_grow: BTreeSet<JobId>,
-    /// The elastic jobs that would take more hosts.
+    /// The elastic jobs and task lists that would take more hosts.
     short: BTreeSet<JobId>,
     /// Those that wait for room to restart, each with whether other jobs hold that room.
     stranded: BTreeMap<JobId, bool>,
@@ -82,7 +83,7 @@ impl Jobs {
         self.may_finish.extend(due.finish.then_some(id));
         self.release_time = supervisor.release_time().clamp(self.release_time, MAX_RELEASE_WAIT);
         self.may_grow.extend(due.growth.then_some(id));
-        if !cx.ledger.jobs.get(id).is_some_and(elastic::is_short) {
+        if !cx.ledger.jobs.get(id).is_some_and(|job| job.takes_tasks() || elastic::is_short(job)) {
             self.short.remove(&id);
         } else if self.short.insert(id) {
             supervisor.plan_growth(cx);
@@ -141,6 +142,9 @@ impl Jobs {
                     .for_each(|id| _ = self.with(cx, id, Supervisor::finish_now));
             }
             HeadEvent::Ledger(LedgerEvent::Claims(..)) | HeadEvent::Host(_, HostEvent::Changed) => {
+                if let HeadEvent::Host(host, ref event) = *event {
+                    self.handle_host_event(cx, host, event);
+                }
                 self.may_restart.extend(self.stranded.keys());
                 self.short
                     .clone()
@@ -183,6 +187,7 @@ impl Jobs {
         for part in Vec::from_iter(cx.ledger.jobs.parts_on(host)) {
             self.with(cx, part.job(), |job, cx| match event {
                 HostEvent::Renewed => job.follow_up(cx, part),
+                HostEvent::Changed => job.review_crew(cx, part),
                 HostEvent::Quiet => job.stop_asking(cx, host),
                 HostEvent::Lost { reason, is_crash } => job.lose_part(cx, part, reason, *is_crash),
                 HostEvent::FenceFailed(message) => job.pass_on(cx, host, message),

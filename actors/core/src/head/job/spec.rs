@@ -2,7 +2,7 @@
 
 use rlaunch_wire::PartId;
 use rlaunch_wire::cpus::Binding;
-use rlaunch_wire::job::{Debugging, JobSpec, Launch, Stdin};
+use rlaunch_wire::job::{Debugging, JobKind, JobSpec, Launch, Stdin};
 use rlaunch_wire::pmix::Role;
 
 use crate::head::ledger::Ledger;
@@ -15,7 +15,11 @@ const PART_WINDOW_BYTES: (u32, u32) = (4 << 10, 1 << 20);
 pub(super) fn spec_of(ledger: &Ledger, part: PartId) -> Option<JobSpec> {
     let (id, job) = (part.attempt, &ledger.jobs[part.job()]);
     let (start, host_count) = (job.start.as_ref()?, job.homes_of(id).len() as u32);
-    let sharers = if job.worlds.contains_key(&id) { host_count } else { start.size };
+    let (size, sharers) = match job.kind() {
+        JobKind::Tasks => (job.next_rank(), job.parts.len() as u32),
+        _ if job.worlds.contains_key(&id) => (start.size, host_count),
+        _ => (start.size, start.size),
+    };
     let added = job.added_world(id);
     Some(JobSpec {
         id,
@@ -28,7 +32,7 @@ pub(super) fn spec_of(ledger: &Ledger, part: PartId) -> Option<JobSpec> {
             Role::Debugger { .. } => None,
         },
         first_rank: job.first_rank_of(id),
-        size: added.map_or(start.size, |world| world.homes.iter().map(|home| home.1.size()).sum()),
+        size: added.map_or(size, |world| world.homes.iter().map(|home| home.1.size()).sum()),
         universe_size: start.universe_size,
         host_count,
         process_mapping: added

@@ -2,6 +2,7 @@
 
 use rlaunch_wire::JobId;
 use rlaunch_wire::client::{JobState, JobStatus};
+use rlaunch_wire::job::JobKind;
 
 use crate::head::ledger::{Ledger, Verdict};
 use crate::text::fold_messages;
@@ -54,6 +55,8 @@ fn status_without_result(ledger: &Ledger, id: JobId) -> JobStatus {
     let commands = Vec::from_iter(programs.map(|program| program.argv.join(" ".as_ref())));
     let command = commands.join(" : ".as_ref());
     let asked = job.request.layout.demands.iter().filter_map(|demand| demand.ranks);
+    let first_home =
+        job.start.iter().flat_map(|start| &start.homes).find(|(_, share)| share.host_index == 0);
     JobStatus {
         id,
         state: match job.start {
@@ -62,10 +65,11 @@ fn status_without_result(ledger: &Ledger, id: JobId) -> JobStatus {
             Some(_) => JobState::Running,
         },
         command: command.to_string_lossy().chars().take(COMMAND_CHARS_KEPT).collect(),
-        size: job
-            .start
-            .as_ref()
-            .map_or_else(|| asked.fold(0, u32::saturating_add), |start| start.size),
+        size: match &job.start {
+            _ if job.kind().is_task_list() => job.runners(),
+            Some(start) => start.size,
+            None => asked.fold(0, u32::saturating_add),
+        },
         added_ranks: job.added_ranks,
         attempt: job.start.as_ref().map(|_| job.attempt),
         on_failure: job.recovery.on_failure,
@@ -76,5 +80,8 @@ fn status_without_result(ledger: &Ledger, id: JobId) -> JobStatus {
         name: job.request.name.clone(),
         history: job.history.clone(),
         output_places: job.output_places.clone(),
+        tasks: job.kind().is_task_list().then_some(job.tally),
+        is_exec: job.kind() == JobKind::Exec,
+        first_host: first_home.map(|(host, _)| ledger.hosts.name(*host).to_owned()),
     }
 }

@@ -43,7 +43,9 @@ impl JobTable {
                 self.started.insert(id);
             }
             Change::Reran(part, _) => self.attempts = part.attempt.serial,
-            Change::WorldAdded(world, _) => self.attempts = world.serial,
+            Change::WorldAdded(attempt, _) | Change::Hired(attempt, _) => {
+                self.attempts = attempt.serial
+            }
             Change::PartEnded(part) => drop(self.parts_by_host.remove(&key_of(*part))),
             Change::Ending => drop(self.queued.remove(&id)),
             _ => {}
@@ -128,7 +130,11 @@ impl JobTable {
 
     /// Whether nothing of an unfinished job runs, or is yet to.
     pub fn is_over(&self, id: JobId) -> bool {
-        self[id].parts.is_empty() && !self[id].is_restarting() && !self.queued.contains(&id)
+        let job = &self[id];
+        job.parts.is_empty()
+            && !job.is_restarting()
+            && !job.takes_tasks()
+            && !self.queued.contains(&id)
     }
 }
 

@@ -96,6 +96,7 @@ impl JournaledLedger {
                 vec![part.position, job.reruns.get(&share.ranks().next()?.0)?.last.position]
             }
             Some(Change::WorldAdded(_, world)) => world.homes.iter().map(|home| home.0).collect(),
+            Some(Change::Hired(_, homes)) => homes.iter().map(|home| home.0).collect(),
             Some(Change::Started(start)) => {
                 job.claimed_hosts().chain(start.homes.iter().map(|home| home.0)).collect()
             }

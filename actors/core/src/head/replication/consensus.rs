@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use protobuf::Message as _;
 use raft::prelude::{ConfChange, ConfChangeType, Entry, EntryType, Message, MessageType};
-use raft::{Config, RawNode, SnapshotStatus, StateRole};
+use raft::{Config, ProgressState, RawNode, SnapshotStatus, StateRole};
 use rlaunch_wire::replica::{PeerBody, PeerMessage, ReplicaId};
 
 use super::log::{self, Log};
@@ -19,6 +19,7 @@ const ELECTION_TICKS: std::ops::Range<usize> = 10..16;
 const QUIET_TICKS: u32 = 15;
 /// Of entries that are on their way to one replica. They stay well within a link's queue.
 const MAX_MESSAGES_IN_FLIGHT: usize = 64;
+const PROBE_BYTES_PER_TICK: u32 = 8 << 10;
 
 #[derive(Debug)]
 pub(super) enum RaftEvent {
@@ -43,6 +44,8 @@ pub(super) struct Consensus {
     unproposed: VecDeque<(Vec<u8>, bool)>,
     /// In ticks, so that a pause of this process counts against nobody.
     silences: BTreeMap<u64, u32>,
+    /// For how many more ticks each replica's probes carry no entries.
+    probe_pauses: BTreeMap<u64, u32>,
     /// The index of the last entry that has changed the members.
     reconfigured: u64,
     /// Raft would draw this from an ambient source. With the term that it was drawn for.
@@ -75,6 +78,7 @@ impl Consensus {
             reign,
             unproposed,
             silences,
+            probe_pauses: BTreeMap::new(),
             reconfigured: 0,
             election_ticks: (0, ELECTION_TICKS.start),
             rng: fastrand::Rng::with_seed(seed),
@@ -114,6 +118,10 @@ impl Consensus {
         }
         raft.set_randomized_election_timeout(self.election_ticks.1);
         self.silences.values_mut().for_each(|ticks| *ticks = ticks.saturating_add(1));
+        self.probe_pauses.retain(|_, ticks| {
+            *ticks = ticks.saturating_sub(1);
+            *ticks > 0
+        });
         self.node.tick();
         self.is_review_due = true;
     }
@@ -246,7 +254,7 @@ impl Consensus {
         committed.extend(more.take_committed_entries());
         committed.iter().for_each(|entry| self.apply(entry));
         self.node.advance_apply();
-        messages.into_iter().for_each(|message| self.send(&message));
+        messages.into_iter().for_each(|message| self.send(message));
 
         let progress = self.node.raft.prs().iter().filter(|_| self.reign.is_some());
         let heard = progress.filter(|(id, _)| self.presence(**id) != Presence::Silent);
@@ -293,7 +301,21 @@ impl Consensus {
         }
     }
 
-    fn send(&mut self, message: &Message) {
+    /// Raft repeats an unanswered probe at each heartbeat, entries and all, which would choke a slow link.
+    fn thin_out_probe(&mut self, message: &mut Message) {
+        let progress = self.node.raft.prs().get(message.to);
+        if progress.is_some_and(|it| it.state == ProgressState::Probe) {
+            match self.probe_pauses.entry(message.to).or_default() {
+                pause @ 0 => *pause = message.compute_size() / PROBE_BYTES_PER_TICK,
+                _ => message.entries.clear(),
+            }
+        }
+    }
+
+    fn send(&mut self, mut message: Message) {
+        if message.msg_type == MessageType::MsgAppend {
+            self.thin_out_probe(&mut message);
+        }
         let bytes = message.write_to_bytes().expect("a Vec takes any write").into();
         let body = match message.msg_type {
             MessageType::MsgAppend => PeerBody::Log(bytes),

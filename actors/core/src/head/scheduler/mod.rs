@@ -7,16 +7,16 @@ mod usage;
 
 use std::collections::BTreeMap;
 
-use rlaunch_wire::client::{EventKind, Outcome};
-use rlaunch_wire::job::JobRequest;
+use rlaunch_wire::client::{EventKind, HostState, Outcome};
+use rlaunch_wire::job::{JobKind, JobRequest};
 use rlaunch_wire::{JobId, Position, exit};
 
 pub use self::offers::Offers;
 pub use self::usage::Usage;
 use super::context::Context;
 use super::events::{HeadEvent, HostEvent, QueueEvent};
-use super::ledger::{Change, LedgerEvent, Milestone, Record};
-use crate::placement::{Offer, Shortfall};
+use super::ledger::{Change, LedgerEvent, Milestone, Record, Start};
+use crate::placement::{Offer, Placement, Shortfall, Use};
 use crate::text::count;
 
 /// Each holds its submitter's environment, in memory and in the journal.
@@ -73,12 +73,17 @@ impl Scheduler {
             return Err(Outcome::failure(exit::FAILED, format!("the job was not taken: {error}")));
         }
         // Until the hosts are up, nobody knows how many cores they have.
-        if cx.is_running() {
+        let is_exec = request.launch.kind == JobKind::Exec && cx.is_running();
+        if cx.is_running() && !is_exec {
             check_feasible(cx, &request).map_err(|why| Outcome::failure(exit::USAGE, why))?;
         }
         cx.ledger.commit(Record::Submitted(request.into()));
         let id = cx.ledger.jobs.newest();
         cx.mark(id, Milestone::Submitted);
+        if is_exec {
+            let event = start_at_once(cx, id);
+            cx.emit(HeadEvent::Queue(id, event));
+        }
         Ok(id)
     }
 
@@ -140,12 +145,15 @@ impl Scheduler {
         let request = &cx.ledger.jobs[job].request;
         let hosts = Offers::new(cx, |host| self.usage.by_all(host));
         self.blocked = None;
-        let error = match hosts.place(cx, request) {
+        let placement = match request.launch.kind.is_task_list() {
+            // It takes its slots as they fall free.
+            true if check_feasible(cx, request).is_ok() => Ok(Placement::default()),
+            _ => hosts.place(cx, request),
+        };
+        let error = match placement {
             Ok(placement) => {
                 let start = hosts.start(cx, job, &placement);
-                cx.ledger.change_job(job, Change::Started(start));
-                cx.mark(job, Milestone::Started);
-                return QueueEvent::Placed;
+                return begin(cx, job, start);
             }
             Err(error) => error,
         };
@@ -174,6 +182,22 @@ impl Scheduler {
             blocked.shortfall.update(&waiting.request.layout, index, &offer);
             blocked.is_worth_a_try = blocked.shortfall.may_fit();
         }
+    }
+}
+
+fn begin(cx: &mut Context, job: JobId, start: Start) -> QueueEvent {
+    cx.ledger.change_job(job, Change::Started(start));
+    cx.mark(job, Milestone::Started);
+    QueueEvent::Placed
+}
+
+/// For a job that takes no slot. A host that is cordoned may be just the one to look at.
+fn start_at_once(cx: &mut Context, job: JobId) -> QueueEvent {
+    let answers = |host| matches!(cx.host_state(host), HostState::Up | HostState::Cordoned);
+    let hosts = Offers::of(cx, answers, |_| Use::default());
+    match hosts.place(cx, &cx.ledger.jobs[job].request).map(|it| hosts.start(cx, job, &it)) {
+        Ok(start) => begin(cx, job, start),
+        Err(error) => QueueEvent::Unplaceable(error.to_string()),
     }
 }
 

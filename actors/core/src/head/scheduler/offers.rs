@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeSet, VecDeque};
 
-use rlaunch_wire::job::{JobRequest, MAX_RANKS, Share};
+use rlaunch_wire::job::{JobKind, JobRequest, MAX_RANKS, Share};
 use rlaunch_wire::layout::{HostSlots, Layout, UniverseSize};
 use rlaunch_wire::{JobId, Position};
 
@@ -45,7 +45,12 @@ impl<'a> Offers<'a> {
         cx: &Context,
         job: &JobRequest,
     ) -> Result<Placement, PlacementError> {
-        placement::place_job(&self.narrow(cx, &job.layout), job.launch.stdin, &self.offers)
+        let mut layout = self.narrow(cx, &job.layout);
+        // A task list takes what room there is.
+        if job.launch.kind == JobKind::Tasks {
+            layout.to_mut().demands[0].ranks.get_or_insert(1);
+        }
+        placement::place_job(&layout, job.launch.stdin, &self.offers)
     }
 
     /// The layout without its hosts that are away, if it can spare them. Each uses up a spare, so

@@ -13,5 +13,5 @@ pub mod sick_hosts;
 mod tests;
 
 pub use self::failure::{FailureKind, RankFailure};
-pub use self::places::{can_leave, hosts_at_hand};
+pub use self::places::{can_leave, hosts_at_hand, rooms};
 pub use self::schedule::{Restarted, Restarts, Wait};

@@ -121,7 +121,11 @@ pub(super) fn move_ranks(
     (placed, stranded)
 }
 
-fn rooms<'a>(job: &'a Job, hosts: &Offers<'a>, own_slots: impl Fn(Position) -> u32) -> Rooms<'a> {
+pub fn rooms<'a>(
+    job: &'a Job,
+    hosts: &Offers<'a>,
+    own_slots: impl Fn(Position) -> u32,
+) -> Rooms<'a> {
     let Offers { positions, offers } = hosts;
     let latecomers =
         Vec::from_iter((0..positions.len()).filter(|&at| positions[at].0 >= job.hosts_end));

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use rlaunch_wire::client::Cause;
-use rlaunch_wire::job::{Signal, Stdin, Stop};
+use rlaunch_wire::job::{JobKind, Signal, Stdin, Stop};
 use rlaunch_wire::policy::{OnFailure, Tries};
 use rlaunch_wire::{AttemptId, JobId, Position};
 
@@ -57,7 +57,11 @@ pub fn rule_on(ledger: &Ledger, now: Time, failure: &RankFailure) -> Option<Ruli
         _ => None,
     };
     let retry = budget.and_then(|(earlier, omen)| {
-        let is_free = kind.is_free() || omen.is_some_and(|omen| was_foretold(failure, omen, now));
+        let is_lost_task =
+            job.kind() == JobKind::Task && matches!(kind, FailureKind::HostLost { .. });
+        let is_free = kind.is_free()
+            || is_lost_task
+            || omen.is_some_and(|omen| was_foretold(failure, omen, now));
         let ((due, earlier_charges), charges) = match is_free {
             true => ((now, earlier.len()), VecDeque::new()),
             false => (charge(now, &job.recovery, earlier)?, [now].into()),
@@ -208,7 +212,7 @@ pub fn describe_restart(
         && !retry.charges.is_empty()
     {
         message += &format!(" (restart {} of {budget})", retry.earlier_charges + 1);
-    } else if retry.charges.is_empty() && !failure.kind.is_free() {
+    } else if retry.charges.is_empty() && !failure.kind.is_free() && job.kind() != JobKind::Task {
         message += " (not counted, since the last restart was for the same event)";
     }
     message

@@ -18,6 +18,9 @@ const CAUSE_WAIT: Duration = Duration::from_secs(10);
 impl Supervisor {
     pub(super) fn handle_failure(&mut self, cx: &mut Context, failure: RankFailure) {
         let job = &cx.ledger.jobs[self.id];
+        if job.kind().is_task_list() {
+            return self.handle_crew_failure(cx, failure);
+        }
         let (is_awaited, is_late) = (job.awaits_cause, job.is_stopping());
         let is_news = match failure.kind {
             FailureKind::Drain(_) => false,

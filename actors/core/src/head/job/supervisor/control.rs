@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rlaunch_wire::client::{Bookmark, EventKind, JobControl, JobState, Outcome, Reply, Setting};
-use rlaunch_wire::job::Signal;
+use rlaunch_wire::job::{JobKind, Signal};
 use rlaunch_wire::tree::Order;
 use rlaunch_wire::{Peer, Position, exit};
 
@@ -29,6 +29,9 @@ impl Supervisor {
         if cx.ledger.jobs[self.id].verdict.as_ref().is_some_and(|v| v.state == JobState::Cancelled)
         {
             cx.reply(client, Reply::Cancelled);
+        }
+        if cx.ledger.jobs[self.id].kind().is_task_list() {
+            self.introduce_crews(cx);
         }
         self.output.rewind(cx);
         self.stdin.set_source(cx, Some(client));
@@ -82,7 +85,18 @@ impl Supervisor {
                 self.audience.set_recorded();
                 self.due.finish = true;
             }
-            JobControl::Watch => {}
+            JobControl::Resize(size) => cx
+                .links
+                .order_parts(&cx.ledger.jobs[self.id].part_ids(), |id| Order::Resize(id, size)),
+            JobControl::Batch(part, delivery)
+                if cx.ledger.jobs[self.id].parts.contains_key(&part) =>
+            {
+                cx.links.order([part.position], Order::Batch(part.attempt, delivery))
+            }
+            JobControl::SetAside(host, exit_code) => self.set_aside(cx, host, exit_code),
+            JobControl::Tally(tally) => cx.ledger.change_job(self.id, Change::Tallied(tally)),
+            JobControl::Finish(outcome) => self.finish_list(cx, outcome),
+            JobControl::Watch | JobControl::Batch(..) => {}
         }
     }
 
@@ -149,10 +163,13 @@ impl Supervisor {
         self.stdin.set_source(cx, None);
     }
 
-    /// The job goes on without the output client that it had.
+    /// The job goes on without the output client that it had, unless it is of no use without.
     pub(super) fn detach(&mut self, cx: &mut Context) {
         let id = self.id;
-        if !cx.ledger.jobs[id].detached {
+        if cx.ledger.jobs[id].kind() != JobKind::Ranks {
+            self.output.discard(cx);
+            return self.cancel(cx, Signal::KILL, exit::FAILED, "its front end is gone".into());
+        } else if !cx.ledger.jobs[id].detached {
             cx.ledger.change_job(id, Change::Detached);
             let message = "its front end is gone, so its output goes to files from here on";
             cx.log_job(EventKind::JobDetached, id, message);

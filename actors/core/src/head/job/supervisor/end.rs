@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rlaunch_wire::client::{Cause, EventKind, JobState, Reply};
 use rlaunch_wire::job::{Signal, Stop};
+use rlaunch_wire::tasks::CrewNews;
 use rlaunch_wire::tree::Order;
 use rlaunch_wire::{PartId, Position, exit};
 
@@ -81,11 +82,13 @@ impl Supervisor {
             self.preloader.remove(cx, &self.audience, part.position);
         }
         self.emit(cx, JobEvent::PartEnded(part));
+        self.tell_crews(cx, CrewNews::Left(part));
         self.stop_lone_debuggers(cx);
         self.due.finish = true;
     }
 
     pub(in crate::head::job) fn forget_host(&mut self, cx: &mut Context, host: Position) {
+        self.hiring.forget(host);
         self.preloader.forget_source(cx, &self.audience, host);
         self.due.finish |= self.preparation.forget_host(host);
     }

@@ -1,5 +1,7 @@
 //! Changes which hosts a job runs on: sets sick ones aside, gives them back, and takes more.
 
+use std::time::Duration;
+
 use rlaunch_wire::Position;
 use rlaunch_wire::client::{Cause, EventKind, Reply};
 use rlaunch_wire::job::{Signal, Stop};
@@ -14,6 +16,9 @@ use crate::head::scheduler::{Offers, Usage};
 use crate::head::timer::{HeadTimer, JobTimer};
 use crate::placement::Use;
 use crate::text::{count, fold};
+
+/// Hiring looks at every host, so one look serves all the slots that fall free in this time.
+const HIRING_DELAY: Duration = Duration::from_millis(20);
 
 impl Supervisor {
     /// For a failure that leads to a restart.
@@ -102,12 +107,17 @@ impl Supervisor {
 
     /// For when hosts or slots may have become free.
     pub(in crate::head::job) fn plan_growth(&mut self, cx: &mut Context) {
-        let due = cx.now + elastic::grow_delay(&cx.ledger.jobs[self.id], cx.now);
+        let job = &cx.ledger.jobs[self.id];
+        let due = cx.now
+            + if job.takes_tasks() { HIRING_DELAY } else { elastic::grow_delay(job, cx.now) };
         cx.timers.set_at_latest(HeadTimer::Job(self.id, JobTimer::Growth), due);
     }
 
     pub(in crate::head::job) fn grow(&mut self, cx: &mut Context, usage: &Usage) {
         let job = &cx.ledger.jobs[self.id];
+        if job.kind().is_task_list() {
+            return self.hire(cx, usage);
+        }
         let (hosts, own) =
             (hosts_at_hand(cx, usage, self.id), job.start.as_ref().map(|start| start.homes.len()));
         if own.is_none_or(|own| hosts <= own) || job.is_stopping() {

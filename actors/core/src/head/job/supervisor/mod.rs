@@ -2,6 +2,7 @@
 
 mod causes;
 mod control;
+mod crews;
 mod end;
 mod failures;
 mod hosts;
@@ -17,6 +18,7 @@ use rlaunch_wire::job::Signal;
 use rlaunch_wire::{JobId, PartId, Position, Rank, exit};
 
 use super::audience::Audience;
+use super::hiring::Hiring;
 use super::inquest::Inquest;
 use super::output::OutputRelay;
 use super::preload::Preloader;
@@ -42,6 +44,7 @@ pub struct Supervisor {
     preparation: Preparation,
     preloader: Preloader,
     restarts: Restarts,
+    hiring: Hiring,
     /// The parts whose ranks are yet to start.
     starting: BTreeSet<PartId>,
     /// When a stalled reader, a silent host or a slow link last held some of its ranks up.
@@ -74,6 +77,7 @@ impl Supervisor {
             preparation: Preparation::default(),
             preloader: Preloader::new(id, cx.ledger.jobs[id].request.launch.needs.preload.as_ref()),
             restarts: Restarts::default(),
+            hiring: Hiring::default(),
             starting: BTreeSet::new(),
             held_up: None,
             last_life: cx.now,
@@ -105,6 +109,12 @@ impl Supervisor {
 
     pub(super) fn handle_queue_event(&mut self, cx: &mut Context, event: &QueueEvent) {
         match event {
+            QueueEvent::Placed if cx.ledger.jobs[self.id].takes_tasks() => {
+                cx.log_job(EventKind::JobStarted, self.id, "a task list");
+                self.arm_timeouts(cx);
+                self.audience.tell_status(cx);
+                self.due.growth = true;
+            }
             QueueEvent::Placed => {
                 self.warn_of_missing_spares(cx);
                 self.launch_job(cx);

@@ -82,8 +82,10 @@ impl Supervisor {
     /// The daemon waits for an acknowledgement: for all of it, up to `end`, or with ranks that
     /// are blocked until there is room for more.
     pub fn handle_waiting_output(&mut self, cx: &mut Context, part: PartId, end: Option<u64>) {
+        let job = &cx.ledger.jobs[self.id];
+        // Fetched files are safe only on the disk.
         let has_front_end =
-            self.audience.output_client().is_some() && !cx.ledger.jobs[self.id].detached;
+            self.has_output_client() && !job.detached && !job.request.launch.needs.fetches();
         match end {
             Some(end) => self.output.handle_last_chunk(cx, has_front_end, part, end),
             None if cx.ledger.jobs.part(part).is_some() => self.excuse(cx),

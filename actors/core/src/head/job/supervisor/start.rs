@@ -127,10 +127,11 @@ impl Supervisor {
                 .chain(job.detached.then_some(Order::CloseStdin(id.attempt)));
             orders.for_each(|order| cx.links.order([id.position], order));
         }
+        parts.iter().for_each(|&part| self.review_crew(cx, part));
     }
 
     /// The parts are of one attempt.
-    fn launch(&mut self, cx: &mut Context, parts: &[PartId]) {
+    pub(super) fn launch(&mut self, cx: &mut Context, parts: &[PartId]) {
         let Some(spec) = parts.first().and_then(|&part| spec_of(&cx.ledger, part)) else { return };
         let spec = Arc::new(spec);
         cx.links.order(parts.iter().map(|part| part.position), Order::Define(spec.clone()));

@@ -35,7 +35,7 @@ impl Supervisor {
         if !job.has_work_left() {
             // Its ranks were in time, and their last output gets a little more.
             return self.set_deadline(cx, Duration::ZERO);
-        } else if job.is_stopping() {
+        } else if job.is_stopping() || job.kind().is_task_list() {
             return self.fail_for_time(cx);
         }
         // The result stands from here on. Only the signal waits for the stacks.

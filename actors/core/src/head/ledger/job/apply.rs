@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
 use rlaunch_wire::client::Bookmark;
-use rlaunch_wire::job::Share;
+use rlaunch_wire::job::{JobKind, Share};
 use rlaunch_wire::{AttemptId, PartId};
 
 use super::change::Change;
@@ -39,6 +39,13 @@ impl Job {
             Change::Suspicion(step) => self.suspicion.apply(step),
             Change::Grows(count, at) => self.growths = (count, at),
             Change::OutputSaved(news, host) => self.move_bookmark(news, host),
+            Change::Hired(attempt, homes) => {
+                for (position, share) in homes {
+                    self.added_ranks += share.size();
+                    self.insert_part(PartId { attempt, position }, self.new_part(share, 0));
+                }
+            }
+            Change::Tallied(tally) => self.tally = tally,
             Change::Suspended(is_suspended) => self.is_suspended = is_suspended,
             Change::Started(start) => self.begin(start),
             Change::PartStarted(part) => self.parts.get_mut(&part)?.has_started = true,
@@ -157,7 +164,7 @@ impl Job {
         let reads = |(rank, _)| self.request.launch.stdin.reaches(rank);
         let is_owed_input = self.has_had_input && share.ranks().any(reads);
         Part {
-            slots: share.size(),
+            slots: if self.kind() == JobKind::Exec { 0 } else { share.size() },
             share,
             attempt,
             charges: VecDeque::new(),

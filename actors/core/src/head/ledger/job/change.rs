@@ -8,6 +8,7 @@ use rlaunch_wire::inspection::Consumption;
 use rlaunch_wire::job::{Share, Signal, Stop};
 use rlaunch_wire::pmix::ServerContact;
 use rlaunch_wire::policy::Recovery;
+use rlaunch_wire::tasks::Tally;
 use rlaunch_wire::tree::KeyValues;
 use rlaunch_wire::{AttemptId, PartId, Position, Rank};
 use serde::{Deserialize, Serialize};
@@ -68,4 +69,7 @@ pub enum Change {
     Grows(u32, Time),
     /// With the host that has written it.
     OutputSaved(Bookmark, String),
+    /// More runners for a task list.
+    Hired(AttemptId, Vec<(Position, Share)>),
+    Tallied(Tally),
 }

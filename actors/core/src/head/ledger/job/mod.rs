@@ -13,10 +13,11 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use rlaunch_wire::client::{Bookmark, JobHistory};
-use rlaunch_wire::job::{JobRequest, Program, Setup, Share};
+use rlaunch_wire::job::{JobKind, JobRequest, Program, Setup, Share};
 use rlaunch_wire::needs::{Fabric, Needs};
 use rlaunch_wire::pmix::Role;
 use rlaunch_wire::policy::{OnFailure, Recovery};
+use rlaunch_wire::tasks::Tally;
 use rlaunch_wire::{AttemptId, PartId, Position, Rank};
 use serde::{Deserialize, Serialize};
 
@@ -105,6 +106,8 @@ pub struct Job {
     pub bookmark: Bookmark,
     #[serde(default)]
     pub output_places: Vec<(String, OsString)>,
+    #[serde(default)]
+    pub tally: Tally,
     #[serde(skip)]
     claims: Claims,
     /// How many parts have a rank that runs.
@@ -116,6 +119,20 @@ impl Job {
     pub fn new(request: Arc<JobRequest>, hosts_end: u32) -> Self {
         let (recovery, detached) = (request.recovery, request.detached);
         Self { request, recovery, detached, hosts_end, ..Self::default() }
+    }
+
+    pub fn kind(&self) -> JobKind {
+        self.request.launch.kind
+    }
+
+    /// Whether it is a task list that has started, and whose front end has not said that it is over.
+    pub fn takes_tasks(&self) -> bool {
+        self.kind().is_task_list() && self.start.is_some() && !self.is_ending
+    }
+
+    /// For a task list.
+    pub fn runners(&self) -> u32 {
+        self.parts.values().map(|part| part.slots).sum()
     }
 
     /// The number that the next start of all its ranks will have.

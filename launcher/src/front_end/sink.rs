@@ -1,0 +1,35 @@
+//! What takes the head's replies in the front end's writing thread.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::Sender;
+
+use rlaunch_wire::client::Reply;
+
+pub trait Sink: Send {
+    fn show(&mut self, reply: &Reply) -> io::Result<()>;
+
+    /// For when no reply waits, after many bytes, and after a [`Waker::wake`].
+    fn catch_up(&mut self) -> io::Result<()>;
+
+    /// Whether the user has the failed rank's last words before their eyes.
+    fn are_last_words_in_view(&mut self) -> bool {
+        false
+    }
+}
+
+/// For a sink that has other sources than the head.
+#[derive(Clone)]
+pub struct Waker {
+    pub(super) replies: Sender<Option<Reply>>,
+    pub(super) is_woken: Arc<AtomicBool>,
+}
+
+impl Waker {
+    /// `None` if the sink is gone.
+    pub fn wake(&self) -> Option<()> {
+        if self.is_woken.swap(true, SeqCst) { Some(()) } else { self.replies.send(None).ok() }
+    }
+}
