@@ -10,7 +10,6 @@ use std::path::PathBuf;
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use rlaunch_core::head::{Head, Ledger, Record};
 use rlaunch_core::text::count;
 use rlaunch_wire::journal;
@@ -29,7 +28,7 @@ pub(super) struct LedgerLength(File);
 
 impl LedgerLength {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(memfd_create("journal-length", MFdFlags::MFD_CLOEXEC)?.into()))
+        Ok(Self(os::memory_file(c"journal-length")?))
     }
 
     fn note(&self, head: &Head) {

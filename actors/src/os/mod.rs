@@ -29,8 +29,8 @@ use rlaunch_wire::job::{ExitStatus, Signal};
 
 pub(crate) use self::exec::{Executable, RankSetup};
 pub(crate) use self::raw::{
-    close_descriptors_except, exit, fork, fork_with, receive_descriptor, register, reset_signals,
-    set_terminal_size, signal_group,
+    close_descriptors_except, exit, fork, fork_with, memory_file, receive_descriptor, register,
+    reset_signals, set_terminal_size, signal_group,
 };
 pub use self::raw::{ignore_signal, is_ignored, read_onto, terminal_size, tune_malloc};
 

@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use std::ffi::CStr;
+use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
@@ -78,6 +80,15 @@ pub(crate) fn reset_signals() -> io::Result<()> {
         };
     }
     Ok(SigSet::empty().thread_set_mask()?)
+}
+
+/// `memfd_create`, which glibc has only since 2.27.
+pub(crate) fn memory_file(name: &CStr) -> io::Result<File> {
+    // SAFETY: it reads the name up to its NUL, and returns a descriptor that nothing else owns.
+    unsafe {
+        let fd = libc::syscall(libc::SYS_memfd_create, name.as_ptr(), libc::MFD_CLOEXEC);
+        Ok(File::from_raw_fd(Errno::result(fd)? as RawFd))
+    }
 }
 
 pub fn ignore_signal(signal: libc::c_int) {

@@ -19,9 +19,9 @@ fn ranks_leave_a_host_that_keeps_failing_them_and_it_stays_cordoned() {
     for policy in ["restart-job", "restart-rank"] {
         let sandbox = Sandbox::default();
         let dvm = Dvm::start(&sandbox, "-H a:2,b:2,c:2");
-        let job = dvm
-            .job(&format!("--on-failure {policy} --spares 1 --max-restarts 3 {FAILS_ON_B}"))
-            .run();
+        // Slots that fell free on `a` would do as well as the spare's.
+        sandbox.script("rank", "case $RLAUNCH_HOST in a) await moved;; b) exit 7;; c) touch moved;; esac; echo $RLAUNCH_HOST");
+        let job = dvm.job(&format!("--on-failure {policy} --spares 1 --max-restarts 3 rank")).run();
         let job = job.ends(0, &["b: cordoned, since 2 failures of job 1 began there"]);
         assert!(job.stdout.contains('c'), "{policy}");
         assert_eq!(states(&dvm), ["up", "cordoned", "up"]);

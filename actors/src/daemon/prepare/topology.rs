@@ -7,7 +7,6 @@ use std::process::Command;
 use std::time::Duration;
 
 use actix::Addr;
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use tokio::sync::OnceCell;
 
 use crate::daemon::processes::{Processes, helper};
@@ -36,7 +35,7 @@ impl TopologyFile {
         let mut command = Command::new(os::OWN_BINARY);
         command.arg0("rlaunch").arg(TOPOLOGY_FLAG).process_group(0);
         let result = helper::run(command, DISCOVERY_WAIT, &self.processes).await;
-        let mut file = File::from(memfd_create("topology", MFdFlags::MFD_CLOEXEC).ok()?);
+        let mut file = os::memory_file(c"topology").ok()?;
         (result.failure.is_none() && file.write_all(&result.stdout).is_ok()).then_some(file)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::UNIX_EPOCH;
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
+use crate::os;
 
 #[derive(Debug)]
 pub struct Heartbeat {
@@ -17,7 +17,7 @@ pub struct Heartbeat {
 
 impl Heartbeat {
     pub fn new() -> io::Result<Self> {
-        let file = memfd_create("heartbeat", MFdFlags::MFD_CLOEXEC)?.into();
+        let file = os::memory_file(c"heartbeat")?;
         Ok(Self { file, printed: AtomicBool::new(false) })
     }
 
