@@ -39,6 +39,16 @@ fn a_retiring_head_keeps_its_vote_until_a_silent_one_is_removed() {
     assert_eq!(run(Scenario::with_several_heads(2034)).hosts_lost, 0);
 }
 
+#[test]
+fn a_deposed_leader_that_wakes_does_not_lead_daemons_astray() {
+    assert!(!run(Scenario::mixed(120_011_589)).has_lost_majority);
+}
+
+#[test]
+fn a_head_that_is_about_to_leave_does_not_count_as_a_copy() {
+    assert_eq!(run(Scenario::mixed(120_016_497)).hosts_lost, 0);
+}
+
 /// In turn: a daemon knows only followers, the last two heads are drained together, and a head is elected
 /// just as it is removed.
 #[test]

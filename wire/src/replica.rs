@@ -44,11 +44,20 @@ impl PeerMessage {
     }
 }
 
+/// Who the DVM's heads are, in the word of the one that dials.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Roster {
+    /// The dialler's own, since one that was suspended may not know that it has been deposed.
+    pub epoch: u32,
+    /// Empty with one head.
+    pub replicas: Vec<ReplicaContact>,
+}
+
 /// The one message on a link that the head has dialled to a daemon.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Call {
-    /// The daemon only hangs up. With the DVM's replicas, if it has several.
-    Probe(Vec<ReplicaContact>),
+    /// The daemon only hangs up.
+    Probe(Roster),
     /// Start a replica, and give it this on its standard input. It holds the DVM's keys, which is why
     /// it crosses no relay.
     Recruit(Bytes),

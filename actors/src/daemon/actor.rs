@@ -408,8 +408,8 @@ impl Handler<HeadDialled> for DaemonActor {
         let processes = self.processes.clone();
         actix::spawn(call::answer(connection, async move |call| {
             let news = match call {
-                Call::Probe(replicas) if replicas.is_empty() => DaemonInput::HeadAt(address?),
-                Call::Probe(replicas) => DaemonInput::Replicas(replicas),
+                Call::Probe(roster) if roster.replicas.is_empty() => DaemonInput::HeadAt(address?),
+                Call::Probe(roster) => DaemonInput::Replicas(roster),
                 Call::Recruit(charter) => {
                     slot.take();
                     let started =

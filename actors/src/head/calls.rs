@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use rlaunch_wire::replica::{Call, Recruited};
+use rlaunch_wire::replica::{Call, Recruited, Roster};
 use rlaunch_wire::transport::Transport;
-use rlaunch_wire::tree::{Contact, ReplicaContact};
+use rlaunch_wire::tree::Contact;
 use tokio::time::timeout;
 
 use crate::net::{Endpoint, call};
@@ -21,13 +21,13 @@ pub(super) async fn is_refused(
     endpoint: Rc<Endpoint>,
     daemon: Contact,
     transport: Transport,
-    replicas: Vec<ReplicaContact>,
+    roster: Roster,
 ) -> bool {
     let probe = async {
         match endpoint.dial_by(&daemon, transport).await {
             // The daemon hangs up once it has seen where the head is.
             Ok(connection) => {
-                call::ask::<Recruited>(connection, Call::Probe(replicas)).await.is_some()
+                call::ask::<Recruited>(connection, Call::Probe(roster)).await.is_some()
             }
             Err(error) => error.is_refusal(),
         }

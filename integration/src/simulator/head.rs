@@ -122,9 +122,9 @@ impl World {
                 self.start_agent(pid, &host.name, assignment)
             }
             head::HeadAction::EndAgent(agent) => self.end_agent(agent),
-            head::HeadAction::Probe(daemon, addresses, transport, replicas) => {
+            head::HeadAction::Probe(daemon, addresses, transport, roster) => {
                 let (delay, target) = (self.latency(), network::pid_at(addresses[0]));
-                self.schedule(delay, Event::Probe(pid, daemon, target, transport, replicas));
+                self.schedule(delay, Event::Probe(pid, daemon, target, transport, roster));
             }
             head::HeadAction::Recruit(replica, daemon) => self.recruit(pid, replica, &daemon),
             head::HeadAction::Peer(message) => self.send_to_peer(pid, message),

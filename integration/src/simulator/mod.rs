@@ -28,9 +28,8 @@ use rlaunch_core::head::{AgentId, Head, HeadInput, ReplicatedHead};
 use rlaunch_core::{Time, daemon};
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::client::Request;
-use rlaunch_wire::replica::{PeerMessage, ReplicaId};
+use rlaunch_wire::replica::{PeerMessage, ReplicaId, Roster};
 use rlaunch_wire::transport::Transport;
-use rlaunch_wire::tree::ReplicaContact;
 use rlaunch_wire::{AttemptId, DaemonId, JobId, Rank};
 
 use self::checks::Truth;
@@ -91,7 +90,7 @@ enum Event {
     Dial(network::LinkId, Transport),
     Pump(PipeId),
     /// By this head.
-    Probe(Pid, DaemonId, Pid, Transport, Vec<ReplicaContact>),
+    Probe(Pid, DaemonId, Pid, Transport, Roster),
     Peer(Pid, Pid, PeerMessage),
     AgentArrives(Box<Assignment>),
     /// Over the agent's TCP connection, which waits out a partition.
@@ -301,8 +300,8 @@ impl World {
             }
             Event::Dial(link, transport) => self.try_handshake(link, transport),
             Event::Pump(pipe) => self.pump(pipe),
-            Event::Probe(head, daemon, pid, transport, replicas) => {
-                self.probe(head, daemon, pid, transport, replicas)
+            Event::Probe(head, daemon, pid, transport, roster) => {
+                self.probe(head, daemon, pid, transport, roster)
             }
             Event::Peer(from, to, message) => self.deliver_to_peer(from, to, message),
             Event::AgentArrives(assignment) => self.start_keeper(*assignment),

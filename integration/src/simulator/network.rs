@@ -9,8 +9,9 @@ use std::time::Duration;
 use rlaunch_core::head::AgentId;
 use rlaunch_core::{Time, daemon, head};
 use rlaunch_wire::frame;
+use rlaunch_wire::replica::Roster;
 use rlaunch_wire::transport::{DialError, Transport};
-use rlaunch_wire::tree::{Contact, Down, Lane, ReplicaContact, Up};
+use rlaunch_wire::tree::{Contact, Down, Lane, Up};
 use rlaunch_wire::{DaemonId, Position};
 
 use super::weight::Traffic;
@@ -198,12 +199,12 @@ impl World {
         daemon: DaemonId,
         pid: Pid,
         transport: Transport,
-        replicas: Vec<ReplicaContact>,
+        roster: Roster,
     ) {
         if self.is_refused(head, pid, transport) {
             self.tell_head(head, head::HeadInput::Refused(daemon));
-        } else if !replicas.is_empty() && self.reaches(head, pid) {
-            self.tell_daemon(pid, daemon::DaemonInput::Replicas(replicas));
+        } else if !roster.replicas.is_empty() && self.reaches(head, pid) {
+            self.tell_daemon(pid, daemon::DaemonInput::Replicas(roster));
         }
     }
 

@@ -36,6 +36,11 @@ impl Callers {
         !self.calls.is_empty()
     }
 
+    /// That of the last head whose orders have come.
+    pub fn epoch(&self) -> u32 {
+        self.greeting.map_or(0, |greeting| greeting.epoch)
+    }
+
     pub fn greet(&mut self, greeting: Greeting, channel: &mut Channel) {
         if self.greeting.replace(greeting) != Some(greeting) {
             self.calls.clear();

@@ -12,6 +12,7 @@ use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, TerminalSize};
 use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::output::Chunk;
 use rlaunch_wire::policy::Tries;
+use rlaunch_wire::replica::Roster;
 use rlaunch_wire::survey::{Inquirer, Question, SurveyAnswer};
 use rlaunch_wire::transport::{DialError, Transport};
 use rlaunch_wire::tree::{Contact, Down, ReplicaContact, Up};
@@ -41,7 +42,7 @@ pub enum DaemonInput {
     /// The head has dialled from here.
     HeadAt(SocketAddr),
     /// One of several heads has dialled, and has named them all.
-    Replicas(Vec<ReplicaContact>),
+    Replicas(Roster),
     /// From a front end on this host. `None` says that it has hung up.
     Caller(CallerId, Option<Request>),
     /// Standard input has ended.

@@ -25,6 +25,7 @@ use std::time::Duration;
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::policy::{NEVER, Policy, Tries};
+use rlaunch_wire::replica::Roster;
 use rlaunch_wire::survey::{Inquirer, Question, SurveyAnswer};
 use rlaunch_wire::transport::Transport;
 use rlaunch_wire::tree::{
@@ -180,7 +181,8 @@ impl Daemon {
                     self.channel.act(DaemonAction::HeadMoved(address));
                 }
             }
-            DaemonInput::Replicas(replicas) => {
+            DaemonInput::Replicas(Roster { epoch, .. }) if epoch < self.callers.epoch() => {}
+            DaemonInput::Replicas(Roster { replicas, .. }) => {
                 let Channel { uplink, actions, .. } = &mut self.channel;
                 if uplink.replicas().first() != replicas.first() {
                     uplink.leave_last_leader(actions);

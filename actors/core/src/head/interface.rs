@@ -14,10 +14,10 @@ use rlaunch_wire::job::JobRequest;
 use rlaunch_wire::needs::Fabric;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::policy::{Policy, Tries};
-use rlaunch_wire::replica::{PeerMessage, ReplicaId};
+use rlaunch_wire::replica::{PeerMessage, ReplicaId, Roster};
 use rlaunch_wire::survey::Check;
 use rlaunch_wire::transport::Transport;
-use rlaunch_wire::tree::{Contact, Down, Lane, ReplicaContact, Up};
+use rlaunch_wire::tree::{Contact, Down, Lane, Up};
 use rlaunch_wire::{DaemonId, JobId, Position};
 use serde::{Deserialize, Serialize};
 
@@ -190,7 +190,7 @@ pub enum HeadAction {
     SendDown(Position, Down),
     StartAgent(HostSpec, Assignment),
     EndAgent(AgentId),
-    Probe(DaemonId, Vec<SocketAddr>, Transport, Vec<ReplicaContact>),
+    Probe(DaemonId, Vec<SocketAddr>, Transport, Roster),
     /// Have this daemon start a replica.
     Recruit(ReplicaId, Contact),
     Peer(PeerMessage),

@@ -47,10 +47,10 @@ impl Replicas {
         }
     }
 
-    /// The machines that hold a current copy, the leader's first.
+    /// The leader's machine, and those that hold a current copy and are not about to leave.
     pub fn current(&self, cx: &Context) -> impl Iterator<Item = Position> {
         let others = cx.ledger.replicas.all().filter(|&(id, replica)| {
-            id != cx.info.replica && replica.stage != Dismissed && self.is_current(id)
+            id != cx.info.replica && replica.stage == Serving && self.is_current(id)
         });
         [cx.own_host()].into_iter().chain(others.map(|(_, replica)| replica.host))
     }

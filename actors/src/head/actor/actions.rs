@@ -36,9 +36,9 @@ impl HeadActor {
                 self.agents.do_send(AgentRequest::Start(host, assignment.into()));
             }
             HeadAction::EndAgent(agent) => self.agents.do_send(AgentRequest::End(agent)),
-            HeadAction::Probe(daemon, addresses, transport, replicas) => {
+            HeadAction::Probe(daemon, addresses, transport, roster) => {
                 let contact = Contact { peer: Peer::Daemon(daemon.position), addresses };
-                let probe = calls::is_refused(self.endpoint.clone(), contact, transport, replicas);
+                let probe = calls::is_refused(self.endpoint.clone(), contact, transport, roster);
                 feed_later(ctx, async move { probe.await.then_some(HeadInput::Refused(daemon)) });
             }
             HeadAction::Recruit(replica, daemon) => {

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use rlaunch_wire::replica::Roster;
 use rlaunch_wire::transport::Transport;
 use rlaunch_wire::{DaemonId, Position};
 
@@ -20,8 +21,8 @@ pub(super) fn probe(cx: &mut Context, launches: &Launches, daemon: DaemonId, has
     if let Some(transport) = transports.find(|transport| !transport.is_pipe())
         && (has_moved || !launches.agents.reaches(daemon))
     {
-        let (addresses, replicas) = (profile.addresses.clone(), cx.replica_contacts());
-        cx.act(HeadAction::Probe(daemon, addresses, transport, replicas));
+        let roster = Roster { epoch: cx.ledger.head.epoch, replicas: cx.replica_contacts() };
+        cx.act(HeadAction::Probe(daemon, profile.addresses.clone(), transport, roster));
     }
 }
 
