@@ -1,5 +1,6 @@
 //! What the tests and the benchmark are built from.
 
+pub mod guide;
 pub mod simulator;
 pub mod slurm;
 pub mod toolchains;

@@ -11,6 +11,7 @@ mod doctor;
 mod fabric;
 mod faults;
 mod fence;
+mod guides;
 mod head;
 mod heads;
 mod lifetime;

@@ -92,11 +92,3 @@ fn what_is_not_supported_is_named() {
     }
     sandbox.rlaunch("-mca plm_rsh_no_tree_spawn 1 true").run().ends(0, &["plm_rsh_no_tree_spawn"]);
 }
-
-#[test]
-fn the_manual_has_every_option() {
-    let (sandbox, manual) = (Sandbox::default(), include_str!("../../../docs/options.md"));
-    let help = sandbox.rlaunch("-help").run().succeeds().stdout;
-    let options = help.split([' ', ',', '\n', ']', ';']).filter(|word| word.starts_with("--"));
-    assert_eq!(Vec::from_iter(options.filter(|option| !manual.contains(option))), [""; 0]);
-}

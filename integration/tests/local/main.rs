@@ -24,6 +24,7 @@ mod isolation;
 mod layout;
 mod lifetime;
 mod logging;
+mod manual;
 mod observing;
 mod output_files;
 mod pmi;
