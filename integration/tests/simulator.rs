@@ -40,13 +40,20 @@ fn a_retiring_head_keeps_its_vote_until_a_silent_one_is_removed() {
 }
 
 #[test]
-fn a_deposed_leader_that_wakes_does_not_lead_daemons_astray() {
-    assert!(!run(Scenario::mixed(120_011_589)).has_lost_majority);
+fn neither_a_deposed_leader_nor_a_lagging_follower_leads_daemons_astray() {
+    for seed in [120_011_589, 130_052_019] {
+        assert!(!run(Scenario::mixed(seed)).has_lost_majority, "{seed}");
+    }
 }
 
 #[test]
 fn a_head_that_is_about_to_leave_does_not_count_as_a_copy() {
     assert_eq!(run(Scenario::mixed(120_016_497)).hosts_lost, 0);
+}
+
+#[test]
+fn a_deposed_leaders_writer_cuts_off_nothing_that_its_successor_has_written() {
+    assert!(!run(Scenario::mixed(130_034_157)).has_lost_majority);
 }
 
 /// In turn: a daemon knows only followers, the last two heads are drained together, and a head is elected

@@ -286,7 +286,8 @@ impl World {
                 if let Some(tasks) = &front_end.tasks {
                     tasks.check_outcome(&outcome);
                 } else if let Some(job) = front_end.job.filter(|_| is_output_client) {
-                    for (part, chunk) in self.take_files(job) {
+                    let writer = front_end.writer.take().unwrap_or_default();
+                    for (part, chunk) in self.take_files(job, writer) {
                         let plan = &self.front_ends.plans[self.truth.ticket_of(job)];
                         self.truth.observe_output(part, &chunk, plan);
                     }

@@ -2,6 +2,7 @@
 //! that aim at the leader, and the files that one writer after another goes on with.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::time::Duration;
 
 use rlaunch_core::Time;
@@ -276,17 +277,19 @@ impl World {
     pub(super) fn write_file(&mut self, writer: &mut Writer, part: PartId, chunk: Chunk) {
         let file = self.replicas.files.entry((part.job(), chunk.rank)).or_default();
         let length = writer.bookmark.lengths.entry(chunk.rank.to_string().into()).or_default();
-        if writer.own.insert(chunk.rank) {
-            assert!(file.len() >= *length as usize, "output: a file is shorter than its bookmark");
-            file.truncate(*length as usize);
-        }
+        writer.own.insert(chunk.rank);
+        assert!(file.len() >= *length as usize, "output: a file is shorter than its bookmark");
         file.resize((*length as usize + 1).max(file.len()), (part, chunk.clone()));
         file[*length as usize] = (part, chunk);
         *length += 1;
     }
 
-    /// What the job's files hold, rank by rank.
-    pub(super) fn take_files(&mut self, job: JobId) -> Vec<(PartId, Chunk)> {
+    /// What the job's files hold, rank by rank, once its last writer has cut them to their lengths.
+    pub(super) fn take_files(&mut self, job: JobId, writer: Writer) -> Vec<(PartId, Chunk)> {
+        for rank in writer.own {
+            let length = writer.bookmark.lengths[OsStr::new(&rank.to_string())];
+            self.replicas.files.entry((job, rank)).or_default().truncate(length as usize);
+        }
         let files = self.replicas.files.extract_if((job, 0)..=(job, Rank::MAX), |_, _| true);
         files.flat_map(|(_, chunks)| chunks).collect()
     }

@@ -1,7 +1,8 @@
 //! Files that a writer on another machine can go on with, after this one has died at any moment.
 //!
-//! It cuts each back to the length that the ledger has, and the hosts send the rest again. Each write
-//! names its offset, so a deposed writer that still runs adds nothing twice.
+//! It goes on at the length that the ledger has, and the hosts send the rest again. Each write names its
+//! offset, so a deposed writer that still runs adds nothing twice. Files are cut to their lengths only
+//! at the job's end, which a deposed writer never hears of.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -23,7 +24,7 @@ pub(super) struct BookmarkedFiles {
     token: u64,
     marker: Option<PathBuf>,
     lengths: BTreeMap<OsString, u64>,
-    /// Those that this writer has written to, and so has cut back.
+    /// Those that this writer has written to.
     own: BTreeSet<PathBuf>,
     /// Those whose lengths the head has yet to hear.
     unsaved: BTreeSet<PathBuf>,
@@ -49,7 +50,12 @@ impl BookmarkedFiles {
         Ok(())
     }
 
-    pub fn leave_directory(&self) {
+    /// What lies beyond is from an earlier writer, and was lost with its host before it could come again.
+    pub fn finish(&self) {
+        for path in &self.own {
+            let file = File::options().write(true).open(path);
+            let _ = file.and_then(|file| file.set_len(self.lengths[path.as_os_str()]));
+        }
         let _ = self.marker.as_ref().map(fs::remove_file);
     }
 
@@ -69,7 +75,6 @@ impl BookmarkedFiles {
             File::options().write(true).create(true).truncate(false).open(&path).and_then(|file| {
                 if self.own.insert(path.clone()) {
                     *length = file.metadata()?.len().min(*length);
-                    file.set_len(*length)?;
                 }
                 file.write_all_at(bytes, *length)
             });

@@ -294,7 +294,7 @@ impl Sink for Output {
                 self.make_files(status)?
             }
             Reply::Done(Outcome { ref message, .. }) => {
-                self.bookmarked.iter().for_each(BookmarkedFiles::leave_directory);
+                self.bookmarked.iter().for_each(BookmarkedFiles::finish);
                 message.as_ref().map_or(Ok(()), |_| self.make_way_for_message())?
             }
             _ => {}

@@ -80,11 +80,11 @@ impl Channel {
         }
     }
 
-    /// The follower that names it may lag, so the others are not forgotten on its word.
+    /// The follower that names it may lag, so on its word no other is forgotten, or loses the first place.
     pub fn learn_leader(&mut self, now: Time, leader: ReplicaContact) {
         let known = self.uplink.replicas();
         if !known.contains(&leader) {
-            self.learn_replicas(now, [&[leader], known].concat());
+            self.learn_replicas(now, [known, &[leader]].concat());
         }
     }
 
