@@ -81,10 +81,11 @@ fn spawns_and_finds_names(compiler: &str, variables: &str) {
 }
 
 /// With UCX, its default, the test hosts' addresses are too long for a port's name under Hydra too.
+/// libfabric's `sockets` provider now and then hangs in a collective of `MPI_Init`, so `tcp` is chosen.
 #[test]
 #[ignore = "needs root, sshd and conda-forge's MPICH"]
 fn mpich_spawns_and_finds_names() {
-    spawns_and_finds_names(&mpich_5(), "-x MPIR_CVAR_CH4_NETMOD=ofi");
+    spawns_and_finds_names(&mpich_5(), "-x MPIR_CVAR_CH4_NETMOD=ofi -x FI_PROVIDER=tcp");
 }
 
 #[test]
@@ -100,7 +101,7 @@ fn spawned_ranks_go_on_round_the_hosts_as_under_hydra() {
     bed.compile(&mpich_5(), "dynamic");
     let job = bed
         .rlaunch(
-            "--as hydra -hosts host2,host3 -genv MPIR_CVAR_CH4_NETMOD ofi -n 1 dynamic spawn 3",
+            "--as hydra -hosts host2,host3 -genv MPIR_CVAR_CH4_NETMOD ofi -genv FI_PROVIDER tcp -n 1 dynamic spawn 3",
         )
         .run()
         .ends(0, &[]);

@@ -73,7 +73,7 @@ fn an_ensemble_of_mpi_jobs_spans_hosts() {
     let bed = Testbed::new(4);
     bed.compile(MPICH_4, "../../examples/heat");
     bed.script("task", "mkdir -p $1; cd $1; exec heat 20");
-    let alone = bed.rlaunch("-n 1 task 0").run().succeeds().stdout;
+    let alone = bed.rlaunch("-n 2 task 0").run().succeeds().stdout;
     let list = bed.rlaunch("-H 'host[1-4]:1' --array 1-5 --ranks-per-task 2 task").run();
     assert_eq!(
         list.ends(0, &["5 tasks succeeded"])
