@@ -8,6 +8,8 @@ use crate::failure::quote;
 
 /// As many as a mask of the C library holds.
 const MAX_CPUS: u32 = 1024;
+/// Ranges and repeats multiply, so a short text could otherwise ask for gigabytes.
+const MAX_MENTIONS: usize = 64 * MAX_CPUS as usize;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Numbers(pub Vec<RangeInclusive<u32>>);
@@ -31,7 +33,15 @@ impl Numbers {
 
 /// `0,2,4-7`.
 pub fn numbers(text: &str) -> Result<Numbers, String> {
-    text.split(',').map(range).collect::<Result<_, _>>().map(Numbers)
+    let numbers = Numbers(text.split(',').map(range).collect::<Result<_, _>>()?);
+    check_mentions(numbers.each().count()).map(|()| numbers)
+}
+
+fn check_mentions(count: usize) -> Result<(), String> {
+    match count <= MAX_MENTIONS {
+        true => Ok(()),
+        false => Err(format!("that is over the limit of {MAX_MENTIONS} entries in a list of CPUs")),
+    }
 }
 
 fn range(text: &str) -> Result<RangeInclusive<u32>, String> {
@@ -47,11 +57,14 @@ fn range(text: &str) -> Result<RangeInclusive<u32>, String> {
 
 /// `0+2,4-7,1x2`: an item for each rank, which `x` repeats.
 pub fn of_hydra(text: &str) -> Result<Vec<CpuList>, String> {
-    let mut lists = Vec::new();
+    let (mut lists, mut mentions) = (Vec::new(), 0);
     for item in text.split(',') {
         let (cpus, times) = item.split_once('x').unwrap_or((item, "1"));
         let list = numbers(&cpus.replace('+', ","))?.together(None);
-        lists.extend(std::iter::repeat_n(list, (*range(times)?.start()).max(1) as usize));
+        let times = (*range(times)?.start()).max(1) as usize;
+        mentions += list.len() * times;
+        check_mentions(mentions)?;
+        lists.extend(std::iter::repeat_n(list, times));
     }
     Ok(lists)
 }
@@ -90,4 +103,18 @@ pub fn of_masks(text: &str) -> Result<Vec<CpuList>, String> {
             .ok_or(format!("{}: expected a hexadecimal mask of CPUs", quote(mask)))
     };
     text.trim_matches(['[', ']']).split(',').map(list).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_and_repeats_cannot_multiply_without_limit() {
+        assert_eq!(numbers(&["0-1023"; 64].join(",")).unwrap().each().count(), MAX_MENTIONS);
+        assert!(numbers(&["0-1023"; 65].join(",")).unwrap_err().contains("over the limit"));
+        assert_eq!(of_hydra("0+2x1023").unwrap().len(), 1023);
+        let repeated = ["0"; 100].join("+") + "x1023";
+        assert!(of_hydra(&repeated).unwrap_err().contains("over the limit"));
+    }
 }
