@@ -29,10 +29,10 @@ impl<T: Message> Decoder for Frames<T> {
 }
 
 /// A queue that never blocks its sender, who must therefore watch [`FrameQueue::bytes`].
-pub(crate) fn queue() -> (FrameQueue, Backlog) {
+pub(crate) fn queue() -> (FrameQueue, QueuedFrames) {
     let (frames, backlog) = mpsc::unbounded_channel();
     let bytes = Arc::default();
-    (FrameQueue { frames, bytes: Arc::clone(&bytes) }, Backlog { frames: backlog, bytes })
+    (FrameQueue { frames, bytes: Arc::clone(&bytes) }, QueuedFrames { frames: backlog, bytes })
 }
 
 pub(crate) struct FrameQueue {
@@ -54,12 +54,12 @@ impl FrameQueue {
     }
 }
 
-pub(crate) struct Backlog {
+pub(crate) struct QueuedFrames {
     frames: mpsc::UnboundedReceiver<Frame>,
     bytes: Arc<AtomicUsize>,
 }
 
-impl Backlog {
+impl QueuedFrames {
     /// `None` once the queue has been dropped and is empty.
     pub async fn next(&mut self) -> Option<Frame> {
         std::future::poll_fn(|cx| self.poll_next(cx)).await

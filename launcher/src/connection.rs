@@ -18,7 +18,7 @@ use crate::verbosity::{Narrator, is_verbose, warn};
 /// Between two looks for a DVM that is changing its leader, or a daemon that is being replaced.
 const REDIAL_DELAY: Duration = Duration::from_millis(50);
 
-pub struct Connection {
+pub struct HeadConnection {
     dvm: String,
     request: Vec<u8>,
     replies: BufReader<UnixStream>,
@@ -77,7 +77,7 @@ impl Control {
     }
 }
 
-impl Connection {
+impl HeadConnection {
     /// For a head that has been given the request already.
     pub fn adopt(dvm: &str, stream: UnixStream, request: Vec<u8>) -> io::Result<Self> {
         let sending = Sending {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::cli::commands::DoctorOptions;
 use crate::config::Layers;
-use crate::connection::Connection;
+use crate::connection::HeadConnection;
 use crate::dialect::settings;
 use crate::failure::Failure;
 use crate::front_end::progress;
@@ -50,7 +50,7 @@ fn examine(options: &DoctorOptions) -> Result<Findings, Failure> {
         devices: config.fabric.devices.clone(),
     })));
     let (mut connection, own_head) = match &options.dvm {
-        Some(dvm) => (Connection::open(Some(dvm), &request)?, None),
+        Some(dvm) => (HeadConnection::open(Some(dvm), &request)?, None),
         None => {
             let hosts = hosts::of_dvm(&options.hosts, &config)?;
             // A host that fails is a finding, and one that is tried without end would never be.

@@ -20,7 +20,7 @@ use serde_json::Value;
 use crate::cli::commands::{DvmCommand, StartOptions};
 use crate::cli::options::ConfigOptions;
 use crate::config::{Config, Layers};
-use crate::connection::{Connection, explain_silence};
+use crate::connection::{HeadConnection, explain_silence};
 use crate::ctl::{json, table};
 use crate::dialect::settings;
 use crate::failure::{Failure, say};
@@ -89,7 +89,7 @@ pub fn create(
     hosts: Vec<HostSpec>,
     mut config: Config,
     first_request: Request,
-) -> Result<(Connection, Pid), Failure> {
+) -> Result<(HeadConnection, Pid), Failure> {
     if let Some(needed) = config.launch.min_hosts.filter(|&needed| needed as usize > hosts.len()) {
         let listed = count(hosts.len(), "host");
         return Err(Failure::usage(format!(
@@ -134,7 +134,7 @@ pub fn create(
     let request = frame::encode(&first_request);
     let plan = Plan { settings, hosts, agent, network: config.network, first_request };
     let (stream, head) = head::start(plan, state_dir, listener).map_err(cannot_start)?;
-    Ok((Connection::adopt(&name, stream, request)?, head))
+    Ok((HeadConnection::adopt(&name, stream, request)?, head))
 }
 
 /// `--heads` must be met. A configured number also applies to jobs that are too small for it.
@@ -176,7 +176,7 @@ fn start(options: &StartOptions) -> Result<(), Failure> {
 /// Waits until a DVM or a detached job is on its way. If not, it waits until a DVM that was made
 /// for it is gone, of which `own` is the first process.
 pub fn await_start(
-    mut connection: Connection,
+    mut connection: HeadConnection,
     own: Option<Pid>,
 ) -> Result<Option<JobStatus>, Failure> {
     let (mut narrator, mut job) = (connection.control().narrator(), None);
@@ -199,7 +199,7 @@ fn stop(name: &str, force: bool) -> Result<(), Failure> {
     // A head that is merely stopped can then end its jobs in good order.
     signal(Signal::SIGCONT);
     let patience = if force { GREETING_WAIT * 3 } else { GREETING_WAIT };
-    match Connection::try_open(name, &Request::Shutdown { force }, patience) {
+    match HeadConnection::try_open(name, &Request::Shutdown { force }, patience) {
         Ok(mut connection) => match connection.finish(|_| Ok(())) {
             Err(refusal) if refusal.0.exit_code == exit::USAGE => return Err(refusal),
             Err(failure) if !connection.is_direct() => return Err(failure),
@@ -244,7 +244,8 @@ fn is_running(process: ProcessId) -> bool {
 }
 
 fn list(as_json: bool) -> Result<(), Failure> {
-    let ask = |name: &String| match Connection::try_open(name, &Request::Status, GREETING_WAIT) {
+    let ask = |name: &String| match HeadConnection::try_open(name, &Request::Status, GREETING_WAIT)
+    {
         Ok(connection) => {
             read_status(connection.impatient()).ok().map(|status| json::status(&status))
         }

@@ -10,7 +10,7 @@ use rlaunch_wire::JobId;
 use rlaunch_wire::client::{JobStatus, Reply, Request};
 use rlaunch_wire::journal;
 
-use crate::connection::Connection;
+use crate::connection::HeadConnection;
 use crate::failure::Failure;
 use crate::reach::choose_dvm;
 
@@ -27,7 +27,7 @@ pub fn wait(
     job: JobId,
 ) -> Result<Box<dyn Iterator<Item = Reply> + Send>, Failure> {
     let asked = choose_dvm(dvm).and_then(|name| {
-        let mut connection = Connection::open(Some(&name), &Request::Wait(job))?;
+        let mut connection = HeadConnection::open(Some(&name), &Request::Wait(job))?;
         match connection.receive()? {
             Reply::Done(outcome) => Err(Failure(outcome)),
             first => Ok((name, first, connection)),

@@ -17,7 +17,7 @@ use rlaunch_wire::job::Signal;
 use rlaunch_wire::transcript::Transcript;
 use rlaunch_wire::{JobId, frame};
 
-use crate::connection::Connection;
+use crate::connection::HeadConnection;
 use crate::failure::{Failure, say};
 use crate::front_end::sink::Sink;
 use crate::outcomes;
@@ -30,7 +30,7 @@ pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
     let mut line = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     // If the head is gone already, the next one is asked.
     let _ = line.write_all(&request);
-    let mut connection = Connection::adopt(&dvm, line, request)?;
+    let mut connection = HeadConnection::adopt(&dvm, line, request)?;
     let Reply::Transcript { transcript, umask: mask, ends_dvm, bookmark } = connection.receive()?
     else {
         return Ok(());

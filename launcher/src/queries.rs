@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use rlaunch_wire::client::{Reply, Request, Status};
 use rlaunch_wire::survey::{Load, Question, SurveyAnswer};
 
-use crate::connection::Connection;
+use crate::connection::HeadConnection;
 use crate::failure::Failure;
 
 pub fn status_of(dvm: Option<&str>) -> Result<Status, Failure> {
-    read_status(Connection::open(dvm, &Request::Status)?)
+    read_status(HeadConnection::open(dvm, &Request::Status)?)
 }
 
 /// For a connection that has asked for it.
-pub fn read_status(mut connection: Connection) -> Result<Status, Failure> {
+pub fn read_status(mut connection: HeadConnection) -> Result<Status, Failure> {
     let mut status = None;
     connection.finish(|reply| {
         if let Reply::Status(found) = reply {
@@ -30,7 +30,7 @@ pub fn survey(
     question: Question,
 ) -> Result<BTreeMap<String, SurveyAnswer>, Failure> {
     let mut answers = BTreeMap::new();
-    Connection::open(dvm, &Request::Survey(question))?.finish(|reply| {
+    HeadConnection::open(dvm, &Request::Survey(question))?.finish(|reply| {
         if let Reply::Answer(host, answer) = reply {
             answers.insert(host, answer);
         }

@@ -29,7 +29,7 @@ use tokio::io::Interest;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::agent_pipes::AgentPipes;
-use super::callers::Callers;
+use super::callers::CallerSockets;
 use super::host::HostInfo;
 use super::keeper::{self, KillTimer, ToKeeper};
 use super::log::HostLog;
@@ -65,7 +65,7 @@ pub(super) struct DaemonActor {
     preparer: Rc<Preparer>,
     jobs: BTreeMap<AttemptId, JobHandle>,
     /// `None` until the head has said that front ends may call.
-    callers: Option<Callers>,
+    callers: Option<CallerSockets>,
     replica: Rc<Cell<Option<HostedReplica>>>,
     /// The DVM's name, its first machine, and the state directory that was chosen there.
     dvm: (String, String, Option<OsString>),
@@ -267,7 +267,7 @@ impl DaemonActor {
                 let (name, origin, state_dir) = &self.dvm;
                 let listener = daemon_socket::listen(name, origin, state_dir.as_deref())?;
                 self.callers =
-                    Some(Callers::accept(listener, greeting, ctx.address().recipient())?);
+                    Some(CallerSockets::accept(listener, greeting, ctx.address().recipient())?);
             }
         }
         Ok(())
@@ -330,7 +330,7 @@ impl DaemonActor {
             }
             // Whatever else takes long, no rank may outlive the lease.
             let _ = processes.send(ProcessRequest::EndEverything).await;
-            OptionFuture::from(callers.map(Callers::flush)).await;
+            OptionFuture::from(callers.map(CallerSockets::flush)).await;
             endpoint.close().await;
             for message in preparer.clean_up(None).await {
                 let _ = processes.send(ProcessRequest::Log(HostLog::entry(true, &message))).await;

@@ -22,7 +22,7 @@ use crate::frames;
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
-pub(super) struct Callers(Rc<RefCell<State>>);
+pub(super) struct CallerSockets(Rc<RefCell<State>>);
 
 struct State {
     greeting: Greeting,
@@ -31,7 +31,7 @@ struct State {
     daemon: Recipient<Feed<DaemonInput>>,
 }
 
-impl Callers {
+impl CallerSockets {
     pub fn accept(
         listener: UnixListener,
         greeting: Greeting,

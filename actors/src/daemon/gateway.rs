@@ -21,7 +21,7 @@ use tokio::sync::watch;
 
 use super::processes::{ProcessRequest, Processes, ServerEnded};
 use super::reporter::Reporter;
-use crate::frames::{self, Backlog, FrameQueue};
+use crate::frames::{self, FrameQueue, QueuedFrames};
 use crate::os;
 use crate::pmix::{BoundCpus, ServerConfig};
 
@@ -45,7 +45,7 @@ pub(super) struct Gateway {
     processes: Addr<Processes>,
     to_server: FrameQueue,
     /// `None` once the server has been started.
-    unstarted: Option<(ServerConfig, Backlog)>,
+    unstarted: Option<(ServerConfig, QueuedFrames)>,
     port: watch::Sender<Option<u16>>,
     /// Whether ranks are waiting for the server, or may call on it.
     is_needed: bool,
@@ -116,7 +116,7 @@ impl Gateway {
     fn start_server(
         &self,
         config: &ServerConfig,
-        backlog: Backlog,
+        backlog: QueuedFrames,
         ctx: &mut Context<Self>,
     ) -> io::Result<()> {
         let (ours, theirs) = UnixStream::pair()?;

@@ -7,7 +7,7 @@ use bytes::{Buf, BytesMut};
 use rlaunch_wire::frame::{self, Frame, MAX_FRAME_BYTES, Message};
 use rlaunch_wire::tree::Lane;
 
-use crate::frames::{self, Backlog, FrameQueue};
+use crate::frames::{self, FrameQueue, QueuedFrames};
 
 pub(super) const LANES: u8 = 3;
 /// Past this a lane drops messages, as a broken link would, and their origin sends them again.
@@ -42,7 +42,7 @@ impl Sender {
     }
 }
 
-pub(crate) struct Outgoing(pub(super) [Backlog; LANES as usize]);
+pub(crate) struct Outgoing(pub(super) [QueuedFrames; LANES as usize]);
 
 /// What has come on one lane.
 pub(super) struct Incoming {

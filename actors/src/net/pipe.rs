@@ -31,7 +31,7 @@ struct Reader {
     payloads: UnboundedSender<Bytes>,
 }
 
-struct Writer {
+struct PipeWriter {
     link: u32,
     next: u32,
     lines: UnboundedSender<Vec<u8>>,
@@ -85,15 +85,15 @@ impl Pipe {
     }
 
     /// It takes the place of any earlier link.
-    fn open(&self, link: u32, next: u32) -> (Writer, UnboundedReceiver<Bytes>) {
+    fn open(&self, link: u32, next: u32) -> (PipeWriter, UnboundedReceiver<Bytes>) {
         let (payloads, received) = unbounded_channel();
         self.current.replace(Some(Reader { link, next, payloads }));
-        let mut writer = Writer { link, next: 0, lines: self.lines.clone() };
+        let mut writer = PipeWriter { link, next: 0, lines: self.lines.clone() };
         writer.write(Bytes::new());
         (writer, received)
     }
 
-    fn connection(&self, writer: Writer, mut payloads: UnboundedReceiver<Bytes>) -> Connection {
+    fn connection(&self, writer: PipeWriter, mut payloads: UnboundedReceiver<Bytes>) -> Connection {
         let sink = sink::unfold(writer, |mut writer, payload| {
             writer.write(payload);
             std::future::ready(Ok(writer))
@@ -109,7 +109,7 @@ fn successor(number: u32) -> u32 {
     number.checked_add(1).unwrap_or(1)
 }
 
-impl Writer {
+impl PipeWriter {
     fn write(&mut self, payload: Bytes) {
         let mut line = Vec::new();
         Packet { link: self.link, number: self.next, payload }.encode(&mut line);
@@ -118,7 +118,7 @@ impl Writer {
     }
 }
 
-impl Drop for Writer {
+impl Drop for PipeWriter {
     fn drop(&mut self) {
         self.write(Bytes::new());
     }

@@ -15,7 +15,7 @@ use rlaunch_wire::tree::Lane;
 
 use super::flow::Flow;
 use super::link::{Incoming, LANES, LinkError, Outgoing, fit_to_link};
-use crate::frames::Backlog;
+use crate::frames::QueuedFrames;
 use crate::os;
 
 /// A packet's first byte is its lane's number, or this before a count of the bytes received.
@@ -112,7 +112,7 @@ fn poll_packet(lanes: &mut [Unsent], flow: &mut Flow, cx: &mut Context) -> Poll<
 }
 
 struct Unsent {
-    backlog: Backlog,
+    backlog: QueuedFrames,
     /// Of a frame that has begun to leave.
     rest: Frame,
 }

@@ -36,7 +36,7 @@ pub struct TaskOptions {
     pub each: Option<PathBuf>,
     /// The same for each of these numbers
     #[arg(long, group = "list", value_name = "FIRST-LAST[:STEP]", value_parser = numbers)]
-    pub array: Option<Numbers>,
+    pub array: Option<ArrayRange>,
     /// Try a task that fails this many more times, on another host if there is one
     #[arg(long, requires = "list", value_name = "N", default_value = "0")]
     pub retries: u32,
@@ -64,13 +64,13 @@ impl TaskOptions {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Numbers {
+pub struct ArrayRange {
     first: u32,
     last: u32,
     step: u32,
 }
 
-impl Numbers {
+impl ArrayRange {
     pub fn each(self) -> impl Iterator<Item = u32> {
         (self.first..=self.last).step_by(self.step as usize)
     }
@@ -80,12 +80,12 @@ impl Numbers {
     }
 }
 
-fn numbers(text: &str) -> Result<Numbers, &'static str> {
+fn numbers(text: &str) -> Result<ArrayRange, &'static str> {
     let (range, step) = text.split_once(':').unwrap_or((text, "1"));
     let parsed = range.split_once('-').map(|(first, last)| [first, last, step].map(str::parse));
     match parsed {
         Some([Ok(first), Ok(last), Ok(step @ 1..)]) if first <= last => {
-            Ok(Numbers { first, last, step })
+            Ok(ArrayRange { first, last, step })
         }
         _ => Err("expected a rising range of numbers below 4294967296, as in 1-1000 or 0-90:10"),
     }

@@ -21,7 +21,7 @@ use signal_hook::iterator::Signals;
 use crate::cli::commands::ExecOptions;
 use crate::cli::options::ConfigOptions;
 use crate::config::Layers;
-use crate::connection::Connection;
+use crate::connection::HeadConnection;
 use crate::failure::{Failure, say, start_thread};
 use crate::hosts;
 use crate::queries::status_of;
@@ -40,7 +40,7 @@ pub(super) fn exec(dvm: Option<&str>, options: ExecOptions) -> Result<(), Failur
             say(&format!("{}: not up, so left out", fold(away.iter().copied())));
         }
     }
-    let mut connection = Connection::open(dvm, &Request::Submit(request(options)?.into()))?;
+    let mut connection = HeadConnection::open(dvm, &Request::Submit(request(options)?.into()))?;
     let (control, mut written) = (connection.control(), Written::default());
     let (mut outputs, mut host, mut bytes) =
         (BTreeMap::<String, [Vec<u8>; 2]>::new(), String::new(), 0);

@@ -23,7 +23,7 @@ use self::attach::Selection;
 use crate::cli::commands::{
     CtlCommand, CtlOptions, DrainOptions, HostList, JobsChoice, LogsOptions,
 };
-use crate::connection::Connection;
+use crate::connection::HeadConnection;
 use crate::failure::{Failure, say};
 use crate::queries::{loads_of, read_status, status_of};
 use crate::reach::choose_dvm;
@@ -81,11 +81,11 @@ pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure
         }
         CtlCommand::Exec(options) => return exec::exec(dvm, options),
     };
-    Connection::open(dvm, &request)?.finish(|_| Ok(()))
+    HeadConnection::open(dvm, &request)?.finish(|_| Ok(()))
 }
 
 fn describe(dvm: &str, as_json: bool) -> Result<String, Failure> {
-    let status = Connection::open_own(dvm, &Request::Status)?.map(read_status).transpose()?;
+    let status = HeadConnection::open_own(dvm, &Request::Status)?.map(read_status).transpose()?;
     Ok(match (status, as_json) {
         (Some(status), true) => format!("{}\n", json::status(&status)),
         (Some(status), false) => status::render(&status),
@@ -135,7 +135,7 @@ fn kill_all(dvm: Option<&str>, signal: Signal) -> Result<(), Failure> {
     let jobs = status_of(dvm)?.jobs.into_iter().rev().filter(|job| job.exit_code.is_none());
     let mut ending = Vec::new();
     for job in jobs {
-        let mut connection = Connection::open(dvm, &Request::Kill(job.id, signal))?;
+        let mut connection = HeadConnection::open(dvm, &Request::Kill(job.id, signal))?;
         // Grace periods pass side by side, as far as there are descriptors.
         match job.state == JobState::Queued || ending.len() == MAX_KILLS_AT_ONCE {
             true => connection.finish(|_| Ok(()))?,
@@ -146,7 +146,7 @@ fn kill_all(dvm: Option<&str>, signal: Signal) -> Result<(), Failure> {
 }
 
 fn show_events(dvm: Option<&str>, follow: bool, as_json: bool) -> Result<(), Failure> {
-    Connection::open(dvm, &Request::Events { follow })?.finish(|reply| match reply {
+    HeadConnection::open(dvm, &Request::Events { follow })?.finish(|reply| match reply {
         Reply::Event(_, event) if as_json => print(&format!("{}\n", json::event(&event))),
         Reply::Event(_, event) => print(&render_event(&event)),
         _ => Ok(()),

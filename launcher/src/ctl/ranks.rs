@@ -13,7 +13,7 @@ use rlaunch_wire::survey::{Question, SurveyAnswer};
 use serde_json::Value;
 
 use super::{json, table};
-use crate::connection::Connection;
+use crate::connection::HeadConnection;
 use crate::failure::{Failure, say};
 use crate::queries::survey;
 
@@ -24,7 +24,7 @@ pub(super) fn processes(
 ) -> Result<String, Failure> {
     // By job and rank, which also drops what a new head repeats.
     let (mut all, mut vitals) = (BTreeMap::new(), BTreeMap::new());
-    Connection::open(dvm, &Request::Processes(job))?.finish(|reply| {
+    HeadConnection::open(dvm, &Request::Processes(job))?.finish(|reply| {
         if let Reply::Processes(some) = reply {
             all.extend(
                 some.into_iter().map(|process| ((process.world.job, process.rank), process)),

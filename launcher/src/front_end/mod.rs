@@ -28,7 +28,7 @@ use signal_hook::iterator::Signals;
 use self::event::FrontEndEvent;
 use self::sink::{Sink, Waker};
 use self::writer::Writer;
-use crate::connection::{Connection, Control};
+use crate::connection::{Control, HeadConnection};
 use crate::failure::{Failure, start_thread};
 use crate::transcript::directory::OutputDirectory;
 use crate::transcript::{Output, result_file, summary};
@@ -43,7 +43,7 @@ const HEAD_PATIENCE: Duration = Duration::from_secs(10);
 
 /// `terminal_rank` is the one under `--pty`, and `own_head` the head of a DVM that was made for this job.
 pub fn follow(
-    connection: Connection,
+    connection: HeadConnection,
     transcript: &Transcript,
     terminal_rank: Option<Rank>,
     own_head: Option<Pid>,
@@ -82,7 +82,7 @@ pub fn follow(
 }
 
 fn start_threads(
-    connection: Connection,
+    connection: HeadConnection,
     transcript: &Transcript,
     terminal_rank: Option<Rank>,
     make_sink: impl FnOnce(Output, Waker) -> Result<Box<dyn Sink>, Failure>,
@@ -94,7 +94,7 @@ fn start_threads(
     let (events, happened) = mpsc::channel();
     watch_signals(events.clone(), is_interactive)?;
     let writer = Writer::start(|waker| make_sink(output, waker), events.clone())?;
-    let (stdin, to_writer) = (stdin::Forwarder::start(connection.control())?, writer.sender());
+    let (stdin, to_writer) = (stdin::StdinForwarder::start(connection.control())?, writer.sender());
     start_thread(move || dispatch(connection, &stdin, is_interactive, &to_writer, &events))?;
     Ok((writer, happened))
 }
@@ -107,8 +107,8 @@ fn watch_signals(events: Sender<FrontEndEvent>, is_interactive: bool) -> Result<
 }
 
 fn dispatch(
-    mut connection: Connection,
-    stdin: &stdin::Forwarder,
+    mut connection: HeadConnection,
+    stdin: &stdin::StdinForwarder,
     is_interactive: bool,
     writer: &Sender<Option<Reply>>,
     events: &Sender<FrontEndEvent>,

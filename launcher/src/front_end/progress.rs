@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rlaunch_actors::os;
 use rlaunch_wire::client::Reply;
 
-use crate::connection::Connection;
+use crate::connection::HeadConnection;
 use crate::failure::{Failure, say};
 
 const SHOWN_AFTER: Duration = Duration::from_secs(1);
@@ -15,7 +15,7 @@ const ERASE_LINE: &str = "\r\x1b[K";
 /// Shows the head's progress until it is done. `handle` gets its other replies, and may return
 /// something to say.
 pub fn follow(
-    connection: &mut Connection,
+    connection: &mut HeadConnection,
     mut handle: impl FnMut(Reply) -> Option<String>,
 ) -> Result<(), Failure> {
     let mut line = ProgressLine::new();

@@ -24,7 +24,7 @@ const READ_BYTES: usize = 128 << 10;
 /// A shell's `fg` sends no signal to a job that is running, so there is nothing to wait on.
 const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
 
-pub(super) struct Forwarder {
+pub(super) struct StdinForwarder {
     control: Control,
     history: Arc<Mutex<History>>,
     /// Each has the reading thread read one chunk.
@@ -45,7 +45,7 @@ struct Extent {
     crc32: u32,
 }
 
-impl Forwarder {
+impl StdinForwarder {
     pub fn start(control: Control) -> Result<Self, Failure> {
         // In the background, a read from the terminal then fails instead of stopping us.
         os::ignore_signal(SIGTTIN);

@@ -32,12 +32,12 @@ use self::layout::Whereabouts;
 use crate::cli::commands::Cli;
 use crate::cli::options::{DebuggingOptions, HostfileOptions, RunOptions};
 use crate::config::{Config, Layers, values};
-use crate::connection::Connection;
+use crate::connection::HeadConnection;
 use crate::dialect::settings::Settings;
 use crate::dvm::Name;
 use crate::failure::{Failure, quote};
 use crate::invocation::{JobLine, ProgramLine};
-use crate::tasks::{Session, TaskList};
+use crate::tasks::{ListRun, TaskList};
 use crate::verbosity::warn;
 use crate::{agent, dvm, front_end};
 
@@ -53,7 +53,7 @@ pub fn run(JobLine { mut options, programs, settings }: JobLine) -> Result<(), F
         && files.any(|path| !path.is_file())
     {
         // Another release must take over before a pipe such as `<(...)` has been read.
-        Connection::open(Some(dvm), &Request::AwaitStart)?;
+        HeadConnection::open(Some(dvm), &Request::AwaitStart)?;
     }
     settings.warnings.iter().for_each(|warning| warn(warning));
     let mut config = configure(&options, &settings)?;
@@ -114,7 +114,7 @@ fn submit(
     };
     let (transcript, request) = (request.transcript.clone(), Request::Submit(request.into()));
     let (connection, own_head) = match &options.job.dvm {
-        Some(dvm) => (Connection::open(Some(dvm), &request)?, None),
+        Some(dvm) => (HeadConnection::open(Some(dvm), &request)?, None),
         None => {
             let name = options.job.name.as_deref().map_or(Name::AfterPid("job"), Name::Chosen);
             dvm::create(name, hosts, config, request)
@@ -129,7 +129,7 @@ fn submit(
             terminal_rank,
             own_head,
             |output, waker| match tasks {
-                Some(tasks) => Ok(Box::new(Session::start(tasks, dvm, output, control, waker)?)),
+                Some(tasks) => Ok(Box::new(ListRun::start(tasks, dvm, output, control, waker)?)),
                 None => Ok(Box::new(output)),
             },
         );

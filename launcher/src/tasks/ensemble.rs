@@ -16,7 +16,7 @@ use rlaunch_wire::output::Stream;
 use rlaunch_wire::tasks::TaskEnd;
 
 use super::spools::Spools;
-use crate::connection::{Connection, Control};
+use crate::connection::{Control, HeadConnection};
 use crate::failure::{Failure, format_message, start_thread};
 use crate::front_end::sink::Waker;
 
@@ -75,7 +75,7 @@ impl Ensemble {
         let program = &mut job.launch.programs[0];
         program.argv.splice(1.., next.task.arguments.iter().cloned());
         program.env.push((TASK.into(), number.to_string().into()));
-        let connection = Connection::open(Some(&self.dvm), &Request::Submit(job.into()))?;
+        let connection = HeadConnection::open(Some(&self.dvm), &Request::Submit(job.into()))?;
         self.running.insert(number, (next, connection.control()));
         let (sender, waker) = (self.sender.clone(), self.waker.clone());
         start_thread(move || {
@@ -122,7 +122,7 @@ impl Ensemble {
     }
 }
 
-fn follow(mut connection: Connection, tell: impl Fn(JobNews) -> Option<()>) -> Option<()> {
+fn follow(mut connection: HeadConnection, tell: impl Fn(JobNews) -> Option<()>) -> Option<()> {
     let (mut written, control) = (Written::default(), connection.control());
     let (mut status, mut began) = (None::<JobStatus>, (SystemTime::now(), Instant::now()));
     loop {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rlaunch_actors::os::describe;
 use rlaunch_wire::tasks::Task;
 
-use crate::cli::tasks::Numbers;
+use crate::cli::tasks::ArrayRange;
 use crate::failure::Failure;
 
 /// Linux takes no longer argument.
@@ -24,7 +24,7 @@ pub(super) enum List {
     Commands(PathBuf),
     /// With the program and its arguments.
     Values(PathBuf, Vec<OsString>),
-    Numbers(Numbers, Vec<OsString>),
+    Numbers(ArrayRange, Vec<OsString>),
 }
 
 impl List {

@@ -4,12 +4,12 @@ pub mod runner;
 
 mod ensemble;
 mod list;
+mod list_run;
 mod log;
 mod plan;
 mod report;
 mod resume;
-mod session;
 mod spools;
 
+pub use self::list_run::ListRun;
 pub use self::plan::TaskList;
-pub use self::session::Session;

@@ -21,13 +21,13 @@ const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 pub(super) struct Spools {
     running: HashMap<(u32, Stream), SpooledTempFile>,
     /// Under `--keep-order`.
-    order: Option<Order>,
+    order: Option<TaskOrder>,
     pub log: Option<TaskLog>,
 }
 
 /// One slow task may hold up any number of others, so all of those share one file.
 #[derive(Default)]
-struct Order {
+struct TaskOrder {
     unfinished: BTreeSet<u32>,
     /// Where each one's host, stdout, stderr and line for the log begin in the file, and where they end.
     held: BTreeMap<u32, [u64; 5]>,
@@ -36,7 +36,7 @@ struct Order {
 
 impl Spools {
     pub fn new(keeps_order: bool, log: Option<TaskLog>) -> Self {
-        Self { order: keeps_order.then(Order::default), log, ..Self::default() }
+        Self { order: keeps_order.then(TaskOrder::default), log, ..Self::default() }
     }
 
     pub fn expect(&mut self, task: u32) {
@@ -87,7 +87,7 @@ impl Spools {
     }
 }
 
-impl Order {
+impl TaskOrder {
     fn hold(
         &mut self,
         task: u32,

@@ -19,7 +19,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use self::view::View;
-use crate::connection::Connection;
+use crate::connection::HeadConnection;
 use crate::failure::{Failure, say, start_thread};
 use crate::queries::{loads_of, status_of};
 
@@ -84,7 +84,7 @@ fn is_quit(key: KeyEvent) -> bool {
 
 fn start_threads(dvm: String) -> Result<Receiver<Update>, Failure> {
     let (updates, updated) = mpsc::channel();
-    let mut events = Connection::open(Some(&dvm), &Request::Events { follow: true })?;
+    let mut events = HeadConnection::open(Some(&dvm), &Request::Events { follow: true })?;
     spawn(&updates, move |updates| {
         loop {
             match events.receive().ok()? {

@@ -14,7 +14,7 @@ use crate::Time;
 use crate::text::fold;
 
 #[derive(Debug, Default)]
-pub(super) struct Callers {
+pub(super) struct LocalCallers {
     greeting: Option<Greeting>,
     calls: BTreeMap<CallerId, Call>,
     /// When it asked for the last lease that it has got.
@@ -31,7 +31,7 @@ struct Call {
     awaits_end: bool,
 }
 
-impl Callers {
+impl LocalCallers {
     pub fn are_any(&self) -> bool {
         !self.calls.is_empty()
     }
@@ -153,7 +153,7 @@ mod tests {
             starts_on_pipe,
         };
         let (mut callers, mut channel) =
-            (Callers::default(), Channel::new(Time::default(), assignment, Vec::new(), 0));
+            (LocalCallers::default(), Channel::new(Time::default(), assignment, Vec::new(), 0));
         callers.greet(Greeting::default(), &mut channel);
         let requests = [Request::Submit(Box::default()), Request::Shutdown { force: true }];
         for (number, request) in (0..).zip(requests) {

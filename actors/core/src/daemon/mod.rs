@@ -33,7 +33,7 @@ use rlaunch_wire::tree::{
 };
 use rlaunch_wire::{AttemptId, ProcessId};
 
-use self::callers::Callers;
+use self::callers::LocalCallers;
 use self::channel::Channel;
 pub use self::interface::*;
 use self::job::RunningPart;
@@ -74,7 +74,7 @@ pub struct Daemon {
     orders: Orders,
     jobs: BTreeMap<AttemptId, RunningPart>,
     resources: JobResources,
-    callers: Callers,
+    callers: LocalCallers,
     /// Jobs of the last incarnation that still have processes.
     fenced: BTreeSet<AttemptId>,
     respawns: Tries,
@@ -98,7 +98,7 @@ impl Daemon {
             orders: Orders::default(),
             jobs: BTreeMap::new(),
             resources: JobResources::default(),
-            callers: Callers::default(),
+            callers: LocalCallers::default(),
             fenced: BTreeSet::new(),
             respawns: assignment.respawns,
             had_contact: assignment.id.incarnation.respawn > 0,

@@ -27,7 +27,7 @@ pub(super) enum Finding {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Hosts {
+pub(super) struct HostHealth {
     all: BTreeMap<Position, Host>,
     serving: BTreeSet<Position>,
     /// Each host's quick failures in a row.
@@ -46,7 +46,7 @@ struct Host {
     exit_code: u8,
 }
 
-impl Hosts {
+impl HostHealth {
     pub fn add_runners(&mut self, at: Position, name: String, runners: usize) {
         let host = self.all.entry(at).or_insert(Host { name, runners: 0, exit_code: 0 });
         self.serving.extend((host.runners == 0).then_some(at));

@@ -20,7 +20,7 @@ use rlaunch_wire::{PartId, Position, Rank};
 
 use self::backlog::Backlog;
 pub use self::backlog::Try;
-use self::hosts::{Finding, Hosts};
+use self::hosts::{Finding, HostHealth};
 use self::runners::{RunnerId, Runners};
 
 #[derive(Debug, PartialEq)]
@@ -47,7 +47,7 @@ pub struct Farm {
     retries: u32,
     backlog: Backlog,
     runners: Runners,
-    hosts: Hosts,
+    hosts: HostHealth,
     /// How many tasks it has been given and has not finished.
     unfinished: usize,
     pub tally: Tally,

@@ -18,7 +18,7 @@ use crate::os::pipe::Source;
 /// Asks for all that has been written so far. It is dropped once the daemon has that.
 pub(super) type CatchUp = oneshot::Sender<()>;
 
-pub(super) struct Forwarder {
+pub(super) struct OutputForwarder {
     pub rank: Rank,
     pub stream: Stream,
     pub source: Source,
@@ -30,7 +30,7 @@ pub(super) struct Forwarder {
     pub throttled: watch::Receiver<bool>,
 }
 
-impl Forwarder {
+impl OutputForwarder {
     /// Returns at the end of the stream.
     pub async fn run(mut self, catch_up: oneshot::Receiver<CatchUp>) {
         let (mut catch_up, mut is_open) = (catch_up.fuse(), true);

@@ -16,7 +16,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::output::{CatchUp, Forwarder};
+use super::output::{CatchUp, OutputForwarder};
 use crate::daemon::prepare::TopologyFile;
 use crate::daemon::processes::Pipes;
 use crate::daemon::reporter::Reporter;
@@ -101,7 +101,7 @@ impl RankActor {
         let stdin = stdin.transpose()?;
         let (mut outputs, mut stderr) = (Vec::new(), None);
         for (stream, fd) in pipes.outputs {
-            let forwarder = Forwarder {
+            let forwarder = OutputForwarder {
                 rank,
                 stream,
                 source: Source::new(fd, swept.subscribe())?,

@@ -16,7 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{HeadActor, dialled};
 use crate::driver::{Alarm, Feed};
-use crate::head::agent::{Agents, LaunchContext, Spawner};
+use crate::head::agent::{AgentSpawner, Agents, LaunchContext};
 use crate::head::core::Core;
 use crate::head::event_log::EventLog;
 use crate::head::files::HeadFiles;
@@ -70,7 +70,7 @@ impl HeadActor {
             keeper: files.as_ref().and_then(|files| files.keeper.clone()),
             head: me.clone().recipient(),
             links: me.clone().recipient(),
-            spawner: Spawner::default(),
+            spawner: AgentSpawner::default(),
             forked_keeper: founding.as_mut().and_then(|it| it.forked_keeper.take()).into(),
         };
         let (policy, issuer) = (settings.policy, authority.clone());

@@ -16,7 +16,7 @@ use super::command::Agent;
 use super::copy;
 use super::forked::ForkedKeeper;
 use super::process::{self, AgentLink};
-use super::spawner::Spawner;
+use super::spawner::AgentSpawner;
 use crate::driver::Feed;
 use crate::head::fd_store::FdSender;
 use crate::net::children::ChildDialled;
@@ -35,7 +35,7 @@ pub(in crate::head) struct LaunchContext {
     pub keeper: Option<FdSender>,
     pub head: Recipient<Feed<HeadInput>>,
     pub links: Recipient<ChildDialled>,
-    pub spawner: Spawner,
+    pub spawner: AgentSpawner,
     /// The first launch takes it.
     pub forked_keeper: Cell<Option<ForkedKeeper>>,
 }

@@ -8,12 +8,12 @@ use tokio::process::Command;
 use tokio::sync::watch;
 
 use super::process::{self, AgentInput};
-use super::spawner::Spawner;
+use super::spawner::AgentSpawner;
 use crate::os;
 
 /// An error is worded to follow the command's name. It is also ended when the DVM does.
 pub(super) async fn run(
-    spawner: &Spawner,
+    spawner: &AgentSpawner,
     order: FenceOrder,
     mut dvm_ends: watch::Receiver<()>,
 ) -> Result<(), String> {

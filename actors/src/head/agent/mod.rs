@@ -30,7 +30,7 @@ pub(super) use self::context::LaunchContext;
 pub(super) use self::forked::ForkedKeeper;
 use self::launch::Launcher;
 pub(super) use self::process::DESCRIPTORS_FOR_CTL;
-pub(super) use self::spawner::Spawner;
+pub(super) use self::spawner::AgentSpawner;
 use crate::driver::Feed;
 use crate::os::{self, limits};
 
@@ -137,7 +137,7 @@ impl Handler<AgentRequest> for Agents {
 }
 
 async fn run_output_writer(
-    spawner: &Spawner,
+    spawner: &AgentSpawner,
     mut writer: Command,
     line: OwnedFd,
 ) -> io::Result<()> {

@@ -16,7 +16,7 @@ use tokio::process::Command;
 use tokio::sync::watch;
 
 use super::forked::{self, ForkedKeeper};
-use super::spawner::Spawner;
+use super::spawner::AgentSpawner;
 use crate::head::fd_store::{FdKind, FdSender};
 use crate::net::pipe::Lines;
 use crate::os::{self, limits, pipe::Source};
@@ -56,7 +56,7 @@ struct Running {
 /// `input` is made while the agent loads. `hear` gets each line of text on both its streams. It is ended when
 /// `stop` completes.
 pub(super) async fn run(
-    spawner: &Spawner,
+    spawner: &AgentSpawner,
     mut command: Command,
     input: impl FnOnce() -> io::Result<AgentInput>,
     hear: impl FnMut(&str),

@@ -14,9 +14,9 @@ type Request = (Command, oneshot::Sender<io::Result<Child>>);
 
 /// The thread begins with the first process that needs it.
 #[derive(Default)]
-pub(in crate::head) struct Spawner(RefCell<Option<mpsc::Sender<Request>>>);
+pub(in crate::head) struct AgentSpawner(RefCell<Option<mpsc::Sender<Request>>>);
 
-impl Spawner {
+impl AgentSpawner {
     /// The work begins at once.
     pub fn spawn(&self, command: Command) -> impl Future<Output = io::Result<Child>> + use<> {
         let (answer, answered) = oneshot::channel();

@@ -10,7 +10,7 @@ use rlaunch_wire::frame::Message;
 use tokio::io::AsyncReadExt;
 
 use super::icmp::Refusals;
-use crate::frames::Backlog;
+use crate::frames::QueuedFrames;
 use crate::net::addresses::canonical;
 use crate::net::link::{Incoming, LinkError, Outgoing, fit_to_link};
 
@@ -68,7 +68,11 @@ impl QuicConnection {
     }
 }
 
-async fn write(quic: &quinn::Connection, mut backlog: Backlog, priority: i32) -> io::Result<()> {
+async fn write(
+    quic: &quinn::Connection,
+    mut backlog: QueuedFrames,
+    priority: i32,
+) -> io::Result<()> {
     let mut stream = quic.open_uni().await?;
     stream.set_priority(priority)?;
     while let Some(frame) = backlog.next().await {

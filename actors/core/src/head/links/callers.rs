@@ -16,7 +16,7 @@ pub fn is_remote(client: ClientId) -> bool {
 }
 
 #[derive(Debug, Default)]
-pub struct Callers {
+pub struct RemoteCallers {
     clients: BTreeMap<(Position, CallerId), ClientId>,
     addresses: BTreeMap<ClientId, (Position, CallerId)>,
     /// Those that have been sent their last reply, and have not yet hung up.
@@ -24,7 +24,7 @@ pub struct Callers {
     admitted: u64,
 }
 
-impl Callers {
+impl RemoteCallers {
     pub fn admit(&mut self, host: Position, caller: CallerId) -> ClientId {
         *self.clients.entry((host, caller)).or_insert_with(|| {
             self.admitted += 1;

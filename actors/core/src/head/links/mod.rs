@@ -17,7 +17,7 @@ use rlaunch_wire::client::Reply;
 use rlaunch_wire::tree::{Ack, Down, Order, Origin, Payload, Renewal, Report, Segment, ToDaemon};
 use rlaunch_wire::{AttemptId, DaemonId, JobId, PartId, Position, frame};
 
-use self::callers::Callers;
+use self::callers::RemoteCallers;
 pub use self::callers::is_remote;
 use self::downlinks::Downlinks;
 use self::large_orders::LargeOrders;
@@ -37,7 +37,7 @@ pub struct Links {
     large_orders: LargeOrders,
     /// The head's own children.
     pub down: Downlinks,
-    pub callers: Callers,
+    pub callers: RemoteCallers,
 }
 
 impl Links {

@@ -25,7 +25,7 @@ use crate::transcript::Output;
 const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
 const TASKS_IN_TRANSIT: usize = 256;
 
-pub struct Session {
+pub struct ListRun {
     farm: Farm,
     list: List,
     /// `None` after the list's end.
@@ -46,7 +46,7 @@ pub struct Session {
     outcome: Option<Outcome>,
 }
 
-impl Session {
+impl ListRun {
     pub fn start(
         plan: TaskList,
         dvm: String,
@@ -175,7 +175,7 @@ impl Session {
     }
 }
 
-impl Sink for Session {
+impl Sink for ListRun {
     fn show(&mut self, reply: &Reply) -> io::Result<()> {
         self.has_slots |= matches!(reply, Reply::Crews(news) if *news != CrewNews::All(Vec::new()));
         match (reply, &mut self.ensemble) {
