@@ -16,7 +16,12 @@ pub fn fold<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
         let end = name.rfind(|c: char| c.is_ascii_digit()).map_or(0, |last| last + 1);
         let start = name[..end].trim_end_matches(|c: char| c.is_ascii_digit()).len();
         let (number, suffix) = (&name[start..end], &name[end..]);
-        let pattern = if number.is_empty() { (name, None) } else { (&name[..start], Some(suffix)) };
+        // A host list has no ranges in IPv6 addresses, and none of more digits than a u64 holds.
+        let folds = (1..20).contains(&number.len()) && !name.contains(':');
+        let (pattern, number) = match folds {
+            true => ((&name[..start], Some(suffix)), number),
+            false => ((name, None), ""),
+        };
         by_pattern.entry(pattern).or_default().push(number);
     }
     let groups = by_pattern.into_iter().map(|((prefix, suffix), mut numbers)| {
@@ -146,6 +151,7 @@ mod tests {
         assert_eq!(fold(["host3", "host2", "host10", "host9", "login"]), "host[2-3,9-10],login");
         assert_eq!(fold(["n09", "n10", "n1", "n"]), "n,n[1,09-10]");
         assert_eq!(fold(["r1.east", "r2.east", "r1.west"]), "r[1-2].east,r1.west");
+        assert_eq!(fold(["80::0", "80::2"]), "80::0,80::2");
     }
 
     #[test]

@@ -178,7 +178,7 @@ mod tests {
 
         #[test]
         fn a_folded_list_reads_back_as_the_same_hosts(
-            names in prop::collection::btree_set("[ab]0?[0-9]{0,2}(\\.x)?", 1..40)
+            names in prop::collection::btree_set(r"[ab](0|1{18})?[0-9]{0,2}(\.x)?|fe80::[0-9]", 1..40)
         ) {
             let folded = rlaunch_core::text::fold(names.iter().map(String::as_str));
             let read = parse(&folded, Slots::One).unwrap().hosts.into_iter().map(|host| host.name);
