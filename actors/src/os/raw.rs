@@ -28,9 +28,13 @@ unsafe extern "C" {}
 /// Returns the child's pid in the parent, and `None` in the child.
 pub(crate) fn fork() -> io::Result<Option<Pid>> {
     // A directory has two links, and one for each directory in it.
-    let threads = std::fs::metadata("/proc/self/task")?.nlink().saturating_sub(2);
-    assert!(threads <= 1, "a fork must come before the first thread");
-    // SAFETY: with one thread, no lock can be held by a thread that the child lacks.
+    debug_assert!(
+        std::fs::metadata("/proc/self/task")?.nlink() <= 3
+            || std::env::var_os("LD_PRELOAD").is_some(),
+        "a fork must come before the first thread"
+    );
+    // SAFETY: rlaunch has one thread, so none that the child lacks holds a lock of ours. An emulator or a
+    // preloaded library may have more, and must cope with a fork as it does in a shell.
     Ok(match unsafe { nix::unistd::fork() }? {
         ForkResult::Parent { child } => Some(child),
         ForkResult::Child => None,

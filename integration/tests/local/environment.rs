@@ -109,3 +109,14 @@ fn each_job_has_its_own_directory_for_shared_memory_until_it_ends() {
     };
     assert!(outer != inner && !outer.exists() && !inner.exists());
 }
+
+#[test]
+fn a_preloaded_library_may_start_a_thread() {
+    let sandbox = Sandbox::default();
+    sandbox.compile("cc -shared -fPIC -pthread", "early_thread");
+    for hosts in ["", "-H a,b"] {
+        let mut job = sandbox.rlaunch(&format!("{hosts} -n 2 echo hi"));
+        job.env("LD_PRELOAD", sandbox.path("bin/early_thread"));
+        assert_eq!(job.run().succeeds().stdout, "hi\nhi\n");
+    }
+}
