@@ -107,8 +107,13 @@ impl Cluster {
     }
 
     pub fn renew(&mut self, cx: &mut Context, child: Position, renewals: Vec<Renewal>) {
+        // An evicted daemon fails its callers. Those of a drained one should find another way.
+        let refusal = |host| match cx.ledger.hosts.get(host).is_some_and(|it| it.is_leaving()) {
+            true => ToDaemon::Dismiss,
+            false => ToDaemon::Evict,
+        };
         // Grants go first, since a daemon takes no order until it has a lease.
-        for renewal in cx.links.grant(child, renewals) {
+        for renewal in cx.links.grant(child, renewals, refusal) {
             self.follow_up(cx, renewal);
         }
     }

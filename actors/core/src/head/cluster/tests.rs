@@ -2,7 +2,7 @@ use rlaunch_wire::Peer;
 use rlaunch_wire::client::HostState;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::survey::Check;
-use rlaunch_wire::tree::{Origin, Renewal};
+use rlaunch_wire::tree::{Down, Origin, Renewal, ToDaemon};
 
 use super::*;
 use crate::head::Retry;
@@ -110,4 +110,18 @@ fn a_draining_host_leaves_once_its_children_have_moved() {
     cluster.handle_notice(&mut cx, agent(1), Notice::Gone);
     settle(&mut cluster, &mut cx);
     assert_eq!(cx.host_state(Position(1)), HostState::Drained);
+}
+
+#[test]
+fn a_drained_daemon_that_lingers_is_dismissed_and_not_told_that_its_lease_is_lost() {
+    let (mut cluster, mut cx) = three_hosts();
+    cluster.drain(&mut cx, Position(2));
+    settle(&mut cluster, &mut cx);
+    cluster.handle_refusal(&mut cx, testing::renewal(2).origin.daemon);
+    settle(&mut cluster, &mut cx);
+    assert_eq!(cx.host_state(Position(2)), HostState::Drained);
+
+    cluster.renew(&mut cx, Position(2), vec![testing::renewal(2)]);
+    let last = std::iter::from_fn(|| cx.links.down.poll()).last();
+    assert!(matches!(last, Some((_, Down::ToDaemon(_, ToDaemon::Dismiss)))), "{last:?}");
 }

@@ -136,13 +136,18 @@ impl Links {
         self.down.multicast(targets, |targets| Down::Piece(targets, of, piece.clone()));
     }
 
-    /// Grants the members' leases and evicts the rest. Returns the renewals that were granted.
-    pub fn grant(&mut self, child: Position, mut renewals: Vec<Renewal>) -> Vec<Renewal> {
+    /// Grants the members' leases and refuses the rest. Returns the renewals that were granted.
+    pub fn grant(
+        &mut self,
+        child: Position,
+        mut renewals: Vec<Renewal>,
+        refusal: impl Fn(Position) -> ToDaemon,
+    ) -> Vec<Renewal> {
         renewals.retain(|&Renewal { origin, .. }| {
             self.down.learn(origin, child);
             let is_member = self.is_member(origin.daemon);
             if !is_member {
-                self.down.send_to(origin.daemon, ToDaemon::Evict);
+                self.down.send_to(origin.daemon, refusal(origin.daemon.position));
             }
             is_member
         });

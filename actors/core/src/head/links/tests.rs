@@ -18,7 +18,8 @@ fn pieces(links: &mut Links) -> Vec<u32> {
 fn a_daemon_that_was_written_off_gets_no_lease_and_no_order() {
     let mut cx = testing::running(2);
     cx.links.close(Position(2));
-    let granted = cx.links.grant(Position(1), vec![testing::renewal(1), testing::renewal(2)]);
+    let renewals = vec![testing::renewal(1), testing::renewal(2)];
+    let granted = cx.links.grant(Position(1), renewals, |_| ToDaemon::Evict);
     assert_eq!(granted, [testing::renewal(1)]);
     assert!(matches!(cx.links.down.poll(), Some((_, Down::ToDaemon(_, ToDaemon::Evict)))));
     cx.links.order([Position(1), Position(2)], Order::Leave);
