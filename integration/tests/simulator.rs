@@ -52,6 +52,11 @@ fn a_head_that_is_about_to_leave_does_not_count_as_a_copy() {
 }
 
 #[test]
+fn a_drain_ends_though_a_dismissed_head_is_elected_and_is_the_last() {
+    assert!(!run(Scenario::mixed(150_040_967)).has_lost_majority);
+}
+
+#[test]
 fn a_deposed_leaders_writer_cuts_off_nothing_that_its_successor_has_written() {
     assert!(!run(Scenario::mixed(130_034_157)).has_lost_majority);
 }

@@ -194,6 +194,11 @@ impl Replicas {
                 record(cx, id, None);
                 return cx.emit(HeadEvent::ReplicaLeft(replica.host));
             }
+            // It was elected just as its predecessor let it go, and may now be the only one left.
+            Dismissed if id == cx.info.replica => {
+                self.is_due = true;
+                return set_stage(cx, id, Retiring);
+            }
             Dismissed => return,
             // With nobody to take its place it may as well keep it, unless the others need its vote gone.
             _ if self.is_silent(id)
