@@ -57,6 +57,11 @@ fn a_drain_ends_though_a_dismissed_head_is_elected_and_is_the_last() {
 }
 
 #[test]
+fn a_removed_head_votes_until_the_others_know_of_its_removal() {
+    assert_eq!(run(Scenario::mixed(160_089_315)).hosts_lost, 0);
+}
+
+#[test]
 fn a_deposed_leaders_writer_cuts_off_nothing_that_its_successor_has_written() {
     assert!(!run(Scenario::mixed(130_034_157)).has_lost_majority);
 }

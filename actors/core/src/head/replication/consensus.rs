@@ -170,9 +170,8 @@ impl Consensus {
 
     pub fn poll(&mut self) -> Option<RaftEvent> {
         loop {
-            let (raft, is_member) = (&self.node.raft, self.is_member(ReplicaId(self.node.raft.id)));
-            // One that was elected before it had applied its own removal still takes itself for the leader.
-            let leads = |term| term == raft.term && raft.state == StateRole::Leader && is_member;
+            let raft = &self.node.raft;
+            let leads = |term| term == raft.term && raft.state == StateRole::Leader;
             if self.reign.take_if(|term| !leads(*term)).is_some() {
                 self.unproposed.clear();
                 self.events.push_back(RaftEvent::Deposed);
@@ -284,11 +283,13 @@ impl Consensus {
                 }
                 _ => _ = self.silences.insert(change.node_id, 0),
             }
-            self.silences.remove(&self.node.raft.id);
-        } else if raft.state == StateRole::Leader
-            && entry.term == raft.term
-            && self.reign.is_none()
-            && self.is_member(ReplicaId(raft.id))
+            let raft = &mut self.node.raft;
+            self.silences.remove(&raft.id);
+            // Raft lets one that was elected before it had applied its own removal lead for ever.
+            if raft.state == StateRole::Leader && raft.prs().get(raft.id).is_none() {
+                raft.become_follower(raft.term, raft::INVALID_ID);
+            }
+        } else if raft.state == StateRole::Leader && entry.term == raft.term && self.reign.is_none()
         {
             self.reign = Some(entry.term);
             // Followers have no reason to hear from each other, so each is given time to answer. Until

@@ -38,7 +38,7 @@ pub struct ReplicatedHead {
     next_tick: Time,
     /// When it last led, or heard from a leader.
     led: Time,
-    /// After SIGTERM, when it goes even if it has not been dismissed.
+    /// After SIGTERM or its removal, when it goes even if it has not been dismissed.
     deadline: Time,
     actions: VecDeque<HeadAction>,
     /// `None` unless they are asked for.
@@ -122,7 +122,7 @@ impl ReplicatedHead {
             HeadInput::Child(child, Up::Attach) => _ = self.children.insert(child),
             HeadInput::ChildLost(child) => _ = self.children.remove(&child),
             HeadInput::Addresses(ref addresses) => self.info.addresses.clone_from(addresses),
-            HeadInput::Retire(_) => self.deadline = self.deadline.min(now + self.timeout() * 2),
+            HeadInput::Retire(_) => self.set_deadline(now),
             _ => {}
         }
         match input {
@@ -138,6 +138,10 @@ impl ReplicatedHead {
 
     fn timeout(&self) -> Duration {
         self.settings.policy.link_timeout.min(Self::MAX_TIMEOUT)
+    }
+
+    fn set_deadline(&mut self, now: Time) {
+        self.deadline = self.deadline.min(now + self.timeout() * 2);
     }
 
     fn is_closing(&self) -> bool {
@@ -292,9 +296,8 @@ impl ReplicatedHead {
                     self.tell_head(now, HeadInput::Standings(standings));
                 }
             }
-            RaftEvent::Removed(replica) if replica == self.info.replica => {
-                self.actions.push_back(HeadAction::Resign)
-            }
+            // Those that have yet to learn of this need its vote to elect a leader.
+            RaftEvent::Removed(replica) if replica == self.info.replica => self.set_deadline(now),
             RaftEvent::Removed(replica) => self.dismiss(replica),
         }
     }
