@@ -56,9 +56,17 @@ fn a_drain_ends_though_a_dismissed_head_is_elected_and_is_the_last() {
     assert!(!run(Scenario::mixed(150_040_967)).has_lost_majority);
 }
 
+/// In turn: the others have yet to learn of its removal, it has had SIGTERM, and nobody can replace it.
 #[test]
-fn a_removed_head_votes_until_the_others_know_of_its_removal() {
-    assert_eq!(run(Scenario::mixed(160_089_315)).hosts_lost, 0);
+fn a_head_that_leaves_while_the_leader_is_suspended_leaves_a_majority() {
+    for seed in [160_089_315, 170_052_703, 170_006_891] {
+        assert_eq!(run(Scenario::mixed(seed)).hosts_lost, 0, "{seed}");
+    }
+}
+
+#[test]
+fn a_head_that_lags_behind_a_slow_link_is_not_flooded_with_snapshots() {
+    assert!(!run(Scenario::mixed(170_000_053)).has_lost_majority);
 }
 
 #[test]

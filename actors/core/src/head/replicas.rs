@@ -202,7 +202,7 @@ impl Replicas {
             Dismissed => return,
             // With nobody to take its place it may as well keep it, unless the others need its vote gone.
             _ if self.is_silent(id)
-                && (may_be_replaced || table.at_stage(Retiring).next().is_some()) =>
+                && (may_be_replaced || table.all().any(|(_, it)| it.stage != Serving)) =>
             {
                 "its head has fallen silent"
             }

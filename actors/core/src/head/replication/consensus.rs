@@ -122,8 +122,19 @@ impl Consensus {
             *ticks = ticks.saturating_sub(1);
             *ticks > 0
         });
+        self.follow_snapshots();
         self.node.tick();
         self.is_review_due = true;
+    }
+
+    /// If one is lost, the entries that follow it are refused, and another is sent. Until the next tick
+    /// refusals count for nothing, or each one that was already on its way would cost a snapshot.
+    fn follow_snapshots(&mut self) {
+        let progress = self.node.raft.prs().iter();
+        let sent = progress.filter(|(_, it)| it.state == ProgressState::Snapshot);
+        for id in Vec::from_iter(sent.map(|(&id, _)| id)) {
+            self.node.report_snapshot(id, SnapshotStatus::Finish);
+        }
     }
 
     pub fn receive(&mut self, bytes: &[u8]) {
@@ -319,12 +330,7 @@ impl Consensus {
         }
         let bytes = message.write_to_bytes().expect("a Vec takes any write").into();
         let body = match message.msg_type {
-            MessageType::MsgAppend => PeerBody::Log(bytes),
-            MessageType::MsgSnapshot => {
-                // If it is lost, the entries that follow it are refused, and another is sent.
-                self.node.report_snapshot(message.to, SnapshotStatus::Finish);
-                PeerBody::Log(bytes)
-            }
+            MessageType::MsgAppend | MessageType::MsgSnapshot => PeerBody::Log(bytes),
             _ => PeerBody::Raft(bytes),
         };
         let (from, to) = (ReplicaId(self.node.raft.id), ReplicaId(message.to));

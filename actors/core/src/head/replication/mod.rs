@@ -140,8 +140,9 @@ impl ReplicatedHead {
         self.settings.policy.link_timeout.min(Self::MAX_TIMEOUT)
     }
 
+    /// It leaves room for the loss of a leader meanwhile.
     fn set_deadline(&mut self, now: Time) {
-        self.deadline = self.deadline.min(now + self.timeout() * 2);
+        self.deadline = self.deadline.min(now + self.timeout() * 4);
     }
 
     fn is_closing(&self) -> bool {
