@@ -106,13 +106,14 @@ fn a_task_that_times_out_ends_with_its_children_and_output_can_go_to_files() {
 fn no_task_waits_behind_a_long_one_and_a_pipe_is_read_as_it_comes() {
     let sandbox = Sandbox::default();
     sandbox.script("task", "[ $1 != 500 ] || await all; echo $1");
-    let list =
-        sandbox.shell("(seq 600; await more; echo 601) | rlaunch -n 2 --each - task").start();
+    sandbox.script("values", "seq 600; await more; echo 601");
+    let list = sandbox.shell("values | rlaunch -n 2 --each - task").start();
     list.await_lines(599);
     sandbox.write("more", "");
     list.await_text("601\n");
     sandbox.write("all", "");
-    assert!(list.finish().ends(0, &["601 tasks succeeded"]).stdout.ends_with("601\n500\n"));
+    let run = list.finish().ends(0, &["601 tasks succeeded"]);
+    assert_eq!(Vec::from_iter(run.stdout.lines().skip(599)), ["601", "500"]);
 }
 
 #[test]
@@ -187,7 +188,8 @@ fn a_host_that_fails_every_task_is_set_aside() {
 fn hosts_come_and_go_and_heads_die_at_no_cost_to_the_tasks() {
     let sandbox = Sandbox::default();
     let dvm = Dvm::start(&sandbox, "-H a:1,b:1,c:1");
-    let other = dvm.job("-H c sh -c 'echo; await free'").start();
+    sandbox.script("other", "echo; await free");
+    let other = dvm.job("-H c other").start();
     other.await_lines(1);
     sandbox.script("task", "echo $1 $RLAUNCH_HOST >>begun; await go$1; echo $1");
     let list = dvm.job("--array 1-5 --keep-order --task-log log task").start();
@@ -204,6 +206,7 @@ fn hosts_come_and_go_and_heads_die_at_no_cost_to_the_tasks() {
     };
     let (on_a, _) = (await_task_on("a"), await_task_on("b"));
     sandbox.write("free", "");
+    other.finish().succeeds();
     await_task_on("c");
     dvm.ctl("drain a --no-wait").ends(0, &[]);
     dvm.kill_head();
