@@ -155,48 +155,53 @@ impl HeadConnection {
         self.control.clone()
     }
 
-    /// Whether the next reply may be long in coming.
+    /// Whether [`Self::receive_frame`] may have to wait long.
     pub fn is_idle(&self) -> bool {
         self.replies.buffer().is_empty()
     }
 
     pub fn receive(&mut self) -> Result<Reply, Failure> {
+        loop {
+            if let Some(reply) = self.receive_frame()? {
+                return Ok(reply);
+            }
+        }
+    }
+
+    /// `None` after a pulse, a repeat or a change of head.
+    pub fn receive_frame(&mut self) -> Result<Option<Reply>, Failure> {
         if self.greeting.is_none() {
             self.greeting = reach::read_greeting(&mut self.replies).ok().flatten();
         }
-        loop {
-            let reply = match frame::read_message(&mut self.replies) {
-                Ok(reply) => reply,
-                Err(error) => {
-                    self.redial(error.kind() == ErrorKind::WouldBlock)?;
-                    continue;
-                }
-            };
-            match reply {
-                Reply::Note(note)
-                    if self.last_note.as_ref() == Some(&note) && self.abandoned.is_some() =>
-                {
-                    continue;
-                }
-                Reply::Note(ref note) => self.last_note = Some(note.clone()),
-                _ => (self.abandoned, self.last_note) = (None, None),
+        let reply = match frame::read_message(&mut self.replies) {
+            Ok(reply) => reply,
+            Err(error) => return self.redial(error.kind() == ErrorKind::WouldBlock).map(|()| None),
+        };
+        match reply {
+            Reply::Note(note)
+                if self.last_note.as_ref() == Some(&note) && self.abandoned.is_some() =>
+            {
+                return Ok(None);
             }
-            match reply {
-                Reply::Pulse(patience) if !std::mem::replace(&mut self.has_pulse, true) => {
-                    self.replies.get_ref().set_read_timeout(Some(patience))?;
-                    // A thread that is stuck writing to a stopped head would hold the lock for ever.
-                    self.replies.get_ref().set_write_timeout(Some(patience))?;
-                }
-                Reply::Pulse(_) => {}
-                // A new head begins again with the oldest.
-                Reply::Event(number, _) if number <= self.last_event => {}
-                Reply::Event(number, _) => {
-                    self.last_event = number;
-                    return Ok(reply);
-                }
-                reply => return Ok(reply),
-            }
+            Reply::Note(ref note) => self.last_note = Some(note.clone()),
+            _ => (self.abandoned, self.last_note) = (None, None),
         }
+        Ok(match reply {
+            Reply::Pulse(patience) if !std::mem::replace(&mut self.has_pulse, true) => {
+                self.replies.get_ref().set_read_timeout(Some(patience))?;
+                // A thread that is stuck writing to a stopped head would hold the lock for ever.
+                self.replies.get_ref().set_write_timeout(Some(patience))?;
+                None
+            }
+            Reply::Pulse(_) => None,
+            // A new head begins again with the oldest.
+            Reply::Event(number, _) if number <= self.last_event => None,
+            Reply::Event(number, _) => {
+                self.last_event = number;
+                Some(reply)
+            }
+            reply => Some(reply),
+        })
     }
 
     /// Shows the head's notes and hands over its other replies, until it is done.

@@ -55,26 +55,37 @@ pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
     let directory = OutputDirectory::of_detached_job(path.clone(), owner);
     let mut output = Output::new(&transcript, Some(directory), control.clone());
     bookmark.into_iter().for_each(|bookmark| output.go_on_from(bookmark));
-    let (mut known, mut recorded, mut has_failed) = (None, None, false);
+    let (mut known, mut recorded, mut has_failed) = (None::<JobStatus>, None, false);
     // The head may tell of the same end more than once.
     let mut record = |status: JobStatus| match recorded.replace(status.clone()) {
         Some(last) if last == status => Ok(()),
         _ => write_down(&transcript, &status, ends_dvm.then_some(&dvm)),
     };
+    // The head then says how the job stands after that.
+    let stop_job = |Failure(outcome)| {
+        control.say(|replay| replay.for_good(JobControl::DiscardOutput));
+        control.say(|replay| replay.for_good(JobControl::Stop(Signal::TERM, outcome)));
+    };
     loop {
-        let saved = if connection.is_idle() && !has_failed { output.save() } else { Ok(()) };
-        let reply = match (connection.receive(), known.clone()) {
+        // Hosts keep their last output until they hear of it, so no further reply may come before then.
+        if connection.is_idle()
+            && !has_failed
+            && let Err(error) = output.save()
+        {
+            has_failed = true;
+            stop_job(Failure::unwritable(error));
+        }
+        let reply = match (connection.receive_frame(), known.as_ref()) {
+            (Ok(Some(reply)), _) => reply,
+            (Ok(None), _) => continue,
             (Err(_), _) if has_heir => return Ok(()),
             (Err(Failure(outcome)), Some(status)) => {
-                return record(result_file::concluded(status, &outcome));
+                return record(result_file::concluded(status.clone(), &outcome));
             }
-            (reply, _) => reply?,
+            (Err(failure), None) => return Err(failure),
         };
-        let mut result = if has_failed {
-            Ok(())
-        } else {
-            saved.and(output.show(&reply)).map_err(Failure::unwritable)
-        };
+        let mut result =
+            if has_failed { Ok(()) } else { output.show(&reply).map_err(Failure::unwritable) };
         let ended = match reply {
             Reply::Done(_) => return Ok(()),
             Reply::Job(status) => {
@@ -88,11 +99,7 @@ pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
             result = record(status);
         }
         match result {
-            // The head then says how the job stands after that.
-            Err(Failure(outcome)) if !std::mem::replace(&mut has_failed, true) => {
-                control.say(|replay| replay.for_good(JobControl::DiscardOutput));
-                control.say(|replay| replay.for_good(JobControl::Stop(Signal::TERM, outcome)));
-            }
+            Err(failure) if !std::mem::replace(&mut has_failed, true) => stop_job(failure),
             _ => control.say(|_| ended.map(|_| JobControl::Recorded)),
         }
     }

@@ -27,6 +27,7 @@ mod logging;
 mod manual;
 mod observing;
 mod output_files;
+mod output_writer;
 mod pmi;
 mod preemption;
 mod preload;

@@ -88,7 +88,8 @@ impl BookmarkedFiles {
     pub fn save(&mut self, chunks: BTreeMap<PartId, u64>) -> io::Result<Option<Bookmark>> {
         let mut lengths = BTreeMap::new();
         for path in std::mem::take(&mut self.unsaved) {
-            if self.own.contains(&path) {
+            // A device such as /dev/null refuses a sync.
+            if self.own.contains(&path) && path.is_file() {
                 File::open(&path)
                     .and_then(|file| file.sync_data())
                     .map_err(|error| naming(&path, &error))?;
