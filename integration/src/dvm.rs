@@ -123,10 +123,11 @@ impl<'a> Dvm<'a> {
 impl Drop for Dvm<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            // A DVM with no majority would keep it waiting.
-            eprintln!("{}", self.sandbox.shell("timeout 5 rlaunch ctl events").run().stdout);
+            // A DVM with no majority would keep them waiting.
+            let line = "for it in events status jobs; do timeout 5 rlaunch ctl $it; done; tail -n 20 state/*.log";
+            let mut shell = self.sandbox.command_after(&self.prefix, "sh".as_ref());
             eprintln!("{:#?}", self.sandbox.processes());
-            eprintln!("{}", self.sandbox.shell("tail -n 20 state/*.log").run().stdout);
+            eprintln!("{}", shell.args(["-c", line]).run().stdout);
         }
     }
 }

@@ -54,6 +54,8 @@ impl Reader<'_> {
     }
 
     fn type_all(&mut self, block: &str) {
+        // If a command hangs, this shows the state of its DVM.
+        let _dvm = self.bed.map(|bed| bed.dvm_from(self.host));
         for exchange in format!("\n{}", block.replace("\\\n", "")).split("\n$ ").skip(1) {
             let (command, shown) = exchange.split_once('\n').unwrap_or((exchange, ""));
             // A failed test shows these, up to a command that hangs.
