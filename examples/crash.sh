@@ -5,4 +5,4 @@ if [ "$RLAUNCH_RANK" = 1 ] && [ "$RLAUNCH_ATTEMPT" = 0 ]; then
     kill -KILL "$PPID"
 fi
 sleep 2
-echo "rank $RLAUNCH_RANK has finished on $RLAUNCH_HOST"
+echo "rank $RLAUNCH_RANK has finished attempt $RLAUNCH_ATTEMPT"
