@@ -8,6 +8,7 @@ use rlaunch_integration::{Counter, Dvm, Firewall, Launch, Signal, Testbed, wait_
 /// host7 is below host3, and host4 and host5 are below host2.
 const SEVEN_HOSTS: &str = "-H 'host[1-7]' --set tree.fanout=2";
 const SHORT_LEASE: &str = "--set link.timeout=1s --set reconnect.lease=4s";
+const NO_TIMEOUTS: &str = "--set link.timeout=never --set reconnect.lease=never";
 
 /// A host that only ssh reaches can have no other parent than the head.
 fn await_parent(dvm: &Dvm, host: &str, parent: &str) {
@@ -35,10 +36,7 @@ fn a_job_on_one_host_outlives_the_daemon_of_another() {
 fn output_is_complete_when_every_process_on_the_relays_is_killed() {
     let bed = Testbed::new(7);
     // Without timeouts, so that only the refusals can have caused what follows.
-    let dvm = Dvm::start(
-        &bed,
-        &format!("{SEVEN_HOSTS} --set link.timeout=never --set reconnect.lease=never"),
-    );
+    let dvm = Dvm::start(&bed, &format!("{SEVEN_HOSTS} {NO_TIMEOUTS}"));
     let counter = Counter::start(&dvm, "host7");
     bed.kill_everything_on(&[2, 3]);
     dvm.await_host("host3", "incarnation", 2);
@@ -185,7 +183,9 @@ fn mpi_starts_while_a_relay_is_killed_during_its_barrier() {
     let bed = Testbed::new(7);
     bed.compile("mpicc.mpich", "allreduce");
     bed.script("late", "await go; exec allreduce 4");
-    let dvm = Dvm::start(&bed, SEVEN_HOSTS);
+    // Or host7 could leave its stopped parent, and pass the barrier unseen.
+    let dvm = Dvm::start(&bed, &format!("{SEVEN_HOSTS} {NO_TIMEOUTS}"));
+    await_parent(&dvm, "host7", "host3");
     let job = dvm.job("-H host4,host5,host6 allreduce 4 : -H host7 late").start();
     wait_until("all ranks run", || {
         bed.processes_named("allreduce").len() == 3 && !bed.processes_named("late").is_empty()

@@ -85,7 +85,9 @@ fn an_mpi_job_whose_rank_0_loses_power_with_the_leader_gets_the_same_answer() {
     bed.await_nothing_left();
     std::fs::remove_file(bed.path("heat.checkpoint")).unwrap();
 
-    let job = bed.rlaunch(&format!("{line} --name heat heat 1000")).start();
+    // The first attempt cannot end before the fault, however fast the machine.
+    bed.script("held", "heat 1000 || exit; [ $RLAUNCH_ATTEMPT != 0 ] || await never");
+    let job = bed.rlaunch(&format!("{line} --name heat held")).start();
     job.await_text("saved step 50\n");
     bed.lose_power(&[1]);
     bed.dvm_from(3).ctl("wait 1").ends(0, &["host1 was lost", "attempt 1"]);

@@ -9,8 +9,9 @@ fn hosts_follow_a_head_whose_address_changes() {
     let dvm = Dvm::start(&bed, "-H host2,host3 --set tree.fanout=1");
     let counter = Counter::start(&dvm, "host3");
     bed.on(1, "ip address flush dev eth0; ip address add 10.77.9.9/16 dev eth0");
+    wait_until("the head has noticed", || !dvm.events("head_moved").is_empty());
     counter.await_progress();
-    assert_eq!((dvm.events("head_moved").is_empty(), dvm.events("host_lost").len()), (false, 0));
+    dvm.assert_nobody_was_lost();
 
     dvm.ctl("add host4").succeeds();
     dvm.daemon("host2").signal(Signal::SIGKILL);

@@ -8,7 +8,7 @@ use rlaunch_integration::{Counter, Dvm, Launch, Sandbox, Testbed};
 #[track_caller]
 fn assert_chain_forms(bed: &Testbed, options: &str) {
     let dvm = Dvm::start(bed, &format!("-H host2,host3 --set tree.fanout=1 {options}"));
-    assert_eq!(dvm.host("host3")["parent"], "host2");
+    dvm.await_host("host3", "parent", "host2");
     assert_eq!(dvm.job("hostname").run().succeeds().sorted_lines(), ["host2", "host3"]);
     dvm.stop();
 }

@@ -52,11 +52,13 @@ fn lose_a_host_under_heat(compiler: &str) {
     let bed = Testbed::new(5);
     bed.compile(compiler, "../../examples/heat");
     bed.write("hf", "host[2-5] slots=1\n");
-    let line = format!("--hostfile hf {SHORT_LEASE} --on-failure restart-job --spares 1 heat 1000");
-    let undisturbed = bed.rlaunch(&line).run().succeeds().stdout;
+    let line = format!("--hostfile hf {SHORT_LEASE} --on-failure restart-job --spares 1");
+    let undisturbed = bed.rlaunch(&format!("{line} heat 1000")).run().succeeds().stdout;
     std::fs::remove_file(bed.path("heat.checkpoint")).unwrap();
 
-    let job = bed.rlaunch(&line).start();
+    // The first attempt cannot end before the fault, however fast the machine.
+    bed.script("held", "heat 1000 || exit; [ $RLAUNCH_ATTEMPT != 0 ] || await never");
+    let job = bed.rlaunch(&format!("{line} held")).start();
     job.await_text("saved step 50\n");
     bed.lose_power(&[3]);
     let output = job.finish().ends(0, &["host3 was lost", "attempt 1"]).stdout;

@@ -92,8 +92,12 @@ fn a_large_environment_crosses_a_slow_link() {
     let dvm = Dvm::start(&bed, "-H host2,host3 --set link.timeout=1s --set reconnect.lease=3s");
     bed.throttle(1, Some("4mbit"));
     let mut job = dvm.job("sh -c 'printenv BIG9 | wc -c'");
-    job.envs((0..10).map(|n| (format!("BIG{n}"), "x".repeat(100_000))));
+    // Random, or compression would leave nothing of it.
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut value = || String::from_iter((0..100_000).map(|_| rng.alphanumeric()));
+    job.envs((0..10).map(|n| (format!("BIG{n}"), value())));
     assert_eq!(job.run().succeeds().stdout, "100001\n100001\n");
+    assert!(bed.bytes_sent(1) > 2_000_000);
 }
 
 #[test]

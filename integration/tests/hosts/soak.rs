@@ -28,11 +28,13 @@ fn run_and_check_job(dvm: &Dvm, ranks: usize, options: &str) -> bool {
     job.code == 0 || job.ends(125, &["was lost"]).code == 0
 }
 
-fn inject_fault(bed: &Testbed, dvm: &Dvm, host: usize, rng: &mut fastrand::Rng) {
+const KINDS_OF_FAULT: u8 = 8;
+
+fn inject_fault(bed: &Testbed, dvm: &Dvm, host: usize, kind: u8, rng: &mut fastrand::Rng) {
     let name = format!("host{host}");
     dvm.await_host(&name, "state", "up");
     let (daemon, lasting) = (dvm.daemon(&name), Duration::from_millis(rng.u64(..8000)));
-    match rng.u8(..8) {
+    match kind {
         0 => daemon.signal(Signal::SIGKILL),
         1 => bed.kill_everything_on(&[host]),
         2 => {
@@ -40,7 +42,7 @@ fn inject_fault(bed: &Testbed, dvm: &Dvm, host: usize, rng: &mut fastrand::Rng) 
             sleep(lasting);
             daemon.signal(Signal::SIGCONT);
         }
-        kind @ (3 | 4) => {
+        3 | 4 => {
             if kind == 3 {
                 bed.cut(host)
             } else {
@@ -180,8 +182,12 @@ fn soak(firewall: Firewall) {
             scope.spawn(|| Vec::from_iter(jobs))
         });
         let (mut rng, mut memory) = (fastrand::Rng::with_seed(1), Vec::new());
-        while began.elapsed() < length {
-            inject_fault(&bed, &dvm, rng.usize(2..=hosts), &mut rng);
+        // Each kind comes once before any is left to chance, so that a short soak has them all.
+        let mut unseen = Vec::from_iter(0..KINDS_OF_FAULT);
+        rng.shuffle(&mut unseen);
+        while began.elapsed() < length || !unseen.is_empty() {
+            let kind = unseen.pop().unwrap_or_else(|| rng.u8(..KINDS_OF_FAULT));
+            inject_fault(&bed, &dvm, rng.usize(2..=hosts), kind, &mut rng);
             memory.push(head.kilobytes("RssAnon"));
         }
         over.store(true, Relaxed);

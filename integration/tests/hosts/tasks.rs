@@ -6,8 +6,9 @@ use rlaunch_integration::toolchains::MPICH_4;
 use rlaunch_integration::{Dvm, Launch, Signal, Testbed};
 use serde_json::Value;
 
-/// The lock shows a task that runs twice at once.
+/// The lock shows a task that runs twice at once. One task keeps the list from ending before it is interrupted.
 const TASK: &str = r#"exec 9>>locks/$1; flock -n 9 || echo $1 >>twice
+    [ $1 != 4999 ] || await go
     echo $1 >>ran; sleep 0.01; echo $1; [ $(($1 % 100)) != 0 ]"#;
 
 fn succeeded(bed: &Testbed) -> BTreeSet<u64> {
@@ -42,6 +43,7 @@ fn run_through_faults_and_resume(options: &str, lose_head: fn(&Testbed, &Dvm)) {
     let first = list.finish().ends(130, &["did not finish"]);
     let (before, ran_before) = (succeeded(&bed), bed.read("ran").lines().count());
 
+    bed.write("go", "");
     let second = bed.shell_on(6, line).run().ends(123, &["50 failed"]);
     let ran = Vec::from_iter(bed.read("ran").lines().map(|line| line.parse::<u64>().unwrap()));
     assert_eq!(BTreeSet::from_iter(&ran).len(), 5000);

@@ -151,11 +151,11 @@ fn a_result_follows_the_output_on_a_descriptor_and_is_refused_where_it_would_be_
 fn a_suspended_job_does_not_restart_and_goes_on_when_its_front_end_dies() {
     let sandbox = Sandbox::default();
     let dvm = Dvm::start(&sandbox, "-H a,b");
-    sandbox.script("work", "echo; await go");
+    // It starts no child: a shell that is stopped within a vfork never shows as stopped.
+    sandbox.script("work", "echo; until [ -e go ]; do :; done");
     let job = dvm.job("--on-failure restart-rank --set job.restart_delay=0 work").start();
     job.await_lines(2);
-    let ranks = sandbox.processes_named("work").into_iter();
-    let ranks = Vec::from_iter(ranks.filter(|rank| rank.parent().name() == "rlaunch-daemon"));
+    let ranks = sandbox.processes_named("work");
     job.signal(Signal::SIGTSTP);
     wait_until("the ranks stop", || ranks.iter().all(|rank| rank.is_stopped()));
     ranks[0].signal(Signal::SIGKILL);

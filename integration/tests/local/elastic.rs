@@ -44,7 +44,7 @@ fn below_its_minimum_a_job_waits_and_its_files_keep_what_each_size_wrote() {
     sandbox.script("app", APP);
     let dvm = Dvm::start(&sandbox, "-H a:1,b:1,c:1");
     let job = dvm.job(&format!("--nnodes 2:3 {SOON} --output-dir out app")).start();
-    sandbox.await_lines("out/2.out", 1);
+    ["out/1.out", "out/2.out"].into_iter().for_each(|file| sandbox.await_lines(file, 1));
     dvm.ctl("drain b c --now").ends(0, &[]);
     job.await_stderr("waiting for room");
     dvm.ctl("add b").succeeds();

@@ -4,7 +4,7 @@ use rlaunch_integration::{Launch, Process, Running, Sandbox, Signal, wait_until}
 
 /// Each rank prints its daemon's pid, once it has a child in a session of its own.
 fn start_sleepers(sandbox: &Sandbox, options: &str, ranks: usize) -> (Running, Vec<Process>) {
-    sandbox.script("sleeper", "setsid sleep 600 & echo $RLAUNCH_RANK $PPID; wait");
+    sandbox.script("sleeper", r#"setsid sh -c "echo $RLAUNCH_RANK $PPID; exec sleep 600" & wait"#);
     let job = sandbox.rlaunch(&format!("{options} sleeper")).start();
     let mut lines = job.await_lines(ranks);
     lines.sort();

@@ -30,7 +30,7 @@ fn an_exec_that_is_interrupted_shows_what_has_come_and_fails_no_wait_for_all() {
     );
     let exec = sandbox.rlaunch("ctl exec probe").start();
     sandbox.await_lines("begun", 2);
-    exec.signal(Signal::SIGINT);
+    exec.signal_once_caught(Signal::SIGINT);
     assert_eq!(exec.finish().ends(130, &["interrupted"]).stdout, "== a ==\na\n== b ==\nb\n");
     dvm.ctl("wait --all").succeeds();
 }
@@ -74,9 +74,8 @@ fn all_jobs_can_be_waited_for_or_killed() {
 fn a_shell_under_pty_has_job_control_and_the_terminals_size_and_gives_the_terminal_back() {
     let sandbox = Sandbox::default();
     let mut terminal = Terminal::open(&sandbox);
-    terminal.press("modes=$(stty -g); rlaunch -H a --pty env PS1='far> ' bash --norc; echo code $? $([ $modes = $(stty -g) ] && echo same)\n");
+    terminal.press("modes=$(stty -g); rlaunch -H a --pty env PS1=far'> ' bash --norc; echo code $? $([ $modes = $(stty -g) ] && echo same)\n");
     terminal.await_text("far> ");
-    wait_until("the far shell runs", || sandbox.processes_named("bash").len() == 2);
     terminal.press("echo $RLAUNCH_HOST:$((6*7)); sleep 600\r");
     terminal.await_text("a:42\r\n");
     wait_until("it sleeps", || !sandbox.processes_named("sleep").is_empty());

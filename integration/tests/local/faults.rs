@@ -2,6 +2,8 @@
 
 use rlaunch_integration::{Counter, Dvm, Launch, Sandbox, Signal, wait_until};
 
+/// It prints a line once its child has a session of its own.
+const ESCAPING_CHILD: &str = r#"sh -c 'setsid sh -c "echo; exec sleep 600" & wait'"#;
 /// What happens under these can only be a prompt reaction, never a timeout.
 const NO_TIMEOUTS: &str = "--set link.timeout=never --set reconnect.lease=never";
 
@@ -10,7 +12,7 @@ fn a_dead_leaf_deep_in_the_tree_fails_only_its_own_job_and_waits_for_no_timeout(
     let sandbox = Sandbox::default();
     let dvm = Dvm::start(&sandbox, &format!("-H 'n[1-8]' --set tree.fanout=1 {NO_TIMEOUTS}"));
     let counter = Counter::start(&dvm, "n7");
-    let job = dvm.job("-H n1,n8 sh -c 'setsid sleep 600 & echo; wait'").start();
+    let job = dvm.job(&format!("-H n1,n8 {ESCAPING_CHILD}")).start();
     job.await_lines(2);
     dvm.daemon("n8").signal(Signal::SIGKILL);
     job.finish().ends(125, &["n8 was lost: its daemon"]);
@@ -70,7 +72,7 @@ fn a_relay_that_is_stopped_past_the_link_timeout_costs_nobody_their_place() {
 fn the_keeper_ends_the_ranks_of_a_daemon_that_is_stopped_past_its_lease() {
     let sandbox = Sandbox::default();
     let dvm = Dvm::start(&sandbox, "-H a --set link.timeout=1s --set reconnect.lease=3s");
-    let (job, daemon) = (dvm.job("sh -c 'setsid sleep 600 & echo; wait'").start(), dvm.daemon("a"));
+    let (job, daemon) = (dvm.job(ESCAPING_CHILD).start(), dvm.daemon("a"));
     job.await_lines(1);
     daemon.signal(Signal::SIGSTOP);
     job.finish().ends(125, &["a was lost", "lease"]);

@@ -10,10 +10,10 @@ const SEVERAL_TIMEOUTS: Duration = Duration::from_secs(4);
 #[test]
 fn a_silent_rank_has_hung() {
     let sandbox = Sandbox::default();
-    let job = sandbox.rlaunch("--hang-timeout 200ms -H a sh -c 'echo stuck >&2; sleep 600'").run();
+    let job = sandbox.rlaunch("--hang-timeout 1.5s -H a sh -c 'echo stuck >&2; sleep 600'").run();
     job.ends(
         124,
-        &["rank 0 on a showed no sign of life for 0.2s", "ended with:\n           stuck"],
+        &["rank 0 on a showed no sign of life for 1.5s", "ended with:\n           stuck"],
     );
     sandbox.rlaunch("--hang-timeout 0 true").run().ends(2, &["more than zero"]);
 }

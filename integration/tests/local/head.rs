@@ -38,22 +38,24 @@ fn a_running_job_and_a_queued_one_ride_out_the_heads_death() {
 fn input_and_files_are_complete_across_the_heads_death() {
     let sandbox = Sandbox::default();
     let dvm = Dvm::start(&sandbox, "-H a,b");
+    // In rounds, or on a busy machine it would print faster than the test can count.
     sandbox.script(
         "source",
-        "n=1; until [ -e enough ]; do seq $n $((n + 9999)); n=$((n + 10000)); sleep 0.01; done",
+        "for n in $(seq 0 10000 990000); do
+            await round$((n / 200000)); seq $((n + 1)) $((n + 10000)); sleep 0.01
+        done; await round5",
     );
     dvm.job("--detach --output-dir out -H b source").run().succeeds();
     let piped = sandbox.shell("bin/source | rlaunch --dvm default -H a cat").start();
-    for _ in 0..5 {
-        piped.await_lines(piped.stdout().lines().count() + 20_000);
+    for round in 0..5 {
+        sandbox.write(&format!("round{round}"), "");
+        piped.await_lines(round * 200_000 + 20_000);
         dvm.kill_head();
     }
-    sandbox.write("enough", "");
+    sandbox.write("round5", "");
     dvm.ctl("wait 1").succeeds();
-    for output in [piped.finish().succeeds().stdout, sandbox.read("out/0.out")] {
-        assert!(output.lines().zip(1..).all(|(line, n)| line == n.to_string()));
-        assert!(!output.is_empty() && output.lines().count() % 10000 == 0);
-    }
+    let expected = String::from_iter((1..=1_000_000).map(|n| format!("{n}\n")));
+    assert!(piped.finish().succeeds().stdout == expected && sandbox.read("out/0.out") == expected);
 }
 
 #[test]

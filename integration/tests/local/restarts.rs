@@ -64,7 +64,9 @@ fn restart_rank_runs_only_the_failed_rank_again_and_each_has_its_own_budget() {
         r#"echo "$RLAUNCH_RANK $RLAUNCH_ATTEMPT $RLAUNCH_HOST $RLAUNCH_LOCAL_RANK/$RLAUNCH_LOCAL_SIZE"
            [ $RLAUNCH_RANK = 0 ] || [ $RLAUNCH_ATTEMPT = 2 ]"#,
     );
-    let job = sandbox.rlaunch("-H a:2,b:1 --on-failure restart-rank --max-restarts 2 flaky").run();
+    // If rank 2 failed twice before rank 1 did, b would pass for sick.
+    let policy = "--on-failure restart-rank --max-restarts 2 --set job.host_failures=never";
+    let job = sandbox.rlaunch(&format!("-H a:2,b:1 {policy} flaky")).run();
     let expected = ["0 0 a 0/2", "1 0 a 1/2", "1 1 a 1/2", "1 2 a 1/2"];
     let expected = [&expected[..], &["2 0 b 0/1", "2 1 b 0/1", "2 2 b 0/1"]].concat();
     assert_eq!(job.sorted_lines(), expected);

@@ -56,7 +56,8 @@ fn a_host_that_does_not_answer_is_a_group_of_its_own() {
     dvm.daemon("b").signal(Signal::SIGSTOP);
     dvm.await_host("b", "state", "unreachable");
     assert!(dvm.ctl("stacks").stdout.contains("rank 1 on b: out of reach"));
-    assert_eq!(dvm.ctl("ps --json").json()[1]["state"], Value::Null);
+    let row = &dvm.ctl("ps --json").json()[1];
+    assert_eq!((&row["host"], &row["state"]), (&json!("b"), &Value::Null));
 }
 
 #[test]
@@ -109,7 +110,7 @@ fn each_timeout_reports_where_the_ranks_are_before_it_stops_them_and_keeps_that(
 #[test]
 fn ranks_that_hang_alike_are_not_blamed_one_above_another() {
     let sandbox = Sandbox::default();
-    let job = sandbox.rlaunch("--hang-timeout 1s --result-file result -H a:2,b:2 sleep 600").run();
+    let job = sandbox.rlaunch("--hang-timeout 3s --result-file result -H a:2,b:2 sleep 600").run();
     job.ends(124, &["ranks 0-3 showed no sign of life", "none stands out"]);
     let cause = &serde_json::from_str::<Value>(&sandbox.read("result")).unwrap()["cause"];
     assert_eq!((&cause["rank"], &cause["host"]), (&Value::Null, &Value::Null));

@@ -34,6 +34,7 @@ fn a_job_waits_for_slots_unless_it_can_never_have_them() {
 fn status_and_jobs_have_the_promised_fields() {
     let sandbox = Sandbox::default();
     let dvm = Dvm::start(&sandbox, "-H localhost:1,a:3");
+    dvm.await_host("a", "transport", "quic");
     dvm.job("-H a -n 1 sh -c 'exit 4'").run().ends(4, &[]);
     let (root, a) = (dvm.daemon("localhost"), dvm.daemon("a"));
     assert_eq!([dvm.head().name(), a.name()], ["rlaunch-head", "rlaunch-daemon"]);
