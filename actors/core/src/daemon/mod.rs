@@ -14,6 +14,8 @@ mod relay;
 mod reports;
 mod resources;
 mod stderr_tails;
+#[cfg(test)]
+mod tests;
 mod timer;
 mod uplink;
 mod watchdog;
@@ -23,6 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rlaunch_wire::bootstrap::Assignment;
+use rlaunch_wire::client::{CallerId, Request};
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::policy::{NEVER, Policy, Tries};
 use rlaunch_wire::replica::Roster;
@@ -141,6 +144,9 @@ impl Daemon {
             _ => {}
         }
         self.handle_timers(now);
+        if self.phase == Phase::Gone {
+            return;
+        }
         let (old_parent, old_drops) = (self.channel.uplink.parent(), self.channel.uplink.drops());
         match input {
             DaemonInput::Parent(_, Down::Shutdown) => self.shut_down(now),
@@ -189,10 +195,7 @@ impl Daemon {
                 }
                 self.channel.learn_replicas(now, replicas)
             }
-            DaemonInput::Caller(caller, request) if self.phase == Phase::Member => {
-                self.callers.pass_up(caller, request, &mut self.channel)
-            }
-            DaemonInput::Caller(caller, _) => callers::turn_away(caller, &mut self.channel),
+            DaemonInput::Caller(caller, request) => self.take_call(caller, request),
             DaemonInput::Hangup(_) if self.profile.transports == [Transport::Local] => {
                 self.give_up("the head is gone")
             }
@@ -222,6 +225,17 @@ impl Daemon {
         }
         if self.had_contact && self.channel.uplink.is_exhausted() {
             self.give_up("reconnect.max_attempts has run out");
+        }
+    }
+
+    fn take_call(&mut self, caller: CallerId, request: Option<Request>) {
+        match self.phase {
+            Phase::Member => self.callers.pass_up(caller, request, &mut self.channel),
+            Phase::ShuttingDown => {
+                self.callers.pass_up(caller, request, &mut self.channel);
+                self.callers.dismiss_all(&mut self.channel);
+            }
+            _ => callers::turn_away(caller, &mut self.channel),
         }
     }
 
