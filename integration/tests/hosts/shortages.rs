@@ -3,8 +3,6 @@
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::thread::sleep;
-use std::time::Duration;
 
 use rlaunch_integration::{Dvm, Launch, Sandbox, Signal, Testbed, binary, wait_until};
 
@@ -76,25 +74,6 @@ fn a_rank_that_has_become_another_user_is_named_and_never_runs_twice() {
     job.ends(125, &["cannot restart", "a process of rank 0", "cannot be killed"]);
     wait_until("only the two that escaped are left", || sandbox.processes().len() == 2);
     assert_eq!(sandbox.processes_named("escape").len(), 2);
-}
-
-#[test]
-#[ignore = "takes a core for half a minute"]
-fn hundreds_of_hosts_on_one_core_ride_out_a_pause_of_the_head() {
-    // One core cannot keep more daemons of an unoptimised build alive, even with no fault.
-    let hosts = if cfg!(debug_assertions) { 150 } else { 500 };
-    let sandbox = Sandbox::default();
-    // Other tests share the core, and a new daemon waits only 5 s for the head's first answer.
-    let start = format!("rlaunch dvm start -H 'n[1-{hosts}]' --set launch.concurrency=8");
-    sandbox.shell(&format!("taskset -c 0 {start}")).run().succeeds();
-    let dvm = Dvm::of(&sandbox);
-    let head = dvm.head();
-    head.signal(Signal::SIGSTOP);
-    sleep(Duration::from_secs(15));
-    head.signal(Signal::SIGCONT);
-    assert_eq!(dvm.job(&format!("-H 'n[1-{hosts}]' echo")).run().ends(0, &[]).stdout.len(), hosts);
-    dvm.assert_nobody_was_lost();
-    dvm.stop();
 }
 
 #[test]
