@@ -70,6 +70,11 @@ fn a_head_that_lags_behind_a_slow_link_is_not_flooded_with_snapshots() {
 }
 
 #[test]
+fn a_deposed_leader_that_wakes_displaces_no_head_of_its_successors() {
+    assert_eq!(run(Scenario::mixed(200_068_853)).hosts_lost, 0);
+}
+
+#[test]
 fn a_deposed_leaders_writer_cuts_off_nothing_that_its_successor_has_written() {
     assert!(!run(Scenario::mixed(130_034_157)).has_lost_majority);
 }

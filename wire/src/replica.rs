@@ -58,9 +58,9 @@ pub struct Roster {
 pub enum Call {
     /// The daemon only hangs up.
     Probe(Roster),
-    /// Start a replica, and give it this on its standard input. It holds the DVM's keys, which is why
-    /// it crosses no relay.
-    Recruit(Bytes),
+    /// Start this replica, with these bytes on its standard input. They hold the DVM's keys, which is why
+    /// they cross no relay.
+    Recruit(ReplicaId, Bytes),
 }
 
 /// Answers [`Call::Recruit`] with where the replica listens.

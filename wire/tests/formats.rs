@@ -79,7 +79,7 @@ fn a_small_frame_cannot_ask_for_much_memory() {
 #[test]
 fn another_protocol_is_refused_with_both_numbers() {
     let error = Welcome::read(&mut &frame::encode(&99u32)[..], |_| true).unwrap_err().to_string();
-    assert!(error.contains("protocol 6") && error.contains("protocol 99"), "{error}");
+    assert!(error.contains("protocol 7") && error.contains("protocol 99"), "{error}");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The actor that owns the daemon's state machine.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
@@ -14,7 +14,7 @@ use futures_util::future::OptionFuture;
 use nix::sys::signal::Signal;
 use rlaunch_core::daemon::{
     Daemon, DaemonAction, DaemonInput, Departure, FIRST_CONTACT_TIMEOUT, JobAction, JobInput,
-    LinkId, ResourceAction, ResourceInput,
+    LinkId, ReplicaSlot, ResourceAction, ResourceInput,
 };
 use rlaunch_core::text::span;
 use rlaunch_wire::bootstrap::Bootstrap;
@@ -66,7 +66,7 @@ pub(super) struct DaemonActor {
     jobs: BTreeMap<AttemptId, JobHandle>,
     /// `None` until the head has said that front ends may call.
     callers: Option<CallerSockets>,
-    replica: Rc<Cell<Option<HostedReplica>>>,
+    replica: Rc<RefCell<ReplicaSlot<HostedReplica>>>,
     /// The DVM's name, its first machine, and the state directory that was chosen there.
     dvm: (String, String, Option<OsString>),
     unlogged: String,
@@ -321,7 +321,7 @@ impl DaemonActor {
         }
         let (endpoint, processes) = (self.endpoint.clone(), self.processes.clone());
         let (preparer, callers) = (self.preparer.clone(), self.callers.clone());
-        let replica = self.replica.take().filter(|_| departure == Departure::DvmEnded);
+        let replica = self.replica.borrow_mut().take().filter(|_| departure == Departure::DvmEnded);
         actix::spawn(async move {
             // If it is the leader, it waits for this daemon's link to close.
             if let Some(replica) = replica {
@@ -410,12 +410,14 @@ impl Handler<HeadDialled> for DaemonActor {
             let news = match call {
                 Call::Probe(roster) if roster.replicas.is_empty() => DaemonInput::HeadAt(address?),
                 Call::Probe(roster) => DaemonInput::Replicas(roster),
-                Call::Recruit(charter) => {
-                    slot.take();
+                Call::Recruit(id, charter) => {
+                    if let Err(why) = slot.borrow_mut().vacate_for(id) {
+                        return Some(Recruited(Err(why)));
+                    }
                     let started =
                         HostedReplica::start(&charter, &log, state_dir.as_ref(), &processes).await;
                     return Some(Recruited(started.map(|(replica, addresses)| {
-                        slot.set(Some(replica));
+                        slot.borrow_mut().fill(id, replica);
                         addresses
                     })));
                 }

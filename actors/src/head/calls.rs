@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use rlaunch_wire::replica::{Call, Recruited, Roster};
+use rlaunch_wire::replica::{Call, Recruited, ReplicaId, Roster};
 use rlaunch_wire::transport::Transport;
 use rlaunch_wire::tree::Contact;
 use tokio::time::timeout;
@@ -39,6 +39,7 @@ pub(super) async fn recruit(
     endpoint: Rc<Endpoint>,
     daemon: Contact,
     transports: Vec<Transport>,
+    replica: ReplicaId,
     charter: Bytes,
 ) -> Result<Vec<SocketAddr>, String> {
     let Ok(Some(connection)) =
@@ -48,7 +49,7 @@ pub(super) async fn recruit(
                     open a range of ports and set network.ports, or do without --heads"
             .into());
     };
-    match timeout(RECRUIT_TIMEOUT, call::ask(connection, Call::Recruit(charter))).await {
+    match timeout(RECRUIT_TIMEOUT, call::ask(connection, Call::Recruit(replica, charter))).await {
         Ok(Some(Recruited(result))) => result,
         _ => Err("its daemon did not answer".into()),
     }

@@ -6,6 +6,7 @@ use std::ffi::OsStr;
 use std::time::Duration;
 
 use rlaunch_core::Time;
+use rlaunch_core::daemon::ReplicaSlot;
 use rlaunch_core::head::{HeadAction, HeadInput, Record, ReplicatedHead};
 use rlaunch_wire::client::{Bookmark, DrainMode, Request};
 use rlaunch_wire::output::Chunk;
@@ -25,6 +26,8 @@ pub(super) struct Replicas {
     pids: BTreeMap<ReplicaId, Pid>,
     /// The daemon that each is a child of.
     parents: BTreeMap<Pid, Pid>,
+    /// Each daemon's.
+    slots: BTreeMap<Pid, ReplicaSlot<()>>,
     /// Every record that any of them has applied, by its place in the ledger.
     committed: BTreeMap<u64, Record>,
     /// When a head of each epoch first began to lead.
@@ -99,8 +102,10 @@ impl World {
             && !self.is_dead(daemon)
             && self.processes[daemon].paused.is_none()
         {
-            self.kill_replica_of(daemon);
-            result = Ok(vec![network::address_of(self.start_replica(id, to, Some(daemon)))]);
+            result = self.replicas.slots.entry(daemon).or_default().vacate_for(id).map(|()| {
+                self.kill_replica_of(daemon);
+                vec![network::address_of(self.start_replica(id, to, Some(daemon)))]
+            });
         }
         let delay = self.up_to(if result.is_ok() { 100 } else { 2500 });
         self.schedule(delay, Event::In(leader, Work::Head(0, HeadInput::Recruited(id, result))));

@@ -44,8 +44,13 @@ impl HeadActor {
             HeadAction::Recruit(replica, daemon) => {
                 let (charter, transports) =
                     (frame::encode(&self.charter(replica)), dialled(&self.network));
-                let result =
-                    calls::recruit(self.endpoint.clone(), daemon, transports, charter.into());
+                let result = calls::recruit(
+                    self.endpoint.clone(),
+                    daemon,
+                    transports,
+                    replica,
+                    charter.into(),
+                );
                 feed_later(ctx, async move { Some(HeadInput::Recruited(replica, result.await)) });
             }
             HeadAction::Peer(message) => {
