@@ -37,7 +37,7 @@ fn golden_bytes() {
     assert_eq!(frame::encode(&output(b"hi".to_vec())), up);
     let down = [9, 0, 0, 0, 6, 1, 251, 44, 1, 1, 2, 3, 9];
     assert_eq!(frame::encode(&Down::Grants(vec![(DAEMON, 9)])), down);
-    assert_eq!(frame::encode(&rlaunch_wire::PROTOCOL), [1, 0, 0, 0, 6]);
+    assert_eq!(frame::encode(&rlaunch_wire::PROTOCOL), [1, 0, 0, 0, 7]);
 }
 
 #[test]
