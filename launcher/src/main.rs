@@ -20,6 +20,7 @@ mod queries;
 mod reach;
 mod run;
 mod tasks;
+mod text_file;
 mod top;
 mod transcript;
 mod verbosity;

@@ -47,6 +47,9 @@ pub struct Launch {
     pub terminal: Option<TerminalSize>,
     pub merge_stderr: bool,
     pub kill_grace: Duration,
+    /// How long a rank that has exited 0 is waited for while processes of its own still run.
+    /// `None` leaves that to whether they hold the rank's output.
+    pub linger: Option<Duration>,
     pub hang_timeout: Option<Duration>,
     #[serde(default)]
     pub pmix: PmixOptions,

@@ -37,7 +37,7 @@ fn golden_bytes() {
     assert_eq!(frame::encode(&output(b"hi".to_vec())), up);
     let down = [9, 0, 0, 0, 6, 1, 251, 44, 1, 1, 2, 3, 9];
     assert_eq!(frame::encode(&Down::Grants(vec![(DAEMON, 9)])), down);
-    assert_eq!(frame::encode(&rlaunch_wire::PROTOCOL), [1, 0, 0, 0, 7]);
+    assert_eq!(frame::encode(&rlaunch_wire::PROTOCOL), [1, 0, 0, 0, 8]);
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn a_small_frame_cannot_ask_for_much_memory() {
 #[test]
 fn another_protocol_is_refused_with_both_numbers() {
     let error = Welcome::read(&mut &frame::encode(&99u32)[..], |_| true).unwrap_err().to_string();
-    assert!(error.contains("protocol 7") && error.contains("protocol 99"), "{error}");
+    assert!(error.contains("protocol 8") && error.contains("protocol 99"), "{error}");
 }
 
 #[test]

@@ -66,7 +66,39 @@ fn files_as_people_save_them_read_as_the_clean_one() {
     ] {
         assert_eq!(placement(hostfile, "--hostfile hf"), "a a b", "{hostfile:?}");
     }
-    dry_run(b"\xff\xfea\0\n\0", "--hostfile hf").ends(2, &["hf", "UTF-8"]);
+}
+
+#[test]
+fn utf_16_is_read_and_a_comment_may_be_in_any_encoding() {
+    let units = || "\u{feff}a slots=2\r\nb slots=1\r\n".encode_utf16();
+    let little_endian = Vec::from_iter(units().flat_map(u16::to_le_bytes));
+    let big_endian = Vec::from_iter(units().flat_map(u16::to_be_bytes));
+    let latin_1 = b"a slots=2 # Z\xfcrich\nb slots=1\n".to_vec();
+    let clean = dry_run("a slots=2\nb slots=1\n", "--hostfile hf").succeeds().stdout;
+    for hostfile in [little_endian, big_endian, latin_1] {
+        assert_eq!(dry_run(hostfile, "--hostfile hf").succeeds().stdout, clean);
+    }
+}
+
+#[test]
+fn bytes_that_are_not_text_are_refused_wherever_they_would_be_used() {
+    for (bytes, option) in [
+        (&b"a\nz\xfcrich\n"[..], "--hostfile hf"),
+        (b"#\0\n\0a\0\n\0", "--hostfile hf"),
+        (b"[launch]\ncache = '/z\xfcrich'\n", "--config hf"),
+        (b"# Z\xfcrich\n-n 1 echo z\xfcrich\n", "--app hf"),
+        (b"# Z\xfcrich\nkey = z\xfcrich\n", "--tune hf"),
+    ] {
+        dry_run(bytes, option).ends(2, &["hf:2: ", "save the file as UTF-8"]);
+    }
+}
+
+#[test]
+fn a_number_after_a_comma_is_not_taken_for_a_host() {
+    for hostfile in ["node1,4\n", "node1, 4\r\n", "n[1-2],4,8\n"] {
+        dry_run(hostfile, "--hostfile hf").ends(2, &["hf:1: ", "a comma separates", "HOST:4"]);
+    }
+    dry_run("", "-H node1,4").ends(2, &["a comma separates hosts"]);
 }
 
 #[test]

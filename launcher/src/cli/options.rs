@@ -314,6 +314,9 @@ pub struct FaultOptions {
     /// From the signal that stops ranks to SIGKILL [default: 3s]
     #[arg(long, value_name = "DURATION")]
     pub grace: Option<String>,
+    /// How long to wait for processes that a finished rank or task has left running [default: no limit if they hold its output, else 10s]
+    #[arg(long, value_name = "DURATION")]
+    pub linger: Option<String>,
     /// ulfm: run on without ranks that are lost, and tell Open MPI 5 of each
     #[arg(long, value_name = "ulfm", value_parser = ["ulfm", "mpi", "no"], ignore_case = true, hide_possible_values = true)]
     pub with_ft: Option<String>,

@@ -28,6 +28,7 @@ pub struct Config {
     pub fence: Vec<String>,
     pub recovery: Recovery,
     pub kill_grace: Duration,
+    pub linger: Option<Duration>,
     pub pmix_library: Option<PathBuf>,
     pub pmix_setup: Setup,
     pub preload_directory: Option<PathBuf>,
@@ -66,6 +67,7 @@ impl Config {
             fence: Vec::new(),
             recovery: Recovery::default(),
             kill_grace: time,
+            linger: None,
             pmix_library: None,
             pmix_setup: Setup::Never,
             preload_directory: None,
@@ -128,6 +130,7 @@ pub(super) const KEYS: &[Key] = keys! {
     "job.host_failures" = "2", count_or_never => recovery.host_failures;
     "job.grow_delay" = "5s", duration => recovery.grow_delay;
     "job.kill_grace" = "3s", duration => kill_grace;
+    "job.linger" = "auto", auto_or_duration => linger;
     "pmix.library" = "auto", auto_or_path => pmix_library;
     "pmix.setup" = "auto", setup => pmix_setup;
     "preload.directory" = "auto", auto_or_path => preload_directory;

@@ -6,10 +6,9 @@ mod keys;
 mod tables;
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use rlaunch_actors::os::describe;
 use rlaunch_core::text::nearest;
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
@@ -20,6 +19,7 @@ use self::keys::KEYS;
 use crate::cli::commands::ShowConfigOptions;
 use crate::cli::options::ConfigOptions;
 use crate::failure::{Failure, quote};
+use crate::text_file::{check_decoded, read_text};
 
 const SYSTEM_FILE: &str = "/etc/rlaunch/config.toml";
 const VARIABLE_PREFIX: &str = "RLAUNCH_CONFIG_";
@@ -110,6 +110,8 @@ impl Layers {
             let source = place(value.span().start);
             let value =
                 Value::deserialize(ValueDeserializer::from(value.clone())).map_err(explain)?;
+            check_decoded(&value.to_string())
+                .map_err(|problem| Failure::usage(format!("{source}: {problem}")))?;
             self.set(name, value, &source)
         };
         for (name, value) in DeTable::parse(&text).map_err(explain)?.get_ref() {
@@ -175,22 +177,6 @@ fn user_file() -> Option<PathBuf> {
         |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let directory = absolute("XDG_CONFIG_HOME").or_else(|| Some(absolute("HOME")?.join(".config")));
     Some(directory?.join("rlaunch/config.toml"))
-}
-
-/// A file that a user wrote.
-pub fn read_text(path: &Path, max_bytes: u64) -> Result<String, Failure> {
-    let mut text = String::new();
-    let read = std::fs::File::open(path)
-        .and_then(|file| file.take(max_bytes + 1).read_to_string(&mut text));
-    let problem = match read {
-        Ok(bytes) if bytes as u64 <= max_bytes => return Ok(text),
-        Ok(_) => format!("it is over the limit of {} MiB", max_bytes >> 20),
-        Err(error) if error.kind() == ErrorKind::InvalidData => {
-            "it is not UTF-8 text; save it as UTF-8".into()
-        }
-        Err(error) => describe(&error),
-    };
-    Err(Failure::usage(format!("cannot read {}: {problem}", path.display())))
 }
 
 /// `rlaunch config`. Its plain output is itself a configuration file.

@@ -44,6 +44,13 @@ pub(super) fn auto_or_path(value: &Value) -> Parsed<Option<PathBuf>> {
     }
 }
 
+pub(super) fn auto_or_duration(value: &Value) -> Parsed<Option<Duration>> {
+    if is_word(value, "auto") {
+        return Ok(None);
+    }
+    duration(value).map(Some)
+}
+
 pub(super) fn remote_directory(value: &Value) -> Parsed<PathBuf> {
     let path = value.as_str().filter(|path| path.starts_with('/') || path.starts_with("~/"));
     path.map(PathBuf::from).ok_or("expected a path that begins with / or ~/")

@@ -5,8 +5,8 @@ use rlaunch_wire::host::{HostSpec, MAX_HOSTS, Slots};
 use super::file::{MAX_FILE_BYTES, read};
 use super::pattern::slot_count;
 use super::roster::{Attributes, Listing, Roster};
-use crate::config::read_text;
 use crate::failure::{Failure, quote};
+use crate::text_file::read_text;
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())

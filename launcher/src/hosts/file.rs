@@ -6,8 +6,8 @@ use rlaunch_wire::host::Slots;
 
 use super::pattern::{check_user, slot_count};
 use super::roster::{Attributes, Listing, Roster, agree};
-use crate::config::read_text;
 use crate::failure::{Failure, quote};
+use crate::text_file::{check_decoded, read_text};
 
 /// Room for a PBS file, with its line for each slot, at the limit on ranks.
 pub(super) const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -55,6 +55,7 @@ fn strip_comments(mut rest: &str, number: usize, opened: &mut Option<usize>) -> 
 }
 
 fn parse_line(line: &str, roster: &mut Roster) -> Result<(), String> {
+    check_decoded(line)?;
     let tightened = ["=", ","].iter().fold(line.to_owned(), |line, mark| {
         Vec::from_iter(line.split(mark).map(str::trim)).join(mark)
     });

@@ -10,8 +10,8 @@ use rlaunch_wire::host::HostSpec;
 use super::file::MAX_FILE_BYTES;
 use super::pattern;
 use crate::cli::cpu_lists;
-use crate::config::read_text;
 use crate::failure::{Failure, quote};
+use crate::text_file::read_text;
 
 /// Each rank's host and CPUs. `+n2` names the third of the `listed` hosts.
 pub fn read(
@@ -26,7 +26,7 @@ pub fn read(
 /// An error is worded to follow the file's name.
 fn parse(text: &str, listed: &[HostSpec], cpu: Level) -> Result<Vec<(String, CpuList)>, String> {
     let mut ranks = BTreeMap::new();
-    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+    for (number, line) in (1..).zip(text.lines()) {
         let line = line.split('#').next().unwrap_or_default().trim();
         if line.is_empty() {
             continue;
@@ -94,9 +94,9 @@ mod tests {
 
         #[test]
         fn the_way_that_a_file_was_saved_makes_no_difference(
-            start in "\u{feff}?", gap in "[ \t]{1,2}", equals in " ?= ?", end in " ?(#x)?\r?\n\n?"
+            gap in "[ \t]{1,2}", equals in " ?= ?", end in " ?(#x)?\r?\n\n?"
         ) {
-            let saved = format!("{start}RANK{gap}1{equals}b{gap}slot{equals}0:1,{gap}2{end}rank 0=a slot=*");
+            let saved = format!("RANK{gap}1{equals}b{gap}slot{equals}0:1,{gap}2{end}rank 0=a slot=*");
             let clean = "rank 0=a slot=*\nrank 1=b slot=0:1,2";
             prop_assert_eq!(parse(&saved, &[], Level::Core), Ok(parse(clean, &[], Level::Core).unwrap()));
         }

@@ -56,6 +56,7 @@ impl Roster {
         if pattern::items(list).next().is_none() {
             return Err(format!("{}: expected a host name", quote(list)));
         }
+        refuse_number_after_name(list)?;
         for item in pattern::items(list) {
             let pattern = pattern::parse(item)?;
             self.add(pattern, attributes)
@@ -132,6 +133,21 @@ impl Roster {
             .for_each(|host| host.slots = bare);
         Listing { hosts: self.hosts, mentions }
     }
+}
+
+/// `node1,4` is a spreadsheet's row, or short for two hosts. It does not mean a host named `4`.
+fn refuse_number_after_name(list: &str) -> Result<(), String> {
+    let is_number = |item: &str| item.bytes().all(|byte| byte.is_ascii_digit());
+    for (name, number) in pattern::items(list).zip(pattern::items(list).skip(1)) {
+        if is_number(number) && !is_number(name) {
+            return Err(format!(
+                "{}: a comma separates hosts, and {number} is not a host's name; \
+                 write HOST:{number} for slots, or n[1,{number}] for several hosts",
+                quote(list)
+            ));
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn agree<T>(what: &str, one: Option<T>, other: Option<T>) -> Result<Option<T>, String>

@@ -9,10 +9,11 @@ use std::path::Path;
 use clap::{Arg, Command};
 
 use crate::cli::options::Dialect;
-use crate::config::{Setting, read_text};
+use crate::config::Setting;
 use crate::dialect;
 use crate::dialect::table::{Meaning, Translation};
 use crate::failure::{Failure, quote};
+use crate::text_file::{check_decoded, read_text};
 
 /// Options that take `NAME VALUE` as two words, or `NAME=VALUE` as one.
 const PAIRS: [&str; 3] = ["env", "genv", "mca"];
@@ -132,11 +133,13 @@ impl Splitter<'_> {
         }
         let text = read_text(path, MAX_APPFILE_BYTES).map_err(Failure::into_message)?;
         let mut lines = Vec::new();
-        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
-            let unclosed = || format!("{}:{number}: a quote is not closed", path.display());
-            lines.extend(
-                Some(shlex::split(line).ok_or_else(unclosed)?).filter(|words| !words.is_empty()),
-            );
+        for (number, line) in (1..).zip(text.lines()) {
+            let explain = |problem| format!("{}:{number}: {problem}", path.display());
+            let words = shlex::split(line).ok_or_else(|| explain("a quote is not closed"))?;
+            check_decoded(&words.concat()).map_err(explain)?;
+            if !words.is_empty() {
+                lines.push(words);
+            }
         }
         lines
             .join(&":".to_owned())

@@ -179,6 +179,9 @@ fn configure(options: &RunOptions, settings: &Settings) -> Result<Config, Failur
     if let Some(grace) = &options.faults.grace {
         layers.set("job.kill_grace", values::from_text(grace), "--grace")?;
     }
+    if let Some(linger) = &options.faults.linger {
+        layers.set("job.linger", values::from_text(linger), "--linger")?;
+    }
     let config = layers.finish()?;
     if is_elastic && config.recovery.on_failure != OnFailure::RestartJob {
         return Err(Failure::usage(
@@ -273,6 +276,7 @@ fn launch(
         kind: JobKind::Ranks,
         merge_stderr: streams.merge_stderr_to_stdout,
         kill_grace: config.kill_grace,
+        linger: config.linger,
         hang_timeout: options.faults.hang_timeout.filter(|&timeout| timeout != NEVER),
         pmix: PmixOptions {
             library: config.pmix_library.clone().map(OsString::from),

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use rlaunch_actors::os::find_in_path;
 
-use crate::config::read_text;
 use crate::dialect::table::Meaning::*;
 use crate::dialect::table::{
     EXTERNAL_LAUNCHER, IDLE_VALUE, Table, Translation, agent_arguments, interfaces, is_true,
 };
 use crate::failure::Failure;
+use crate::text_file::{check_decoded, read_text};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -127,6 +127,7 @@ pub fn tune(paths: &str, out: &mut Translation) -> Result<(), String> {
     for path in paths.split([',', ':']) {
         let text = read_text(path.as_ref(), MAX_FILE_BYTES).map_err(Failure::into_message)?;
         for (number, line) in lines(&text) {
+            check_decoded(line).map_err(|problem| format!("{path}:{number}: {problem}"))?;
             let words = shlex::split(line).filter(|_| line.starts_with('-')).unwrap_or_default();
             let mut words = &Vec::from_iter(words.iter().map(String::as_str))[..];
             loop {
@@ -167,6 +168,7 @@ pub fn in_files() -> Result<Vec<Parameter>, Failure> {
     {
         for (number, line) in lines(&read_text(&path, MAX_FILE_BYTES)?) {
             let place = format!("{}:{number}", path.display());
+            check_decoded(line).map_err(|problem| Failure::usage(format!("{place}: {problem}")))?;
             found.extend(assignment(line).map(|(key, value)| (key.into(), value.into(), place)));
         }
     }
@@ -196,7 +198,7 @@ fn files() -> Vec<PathBuf> {
 }
 
 fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let lines = text.trim_start_matches('\u{feff}').lines();
+    let lines = text.lines();
     (1..).zip(lines.map(|line| line.split('#').next().unwrap_or_default().trim()))
 }
 

@@ -1,0 +1,1 @@
+//! `ctl exec` beside ssh.

@@ -1,0 +1,1 @@
+//! Front ends on other hosts, whose links break.

@@ -1,0 +1,1 @@
+//! What a rank or task has started is waited for, as under the peers.

@@ -1,0 +1,1 @@
+//! Task lists beside GNU parallel.

@@ -1,0 +1,1 @@
+//! Signals under `--torch`, beside torchrun.

@@ -1,0 +1,1 @@
+//! Labels under `--as torchrun`, beside torchrun.

@@ -1,0 +1,1 @@
+//! `ctl exec` is an administrator's command.

@@ -1,0 +1,1 @@
+//! A front end that lives keeps its job, and input that was cut off is never its end.

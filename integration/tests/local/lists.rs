@@ -1,0 +1,1 @@
+//! A list runs as it was written, and loses no result.

@@ -1,0 +1,1 @@
+//! A signal that asks for a checkpoint gets one.
