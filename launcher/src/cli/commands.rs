@@ -229,9 +229,12 @@ pub struct LogsOptions {
 
 #[derive(Debug, Args)]
 pub struct ExecOptions {
-    /// As in a,b,n[01-16] [default: all that are up or cordoned]
+    /// As in a,b,n[01-16] [default: all that have not been drained]
     #[arg(short = 'H', long, visible_alias = "hosts", value_name = "LIST")]
     pub host: Vec<String>,
+    /// After this long, show what has come, name the hosts that have not finished, and exit 124
+    #[arg(long, value_name = "DURATION", value_parser = values::timeout_from_text)]
+    pub timeout: Option<Duration>,
     /// A program and its arguments; no shell sees them
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,

@@ -4,10 +4,10 @@
 
 pub mod progress;
 pub mod sink;
+pub mod stdin;
 pub mod terminal;
 
 mod event;
-mod stdin;
 mod writer;
 
 use std::io;

@@ -24,7 +24,7 @@ const READ_BYTES: usize = 128 << 10;
 /// A shell's `fg` sends no signal to a job that is running, so there is nothing to wait on.
 const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
 
-pub(super) struct StdinForwarder {
+pub struct StdinForwarder {
     control: Control,
     history: Arc<Mutex<History>>,
     /// Each has the reading thread read one chunk.

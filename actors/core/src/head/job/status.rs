@@ -5,7 +5,7 @@ use rlaunch_wire::client::{JobState, JobStatus};
 use rlaunch_wire::job::JobKind;
 
 use crate::head::ledger::{Ledger, Verdict};
-use crate::text::fold_messages;
+use crate::text::{fold, fold_messages};
 
 /// Enough of a command line to know it by.
 const COMMAND_CHARS_KEPT: usize = 500;
@@ -47,6 +47,17 @@ pub fn status_of(ledger: &Ledger, id: JobId) -> JobStatus {
             JobStatus { state, exit_code: Some(exit_code), cause: Some(cause), ..status }
         }
     }
+}
+
+/// Whoever cuts a `ctl exec` short needs to know which hosts it has not dealt with.
+pub(super) fn with_unfinished_hosts(ledger: &Ledger, id: JobId, reason: String) -> String {
+    let job = &ledger.jobs[id];
+    if job.kind() != JobKind::Exec || !job.has_work_left() {
+        return reason;
+    }
+    let busy = job.parts.iter().filter(|(_, part)| part.is_busy());
+    let hosts = fold(busy.map(|(part, _)| ledger.hosts.name(part.position)));
+    format!("{hosts}: had not finished: {reason}")
 }
 
 fn status_without_result(ledger: &Ledger, id: JobId) -> JobStatus {

@@ -12,7 +12,7 @@ use rlaunch_wire::{PartId, Position, exit};
 use super::{CONFIRMATION_WAIT, Supervisor};
 use crate::head::context::Context;
 use crate::head::events::JobEvent;
-use crate::head::job::status::status_of;
+use crate::head::job::status::{status_of, with_unfinished_hosts};
 use crate::head::ledger::{Change, Fate, Milestone, Record, Verdict};
 use crate::head::timer::{HeadTimer, JobTimer};
 use crate::text::fold;
@@ -36,6 +36,7 @@ impl Supervisor {
         let job = &cx.ledger.jobs[self.id];
         let stop = Stop { signal, grace: job.request.launch.kill_grace };
         if !job.is_ending {
+            let message = with_unfinished_hosts(&cx.ledger, self.id, message);
             let verdict = Verdict::blameless(state, exit_code, Cause::new(message));
             cx.ledger.change_job(self.id, Change::Verdict(verdict));
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rlaunch_wire::client::{EventKind, Eviction};
-use rlaunch_wire::job::{Signal, StartError, Stop};
+use rlaunch_wire::job::{JobKind, Signal, StartError, Stop};
 use rlaunch_wire::pmix::WorldRank;
 use rlaunch_wire::policy::OnFailure;
 use rlaunch_wire::tree::Order;
@@ -48,7 +48,8 @@ impl Supervisor {
                     &format!("did not start: {message}"),
                 );
             }
-            Some(first) if first.cause.message == message => {
+            // `ctl exec` folds the failures itself, whichever came first.
+            Some(first) if first.cause.message == message && job.kind() != JobKind::Exec => {
                 if first.unstartable.last() != Some(&part.position) {
                     cx.ledger.change_job(self.id, Change::AlsoUnstartable(part.position));
                 }

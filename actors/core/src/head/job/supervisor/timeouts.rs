@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rlaunch_wire::client::{Cause, JobState, Reply};
 use rlaunch_wire::inspection::Stacks;
-use rlaunch_wire::job::{Signal, Stop};
+use rlaunch_wire::job::{JobKind, Signal, Stop};
 use rlaunch_wire::survey::SurveyAnswer;
 use rlaunch_wire::{Position, Rank, exit};
 
@@ -35,7 +35,7 @@ impl Supervisor {
         if !job.has_work_left() {
             // Its ranks were in time, and their last output gets a little more.
             return self.set_deadline(cx, Duration::ZERO);
-        } else if job.is_stopping() || job.kind().is_task_list() {
+        } else if job.is_stopping() || job.kind().is_task_list() || job.kind() == JobKind::Exec {
             return self.fail_for_time(cx);
         }
         // The result stands from here on. Only the signal waits for the stacks.
