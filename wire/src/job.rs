@@ -143,6 +143,8 @@ pub struct Program {
     /// What the rank that spawned it has put in its PMI store.
     #[serde(default)]
     pub pmi_keys: Vec<(Bytes, Bytes)>,
+    /// Absolute paths. A host that lacks the program runs the first of these that it has.
+    pub fallbacks: Vec<OsString>,
 }
 
 /// Which ranks get the front end's standard input.

@@ -17,7 +17,7 @@ use crate::{PartId, Rank};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {
-    /// Its place in the list, from 1.
+    /// Its place in the list, from 1, unless an edit of a resumed list has moved it.
     pub number: u32,
     /// For the job's program.
     pub arguments: Vec<OsString>,

@@ -1,1 +1,5 @@
 //! A list runs as it was written, and loses no result.
+
+mod arguments;
+mod reading;
+mod resuming;

@@ -1,12 +1,16 @@
 //! The options of a task list.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{ArgGroup, Args};
 
 use super::mapping::rank_count;
 use crate::config::values;
+
+/// Of a number in `--array`, with its zeros. It is the longest name that a file can have.
+const MAX_DIGITS: usize = 255;
 
 /// What only makes sense for ranks that start and end together.
 const FOR_RANKS: [&str; 13] = [
@@ -28,15 +32,21 @@ const FOR_RANKS: [&str; 13] = [
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("list").conflicts_with_all(FOR_RANKS))]
 pub struct TaskOptions {
-    /// Run each line with sh, as slots fall free; - is standard input
+    /// Run each line with bash, as slots fall free; - is standard input
     #[arg(long, group = "list", value_name = "FILE")]
-    pub tasks: Option<PathBuf>,
+    pub tasks: Vec<PathBuf>,
     /// Run PROGRAM for each line, which replaces {} in ARGS or else comes last
     #[arg(long, group = "list", value_name = "FILE")]
-    pub each: Option<PathBuf>,
+    pub each: Vec<PathBuf>,
     /// The same for each of these numbers
     #[arg(long, group = "list", value_name = "FIRST-LAST[:STEP]", value_parser = numbers)]
-    pub array: Option<ArrayRange>,
+    pub array: Vec<ArrayRange>,
+    /// Run the lines of --tasks with this. The default is bash, or sh on a host that has none
+    #[arg(long, requires = "list", value_name = "PROGRAM")]
+    pub shell: Option<OsString>,
+    /// Replace only this in ARGS, and take all braces as text
+    #[arg(short = 'I', long, requires = "list", value_name = "STRING")]
+    pub replace: Option<OsString>,
     /// Try a task that fails this many more times, on another host if there is one
     #[arg(long, requires = "list", value_name = "N", default_value = "0")]
     pub retries: u32,
@@ -57,9 +67,43 @@ pub struct TaskOptions {
     pub resume: bool,
 }
 
+/// The one list that the options name.
+pub enum ListKind<'a> {
+    Commands(&'a Path),
+    Values(&'a Path),
+    Numbers(ArrayRange),
+}
+
 impl TaskOptions {
     pub fn has_list(&self) -> bool {
-        self.tasks.is_some() || self.each.is_some() || self.array.is_some()
+        !self.tasks.is_empty() || !self.each.is_empty() || !self.array.is_empty()
+    }
+
+    /// What runs the lines of `--tasks`, if that is given.
+    pub fn shell_program(&self) -> Option<OsString> {
+        (!self.tasks.is_empty()).then(|| self.shell.clone().unwrap_or("bash".into()))
+    }
+
+    pub fn kind(&self) -> Result<ListKind<'_>, &'static str> {
+        if self.shell.is_some() && self.tasks.is_empty() {
+            return Err(
+                "--shell goes with --tasks; --each and --array run their program without one",
+            );
+        } else if self.replace.is_some() && !self.tasks.is_empty() {
+            return Err(
+                "-I goes with --each or --array; nothing is replaced in the lines of --tasks",
+            );
+        } else if self.replace.as_ref().is_some_and(|string| string.is_empty()) {
+            return Err("-I needs a string to replace, as in -I @");
+        }
+        match (&self.tasks[..], &self.each[..], &self.array[..]) {
+            ([path], [], []) => Ok(ListKind::Commands(path)),
+            ([], [path], []) => Ok(ListKind::Values(path)),
+            ([], [], [numbers]) => Ok(ListKind::Numbers(*numbers)),
+            ([_, ..], ..) => Err("--tasks can be given only once; join the lists in one file"),
+            (_, [_, ..], _) => Err("--each can be given only once; join the lists in one file"),
+            _ => Err("--array can be given only once; for other numbers, list them for --each"),
+        }
     }
 }
 
@@ -68,11 +112,14 @@ pub struct ArrayRange {
     first: u32,
     last: u32,
     step: u32,
+    /// Each number is filled up with zeros to this many digits.
+    width: usize,
 }
 
 impl ArrayRange {
-    pub fn each(self) -> impl Iterator<Item = u32> {
-        (self.first..=self.last).step_by(self.step as usize)
+    pub fn each(self) -> impl Iterator<Item = String> {
+        let numbers = (self.first..=self.last).step_by(self.step as usize);
+        numbers.map(move |number| format!("{number:0width$}", width = self.width))
     }
 
     pub fn count(self) -> u64 {
@@ -81,12 +128,17 @@ impl ArrayRange {
 }
 
 fn numbers(text: &str) -> Result<ArrayRange, &'static str> {
+    const EXPECTED: &str =
+        "expected a rising range of numbers below 4294967296, as in 1-1000 or 0-90:10";
     let (range, step) = text.split_once(':').unwrap_or((text, "1"));
-    let parsed = range.split_once('-').map(|(first, last)| [first, last, step].map(str::parse));
-    match parsed {
-        Some([Ok(first), Ok(last), Ok(step @ 1..)]) if first <= last => {
-            Ok(ArrayRange { first, last, step })
+    let (first, last) = range.split_once('-').ok_or(EXPECTED)?;
+    // As in bash's `{001..120}`.
+    let has_zeros = [first, last].iter().any(|end| end.len() > 1 && end.starts_with('0'));
+    let width = if has_zeros { first.len().max(last.len()) } else { 0 };
+    match [first, last, step].map(str::parse) {
+        [Ok(first), Ok(last), Ok(step @ 1..)] if first <= last && width <= MAX_DIGITS => {
+            Ok(ArrayRange { first, last, step, width })
         }
-        _ => Err("expected a rising range of numbers below 4294967296, as in 1-1000 or 0-90:10"),
+        _ => Err(EXPECTED),
     }
 }

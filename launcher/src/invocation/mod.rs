@@ -77,7 +77,8 @@ fn parse_run(words: &[OsString]) -> Result<Invocation, Failure> {
     } else if options.dialect.is_some() {
         return Err(Failure::usage("--as must come first, since it says how to read the rest"));
     }
-    let has_commands = options.tasks.tasks.is_some();
+    let shell = options.tasks.shell_program();
+    let has_commands = shell.is_some();
     if options.tasks.has_list() && programs.len() > 1 {
         return Err(Failure::usage(
             "a task list has one program; put -- before it to pass a colon on",
@@ -87,7 +88,7 @@ fn parse_run(words: &[OsString]) -> Result<Invocation, Failure> {
         if has_commands && !argv.is_empty() {
             return Err(Failure::usage("--tasks takes no program, since each line is a command; --each gives lines to a program"));
         }
-        argv.extend(has_commands.then(|| "/bin/sh".into()));
+        argv.extend(shell.clone());
         if argv.is_empty() {
             return Err(Failure::usage("a program to run is missing; see `rlaunch --help`"));
         }

@@ -153,6 +153,12 @@ impl Splitter<'_> {
 /// `--name=value`, `-name`, or a letter with a number as in `-n4`.
 fn name_and_value(word: &OsStr) -> (String, Option<&OsStr>) {
     let word = word.as_bytes();
+    // As xargs has it, in `-I{}`.
+    if let Some(value @ [first, ..]) = word.strip_prefix(b"-I")
+        && *first != b'='
+    {
+        return ("I".into(), Some(OsStr::from_bytes(value)));
+    }
     let word = word.strip_prefix(b"--").unwrap_or(&word[1..]);
     let (name, value) = match word.iter().position(|&byte| byte == b'=') {
         Some(equals) => (&word[..equals], Some(&word[equals + 1..])),

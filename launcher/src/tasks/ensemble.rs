@@ -19,6 +19,7 @@ use super::spools::Spools;
 use crate::connection::{Control, HeadConnection};
 use crate::failure::{Failure, format_message, start_thread};
 use crate::front_end::sink::Waker;
+use crate::verbosity;
 
 pub(super) struct Ensemble {
     dvm: String,
@@ -133,10 +134,16 @@ fn follow(mut connection: HeadConnection, tell: impl Fn(JobNews) -> Option<()>) 
                 }
                 control.say(|_| written.news());
             }
+            Reply::Note(note) if !verbosity::is_quiet() => {
+                tell(JobNews::Output(Stream::Stderr, format_message(&note).into()))?;
+            }
             Reply::Job(new) => {
-                if new.attempt > status.as_ref().and_then(|old| old.attempt) {
+                let last_attempt = status.as_ref().and_then(|old| old.attempt);
+                if new.attempt > last_attempt {
                     began = (SystemTime::now(), Instant::now());
-                    tell(JobNews::Restarted)?;
+                    if last_attempt.is_some() {
+                        tell(JobNews::Restarted)?;
+                    }
                 }
                 status = Some(new);
             }

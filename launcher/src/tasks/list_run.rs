@@ -1,6 +1,8 @@
 //! Runs a task list in the front end: joins the list, the farm, the output and the log.
 
+use std::collections::HashMap;
 use std::io;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
@@ -8,13 +10,14 @@ use rlaunch_core::farm::{Farm, FarmEvent, Finished};
 use rlaunch_wire::client::{JobControl, Outcome, Reply};
 use rlaunch_wire::exit;
 use rlaunch_wire::output::Stream;
-use rlaunch_wire::tasks::{CrewNews, Tally, Task};
+use rlaunch_wire::tasks::{CrewNews, Tally};
 
 use super::ensemble::Ensemble;
-use super::list::List;
+use super::list::{List, Step};
 use super::log::{self, TaskLog};
 use super::plan::TaskList;
 use super::report::Report;
+use super::results::Results;
 use super::spools::Spools;
 use crate::connection::Control;
 use crate::failure::{Failure, start_thread};
@@ -27,9 +30,11 @@ const TASKS_IN_TRANSIT: usize = 256;
 
 pub struct ListRun {
     farm: Farm,
-    list: List,
+    list: Arc<List>,
     /// `None` after the list's end.
-    incoming: Option<Receiver<Result<Option<Task>, Failure>>>,
+    incoming: Option<Receiver<Result<Step, Failure>>>,
+    /// What the log is to know each unfinished task by, where that is not its command.
+    patterns: HashMap<u32, String>,
     read: u64,
     /// Whether the head has ever given it any.
     has_slots: bool,
@@ -38,7 +43,7 @@ pub struct ListRun {
     ensemble: Option<Ensemble>,
     spools: Spools,
     report: Report,
-    output: Output,
+    results: Results,
     control: Control,
     /// What the head last heard, and when the terminal last did.
     told: (Tally, Instant),
@@ -50,19 +55,34 @@ impl ListRun {
     pub fn start(
         plan: TaskList,
         dvm: String,
-        output: Output,
+        mut output: Output,
         control: Control,
         waker: Waker,
     ) -> Result<Self, Failure> {
-        let TaskList { list, mut tasks, total, mut log, rules, retries, keeps_order, template } =
-            plan;
+        let TaskList {
+            list,
+            steps,
+            total,
+            mut log,
+            is_resumed,
+            rules,
+            retries,
+            keeps_order,
+            template,
+        } = plan;
+        output.is_resumed = is_resumed;
         let ((sender, incoming), mut farm) =
             (mpsc::sync_channel(TASKS_IN_TRANSIT), Farm::new(rules, retries));
         farm.tally.total = total;
         log.iter_mut().try_for_each(TaskLog::start_syncing)?;
         let (reader, clock) = (waker.clone(), waker.clone());
         start_thread(move || {
-            tasks.try_for_each(|task| sender.send(task).ok().and(reader.wake()));
+            for step in steps {
+                let is_last = step.is_err();
+                if sender.send(step).is_err() || reader.wake().is_none() || is_last {
+                    break;
+                }
+            }
             drop(sender);
             reader.wake()
         })?;
@@ -75,13 +95,14 @@ impl ListRun {
             farm,
             list,
             incoming: Some(incoming),
+            patterns: HashMap::new(),
             read: 0,
             has_slots: false,
             bad_line: None,
             ensemble: template.map(|template| Ensemble::new(dvm, template, waker)),
-            spools: Spools::new(keeps_order, log),
+            spools: Spools::new(keeps_order),
             report: Report::new(rules.timeout.is_some()),
-            output,
+            results: Results::new(output, log)?,
             control,
             told: (Tally::default(), Instant::now()),
             outcome: None,
@@ -93,8 +114,9 @@ impl ListRun {
             && let Some(incoming) = &self.incoming
         {
             match incoming.try_recv() {
-                Ok(Ok(None)) => self.farm.tally.skipped += 1,
-                Ok(Ok(Some(task))) => {
+                Ok(Ok(Step::Skip)) => self.farm.tally.skipped += 1,
+                Ok(Ok(Step::Run { task, pattern })) => {
+                    self.patterns.extend(pattern.map(|pattern| (task.number, pattern)));
                     self.read += 1;
                     self.spools.expect(task.number);
                     self.farm.add(task);
@@ -120,17 +142,18 @@ impl ListRun {
                 FarmEvent::Finished(finished) => self.record(finished)?,
             }
         }
-        self.spools.log.iter_mut().try_for_each(TaskLog::flush)
+        self.results.commit()
     }
 
     fn record(&mut self, finished: Finished) -> io::Result<()> {
         let (task, host) = (finished.task.number, finished.host.clone());
-        let command = self.list.command(&finished.task);
+        let command = self.list.command(&finished.task.arguments);
         if finished.end.exit_code != 0 {
             self.report.add_failure(&finished, &command);
         }
-        let line = self.spools.log.is_some().then(|| log::line(finished, command));
-        self.spools.finish(task, &host, &line.unwrap_or_default(), &mut self.output)
+        let pattern = self.patterns.remove(&task);
+        let line = self.results.log.is_some().then(|| log::line(finished, command, pattern));
+        self.spools.finish(task, &host, &line.unwrap_or_default(), &mut self.results)
     }
 
     fn tell_progress(&mut self, is_over: bool) -> io::Result<()> {
@@ -140,11 +163,11 @@ impl ListRun {
         } else if std::mem::replace(&mut self.told, (tally, Instant::now())).0 != tally {
             self.control.say(|_| JobControl::Tally(tally));
         }
-        self.output.show(&Reply::Progress((!is_over).then(|| self.report.progress(tally))))
+        self.results.output.show(&Reply::Progress((!is_over).then(|| self.report.progress(tally))))
     }
 
     fn summary(&self) -> String {
-        self.report.summary(self.farm.tally, self.spools.log.as_ref().map(|log| &*log.path))
+        self.report.summary(self.farm.tally, self.results.log.as_ref().map(|log| &*log.path))
     }
 
     fn finish(&mut self) {
@@ -164,12 +187,13 @@ impl ListRun {
             ensemble.await_jobs(&mut self.farm, &mut self.spools)?;
         }
         self.carry_out_events()?;
-        self.spools.release_all(&mut self.output)?;
-        self.spools.log.iter_mut().try_for_each(TaskLog::sync)?;
+        self.spools.release_all(&mut self.results)?;
+        self.results.commit()?;
+        self.results.log.iter().try_for_each(TaskLog::sync)?;
         let has_begun = self.outcome.is_some() || self.has_slots;
         let is_in_outcome = outcome.message.is_some() && self.outcome.as_ref() == Some(outcome);
         if has_begun && !is_in_outcome {
-            self.output.show(&Reply::Note(self.summary()))?;
+            self.results.output.show(&Reply::Note(self.summary()))?;
         }
         Ok(())
     }
@@ -180,7 +204,7 @@ impl Sink for ListRun {
         self.has_slots |= matches!(reply, Reply::Crews(news) if *news != CrewNews::All(Vec::new()));
         match (reply, &mut self.ensemble) {
             (Reply::Output(part, number, chunk), _) if chunk.stream == Stream::Stdout => {
-                if self.output.admit(*part, *number) {
+                if self.results.output.admit(*part, *number) {
                     self.farm.handle_output(*part, chunk.rank, &chunk.bytes)?;
                 }
             }
@@ -190,9 +214,9 @@ impl Sink for ListRun {
             // Its ranks are runners, which need no files.
             (Reply::Job(_), _) => {}
             (Reply::Done(outcome), _) => {
-                self.close(outcome).and_then(|()| self.output.show(reply))?
+                self.close(outcome).and_then(|()| self.results.output.show(reply))?
             }
-            _ => self.output.show(reply)?,
+            _ => self.results.output.show(reply)?,
         }
         Ok(())
     }
@@ -214,6 +238,6 @@ impl Sink for ListRun {
             self.tell_progress(is_over)?;
             is_over.then(|| self.finish());
         }
-        self.output.catch_up()
+        self.results.output.catch_up()
     }
 }

@@ -11,7 +11,7 @@ use rlaunch_core::farm::Finished;
 use serde::{Deserialize, Serialize};
 
 use crate::failure::{Failure, start_thread};
-use crate::transcript::files::naming;
+use crate::transcript::files::{naming, sync_directory};
 
 /// A crash of this machine costs at most about this much of the work.
 const SYNC_PERIOD: Duration = Duration::from_secs(1);
@@ -25,6 +25,9 @@ const MAX_UNWRITTEN_BYTES: usize = 1 << 20;
 pub(super) struct Entry {
     pub task: u32,
     pub command: String,
+    /// What a resume knows the task by, if its command has its number in it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pattern: Option<String>,
     pub exit_code: u8,
     host: String,
     tries: u32,
@@ -75,8 +78,7 @@ impl TaskLog {
         self.syncs = Some(syncs);
         let directory = std::path::absolute(&self.path)?.with_file_name("");
         start_thread(move || {
-            // A new file outlives a crash only if its name does.
-            let _ = File::open(directory).and_then(|directory| directory.sync_all());
+            sync_directory(&directory);
             for () in requests {
                 // An error shows again in the last sync.
                 let _ = file.sync_data();
@@ -85,10 +87,13 @@ impl TaskLog {
         })
     }
 
-    /// Takes what [`line`] has made.
+    /// Takes what [`line`] has made, and holds it until [`Self::flush`].
     pub fn add(&mut self, mut line: impl Read) -> io::Result<()> {
-        line.read_to_end(&mut self.unwritten)?;
-        if self.unwritten.len() < MAX_UNWRITTEN_BYTES { Ok(()) } else { self.flush() }
+        line.read_to_end(&mut self.unwritten).map(drop)
+    }
+
+    pub fn is_flush_due(&self) -> bool {
+        self.unwritten.len() >= MAX_UNWRITTEN_BYTES
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
@@ -101,43 +106,41 @@ impl TaskLog {
         Ok(())
     }
 
-    pub fn sync(&mut self) -> io::Result<()> {
-        self.flush()?;
+    pub fn sync(&self) -> io::Result<()> {
         self.file.sync_data().map_err(|error| naming(&self.path, &error))
     }
 }
 
-pub(super) fn line(Finished { task, host, tries, end }: Finished, command: String) -> Vec<u8> {
+pub(super) fn line(finished: Finished, command: String, pattern: Option<String>) -> Vec<u8> {
+    let Finished { task, host, tries, end } = finished;
     let started = humantime::format_rfc3339_millis(end.started).to_string();
     let (task, exit_code) = (task.number, end.exit_code);
     let seconds = end.time.as_micros() as f64 / 1e6;
-    let entry = Entry { task, command, exit_code, host, tries, started, seconds };
+    let entry = Entry { task, command, pattern, exit_code, host, tries, started, seconds };
     let mut line = serde_json::to_vec(&entry).expect("it has only strings and numbers");
     line.push(b'\n');
     line
 }
 
-/// Cuts off a last line that a crash has torn, so that the next one starts clean.
+/// Cuts off a last line that a crash has torn, so that the next one starts clean. A file that has
+/// anything else is not changed.
 fn read(mut file: &File, earlier: &mut dyn FnMut(Entry)) -> io::Result<()> {
-    let (mut reader, mut line, mut offset) = (BufReader::new(file), Vec::new(), 0);
+    let mut reader = BufReader::new(file);
+    let mut line = Vec::new();
+    let mut offset = 0;
     for number in 1.. {
         line.clear();
         let length = (&mut reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? as u64;
         let is_last = !line.ends_with(b"\n") && length < MAX_LINE_BYTES;
-        // A crash can leave NULs where a line was to be.
-        let written = line.rsplit(|&byte| byte == 0).next().unwrap_or_default();
-        let text = written.strip_prefix("\u{feff}".as_bytes()).unwrap_or(written).trim_ascii();
-        match serde_json::from_slice(text) {
-            Ok(entry) => earlier(entry),
-            Err(_) if is_last && (text.is_empty() || is_start_of_entry(text)) => {
-                return file.set_len(offset);
-            }
-            Err(_) if text.is_empty() || written.len() < line.len() => {}
-            Err(_) => {
-                let why = format!(
-                    "line {number} is not that of a task log; mend it, or name another file"
-                );
-                return Err(io::Error::other(why));
+        match classify(&line) {
+            Line::Whole(entry) => earlier(entry),
+            Line::Blank | Line::Beginning | Line::End if is_last => return file.set_len(offset),
+            Line::Blank | Line::End => {}
+            Line::Beginning | Line::Foreign => {
+                return Err(io::Error::other(format!(
+                    "line {number} is not that of a task log, which is JSON in UTF-8; \
+                     mend it, or name another file"
+                )));
             }
         }
         if is_last {
@@ -148,8 +151,51 @@ fn read(mut file: &File, earlier: &mut dyn FnMut(Entry)) -> io::Result<()> {
     Ok(())
 }
 
-fn is_start_of_entry(text: &[u8]) -> bool {
-    text.iter().zip(br#"{"task":"#).all(|(byte, expected)| byte == expected)
+enum Line {
+    Whole(Entry),
+    Blank,
+    /// Of an entry, whose end was never written.
+    Beginning,
+    /// Of an entry, whose beginning a crash has left as NULs.
+    End,
+    Foreign,
+}
+
+/// A crash can leave one run of NULs where any number of lines and parts of lines were to be.
+fn classify(line: &[u8]) -> Line {
+    let Some(hole) = memchr::memchr(0, line) else { return classify_text(line) };
+    let hole_bytes = line[hole..].iter().take_while(|&&byte| byte == 0).count();
+    let after = &line[hole + hole_bytes..];
+    if matches!(classify_text(&line[..hole]), Line::Foreign) {
+        return Line::Foreign;
+    }
+    match classify_text(after) {
+        Line::Foreign if is_end_of_entry(after.trim_ascii_end()) => Line::End,
+        other => other,
+    }
+}
+
+fn classify_text(text: &[u8]) -> Line {
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii();
+    match serde_json::from_slice(text) {
+        Ok(entry) => Line::Whole(entry),
+        Err(_) if text.is_empty() => Line::Blank,
+        Err(error) if error.is_eof() && begins_as_entry(text) => Line::Beginning,
+        Err(_) => Line::Foreign,
+    }
+}
+
+fn begins_as_entry(text: &[u8]) -> bool {
+    const START: &[u8] = br#"{"task":"#;
+    match text.strip_prefix(START) {
+        Some([first, ..]) => first.is_ascii_digit(),
+        _ => START.starts_with(text),
+    }
+}
+
+/// An entry ends in its seconds, and JSON has no control characters.
+fn is_end_of_entry(text: &[u8]) -> bool {
+    matches!(text, [b'}'] | [.., b'0'..=b'9', b'}']) && text.iter().all(|&byte| byte >= b' ')
 }
 
 #[cfg(test)]
@@ -170,6 +216,30 @@ mod tests {
             assert!(FIXTURE.starts_with(&left) && left.last().is_none_or(|&last| last == b'\n'));
             assert!(lines(&left) >= lines(&FIXTURE[..length]));
             assert_eq!(tasks, [1, 3, 2][..lines(&left)]);
+        }
+    }
+
+    #[test]
+    fn a_hole_of_nuls_anywhere_costs_only_the_lines_that_it_touches() {
+        let holes = (0..FIXTURE.len()).flat_map(|start| [1, 40, 150].map(|bytes| (start, bytes)));
+        for (start, bytes) in holes {
+            let hole = start..FIXTURE.len().min(start + bytes);
+            let mut damaged = FIXTURE.to_vec();
+            damaged[hole.clone()].fill(0);
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, damaged).unwrap();
+            let mut tasks = Vec::new();
+            TaskLog::open(file.path(), Some(&mut |entry| tasks.push(entry.task))).unwrap();
+            let mut expected = Vec::new();
+            let mut offset = 0;
+            for (task, line) in [1, 3, 2].into_iter().zip(FIXTURE.split_inclusive(|&b| b == b'\n'))
+            {
+                if offset + line.len() <= hole.start || hole.end <= offset {
+                    expected.push(task);
+                }
+                offset += line.len();
+            }
+            assert_eq!(tasks, expected, "{hole:?}");
         }
     }
 }

@@ -2,13 +2,19 @@
 
 pub mod runner;
 
+mod commands;
 mod ensemble;
+mod lines;
 mod list;
 mod list_run;
 mod log;
+mod placeholders;
 mod plan;
 mod report;
+mod results;
 mod resume;
+mod shell_syntax;
+mod source;
 mod spools;
 
 pub use self::list_run::ListRun;

@@ -1,21 +1,25 @@
 //! All that can be checked of a task list before any host is started.
 
-use rlaunch_wire::job::{JobKind, JobRequest, Stdin};
-use rlaunch_wire::policy::{NEVER, OnFailure, Tries};
-use rlaunch_wire::tasks::{Task, TaskRules};
+use std::sync::Arc;
 
-use super::list::{List, Tasks};
-use super::log::TaskLog;
-use super::resume::Successes;
+use rlaunch_wire::job::{JobKind, JobRequest, Program, Stdin};
+use rlaunch_wire::policy::{NEVER, OnFailure, Tries};
+use rlaunch_wire::tasks::TaskRules;
+
+use super::list::{List, Step};
+use super::log::{Entry, TaskLog};
+use super::resume::History;
+use super::source::Source;
 use crate::cli::tasks::TaskOptions;
 use crate::failure::Failure;
 
 pub struct TaskList {
-    pub(super) list: List,
-    /// `None` stands for a task that has succeeded before.
-    pub(super) tasks: Box<dyn Iterator<Item = Result<Option<Task>, Failure>> + Send>,
+    pub(super) list: Arc<List>,
+    pub(super) steps: Box<dyn Iterator<Item = Result<Step, Failure>> + Send>,
     pub(super) total: Option<u64>,
     pub(super) log: Option<TaskLog>,
+    /// Whether the log has any task of an earlier run.
+    pub(super) is_resumed: bool,
     pub(super) rules: TaskRules,
     pub(super) retries: u32,
     pub(super) keeps_order: bool,
@@ -26,31 +30,24 @@ pub struct TaskList {
 impl TaskList {
     /// Makes `request` the list's job.
     pub fn plan(options: &TaskOptions, request: &mut JobRequest) -> Result<Self, Failure> {
-        let argv = request.launch.programs[0].argv.clone();
-        let list = match (&options.tasks, &options.each, options.array) {
-            (_, _, Some(numbers)) => List::Numbers(numbers, argv),
-            (_, Some(path), _) => List::Values(path.clone(), argv),
-            (path, ..) => List::Commands(path.clone().unwrap_or_default()),
+        let (list, Source { items, total }) =
+            List::open(options, &request.launch.programs[0].argv)?;
+        let list = Arc::new(list);
+        let mut history = History::default();
+        let mut remember = |entry: Entry| {
+            let command = entry.pattern.unwrap_or(entry.command);
+            history.add(&command, entry.task, entry.exit_code == 0);
         };
-        let (mut tasks, mut successes) = (list.tasks()?, Successes::default());
-        let mut note_success = |entry: super::log::Entry| {
-            if entry.exit_code == 0 {
-                successes.add(&entry.command, entry.task);
-            }
-        };
-        let earlier = options.resume.then_some(&mut note_success as _);
+        let earlier = options.resume.then_some(&mut remember as _);
         let log = options.task_log.as_ref().map(|path| TaskLog::open(path, earlier)).transpose()?;
-        successes.seal();
-        let mut total = None;
-        if list.can_be_read_twice() {
-            total =
-                Some(survey(&list, std::mem::replace(&mut tasks, list.tasks()?), &mut successes)?);
-        }
-        let (reserved, commands) = (successes.take_reserved(), list.clone());
-        let mut has_succeeded = move |task: &Task| {
-            reserved.binary_search(&task.number).is_ok()
-                || (!successes.is_empty() && successes.take(&commands.command(task)))
+        let is_resumed = !history.is_empty();
+        let steps = {
+            let list = list.clone();
+            (1..).zip(items).map(move |(position, item)| list.step(&item?, position, &mut history))
         };
+        if !options.tasks.is_empty() {
+            prepare_shell(options, request);
+        }
         let launch = &mut request.launch;
         (launch.stdin, launch.terminal) = (Stdin::None, None);
         let timeout = options.task_timeout.filter(|&timeout| timeout != NEVER);
@@ -64,12 +61,11 @@ impl TaskList {
         (request.launch.merge_stderr, request.recovery.on_failure) =
             (false, OnFailure::RestartRank);
         Ok(Self {
-            tasks: Box::new(
-                tasks.map(move |task| task.map(|it| (!has_succeeded(&it)).then_some(it))),
-            ),
+            steps: Box::new(steps),
             list,
             total,
             log,
+            is_resumed,
             rules,
             retries: options.retries,
             keeps_order: options.keep_order,
@@ -78,18 +74,17 @@ impl TaskList {
     }
 }
 
-/// Counts the tasks, so a bad line is found before any has run.
-fn survey(list: &List, tasks: Tasks, successes: &mut Successes) -> Result<u64, Failure> {
-    if let (List::Numbers(numbers, _), true) = (list, successes.is_empty()) {
-        return Ok(numbers.count());
+fn prepare_shell(options: &TaskOptions, request: &mut JobRequest) {
+    let Program { argv, env, fallbacks, .. } = &mut request.launch.programs[0];
+    if options.shell.is_none() && argv.len() == 1 {
+        *fallbacks = vec!["/bin/bash".into(), "/bin/sh".into()];
     }
-    tasks.into_iter().try_fold(0, |count, task| {
-        let task = task?;
-        if !successes.is_empty() {
-            successes.reserve(&list.command(&task), task.number);
-        }
-        Ok(count + 1)
-    })
+    // A bash that is the outermost shell and sees sshd's variables reads ~/.bashrc, even under -c.
+    let level = request.launch.env.iter().find(|(name, _)| name == "SHLVL");
+    let level = level.and_then(|(_, level)| level.to_str()?.parse::<u32>().ok());
+    if level.unwrap_or(0) == 0 {
+        env.insert(0, ("SHLVL".into(), "1".into()));
+    }
 }
 
 /// Only a lost or drained host restarts it, since a failure is the list's to count.

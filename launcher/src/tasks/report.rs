@@ -69,6 +69,9 @@ impl Report {
             rough_span(self.began.elapsed()),
             String::from_iter(others)
         )];
+        if tally.total == Some(0) {
+            lines.insert(0, "the list has no task, so nothing was run".into());
+        }
         lines.extend(self.failures.iter().map(|(_, line)| line.clone()));
         let is_whole = tally.failed == 0 && undone == Some(0);
         lines.extend(log.filter(|_| !is_whole).map(|log| {

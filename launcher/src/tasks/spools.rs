@@ -9,38 +9,52 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use rlaunch_wire::output::Stream;
 use tempfile::SpooledTempFile;
 
-use super::log::TaskLog;
-use crate::transcript::Output;
+use super::results::Results;
 use crate::transcript::files::naming;
 
 /// More of one stream goes to a temporary file.
 const MEMORY_BYTES: usize = 32 << 10;
 const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 
-#[derive(Default)]
 pub(super) struct Spools {
     running: HashMap<(u32, Stream), SpooledTempFile>,
     /// Under `--keep-order`.
     order: Option<TaskOrder>,
-    pub log: Option<TaskLog>,
 }
 
 /// One slow task may hold up any number of others, so all of those share one file.
 #[derive(Default)]
 struct TaskOrder {
-    unfinished: BTreeSet<u32>,
-    /// Where each one's host, stdout, stderr and line for the log begin in the file, and where they end.
-    held: BTreeMap<u32, [u64; 5]>,
+    /// Where in the list each unfinished task is. After an edit, its number does not tell.
+    turns: HashMap<u32, u64>,
+    next_turn: u64,
+    unfinished_turns: BTreeSet<u64>,
+    /// By their turns.
+    held: BTreeMap<u64, HeldTask>,
     file: Option<File>,
 }
 
+/// From `start` on, the file has these four things one after another.
+struct HeldTask {
+    number: u32,
+    start: u64,
+    host_bytes: u64,
+    stream_bytes: [u64; 2],
+    line_bytes: u64,
+}
+
 impl Spools {
-    pub fn new(keeps_order: bool, log: Option<TaskLog>) -> Self {
-        Self { order: keeps_order.then(TaskOrder::default), log, ..Self::default() }
+    pub fn new(keeps_order: bool) -> Self {
+        Self { running: HashMap::new(), order: keeps_order.then(TaskOrder::default) }
     }
 
+    /// For each task, in the list's order.
     pub fn expect(&mut self, task: u32) {
-        self.order.iter_mut().for_each(|order| _ = order.unfinished.insert(task));
+        if let Some(order) = &mut self.order {
+            order.turns.insert(task, order.next_turn);
+            order.unfinished_turns.insert(order.next_turn);
+            order.next_turn += 1;
+        }
     }
 
     pub fn append(&mut self, task: u32, stream: Stream, bytes: &[u8]) -> io::Result<()> {
@@ -52,7 +66,9 @@ impl Spools {
     }
 
     pub fn void(&mut self, task: u32) {
-        STREAMS.into_iter().for_each(|stream| _ = self.running.remove(&(task, stream)));
+        for stream in STREAMS {
+            self.running.remove(&(task, stream));
+        }
     }
 
     pub fn finish(
@@ -60,71 +76,79 @@ impl Spools {
         task: u32,
         host: &str,
         line: &[u8],
-        output: &mut Output,
+        results: &mut Results,
     ) -> io::Result<()> {
         let mut spools = STREAMS.map(|stream| self.running.remove(&(task, stream)));
         spools.iter_mut().flatten().try_for_each(Seek::rewind)?;
         if let Some(order) = &mut self.order
-            && order.unfinished.remove(&task)
-            && order.unfinished.first().is_some_and(|&first| first < task)
+            && let Some(turn) = order.turns.remove(&task)
         {
-            return order.hold(task, host, spools, line).map_err(in_temp_dir);
+            order.unfinished_turns.remove(&turn);
+            if order.unfinished_turns.first().is_some_and(|&first| first < turn) {
+                let held = order.store(task, host, spools, line).map_err(in_temp_dir)?;
+                order.held.insert(turn, held);
+                return Ok(());
+            }
         }
-        output.begin_task(task, host)?;
+        results.begin_task(task, host)?;
         for (stream, spool) in STREAMS.into_iter().zip(spools) {
-            spool.map_or(Ok(()), |spool| output.write_task(task, stream, spool))?;
+            if let Some(spool) = spool {
+                results.write(task, stream, spool)?;
+            }
         }
-        self.log.iter_mut().try_for_each(|log| log.add(line))?;
-        self.order.iter_mut().try_for_each(|order| order.release(output, &mut self.log))
+        results.end_task(line)?;
+        self.order.as_mut().map_or(Ok(()), |order| order.release(results))
     }
 
     /// For a list that ends early, so that a resume need not run them again.
-    pub fn release_all(&mut self, output: &mut Output) -> io::Result<()> {
-        self.order.iter_mut().try_for_each(|order| {
-            order.unfinished.clear();
-            order.release(output, &mut self.log)
-        })
+    pub fn release_all(&mut self, results: &mut Results) -> io::Result<()> {
+        let Some(order) = &mut self.order else { return Ok(()) };
+        order.unfinished_turns.clear();
+        order.release(results)
     }
 }
 
 impl TaskOrder {
-    fn hold(
+    fn store(
         &mut self,
-        task: u32,
+        number: u32,
         host: &str,
         spools: [Option<SpooledTempFile>; 2],
         line: &[u8],
-    ) -> io::Result<()> {
+    ) -> io::Result<HeldTask> {
         let file = match &mut self.file {
             Some(file) => file,
             None => self.file.insert(tempfile::tempfile()?),
         };
-        let mut places = [file.seek(SeekFrom::End(0))?; 5];
+        let start = file.seek(SeekFrom::End(0))?;
         file.write_all(host.as_bytes())?;
-        places[1] += host.len() as u64;
-        for (at, spool) in (1..).zip(spools) {
-            places[at + 1] =
-                places[at] + spool.map_or(Ok(0), |mut spool| io::copy(&mut spool, file))?;
+        let mut stream_bytes = [0; 2];
+        for (bytes, spool) in stream_bytes.iter_mut().zip(spools) {
+            if let Some(mut spool) = spool {
+                *bytes = io::copy(&mut spool, file)?;
+            }
         }
         file.write_all(line)?;
-        places[4] = places[3] + line.len() as u64;
-        self.held.insert(task, places);
-        Ok(())
+        let host_bytes = host.len() as u64;
+        Ok(HeldTask { number, start, host_bytes, stream_bytes, line_bytes: line.len() as u64 })
     }
 
-    fn release(&mut self, output: &mut Output, log: &mut Option<TaskLog>) -> io::Result<()> {
-        let (Some(file), next) = (&mut self.file, self.unfinished.first().copied()) else {
-            return Ok(());
-        };
-        for (task, places) in self.held.extract_if(..=next.unwrap_or(u32::MAX), |_, _| true) {
-            file.seek(SeekFrom::Start(places[0]))?;
-            output.begin_task(task, &io::read_to_string((&*file).take(places[1] - places[0]))?)?;
-            for (at, stream) in (1..).zip(STREAMS) {
-                output.write_task(task, stream, (&*file).take(places[at + 1] - places[at]))?;
+    fn release(&mut self, results: &mut Results) -> io::Result<()> {
+        let Some(mut file) = self.file.as_ref() else { return Ok(()) };
+        let next = self.unfinished_turns.first().copied().unwrap_or(u64::MAX);
+        for (_, task) in self.held.extract_if(..next, |_, _| true) {
+            file.seek(SeekFrom::Start(task.start))?;
+            results.begin_task(task.number, &io::read_to_string(file.take(task.host_bytes))?)?;
+            for (stream, bytes) in STREAMS.into_iter().zip(task.stream_bytes) {
+                if bytes > 0 {
+                    results.write(task.number, stream, file.take(bytes))?;
+                }
             }
-            log.iter_mut().try_for_each(|log| log.add((&*file).take(places[4] - places[3])))?;
+            results.end_task(file.take(task.line_bytes))?;
         }
-        self.file.take_if(|_| self.held.is_empty());
+        if self.held.is_empty() {
+            self.file = None;
+        }
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use nix::unistd::dup2_stderr;
 use rlaunch_wire::Rank;
 use rlaunch_wire::output::Stream;
 
-use super::files::{append_to, naming};
+use super::files::{append_to, keep_earlier, naming, set_aside};
 
 /// What rlaunch itself has to say about a detached job.
 const MESSAGES: &str = "rlaunch.log";
@@ -52,18 +52,15 @@ impl OutputDirectory {
     }
 
     /// For a task, which gets its files when it has finished.
-    pub(super) fn begin_anew(&self, task: u32) -> io::Result<()> {
-        [Stream::Stdout, Stream::Stderr].into_iter().try_for_each(|stream| {
+    pub(super) fn begin_task(&self, task: u32, is_resumed: bool) -> io::Result<()> {
+        for stream in [Stream::Stdout, Stream::Stderr] {
             let path = file(&self.path, task, stream);
-            File::create(&path).map(drop).map_err(|error| naming(&path, &error))
-        })
-    }
-
-    /// Job numbers begin again in each DVM, so a directory that rlaunch has named may be an old job's.
-    fn set_aside(&self) -> io::Result<()> {
-        let mut names = (1..).map(|number| self.path.with_added_extension(number.to_string()));
-        let free = names.find(|name| !name.exists()).unwrap_or_default();
-        fs::rename(&self.path, free).map_err(|error| naming(&self.path, &error))
+            if is_resumed {
+                keep_earlier(&path)?;
+            }
+            File::create(&path).map_err(|error| naming(&path, &error))?;
+        }
+        Ok(())
     }
 
     /// Empties the files of ranks that are new, so that nothing is left of an earlier job. A job that
@@ -73,7 +70,8 @@ impl OutputDirectory {
         let known = self.ranks;
         self.ranks = ranks.max(known);
         if is_new && known == 0 && self.owner == Owner::Rlaunch && self.path.exists() {
-            self.set_aside()?;
+            // Job numbers begin again in each DVM, so a directory that rlaunch has named may be an old job's.
+            set_aside(&self.path)?;
         }
         fs::create_dir_all(&self.path).map_err(|error| naming(&self.path, &error))?;
         let messages = (self.is_detached && known == 0).then(|| self.path.join(MESSAGES));

@@ -1,7 +1,7 @@
 //! Appends to any number of files, of which only a few are open at a time.
 
-use std::collections::BTreeMap;
-use std::fs::File;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -11,22 +11,102 @@ use rlaunch_actors::os::describe;
 const MAX_OPEN_FILES: usize = 32;
 
 #[derive(Default)]
-pub(super) struct OpenFiles(BTreeMap<PathBuf, File>);
+pub struct OpenFiles(BTreeMap<PathBuf, OpenFile>);
+
+struct OpenFile {
+    file: File,
+    /// How long it was when it was opened. `None` for a pipe or a device.
+    first_length: Option<u64>,
+    /// How much has been appended since, counting a write that has failed.
+    appended_bytes: u64,
+}
 
 impl OpenFiles {
     pub fn append(&mut self, path: PathBuf, bytes: &[u8]) -> io::Result<()> {
-        let mut file = self.0.remove(&path).map_or_else(|| append_to(&path), Ok)?;
-        file.write_all(bytes).map_err(|error| naming(&path, &error))?;
-        if self.0.len() == MAX_OPEN_FILES {
-            self.0.pop_first();
+        if self.0.len() == MAX_OPEN_FILES
+            && !self.0.contains_key(&path)
+            && let Some((path, open)) = self.0.pop_first()
+        {
+            open.close(&path)?;
         }
-        self.0.insert(path, file);
+        let mut open = self.0.remove(&path).map_or_else(|| OpenFile::new(&path), Ok)?;
+        open.appended_bytes += bytes.len() as u64;
+        let written = open.file.write_all(bytes).map_err(|error| naming(&path, &error));
+        self.0.insert(path, open);
+        written
+    }
+
+    /// Whether a few more would push out one that has not been synced.
+    pub fn are_many(&self) -> bool {
+        self.0.len() >= MAX_OPEN_FILES * 3 / 4
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        let mut directories = BTreeSet::new();
+        for (path, open) in &self.0 {
+            if open.first_length.is_some() {
+                open.file.sync_data().map_err(|error| naming(path, &error))?;
+            }
+            if open.first_length == Some(0) {
+                directories.extend(path.parent());
+            }
+        }
+        directories.into_iter().for_each(sync_directory);
         Ok(())
+    }
+
+    pub fn close(&mut self) -> io::Result<()> {
+        std::mem::take(&mut self.0).into_iter().try_for_each(|(path, open)| open.close(&path))
+    }
+
+    /// Takes back what has been appended to the open files, unless another program has added more.
+    pub fn roll_back(&mut self) {
+        for open in std::mem::take(&mut self.0).into_values() {
+            if let Some(first_length) = open.first_length
+                && let Ok(metadata) = open.file.metadata()
+                && (first_length..=first_length + open.appended_bytes).contains(&metadata.len())
+            {
+                // The error that has led here is the one to report.
+                let _ = open.file.set_len(first_length);
+            }
+        }
+    }
+}
+
+impl OpenFile {
+    fn new(path: &Path) -> io::Result<Self> {
+        let file = append_to(path)?;
+        let metadata = file.metadata().map_err(|error| naming(path, &error))?;
+        let first_length = metadata.is_file().then_some(metadata.len());
+        Ok(Self { file, first_length, appended_bytes: 0 })
+    }
+
+    /// NFS may say only now that there was no room.
+    fn close(self, path: &Path) -> io::Result<()> {
+        nix::unistd::close(self.file).map_err(|error| naming(path, &error.into()))
     }
 }
 
 pub(super) fn append_to(path: &Path) -> io::Result<File> {
     File::options().append(true).create(true).open(path).map_err(|error| naming(path, &error))
+}
+
+/// A new file outlives a crash only if its name does. Not every file system can sync a directory.
+pub fn sync_directory(path: &Path) {
+    let _ = File::open(path).and_then(|directory| directory.sync_all());
+}
+
+/// Gives what is there the first free name of `PATH.1`, `PATH.2` and so on.
+pub(super) fn set_aside(path: &Path) -> io::Result<()> {
+    let mut names = (1..).map(|number| path.with_added_extension(number.to_string()));
+    let free = names.find(|name| name.symlink_metadata().is_err()).unwrap_or_default();
+    fs::rename(path, free).map_err(|error| naming(path, &error))
+}
+
+/// Sets a file aside, if it has any output of an earlier run.
+pub(super) fn keep_earlier(path: &Path) -> io::Result<()> {
+    let has_output = path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
+    if has_output { set_aside(path) } else { Ok(()) }
 }
 
 pub fn naming(path: &Path, error: &io::Error) -> io::Error {

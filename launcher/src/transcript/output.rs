@@ -20,7 +20,7 @@ use rlaunch_wire::{PartId, Rank};
 use super::bookmark::BookmarkedFiles;
 use super::directory::{self, OutputDirectory};
 use super::fetched;
-use super::files::{OpenFiles, naming};
+use super::files::{OpenFiles, keep_earlier, naming};
 use super::pattern::{self, Provenance};
 use super::screen::Screen;
 use crate::connection::Control;
@@ -40,7 +40,9 @@ pub struct Output {
     fetch_dir: Option<PathBuf>,
     /// Under `--pty`, the rank whose output has come through a terminal already.
     pub terminal_rank: Option<Rank>,
-    files: OpenFiles,
+    /// An earlier run of the task list has written output, all of which must stay.
+    pub is_resumed: bool,
+    pub files: OpenFiles,
     /// In their place, for a writer that another may have to succeed.
     bookmarked: Option<BookmarkedFiles>,
     /// The rules' files that have been made.
@@ -85,6 +87,7 @@ impl Output {
             directory,
             fetch_dir: transcript.fetch_dir.clone().map(Into::into),
             terminal_rank: None,
+            is_resumed: false,
             files: OpenFiles::default(),
             bookmarked: None,
             made: HashSet::new(),
@@ -133,8 +136,16 @@ impl Output {
     /// A task goes by its number wherever a rank would.
     pub fn begin_task(&mut self, task: u32, host: &str) -> io::Result<()> {
         host.clone_into(&mut self.host);
-        self.files = OpenFiles::default();
-        self.directory.iter().try_for_each(|directory| directory.begin_anew(task))
+        if let Some(directory) = &self.directory {
+            directory.begin_task(task, self.is_resumed)?;
+        }
+        // A task that prints nothing has its files too.
+        for stream in [Stream::Stdout, Stream::Stderr] {
+            if let Some(pattern) = self.rule_for(task, stream).and_then(|rule| rule.file.clone()) {
+                self.file_for(&pattern, task, stream)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn write_task(
@@ -196,8 +207,12 @@ impl Output {
     fn file_for(&mut self, pattern: &OsStr, rank: Rank, stream: Stream) -> io::Result<PathBuf> {
         let path = PathBuf::from(OsString::from_vec(self.fill(pattern.as_bytes(), rank, stream)));
         if self.made.insert(path.clone()) {
+            if self.is_resumed && pattern::names_rank(pattern.as_bytes()) {
+                keep_earlier(&path)?;
+            }
+            let truncates = !self.keeps_files && !self.is_resumed;
             let made = fs::create_dir_all(path.parent().unwrap_or(&path)).and_then(|()| {
-                File::options().write(true).create(true).truncate(!self.keeps_files).open(&path)
+                File::options().write(true).create(true).truncate(truncates).open(&path)
             });
             made.map_err(|error| naming(&path, &error))?;
             self.bookmarked.iter_mut().try_for_each(|files| files.note(path.clone()))?;

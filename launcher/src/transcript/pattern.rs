@@ -14,6 +14,17 @@ pub(super) struct Provenance<'a> {
     pub job_size: u32,
 }
 
+/// Whether no two ranks share the file that the pattern names.
+pub(super) fn names_rank(pattern: &[u8]) -> bool {
+    let mut bytes = pattern.iter();
+    while let Some(byte) = bytes.next() {
+        if *byte == b'%' && matches!(bytes.next(), Some(b'r' | b'R')) {
+            return true;
+        }
+    }
+    false
+}
+
 /// A `%` before any other letter stays as it is.
 pub(super) fn fill(pattern: &[u8], from: &Provenance) -> Vec<u8> {
     let (mut filled, mut bytes) = (Vec::new(), pattern.iter().peekable());

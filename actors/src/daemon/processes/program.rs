@@ -81,7 +81,15 @@ impl ResolvedProgram {
             argv[0] = folder.join(name).into();
         }
         let search_path = env.get(OsStr::new("PATH")).cloned().unwrap_or_default();
-        let mut path = find(Path::new(&argv[0]), &search_path, folder, own)?;
+        let mut path = match find(Path::new(&argv[0]), &search_path, folder, own) {
+            Ok(path) => path,
+            Err(missing) => {
+                let can_run =
+                    |path: &&OsString| access(path.as_os_str(), AccessFlags::X_OK).is_ok();
+                argv[0] = program.fallbacks.iter().find(can_run).ok_or(missing)?.clone();
+                PathBuf::from(&argv[0])
+            }
+        };
         // NFS may answer all of the above from its cache, but asks its server about an open.
         let _ = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path);
         let folder = folder.filter(|folder| path.starts_with(folder)).map(Into::into);

@@ -110,6 +110,7 @@ fn inherit_program(parent: &Program, program: Program) -> Program {
     Program {
         argv: program.argv,
         pmi_keys: program.pmi_keys,
+        fallbacks: program.fallbacks,
         env: [parent.env.clone(), program.env].concat(),
         directory: Path::new(&parent.directory).join(program.directory).into(),
         folder: FolderUse { as_directory, ..program.folder },

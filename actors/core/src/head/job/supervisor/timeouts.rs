@@ -32,7 +32,8 @@ impl Supervisor {
     pub(super) fn time_out(&mut self, cx: &mut Context) {
         self.stop_awaiting_cause(cx);
         let job = &cx.ledger.jobs[self.id];
-        if !job.has_work_left() {
+        // A list that has no runner just now, as an ensemble never has, still has tasks to do.
+        if !job.has_work_left() && !job.takes_tasks() {
             // Its ranks were in time, and their last output gets a little more.
             return self.set_deadline(cx, Duration::ZERO);
         } else if job.is_stopping() || job.kind().is_task_list() || job.kind() == JobKind::Exec {

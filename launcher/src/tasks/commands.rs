@@ -1,0 +1,208 @@
+//! The commands of a `--tasks` file, and what in such a file would not do what its author meant.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use memchr::memmem;
+
+use super::lines::{Lines, MAX_TASK_BYTES};
+use super::shell_syntax::{self, Command, Statement};
+use crate::failure::{Failure, quote};
+
+const BOURNE_SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"];
+/// What the default shell can stand in for, in a `#!` line.
+const DEFAULT_INTERPRETERS: [&str; 4] = ["sh", "bash", "dash", "rlaunch"];
+/// Comments that are orders to another tool, or to a later release.
+const ORDERS: [&str; 2] = ["#DISBATCH", "#RLAUNCH"];
+/// These are followed by an option, which tells them from an ordinary comment.
+const BATCH_ORDERS: [&str; 6] = ["#SBATCH", "#PBS", "#BSUB", "#$", "#HQ", "#SWARM"];
+/// How the variables begin by which other tools tell tasks apart. Here they would all be empty.
+const FOREIGN_VARIABLES: [&str; 4] =
+    ["DISBATCH_", "PARALLEL_SEQ", "PARALLEL_JOBSLOT", "HQ_TASK_ID"];
+
+pub(super) struct Commands {
+    lines: Lines,
+    is_shell_chosen: bool,
+    is_bourne_shell: bool,
+    /// Why no ordinary command may follow: an earlier line was meant to have an effect on it.
+    dependency: Option<Failure>,
+}
+
+impl Commands {
+    /// `shell` is the one that the user has chosen.
+    pub fn new(lines: Lines, shell: Option<&OsStr>) -> Self {
+        Self {
+            lines,
+            is_shell_chosen: shell.is_some(),
+            is_bourne_shell: shell.is_none_or(|shell| is_among(shell, &BOURNE_SHELLS)),
+            dependency: None,
+        }
+    }
+
+    pub fn read(&mut self) -> Result<Option<Vec<u8>>, Failure> {
+        while let Some(line) = self.lines.read_value()? {
+            let number = self.lines.number();
+            if line.trim_ascii_start().starts_with(b"#") {
+                let checked = self.check_comment(String::from_utf8_lossy(&line).trim());
+                checked.map_err(|problem| self.lines.refuse(number, problem))?;
+            } else if self.is_bourne_shell {
+                let statement = shell_syntax::read_statement(line, &mut self.lines)?;
+                self.check_statement(&statement, number)?;
+                return Ok(Some(statement.text));
+            } else {
+                return self.join_at_backslashes(line).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    fn check_comment(&self, comment: &str) -> Result<(), String> {
+        let mut words = comment.split_whitespace();
+        let first = words.next().unwrap_or_default();
+        let has_option = words.next().is_some_and(|word| word.starts_with('-'));
+        if ORDERS.iter().any(|order| order.eq_ignore_ascii_case(first))
+            || (BATCH_ORDERS.contains(&first) && has_option)
+        {
+            return Err(format!(
+                "{first} lines are not supported, and the tasks would run without this one\n\
+                 say it with options or in each task, or put a space after the # to skip it"
+            ));
+        }
+        if let Some(interpreter) = comment.strip_prefix("#!")
+            && self.lines.number() == 1
+            && !self.is_shell_chosen
+            && !interpreter.split_whitespace().any(|it| is_among(it, &DEFAULT_INTERPRETERS))
+        {
+            return Err(format!(
+                "the list is written for {}, and bash would run it; choose with --shell",
+                quote(interpreter.trim())
+            ));
+        }
+        Ok(())
+    }
+
+    fn check_statement(&mut self, statement: &Statement, line: u64) -> Result<(), Failure> {
+        if let Some(variable) = foreign_variable(&statement.text) {
+            let problem = format!(
+                "another tool sets ${variable}, and rlaunch does not; \
+                 a task has its number in $RLAUNCH_TASK"
+            );
+            return Err(self.lines.refuse(line, problem));
+        }
+        let problem = if matches!(&statement.commands[..], [only] if name_of(only) == b"wait") {
+            "`wait` would hold up none of the lines below, since all tasks run side by side\n\
+             run what must come later as a list of its own"
+                .into()
+        } else if only_prepares(&statement.commands) {
+            format!(
+                "{} would have no effect on the lines below, since each task has its own shell\n\
+                 put it at the start of each task, as in `cd d && work`, or do it before you run \
+                 rlaunch\nif it is a task in itself, put it in parentheses",
+                quote(&String::from_utf8_lossy(&statement.text))
+            )
+        } else {
+            return self.dependency.take().map_or(Ok(()), Err);
+        };
+        self.dependency.get_or_insert(self.lines.refuse(line, problem));
+        Ok(())
+    }
+
+    /// For a shell whose syntax is not known here.
+    fn join_at_backslashes(&mut self, mut text: Vec<u8>) -> Result<Vec<u8>, Failure> {
+        let first = self.lines.number();
+        while text.iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1 {
+            let Some(line) = self.lines.read()? else {
+                let problem = "this command goes on in the next line, and the list ends";
+                return Err(self.lines.refuse(first, problem));
+            };
+            text.push(b'\n');
+            text.extend(line);
+            if text.len() > MAX_TASK_BYTES {
+                let problem = format!("this command is over the limit of {MAX_TASK_BYTES} bytes");
+                return Err(self.lines.refuse(first, problem));
+            }
+        }
+        Ok(text)
+    }
+}
+
+fn is_among(program: impl AsRef<Path>, names: &[&str]) -> bool {
+    program.as_ref().file_name().is_some_and(|own| names.iter().any(|name| own == *name))
+}
+
+/// The first that the text uses, and that neither it nor the caller has set.
+fn foreign_variable(text: &[u8]) -> Option<String> {
+    memchr::memchr_iter(b'$', text).find_map(|dollar| {
+        let rest = &text[dollar + 1..];
+        let name = leading_name(rest.strip_prefix(b"{").unwrap_or(rest));
+        if !FOREIGN_VARIABLES.iter().any(|start| name.starts_with(start.as_bytes())) {
+            return None;
+        }
+        let name = String::from_utf8_lossy(name).into_owned();
+        let is_set = std::env::var_os(&name).is_some()
+            || memmem::find(text, format!("{name}=").as_bytes()).is_some();
+        (!is_set).then_some(name)
+    })
+}
+
+/// Whether it changes its shell's state, and then does nothing that could use the change.
+fn only_prepares(commands: &[Command]) -> bool {
+    let mut has_prepared = false;
+    for (index, command) in commands.iter().enumerate() {
+        let name = name_of(command);
+        // After another command, as in `cd d && . ./job`, the script is the work.
+        let loads_settings = index == 0 && matches!(name, b"source" | b".");
+        let is_bailing_out = name == b"exit" && commands[..index].ends_with(&[Command::OrElse]);
+        if loads_settings || changes_state(command) {
+            has_prepared = true;
+        } else if has_prepared && !is_bailing_out && *command != Command::OrElse {
+            return false;
+        }
+    }
+    has_prepared
+}
+
+fn changes_state(command: &Command) -> bool {
+    let Command::Simple(words) = command else { return *command == Command::FunctionDefinition };
+    let arguments = &words[1..];
+    let first_is = |choices: &[&str]| {
+        arguments.first().is_some_and(|first| choices.iter().any(|it| it.as_bytes() == first))
+    };
+    // Without an operand, most of these only print the state.
+    let has_operand = arguments.iter().any(|word| !word.starts_with(b"-")) && !first_is(&["-p"]);
+    match name_of(command) {
+        b"cd" | b"pushd" | b"popd" => true,
+        b"export" | b"declare" | b"typeset" | b"readonly" | b"unset" | b"alias" | b"trap"
+        | b"umask" | b"ulimit" => has_operand,
+        b"set" => !arguments.is_empty(),
+        b"shopt" => first_is(&["-s", "-u"]),
+        b"exec" => arguments.is_empty(),
+        b"ml" => has_operand && !first_is(&["list", "avail", "spider", "show"]),
+        b"module" => first_is(&["load", "add", "unload", "purge", "use", "swap", "restore"]),
+        b"conda" | b"mamba" | b"micromamba" => first_is(&["activate"]),
+        b"spack" => first_is(&["load"]),
+        _ => words.iter().all(|word| is_assignment(word)),
+    }
+}
+
+/// Empty unless it is a simple command.
+fn name_of(command: &Command) -> &[u8] {
+    match command {
+        Command::Simple(words) => &words[0],
+        _ => b"",
+    }
+}
+
+fn is_assignment(word: &[u8]) -> bool {
+    let name = leading_name(word);
+    let rest = &word[name.len()..];
+    !name.is_empty() && (rest.starts_with(b"=") || rest.starts_with(b"+="))
+}
+
+fn leading_name(text: &[u8]) -> &[u8] {
+    let is_in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || **byte == b'_';
+    &text[..text.iter().take_while(is_in_name).count()]
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,185 @@
+//! GNU parallel's replacement strings, such as `{}` and `{.}`, in the arguments of a list's program.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use memchr::{memchr, memmem, memrchr};
+
+use crate::failure::{Failure, quote};
+
+/// What GNU parallel replaces too, most of them under `--plus`.
+const UNSUPPORTED: [&str; 10] = ["%", "..", "...", "/..", "/...", "+/", "+.", "+..", "+...", "##"];
+
+/// A program's arguments, with the places where each task differs.
+#[derive(Debug)]
+pub(super) struct Arguments(Vec<Vec<Piece>>);
+
+#[derive(Clone, Debug, PartialEq)]
+enum Piece {
+    Text(Vec<u8>),
+    Value,
+    NoExtension,
+    Basename,
+    Dirname,
+    BasenameNoExtension,
+    TaskNumber,
+}
+
+impl Arguments {
+    /// With `only`, that string stands for the value, and all braces are text.
+    pub fn parse(argv: &[OsString], only: Option<&OsStr>) -> Result<Self, Failure> {
+        let mut words = Vec::new();
+        for word in argv {
+            words.push(match only {
+                Some(string) => split_at_string(word.as_bytes(), string.as_bytes()),
+                None => split_at_braces(word.as_bytes())?,
+            });
+        }
+        let varies = |piece: &Piece| !matches!(piece, Piece::Text(_));
+        if words.remove(0).iter().any(varies) {
+            return Err(Failure::usage(format!(
+                "the program {} must be the same for all tasks\n\
+                 put `env` before it, or `sh -c` if it is a shell command",
+                quote(&argv[0].to_string_lossy())
+            )));
+        }
+        if !words.iter().flatten().any(varies) {
+            words.push(vec![Piece::Value]);
+        }
+        Ok(Self(words))
+    }
+
+    /// For a program that takes the value after all of `words`, which are text.
+    pub fn ending_in_value(words: &[OsString]) -> Self {
+        let texts = words.iter().map(|word| vec![Piece::Text(word.as_bytes().into())]);
+        Self(texts.chain([vec![Piece::Value]]).collect())
+    }
+
+    pub fn have_task_number(&self) -> bool {
+        self.0.iter().flatten().any(|piece| *piece == Piece::TaskNumber)
+    }
+
+    pub fn fill(&self, value: &[u8], task_number: &str) -> Vec<OsString> {
+        let fill_word = |pieces: &Vec<Piece>| {
+            let mut word = Vec::new();
+            for piece in pieces {
+                word.extend(match piece {
+                    Piece::Text(text) => text,
+                    Piece::Value => value,
+                    Piece::NoExtension => without_extension(value),
+                    Piece::Basename => basename(value),
+                    Piece::Dirname => dirname(value),
+                    Piece::BasenameNoExtension => without_extension(basename(value)),
+                    Piece::TaskNumber => task_number.as_bytes(),
+                });
+            }
+            OsString::from_vec(word)
+        };
+        self.0.iter().map(fill_word).collect()
+    }
+}
+
+fn split_at_string(mut rest: &[u8], string: &[u8]) -> Vec<Piece> {
+    let mut pieces = Vec::new();
+    while let Some(at) = memmem::find(rest, string) {
+        pieces.extend([Piece::Text(rest[..at].into()), Piece::Value]);
+        rest = &rest[at + string.len()..];
+    }
+    pieces.push(Piece::Text(rest.into()));
+    pieces
+}
+
+fn split_at_braces(word: &[u8]) -> Result<Vec<Piece>, Failure> {
+    let mut pieces = Vec::new();
+    let mut text_start = 0;
+    for open in memchr::memchr_iter(b'{', word) {
+        // Such as `${1}` and `${#}` are a shell's.
+        if word[..open].ends_with(b"$") {
+            continue;
+        }
+        let rest = &word[open + 1..];
+        let Some(length) = memchr(b'}', rest) else { break };
+        if let Some(piece) = piece_named(&rest[..length]) {
+            pieces.extend([Piece::Text(word[text_start..open].into()), piece]);
+            text_start = open + length + 2;
+        } else if is_unsupported(&rest[..length]) {
+            return Err(refuse(&word[open..open + length + 2]));
+        } else if is_perl(rest) {
+            return Err(refuse(b"{= =}"));
+        }
+    }
+    pieces.push(Piece::Text(word[text_start..].into()));
+    Ok(pieces)
+}
+
+fn piece_named(name: &[u8]) -> Option<Piece> {
+    match name {
+        b"" => Some(Piece::Value),
+        b"." => Some(Piece::NoExtension),
+        b"/" => Some(Piece::Basename),
+        b"//" => Some(Piece::Dirname),
+        b"/." => Some(Piece::BasenameNoExtension),
+        b"#" => Some(Piece::TaskNumber),
+        _ => None,
+    }
+}
+
+/// That includes any name after the number of a source or column, as in `{1}` and `{2/.}`.
+fn is_unsupported(name: &[u8]) -> bool {
+    let name = without_position(name);
+    piece_named(name).is_some() || UNSUPPORTED.iter().any(|known| known.as_bytes() == name)
+}
+
+/// `rest` follows an opening brace.
+fn is_perl(rest: &[u8]) -> bool {
+    let code = without_position(rest).strip_prefix(b"=");
+    code.is_some_and(|code| memmem::find(code, b"=}").is_some())
+}
+
+fn without_position(name: &[u8]) -> &[u8] {
+    let unsigned = name.strip_prefix(b"-").unwrap_or(name);
+    match unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count() {
+        0 => name,
+        digits => &unsigned[digits..],
+    }
+}
+
+fn refuse(string: &[u8]) -> Failure {
+    let string = String::from_utf8_lossy(string);
+    let instead = if string == "{%}" { "\na task has its slot in $RLAUNCH_LOCAL_RANK" } else { "" };
+    Failure::usage(format!(
+        "GNU parallel's {} is not supported; rlaunch replaces {{}} {{.}} {{/}} {{//}} {{/.}} and {{#}}\n\
+         if it is meant as text, give -I STRING, and only STRING is replaced{instead}",
+        quote(&string)
+    ))
+}
+
+fn basename(path: &[u8]) -> &[u8] {
+    memrchr(b'/', path).map_or(path, |slash| &path[slash + 1..])
+}
+
+fn without_extension(path: &[u8]) -> &[u8] {
+    let name = basename(path);
+    let extension_bytes = memrchr(b'.', name).map_or(0, |dot| name.len() - dot);
+    &path[..path.len() - extension_bytes]
+}
+
+/// As the command of that name has it.
+fn dirname(path: &[u8]) -> &[u8] {
+    let named = without_last_slashes(path);
+    let parent = without_last_slashes(&named[..named.len() - basename(named).len()]);
+    if !parent.is_empty() {
+        parent
+    } else if path.starts_with(b"/") {
+        b"/"
+    } else {
+        b"."
+    }
+}
+
+fn without_last_slashes(mut path: &[u8]) -> &[u8] {
+    while let Some(shorter) = path.strip_suffix(b"/") {
+        path = shorter;
+    }
+    path
+}
