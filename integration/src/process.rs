@@ -42,11 +42,6 @@ impl Process {
         self.status("State").starts_with('T')
     }
 
-    pub fn catches(self, signal: Signal) -> bool {
-        let caught = u64::from_str_radix(&self.status("SigCgt"), 16).unwrap_or_default();
-        caught >> (signal as u32 - 1) & 1 == 1
-    }
-
     /// A `Vm` or `Rss` field of its status.
     pub fn kilobytes(self, field: &str) -> u64 {
         self.status(field).trim_end_matches(" kB").parse().unwrap_or_default()

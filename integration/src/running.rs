@@ -91,13 +91,6 @@ impl Running {
         self.process().signal(signal);
     }
 
-    /// For a front end that has shown nothing yet. It sends its request before it catches signals.
-    #[track_caller]
-    pub fn signal_once_caught(&self, signal: Signal) {
-        wait_until("it catches the signal", || self.process().catches(signal));
-        self.signal(signal);
-    }
-
     pub fn stdout(&self) -> String {
         self.stdout.text()
     }

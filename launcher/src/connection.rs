@@ -1,5 +1,6 @@
-//! A front end's line to a DVM. If the head dies, it asks the next one the same.
+//! A front end's line to a DVM. If the line breaks or the head dies, it calls again and asks the same.
 
+use std::collections::VecDeque;
 use std::io::{self, BufReader, ErrorKind, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
@@ -7,8 +8,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rlaunch_core::output_client::ControlReplay;
-use rlaunch_wire::client::{Greeting, JobControl, Reply, Request};
-use rlaunch_wire::frame;
+use rlaunch_core::text::span;
+use rlaunch_wire::client::{Call, Greeting, JobControl, Reply, Request};
+use rlaunch_wire::{JobId, frame};
 
 use crate::failure::{Failure, say};
 use crate::handover::hand_over;
@@ -17,6 +19,12 @@ use crate::verbosity::{Narrator, is_verbose, warn};
 
 /// Between two looks for a DVM that is changing its leader, or a daemon that is being replaced.
 const REDIAL_DELAY: Duration = Duration::from_millis(50);
+/// Between two logins, which cost the host more than a look does.
+const LOGIN_DELAY: Duration = Duration::from_millis(500);
+/// Until a head has named its own. It is that of the default lease.
+const USUAL_TIME_TO_RETURN: Duration = Duration::from_secs(40);
+/// More than a front end gives up within the default lease.
+const ABANDONED_LINES_KEPT: usize = 16;
 
 pub struct HeadConnection {
     dvm: String,
@@ -26,8 +34,13 @@ pub struct HeadConnection {
     /// That of the head that has the request.
     greeting: Option<Greeting>,
     last_event: u64,
-    /// A line that is given up stays open until the next one works, or the head would detach the job.
-    abandoned: Option<UnixStream>,
+    /// Lines that are given up stay open until one works, or the head would take this process for dead.
+    abandoned: VecDeque<UnixStream>,
+    /// How many calls have been made since [`Self::adopt`].
+    calls: u64,
+    /// The one that a head has told it about.
+    job: Option<JobId>,
+    time_to_return: Duration,
     /// The last note, while nothing else has come. A daemon with no head repeats it to each call.
     last_note: Option<String>,
     /// The head has said that it is one of several.
@@ -40,7 +53,10 @@ pub struct HeadConnection {
 pub struct Control(Arc<Mutex<Sending>>);
 
 struct Sending {
-    stream: UnixStream,
+    /// `None` once a write has failed, since nothing may follow half a frame.
+    stream: Option<UnixStream>,
+    /// A write has timed out, and has ended the reading of this line.
+    is_stalled: bool,
     replay: ControlReplay,
     /// It leads straight to a head on this machine.
     is_direct: bool,
@@ -57,14 +73,9 @@ impl Control {
 
     /// What is said through [`ControlReplay`] is said again to a new head.
     pub fn say<C: Into<Option<JobControl>>>(&self, choose: impl FnOnce(&mut ControlReplay) -> C) {
-        let Sending { stream, replay, .. } = &mut *self.lock();
-        if let Some(control) = choose(replay).into() {
-            // If the head is gone, the thread that reads from it finds out. Nothing may follow half a frame.
-            if frame::write(stream, &Request::Job(control))
-                .is_err_and(|it| it.kind() == ErrorKind::WouldBlock)
-            {
-                let _ = stream.shutdown(Shutdown::Read);
-            }
+        let mut sending = self.lock();
+        if let Some(control) = choose(&mut sending.replay).into() {
+            sending.write(|stream| frame::write(stream, &Request::Job(control)));
         }
     }
 
@@ -77,11 +88,25 @@ impl Control {
     }
 }
 
+impl Sending {
+    /// If this fails, the thread that reads finds out, and calls again.
+    fn write(&mut self, write: impl FnOnce(&mut UnixStream) -> io::Result<()>) {
+        let Some(stream) = &mut self.stream else { return };
+        let Err(error) = write(stream) else { return };
+        if error.kind() == ErrorKind::WouldBlock {
+            self.is_stalled = true;
+            let _ = stream.shutdown(Shutdown::Read);
+        }
+        self.stream = None;
+    }
+}
+
 impl HeadConnection {
     /// For a head that has been given the request already.
     pub fn adopt(dvm: &str, stream: UnixStream, request: Vec<u8>) -> io::Result<Self> {
         let sending = Sending {
-            stream: stream.try_clone()?,
+            stream: Some(stream.try_clone()?),
+            is_stalled: false,
             replay: ControlReplay::default(),
             is_direct: true,
         };
@@ -92,7 +117,10 @@ impl HeadConnection {
             control: Control(Arc::new(sending.into())),
             greeting: None,
             last_event: 0,
-            abandoned: None,
+            abandoned: VecDeque::new(),
+            calls: 0,
+            job: None,
+            time_to_return: USUAL_TIME_TO_RETURN,
             last_note: None,
             has_pulse: false,
             may_redial: true,
@@ -101,26 +129,20 @@ impl HeadConnection {
 
     /// If the DVM is another release's, that release takes this process over.
     pub fn open(dvm: Option<&str>, request: &Request) -> Result<Self, Failure> {
-        let dvm = choose_dvm(dvm)?;
-        Self::open_own(&dvm, request)?.ok_or_else(|| hand_over(&dvm))
+        Ok(Self::open_on(await_line(dvm)?, request)?)
     }
 
     /// `None` if the DVM is another release's.
     pub fn open_own(dvm: &str, request: &Request) -> Result<Option<Self>, Failure> {
-        let mut has_warned = false;
-        loop {
-            match Self::try_open(dvm, request, GREETING_WAIT) {
-                Ok(connection) => return Ok(Some(connection)),
-                Err(Obstacle::Silence) if std::mem::replace(&mut has_warned, true) => {}
-                Err(Obstacle::Silence) => warn(&(explain_silence(dvm) + "; waiting for it")),
-                Err(Obstacle::OtherRelease) => return Ok(None),
-                Err(Obstacle::Absent(failure) | Obstacle::Failure(failure)) => return Err(failure),
-            }
-        }
+        let Some(line) = await_own_line(dvm)? else { return Ok(None) };
+        Ok(Some(Self::open_on(line, request)?))
     }
 
     pub fn try_open(dvm: &str, request: &Request, patience: Duration) -> Result<Self, Obstacle> {
-        let line = reach::dial(dvm, patience, None)?;
+        Ok(Self::open_on(reach::dial(dvm, patience, None)?, request)?)
+    }
+
+    pub fn open_on(line: Line, request: &Request) -> io::Result<Self> {
         let mut connection =
             Self::adopt(&line.dvm, line.replies.get_ref().try_clone()?, frame::encode(request))?;
         connection.ask(line)?;
@@ -168,7 +190,7 @@ impl HeadConnection {
         }
     }
 
-    /// `None` after a pulse, a repeat or a change of head.
+    /// `None` after a repeat, a new call, or a reply that only concerns the line.
     pub fn receive_frame(&mut self) -> Result<Option<Reply>, Failure> {
         if self.greeting.is_none() {
             self.greeting = reach::read_greeting(&mut self.replies).ok().flatten();
@@ -179,12 +201,15 @@ impl HeadConnection {
         };
         match reply {
             Reply::Note(note)
-                if self.last_note.as_ref() == Some(&note) && self.abandoned.is_some() =>
+                if self.last_note.as_ref() == Some(&note) && !self.abandoned.is_empty() =>
             {
                 return Ok(None);
             }
             Reply::Note(ref note) => self.last_note = Some(note.clone()),
-            _ => (self.abandoned, self.last_note) = (None, None),
+            _ => {
+                self.abandoned.clear();
+                self.last_note = None;
+            }
         }
         Ok(match reply {
             Reply::Pulse(patience) if !std::mem::replace(&mut self.has_pulse, true) => {
@@ -194,6 +219,18 @@ impl HeadConnection {
                 None
             }
             Reply::Pulse(_) => None,
+            Reply::TimeToReturn(time) => {
+                self.time_to_return = time;
+                None
+            }
+            Reply::OutputEnds(part) => {
+                self.control.say(|_| JobControl::OutputReceived(part));
+                None
+            }
+            Reply::Job(ref status) => {
+                self.job = Some(status.id);
+                Some(reply)
+            }
             // A new head begins again with the oldest.
             Reply::Event(number, _) if number <= self.last_event => None,
             Reply::Event(number, _) => {
@@ -218,47 +255,79 @@ impl HeadConnection {
         }
     }
 
-    /// A sole head's socket takes calls even between two heads, so there a refusal is final.
     fn redial(&mut self, is_silent: bool) -> Result<(), Failure> {
-        let (began, old, was_direct) = (Instant::now(), self.greeting, self.is_direct());
-        let patience = if was_direct && !self.has_pulse { Duration::ZERO } else { GREETING_WAIT };
+        let began = Instant::now();
+        let was_direct = self.is_direct();
+        let mut has_warned = false;
         while self.may_redial {
-            match reach::dial(&self.dvm, GREETING_WAIT, self.identity()) {
-                // The same head has hung up on purpose.
-                Ok(line)
-                    if line.is_direct && was_direct && !is_silent && old == Some(line.greeting) =>
-                {
-                    break;
+            let obstacle = match reach::dial(&self.dvm, GREETING_WAIT, self.identity()) {
+                Ok(line) => {
+                    let is_same_head =
+                        line.is_direct && was_direct && self.greeting == Some(line.greeting);
+                    // It has hung up on purpose.
+                    if is_same_head && !is_silent && !self.control.lock().is_stalled {
+                        break;
+                    }
+                    return Ok(self.ask(line)?);
                 }
-                Ok(line) => return Ok(self.ask(line)?),
-                Err(Obstacle::Failure(failure)) => {
+                Err(Obstacle::Silence) => continue,
+                Err(obstacle) => obstacle,
+            };
+            let patience = self.patience_with(&obstacle);
+            if began.elapsed() >= patience {
+                if let Obstacle::Failure(failure) = obstacle {
                     return Err(failure.followed_by(&self.explain_loss()));
                 }
-                Err(Obstacle::Silence) => {}
-                Err(Obstacle::Absent(_)) if began.elapsed() < patience => {
-                    std::thread::sleep(REDIAL_DELAY)
-                }
-                Err(Obstacle::Absent(_) | Obstacle::OtherRelease) => break,
+                break;
             }
+            if began.elapsed() >= GREETING_WAIT && !has_warned {
+                has_warned = true;
+                let dvm = &self.dvm;
+                warn(&format!("DVM {dvm} is out of reach; trying for {} in all", span(patience)));
+            }
+            let logs_in = reach::is_via() || matches!(obstacle, Obstacle::Failure(_));
+            std::thread::sleep(if logs_in { LOGIN_DELAY } else { REDIAL_DELAY });
         }
         Err(self.head_gone())
     }
 
-    fn ask(&mut self, Line { replies, greeting, is_direct, .. }: Line) -> io::Result<()> {
-        let (stream, old) =
-            (replies.get_ref().try_clone()?, std::mem::replace(&mut self.replies, replies));
-        let old = old.into_inner();
-        let patience = old.read_timeout()?.filter(|_| self.has_pulse);
-        stream.set_read_timeout(patience).and(stream.set_write_timeout(patience))?;
-        if self.greeting.replace(greeting).is_some() {
-            self.abandoned = Some(old);
+    /// How long after the line's loss this obstacle may still go away.
+    fn patience_with(&self, obstacle: &Obstacle) -> Duration {
+        match obstacle {
+            Obstacle::OtherRelease => Duration::ZERO,
+            // A sole head's socket takes calls even between two heads, so there a refusal is final.
+            _ if self.is_direct() && !self.has_pulse => Duration::ZERO,
+            // The head may be bringing the host's daemon back, which only a job is worth waiting for.
+            Obstacle::Absent(_) if self.is_direct() || self.job.is_none() => GREETING_WAIT,
+            _ => self.time_to_return,
         }
-        let sending = &mut *self.control.lock();
-        (sending.stream, sending.is_direct) = (stream, is_direct);
-        let Sending { stream, replay, .. } = sending;
-        // If this head is gone too, the next read finds out.
-        let _ = stream.write_all(&self.request);
-        let _ = replay.again().try_for_each(|control| frame::write(stream, &Request::Job(control)));
+    }
+
+    fn ask(&mut self, line: Line) -> io::Result<()> {
+        let Line { replies, greeting, is_direct, is_relayed, .. } = line;
+        let stream = replies.get_ref().try_clone()?;
+        let old = std::mem::replace(&mut self.replies, replies).into_inner();
+        let patience = old.read_timeout()?.filter(|_| self.has_pulse);
+        stream.set_read_timeout(patience)?;
+        stream.set_write_timeout(patience)?;
+        if self.greeting.replace(greeting).is_some() {
+            self.abandoned.push_back(old);
+        }
+        if self.abandoned.len() > ABANDONED_LINES_KEPT {
+            self.abandoned.pop_front();
+        }
+        self.calls += 1;
+        let call = Call { number: self.calls, is_relayed, job: self.job };
+        let mut frames = frame::encode(&Request::Call(call));
+        frames.extend(&self.request);
+        let mut sending = self.control.lock();
+        for control in sending.replay.again() {
+            frames.extend(frame::encode(&Request::Job(control)));
+        }
+        sending.stream = Some(stream);
+        sending.is_stalled = false;
+        sending.is_direct = is_direct;
+        sending.write(|stream| stream.write_all(&frames));
         Ok(())
     }
 
@@ -274,6 +343,29 @@ impl HeadConnection {
                 "this machine has lost touch with DVM {dvm}\n\
                  if that still runs, its jobs go on, and `rlaunch ctl --via HOST status` shows them"
             ),
+        }
+    }
+}
+
+/// Waits for a DVM's greeting. If the DVM is another release's, that release takes this process over.
+pub fn await_line(dvm: Option<&str>) -> Result<Line, Failure> {
+    let dvm = choose_dvm(dvm)?;
+    await_own_line(&dvm)?.ok_or_else(|| hand_over(&dvm))
+}
+
+/// `None` if the DVM is another release's.
+fn await_own_line(dvm: &str) -> Result<Option<Line>, Failure> {
+    let mut has_warned = false;
+    loop {
+        match reach::dial(dvm, GREETING_WAIT, None) {
+            Ok(line) => return Ok(Some(line)),
+            Err(Obstacle::Silence) if has_warned => {}
+            Err(Obstacle::Silence) => {
+                has_warned = true;
+                warn(&(explain_silence(dvm) + "; waiting for it"));
+            }
+            Err(Obstacle::OtherRelease) => return Ok(None),
+            Err(Obstacle::Absent(failure) | Obstacle::Failure(failure)) => return Err(failure),
         }
     }
 }

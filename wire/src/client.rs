@@ -1,8 +1,8 @@
 //! Between a front end and the head, over the control socket or by way of a daemon.
 //!
 //! The head opens with a frame that holds [`crate::PROTOCOL`], and a [`Greeting`]. The front end
-//! sends one command, and the head ends its answer with [`Reply::Done`]. If the head dies first,
-//! the front end sends the command to the next one, so no command may do anything twice.
+//! sends one command, and the head ends its answer with [`Reply::Done`]. If the head dies first, or
+//! the line breaks, the front end calls again with the same command, so no command may do anything twice.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsString;
@@ -40,8 +40,20 @@ pub struct CallerId {
     pub number: u64,
 }
 
+/// What a front end says of its call before it gives its command. A call with no such word has the defaults.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Call {
+    /// How many calls this front end has made before. An earlier one may reach the head after a later one.
+    pub number: u64,
+    /// The line runs through an agent such as ssh, so it can end while the front end lives.
+    pub is_relayed: bool,
+    /// The job that an earlier call was told about.
+    pub job: Option<JobId>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
+    Call(Call),
     Submit(Box<JobRequest>),
     /// From an output writer, the process that stands in for a detached job's front end.
     Record(JobId),
@@ -78,6 +90,10 @@ pub enum JobControl {
     /// End the job with it. The outcome has a message if the front end has failed.
     Stop(Signal, Outcome),
     Stdin(StdinChunk),
+    /// The rest of standard input cannot be read. The reason is worded as a clause.
+    StdinLost(String),
+    /// Answers [`Reply::OutputEnds`].
+    OutputReceived(PartId),
     /// How many chunks of each part have reached the reader.
     OutputWritten(Vec<(PartId, u64)>),
     /// In its place under several heads: what has reached the disk since the last one.
@@ -160,12 +176,16 @@ pub enum Reply {
     },
     /// Under several heads, the leader still leads. If nothing comes for this long, look for another.
     Pulse(Duration),
+    /// How long a front end that has lost its line has to call again, before its job is detached.
+    TimeToReturn(Duration),
     /// How the job stands: at once, when it starts, when it gets files, and when it ends.
     Job(JobStatus),
     /// Where the next output is from, for a transcript that names hosts.
     Host(String),
     /// With its number. After a head's restart, some may come again.
     Output(PartId, u64, Chunk),
+    /// All of this part's output has been sent. Its host keeps it until the front end confirms that.
+    OutputEnds(PartId),
     /// The chunk with this number. After a broken link or a restart, that is an earlier one.
     StdinWanted(u64),
     /// The ranks that run are done with this many chunks.

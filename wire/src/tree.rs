@@ -252,6 +252,8 @@ pub enum Order {
     /// End one rank and all that it has started, and report [`JobReport::Cleared`].
     Clear(AttemptId, Rank),
     CloseStdin(AttemptId),
+    /// Standard input was cut off. Keep it open, and report [`JobReport::WaitsForStdin`] when that is so.
+    WatchStdin(AttemptId),
     Resize(AttemptId, TerminalSize),
     Batch(AttemptId, Delivery),
     /// Keys that other hosts put before the barrier with this ordinal.
@@ -293,6 +295,7 @@ impl Order {
             | Self::Stop(id, _)
             | Self::Clear(id, _)
             | Self::CloseStdin(id)
+            | Self::WatchStdin(id)
             | Self::Resize(id, _)
             | Self::Batch(id, _)
             | Self::Publish(id, ..)
@@ -360,6 +363,8 @@ pub enum JobReport {
     Alive,
     /// Taking stacks for a user has stopped ranks here for long enough to pass for a hang.
     HeldUp,
+    /// A rank waits for standard input that was cut off.
+    WaitsForStdin,
     /// Nothing of the rank is left, and its output has been read.
     Cleared(Rank),
     /// A process of this rank runs on, and cannot be killed.

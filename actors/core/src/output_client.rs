@@ -1,13 +1,43 @@
 //! What a job's front end remembers, so that the head's death loses nothing and repeats nothing.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
-use rlaunch_wire::PartId;
-use rlaunch_wire::client::JobControl;
+use rlaunch_wire::client::{JobControl, JobStatus, Outcome};
 use rlaunch_wire::job::Signal;
+use rlaunch_wire::{PartId, exit};
 
 /// Far more than anybody sends while one head gives way to the next.
 const SIGNALS_KEPT: usize = 16;
+
+/// How long a front end may take to log in again once a fault is over.
+const LOGIN_TIME: Duration = Duration::from_secs(10);
+/// Stands in for a longer lease, so that the job of a front end that has died unseen is detached in the end.
+const LONGEST_FAULT: Duration = Duration::from_secs(600);
+
+/// How long a job waits for a front end that has lost its line. It outlasts any fault that hosts ride out.
+pub fn time_to_return(lease: Duration) -> Duration {
+    lease.min(LONGEST_FAULT) + LOGIN_TIME
+}
+
+/// How the front end of a job that has ended is to exit. If the job was detached while the front end was out
+/// of touch, some output is not where the user asked for it, and that is no success.
+pub fn front_end_outcome(status: &JobStatus, outcome: Outcome) -> Outcome {
+    if !status.detached || outcome.exit_code != 0 {
+        return outcome;
+    }
+    let id = status.id;
+    let mut message = format!(
+        "job {id} has succeeded, but this command was out of touch for too long and lacks the rest of its output"
+    );
+    if let Some(directory) = &status.output_dir {
+        let directory = directory.display();
+        message += &format!(
+            "\nthat is in {directory} on the head's machine, and `rlaunch ctl attach {id}` shows it"
+        );
+    }
+    Outcome::failure(exit::FAILED, message)
+}
 
 /// Numbers what the front end says, and keeps what a new head may need to hear again.
 #[derive(Debug, Default)]

@@ -4,7 +4,6 @@
 use std::fs;
 use std::io;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::journal;
@@ -22,7 +21,6 @@ pub struct Forwarding {
     pub identity: u64,
     pub agent: Agent,
     pub hosts: Vec<HostSpec>,
-    pub lease: Duration,
 }
 
 impl Forwarding {

@@ -100,8 +100,8 @@ fn acquire_resources(
     let port = if is_alone { Port::default() } else { Port::bind(&network)? };
     let identity = os::random_seed();
     if settings.is_replicated() && matches!(agent.kind, AgentKind::Ssh | AgentKind::Command) {
-        let (agent, hosts, lease) = (agent.clone(), hosts.clone(), settings.policy.lease);
-        Forwarding { identity, agent, hosts, lease }.write(&state_dir, &settings.name)?;
+        let forwarding = Forwarding { identity, agent: agent.clone(), hosts: hosts.clone() };
+        forwarding.write(&state_dir, &settings.name)?;
     }
     let registration = Registration::new(state_dir, settings.name.clone(), has_log)?;
     logger::install(has_log, settings.standing);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rlaunch_core::Time;
 use rlaunch_core::head::Head;
+use rlaunch_core::output_client::time_to_return;
 use rlaunch_wire::client::{Event, EventKind, FailureEntry, HostState, JobStatus, Outcome, Status};
 use rlaunch_wire::job::{JobSpec, Signal};
 use rlaunch_wire::output::Chunk;
@@ -26,8 +27,8 @@ const BYTES_PER_HOST_AND_JOB: usize = (1 << 20) + 2 * 200_100;
 /// How long a job may take to end once it has timed out and its grace period has passed.
 const ENDING_TIME: Duration = Duration::from_secs(6);
 
-/// How long a new head waits for a front end that may have died, or an output writer that may never have started.
-const RETURN_WAIT: Duration = Duration::from_secs(10);
+/// How long a new head waits for an output writer that may never have started.
+const WRITER_WAIT: Duration = Duration::from_secs(10);
 
 /// What has really happened, whatever the head believes.
 #[derive(Default)]
@@ -328,8 +329,12 @@ impl World {
         }) = plan
             && let Some(&start) = self.truth.started.get(&job)
         {
-            let back = self.truth.head_was_away
-                + RETURN_WAIT * u32::from(detached || front_end_dies.is_some());
+            let mut back = self.truth.head_was_away;
+            if detached {
+                back = back + WRITER_WAIT;
+            } else if front_end_dies.is_some() {
+                back = back + time_to_return(self.scenario.settings.policy.lease);
+            }
             let due = (start + timeout).max(back) + KILL_GRACE + ENDING_TIME;
             assert!(self.now <= due, "a timeout ends a job: it took {:?} more", self.now - due);
         }

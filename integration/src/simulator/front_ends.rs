@@ -256,6 +256,7 @@ impl World {
                     self.schedule(delay, Event::Read(id));
                 }
             }
+            Reply::OutputEnds(part) => self.control(id, |_| Some(JobControl::OutputReceived(part))),
             Reply::Crews(news) => {
                 self.read_output(id);
                 self.front_ends.all[id].tasks.as_mut().unwrap().farm.handle_crews(news);

@@ -161,16 +161,13 @@ impl World {
                     .into_iter()
                     .for_each(|rank| self.schedule_rank(pid, id, rank, 5));
             }
-            // A job that is detached has its input closed, wherever that had got to.
-            JobAction::Stdin(_)
-                if job.stdin_ended && (job.plan.detached || job.plan.front_end_dies.is_some()) => {}
             JobAction::Stdin(bytes) => {
-                let end = if job.plan.front_end_dies.is_some() {
-                    job.stdin_chunks
-                } else {
-                    job.plan.stdin_chunks
-                };
-                let number = if bytes.is_empty() { end } else { number_of(&bytes) };
+                let number =
+                    if bytes.is_empty() { job.plan.stdin_chunks } else { number_of(&bytes) };
+                assert!(
+                    !bytes.is_empty() || number == job.stdin_chunks,
+                    "whole work: input that was cut off is passed on as its end"
+                );
                 assert!(
                     number == job.stdin_chunks && !job.stdin_ended,
                     "stdin: a duplicate or a hole"
@@ -180,6 +177,9 @@ impl World {
                 self.truth.observe_stdin(id, &readers, number + u64::from(!bytes.is_empty()));
                 self.tell_job(pid, id, JobInput::StdinConsumed);
             }
+            // Every rank reads its input to the end.
+            JobAction::WatchStdin if job.stdin_ended => {}
+            JobAction::WatchStdin => self.tell_job(pid, id, JobInput::WaitsForStdin),
             JobAction::Pmi(rank, pmi::PmiReply::Barrier) => {
                 let (size, Some(state)) = (job.size, job.ranks.get_mut(&rank)) else {
                     return;

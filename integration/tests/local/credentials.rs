@@ -40,7 +40,7 @@ fn a_command_that_hangs_is_ended_by_its_timeout_or_with_its_job() {
     let dvm = Dvm::start(&sandbox, "-H a");
     let job = dvm.job("true").start();
     wait_until("the command runs", || !sandbox.processes_named("sleep").is_empty());
-    job.signal_once_caught(Signal::SIGTERM);
+    job.signal(Signal::SIGTERM);
     job.finish().ends(143, &[]);
     wait_until("the command is gone", || sandbox.processes_named("sleep").is_empty());
     dvm.stop();
@@ -88,7 +88,7 @@ fn a_fetch_outlives_the_job_that_asked_and_a_slow_release_is_waited_for() {
     let dvm = Dvm::start(&sandbox, "-H a:1");
     let job = dvm.job("true").start();
     sandbox.await_lines("log", 1);
-    job.signal_once_caught(Signal::SIGTERM);
+    job.signal(Signal::SIGTERM);
     job.finish().ends(143, &[]);
     sandbox.write("go", "");
     dvm.job("printenv KEY").run().succeeds();

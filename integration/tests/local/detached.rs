@@ -87,7 +87,7 @@ fn queued_jobs_start_in_the_order_in_which_they_came() {
 fn a_job_whose_front_end_dies_is_detached() {
     let sandbox = Sandbox::default();
     let dvm = Dvm::start(&sandbox, "-H a");
-    sandbox.script("chatty", "echo; await go; seq 300000; cat");
+    sandbox.script("chatty", "echo; await go; seq 300000");
     let job = dvm.job("--result-file result chatty").stdin(Stdio::piped()).start();
     job.await_lines(1);
     dvm.ctl("attach 1").ends(2, &["not detached"]);

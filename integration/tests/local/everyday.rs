@@ -30,7 +30,7 @@ fn an_exec_that_is_interrupted_shows_what_has_come_and_fails_no_wait_for_all() {
     );
     let exec = sandbox.rlaunch("ctl exec probe").start();
     sandbox.await_lines("begun", 2);
-    exec.signal_once_caught(Signal::SIGINT);
+    exec.signal(Signal::SIGINT);
     assert_eq!(exec.finish().ends(130, &["interrupted"]).stdout, "== a ==\na\n== b ==\nb\n");
     dvm.ctl("wait --all").succeeds();
 }

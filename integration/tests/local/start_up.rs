@@ -104,7 +104,7 @@ fn an_agent_that_hangs_is_ended_by_the_timeout_or_by_ctrl_c() {
 
     let job = sandbox.rlaunch("-H a,localhost --set launch.timeout=never true").start();
     wait_until("the agent runs", || !sandbox.processes_named("sleep").is_empty());
-    job.signal_once_caught(Signal::SIGINT);
+    job.signal(Signal::SIGINT);
     job.finish().ends(130, &[]);
     sandbox.await_nothing_left();
 }

@@ -3,6 +3,7 @@
 //! Whatever can block has a thread of its own, so that a stuck reader never delays a Ctrl-C.
 
 pub mod progress;
+pub mod signals;
 pub mod sink;
 pub mod stdin;
 pub mod terminal;
@@ -16,14 +17,12 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 use rlaunch_actors::os;
+use rlaunch_core::output_client::front_end_outcome;
 use rlaunch_wire::client::{JobControl, JobStatus, Outcome, Reply};
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::transcript::Transcript;
 use rlaunch_wire::{Rank, exit};
-use signal_hook::consts::{
-    SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH,
-};
-use signal_hook::iterator::Signals;
+use signal_hook::consts::{SIGINT, SIGSTOP, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
 
 use self::event::FrontEndEvent;
 use self::sink::{Sink, Waker};
@@ -63,7 +62,10 @@ pub fn follow(
         // It exits right after its last word, and nothing may be left when we return.
         let _ = nix::sys::wait::waitpid(head, None);
     }
-    let outcome = session.ending.into_outcome();
+    let mut outcome = session.ending.into_outcome();
+    if let Some(status) = &session.status {
+        outcome = front_end_outcome(status, outcome);
+    }
     let cause = session.status.as_ref().and_then(|status| status.cause.as_ref());
     let is_expected = verbosity::expects_failures()
         && cause.is_some_and(|cause| cause.rank.is_some())
@@ -100,9 +102,9 @@ fn start_threads(
 }
 
 fn watch_signals(events: Sender<FrontEndEvent>, is_interactive: bool) -> Result<(), Failure> {
-    let all = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP];
+    let all = signals::FOR_THE_JOB.map(|signal| signal as i32);
     let all = all.into_iter().chain(is_interactive.then_some(SIGWINCH));
-    let mut signals = Signals::new(all.filter(|&signal| !os::is_ignored(signal)))?;
+    let mut signals = signals::catch(all.filter(|&signal| !os::is_ignored(signal)))?;
     start_thread(move || signals.forever().try_for_each(|n| events.send(FrontEndEvent::Signal(n))))
 }
 

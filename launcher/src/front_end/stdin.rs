@@ -10,6 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::stat::{fstat, stat};
 use nix::sys::uio::pread;
 use nix::unistd::{Whence, getpgrp, lseek, tcgetpgrp};
 use rlaunch_actors::os;
@@ -18,7 +19,7 @@ use rlaunch_wire::client::{JobControl, StdinChunk};
 use signal_hook::consts::SIGTTIN;
 
 use crate::connection::Control;
-use crate::failure::{Failure, say, start_thread};
+use crate::failure::{Failure, start_thread};
 
 const READ_BYTES: usize = 128 << 10;
 /// A shell's `fg` sends no signal to a job that is running, so there is nothing to wait on.
@@ -49,18 +50,30 @@ impl StdinForwarder {
     pub fn start(control: Control) -> Result<Self, Failure> {
         // In the background, a read from the terminal then fails instead of stopping us.
         os::ignore_signal(SIGTTIN);
-        let buffer = ReplayBuffer::new(io::stdin().is_terminal());
+        let is_terminal = io::stdin().is_terminal();
+        let buffer = ReplayBuffer::new(is_terminal);
         let history =
             Arc::new(Mutex::new(History { buffer, extents: Vec::new(), is_reading: false }));
         let (requests, requested) = mpsc::channel();
         let forwarder = Self { control: control.clone(), history: history.clone(), requests };
         start_thread(move || {
             for () in requested {
-                let (offset, bytes) = (lseek(io::stdin(), 0, Whence::SeekCur), read());
-                let chunk = lock(&history).add(offset.ok().map(i64::cast_unsigned), bytes);
-                control.say(|_| JobControl::Stdin(chunk));
+                let offset = lseek(io::stdin(), 0, Whence::SeekCur).ok().map(i64::cast_unsigned);
+                match read(is_terminal) {
+                    Ok(bytes) => {
+                        let chunk = lock(&history).add(offset, bytes);
+                        control.say(|_| JobControl::Stdin(chunk));
+                    }
+                    // The chunk stays unanswered for good, so no rank sees an end.
+                    Err(why) => control.say(|replay| replay.for_good(JobControl::StdinLost(why))),
+                }
             }
         })?;
+        // The head then knows that nothing is cut off, should this process die before a rank has started.
+        if is_null_device() {
+            let end = lock(&forwarder.history).add(None, Bytes::new());
+            forwarder.control.say(|replay| replay.for_good(JobControl::Stdin(end)));
+        }
         Ok(forwarder)
     }
 
@@ -122,25 +135,34 @@ fn lock(history: &Mutex<History>) -> MutexGuard<'_, History> {
     history.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Empty at the end of the input.
-fn read() -> Bytes {
-    let (stdin, mut bytes) = (io::stdin(), Vec::new());
+fn is_null_device() -> bool {
+    match (fstat(io::stdin()), stat("/dev/null")) {
+        (Ok(input), Ok(null)) => input.st_dev == null.st_dev && input.st_ino == null.st_ino,
+        _ => false,
+    }
+}
+
+/// Empty at the end of the input. An error says why the rest cannot be had, as a clause.
+fn read(is_terminal: bool) -> Result<Bytes, String> {
+    let stdin = io::stdin();
+    let mut bytes = Vec::new();
     loop {
         let _ = poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
         match os::read_onto(&stdin, &mut bytes, READ_BYTES) {
-            Ok(_) => return bytes.into(),
+            // A terminal that has hung up reads as if Ctrl-D had been typed, but no longer passes for one.
+            Ok(0) if is_terminal && !stdin.is_terminal() => {
+                return Err("the terminal on its standard input was closed".into());
+            }
+            Ok(_) => return Ok(bytes.into()),
             Err(Errno::EINTR | Errno::EAGAIN) => {}
             Err(Errno::EIO) if tcgetpgrp(&stdin).is_ok_and(|group| group != getpgrp()) => {
                 thread::sleep(FOREGROUND_CHECK);
             }
             // `nohup` leaves a descriptor that cannot be read, to mean that there is no input.
-            Err(Errno::EBADF) => return Bytes::new(),
+            Err(Errno::EBADF) => return Ok(Bytes::new()),
             Err(error) => {
-                say(&format!(
-                    "cannot read standard input, so the job's input ends here: {}",
-                    os::describe(&error.into())
-                ));
-                return Bytes::new();
+                let error = os::describe(&error.into());
+                return Err(format!("its standard input cannot be read: {error}"));
             }
         }
     }

@@ -19,6 +19,8 @@ pub struct Line {
     pub greeting: Greeting,
     /// It leads straight to a head on this machine.
     pub is_direct: bool,
+    /// It runs through the agent.
+    pub is_relayed: bool,
 }
 
 /// Why there is none.

@@ -51,6 +51,7 @@ pub fn dial_here(dvm: &str, patience: Duration, identity: Option<u64>) -> Result
                         replies,
                         greeting,
                         is_direct,
+                        is_relayed: false,
                     }));
                 }
                 None => {}

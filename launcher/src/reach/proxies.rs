@@ -6,8 +6,9 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 use std::sync::mpsc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use nix::sys::signal::SigSet;
 use rlaunch_actors::head::{Agent, Forwarding};
 use rlaunch_actors::os;
 use rlaunch_core::text::{fold, last_lines};
@@ -16,7 +17,6 @@ use rlaunch_wire::host::HostSpec;
 
 use super::line::{Line, Obstacle, read_greeting};
 use crate::failure::{Failure, start_thread};
-use crate::verbosity::warn;
 
 /// Begins the line after which a proxy's output is the DVM's, whatever a shell has printed before.
 pub const PROXY_MARK: &str = "rlaunch proxy to ";
@@ -25,36 +25,25 @@ const PROXY_STAGGER: Duration = Duration::from_millis(250);
 /// For a login to a host that may have lost power.
 const PROXY_WAIT: Duration = Duration::from_secs(15);
 
-/// A front end that `was_served` keeps trying for a lease, which a short fault does not outlast.
+/// Reaches a DVM that no longer has its head here. `was_served` if this command has reached it before.
 pub(super) fn follow(
     forwarding: &Forwarding,
     dvm: &str,
     was_served: bool,
 ) -> Result<Line, Obstacle> {
-    let Forwarding { identity, agent, hosts, lease } = forwarding;
-    let (began, mut has_warned) = (Instant::now(), false);
-    loop {
-        match race_proxies(agent, hosts, dvm, Some(*identity)) {
-            Err(Obstacle::Failure(_)) if was_served && began.elapsed() < *lease => {
-                if !std::mem::replace(&mut has_warned, true) {
-                    let hosts = fold(hosts.iter().map(|host| &*host.name));
-                    warn(&format!(
-                        "this machine no longer leads DVM {dvm}, and reaches none of {hosts}; trying on"
-                    ));
-                }
-                std::thread::sleep(PROXY_STAGGER * 4);
-            }
-            Err(absence @ Obstacle::Absent(_)) => {
-                Forwarding::remove(dvm, *identity);
-                return Err(absence);
-            }
-            Err(Obstacle::Failure(failure)) if !was_served => {
-                return Err(failure.followed_by(&format!(
-                    "DVM {dvm} may still run there; if it has ended, `rlaunch dvm stop --force {dvm}` forgets it"
-                )).into());
-            }
-            result => return result,
+    let Forwarding { identity, agent, hosts } = forwarding;
+    match race_proxies(agent, hosts, dvm, Some(*identity)) {
+        Err(absence @ Obstacle::Absent(_)) => {
+            Forwarding::remove(dvm, *identity);
+            Err(absence)
         }
+        Err(Obstacle::Failure(failure)) if !was_served => {
+            let advice = format!(
+                "DVM {dvm} may still run there; if it has ended, `rlaunch dvm stop --force {dvm}` forgets it"
+            );
+            Err(failure.followed_by(&advice).into())
+        }
+        result => result,
     }
 }
 
@@ -126,6 +115,8 @@ fn start_proxy(
     })?;
     let host = host.name.clone();
     start_thread(move || {
+        // The main thread may hold signals back, and this one must not die of them in its place.
+        let _ = SigSet::all().thread_block();
         let mut replies = BufReader::new(stream);
         let mut lines = (&mut replies).split(b'\n').map_while(Result::ok);
         if let Some(dvm) = lines
@@ -138,6 +129,7 @@ fn start_proxy(
                 replies,
                 greeting,
                 is_direct: false,
+                is_relayed: true,
             }));
             drop(report);
             return drop(child.wait_with_output());

@@ -32,7 +32,7 @@ use self::layout::Whereabouts;
 use crate::cli::commands::Cli;
 use crate::cli::options::{DebuggingOptions, HostfileOptions, RunOptions};
 use crate::config::{Config, Layers, values};
-use crate::connection::HeadConnection;
+use crate::connection::{HeadConnection, await_line};
 use crate::dialect::settings::Settings;
 use crate::dvm::Name;
 use crate::failure::{Failure, quote};
@@ -113,8 +113,12 @@ fn submit(
         _ => None,
     };
     let (transcript, request) = (request.transcript.clone(), Request::Submit(request.into()));
-    let (connection, own_head) = match &options.job.dvm {
-        Some(dvm) => (HeadConnection::open(Some(dvm), &request)?, None),
+    let line = options.job.dvm.as_deref().map(|dvm| await_line(Some(dvm))).transpose()?;
+    if !options.job.detach {
+        front_end::signals::hold()?;
+    }
+    let (connection, own_head) = match line {
+        Some(line) => (HeadConnection::open_on(line, &request)?, None),
         None => {
             let name = options.job.name.as_deref().map_or(Name::AfterPid("job"), Name::Chosen);
             dvm::create(name, hosts, config, request)

@@ -84,6 +84,8 @@ pub enum JobInput {
     Consumed(Consumption),
     /// Every rank that reads stdin is done with the oldest [`JobAction::Stdin`].
     StdinConsumed,
+    /// Answers [`JobAction::WatchStdin`].
+    WaitsForStdin,
     /// Answers [`JobAction::TakePulse`] with the ranks that have shown life since the last one.
     Pulse(BTreeSet<Rank>),
     /// A process of this rank runs on, and cannot be killed.
@@ -174,6 +176,8 @@ pub enum JobAction {
     /// Whether to stop reading the ranks' output.
     Throttle(bool),
     Stdin(Bytes),
+    /// Tell when a rank waits for standard input.
+    WatchStdin,
     /// For this runner's standard input.
     Batch(Rank, Bytes),
     Resize(TerminalSize),

@@ -307,6 +307,7 @@ impl RunningPart {
             JobInput::Exited(rank, status) => self.handle_exit(rank, status, channel),
             JobInput::Autopsy(rank, autopsy) => self.observations.note_autopsy(rank, autopsy),
             JobInput::Consumed(consumption) => self.observations.consumption = consumption,
+            JobInput::WaitsForStdin => channel.report_job(id, JobReport::WaitsForStdin),
             JobInput::StdinConsumed => {
                 self.stdin.consume();
                 channel.send(ToHead::StdinAck(id, self.stdin.ack()));
@@ -409,6 +410,10 @@ impl RunningPart {
                 self.act(JobAction::Batch(rank, frame), channel);
             }
         }
+    }
+
+    pub fn watch_stdin(&self, channel: &mut Channel) {
+        self.act(JobAction::WatchStdin, channel);
     }
 
     pub fn resize(&self, size: TerminalSize, channel: &mut Channel) {

@@ -449,6 +449,7 @@ impl Daemon {
                 self.with_job(id, |job, channel| job.clear(now, rank, channel))
             }
             Order::CloseStdin(id) => self.with_job(id, RunningPart::close_stdin),
+            Order::WatchStdin(id) => self.with_job(id, |job, channel| job.watch_stdin(channel)),
             Order::Resize(id, size) => self.with_job(id, |job, channel| job.resize(size, channel)),
             Order::Batch(id, delivery) => {
                 self.with_job(id, |job, channel| job.receive_batch(delivery, channel))

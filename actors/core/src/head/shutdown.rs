@@ -8,6 +8,7 @@ use super::events::{DvmEvent, HeadEvent};
 use super::interface::HeadAction;
 use super::job::{CONFIRMATION_WAIT, Jobs};
 use super::timer::HeadTimer;
+use crate::output_client::time_to_return;
 
 /// How long the head waits for daemons to leave. One that misses this finds out by itself.
 const CLOSING_WAIT: Duration = Duration::from_secs(2);
@@ -53,7 +54,14 @@ impl Shutdown {
                 let graces =
                     cx.ledger.jobs.unfinished().map(|(_, job)| job.request.launch.kill_grace);
                 let last_kill = cx.now + graces.max().unwrap_or_default();
-                cx.timers.set(HeadTimer::Shutdown, last_kill + CONFIRMATION_WAIT + daemons_wait);
+                let mut deadline = last_kill + CONFIRMATION_WAIT + daemons_wait;
+                // A front end that is out of touch could hear of its job's end from nobody else.
+                if owes_answers
+                    && cx.own_job().is_some_and(|job| cx.ledger.jobs.open(job).is_none())
+                {
+                    deadline = deadline.max(cx.now + time_to_return(cx.settings.policy.lease));
+                }
+                cx.timers.set(HeadTimer::Shutdown, deadline);
             }
             Self::AwaitJobs if owes_answers => return false,
             Self::AwaitJobs | Self::Overdue if cx.ledger.jobs.all_open().next().is_none() => {

@@ -18,6 +18,7 @@ use tokio::time::timeout;
 
 use super::fetch::Fetch;
 use super::rank::{RankActor, RankContext, RankEvent, RankMessage, SharedStdin};
+use super::stdin_watch::StdinWatch;
 use crate::daemon::gateway::{Gateway, GatewayMessage};
 use crate::daemon::prepare::{HeldResources, Preparer, TopologyFile};
 use crate::daemon::processes::{
@@ -78,6 +79,7 @@ impl JobHandle {
                 running,
                 writing: BTreeMap::new(),
                 heartbeats: BTreeMap::new(),
+                stdin_watch: StdinWatch::default(),
                 killed: false,
                 endings: BTreeMap::new(),
                 go,
@@ -114,6 +116,7 @@ struct JobActor {
     /// The ranks whose output has not ended, each with a flag to set once it has been swept.
     writing: BTreeMap<Rank, watch::Sender<bool>>,
     heartbeats: BTreeMap<Rank, Arc<Heartbeat>>,
+    stdin_watch: StdinWatch,
     killed: bool,
     endings: BTreeMap<Scope, JobStage>,
     go: Option<oneshot::Sender<Option<Rendezvous>>>,
@@ -271,6 +274,9 @@ impl JobActor {
                     .values()
                     .for_each(|rank| rank.do_send(RankMessage::Stdin(chunk.clone())));
             }
+            JobAction::WatchStdin => {
+                ctx.spawn(fut::wrap_future(self.stdin_watch.clone().run(self.reporter.clone())));
+            }
             JobAction::Batch(rank, bytes) => {
                 let batch = RankMessage::Stdin(SharedStdin { bytes, reporter: None }.into());
                 if let Some(runner) = self.ranks.get(&rank) {
@@ -307,6 +313,7 @@ impl JobActor {
     fn adopt(&mut self, rank: Rank, pipes: Pipes, ctx: &Context<Self>) {
         let swept = watch::Sender::new(false);
         self.heartbeats.extend(pipes.heartbeat.clone().map(|heartbeat| (rank, heartbeat)));
+        self.stdin_watch.add(pipes.stdin.as_ref());
         let context = RankContext {
             reporter: self.reporter.clone(),
             job: ctx.address().recipient(),

@@ -4,5 +4,6 @@ mod fetch;
 mod job;
 mod output;
 mod rank;
+mod stdin_watch;
 
 pub(super) use self::job::JobHandle;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rlaunch_wire::client::{DrainMode, Eviction, Outcome, Reply, Request};
+use rlaunch_wire::client::{Call, DrainMode, Eviction, Outcome, Reply, Request};
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::job::{JobRequest, Signal};
 use rlaunch_wire::survey::Question;
@@ -18,6 +18,7 @@ use crate::head::job::{Jobs, doomed_by_eviction, find_status};
 use crate::head::pmi::{processes_of, release_job};
 use crate::head::replicas::Replicas;
 use crate::head::scheduler::Scheduler;
+use crate::output_client::time_to_return;
 use crate::text::{count, fold_messages, name_jobs};
 
 /// One client's command, with all that it may act on.
@@ -34,9 +35,9 @@ pub struct ClientCommand<'a> {
 type Progress = Result<Option<Pending>, Outcome>;
 
 impl ClientCommand<'_> {
-    pub(super) fn run(&mut self, request: Request) -> Progress {
+    pub(super) fn run(&mut self, request: Request, call: Call) -> Progress {
         match request {
-            Request::Submit(request) => return self.submit(*request),
+            Request::Submit(request) => return self.submit(*request, call),
             Request::Record(job) => return self.seat_writer(job),
             Request::Wait(job) => return self.wait(job),
             Request::Kill(job, signal) => return self.kill(job, signal),
@@ -83,14 +84,15 @@ impl ClientCommand<'_> {
                 let mut hosts = self.find_hosts(&names)?.into_iter();
                 hosts.try_for_each(|host| self.cluster.uncordon(self.cx, host)).map_err(misuse)?;
             }
-            Request::Job(_) => {}
+            Request::Call(_) | Request::Job(_) => {}
         }
         Ok(None)
     }
 
-    fn submit(&mut self, request: JobRequest) -> Progress {
+    fn submit(&mut self, request: JobRequest, call: Call) -> Progress {
         let is_detached = request.detached;
-        let id = match self.cx.ledger.jobs.with_ticket(request.ticket) {
+        // The ledger forgets a ticket some time after its job's end, and the job must not run again then.
+        let id = match self.cx.ledger.jobs.with_ticket(request.ticket).or(call.job) {
             Some(id) => id,
             None => {
                 self.refuse_if_ending()?;
@@ -106,6 +108,8 @@ impl ClientCommand<'_> {
                 "job {id} was detached meanwhile; `rlaunch ctl attach {id}` shows its output"
             );
             self.reply(Reply::Note(note));
+            return self.wait(id);
+        } else if self.jobs.with(self.cx, id, |job, _| job.admit_call(call)) == Some(false) {
             return self.wait(id);
         }
         self.scheduler.tell_place_in_queue(self.cx, id);
@@ -144,6 +148,7 @@ impl ClientCommand<'_> {
     fn show_job(&mut self, id: JobId) -> Result<(), Outcome> {
         let status = find_status(&self.cx.ledger, id).map_err(misuse)?;
         self.reply(Reply::Job(status.clone()));
+        self.reply(Reply::TimeToReturn(time_to_return(self.cx.settings.policy.lease)));
         self.cx.ledger.jobs.open(id).map(drop).ok_or_else(|| status.outcome())
     }
 

@@ -9,7 +9,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rlaunch_wire::client::{DrainMode, JobControl, JobStatus, Outcome, Reply, Request};
+use rlaunch_wire::client::{Call, DrainMode, JobControl, JobStatus, Outcome, Reply, Request};
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::survey::SurveyAnswer;
 use rlaunch_wire::{Position, exit};
@@ -28,6 +28,8 @@ use crate::text::fold;
 #[derive(Debug, Default)]
 pub struct Clients {
     pending: BTreeMap<ClientId, (Pending, Option<Topic>)>,
+    /// What each client that is connected has said of its call.
+    calls: BTreeMap<ClientId, Call>,
     by_topic: BTreeSet<(Topic, ClientId)>,
     /// Those whose outcome may be at hand.
     woken: BTreeSet<ClientId>,
@@ -51,6 +53,7 @@ impl Clients {
     pub fn handle_request(&mut self, mut command: ClientCommand, request: Request) {
         let client = command.client;
         match (self.pending.get(&client).map(|(pending, _)| pending), request) {
+            (_, Request::Call(call)) => _ = self.calls.insert(client, call),
             // The DVM's first front end may have missed its first moments.
             (Some(_), Request::Job(JobControl::Watch)) => {
                 if client == ClientId::FIRST {
@@ -59,7 +62,9 @@ impl Clients {
                 self.followers.insert(client);
             }
             (Some(&(Pending::Output(job) | Pending::Wait(job))), Request::Job(control)) => {
-                command.jobs.with(command.cx, job, |job, cx| job.control(cx, control));
+                command
+                    .jobs
+                    .with(command.cx, job, |job, cx| job.handle_control(cx, client, control));
             }
             (Some(_), _) | (None, Request::Job(_)) => {}
             (None, request) => {
@@ -69,7 +74,8 @@ impl Clients {
                     send_past_events(command.cx, client);
                     self.followers.extend(follow.then_some(client));
                 }
-                match command.run(request) {
+                let call = self.calls.get(&client).copied().unwrap_or_default();
+                match command.run(request, call) {
                     Ok(Some(pending)) => self.park(client, pending),
                     Ok(None) => self.conclude(command.cx, client, Outcome::default()),
                     Err(outcome) => self.conclude(command.cx, client, outcome),
@@ -79,6 +85,9 @@ impl Clients {
     }
 
     pub fn handle_gone(&mut self, cx: &mut Context, jobs: &mut Jobs, client: ClientId) {
+        if self.calls.remove(&client).is_some_and(|call| call.is_relayed) {
+            return self.cut_off(cx, jobs, client);
+        }
         self.followers.remove(&client);
         let Some(pending) = self.take(client) else { return };
         if let Pending::Output(job) = pending {
@@ -91,8 +100,9 @@ impl Clients {
         }
     }
 
-    /// Its daemon is gone, but it may yet find another way.
+    /// Its daemon or its agent is gone, but it may yet find another way.
     fn cut_off(&mut self, cx: &mut Context, jobs: &mut Jobs, client: ClientId) {
+        self.calls.remove(&client);
         self.followers.remove(&client);
         if let Some(Pending::Output(job)) = self.take(client) {
             jobs.with(cx, job, |job, cx| job.await_return_of(cx, client));

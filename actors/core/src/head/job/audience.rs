@@ -11,9 +11,10 @@ use crate::head::context::Context;
 use crate::head::events::{HeadEvent, JobEvent};
 use crate::head::interface::{ClientId, HeadAction};
 use crate::head::timer::{HeadTimer, JobTimer};
+use crate::output_client::time_to_return;
 use crate::text::fold_messages;
 
-/// How long a writer has to come, and how long a new head waits for the last one's output clients.
+/// How long a writer has to come.
 const ARRIVAL_WAIT: Duration = Duration::from_secs(10);
 /// Keeps a writer that dies at once from keeping a core busy.
 const REPLACEMENT_DELAY: Duration = Duration::from_millis(100);
@@ -24,6 +25,8 @@ const NOTE_DELAY: Duration = Duration::from_millis(50);
 pub(super) struct Audience {
     job: JobId,
     output_client: Option<ClientId>,
+    /// The number of the front end's latest call that this head has had.
+    newest_call: u64,
     /// The writer has put all of the job on disk.
     is_recorded: bool,
     /// From hosts, and held for a moment so that those which are alike can be folded.
@@ -32,11 +35,17 @@ pub(super) struct Audience {
 
 impl Audience {
     pub fn new(job: JobId) -> Self {
-        Self { job, output_client: None, is_recorded: false, notes: Vec::new() }
+        Self { job, output_client: None, newest_call: 0, is_recorded: false, notes: Vec::new() }
     }
 
     pub fn output_client(&self) -> Option<ClientId> {
         self.output_client
+    }
+
+    /// Returns whether no later call has come before this one.
+    pub fn admit_call(&mut self, number: u64) -> bool {
+        self.newest_call = self.newest_call.max(number);
+        number == self.newest_call
     }
 
     pub fn seat(&mut self, cx: &mut Context, client: ClientId) {
@@ -116,7 +125,9 @@ impl Audience {
     }
 
     pub fn await_output_client(&self, cx: &mut Context) {
-        if cx.ledger.jobs.open(self.job).is_some_and(|job| !job.detached) || self.needs_writer(cx) {
+        if cx.ledger.jobs.open(self.job).is_some_and(|job| !job.detached) {
+            cx.timers.set(self.arrival_timer(), cx.now + time_to_return(cx.settings.policy.lease));
+        } else if self.needs_writer(cx) {
             cx.timers.set(self.arrival_timer(), cx.now + ARRIVAL_WAIT);
         }
     }

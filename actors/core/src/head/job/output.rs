@@ -7,7 +7,6 @@ use rlaunch_wire::client::Reply;
 use rlaunch_wire::output::Chunk;
 use rlaunch_wire::tree::{Ack, Segment, ToDaemon};
 
-use crate::Time;
 use crate::delivery::{Arrival, Inbox};
 use crate::head::context::Context;
 use crate::head::interface::ClientId;
@@ -21,8 +20,8 @@ pub(super) struct OutputRelay {
 #[derive(Debug, Default)]
 struct PartOutput {
     inbox: Inbox,
-    /// When the daemon was first heard to wait for output that had all been passed on.
-    complete_since: Option<Time>,
+    /// The front end has been asked whether it has received all of it.
+    awaits_receipt: bool,
 }
 
 impl OutputRelay {
@@ -63,21 +62,25 @@ impl OutputRelay {
     }
 
     /// The part's ranks are gone, and its daemon waits to hear that their output, up to `end`, is
-    /// written. A pager must not keep it waiting: by its next tick that output is safe in the
-    /// front end, read or not. A writer process is always waited for.
+    /// written. A pager must not keep it waiting, so it is enough that the front end has received it.
     pub fn handle_last_chunk(
         &mut self,
         cx: &mut Context,
-        has_front_end: bool,
+        front_end: ClientId,
         part: PartId,
         end: u64,
     ) {
         let Some(output) = self.parts.get_mut(&part) else { return };
-        let is_complete = has_front_end && end == output.inbox.received();
-        output.complete_since = is_complete.then(|| output.complete_since.unwrap_or(cx.now));
-        // By this clock, since the reports of many ticks arrive at once after a cut.
-        if output.complete_since.is_some_and(|at| at + cx.settings.policy.tick() / 2 <= cx.now) {
-            acknowledge(cx, part, Inbox::ACK_ALL);
+        if end == output.inbox.received() && !output.awaits_receipt {
+            output.awaits_receipt = true;
+            cx.reply(front_end, Reply::OutputEnds(part));
+        }
+    }
+
+    /// The front end holds all of the part's output, written or not.
+    pub fn handle_receipt(&mut self, cx: &mut Context, part: PartId) {
+        if let Some(output) = self.parts.get(&part) {
+            self.handle_written(cx, [(part, output.inbox.received())]);
         }
     }
 
@@ -101,9 +104,10 @@ impl OutputRelay {
 
     /// For a new output client: it gets all that the last one had not written.
     pub fn rewind(&mut self, cx: &mut Context) {
-        self.parts
-            .iter_mut()
-            .for_each(|(&part, output)| acknowledge(cx, part, output.inbox.rewind()));
+        for (&part, output) in &mut self.parts {
+            output.awaits_receipt = false;
+            acknowledge(cx, part, output.inbox.rewind());
+        }
     }
 }
 

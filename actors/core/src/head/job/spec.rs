@@ -49,7 +49,7 @@ fn launch_of(ledger: &Ledger, part: PartId) -> Launch {
     let mut launch =
         Launch { programs: job.programs_of(id).to_vec(), ..job.request.launch.clone() };
     let is_added = job.added_world(id).is_some();
-    if job.detached || is_added {
+    if (job.detached && job.is_input_empty) || is_added {
         launch.stdin = Stdin::None;
     }
     // It was written for the job's own ranks.

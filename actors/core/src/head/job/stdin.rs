@@ -44,6 +44,9 @@ impl StdinRelay {
         let StdinChunk { number, bytes, typed_from } = chunk;
         if bytes.is_empty() {
             self.chunks = Some(number + 1);
+            if number == 0 && !cx.ledger.jobs[job].is_input_empty {
+                cx.ledger.change_job(job, Change::InputIsEmpty);
+            }
         } else if typed_from.is_none() && !cx.ledger.jobs[job].has_had_input {
             cx.ledger.change_job(job, Change::InputGiven);
         }
@@ -67,7 +70,7 @@ impl StdinRelay {
         if self.chunks.is_some_and(|all| ack.received >= all)
             && cx.ledger.jobs.part(part).is_some_and(|part| part.is_owed_input)
         {
-            cx.ledger.change_job(part.job(), Change::InputReplayed(part));
+            cx.ledger.change_job(part.job(), Change::InputDelivered(part));
         }
         self.request(cx);
     }
@@ -78,6 +81,7 @@ impl StdinRelay {
         }
     }
 
+    /// Gives the ranks the end of their input.
     pub fn close(&mut self, cx: &mut Context) {
         let mut parts = Vec::from_iter(std::mem::take(&mut self.readers).members());
         parts.sort_unstable();

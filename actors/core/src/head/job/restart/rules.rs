@@ -14,7 +14,7 @@ use crate::Time;
 use crate::head::ledger::{Culprit, Grounds, Job, Ledger, Omen, Retry};
 use crate::text::{count, span};
 
-const INPUT_IS_GONE: &str = "its standard input went with its front end";
+pub const INPUT_IS_GONE: &str = "its standard input went with its front end";
 
 /// How long after a rank's failure its host may go down in the same event. The longest notice that
 /// a cloud gives of a preemption is two minutes.
@@ -161,15 +161,6 @@ pub(super) fn obstacle(ledger: &Ledger, job: &Job) -> Option<Cause> {
     let (Retry { cause, .. }, why) = survivor.or(reader.zip(Some(INPUT_IS_GONE.into())))?;
     let message = format!("{}\nthe job cannot restart, since {why}", cause.message);
     Some(Cause { message, ..cause.clone() })
-}
-
-/// For a job that has just lost its front end: why a restart that is under way must end. It would
-/// take the end of what input it has had for the real one.
-pub fn replay_cut_short(job: &Job) -> Option<Cause> {
-    let mut owed = job.parts.values().filter(|part| part.is_owed_input);
-    let reads = |rank| job.request.launch.stdin.reaches(rank);
-    (!job.is_stopping() && owed.any(|part| part.running().any(reads)))
-        .then(|| Cause::new(format!("the job's restart cannot go on, since {INPUT_IS_GONE}")))
 }
 
 /// The jobs that would end if their ranks on these hosts were stopped.

@@ -1,61 +1,20 @@
-//! What a job's clients do to it: take its output, feed it, signal it, change it and leave it.
+//! What a job's clients do to it: take its output, feed it, signal it and change it.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use rlaunch_wire::client::{Bookmark, EventKind, JobControl, JobState, Outcome, Reply, Setting};
-use rlaunch_wire::job::{JobKind, Signal};
+use rlaunch_wire::job::Signal;
 use rlaunch_wire::tree::Order;
 use rlaunch_wire::{Peer, Position, exit};
 
 use super::Supervisor;
 use crate::head::context::Context;
-use crate::head::interface::ClientId;
-use crate::head::job::restart::rules;
 use crate::head::ledger::Change;
 
 impl Supervisor {
-    pub fn has_output_client(&self) -> bool {
-        self.audience.output_client().is_some()
-    }
-
     pub(in crate::head::job) fn release_time(&self) -> Duration {
         self.preparation.release_time()
-    }
-
-    /// Makes this the job's output client.
-    pub fn attach(&mut self, cx: &mut Context, client: ClientId) {
-        self.audience.seat(cx, client);
-        if cx.ledger.jobs[self.id].verdict.as_ref().is_some_and(|v| v.state == JobState::Cancelled)
-        {
-            cx.reply(client, Reply::Cancelled);
-        }
-        if cx.ledger.jobs[self.id].kind().is_task_list() {
-            self.introduce_crews(cx);
-        }
-        self.output.rewind(cx);
-        self.stdin.set_source(cx, Some(client));
-    }
-
-    pub fn handle_client_gone(&mut self, cx: &mut Context, client: ClientId) {
-        if self.audience.output_client() != Some(client) {
-            return;
-        }
-        self.unseat(cx);
-        if cx.is_owner(client) && !cx.settings.standing {
-            self.output.discard(cx);
-        } else if cx.ledger.jobs[self.id].detached {
-            self.audience.replace_writer(cx);
-        } else {
-            self.detach(cx);
-        }
-    }
-
-    pub fn await_return_of(&mut self, cx: &mut Context, client: ClientId) {
-        if self.audience.output_client() == Some(client) {
-            self.unseat(cx);
-            self.audience.await_output_client(cx);
-        }
     }
 
     pub fn control(&mut self, cx: &mut Context, control: JobControl) {
@@ -74,6 +33,8 @@ impl Supervisor {
                 self.cancel(cx, signal, exit_code, format!("stopped by {signal}"));
             }
             JobControl::Stdin(chunk) => self.stdin.send(cx, self.id, chunk),
+            JobControl::StdinLost(why) => self.lose_input(cx, why),
+            JobControl::OutputReceived(part) => self.output.handle_receipt(cx, part),
             JobControl::OutputWritten(counts) => self.output.handle_written(cx, counts),
             JobControl::OutputSaved(news) => self.save_output(cx, news),
             JobControl::DiscardOutput => self.output.discard(cx),
@@ -158,34 +119,6 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn unseat(&mut self, cx: &mut Context) {
-        self.audience.unseat();
-        self.stdin.set_source(cx, None);
-    }
-
-    /// The job goes on without the output client that it had, unless it is of no use without.
-    pub(super) fn detach(&mut self, cx: &mut Context) {
-        let id = self.id;
-        if cx.ledger.jobs[id].kind() != JobKind::Ranks {
-            self.output.discard(cx);
-            return self.cancel(cx, Signal::KILL, exit::FAILED, "its front end is gone".into());
-        } else if !cx.ledger.jobs[id].detached {
-            cx.ledger.change_job(id, Change::Detached);
-            let message = "its front end is gone, so its output goes to files from here on";
-            cx.log_job(EventKind::JobDetached, id, message);
-            if let Some(cause) = rules::replay_cut_short(&cx.ledger.jobs[id]) {
-                self.give_up(cx, cause);
-            }
-            self.due.restart = true;
-            self.stdin.close(cx);
-            // Nobody is left to type `fg`.
-            if cx.ledger.jobs[id].is_suspended {
-                self.signal(cx, Signal::CONT, Some(0));
-            }
-        }
-        self.audience.start_writer(cx);
-    }
-
     pub fn signal_for_ctl(
         &mut self,
         cx: &mut Context,
@@ -208,7 +141,7 @@ impl Supervisor {
     }
 
     /// Only the front end's signals have no ticket.
-    fn signal(&mut self, cx: &mut Context, signal: Signal, ticket: Option<u64>) {
+    pub(super) fn signal(&mut self, cx: &mut Context, signal: Signal, ticket: Option<u64>) {
         cx.ledger.change_job(self.id, Change::SignalSent(signal, ticket));
         if matches!(signal, Signal::STOP | Signal::CONT) {
             cx.ledger.change_job(self.id, Change::Suspended(signal == Signal::STOP));

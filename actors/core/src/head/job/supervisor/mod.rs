@@ -5,7 +5,9 @@ mod control;
 mod crews;
 mod end;
 mod failures;
+mod front_end;
 mod hosts;
+mod input;
 mod reports;
 mod start;
 mod timeouts;
@@ -97,7 +99,7 @@ impl Supervisor {
             JobTimer::Timeout => self.time_out(cx),
             JobTimer::Deadline => self.handle_deadline(cx),
             JobTimer::Restart => self.due.restart = true,
-            JobTimer::OutputClient => self.detach(cx),
+            JobTimer::OutputClient => self.stop_awaiting_output_client(cx),
             JobTimer::Notes => self.audience.tell_notes(cx),
             JobTimer::Unfinalized => self.fail_unfinalized(cx),
             JobTimer::Echo => self.handle_echo_timer(cx),

@@ -50,6 +50,7 @@ impl Supervisor {
             JobReport::Exited(exit) if runs(exit.rank) => self.handle_exit(cx, part, exit),
             JobReport::Hung(rank) if runs(rank) => self.handle_hang(cx, Culprit { part, rank }),
             JobReport::HeldUp => self.excuse(cx),
+            JobReport::WaitsForStdin => self.fail_for_lost_input(cx),
             JobReport::Cleared(rank) if has(rank) => {
                 cx.ledger.change_job(id, Change::Fate(part, vec![rank], Fate::Cleared));
                 self.reconsider(cx, [rank]);
@@ -83,11 +84,14 @@ impl Supervisor {
     /// are blocked until there is room for more.
     pub fn handle_waiting_output(&mut self, cx: &mut Context, part: PartId, end: Option<u64>) {
         let job = &cx.ledger.jobs[self.id];
-        // Fetched files are safe only on the disk.
-        let has_front_end =
-            self.has_output_client() && !job.detached && !job.request.launch.needs.fetches();
+        // A writer process is always waited for, and fetched files are safe only on the disk.
+        let is_receipt_enough = !job.detached && !job.request.launch.needs.fetches();
         match end {
-            Some(end) => self.output.handle_last_chunk(cx, has_front_end, part, end),
+            Some(end) => {
+                if is_receipt_enough && let Some(front_end) = self.audience.output_client() {
+                    self.output.handle_last_chunk(cx, front_end, part, end);
+                }
+            }
             None if cx.ledger.jobs.part(part).is_some() => self.excuse(cx),
             None => {}
         }
@@ -109,7 +113,11 @@ impl Supervisor {
     }
 
     /// Repeats what the part's daemon has not answered.
-    pub(in crate::head::job) fn follow_up(&self, cx: &mut Context, part: PartId) {
+    pub(in crate::head::job) fn follow_up(&mut self, cx: &mut Context, part: PartId) {
+        // Its ranks may be waiting for input.
+        if self.is_front_end_away(cx) {
+            self.excuse(cx);
+        }
         self.stdin.follow_up(cx, part);
         self.preloader.follow_up(cx, part.position);
     }

@@ -116,6 +116,7 @@ impl Supervisor {
     pub(in crate::head::job) fn relaunch(&mut self, cx: &mut Context, parts: &[PartId]) {
         self.launch(cx, parts);
         let job = &cx.ledger.jobs[self.id];
+        let is_input_closed = job.detached && job.is_input_empty;
         for id in parts {
             let part = &job.parts[id];
             let clearing = part.fates.iter().filter(|(_, fate)| **fate == Fate::Clearing);
@@ -124,7 +125,7 @@ impl Supervisor {
             let orders = (signals.map(|sent| Order::Signal(id.attempt, sent.number, sent.signal)))
                 .chain(clearing.map(|(&rank, _)| Order::Clear(id.attempt, rank)))
                 .chain(part.stop.map(|stop| Order::Stop(id.attempt, stop)))
-                .chain(job.detached.then_some(Order::CloseStdin(id.attempt)));
+                .chain(is_input_closed.then_some(Order::CloseStdin(id.attempt)));
             orders.for_each(|order| cx.links.order([id.position], order));
         }
         parts.iter().for_each(|&part| self.review_crew(cx, part));
@@ -148,6 +149,7 @@ impl Supervisor {
             }
             cx.links.order([id.position], Order::Run(id.attempt, part.share.clone()));
         }
+        self.watch_for_readers(cx, parts);
     }
 
     /// One on each of the target's hosts.

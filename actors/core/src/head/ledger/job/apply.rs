@@ -112,7 +112,9 @@ impl Job {
                 }
             }
             Change::InputGiven => self.has_had_input = true,
-            Change::InputReplayed(part) => self.parts.get_mut(&part)?.is_owed_input = false,
+            Change::InputIsEmpty => self.is_input_empty = true,
+            Change::InputLost(why) => self.input_loss = Some(why),
+            Change::InputDelivered(part) => self.parts.get_mut(&part)?.is_owed_input = false,
             Change::Survivor(culprit) => self.survivor = Some(culprit),
             Change::Deadline(deadline) => self.deadline = Some(deadline),
             Change::Abandoned => self.is_abandoned = true,
@@ -162,7 +164,7 @@ impl Job {
 
     fn new_part(&self, share: Share, attempt: u32) -> Part {
         let reads = |(rank, _)| self.request.launch.stdin.reaches(rank);
-        let is_owed_input = self.has_had_input && share.ranks().any(reads);
+        let is_owed_input = share.ranks().any(reads);
         Part {
             slots: if self.kind() == JobKind::Exec { 0 } else { share.size() },
             share,

@@ -53,7 +53,10 @@ pub enum Change {
     Ending,
     Prepared(AttemptId),
     InputGiven,
-    InputReplayed(PartId),
+    InputIsEmpty,
+    /// This part's host has all of standard input.
+    InputDelivered(PartId),
+    InputLost(String),
     Survivor(Culprit),
     Deadline(Time),
     Abandoned,

@@ -65,7 +65,7 @@ pub struct Part {
     /// How many of the job's signals had come when all its hosts were prepared.
     #[serde(default)]
     pub early_signals: Option<u32>,
-    /// It is a restart, and has yet to get all the input that an earlier attempt may have had.
+    /// Some of its ranks read standard input, and its host has yet to get the end of that.
     #[serde(default)]
     pub is_owed_input: bool,
     /// For a rank that has restarted alone.

@@ -74,6 +74,10 @@ pub struct Job {
     /// Some rank was sent input from a file or a pipe, which a restart must give again.
     #[serde(default)]
     pub has_had_input: bool,
+    /// Its standard input ended before the first byte, as `/dev/null` does.
+    pub is_input_empty: bool,
+    /// Why no more of its standard input will come, as a clause.
+    pub input_loss: Option<String>,
     /// A rank with a process that runs on, and cannot be killed.
     #[serde(default)]
     pub survivor: Option<Culprit>,
