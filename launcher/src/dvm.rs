@@ -14,6 +14,7 @@ use rlaunch_core::head::Settings;
 use rlaunch_core::text::count;
 use rlaunch_wire::client::{JobStatus, Reply, Request};
 use rlaunch_wire::host::HostSpec;
+use rlaunch_wire::policy::NEVER;
 use rlaunch_wire::{ProcessId, exit, frame};
 use serde_json::Value;
 
@@ -158,6 +159,12 @@ pub fn fit_replicas(
     config.replicas = wanted.min((machines as u32 - 1) | 1);
     if config.replicas > 1 && config.network.transports.iter().all(|it| it.is_pipe()) {
         return Err(Failure::usage("several heads need quic or tcp in network.transports"));
+    }
+    if config.replicas > 1 && config.policy.link_timeout == NEVER {
+        return Err(Failure::usage(
+            "link.timeout cannot be \"never\" with several heads, since it tells them that their leader is lost\n\
+             give it a duration, or use --heads 1",
+        ));
     }
     Ok(())
 }

@@ -141,15 +141,21 @@ pub(super) fn positive_tries(value: &Value) -> Parsed<Tries> {
     tries.ok_or("expected a whole number from 1, or -1 for no end")
 }
 
+/// A longer time is "never", so that no sum or product of durations overflows.
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
 pub(super) fn duration(value: &Value) -> Parsed<Duration> {
     let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let parsed = match text.parse() {
+    let parsed = match text.parse::<f64>() {
         _ if is_word(value, "never") => Some(NEVER),
+        Ok(seconds) if seconds > LONGEST.as_secs_f64() => Some(NEVER),
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         // To humantime an M is a month, where users mean a minute.
         Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
     };
-    parsed.ok_or(r#"expected a duration such as "500ms", "30s" or "2h", or "never""#)
+    let parsed =
+        parsed.ok_or(r#"expected a duration such as "500ms", "30s" or "2h", or "never""#)?;
+    Ok(if parsed > LONGEST { NEVER } else { parsed })
 }
 
 pub fn duration_from_text(text: &str) -> Parsed<Duration> {
@@ -157,7 +163,8 @@ pub fn duration_from_text(text: &str) -> Parsed<Duration> {
 }
 
 pub(super) fn delay(value: &Value) -> Parsed<Duration> {
-    let delay = duration(value).ok().filter(|&delay| delay != NEVER);
+    let delay = duration(value).ok().filter(|_| !is_word(value, "never"));
+    let delay = delay.map(|delay| delay.min(LONGEST));
     delay.ok_or(r#"expected a duration such as "0s", "500ms" or "30s""#)
 }
 
