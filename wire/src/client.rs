@@ -182,6 +182,8 @@ pub enum Reply {
     Job(JobStatus),
     /// Where the next output is from, for a transcript that names hosts.
     Host(String),
+    /// The rank on that host of the next output's rank, for a transcript that names those.
+    LocalRank(u32),
     /// With its number. After a head's restart, some may come again.
     Output(PartId, u64, Chunk),
     /// All of this part's output has been sent. Its host keeps it until the front end confirms that.

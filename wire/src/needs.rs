@@ -45,6 +45,8 @@ pub struct Torch {
     /// The job is one node of a larger world, whose other nodes are started by other commands.
     #[serde(default)]
     pub node: Option<TorchNode>,
+    /// Each rank's arguments get its local rank for `${local_rank}`, as under torchrun.
+    pub fills_arguments: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 //!
 //! Paths are absolute. In a pattern, `%r` is the rank, `%R` the same with as many digits as the job's
 //! size has, `%h` its host, `%a` its attempt, `%s` the stream, `%t` the time, `%_` a space,
-//! and `%%` a percent sign.
+//! and `%%` a percent sign. `%l` is its rank on its host, and `%w` its rank among all of torchrun's nodes.
 
 use std::ffi::OsString;
 
@@ -30,6 +30,8 @@ pub struct Transcript {
     /// Fetched files go in a directory here that is named after their host.
     #[serde(default)]
     pub fetch_dir: Option<OsString>,
+    /// torchrun's number for this machine, if each node is a job of its own. Otherwise 0.
+    pub node_rank: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,14 +49,25 @@ pub struct OutputRule {
 
 impl Transcript {
     pub fn names_hosts(&self) -> bool {
+        self.fetch_dir.is_some() || self.patterns().any(|pattern| has_field(pattern, b'h'))
+    }
+
+    pub fn names_local_ranks(&self) -> bool {
+        self.patterns().any(|pattern| has_field(pattern, b'l'))
+    }
+
+    fn patterns(&self) -> impl Iterator<Item = &[u8]> {
         let files = self.rules.iter().flat_map(|rule| &rule.file);
-        let labels = self.rules.iter().flat_map(|rule| &rule.label);
-        let mut patterns = (files.map(|file| file.as_encoded_bytes()))
-            .chain(labels.chain(&self.label_format).map(String::as_bytes));
-        self.fetch_dir.is_some() || patterns.any(names_host)
+        let labels = self.rules.iter().flat_map(|rule| &rule.label).chain(&self.label_format);
+        files.map(|file| file.as_encoded_bytes()).chain(labels.map(String::as_bytes))
     }
 }
 
-pub fn names_host(pattern: &[u8]) -> bool {
-    pattern.windows(2).any(|pair| pair == b"%h")
+/// Whether it can be filled in only once the rank's place is known.
+pub fn names_place(pattern: &[u8]) -> bool {
+    has_field(pattern, b'h') || has_field(pattern, b'l')
+}
+
+fn has_field(pattern: &[u8], letter: u8) -> bool {
+    pattern.windows(2).any(|pair| pair == [b'%', letter])
 }

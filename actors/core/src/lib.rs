@@ -15,6 +15,7 @@ pub mod output_client;
 pub mod placement;
 pub mod stacks;
 pub mod stdin;
+pub mod template;
 pub mod text;
 
 mod delivery;

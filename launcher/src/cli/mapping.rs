@@ -101,7 +101,7 @@ pub fn level(word: &str) -> Option<Level> {
     known.find(|(names, _)| names.split(' ').any(|name| abbreviates(word, name))).map(|(_, l)| l)
 }
 
-pub(super) fn mapping(text: &str) -> Result<Mapping, String> {
+pub fn mapping(text: &str) -> Result<Mapping, String> {
     // Commas part modifiers too, except in the two whose values may hold them.
     let is_whole =
         |part: &str| ["pe-list=", "file="].iter().any(|key| lower(part).starts_with(key));

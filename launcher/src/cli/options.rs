@@ -110,17 +110,20 @@ pub struct ProgramOptions {
     /// Working directory [default: this one]
     #[arg(long, visible_alias = "wd", value_name = "DIR")]
     pub wdir: Option<PathBuf>,
+    // mpirun's `NAME[SEPARATOR]=VALUE`, which goes before or after what the variable has.
+    #[arg(long, hide = true)]
+    pub prepend_env: Vec<OsString>,
+    #[arg(long, hide = true)]
+    pub append_env: Vec<OsString>,
+    // Hydra's --no-forward-env for one program.
+    #[arg(long, hide = true)]
+    pub envnone: bool,
 }
 
 #[derive(Debug, Args)]
 pub struct HostfileOptions {
     /// File of hosts; a bare name has one slot per core
-    #[arg(
-        long,
-        visible_alias = "machinefile",
-        value_name = "FILE",
-        overrides_with = "hydra_hostfile"
-    )]
+    #[arg(long, visible_alias = "machinefile", value_name = "FILE")]
     pub hostfile: Option<PathBuf>,
     /// File of hosts; a bare name has one slot, as in Hydra
     #[arg(short = 'f', long, value_name = "FILE")]
@@ -247,17 +250,17 @@ pub struct StreamOptions {
     #[arg(long, value_name = "WHO", default_value = "0", value_parser = stdin)]
     pub stdin: Stdin,
     /// Give that rank this terminal, as ssh -t does
-    #[arg(long, conflicts_with_all = ["detach", "output_dir"])]
+    #[arg(long, conflicts_with = "output_dir")]
     pub pty: bool,
 }
 
 #[derive(Debug, Args)]
 pub struct JobOptions {
     /// Run in this standing DVM
-    #[arg(long, value_name = "NAME", value_parser = dvm_name, conflicts_with_all = ["name", "heads"])]
+    #[arg(long, value_name = "NAME", value_parser = dvm_name)]
     pub dvm: Option<String>,
     /// Reach that DVM through one of its hosts, by the agent
-    #[arg(long, value_name = "HOST", requires = "dvm")]
+    #[arg(long, value_name = "HOST")]
     pub via: Option<String>,
     /// Name the DVM that is made for this job
     #[arg(long, value_parser = dvm_name)]
@@ -269,7 +272,7 @@ pub struct JobOptions {
     #[arg(long)]
     pub summary: bool,
     /// Print the job's id and return; output goes to ./rlaunch-DVM-JOB/ or --output-dir
-    #[arg(long, conflicts_with = "stdin")]
+    #[arg(long)]
     pub detach: bool,
     /// Write how the job ended here, as JSON
     #[arg(long, value_name = "FILE")]
@@ -280,6 +283,12 @@ pub struct JobOptions {
     /// Set a variable for all programs
     #[arg(long, value_name = "NAME VALUE")]
     pub genv: Vec<OsString>,
+    // --prepend-env for all programs.
+    #[arg(long, hide = true)]
+    pub prepend_genv: Vec<OsString>,
+    // Intel's --wdir for the programs that have none.
+    #[arg(long, hide = true)]
+    pub gwdir: Option<PathBuf>,
     /// Do not forward this shell's environment
     #[arg(long, visible_alias = "genvnone")]
     pub no_forward_env: bool,
@@ -357,7 +366,7 @@ pub struct TorchOptions {
     #[arg(long, hide = true)]
     pub role: Option<String>,
     #[arg(long, hide = true)]
-    pub tee_label: Option<String>,
+    pub log_line_prefix_template: Option<String>,
     #[arg(long, hide = true)]
     pub rdzv_id: Option<String>,
     #[arg(long, hide = true)]

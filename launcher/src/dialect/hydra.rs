@@ -17,8 +17,8 @@ pub const CLASHING: Table = &[("hostfile machinefile", Takes("--hydra-hostfile={
 pub const OPTIONS: Table = &[
     ("configfile", Appfile),
     ("machine machines machinelist hostlist", Takes("--host={}")),
-    ("genvlist envlist", Computed(only_these_variables)),
-    ("envnone", Flag("--no-forward-env")),
+    ("genvlist", Computed(|names, out| for_each(names, "--no-forward-env --genv={}", out))),
+    ("envlist", Computed(|names, out| for_each(names, "--envnone --export={}", out))),
     ("binding", Takes("--bind-to={}")),
     (
         "g gpus-per-proc",
@@ -111,8 +111,10 @@ pub fn ports(range: &str, out: &mut Translation) {
     out.set("network.ports", range.replace(':', "-"));
 }
 
-fn only_these_variables(names: &str, out: &mut Translation) {
-    names.split(',').for_each(|name| out.add("--no-forward-env --genv={}", name));
+fn for_each(names: &str, words: &str, out: &mut Translation) {
+    for name in names.split(',') {
+        out.add(words, name);
+    }
 }
 
 fn memory_binding(policy: &str, _: &mut Translation) -> Result<(), String> {

@@ -20,7 +20,6 @@ pub const CLASHING: Table = &[
 pub const OPTIONS: Table = &[
     ("perhost grr", Computed(per_host)),
     ("rr", Flag("--ppn=1")),
-    ("gwdir", Takes("--wdir={}")),
     ("gpath", Computed(super::table::search_path)),
     (
         "genvexcl envexcl",
@@ -28,9 +27,9 @@ pub const OPTIONS: Table = &[
     ),
     ("print-rank-map", Flag("--display-map")),
     ("bootstrap-exec-args", Checked(agent_arguments)),
-    ("check_mpi check-mpi", Flag("--genv=LD_PRELOAD=libVTmc.so")),
-    ("trace", Flag("--genv=LD_PRELOAD=libVT.so")),
-    ("ilp64", Flag("--genv=LD_PRELOAD=libmpi_ilp64.so")),
+    ("check_mpi check-mpi", Flag("--prepend-genv=LD_PRELOAD=libVTmc.so")),
+    ("trace", Flag("--prepend-genv=LD_PRELOAD=libVT.so")),
+    ("ilp64", Flag("--prepend-genv=LD_PRELOAD=libmpi_ilp64.so")),
     ("prepend-timestamp", Flag("--timestamp-output")),
     ("prot", Flag("--genv=I_MPI_DEBUG=4")),
     ("cpu-bind", Refused("set I_MPI_PIN_PROCESSOR_LIST or I_MPI_PIN_DOMAIN")),

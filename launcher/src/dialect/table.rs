@@ -93,11 +93,9 @@ impl Translation {
         });
     }
 
-    /// Puts a directory before the caller's own in a search path of the ranks'.
+    /// Puts a directory first in a search path of the ranks'.
     pub fn prepend_path(&mut self, name: &str, directory: &str) {
-        let own = std::env::var(name).ok().filter(|own| !own.is_empty());
-        let path = own.map_or(directory.to_owned(), |own| format!("{directory}:{own}"));
-        self.add("--genv={}", format!("{name}={path}"));
+        self.add("--prepend-genv={}", format!("{name}={directory}"));
     }
 }
 

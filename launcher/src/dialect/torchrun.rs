@@ -1,7 +1,7 @@
 //! PyTorch's torchrun. Each option is a `PET_*` variable too, and may have `_` for `-`.
 
 use super::table::Meaning::*;
-use super::table::{IDLE_FLAG, IDLE_VALUE, Meaning, Table, Translation, find, literal};
+use super::table::{IDLE_FLAG, IDLE_VALUE, Meaning, Table, find};
 
 pub const DEFAULTS: &str = "--torch --ppn=1";
 /// How long torchrun lets a worker take over SIGTERM.
@@ -26,7 +26,7 @@ pub const OPTIONS: Table = &[
     ("redirects r", Takes("--redirects={}")),
     ("tee t", Takes("--tee={}")),
     ("local-ranks-filter", Takes("--show-ranks={}")),
-    ("log-line-prefix-template", Computed(line_prefix)),
+    ("log-line-prefix-template", Takes("--log-line-prefix-template={}")),
     ("print-completion", Refused("use `rlaunch completions`")),
     ("run-path", IDLE_FLAG),
     ("rdzv-conf local-addr monitor-interval start-method", IDLE_VALUE),
@@ -38,18 +38,6 @@ pub const OPTIONS: Table = &[
     ("numa-binding", Refused("use --bind-to")),
     ("virtual-local-rank", Refused("pick each rank's GPU by LOCAL_RANK")),
 ];
-
-fn line_prefix(template: &str, out: &mut Translation) {
-    let macros = [
-        ("${role_name}", "default"),
-        ("${local_rank}", "%r"),
-        ("${rank}", "%r"),
-        ("${hostname}", "%h"),
-    ];
-    let pattern =
-        macros.iter().fold(literal(template), |text, (name, own)| text.replace(name, own));
-    out.add("--tee-label={}", pattern);
-}
 
 /// Python's argparse takes the start of an option, if no other begins so.
 pub fn abbreviated(start: &str) -> Option<Meaning> {

@@ -1,5 +1,8 @@
 //! Reads a command line, in whichever launcher's words, into what it asks for.
 
+mod given;
+mod refusals;
+mod repeats;
 mod words;
 
 use std::ffi::OsString;
@@ -7,8 +10,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::error::ErrorKind;
-use clap::{CommandFactory, FromArgMatches, ValueEnum};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, ValueEnum};
 
+use self::given::Given;
 use self::words::{ProgramWords, Split};
 use crate::cli::commands::{Cli, Command};
 use crate::cli::options::{Dialect, ProgramOptions, RunOptions};
@@ -41,9 +45,12 @@ pub fn parse(words: Vec<OsString>) -> Result<Invocation, Failure> {
     match words.first().and_then(|word| word.to_str()) {
         Some("run") => parse_run(&words[1..]),
         Some("dvm" | "ctl" | "config" | "doctor" | "top" | "completions") => {
-            let mut parser = Cli::command();
+            let mut parser = repeats::keep_all_values(Cli::command());
             let words = words::with_two_dashes(&parser, words);
-            Ok(Invocation::Command(parse_with::<Cli>(&mut parser, words)?.command.into()))
+            let mut matches = match_words(&mut parser, words)?;
+            repeats::check_subcommand(&parser, &matches)?;
+            let cli = Cli::from_arg_matches_mut(&mut matches).map_err(explain)?;
+            Ok(Invocation::Command(cli.command.into()))
         }
         _ => parse_run(&words),
     }
@@ -51,7 +58,7 @@ pub fn parse(words: Vec<OsString>) -> Result<Invocation, Failure> {
 
 fn parse_run(words: &[OsString]) -> Result<Invocation, Failure> {
     let ((dialect, words), mut parser) = (take_dialect(words)?, RunOptions::command());
-    let Split { programs, config } =
+    let Split { programs, given: mut line, config } =
         words::split(&parser, dialect, words).map_err(Failure::usage)?;
     // An option of the job counts wherever it stands.
     let given = Vec::from_iter(programs.iter().flat_map(|program| program.options.clone()));
@@ -59,20 +66,34 @@ fn parse_run(words: &[OsString]) -> Result<Invocation, Failure> {
         writeln!(io::stdout(), "{}", dialect::version(dialect))?;
         return Err(Failure::silent(0));
     }
+    if let Some(name) = dialect.and_then(|dialect| dialect.to_possible_value()) {
+        line.push(Given::new("--as", format!("--as={}", name.get_name()).as_ref(), 0));
+    }
+    if !given.iter().any(|word| word == "--help" || word == "--version") {
+        refusals::check(&line)?;
+        let for_one_program = ProgramOptions::augment_args(clap::Command::new("program"));
+        repeats::check_job(&line, &parser, &for_one_program)?;
+    }
     let mut check = |words: &[OsString]| match words {
         [] => Ok(()),
         _ => parse_with::<RunOptions>(&mut parser, words.to_vec()).map(drop),
     };
     let mut settings = settings::read(dialect, &given, &mut check)?;
+    settings.warnings.extend(refusals::drop_inherited(&line, &mut settings.words));
     let defaults = dialect.map(dialect::defaults).unwrap_or_default();
     let by_default = |setting| Setting { source: "--as".into(), ..setting };
     settings.inherited.splice(..0, defaults.config.into_iter().map(by_default));
     settings.chosen.extend(config);
     let all = [defaults.words, std::mem::take(&mut settings.words), given].concat();
-    let options: RunOptions = parse_with(&mut parser, all)?;
+    let mut options: RunOptions = parse_with(&mut parser, all)?;
     if options.man {
         return Ok(Invocation::Manual);
     } else if let Some(directory) = options.make_shims {
+        if programs.iter().any(|program| !program.argv.is_empty()) {
+            return Err(Failure::usage(
+                "--make-shims runs no program; give that a command of its own",
+            ));
+        }
         return Ok(Invocation::Shims(directory, dialect.or(options.dialect)));
     } else if options.dialect.is_some() {
         return Err(Failure::usage("--as must come first, since it says how to read the rest"));
@@ -94,10 +115,29 @@ fn parse_run(words: &[OsString]) -> Result<Invocation, Failure> {
         }
         Ok(ProgramLine { options: parse_with(&mut parser, options)?, argv })
     });
-    let programs = programs.collect::<Result<_, _>>()?;
+    let mut programs = programs.collect::<Result<Vec<_>, _>>()?;
+    settle_program_options(&mut options, &mut programs)?;
     Ok(Invocation::Run(
         JobLine { options: RunOptions { dialect, ..options }, programs, settings }.into(),
     ))
+}
+
+/// Hydra has options of both kinds where rlaunch has one for each program, or one for the job.
+fn settle_program_options(
+    options: &mut RunOptions,
+    programs: &mut [ProgramLine],
+) -> Result<(), Failure> {
+    for program in programs.iter_mut().filter(|program| program.options.wdir.is_none()) {
+        program.options.wdir.clone_from(&options.job.gwdir);
+    }
+    if programs.iter().all(|program| program.options.envnone) {
+        options.job.no_forward_env = true;
+    } else if options.program.envnone && !options.job.no_forward_env {
+        return Err(Failure::usage(
+            "-envnone and -envlist must stand before every program, or none; or use -genvlist and -env",
+        ));
+    }
+    Ok(())
 }
 
 fn take_dialect(words: &[OsString]) -> Result<(Option<Dialect>, &[OsString]), Failure> {
@@ -123,17 +163,26 @@ fn parse_with<T: FromArgMatches>(
     parser: &mut clap::Command,
     words: impl IntoIterator<Item = OsString>,
 ) -> Result<T, Failure> {
-    let matches = parser.try_get_matches_from_mut(["rlaunch".into()].into_iter().chain(words));
-    matches.and_then(|mut matches| T::from_arg_matches_mut(&mut matches)).map_err(|error| {
-        if let ErrorKind::DisplayHelp
-        | ErrorKind::DisplayVersion
-        | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand = error.kind()
-        {
-            error.exit()
-        }
-        let text = error.to_string();
-        let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
-        let lines = lines.take_while(|line| !line.starts_with("For more information"));
-        Failure::usage(Vec::from_iter(lines).join("\n").trim_start_matches("error: "))
-    })
+    T::from_arg_matches_mut(&mut match_words(parser, words)?).map_err(explain)
+}
+
+fn match_words(
+    parser: &mut clap::Command,
+    words: impl IntoIterator<Item = OsString>,
+) -> Result<ArgMatches, Failure> {
+    parser.try_get_matches_from_mut(["rlaunch".into()].into_iter().chain(words)).map_err(explain)
+}
+
+/// To clap, `--help` and `--version` are errors too. For those, this prints and exits.
+fn explain(error: clap::Error) -> Failure {
+    if let ErrorKind::DisplayHelp
+    | ErrorKind::DisplayVersion
+    | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand = error.kind()
+    {
+        error.exit()
+    }
+    let text = error.to_string();
+    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+    let lines = lines.take_while(|line| !line.starts_with("For more information"));
+    Failure::usage(Vec::from_iter(lines).join("\n").trim_start_matches("error: "))
 }

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use clap::{Arg, Command};
 
+use super::given::Given;
 use crate::cli::options::Dialect;
 use crate::config::Setting;
 use crate::dialect;
@@ -16,7 +17,7 @@ use crate::failure::{Failure, quote};
 use crate::text_file::{check_decoded, read_text};
 
 /// Options that take `NAME VALUE` as two words, or `NAME=VALUE` as one.
-const PAIRS: [&str; 3] = ["env", "genv", "mca"];
+const PAIRS: [&str; 5] = ["env", "genv", "mca", "prepend-env", "append-env"];
 /// Room for 100,000 programs.
 const MAX_APPFILE_BYTES: u64 = 16 << 20;
 /// More can only be a file that names itself.
@@ -28,16 +29,25 @@ pub(super) struct ProgramWords {
     pub argv: Vec<OsString>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Split {
     pub programs: Vec<ProgramWords>,
+    /// The options of all programs, in order.
+    pub given: Vec<Given>,
     pub config: Vec<Setting>,
+}
+
+enum Token {
+    Word(OsString),
+    /// Of a line of an appfile.
+    EndOfLine,
+    EndOfAppfile,
 }
 
 struct Splitter<'a> {
     command: &'a Command,
     dialect: Option<Dialect>,
-    words: VecDeque<OsString>,
+    tokens: VecDeque<Token>,
     appfiles: usize,
 }
 
@@ -46,32 +56,74 @@ pub(super) fn split(
     dialect: Option<Dialect>,
     words: &[OsString],
 ) -> Result<Split, String> {
-    let mut splitter = Splitter { command, dialect, words: words.to_vec().into(), appfiles: 0 };
-    let (mut programs, mut config) = (Vec::new(), Vec::new());
+    let tokens = words.iter().cloned().map(Token::Word).collect();
+    let mut splitter = Splitter { command, dialect, tokens, appfiles: 0 };
+    let mut split = Split::default();
     let mut program = ProgramWords::default();
-    while let Some(word) = splitter.words.pop_front() {
-        if word == ":" && dialect != Some(Dialect::Torchrun) {
-            // An appfile's line may have only options, which go with the next.
-            if splitter.appfiles == 0 || !program.argv.is_empty() {
-                programs.push(std::mem::take(&mut program));
+    while let Some(token) = splitter.tokens.pop_front() {
+        match token {
+            Token::Word(word) if word == ":" && dialect != Some(Dialect::Torchrun) => {
+                if splitter.appfiles == 0 || !program.argv.is_empty() {
+                    split.programs.push(std::mem::take(&mut program));
+                }
             }
-        } else if !program.argv.is_empty() || !word.as_bytes().starts_with(b"-") {
-            program.argv.push(word);
-        } else if word == "--" {
-            program.argv.extend(splitter.words.drain(..));
-        } else {
-            let (translation, source) = (splitter.translate(&word)?, word.to_string_lossy());
-            program.options.extend(translation.words);
-            config.extend(
-                translation
-                    .config
-                    .into_iter()
-                    .map(|own| Setting { source: source.to_string(), ..own }),
-            );
+            Token::Word(word) if !program.argv.is_empty() || !word.as_bytes().starts_with(b"-") => {
+                if dialect.is_none() {
+                    refuse_parallels_separator(&word, &program.argv)?;
+                }
+                program.argv.push(word);
+            }
+            Token::Word(word) if word == "--" => {
+                program.argv.extend(std::iter::from_fn(|| splitter.next_word()));
+            }
+            Token::Word(word) => {
+                let translation = splitter.translate(&word)?;
+                split.add_option(&mut program, &word, translation);
+            }
+            // A line that has only options goes with the next.
+            Token::EndOfLine if program.argv.is_empty() => {}
+            Token::EndOfLine => split.programs.push(std::mem::take(&mut program)),
+            Token::EndOfAppfile if split.programs.is_empty() => {}
+            Token::EndOfAppfile => splitter.refuse_stray_argument()?,
         }
     }
-    programs.push(program);
-    Ok(Split { programs, config })
+    match split.programs.first_mut() {
+        // Options count the same after an appfile as before it.
+        Some(first) if splitter.appfiles > 0 && program.argv.is_empty() => {
+            first.options.append(&mut program.options);
+        }
+        _ => split.programs.push(program),
+    }
+    Ok(split)
+}
+
+impl Split {
+    fn add_option(&mut self, program: &mut ProgramWords, typed: &OsStr, translation: Translation) {
+        let (_, attached) = name_and_value(typed);
+        let spelling = &typed.as_bytes()[..typed.len() - attached.map_or(0, OsStr::len)];
+        let spelling = String::from_utf8_lossy(spelling);
+        let spelling = spelling.trim_end_matches('=');
+        for word in translation.words {
+            self.given.push(Given::new(spelling, &word, self.programs.len()));
+            program.options.push(word);
+        }
+        for setting in translation.config {
+            self.config.push(Setting { source: typed.to_string_lossy().into(), ..setting });
+        }
+    }
+}
+
+/// A line that was written for GNU parallel would run its program once, on all the values.
+fn refuse_parallels_separator(word: &OsStr, earlier: &[OsString]) -> Result<(), String> {
+    let is_separator = [":::", ":::+", "::::", "::::+"].iter().any(|separator| word == *separator);
+    if is_separator && !earlier.iter().any(|word| Path::new(word).ends_with("parallel")) {
+        return Err(format!(
+            "{} is GNU parallel's; put the values in a file, one on each line, and give --each FILE\n\
+             if it is meant for the program, put -- before the program",
+            quote(&word.to_string_lossy())
+        ));
+    }
+    Ok(())
 }
 
 impl Splitter<'_> {
@@ -115,11 +167,34 @@ impl Splitter<'_> {
     }
 
     fn value(&mut self, attached: Option<&OsStr>, is_pair: bool) -> Option<OsString> {
-        let mut value = attached.map(OsString::from).or_else(|| self.words.pop_front())?;
+        let mut value = attached.map(OsString::from).or_else(|| self.next_word())?;
         if is_pair && !value.as_bytes().contains(&b'=') {
-            value.extend(["=".into(), self.words.pop_front()?]);
+            value.extend(["=".into(), self.next_word()?]);
         }
         Some(value)
+    }
+
+    /// `None` at the end of the line.
+    fn next_word(&mut self) -> Option<OsString> {
+        match self.tokens.pop_front()? {
+            Token::Word(word) => Some(word),
+            end => {
+                self.tokens.push_front(end);
+                None
+            }
+        }
+    }
+
+    fn refuse_stray_argument(&self) -> Result<(), String> {
+        match self.tokens.front() {
+            Some(Token::Word(word)) if word != ":" && !word.as_bytes().starts_with(b"-") => {
+                let word = quote(&word.to_string_lossy());
+                Err(format!(
+                    "{word} follows a file of programs; put it on one of that file's lines"
+                ))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Its lines come next, as if they had colons between them.
@@ -141,11 +216,13 @@ impl Splitter<'_> {
                 lines.push(words);
             }
         }
-        lines
-            .join(&":".to_owned())
-            .into_iter()
-            .rev()
-            .for_each(|word| self.words.push_front(word.into()));
+        self.tokens.push_front(Token::EndOfAppfile);
+        for line in lines.into_iter().rev() {
+            self.tokens.push_front(Token::EndOfLine);
+            for word in line.into_iter().rev() {
+                self.tokens.push_front(Token::Word(word.into()));
+            }
+        }
         Ok(())
     }
 }

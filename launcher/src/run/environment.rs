@@ -47,6 +47,33 @@ pub(super) fn exports<'a>(
     Ok(env)
 }
 
+/// Which end of a list, such as `PATH`, gets a new entry.
+#[derive(Clone, Copy)]
+pub(super) enum End {
+    Front,
+    Back,
+}
+
+/// Each word is `NAME=ENTRY`, or `NAME[;]=ENTRY` for another separator than a colon. The list is
+/// the one that `env` has, or else the caller's.
+pub(super) fn extend_lists(env: &mut Environment, words: &[OsString], end: End) {
+    for word in words {
+        let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+        let head = parts.next().unwrap_or_default().to_string_lossy();
+        let entry = parts.next().unwrap_or_default();
+        let (name, separator) = head.trim_end_matches(']').split_once('[').unwrap_or((&head, ":"));
+        let chosen = env.iter().rfind(|(known, _)| known == name).map(|(_, list)| list.clone());
+        let old = chosen.or_else(|| std::env::var_os(name)).unwrap_or_default();
+        let list = match end {
+            _ if old.is_empty() => entry.to_owned(),
+            End::Front => [entry, &old].join(OsStr::new(separator)),
+            End::Back => [&old, entry].join(OsStr::new(separator)),
+        };
+        env.retain(|(known, _)| known != name);
+        env.push((name.into(), list));
+    }
+}
+
 pub fn working_directory(chosen: Option<&Path>) -> Result<PathBuf, Failure> {
     match chosen {
         Some(chosen) if chosen.is_absolute() => Ok(chosen.into()),

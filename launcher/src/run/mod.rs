@@ -8,6 +8,7 @@ mod layout;
 mod preload;
 mod rendezvous;
 mod torch;
+mod torch_label;
 mod transcript;
 
 use std::ffi::OsString;
@@ -28,6 +29,7 @@ use rlaunch_wire::layout::{Layout, MapBy};
 use rlaunch_wire::needs::Needs;
 use rlaunch_wire::policy::{NEVER, OnFailure};
 
+use self::environment::End;
 use self::layout::Whereabouts;
 use crate::cli::commands::Cli;
 use crate::cli::options::{DebuggingOptions, HostfileOptions, RunOptions};
@@ -69,7 +71,7 @@ pub fn run(JobLine { mut options, programs, settings }: JobLine) -> Result<(), F
         timeout: timeout(&options)?,
         recovery: config.recovery,
         detached: options.job.detach,
-        transcript: transcript::plan(&options)?,
+        transcript: transcript::plan(&options, torch.as_ref())?,
         name: options.job.job_name.clone(),
     };
     request.layout.gpus = options
@@ -239,13 +241,17 @@ fn launch(
 ) -> Result<Launch, Failure> {
     let for_all = environment::exports(options.job.genv.iter())?;
     let tool = options.debugging.gtool.clone().map(|tool| tool.0).unwrap_or_default();
-    let programs = lines.iter().map(|ProgramLine { options, argv }| {
-        let own = environment::exports(options.export.iter().chain(&options.env))?;
-        let directory = environment::working_directory(options.wdir.as_deref())?.into();
-        let (argv, env) = ([&tool[..], argv].concat(), [for_all.clone(), own].concat());
-        Ok(Program { argv, env, directory, ..Program::default() })
-    });
-    let mut programs = programs.collect::<Result<Vec<_>, Failure>>()?;
+    let mut programs = Vec::new();
+    for line in lines {
+        let own = environment::exports(line.options.export.iter().chain(&line.options.env))?;
+        let mut env = [for_all.clone(), own].concat();
+        environment::extend_lists(&mut env, &options.job.prepend_genv, End::Front);
+        environment::extend_lists(&mut env, &line.options.prepend_env, End::Front);
+        environment::extend_lists(&mut env, &line.options.append_env, End::Back);
+        let directory = environment::working_directory(line.options.wdir.as_deref())?.into();
+        let argv = [&tool[..], &line.argv].concat();
+        programs.push(Program { argv, env, directory, ..Program::default() });
+    }
     let (preparation, streams) = (&options.preparation, &options.streams);
     let preload =
         preload::plan(preparation, lines, &mut programs, config.preload_directory.as_deref())?;
@@ -300,8 +306,10 @@ fn wants_ulfm(options: &RunOptions) -> bool {
     options.faults.with_ft.as_ref().is_some_and(|kind| !kind.eq_ignore_ascii_case("no"))
 }
 
-fn debugging(options: &RunOptions, env: Environment) -> Result<Debugging, Failure> {
+fn debugging(options: &RunOptions, mut env: Environment) -> Result<Debugging, Failure> {
+    environment::extend_lists(&mut env, &options.job.prepend_genv, End::Front);
     let &DebuggingOptions { stop_in_init, stop_on_exec, ref debugger, .. } = &options.debugging;
+    let wdir = options.program.wdir.as_deref().or(options.job.gwdir.as_deref());
     let debugger = debugger.as_ref().map(|line| -> Result<_, Failure> {
         let words = shlex::split(line).filter(|words| !words.is_empty()).ok_or_else(|| {
             Failure::usage(format!(
@@ -309,7 +317,7 @@ fn debugging(options: &RunOptions, env: Environment) -> Result<Debugging, Failur
                 quote(line)
             ))
         })?;
-        let directory = environment::working_directory(options.program.wdir.as_deref())?.into();
+        let directory = environment::working_directory(wdir)?.into();
         Ok(Program {
             argv: words.into_iter().map(OsString::from).collect(),
             env,

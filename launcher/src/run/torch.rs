@@ -62,7 +62,13 @@ pub(super) fn settle(options: &mut RunOptions, config: &Config) -> Result<Option
         }
         torch.standalone = true;
     }
-    Ok(Some(Torch { max_restarts, role: torch.role.clone(), run_id: torch.rdzv_id.clone(), node }))
+    Ok(Some(Torch {
+        max_restarts,
+        role: torch.role.clone(),
+        run_id: torch.rdzv_id.clone(),
+        node,
+        fills_arguments: options.dialect == Some(Dialect::Torchrun),
+    }))
 }
 
 fn has_hosts(options: &RunOptions) -> bool {

@@ -9,17 +9,18 @@ use nix::unistd::{AccessFlags, access};
 use rlaunch_actors::os;
 use rlaunch_wire::Rank;
 use rlaunch_wire::job::JobRequest;
+use rlaunch_wire::needs::Torch;
 use rlaunch_wire::output::Stream;
 use rlaunch_wire::transcript::{OutputRule, Transcript};
 
 use super::environment::working_directory;
+use super::torch_label;
 use crate::cli::options::{RunOptions, StreamChoice};
-use crate::dialect::table::literal;
 use crate::failure::Failure;
 use crate::transcript::files::naming;
 use crate::transcript::result_file;
 
-pub(super) fn plan(options: &RunOptions) -> Result<Transcript, Failure> {
+pub(super) fn plan(options: &RunOptions, torch: Option<&Torch>) -> Result<Transcript, Failure> {
     let absolute = |path: &Option<PathBuf>| {
         let path = path.as_deref().map(|path| working_directory(Some(path)));
         path.map(|path| path.map(OsString::from)).transpose()
@@ -34,6 +35,7 @@ pub(super) fn plan(options: &RunOptions) -> Result<Transcript, Failure> {
         result_file: absolute(&options.job.result_file)?,
         has_summary: options.job.summary,
         rules: rules(options)?,
+        node_rank: torch.and_then(|torch| torch.node).map_or(0, |node| node.rank),
         fetch_dir: match &options.preparation {
             preparation if preparation.fetch.is_empty() => None,
             preparation => Some(working_directory(preparation.fetch_dir.as_deref())?.into()),
@@ -48,8 +50,7 @@ fn rules(RunOptions { streams, torch, .. }: &RunOptions) -> Result<Vec<OutputRul
     let named = BTreeSet::from_iter(shown.iter().flatten().chain(by_rank).copied());
     let run =
         format!("{}_{:08x}", torch.rdzv_id.as_deref().unwrap_or("none"), os::random_seed() as u32);
-    let role = literal(torch.role.as_deref().unwrap_or("default"));
-    let tee_label = torch.tee_label.clone().unwrap_or(format!("[{role}%r]:"));
+    let tee_label = torch_label::pattern(torch);
     let mut rules = Vec::new();
     for rank in named.into_iter().map(Some).chain([None]) {
         for (stream, file) in

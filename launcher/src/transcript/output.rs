@@ -14,7 +14,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rlaunch_core::output_client::Written;
 use rlaunch_wire::client::{Bookmark, JobControl, JobStatus, Outcome, Reply};
 use rlaunch_wire::output::{Chunk, Stream};
-use rlaunch_wire::transcript::{OutputRule, Transcript, names_host};
+use rlaunch_wire::transcript::{OutputRule, Transcript, names_place};
 use rlaunch_wire::{PartId, Rank};
 
 use super::bookmark::BookmarkedFiles;
@@ -53,6 +53,9 @@ pub struct Output {
     unfinished: HashMap<Destination, Rank>,
     /// Of the next output.
     host: String,
+    /// Of the next output, if a pattern asks for it. A task's is its number.
+    local_rank: u32,
+    node_rank: u32,
     attempt: u32,
     job_size: u32,
     /// `None` unless stderr is a terminal.
@@ -93,6 +96,8 @@ impl Output {
             made: HashSet::new(),
             unfinished: HashMap::new(),
             host: String::new(),
+            local_rank: 0,
+            node_rank: transcript.node_rank,
             attempt: 0,
             job_size: 0,
             screen: io::stderr().is_terminal().then(Screen::default),
@@ -136,6 +141,7 @@ impl Output {
     /// A task goes by its number wherever a rank would.
     pub fn begin_task(&mut self, task: u32, host: &str) -> io::Result<()> {
         host.clone_into(&mut self.host);
+        self.local_rank = task;
         if let Some(directory) = &self.directory {
             directory.begin_task(task, self.is_resumed)?;
         }
@@ -185,7 +191,7 @@ impl Output {
             (0..ranks).flat_map(|rank| [(rank, Stream::Stdout), (rank, Stream::Stderr)])
         {
             let pattern = self.rule_for(rank, stream).and_then(|rule| rule.file.clone());
-            if let Some(pattern) = pattern.filter(|pattern| !names_host(pattern.as_bytes())) {
+            if let Some(pattern) = pattern.filter(|pattern| !names_place(pattern.as_bytes())) {
                 self.file_for(&pattern, rank, stream)?;
             }
         }
@@ -199,8 +205,9 @@ impl Output {
     }
 
     fn fill(&self, pattern: &[u8], rank: Rank, stream: Stream) -> Vec<u8> {
-        let Self { ref host, attempt, job_size, .. } = *self;
-        pattern::fill(pattern, &Provenance { rank, stream, host, attempt, job_size })
+        let Self { ref host, local_rank, node_rank, attempt, job_size, .. } = *self;
+        let from = Provenance { rank, local_rank, node_rank, stream, host, attempt, job_size };
+        pattern::fill(pattern, &from)
     }
 
     /// The first time, it is made anew.
@@ -297,6 +304,7 @@ impl Sink for Output {
         }
         match *reply {
             Reply::Host(ref host) => self.host.clone_from(host),
+            Reply::LocalRank(local_rank) => self.local_rank = local_rank,
             Reply::Output(part, number, ref chunk) if self.written.admit(part, number) => {
                 match self.fetch_dir.as_ref().filter(|_| chunk.stream == Stream::Files) {
                     Some(root) => fetched::store(root, &self.host, part.attempt, &chunk.bytes)?,

@@ -8,6 +8,9 @@ use rlaunch_wire::output::Stream;
 /// Where some output is from.
 pub(super) struct Provenance<'a> {
     pub rank: Rank,
+    pub local_rank: u32,
+    /// torchrun's number for this machine. Each node before it has as many ranks as this job.
+    pub node_rank: u32,
     pub stream: Stream,
     pub host: &'a str,
     pub attempt: u32,
@@ -32,6 +35,11 @@ pub(super) fn fill(pattern: &[u8], from: &Provenance) -> Vec<u8> {
         let value = match bytes.peek().filter(|_| byte == b'%') {
             Some(b'r') => from.rank.to_string(),
             Some(b'R') => format!("{:01$}", from.rank, from.job_size.to_string().len()),
+            Some(b'l') => from.local_rank.to_string(),
+            Some(b'w') => {
+                let earlier = u64::from(from.node_rank) * u64::from(from.job_size);
+                (earlier + u64::from(from.rank)).to_string()
+            }
             Some(b'h') => from.host.to_owned(),
             Some(b'a') => from.attempt.to_string(),
             Some(b's') => if from.stream == Stream::Stdout { "stdout" } else { "stderr" }.into(),

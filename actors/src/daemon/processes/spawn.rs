@@ -149,7 +149,13 @@ impl Spawner {
         for name in gpus.iter().flat_map(|gpus| gpus.conflicts()) {
             env.remove(OsStr::new(name));
         }
-        self.wire_and_spawn(&program.with(env), rank, cpus, heartbeat).map_err(explain)
+        let mut executable = program.with(env);
+        let filled;
+        if torch.is_some_and(|torch| torch.fills_arguments) {
+            filled = torch::fill_arguments(executable.argv, numbers.1);
+            executable.argv = &filled;
+        }
+        self.wire_and_spawn(&executable, rank, cpus, heartbeat).map_err(explain)
     }
 
     fn wire_and_spawn(

@@ -59,8 +59,6 @@ pub const ALL: Table = &[
     ("pmixmca", Pair(|pair, out| out.add("--genv=PMIX_MCA_{}", pair))),
     ("tune am amca", Checked(mca::tune)),
     ("set-env", Takes("--export={}")),
-    ("prepend-env", Pair(|pair, out| extend_variable(pair, true, out))),
-    ("append-env", Pair(|pair, out| extend_variable(pair, false, out))),
     ("path", Computed(search_path)),
     ("prefix", Computed(prefix)),
     ("noprefix no-app-prefix fwd-environment hetero-nodes novm disable-recovery", IDLE_FLAG),
@@ -108,16 +106,6 @@ fn bind_to(value: &str, out: &mut Translation) {
 fn prefix(value: &str, out: &mut Translation) {
     out.prepend_path("PATH", &format!("{value}/bin"));
     out.prepend_path("LD_LIBRARY_PATH", &format!("{value}/lib"));
-}
-
-/// `NAME[;]=VALUE`, where the brackets hold the separator.
-fn extend_variable(pair: &str, is_before: bool, out: &mut Translation) {
-    let (name, new) = pair.split_once('=').unwrap_or((pair, ""));
-    let (name, separator) = name.trim_end_matches(']').split_once('[').unwrap_or((name, ":"));
-    let own = std::env::var(name).ok();
-    let mut parts = Vec::from_iter(own.as_deref());
-    parts.insert(if is_before { 0 } else { parts.len() }, new);
-    out.add("--export={}", format!("{name}={}", parts.join(separator)));
 }
 
 /// `NAME[=VALUE]` for each of a list's items, with the name in lower case.

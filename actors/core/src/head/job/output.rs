@@ -53,6 +53,12 @@ impl OutputRelay {
                 if cx.ledger.jobs[part.job()].request.transcript.names_hosts() {
                     cx.reply(client, Reply::Host(cx.ledger.hosts.name(part.position).to_owned()));
                 }
+                if cx.ledger.jobs[part.job()].request.transcript.names_local_ranks()
+                    && let Some(own) =
+                        cx.ledger.jobs.part(part).and_then(|part| part.share.only(chunk.rank))
+                {
+                    cx.reply(client, Reply::LocalRank(own.first_local_rank));
+                }
                 cx.reply(client, Reply::Output(part, inbox.received() - 1, chunk));
             }
             (Arrival::Probed(ack), Some(_)) => acknowledge(cx, part, ack),
