@@ -43,6 +43,9 @@ fn main() -> ExitCode {
         [flag] if flag == DAEMON_FLAG => daemon::run_keeper(),
         [flag] if flag == REPLICA_FLAG => head::run_replica(),
         [flag, name, path] if flag == RUNNER_FLAG => tasks::runner::run(name, path),
+        [flag, path, name, arguments @ ..] if flag == daemon::EXEC_FLAG => {
+            daemon::run_exec(path, name, arguments)
+        }
         [flag, dvm @ ..] if flag == PROXY_FLAG => proxy::run(dvm.first()),
         [flag, directory] if flag == SERVER_FLAG => {
             return pmix::run_server(directory.as_ref()).into();

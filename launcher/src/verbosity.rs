@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use clap::Args;
+use rlaunch_core::leftovers;
 use rlaunch_wire::JobId;
 use rlaunch_wire::client::{Event, Reply};
 
@@ -61,6 +62,11 @@ impl Narrator {
             Reply::Note(note) if !is_quiet() => {
                 self.last_note.clone_from(note);
                 return Some(note.clone());
+            }
+            // Work that was cut short is named even under `-q`.
+            Reply::Leftovers(notice) if notice.news.were_stopped() || !is_quiet() => {
+                self.last_note = leftovers::describe(notice);
+                return Some(self.last_note.clone());
             }
             // What the user must read comes as a note, just before its event.
             Reply::Event(_, event) if event.message != self.last_note => {

@@ -15,6 +15,7 @@ use crate::frame::Message;
 use crate::host::HostSpec;
 use crate::inspection::{Consumption, StackGroup};
 use crate::job::{JobRequest, Signal, TerminalSize};
+use crate::leftovers::LeftoverNotice;
 use crate::output::Chunk;
 use crate::pmix::ProcessEntry;
 use crate::policy::{OnFailure, Tries};
@@ -165,6 +166,7 @@ pub enum Reply {
     Progress(Option<String>),
     /// Something that the user should read.
     Note(String),
+    Leftovers(LeftoverNotice),
     /// The first answer to [`Request::Record`].
     Transcript {
         transcript: Transcript,
@@ -312,6 +314,7 @@ vocabulary!(EventKind {
     JobAbandoned = "job_abandoned",
     HeadMoved = "head_moved",
     JobResized = "job_resized",
+    LeftoversStopped = "leftovers_stopped",
     FenceFailed = "fence_failed",
     HeadElected = "head_elected",
     HeadAdded = "head_added",

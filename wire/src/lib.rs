@@ -35,6 +35,7 @@ pub mod inspection;
 pub mod job;
 pub mod journal;
 pub mod layout;
+pub mod leftovers;
 pub mod needs;
 pub mod notice;
 pub mod output;

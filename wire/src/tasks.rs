@@ -12,6 +12,7 @@ use bytes::{Bytes, BytesMut};
 use serde::{Deserialize, Serialize};
 
 use crate::frame::{self, Message};
+use crate::leftovers::LeftoverNews;
 use crate::output::Stream;
 use crate::{PartId, Rank};
 
@@ -28,6 +29,8 @@ pub struct Task {
 pub struct TaskRules {
     pub timeout: Option<Duration>,
     pub grace: Duration,
+    /// As [`crate::job::Launch::linger`].
+    pub linger: Option<Duration>,
     pub merges_stderr: bool,
 }
 
@@ -56,6 +59,7 @@ pub struct Delivery {
 pub enum RunnerNews {
     /// Of the first task that it has.
     Output(Stream, Bytes),
+    Leftovers(LeftoverNews),
     Ended(TaskEnd),
     /// It keeps only the task that is running.
     GivesBack,

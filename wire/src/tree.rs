@@ -14,6 +14,7 @@ use crate::cpus::Shape;
 use crate::frame::Message;
 use crate::inspection::{Autopsy, Consumption};
 use crate::job::{ExitStatus, JobSpec, Share, Signal, Stop, TerminalSize};
+use crate::leftovers::LeftoverNews;
 use crate::needs::Rendezvous;
 use crate::output::Chunk;
 use crate::policy::Tries;
@@ -356,6 +357,8 @@ pub enum JobReport {
         code: i32,
     },
     Pmix(pmix::PmixReport),
+    /// Of a rank that has exited 0. Its [`Self::Exited`] waits for what it has left running.
+    Leftovers(Rank, LeftoverNews),
     Exited(RankExit),
     /// The rank has shown no sign of life for the hang timeout.
     Hung(Rank),

@@ -8,13 +8,14 @@
 //! - `prepare` gets the host ready for a job, `gateway` stands before its PMIx server, and `survey`
 //!   answers questions about the host.
 //! - `processes` starts, signals and reaps every child process.
-//! - `keeper` is the daemon's parent.
+//! - `keeper` is the daemon's parent, and `exec` stands between a daemon and a command of `ctl exec`.
 
 pub mod environment;
 
 mod actor;
 mod agent_pipes;
 mod callers;
+mod exec;
 mod gateway;
 mod host;
 mod keeper;
@@ -27,6 +28,7 @@ mod reporter;
 mod scratch;
 mod survey;
 
+pub use exec::{EXEC_FLAG, run_exec};
 pub use processes::RUNNER_FLAG;
 pub use replica::REPLICA_FLAG;
 pub(crate) use scratch::is_preload_dir;

@@ -100,8 +100,7 @@ fn level_of(kind: EventKind) -> Level {
         | HeadElected | HeadMissing | OutputMoved => Level::Warn,
         HostUp | HostReachable | Rewire | Cordon | Uncordon | Drain | Drained | JobStarted
         | JobSpawned | JobDetached | JobChanged | RankFailed | Restart | RestartWaiting
-        | JobEnded | JournalRestored | HeadMoved | JobResized | HeadAdded | HeadRemoved => {
-            Level::Info
-        }
+        | JobEnded | LeftoversStopped | JournalRestored | HeadMoved | JobResized | HeadAdded
+        | HeadRemoved => Level::Info,
     }
 }

@@ -20,34 +20,40 @@ use super::process::{self, Process};
 
 /// How long a killed process may take to go, as while it frees much memory. One that a tracer or a
 /// dead file server holds may never go, but it runs no more code of its own.
-pub(crate) const DEATH_WAIT: Duration = Duration::from_secs(10);
+pub const DEATH_WAIT: Duration = Duration::from_secs(10);
 /// The wait for processes that have outlasted [`DEATH_WAIT`] once already.
 pub(crate) const SECOND_DEATH_WAIT: Duration = Duration::from_millis(200);
 
-pub(crate) fn adopt_orphans() -> io::Result<()> {
+/// The name of a process that holds what a command of `ctl exec` has left, and is therefore spared.
+pub(crate) const HOLDER_NAME: &str = "rlaunch-holder";
+
+pub fn adopt_orphans() -> io::Result<()> {
     Ok(nix::sys::prctl::set_child_subreaper(true)?)
 }
 
-pub(crate) fn all() -> impl Iterator<Item = Pid> {
+/// Whether we have a child, dead or alive.
+pub fn any() -> bool {
+    exists(Id::All)
+}
+
+pub fn all() -> impl Iterator<Item = Pid> {
     all_except(|_| false)
 }
 
 /// Asking the kernel whether a process is ours is far cheaper than reading its parent from /proc.
 pub(crate) fn all_except(is_known: impl Fn(&Pid) -> bool) -> impl Iterator<Item = Pid> {
     // To have no child is the usual case, which spares a walk over every process of the host.
-    let candidates = exists(Id::All).then(process::all).into_iter().flatten();
+    let candidates = any().then(process::all).into_iter().flatten();
     Vec::from_iter(candidates.filter(|pid| !is_known(pid) && exists(Id::Pid(*pid)))).into_iter()
 }
 
 /// The children that were inherited, at a cost that does not grow with the others. Linux 4 and later
 /// give orphans to a subreaper's first thread, and list each thread's children if built to.
-pub(crate) fn orphans() -> Option<Vec<Pid>> {
+pub fn orphans() -> Option<Vec<Pid>> {
     static IS_RECENT: LazyLock<bool> = LazyLock::new(|| {
         uname().is_ok_and(|kernel| !kernel.release().as_encoded_bytes().starts_with(b"3."))
     });
-    let list = std::fs::read_to_string(format!("/proc/self/task/{}/children", Pid::this())).ok();
-    let pids = list.filter(|_| *IS_RECENT)?;
-    pids.split_whitespace().map(|pid| pid.parse().ok().map(Pid::from_raw)).collect()
+    process::children_of(Pid::this()).filter(|_| *IS_RECENT)
 }
 
 /// Whether we have such a child, dead or alive. It stays to be reaped.
@@ -76,13 +82,30 @@ pub(crate) fn reap() -> Option<(Pid, ExitStatus, Consumption)> {
     Some((pid, super::exit_status(status), consumption))
 }
 
-/// Returns when every descendant that can be killed is gone, or after `patience`.
-pub(crate) fn end_all(patience: Duration) {
+/// As [`reap`], with the status as the kernel gives it.
+pub fn reap_raw() -> Option<(Pid, std::process::ExitStatus)> {
+    super::raw::wait(None, libc::WNOHANG).map(|(pid, status, _)| (pid, status))
+}
+
+/// Returns when every descendant that can be killed is gone, or after `patience`. Holders stay.
+pub fn end_all(patience: Duration) {
     let left = end_until_gone(patience, || {
         while reap().is_some() {}
-        all().collect()
+        all().filter(|&pid| !is_holder(pid)).collect()
     });
     left.into_iter().for_each(end_descendants_of);
+}
+
+/// For a process that is about to exit, and ends nothing more: what they hold becomes its own.
+pub(crate) fn end_holders() {
+    end_until_gone(SECOND_DEATH_WAIT, || {
+        while reap().is_some() {}
+        all().filter(|&pid| is_holder(pid)).collect()
+    });
+}
+
+fn is_holder(pid: Pid) -> bool {
+    Process::read(pid).is_ok_and(|process| process.name == HOLDER_NAME)
 }
 
 /// Kills what `find` returns, until none of that can be killed. Returns what outlasts `patience`.

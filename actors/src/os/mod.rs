@@ -1,9 +1,10 @@
 //! What rlaunch needs from Linux beyond the standard library.
 
-pub(crate) mod children;
+pub mod children;
 mod exec;
 pub mod gpus;
 pub mod hardware;
+pub mod leftovers;
 pub mod limits;
 pub(crate) mod peer;
 pub(crate) mod pipe;
@@ -38,7 +39,7 @@ pub use self::raw::{ignore_signal, is_ignored, read_onto, terminal_size, tune_ma
 pub(crate) const OWN_BINARY: &str = "/proc/self/exe";
 
 /// This clock runs on while the machine is suspended, as a lease does.
-pub(crate) fn now() -> Time {
+pub fn now() -> Time {
     let uptime = ClockId::CLOCK_BOOTTIME.now().expect("every Linux since 2.6.39 has this clock");
     Time::default() + Duration::from(uptime)
 }

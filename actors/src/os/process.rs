@@ -6,6 +6,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use nix::unistd::{Pid, SysconfVar, sysconf};
+use rlaunch_core::Time;
 use rlaunch_wire::ProcessId;
 use rlaunch_wire::job::Signal;
 
@@ -62,6 +63,11 @@ impl Process {
         self.caught.checked_shr(u32::from(number).wrapping_sub(1)).is_some_and(|bits| bits & 1 == 1)
     }
 
+    /// Its start is known only to the tick.
+    pub fn may_have_started_after(&self, time: Time) -> bool {
+        time <= Time::default() + Duration::from_secs(self.started + 1) / TICKS_PER_SECOND
+    }
+
     pub fn is_zombie(&self) -> bool {
         matches!(self.state, 'Z' | 'X')
     }
@@ -71,6 +77,12 @@ impl Process {
 pub(crate) fn all() -> impl Iterator<Item = Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
+}
+
+/// Those of its first thread. `None` if the kernel was built without such lists.
+pub(crate) fn children_of(pid: Pid) -> Option<Vec<Pid>> {
+    let list = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).ok()?;
+    list.split_whitespace().map(|pid| pid.parse().ok().map(Pid::from_raw)).collect()
 }
 
 /// The value that a variable had when the process last called exec.

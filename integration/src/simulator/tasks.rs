@@ -76,6 +76,7 @@ impl TaskRun {
                 FarmEvent::Tell(control) => controls.push(control),
                 FarmEvent::Output(task, ..) => *self.output.entry(task).or_default() += 1,
                 FarmEvent::Void(task) => _ = self.output.remove(&task),
+                FarmEvent::Leftovers(_) => {}
                 FarmEvent::Finished(finished) => self.check(finished, truth),
             }
         }

@@ -111,7 +111,8 @@ fn what_a_rank_leaves_behind_ends_with_the_job() {
         "litter",
         "sleep 600 & setsid sh -c 'sleep 600 & sleep 600' & setsid env -i sleep 600 & echo $!",
     );
-    let job = sandbox.rlaunch("-H a,b litter").run().succeeds();
+    let job =
+        sandbox.rlaunch("-H a,b --linger 0 litter").run().ends(0, &["stopped", "left running"]);
     assert!(job.stdout.lines().all(|pid| !Process(pid.parse().unwrap()).is_alive()));
     sandbox.assert_nothing_left();
 }

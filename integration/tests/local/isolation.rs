@@ -68,14 +68,14 @@ fn a_process_that_cannot_be_reaped_holds_up_only_its_own_job_and_is_named() {
     sandbox.compile("cc", "held");
     sandbox.script("litter", "held & await go");
     let dvm = Dvm::start(&sandbox, "-H a");
-    let job = dvm.job("litter").start();
+    let job = dvm.job("--linger 0 --grace 0 litter").start();
     let pid = job.await_lines(1).remove(0);
     let tracer = sandbox.command("held").arg(&pid).start();
     tracer.await_lines(1);
     sandbox.write("go", "");
     wait_until("it has been killed", || !Process(pid.parse().unwrap()).is_alive());
 
-    dvm.job("sh -c 'sleep 600 &'").run().succeeds();
+    dvm.job("--linger 0 sh -c 'sleep 600 &'").run().ends(0, &["stopped"]);
     assert_eq!(dvm.status()["jobs"][0]["state"], "running");
     job.finish().ends(0, &[&format!("process {pid} (held) of rank 0 was killed, but a tracer")]);
     dvm.job("true").run().succeeds();

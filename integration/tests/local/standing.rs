@@ -122,13 +122,14 @@ fn one_jobs_stalled_reader_and_orphans_are_not_anothers() {
         let pids = sandbox.read(&format!("{job}.pids"));
         pids.lines().filter(|pid| Process(pid.parse().unwrap()).is_alive()).count()
     };
-    let [one, two] = ["one", "two"].map(|name| dvm.job(&format!("-H b litter {name}")).start());
+    let [one, two] =
+        ["one", "two"].map(|name| dvm.job(&format!("-H b --linger 0 litter {name}")).start());
     for (job, name, expected) in [(one, "one", [0, 3]), (two, "two", [0, 0])] {
         wait_until("both have littered", || {
             ["one.pids", "two.pids"].iter().all(|f| sandbox.read(f).lines().count() == 3)
         });
         sandbox.write(name, "");
-        job.finish().succeeds();
+        job.finish().ends(0, &["stopped sleep"]);
         assert_eq!([alive("one"), alive("two")], expected);
     }
     stalled.signal(Signal::SIGTERM);

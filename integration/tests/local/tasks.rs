@@ -92,7 +92,7 @@ fn a_task_that_times_out_ends_with_its_children_and_output_can_go_to_files() {
     sandbox
         .write("list", "trap '' TERM; echo slow; sleep 600 & wait\necho quick >&2; sleep 600 &\n");
     let run = sandbox
-        .rlaunch("-H a:1 --tasks list --task-timeout 2s --grace 0.1s --output-dir out")
+        .rlaunch("-H a:1 --tasks list --task-timeout 2s --grace 0.1s --linger 0 --output-dir out")
         .run();
     assert_eq!(run.ends(123, &["task 1 on a timed out", "1 task succeeded"]).stdout, "");
     assert_eq!(

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use rlaunch_core::leftovers;
 use rlaunch_core::lines::MAX_LINE_BYTES;
 use rlaunch_wire::client::{JobStatus, Outcome, Reply};
 use rlaunch_wire::output::Stream;
@@ -100,6 +101,7 @@ pub(super) fn follow(
                 return Ok(Outcome::default());
             }
             Ok(Reply::Note(note)) => say(&note),
+            Ok(Reply::Leftovers(notice)) => say(&leftovers::describe(&notice)),
             Ok(Reply::Done(outcome)) => return Ok(outcome),
             _ => {}
         }

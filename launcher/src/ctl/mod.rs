@@ -97,6 +97,10 @@ fn describe(dvm: &str, as_json: bool) -> Result<String, Failure> {
 fn wait(dvm: Option<&str>, job: JobId) -> Result<(), Failure> {
     outcomes::wait(dvm, job)?.try_for_each(|reply| match reply {
         Reply::Done(outcome) => Failure::check(outcome),
+        Reply::Leftovers(notice) => {
+            say(&rlaunch_core::leftovers::describe(&notice));
+            Ok(())
+        }
         Reply::Note(note) => {
             say(&note);
             Ok(())

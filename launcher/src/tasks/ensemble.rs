@@ -12,6 +12,7 @@ use rlaunch_core::farm::{Farm, Try};
 use rlaunch_core::output_client::Written;
 use rlaunch_wire::client::{JobControl, JobStatus, Outcome, Reply, Request};
 use rlaunch_wire::job::{JobRequest, Signal};
+use rlaunch_wire::leftovers::LeftoverNotice;
 use rlaunch_wire::output::Stream;
 use rlaunch_wire::tasks::TaskEnd;
 
@@ -35,6 +36,7 @@ pub(super) struct Ensemble {
 
 enum JobNews {
     Output(Stream, Bytes),
+    Leftovers(LeftoverNotice),
     Restarted,
     /// With rank 0's host.
     Ended(String, TaskEnd),
@@ -112,6 +114,7 @@ impl Ensemble {
     ) -> io::Result<()> {
         match news {
             JobNews::Output(stream, bytes) => spools.append(task, stream, &bytes)?,
+            JobNews::Leftovers(notice) => farm.tell_of_leftovers(task, notice.hosts, notice.news),
             JobNews::Restarted => spools.void(task),
             JobNews::Ended(host, end) => {
                 let ended =
@@ -137,6 +140,7 @@ fn follow(mut connection: HeadConnection, tell: impl Fn(JobNews) -> Option<()>) 
             Reply::Note(note) if !verbosity::is_quiet() => {
                 tell(JobNews::Output(Stream::Stderr, format_message(&note).into()))?;
             }
+            Reply::Leftovers(notice) => tell(JobNews::Leftovers(notice))?,
             Reply::Job(new) => {
                 let last_attempt = status.as_ref().and_then(|old| old.attempt);
                 if new.attempt > last_attempt {

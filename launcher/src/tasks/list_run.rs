@@ -139,6 +139,9 @@ impl ListRun {
                     self.spools.append(task, stream, &bytes)?
                 }
                 FarmEvent::Void(task) => self.spools.void(task),
+                FarmEvent::Leftovers(notice) => {
+                    self.results.output.show(&Reply::Leftovers(notice))?
+                }
                 FarmEvent::Finished(finished) => self.record(finished)?,
             }
         }

@@ -51,8 +51,12 @@ impl TaskList {
         let launch = &mut request.launch;
         (launch.stdin, launch.terminal) = (Stdin::None, None);
         let timeout = options.task_timeout.filter(|&timeout| timeout != NEVER);
-        let rules =
-            TaskRules { timeout, grace: launch.kill_grace, merges_stderr: launch.merge_stderr };
+        let rules = TaskRules {
+            timeout,
+            grace: launch.kill_grace,
+            linger: launch.linger,
+            merges_stderr: launch.merge_stderr,
+        };
         let template = options.ranks_per_task.map(|ranks| {
             request.layout.demands[0].ranks = Some(ranks);
             template(request, rules)

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use rlaunch_wire::client::{CallerId, Greeting, Reply, Request};
 use rlaunch_wire::inspection::{Autopsy, Consumption};
 use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, TerminalSize};
+use rlaunch_wire::leftovers::LeftoverNews;
 use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::output::Chunk;
 use rlaunch_wire::policy::Tries;
@@ -79,6 +80,9 @@ pub enum JobInput {
     Pmix(pmix::PmixReport),
     /// What the host shows of a rank whose failure is about to be told.
     Autopsy(Rank, Autopsy),
+    /// The rank's first process has exited 0, and [`Self::Exited`] waits for what it has left running.
+    Lingers(Rank),
+    Leftovers(Rank, LeftoverNews),
     Exited(Rank, ExitStatus),
     /// By all the ranks. It comes just before [`Self::Finished`].
     Consumed(Consumption),

@@ -304,6 +304,14 @@ impl RunningPart {
                 self.pmi.calls.make(Asker::PmixServer(number), request, channel)
             }
             JobInput::Pmix(report) => channel.report_job(id, JobReport::Pmix(report)),
+            // Other ranks may hang on one that has not finalized, so the head must hear at once.
+            JobInput::Lingers(rank) if self.pmi.is_unfinalized(rank) => {
+                self.handle_exit(rank, ExitStatus::Code(0), channel)
+            }
+            JobInput::Lingers(_) => {}
+            JobInput::Leftovers(rank, news) => {
+                channel.report_job(id, JobReport::Leftovers(rank, news))
+            }
             JobInput::Exited(rank, status) => self.handle_exit(rank, status, channel),
             JobInput::Autopsy(rank, autopsy) => self.observations.note_autopsy(rank, autopsy),
             JobInput::Consumed(consumption) => self.observations.consumption = consumption,

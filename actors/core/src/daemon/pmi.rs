@@ -100,6 +100,11 @@ impl PmiServer {
         self.clients.values().any(|client| client.is_held)
     }
 
+    /// Whether it has begun to speak PMI or PMIx, and has not said that it is done.
+    pub fn is_unfinalized(&self, rank: Rank) -> bool {
+        self.clients.get(&rank).is_some_and(|client| client.initialized)
+    }
+
     pub fn has_aborted(&self, rank: Rank) -> bool {
         self.clients.get(&rank).is_some_and(|client| client.has_aborted)
     }

@@ -68,6 +68,11 @@ impl HostHealth {
         findings
     }
 
+    /// Of a host that has runners.
+    pub fn name(&self, host: Position) -> &str {
+        &self.all[&host].name
+    }
+
     pub fn serves(&self, host: Position) -> bool {
         self.serving.contains(&host)
     }

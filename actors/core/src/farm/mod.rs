@@ -14,6 +14,7 @@ use std::io;
 
 use bytes::Bytes;
 use rlaunch_wire::client::JobControl;
+use rlaunch_wire::leftovers::{LeftoverNews, LeftoverNotice, Owner};
 use rlaunch_wire::output::Stream;
 use rlaunch_wire::tasks::{CrewNews, RunnerNews, Tally, Task, TaskEnd, TaskRules};
 use rlaunch_wire::{PartId, Position, Rank};
@@ -31,6 +32,8 @@ pub enum FarmEvent {
     Output(u32, Stream, Bytes),
     /// The task will run again, so its output so far counts for nothing.
     Void(u32),
+    /// For the user, at once.
+    Leftovers(LeftoverNotice),
     Finished(Finished),
 }
 
@@ -110,6 +113,10 @@ impl Farm {
                     let task = self.runners.current(id);
                     self.events.extend(task.map(|task| FarmEvent::Output(task, stream, bytes)));
                 }
+                RunnerNews::Leftovers(news) => {
+                    let Some(task) = self.runners.current(id) else { continue };
+                    self.tell_of_leftovers(task, self.hosts.name(part.position).into(), news);
+                }
                 RunnerNews::Ended(end) => {
                     let Some(ended) = self.runners.end_current(id, end) else { continue };
                     for finding in self.hosts.weigh(part.position, ended, end) {
@@ -144,6 +151,11 @@ impl Farm {
 
     pub fn settle(&mut self, ended: Try, host: String, end: TaskEnd) {
         self.conclude(ended, None, host, end);
+    }
+
+    pub fn tell_of_leftovers(&mut self, task: u32, hosts: String, news: LeftoverNews) {
+        let notice = LeftoverNotice { owner: Owner::Task(task), hosts, news };
+        self.events.push_back(FarmEvent::Leftovers(notice));
     }
 
     fn feed_idle_runners(&mut self) {

@@ -68,7 +68,9 @@ pub(super) fn run(start: StartDaemon) -> ! {
         }
         bootstrap.assignment.predecessor.map(clean_up_after).transpose()?;
         let log = HostLog::of(&bootstrap);
-        keep(bootstrap, &log, start).inspect_err(|error| log.warn(&error.to_string()))?;
+        let kept = keep(bootstrap, &log, start);
+        children::end_holders();
+        kept.inspect_err(|error| log.warn(&error.to_string()))?;
         log.remove_if_uneventful();
         Ok(())
     });

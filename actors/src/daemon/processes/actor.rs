@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use actix::prelude::*;
 use nix::unistd::Pid;
+use rlaunch_core::Time;
 use rlaunch_wire::AttemptId;
 use rlaunch_wire::job::{ExitStatus, Signal};
 use tokio::signal::unix::{SignalKind, signal};
@@ -34,6 +35,8 @@ pub struct Processes {
     sweep_planned: bool,
     /// Set while some job waits for a dying process.
     dying_check: Option<SpawnHandle>,
+    /// Set while something is due to a rank's leftovers at a certain time.
+    linger_alarm: Option<SpawnHandle>,
 }
 
 /// Work that waits its turn behind the requests.
@@ -60,6 +63,7 @@ impl Processes {
             sweeper: Sweeper::default(),
             sweep_planned: false,
             dying_check: None,
+            linger_alarm: None,
         };
         // It waits for messages and timers. With I/O, it would be woken for each signal as well.
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
@@ -101,8 +105,8 @@ impl Processes {
         if signal == Signal::KILL {
             self.sweeper.kill_ranks(&mut self.jobs, id, scope);
             self.watch_dying(ctx);
-            self.plan_sweep(ctx);
         }
+        self.plan_sweep(ctx);
     }
 
     fn reap(&mut self) {
@@ -119,8 +123,9 @@ impl Processes {
     }
 
     fn plan_sweep(&mut self, ctx: &mut Context<Self>) {
-        let is_wanted = self.jobs.values().any(|job| !job.sweeping.is_empty());
-        if is_wanted && !std::mem::replace(&mut self.sweep_planned, true) {
+        let wants =
+            |job: &JobProcesses| !job.sweeping.is_empty() || job.lingering.has_any(Scope::Job);
+        if self.jobs.values().any(wants) && !std::mem::replace(&mut self.sweep_planned, true) {
             ctx.address().do_send(ProcessStep::Sweep);
         }
     }
@@ -132,8 +137,19 @@ impl Processes {
         let is_ending = self.jobs.values().any(|job| job.sweeping.contains(&Scope::Job));
         let orphans = if is_ending { None } else { children::orphans() };
         let orphans = orphans.unwrap_or_else(|| children::all_except(is_known).collect());
-        self.sweeper.sweep(&mut self.jobs, orphans.into_iter());
+        self.sweeper.sweep(&mut self.jobs, orphans);
         self.watch_dying(ctx);
+        self.set_linger_alarm(ctx);
+    }
+
+    fn set_linger_alarm(&mut self, ctx: &mut Context<Self>) {
+        if let Some(alarm) = self.linger_alarm.take() {
+            ctx.cancel_future(alarm);
+        }
+        let next = self.jobs.values().map(|job| job.lingering.alarm()).min();
+        if let Some(next) = next.filter(|&next| next != Time::NEVER) {
+            self.linger_alarm = Some(ctx.run_later(next - os::now(), Self::plan_sweep));
+        }
     }
 
     fn watch_dying(&mut self, ctx: &mut Context<Self>) {
@@ -217,6 +233,10 @@ impl Handler<ProcessRequest> for Processes {
             }
             ProcessRequest::StopRank(id, rank, signal) => {
                 self.stop(id, Scope::Rank(rank), signal, ctx)
+            }
+            ProcessRequest::OutputClosed(id, rank) => {
+                self.with_job(id, |job| job.lingering.note_output_closed(os::now(), rank));
+                self.plan_sweep(ctx);
             }
             ProcessRequest::Sweep(id, scope) => {
                 self.with_job(id, |job| _ = job.sweeping.insert(scope));

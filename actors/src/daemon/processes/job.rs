@@ -6,20 +6,24 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use actix::Recipient;
+use nix::sys::stat::fstat;
 use nix::unistd::Pid;
+use rlaunch_core::Time;
 use rlaunch_core::daemon::JobInput;
+use rlaunch_core::linger::Linger;
 use rlaunch_wire::inspection::Consumption;
-use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, StartError};
+use rlaunch_wire::job::{ExitStatus, JobKind, JobSpec, Share, Signal, StartError};
 use rlaunch_wire::{AttemptId, Rank};
 
 use super::autopsy::Coroner;
+use super::lingering::Lingering;
 use super::messages::{ProcessEvent, Scope, ServerEnded};
 use super::spawn::Spawner;
 use super::{pmix_server, start_error};
 use crate::daemon::environment::{self, MpiConditions};
 use crate::daemon::host::HostInfo;
 use crate::daemon::scratch::Scratch;
-use crate::os::{self, process::Process};
+use crate::os::{self, leftovers::Leftovers};
 
 pub(super) type Jobs = BTreeMap<AttemptId, JobProcesses>;
 
@@ -29,8 +33,12 @@ pub(super) struct JobProcesses {
     pub spawner: Option<Spawner>,
     /// The sweeps that have been asked for and not answered.
     pub sweeping: BTreeSet<Scope>,
-    /// The processes that were killed or told to stop, and have yet to go, each with its rank.
+    /// The processes that were killed and have yet to go, each with its rank.
     pub awaited: BTreeMap<Pid, Rank>,
+    pub lingering: Lingering,
+    /// No process of the job is older than this.
+    pub added: Time,
+    pub last_exited: Option<Rank>,
     events: Recipient<ProcessEvent>,
     shares_topology: bool,
     scratch: io::Result<Scratch>,
@@ -38,6 +46,10 @@ pub(super) struct JobProcesses {
     running: BTreeMap<Rank, Pid>,
     /// Each rank leads a session, which outlives it and holds its descendants unless they leave.
     sessions: BTreeMap<Pid, Rank>,
+    /// By the device and inode of each pipe, which marks a descendant that has dropped all else.
+    outputs: BTreeMap<(u64, u64), Rank>,
+    /// The last order to stop that each scope has had.
+    stops: BTreeMap<Scope, Signal>,
     /// The ranks that are in their grace period.
     in_grace: BTreeMap<Rank, Grace>,
     coroner: Coroner,
@@ -76,17 +88,23 @@ impl JobProcesses {
         let coroner = Coroner::new(error_directory.map(|scratch| scratch.path.clone()));
         let (sweeping, awaited, server, running, sessions, in_grace, consumption) =
             Default::default();
+        let lingering = Lingering::new(spec.launch.kind == JobKind::Exec, events.clone());
         let mut job = Self {
             spec,
             spawner,
             sweeping,
             awaited,
+            lingering,
+            added: os::now(),
+            last_exited: None,
             events,
             shares_topology,
             scratch,
             server,
             running,
             sessions,
+            outputs: BTreeMap::new(),
+            stops: BTreeMap::new(),
             in_grace,
             coroner,
             consumption,
@@ -112,6 +130,9 @@ impl JobProcesses {
             Some((rank, Ok((pid, pipes)))) => {
                 self.running.insert(rank, pid);
                 self.sessions.insert(pid, rank);
+                for file in pipes.outputs.iter().flat_map(|(_, pipe)| fstat(pipe)) {
+                    self.outputs.insert((file.st_dev, file.st_ino), rank);
+                }
                 self.tell(ProcessEvent::Spawned(rank, pipes));
                 return Some(pid);
             }
@@ -145,12 +166,25 @@ impl JobProcesses {
         self.sessions.get(&session).copied()
     }
 
+    pub fn rank_of_output(&self, file: (u64, u64)) -> Option<Rank> {
+        self.outputs.get(&file).copied()
+    }
+
+    pub fn has_started(&self, rank: Rank) -> bool {
+        self.sessions.values().any(|&started| started == rank)
+    }
+
+    pub fn has_ranks_to_end(&self) -> bool {
+        self.spawner.is_some() || !self.running.is_empty()
+    }
+
     pub fn signal(&self, scope: Scope, signal: Signal) {
         self.running(scope).for_each(|(_, pid)| os::signal_group(pid, signal));
     }
 
     /// Any signal but SIGKILL begins the ranks' grace period, and that one ends it.
     pub fn stop(&mut self, scope: Scope, signal: Signal) {
+        self.note_stop(scope, signal);
         self.signal(scope, signal);
         if signal == Signal::KILL {
             self.in_grace.extract_if(scope.ranks(), |_, _| true).for_each(drop);
@@ -162,17 +196,51 @@ impl JobProcesses {
         }
     }
 
-    /// A script dies of the signal at once, while the program that it ran may be saving its work.
-    /// Returns whether the job now waits for the orphan.
-    pub fn spare_in_grace(&mut self, orphan: &Process, rank: Rank) -> bool {
-        let is_in_group = self.rank_of_session(orphan.group) == Some(rank);
-        let grace = self.in_grace.get_mut(&rank).filter(|grace| orphan.catches(grace.signal));
-        let Some(grace) = grace.filter(|_| is_in_group) else { return false };
-        if !std::mem::replace(&mut grace.has_reached_group, true) {
-            os::signal_group(orphan.group, grace.signal);
+    fn note_stop(&mut self, scope: Scope, signal: Signal) {
+        if self.stops.get(&scope) != Some(&Signal::KILL) {
+            self.stops.insert(scope, signal);
         }
-        self.awaited.insert(orphan.pid, rank);
-        true
+        self.lingering.stop(os::now(), scope, signal);
+    }
+
+    /// When the leftovers of a rank that has been ordered to stop are to be killed. The order to
+    /// kill comes by itself, at the end of the grace period.
+    fn kill_time_by_order(&self, now: Time, rank: Rank) -> Option<Time> {
+        let orders = [Scope::Job, Scope::Rank(rank)].map(|scope| self.stops.get(&scope).copied());
+        let time = |signal| if signal == Signal::KILL { now } else { Time::NEVER };
+        orders.into_iter().flatten().map(time).min()
+    }
+
+    /// For an orphan that could not be traced to its rank when that exited.
+    pub fn watch_if_exited(&mut self, now: Time, rank: Rank) {
+        if self.running.contains_key(&rank) || self.lingering.has_any(Scope::Rank(rank)) {
+            return;
+        }
+        let launch = &self.spec.launch;
+        let linger = match self.kill_time_by_order(now, rank) {
+            Some(kill_at) => Linger::after_failure(now, kill_at),
+            None if launch.kind == JobKind::Exec => return,
+            None => Linger::after_success(now, launch.linger, launch.kill_grace),
+        };
+        self.lingering.watch(rank, Leftovers::new(linger), None);
+    }
+
+    fn watch_after_exit(&mut self, rank: Rank, group: Pid, status: ExitStatus) {
+        let now = os::now();
+        let launch = &self.spec.launch;
+        let by_order = self.kill_time_by_order(now, rank);
+        let is_awaited = status == ExitStatus::Code(0) || launch.kind == JobKind::Exec;
+        if is_awaited && by_order.is_none() {
+            let linger = Linger::after_success(now, launch.linger, launch.kill_grace);
+            return self.lingering.watch(rank, Leftovers::new(linger), Some(status));
+        }
+        let kill_at = by_order.unwrap_or(now + launch.kill_grace);
+        let mut leftovers = Leftovers::new(Linger::after_failure(now, kill_at));
+        if let Some(grace) = self.in_grace.remove(&rank).filter(|grace| grace.has_reached_group) {
+            leftovers.note_signalled(group, grace.signal);
+        }
+        self.lingering.watch(rank, leftovers, None);
+        self.tell(ProcessEvent::Reaped(rank, status));
     }
 
     /// Lets these ranks, or all, go on that were to stop for a debugger at their exec.
@@ -189,24 +257,21 @@ impl JobProcesses {
         }
     }
 
-    /// Reports the exit, if this is the process of one of its running ranks.
+    /// Does nothing unless this is the first process of one of its running ranks.
     pub fn end_rank(&mut self, pid: Pid, status: ExitStatus, consumption: Consumption) {
         if let Some(rank) = self.rank_of_session(pid)
             && self.running.get(&rank) == Some(&pid)
         {
             self.running.remove(&rank);
             self.consumption.add(consumption);
-            if status == ExitStatus::Signal(Signal::TERM) {
-                let grace = Grace { signal: Signal::TERM, has_reached_group: false };
-                self.in_grace.entry(rank).or_insert(grace);
-            }
+            self.last_exited = Some(rank);
             if status != ExitStatus::Code(0) {
                 self.tell(ProcessEvent::Report(JobInput::Autopsy(
                     rank,
                     self.coroner.examine(rank, &status),
                 )));
             }
-            self.tell(ProcessEvent::Reaped(rank, status));
+            self.watch_after_exit(rank, pid, status);
         }
     }
 
@@ -237,14 +302,17 @@ impl JobProcesses {
         }
     }
 
-    pub fn is_sweeping(&self, rank: Rank) -> bool {
-        self.sweeping.contains(&Scope::Job) || self.sweeping.contains(&Scope::Rank(rank))
+    /// Whether the job's last sweep has been asked for, and nothing of its ranks is waited for.
+    pub fn is_over(&self) -> bool {
+        self.sweeping.contains(&Scope::Job) && !self.lingering.has_any(Scope::Job)
     }
 
     /// Answers the sweeps that wait for no process. Returns whether nothing of the job is left.
     pub fn finish_sweeps(&mut self) -> bool {
         let awaited = BTreeSet::from_iter(self.awaited.values().copied());
-        let is_clean = |scope: &Scope| awaited.range(scope.ranks()).next().is_none();
+        let is_clean = |scope: &Scope| {
+            awaited.range(scope.ranks()).next().is_none() && !self.lingering.has_any(*scope)
+        };
         let swept = Vec::from_iter(self.sweeping.extract_if(.., is_clean));
         let is_over = swept.contains(&Scope::Job);
         if is_over {

@@ -57,7 +57,9 @@ pub enum ProcessRequest {
     Signal(AttemptId, Signal),
     Stop(AttemptId, Signal),
     StopRank(AttemptId, Rank, Signal),
-    /// Kills whatever these ranks have left behind. [`ProcessEvent::Swept`] answers.
+    /// Nothing holds the output of this rank, which lingers, any more.
+    OutputClosed(AttemptId, Rank),
+    /// [`ProcessEvent::Swept`] answers, once nothing is left of these ranks, which have exited.
     Sweep(AttemptId, Scope),
     EndEverything,
 }
@@ -66,6 +68,8 @@ pub enum ProcessRequest {
 #[rtype(result = "()")]
 pub enum ProcessEvent {
     Spawned(Rank, Pipes),
+    /// Its first process has exited, and [`Self::Reaped`] waits for others that it has left.
+    Lingers(Rank),
     /// Also for a rank that never started.
     Reaped(Rank, ExitStatus),
     Swept(Scope),

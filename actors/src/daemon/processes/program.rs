@@ -15,6 +15,7 @@ use rlaunch_wire::{Rank, exit};
 
 use super::start_error;
 use crate::daemon::environment::{self, PRELOAD_DIR};
+use crate::daemon::exec::EXEC_FLAG;
 use crate::os::gpus::VisibleGpus;
 use crate::os::{self, Executable, limits};
 
@@ -97,6 +98,10 @@ impl ResolvedProgram {
             let program = std::mem::replace(&mut path, os::OWN_BINARY.into());
             argv.splice(1.., [program.into()]);
             argv.splice(..0, ["rlaunch-runner".into(), RUNNER_FLAG.into()]);
+        }
+        if spec.launch.kind == JobKind::Exec {
+            let program = std::mem::replace(&mut path, os::OWN_BINARY.into());
+            argv.splice(..0, ["rlaunch".into(), EXEC_FLAG.into(), program.into()]);
         }
         Ok(Self { path, argv, directory: directory.into(), env, folder })
     }

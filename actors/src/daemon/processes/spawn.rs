@@ -128,9 +128,9 @@ impl Spawner {
         let torch_defaults =
             torch.map(|_| torch::defaults(&self.share, resources.rendezvous.as_ref()));
         let mut own = environment::of_rank(&self.spec, &self.share, host, numbers);
-        // A task is on its own, and must not take itself for one of several ranks.
-        let is_runner = self.spec.launch.kind == JobKind::Tasks;
-        own.retain(|(name, _)| !is_runner || environment::is_true_of_tasks(name));
+        // A task, or a command of `ctl exec`, must not take itself for one of several ranks.
+        let is_alone = matches!(self.spec.launch.kind, JobKind::Tasks | JobKind::Exec);
+        own.retain(|(name, _)| !is_alone || environment::is_true_of_tasks(name));
         own.extend(torch.iter().flat_map(|t| torch::of_rank(t, &self.spec, &self.share, numbers)));
         own.extend(gpus.map(|gpus| (gpus.variable, gpus.ids.join(","))));
         own.extend(cpus.map(|_| (BOUND_AT_LAUNCH, "1".into())));
@@ -140,7 +140,7 @@ impl Spawner {
         let fabric_env = self.fabric_env.iter().filter_map(|all| all.get(&rank)).flatten();
         // Later ones win.
         let mut env = BTreeMap::from_iter(
-            (self.defaults.iter().filter(|_| !is_runner).chain(fabric_env).map(borrow))
+            (self.defaults.iter().filter(|_| !is_alone).chain(fabric_env).map(borrow))
                 .chain(torch_defaults.iter().flatten().map(borrow))
                 .chain(program.env.iter().map(|(name, value)| (&**name, &**value)))
                 .chain(own.iter().map(borrow))

@@ -1,7 +1,7 @@
-//! Kills what ranks have left behind, and spares what others may own. A process that does not die
-//! holds up only its own job, and only for so long.
+//! Kills the daemon's orphans when their time has come, and spares what others may own. A process
+//! that does not die holds up only its own job, and only for so long.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use nix::unistd::Pid;
@@ -12,18 +12,19 @@ use rlaunch_wire::inspection::Consumption;
 use rlaunch_wire::job::{ExitStatus, Signal};
 use rlaunch_wire::{AttemptId, Rank};
 
-use super::job::Jobs;
+use super::job::{JobProcesses, Jobs};
 use super::messages::{NO_RANK, ProcessEvent, Scope};
-use crate::daemon::environment::{NAMESPACE, RANK};
+use super::orphans::{Origin, Orphans};
 use crate::os;
 use crate::os::children::{self, DEATH_WAIT, SECOND_DEATH_WAIT};
-use crate::os::process::{self, Process};
+use crate::os::process::Process;
 
 /// After this long, the user hears which process the job is waiting for.
 const NAMED_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Sweeper {
+    orphans: Orphans,
     /// The children that were sent SIGKILL, and have not been reaped.
     dying: BTreeMap<Pid, Dying>,
 }
@@ -39,23 +40,24 @@ enum Dying {
 impl Sweeper {
     /// Kills those of the orphans that are due, and answers the sweeps that are done. An orphan's own
     /// children become orphans when it dies, so this must be called again after each reaping.
-    pub fn sweep(&mut self, jobs: &mut Jobs, orphans: impl Iterator<Item = Pid>) {
-        // An orphan that cannot be traced is spared while any rank runs that may own it.
-        let all_over = jobs.values().all(|job| job.sweeping.contains(&Scope::Job));
+    pub fn sweep(&mut self, jobs: &mut Jobs, orphans: Vec<Pid>) {
+        let mut traced = Vec::new();
         for pid in orphans {
-            if self.dying.contains_key(&pid) {
-                continue;
+            if self.dying.get(&pid) != Some(&Dying::GivenUp) {
+                traced.push((pid, self.orphans.origin_of(pid, jobs)));
             }
-            let Ok(orphan) = Process::read(pid) else { continue };
-            match owner_of(&orphan, jobs) {
-                Some((id, rank)) if jobs[&id].is_sweeping(rank) => {
-                    let is_spared =
-                        jobs.get_mut(&id).is_some_and(|job| job.spare_in_grace(&orphan, rank));
-                    if !is_spared {
-                        self.kill(pid, rank, &[id], jobs);
-                    }
+        }
+        let due = advance_lingering(jobs, &traced);
+        // An orphan that cannot be traced is spared while any rank runs that may own it.
+        let all_over = jobs.values().all(JobProcesses::is_over);
+        traced.retain(|(pid, _)| !self.dying.contains_key(pid));
+        for (pid, origin) in traced {
+            match origin {
+                Origin::Rank(id, rank) if due.contains(&(id, rank)) => {
+                    self.kill(pid, rank, &[id], jobs)
                 }
-                None if all_over => {
+                Origin::Server(id) if jobs[&id].is_over() => self.kill(pid, NO_RANK, &[id], jobs),
+                Origin::Helper | Origin::Unknown if all_over => {
                     self.kill(pid, NO_RANK, &Vec::from_iter(jobs.keys().copied()), jobs)
                 }
                 _ => {}
@@ -88,6 +90,7 @@ impl Sweeper {
 
     pub fn note_reaped(&mut self, pid: Pid, jobs: &mut Jobs) {
         self.dying.remove(&pid);
+        self.orphans.note_reaped(pid);
         jobs.values_mut().for_each(|job| _ = job.awaited.remove(&pid));
     }
 
@@ -134,16 +137,25 @@ impl Sweeper {
     }
 }
 
-/// By its session, or else by the variables that it has inherited.
-fn owner_of(orphan: &Process, jobs: &Jobs) -> Option<(AttemptId, Rank)> {
-    jobs.iter().find_map(|(&id, job)| Some((id, job.rank_of_session(orphan.session)?))).or_else(
-        || {
-            let namespace = process::variable(orphan.pid, NAMESPACE)?;
-            let (&id, job) = jobs.iter().find(|(_, job)| job.spec.namespace() == namespace)?;
-            let rank = process::variable(orphan.pid, RANK).and_then(|rank| rank.parse().ok());
-            Some((id, job.spec.first_rank.saturating_add(rank.unwrap_or(NO_RANK))))
-        },
-    )
+/// Returns the ranks whose orphans are to be killed.
+fn advance_lingering(jobs: &mut Jobs, traced: &[(Pid, Origin)]) -> BTreeSet<(AttemptId, Rank)> {
+    let now = os::now();
+    let is_any_unknown = traced.iter().any(|&(_, origin)| origin == Origin::Unknown);
+    let mut due = BTreeSet::new();
+    for (&id, job) in jobs {
+        let mut orphans = BTreeMap::<Rank, Vec<Pid>>::new();
+        for &(pid, origin) in traced {
+            if let Origin::Rank(owner, rank) = origin
+                && owner == id
+            {
+                orphans.entry(rank).or_default().push(pid);
+                job.watch_if_exited(now, rank);
+            }
+        }
+        let ranks = job.lingering.advance(now, &orphans, is_any_unknown);
+        due.extend(ranks.into_iter().map(|rank| (id, rank)));
+    }
+    due
 }
 
 /// Names a process to the jobs that wait for it.

@@ -1,6 +1,6 @@
 //! The actor for one job on this host. It knows when nothing of the job is left.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use rlaunch_core::binding::Cpus;
 use rlaunch_core::daemon::{JobAction, JobInput};
 use rlaunch_core::text::ranges_of;
 use rlaunch_wire::Rank;
-use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, StartError};
+use rlaunch_wire::job::{ExitStatus, JobSpec, Share, StartError};
 use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::pmix::PmixMessage;
 use tokio::sync::{oneshot, watch};
@@ -28,9 +28,6 @@ use crate::daemon::processes::{
 use crate::daemon::reporter::Reporter;
 use crate::pmix::{BoundCpus, ServerConfig};
 
-/// How long a rank's children may go on writing to its pipes once they are due to be
-/// swept. It lets a `tee` finish, and is too short to hold the job up.
-const LINGER: Duration = Duration::from_millis(250);
 /// How long an order to stop waits for the job's programs to be looked up. One host's missing program
 /// stops the job, and the message should name every host that lacks it.
 const LOOKUP_WAIT: Duration = Duration::from_secs(1);
@@ -80,7 +77,7 @@ impl JobHandle {
                 writing: BTreeMap::new(),
                 heartbeats: BTreeMap::new(),
                 stdin_watch: StdinWatch::default(),
-                killed: false,
+                lingering: BTreeSet::new(),
                 endings: BTreeMap::new(),
                 go,
                 claims: HeldResources::default(),
@@ -117,7 +114,8 @@ struct JobActor {
     writing: BTreeMap<Rank, watch::Sender<bool>>,
     heartbeats: BTreeMap<Rank, Arc<Heartbeat>>,
     stdin_watch: StdinWatch,
-    killed: bool,
+    /// The ranks whose first process has exited, and whose others are waited for.
+    lingering: BTreeSet<Rank>,
     endings: BTreeMap<Scope, JobStage>,
     go: Option<oneshot::Sender<Option<Rendezvous>>>,
     claims: HeldResources,
@@ -129,8 +127,6 @@ struct JobActor {
 /// How far the cleaning up after ranks that have exited has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum JobStage {
-    Exited,
-    Lingering,
     Sweeping,
     Draining,
     Fetching,
@@ -157,13 +153,21 @@ impl Handler<ProcessEvent> for JobActor {
         match event {
             ProcessEvent::Spawned(rank, pipes) => self.adopt(rank, pipes, ctx),
             ProcessEvent::Report(input) => self.reporter.tell(input),
-            ProcessEvent::Reaped(rank, status) => match self.ranks.remove(&rank) {
-                Some(actor) => actor.do_send(RankMessage::Reaped(status)),
-                None => {
-                    self.reporter.tell(JobInput::Exited(rank, status));
-                    self.running -= 1;
+            ProcessEvent::Lingers(rank) => {
+                self.lingering.insert(rank);
+                self.reporter.tell(JobInput::Lingers(rank));
+                self.tell_if_output_closed(rank);
+            }
+            ProcessEvent::Reaped(rank, status) => {
+                self.lingering.remove(&rank);
+                match self.ranks.remove(&rank) {
+                    Some(actor) => actor.do_send(RankMessage::Reaped(status)),
+                    None => {
+                        self.reporter.tell(JobInput::Exited(rank, status));
+                        self.running -= 1;
+                    }
                 }
-            },
+            }
             ProcessEvent::Swept(scope) => {
                 self.endings.insert(scope, JobStage::Draining);
                 self.claims.release(scope.ranks());
@@ -185,6 +189,7 @@ impl Handler<RankEvent> for JobActor {
             RankEvent::ExitReported => self.running -= 1,
             RankEvent::OutputEnded(rank) => {
                 self.writing.remove(&rank);
+                self.tell_if_output_closed(rank);
                 self.advance(Scope::Rank(rank), ctx);
             }
         }
@@ -252,21 +257,17 @@ impl JobActor {
         match action {
             JobAction::Go(rendezvous) => drop(self.go.take().map(|go| go.send(rendezvous))),
             JobAction::Signal(signal) => self.processes.do_send(ProcessRequest::Signal(id, signal)),
-            JobAction::Stop(signal) => {
-                self.killed |= signal == Signal::KILL;
-                self.processes.do_send(ProcessRequest::Stop(id, signal));
-            }
+            JobAction::Stop(signal) => self.processes.do_send(ProcessRequest::Stop(id, signal)),
             JobAction::StopRank(rank, signal) => {
                 self.processes.do_send(ProcessRequest::StopRank(id, rank, signal))
             }
-            JobAction::Sweep(rank) => {
-                self.endings.insert(Scope::Rank(rank), JobStage::Exited);
-                self.advance(Scope::Rank(rank), ctx);
-            }
+            JobAction::Sweep(rank) => self.sweep(Scope::Rank(rank)),
             JobAction::TakePulse => {
                 let alive =
                     self.heartbeats.iter().filter(|(_, heartbeat)| heartbeat.take_activity());
-                self.reporter.tell(JobInput::Pulse(alive.map(|(&rank, _)| rank).collect()));
+                // A rank that lingers has done its part, so its silence is no hang.
+                let alive = alive.map(|(rank, _)| rank).chain(&self.lingering);
+                self.reporter.tell(JobInput::Pulse(alive.copied().collect()));
             }
             JobAction::Stdin(bytes) => {
                 let chunk = Arc::new(SharedStdin { bytes, reporter: Some(self.reporter.clone()) });
@@ -333,9 +334,17 @@ impl JobActor {
         }
     }
 
+    fn tell_if_output_closed(&self, rank: Rank) {
+        if self.lingering.contains(&rank) && !self.writing.contains_key(&rank) {
+            self.processes.do_send(ProcessRequest::OutputClosed(self.reporter.id, rank));
+        }
+    }
+
     fn end_if_all_exited(&mut self, ctx: &mut Context<Self>) {
         if self.running == 0 {
-            self.endings.entry(Scope::Job).or_insert(JobStage::Exited);
+            if !self.endings.contains_key(&Scope::Job) {
+                self.sweep(Scope::Job);
+            }
             self.advance(Scope::Job, ctx);
         }
     }
@@ -343,13 +352,6 @@ impl JobActor {
     fn advance(&mut self, scope: Scope, ctx: &mut Context<Self>) {
         let is_quiet = self.writing.range(scope.ranks()).next().is_none();
         match (self.endings.get(&scope), scope) {
-            (Some(JobStage::Exited | JobStage::Lingering), _) if is_quiet || self.killed => {
-                self.sweep(scope)
-            }
-            (Some(JobStage::Exited), _) => {
-                self.endings.insert(scope, JobStage::Lingering);
-                ctx.run_later(LINGER, move |job, _| job.sweep(scope));
-            }
             (Some(JobStage::Draining), Scope::Rank(rank)) if is_quiet => {
                 self.endings.remove(&scope);
                 self.reporter.tell(JobInput::Swept(rank));
@@ -379,10 +381,7 @@ impl JobActor {
     }
 
     fn sweep(&mut self, scope: Scope) {
-        if let Some(stage @ (JobStage::Exited | JobStage::Lingering)) = self.endings.get_mut(&scope)
-        {
-            *stage = JobStage::Sweeping;
-            self.processes.do_send(ProcessRequest::Sweep(self.reporter.id, scope));
-        }
+        self.endings.insert(scope, JobStage::Sweeping);
+        self.processes.do_send(ProcessRequest::Sweep(self.reporter.id, scope));
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use rlaunch_wire::client::{EventKind, Reply};
 use rlaunch_wire::{JobId, Position};
 
+use super::leftovers::LeftoverNotices;
 use super::status::status_of;
 use crate::head::context::Context;
 use crate::head::events::{HeadEvent, JobEvent};
@@ -31,11 +32,21 @@ pub(super) struct Audience {
     is_recorded: bool,
     /// From hosts, and held for a moment so that those which are alike can be folded.
     notes: Vec<(Position, String)>,
+    /// These are told with the notes.
+    pub leftovers: LeftoverNotices,
 }
 
 impl Audience {
     pub fn new(job: JobId) -> Self {
-        Self { job, output_client: None, newest_call: 0, is_recorded: false, notes: Vec::new() }
+        let leftovers = LeftoverNotices::new(job);
+        Self {
+            job,
+            output_client: None,
+            newest_call: 0,
+            is_recorded: false,
+            notes: Vec::new(),
+            leftovers,
+        }
     }
 
     pub fn output_client(&self) -> Option<ClientId> {
@@ -91,6 +102,10 @@ impl Audience {
 
     pub fn tell_notes(&mut self, cx: &mut Context) {
         cx.timers.cancel(HeadTimer::Job(self.job, JobTimer::Notes));
+        for notice in self.leftovers.take(cx) {
+            self.tell(cx, Reply::Leftovers(notice.clone()));
+            self.leftovers.log(cx, &notice);
+        }
         let mut notes = std::mem::take(&mut self.notes);
         notes.sort_by_key(|&(host, _)| host);
         let notes = notes.iter().map(|(host, text)| (cx.ledger.hosts.name(*host), &**text));

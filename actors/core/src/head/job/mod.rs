@@ -4,6 +4,7 @@ mod audience;
 mod hang;
 mod hiring;
 mod inquest;
+mod leftovers;
 mod output;
 mod preload;
 mod preparation;

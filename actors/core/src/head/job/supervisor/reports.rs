@@ -41,6 +41,9 @@ impl Supervisor {
             }
             JobReport::Unfit(reason) => self.handle_unfit(cx, part, &reason),
             JobReport::Notes(notes) => self.audience.tell_notes_soon(cx, part.position, notes),
+            JobReport::Leftovers(rank, news) => {
+                self.audience.leftovers.add(cx, part.position, rank, news)
+            }
             JobReport::Aborted { rank, code } if runs(rank) => {
                 // Only the low byte can be returned, and an error must not turn into success.
                 let exit_code = if code == 0 { 0 } else { (code as u8).max(1) };

@@ -1,0 +1,103 @@
+//! Tells whose each process is that the daemon has inherited.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use nix::unistd::{Pid, getsid};
+use rlaunch_wire::job::JobKind;
+use rlaunch_wire::{AttemptId, Rank};
+
+use super::job::{JobProcesses, Jobs};
+use crate::daemon::environment::{NAMESPACE, RANK};
+use crate::os::children::HOLDER_NAME;
+use crate::os::process::{self, Process};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    Rank(AttemptId, Rank),
+    /// The job's PMIx server, or a child of that.
+    Server(AttemptId),
+    /// What a health check or another helper of the daemon's has left.
+    Helper,
+    /// It holds what an earlier `ctl exec` has left.
+    Holder,
+    /// It shows no mark of a rank, at least for now: in mid-exec a process has no variables.
+    Unknown,
+}
+
+/// Remembers the ranks that it has found, since a process may drop its marks later.
+#[derive(Default)]
+pub(super) struct Orphans {
+    ranks: BTreeMap<Pid, (AttemptId, Rank)>,
+}
+
+impl Orphans {
+    pub fn origin_of(&mut self, pid: Pid, jobs: &Jobs) -> Origin {
+        if let Some(&(id, rank)) = self.ranks.get(&pid).filter(|(id, _)| jobs.contains_key(id)) {
+            return Origin::Rank(id, rank);
+        }
+        let origin = Process::read(pid).map_or(Origin::Unknown, |orphan| trace(&orphan, jobs));
+        if let Origin::Rank(id, rank) = origin {
+            self.ranks.insert(pid, (id, rank));
+        }
+        origin
+    }
+
+    pub fn note_reaped(&mut self, pid: Pid) {
+        self.ranks.remove(&pid);
+    }
+}
+
+fn trace(orphan: &Process, jobs: &Jobs) -> Origin {
+    if let Some(origin) = find_rank(jobs, |job| job.rank_of_session(orphan.session)) {
+        origin
+    } else if orphan.name == HOLDER_NAME {
+        Origin::Holder
+    } else if getsid(None) == Ok(orphan.session) {
+        job_by_variable(orphan, jobs).map_or(Origin::Helper, |job| Origin::Server(job.spec.id))
+    } else {
+        by_variables(orphan, jobs)
+            .or_else(|| by_output(orphan, jobs))
+            .or_else(|| by_elimination(orphan, jobs))
+            .unwrap_or(Origin::Unknown)
+    }
+}
+
+fn find_rank(jobs: &Jobs, rank_in: impl Fn(&JobProcesses) -> Option<Rank>) -> Option<Origin> {
+    jobs.iter().find_map(|(&id, job)| Some(Origin::Rank(id, rank_in(job)?)))
+}
+
+fn job_by_variable<'a>(orphan: &Process, jobs: &'a Jobs) -> Option<&'a JobProcesses> {
+    let namespace = process::variable(orphan.pid, NAMESPACE)?;
+    jobs.values().find(|job| job.spec.namespace() == namespace)
+}
+
+fn by_variables(orphan: &Process, jobs: &Jobs) -> Option<Origin> {
+    let job = job_by_variable(orphan, jobs)?;
+    let in_world = process::variable(orphan.pid, RANK)?.parse().ok()?;
+    let rank = job.spec.first_rank.checked_add(in_world)?;
+    job.has_started(rank).then_some(Origin::Rank(job.spec.id, rank))
+}
+
+fn by_output(orphan: &Process, jobs: &Jobs) -> Option<Origin> {
+    let streams = [1, 2].map(|fd| fs::metadata(format!("/proc/{}/fd/{fd}", orphan.pid)));
+    let mut files = streams.into_iter().flatten().map(|file| (file.dev(), file.ino()));
+    files.find_map(|file| find_rank(jobs, |job| job.rank_of_output(file)))
+}
+
+/// Once no rank runs that may have started it, it counts as one of those that have exited.
+fn by_elimination(orphan: &Process, jobs: &Jobs) -> Option<Origin> {
+    let may_own = |job: &&JobProcesses| {
+        job.spec.launch.kind != JobKind::Exec && orphan.may_have_started_after(job.added)
+    };
+    let suspects = Vec::from_iter(jobs.values().filter(may_own));
+    if suspects.iter().any(|job| job.has_ranks_to_end()) {
+        return None;
+    }
+    // One that is waited for is the safer guess: it is not stopped at once, and not in silence.
+    let awaited = suspects.iter().find_map(|job| Some((job, job.lingering.first_awaited()?)));
+    let (job, rank) =
+        awaited.or_else(|| suspects.iter().find_map(|job| Some((job, job.last_exited?))))?;
+    Some(Origin::Rank(job.spec.id, rank))
+}

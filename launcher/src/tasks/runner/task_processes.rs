@@ -1,0 +1,162 @@
+//! The processes of the one task that a runner has: its first, and those that it leaves running.
+//!
+//! The runner is a subreaper and runs one task at a time, so every child that it has is that task's.
+
+use std::collections::BTreeSet;
+use std::os::unix::process::ExitStatusExt;
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use rlaunch_actors::os::leftovers::Leftovers;
+use rlaunch_actors::os::{self, children};
+use rlaunch_core::Time;
+use rlaunch_core::linger::{Linger, Step};
+use rlaunch_wire::leftovers::LeftoverNews;
+use rlaunch_wire::tasks::TaskRules;
+use rlaunch_wire::{exit, job};
+
+pub(super) struct TaskProcesses {
+    rules: TaskRules,
+    /// It leads a group of its own.
+    first: Pid,
+    /// When the task times out, unless it is being stopped by then.
+    pub deadline: Time,
+    has_timed_out: bool,
+    stage: Stage,
+}
+
+enum Stage {
+    Running,
+    /// The first process's group has had this signal.
+    Stopping {
+        signal: Signal,
+        kill_at: Time,
+    },
+    Exited {
+        exit_code: u8,
+        leftovers: Leftovers,
+    },
+}
+
+pub(super) enum Progress {
+    /// Call again at `alarm`, or sooner after a signal or once the output has closed.
+    Waits {
+        alarm: Time,
+    },
+    Ended {
+        exit_code: u8,
+    },
+}
+
+impl TaskProcesses {
+    pub fn new(first: Pid, rules: TaskRules) -> Self {
+        let deadline = rules.timeout.map_or(Time::NEVER, |timeout| os::now() + timeout);
+        Self { rules, first, deadline, has_timed_out: false, stage: Stage::Running }
+    }
+
+    /// Once the first process is reaped, its group's number may become a stranger's.
+    pub fn signal(&self, signal: Signal) {
+        if !matches!(self.stage, Stage::Exited { .. }) {
+            let _ = killpg(self.first, signal);
+        }
+    }
+
+    /// SIGKILL follows at `kill_at`, unless it is planned for earlier.
+    pub fn stop(&mut self, signal: Signal, kill_at: Time) {
+        self.signal(signal);
+        match &mut self.stage {
+            Stage::Running => self.stage = Stage::Stopping { signal, kill_at },
+            Stage::Stopping { kill_at: planned, .. } => *planned = kill_at.min(*planned),
+            Stage::Exited { leftovers, .. } => leftovers.linger.stop(kill_at),
+        }
+    }
+
+    /// `unkillable` has the children that earlier tasks left and SIGKILL did not end. Also returns
+    /// what the user is to hear.
+    pub fn advance(
+        &mut self,
+        is_output_open: bool,
+        unkillable: &mut BTreeSet<Pid>,
+    ) -> (Progress, Option<LeftoverNews>) {
+        let now = os::now();
+        self.reap(now, unkillable);
+        let orphans = match self.stage {
+            Stage::Exited { .. } => list_orphans(unkillable),
+            _ => Vec::new(),
+        };
+        if self.deadline <= now && self.is_at_work(&orphans) {
+            self.has_timed_out = true;
+            self.stop(Signal::SIGTERM, now + self.rules.grace);
+        }
+        let (exit_code, leftovers) = match &mut self.stage {
+            Stage::Running => return (Progress::Waits { alarm: self.deadline }, None),
+            Stage::Stopping { kill_at, .. } if *kill_at <= now => {
+                let _ = killpg(self.first, Signal::SIGKILL);
+                return (Progress::Waits { alarm: Time::NEVER }, None);
+            }
+            Stage::Stopping { kill_at, .. } => return (Progress::Waits { alarm: *kill_at }, None),
+            Stage::Exited { exit_code, leftovers } => (*exit_code, leftovers),
+        };
+        let exit_code = if self.has_timed_out { exit::TIMEOUT } else { exit_code };
+        if orphans.is_empty() {
+            return (Progress::Ended { exit_code }, None);
+        }
+        if !is_output_open {
+            leftovers.linger.note_output_closed(now);
+        }
+        let (step, news) = leftovers.advance(now, &orphans);
+        if step == Step::Kill {
+            children::end_all(children::DEATH_WAIT);
+            unkillable.extend(children::all());
+            return (Progress::Ended { exit_code }, news);
+        }
+        let mut alarm = leftovers.linger.alarm(now);
+        if leftovers.linger.is_waiting() {
+            alarm = alarm.min(self.deadline);
+        }
+        (Progress::Waits { alarm }, news)
+    }
+
+    /// Whether anything of it runs that has not been told to stop.
+    fn is_at_work(&self, orphans: &[Pid]) -> bool {
+        match &self.stage {
+            Stage::Running => true,
+            Stage::Stopping { .. } => false,
+            Stage::Exited { leftovers, .. } => leftovers.linger.is_waiting() && !orphans.is_empty(),
+        }
+    }
+
+    fn reap(&mut self, now: Time, unkillable: &mut BTreeSet<Pid>) {
+        while let Some((pid, status)) = children::reap_raw() {
+            unkillable.remove(&pid);
+            if pid == self.first && !matches!(self.stage, Stage::Exited { .. }) {
+                let code = status.code().or(status.signal().map(|signal| 128 + signal));
+                let exit_code = code.unwrap_or_default() as u8;
+                self.stage = Stage::Exited { exit_code, leftovers: self.leftovers(now, exit_code) };
+            }
+        }
+    }
+
+    fn leftovers(&self, now: Time, exit_code: u8) -> Leftovers {
+        let TaskRules { linger, grace, .. } = self.rules;
+        match self.stage {
+            Stage::Stopping { signal, kill_at } => {
+                let mut leftovers = Leftovers::new(Linger::after_failure(now, kill_at));
+                leftovers.note_signalled(self.first, job::Signal(signal as u8));
+                leftovers
+            }
+            _ if exit_code == 0 => Leftovers::new(Linger::after_success(now, linger, grace)),
+            _ => Leftovers::new(Linger::after_failure(now, now + grace)),
+        }
+    }
+}
+
+fn list_orphans(unkillable: &BTreeSet<Pid>) -> Vec<Pid> {
+    // Most tasks leave nothing, and cost only this one call.
+    if !children::any() {
+        return Vec::new();
+    }
+    let mut orphans = children::orphans().unwrap_or_else(|| children::all().collect());
+    orphans.retain(|pid| !unkillable.contains(pid));
+    orphans
+}
