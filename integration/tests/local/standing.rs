@@ -129,7 +129,7 @@ fn one_jobs_stalled_reader_and_orphans_are_not_anothers() {
             ["one.pids", "two.pids"].iter().all(|f| sandbox.read(f).lines().count() == 3)
         });
         sandbox.write(name, "");
-        job.finish().ends(0, &["stopped sleep"]);
+        job.finish().ends(0, &["stopped", "left running"]);
         assert_eq!([alive("one"), alive("two")], expected);
     }
     stalled.signal(Signal::SIGTERM);
