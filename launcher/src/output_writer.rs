@@ -22,7 +22,7 @@ use crate::failure::{Failure, say};
 use crate::front_end::sink::Sink;
 use crate::outcomes;
 use crate::transcript::directory::{OUTCOME, OutputDirectory, Owner};
-use crate::transcript::{Output, result_file, summary};
+use crate::transcript::{Output, fetched, left_files, result_file, summary};
 
 pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
     let (dvm, job) = (dvm.to_string_lossy(), job.to_string_lossy());
@@ -110,10 +110,12 @@ fn write_down(
     status: &JobStatus,
     ending_dvm: Option<&str>,
 ) -> Result<(), Failure> {
+    fetched::remove_partial_files();
     ending_dvm.inspect(|dvm| outcomes::keep(dvm, status));
     if let Some(cause) = status.cause.as_ref().filter(|_| status.attempt.is_some()) {
         say(&cause.explain());
     }
+    left_files::say_if_ended(status);
     if transcript.has_summary {
         say(&summary::render(status));
     }

@@ -19,6 +19,7 @@ use crate::leftovers::LeftoverNotice;
 use crate::output::Chunk;
 use crate::pmix::ProcessEntry;
 use crate::policy::{OnFailure, Tries};
+use crate::results::LeftFiles;
 use crate::survey::{Question, SurveyAnswer};
 use crate::tasks::{CrewNews, Delivery, Tally};
 use crate::transcript::Transcript;
@@ -356,6 +357,10 @@ pub struct JobStatus {
     /// It is a `ctl exec`, and none of the work that the DVM is there for.
     #[serde(default)]
     pub is_exec: bool,
+    /// Where files that its ranks wrote are, or may be, that have not been fetched. The outcomes
+    /// that release 0.2.0 has stored lack it.
+    #[serde(default)]
+    pub left_files: Vec<LeftFiles>,
 }
 
 /// What has become of a job so far.

@@ -45,6 +45,7 @@ pub mod pmi2;
 pub mod pmix;
 pub mod policy;
 pub mod replica;
+pub mod results;
 pub mod survey;
 pub mod tasks;
 pub mod transcript;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::Tries;
+use crate::results::FileTime;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Needs {
@@ -152,6 +153,7 @@ pub struct PreloadedFile {
     pub name: OsString,
     pub bytes: u64,
     pub mode: u32,
+    pub modified: FileTime,
     pub crc32: u32,
     #[serde(default)]
     pub kind: FileKind,
@@ -163,7 +165,11 @@ pub enum FileKind {
     #[default]
     Plain,
     Directory,
-    Link(OsString),
+    Link {
+        target: OsString,
+        /// It leads nowhere on the user's machine either.
+        dangles: bool,
+    },
 }
 
 /// What the job's folder of preloaded files is to one program.

@@ -18,6 +18,7 @@ use crate::leftovers::LeftoverNews;
 use crate::needs::Rendezvous;
 use crate::output::Chunk;
 use crate::policy::Tries;
+use crate::results::ResultsReport;
 use crate::survey::{Inquirer, Question, SurveyAnswer};
 use crate::tasks::Delivery;
 use crate::transport::Transport;
@@ -374,6 +375,7 @@ pub enum JobReport {
     Survivor(Rank),
     /// How the stderr of a rank that failed ended.
     LastWords(Rank, String),
+    Results(ResultsReport),
     /// Nothing of the attempt is left here, and its output has been read.
     Finished(Consumption),
 }

@@ -18,6 +18,7 @@ mod callers;
 mod exec;
 mod gateway;
 mod host;
+mod inventory;
 mod keeper;
 mod log;
 mod prepare;

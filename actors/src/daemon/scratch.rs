@@ -10,12 +10,15 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
+use super::inventory::Inventory;
 use crate::os;
 
 const SHARED_MEMORY: &str = "/dev/shm";
 const PREFIX: &str = "rlaunch-";
-/// Links to the directory of preloaded files, so that whoever removes this one removes that too.
-const PRELOAD_LINK: &str = "annex";
+/// Links to the directory of preloaded files, so that whoever removes this one sees to that too.
+const PRELOAD_LINK: &str = "preloaded";
+/// What was preloaded there. It is written before any rank starts.
+const INVENTORY: &str = "inventory.json";
 const PRELOAD_PREFIX: &str = "rlaunch-files-";
 
 pub(super) struct Scratch {
@@ -55,9 +58,30 @@ impl Scratch {
         Ok(directory)
     }
 
+    /// Lets a keeper tell the results in the directory of preloaded files from the rest.
+    pub fn record_inventory(&self, inventory: &Inventory) {
+        let json = serde_json::to_vec(inventory).map_err(io::Error::from);
+        if json.and_then(|json| fs::write(self.path.join(INVENTORY), json)).is_err() {
+            self.disown_preload_dir();
+        }
+    }
+
     /// It then outlives this directory, and a daemon that dies.
     pub fn disown_preload_dir(&self) {
         let _ = fs::remove_file(self.path.join(PRELOAD_LINK));
+    }
+
+    fn give_up_preload_dir(&self) -> io::Result<()> {
+        let directory = fs::read_link(self.path.join(PRELOAD_LINK))?;
+        match fs::read(self.path.join(INVENTORY)) {
+            Ok(json) => {
+                serde_json::from_slice::<Inventory>(&json)?.remove_if_safe(&directory);
+                Ok(())
+            }
+            // The files never all came, so no rank has run there.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => fs::remove_dir_all(directory),
+            Err(error) => Err(error),
+        }
     }
 
     fn claim(path: PathBuf) -> io::Result<Self> {
@@ -83,7 +107,9 @@ impl Drop for Scratch {
                 .filter(is_ours)
                 .for_each(|path| drop(fs::remove_file(path)));
         }
-        let _ = fs::read_link(self.path.join(PRELOAD_LINK)).and_then(fs::remove_dir_all);
+        let _ = self.give_up_preload_dir();
+        // The link must never be found without the inventory.
+        self.disown_preload_dir();
         let _ = fs::remove_dir_all(&self.path);
     }
 }

@@ -32,6 +32,7 @@ pub(super) fn needs(&JobPlan { pieces, unfit_host, .. }: &JobPlan) -> Needs {
         name,
         bytes: pieces * Preload::PIECE_BYTES,
         mode,
+        modified: Default::default(),
         crc32,
         kind: Default::default(),
     }];

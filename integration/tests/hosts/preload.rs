@@ -1,5 +1,7 @@
 //! Files that go down the tree. Each host has a `/run` of its own.
 
+mod fetch;
+
 use rlaunch_integration::toolchains::open_mpi_5;
 use rlaunch_integration::{Dvm, Launch, Terminal, Testbed, wait_until};
 

@@ -1,11 +1,39 @@
 //! Directories that go to the hosts, and files that come back.
 
+mod faults;
+mod kept;
+
+use std::path::PathBuf;
+
 use rlaunch_integration::{Dvm, Launch, Sandbox, Signal};
 
 const FOLDERS: &str = "--set preload.directory=$HOME/folders";
 
 fn folders_left(sandbox: &Sandbox) -> usize {
     std::fs::read_dir(sandbox.path("folders")).unwrap().count()
+}
+
+/// With a project in `p`, and the hosts' folders in `folders`.
+fn with_project() -> Sandbox {
+    let sandbox = Sandbox::default();
+    let directory = sandbox.path("folders");
+    sandbox.write(".config/rlaunch/config.toml", format!("preload.directory = {directory:?}"));
+    sandbox.write("p/input", "old\n");
+    sandbox
+}
+
+/// The folders that a command has named as holding results on this host.
+fn named_folders(stderr: &str, host: &str) -> Vec<PathBuf> {
+    let prefix = format!("{host}:/");
+    let places = stderr.split_whitespace().filter_map(|word| word.strip_prefix(&prefix));
+    places.map(|path| PathBuf::from("/").join(path)).collect()
+}
+
+#[track_caller]
+fn read_from_named_folder(stderr: &str, host: &str, name: &str) -> String {
+    let folders = named_folders(stderr, host);
+    assert_eq!(folders.len(), 1, "{stderr}");
+    std::fs::read_to_string(folders[0].join(name)).unwrap()
 }
 
 #[test]
@@ -21,7 +49,10 @@ fn a_directory_keeps_its_layout_modes_and_links_and_leaves_out_what_git_would() 
         "cd p; rlaunch -H a --preload . list",
         "rlaunch -H a --preload-files p/ sh -c 'cd p; list'",
     ] {
-        assert_eq!(sandbox.shell(line).run().succeeds().stdout, expected);
+        let job =
+            sandbox.shell(line).run().ends(0, &["leaves out 2 folders and 2 files", "build/"]);
+        assert_eq!(job.stdout, expected);
+        assert_eq!(job.stderr.lines().count(), 1);
     }
 }
 
@@ -29,7 +60,7 @@ fn a_directory_keeps_its_layout_modes_and_links_and_leaves_out_what_git_would() 
 fn results_come_back_by_host_also_from_a_job_that_fails_is_detached_or_is_a_list() {
     let sandbox = Sandbox::default();
     sandbox.write("input", "");
-    sandbox.script("work", "mkdir -p out/deep; seq 300000 >out/deep/big; : >out/empty; echo $RLAUNCH_HOST >a.txt; touch other; exit $CODE");
+    sandbox.script("work", "mkdir -p out/deep; seq 300000 >out/deep/big; : >out/empty; echo $RLAUNCH_HOST >a.txt; exit $CODE");
     let common = format!(
         "rlaunch {FOLDERS} -H a:1,b:1 --preload input --fetch out --fetch './*.txt' --fetch-dir back"
     );
@@ -63,10 +94,11 @@ fn results_stay_on_their_host_if_the_fetch_fails_or_matches_nothing() {
             .run()
     };
     job("result").ends(125, &["cannot fetch result from a", "the results stay in"]);
-    let typo = "is kept, since --fetch reslut matches nothing new there, not even result";
-    job("reslut").ends(0, &[typo]);
-    job("reslut --fetch input --fetch-dir back").ends(0, &[typo]);
-    assert_eq!(job("reslut --fetch result --fetch-dir back").succeeds().stderr, "");
+    let typo = "no host has a file for --fetch reslut";
+    job("reslut").ends(125, &[typo, "stays in", "(result)"]);
+    job("reslut --fetch input --fetch-dir back").ends(125, &[typo, "stays in", "(result)"]);
+    job("reslut --fetch result --fetch-dir back").ends(125, &[typo]);
+    assert!(sandbox.path("back/a/result").exists());
     job("../x").ends(2, &["within the directory"]);
     dvm.stop();
     assert_eq!(sandbox.shell("ls folders/*/result | wc -l").run().stdout, "3\n");

@@ -1,5 +1,7 @@
 //! `--preload` and `--preload-binary`, on hosts that share this machine's files.
 
+mod folders;
+
 use rlaunch_integration::{Dvm, Launch, Sandbox, Signal, wait_until};
 
 fn sandbox() -> Sandbox {
@@ -40,10 +42,6 @@ fn ranks_start_in_the_folder_only_if_they_have_to() {
     ] {
         assert_eq!(sandbox.rlaunch(options).run().succeeds().stdout.trim(), expected);
     }
-    sandbox
-        .rlaunch("--preload in/data cp data result")
-        .run()
-        .ends(0, &["result was removed", "--wdir"]);
 }
 
 #[test]

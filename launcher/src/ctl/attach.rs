@@ -18,6 +18,7 @@ use crate::failure::{Failure, say, start_thread};
 use crate::outcomes;
 use crate::transcript::directory::files;
 use crate::transcript::files::naming;
+use crate::transcript::left_files;
 
 /// As long as an unfinished line waits anyway. A job of many ranks is looked at less often, so
 /// that looking takes at most a fifth of the time.
@@ -57,6 +58,9 @@ pub(super) fn follow(
         let is_over = matches!(reply, Ok(Reply::Done(_)) | Err(RecvTimeoutError::Disconnected));
         followed.iter_mut().try_for_each(|file| file.catch_up(is_over))?;
         pause = LOOK_AGAIN.max(began.elapsed() * 4).min(Duration::from_secs(2));
+        if let Ok(Reply::Job(status)) = &reply {
+            left_files::say_if_ended(status);
+        }
         match reply {
             Ok(Reply::Job(JobStatus {
                 output_dir: Some(directory),

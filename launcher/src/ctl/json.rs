@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use rlaunch_wire::client::{Cause, Event, FailureEntry, HostStatus, JobStatus, Status};
 use rlaunch_wire::inspection::{StackGroup, Vitals};
 use rlaunch_wire::pmix::ProcessEntry;
+use rlaunch_wire::results::LeftFiles;
 use serde_json::{Value, json};
 
 pub fn status(status: &Status) -> Value {
@@ -41,7 +42,7 @@ pub fn jobs(jobs: &[JobStatus]) -> Value {
 
 pub fn job(job: &JobStatus) -> Value {
     let history = &job.history;
-    json!({
+    let mut object = json!({
         "id": job.id.0,
         "state": job.state.to_string(),
         "command": job.command,
@@ -61,7 +62,15 @@ pub fn job(job: &JobStatus) -> Value {
         "max_rss_bytes": history.consumption.max_rss_bytes,
         "failures": Value::from_iter(history.failures.iter().map(failure)),
         "failure_count": history.failure_count,
-    })
+    });
+    if !job.left_files.is_empty() {
+        object["left_files"] = job.left_files.iter().map(left_files).collect();
+    }
+    object
+}
+
+fn left_files(place: &LeftFiles) -> Value {
+    json!({ "host": place.host, "directory": place.directory.to_string_lossy() })
 }
 
 fn place((host, directory): &(String, OsString)) -> Value {

@@ -27,6 +27,7 @@ use crate::connection::HeadConnection;
 use crate::failure::{Failure, say};
 use crate::queries::{loads_of, read_status, status_of};
 use crate::reach::choose_dvm;
+use crate::transcript::left_files;
 use crate::{agent, handover, hosts, outcomes, verbosity};
 
 const MAX_KILLS_AT_ONCE: usize = 256;
@@ -105,6 +106,10 @@ fn wait(dvm: Option<&str>, job: JobId) -> Result<(), Failure> {
             say(&note);
             Ok(())
         }
+        Reply::Job(status) => {
+            left_files::say_if_ended(&status);
+            Ok(())
+        }
         _ => Ok(()),
     })
 }
@@ -125,6 +130,7 @@ fn wait_for_all(dvm: Option<&str>) -> Result<(), Failure> {
         // A DVM that was made for one job ends with it.
         jobs = list().unwrap_or(jobs);
     }
+    jobs.iter().for_each(left_files::say_if_ended);
     let failed = Vec::from_iter(jobs.iter().filter(|job| job.exit_code != Some(0)));
     let Some(first) = failed.first() else { return Ok(()) };
     let names = name_jobs(failed.iter().map(|job| job.id));

@@ -30,7 +30,7 @@ use self::writer::Writer;
 use crate::connection::{Control, HeadConnection};
 use crate::failure::{Failure, start_thread};
 use crate::transcript::directory::OutputDirectory;
-use crate::transcript::{Output, result_file, summary};
+use crate::transcript::{Output, fetched, left_files, result_file, summary};
 use crate::verbosity;
 
 /// How long a reader may hold up the end of a job that was told to stop.
@@ -58,6 +58,7 @@ pub fn follow(
         FrontEnd { control: control.clone(), writer, status: None, ending: Ending::default() };
     session.wait(&happened);
     terminal::restore();
+    fetched::remove_partial_files();
     if let (Some(head), Some(_), true) = (own_head, &session.ending.outcome, control.is_direct()) {
         // It exits right after its last word, and nothing may be left when we return.
         let _ = nix::sys::wait::waitpid(head, None);
@@ -72,6 +73,7 @@ pub fn follow(
         && !(exit::TIMEOUT..=exit::NOT_FOUND).contains(&outcome.exit_code);
     session.writer.say_last(outcome.message.clone().filter(|_| !is_expected), READER_PATIENCE);
     if let Some(status) = session.status.map(|status| result_file::concluded(status, &outcome)) {
+        session.writer.say_last(left_files::render(&status), READER_PATIENCE);
         session
             .writer
             .say_last(transcript.has_summary.then(|| summary::render(&status)), READER_PATIENCE);

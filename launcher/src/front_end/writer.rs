@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rlaunch_wire::client::Reply;
+use rlaunch_wire::output::Stream;
 
 use super::event::FrontEndEvent;
 use super::sink::{Sink, Waker};
@@ -15,6 +16,9 @@ use crate::failure::{Failure, say, start_thread};
 
 /// Under a steady flow, hosts get room for more after this much rather than when it dries up.
 const ACKNOWLEDGE_BYTES: usize = 128 << 10;
+/// How much longer than a reader of output a disk may take over a fetched file. Syncing a large
+/// one takes a while, and that is no reason to give the fetch up.
+const DISK_PATIENCE: Duration = Duration::from_secs(300);
 
 pub(super) struct Writer {
     /// `None` only wakes the sink.
@@ -24,6 +28,7 @@ pub(super) struct Writer {
 
 #[derive(Default)]
 struct Shared {
+    /// From when on the write that is under way counts as slow.
     writing_since: Mutex<Option<Instant>>,
     discarding: AtomicBool,
     is_woken: Arc<AtomicBool>,
@@ -78,9 +83,9 @@ fn write_all(
     shared: &Shared,
     events: &Sender<FrontEndEvent>,
 ) -> Option<()> {
-    let attempt = |work: &mut dyn FnMut() -> io::Result<()>| {
+    let attempt = |extra_time: Duration, work: &mut dyn FnMut() -> io::Result<()>| {
         if !shared.discarding.load(Relaxed) {
-            *shared.writing_since.lock().ok()? = Some(Instant::now());
+            *shared.writing_since.lock().ok()? = Some(Instant::now() + extra_time);
             let written = work();
             *shared.writing_since.lock().ok()? = None;
             if let Err(error) = written {
@@ -94,14 +99,18 @@ fn write_all(
     loop {
         let next = queued.try_recv();
         if next.is_err() || bytes >= ACKNOWLEDGE_BYTES {
-            attempt(&mut || sink.catch_up())?;
+            attempt(Duration::ZERO, &mut || sink.catch_up())?;
             bytes = 0;
         }
         let Some(reply) = next.or_else(|_| queued.recv()).ok()? else {
             shared.is_woken.store(false, SeqCst);
             continue;
         };
-        attempt(&mut || sink.show(&reply))?;
+        let extra_time = match &reply {
+            Reply::Output(.., chunk) if chunk.stream == Stream::Files => DISK_PATIENCE,
+            _ => Duration::ZERO,
+        };
+        attempt(extra_time, &mut || sink.show(&reply))?;
         match reply {
             Reply::Output(.., chunk) => bytes += chunk.bytes.len(),
             Reply::Done(_) if !shared.discarding.load(Relaxed) => {

@@ -1,26 +1,28 @@
 //! Lists the files that a job preloads, with their checksums.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{OsStr, OsString};
+mod links;
+mod listing;
+
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use ignore::{DirEntry, WalkBuilder};
 use rlaunch_actors::os::{describe, find_in_path};
 use rlaunch_wire::client::Outcome;
 use rlaunch_wire::exit;
 use rlaunch_wire::job::Program;
 use rlaunch_wire::needs::{FileKind, Preload, PreloadedFile, When};
+use rlaunch_wire::results::FileTime;
 
+use self::links::Links;
+use self::listing::{Listing, Source};
 use super::environment::working_directory;
 use crate::cli::options::PreparationOptions;
 use crate::failure::Failure;
 use crate::invocation::ProgramLine;
-
-/// The list goes to every host, and into the journal.
-const MAX_FILES: usize = 10_000;
+use crate::verbosity::warn;
 
 /// Also tells each program what the job's folder is to it.
 pub(super) fn plan(
@@ -29,81 +31,43 @@ pub(super) fn plan(
     programs: &mut [Program],
     directory: Option<&Path>,
 ) -> Result<Option<Preload>, Failure> {
-    let named = options.preload.iter().chain(&options.preload_files);
-    let paths = named.map(|path| Ok((working_directory(Some(path))?, path.file_name().is_none())));
-    let mut paths = paths.collect::<Result<Vec<_>, Failure>>()?;
-    let as_directory = if paths.is_empty() { When::IfItsOwnIsMissing } else { When::Always };
-    if paths.is_empty() && !options.preload_binary {
+    let named = Vec::from_iter(options.preload.iter().chain(&options.preload_files));
+    if named.is_empty() && !options.preload_binary {
         return Ok(None);
+    }
+    let mut listing = Listing::default();
+    for path in &named {
+        let absolute = working_directory(Some(path))?;
+        if path.file_name().is_some() {
+            listing.add(&absolute)?;
+        } else {
+            listing.add_contents(&absolute)?;
+        }
     }
     for (line, program) in lines.iter().zip(programs) {
         if options.preload_binary {
             let binary = find(&program.argv[0])?;
+            refuse_venv_python(&binary)?;
             program.folder.binary = binary.file_name().map(Into::into);
-            paths.push((binary, false));
+            listing.add(&binary)?;
         }
         if line.options.wdir.is_none() {
-            program.folder.as_directory = as_directory;
+            program.folder.as_directory =
+                if named.is_empty() { When::IfItsOwnIsMissing } else { When::Always };
         }
     }
-    let mut by_name = BTreeMap::<PathBuf, PathBuf>::new();
-    for entry in paths.iter().flat_map(|(path, is_spread)| entries(path, *is_spread)) {
-        let (name, path) = entry?;
-        let first = by_name.entry(name).or_insert_with(|| path.clone());
-        if *first != path && fs::canonicalize(&first).ok() != fs::canonicalize(&path).ok() {
-            let (first, path) = (first.display(), path.display());
-            return Err(Failure::usage(format!(
-                "cannot preload both {first} and {path} into one folder; rename one"
-            )));
-        } else if by_name.len() > MAX_FILES {
-            return Err(Failure::usage(format!(
-                "that is over the limit of {MAX_FILES} files to preload; pack them into one, or list some in .gitignore"
-            )));
-        }
+    let links = Links::new(&listing);
+    let mut files = Vec::new();
+    for (name, source) in &listing.sources {
+        files.push(inspect(name, source, &links).map_err(|error| {
+            let path = source.path.display();
+            Failure::usage(format!("cannot preload {path}: {}", describe(&error)))
+        })?);
     }
-    let named = BTreeSet::from_iter(paths.iter().map(|(path, _)| path));
-    let files = by_name.into_iter().map(|(name, path)| {
-        inspect(&path, name.into(), named.contains(&path)).map_err(|error| {
-            Failure::usage(format!("cannot preload {}: {}", path.display(), describe(&error)))
-        })
-    });
-    Ok(Some(Preload {
-        files: files.collect::<Result<_, _>>()?,
-        directory: directory.map(Into::into),
-    }))
-}
-
-/// Each with its path in the job's folder. A directory that `is_spread` is that folder.
-fn entries(
-    root: &Path,
-    is_spread: bool,
-) -> impl Iterator<Item = Result<(PathBuf, PathBuf), Failure>> {
-    let top = PathBuf::from(root.file_name().filter(|_| !is_spread).unwrap_or_default());
-    let walk = root.is_dir().then(|| {
-        let mut walk = WalkBuilder::new(root);
-        walk.hidden(false).ignore(false).require_git(false).parents(is_in_repository(root));
-        walk.filter_entry(|entry| entry.file_name() != ".git").build()
-    });
-    let own = (!is_spread).then(|| Ok((top.clone(), root.to_owned())));
-    let inner =
-        walk.into_iter().flatten().filter(|entry| !entry.as_ref().is_ok_and(|it| it.depth() == 0));
-    // A socket or a pipe means nothing on another host.
-    let is_special = |entry: &DirEntry| {
-        entry.file_type().is_some_and(|it| !(it.is_file() || it.is_dir() || it.is_symlink()))
-    };
-    own.into_iter().chain(inner.filter(move |entry| !entry.as_ref().is_ok_and(is_special)).map(
-        move |entry| {
-            let path = entry
-                .map_err(|error| Failure::usage(format!("cannot preload {error}")))?
-                .into_path();
-            Ok((top.join(path.strip_prefix(root).unwrap_or(&path)), path))
-        },
-    ))
-}
-
-/// Outside one, a `.gitignore` further up is about something else.
-fn is_in_repository(path: &Path) -> bool {
-    path.ancestors().any(|directory| directory.join(".git").exists())
+    if let Some(omissions) = listing.describe_omissions() {
+        warn(&omissions);
+    }
+    Ok(Some(Preload { files, directory: directory.map(Into::into) }))
 }
 
 /// As the caller's shell would, and then in the caller's directory.
@@ -119,26 +83,55 @@ fn find(program: &OsStr) -> Result<PathBuf, Failure> {
     working_directory(Some(&path))
 }
 
-/// A link that the user has named is followed, and one within a directory stays a link.
-fn inspect(path: &Path, name: OsString, is_named: bool) -> io::Result<PreloadedFile> {
+/// Python finds its venv by where it is, so a copy elsewhere would run with other packages.
+fn refuse_venv_python(binary: &Path) -> Result<(), Failure> {
+    let name = binary.file_name().unwrap_or_default().as_encoded_bytes();
+    match binary.ancestors().nth(2) {
+        Some(venv) if name.starts_with(b"python") && venv.join("pyvenv.cfg").exists() => {
+            Err(Failure::usage(format!(
+                "--preload-binary would take {} out of its venv\n\
+                 send the whole venv with --preload {}, or keep it on a shared file system",
+                binary.display(),
+                venv.display()
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn inspect(name: &Path, source: &Source, links: &Links) -> io::Result<PreloadedFile> {
+    let path = &source.path;
+    let mut listed = PreloadedFile {
+        source: path.into(),
+        name: name.into(),
+        bytes: 0,
+        mode: 0,
+        modified: FileTime::default(),
+        crc32: 0,
+        kind: FileKind::Plain,
+    };
+    if !source.is_named && path.is_symlink() {
+        listed.kind = links.kind_of(name, path)?;
+        if listed.kind != FileKind::Plain {
+            return Ok(listed);
+        }
+    }
     // Before it is opened, which would block on a pipe.
-    let metadata = if is_named { fs::metadata(path) } else { fs::symlink_metadata(path) }?;
-    let (source, mode) = (path.into(), metadata.mode() & 0o777);
-    let empty = PreloadedFile { source, name, bytes: 0, mode, crc32: 0, kind: FileKind::Plain };
+    let metadata = fs::metadata(path)?;
+    listed.mode = metadata.mode() & 0o777;
+    listed.modified = FileTime::modified(&metadata);
     if metadata.is_dir() {
-        return Ok(PreloadedFile { kind: FileKind::Directory, ..empty });
-    } else if metadata.is_symlink() {
-        return Ok(PreloadedFile { kind: FileKind::Link(fs::read_link(path)?.into()), ..empty });
+        return Ok(PreloadedFile { kind: FileKind::Directory, ..listed });
     } else if !metadata.is_file() {
         return Err(io::Error::other("it is not a plain file or a directory"));
     }
     let mut file = BufReader::with_capacity(Preload::PIECE_BYTES as usize, File::open(path)?);
-    let (mut checksum, mut bytes) = (crc32fast::Hasher::new(), 0);
+    let mut checksum = crc32fast::Hasher::new();
     while let block @ [_, ..] = file.fill_buf()? {
         let length = block.len();
         checksum.update(block);
         file.consume(length);
-        bytes += length as u64;
+        listed.bytes += length as u64;
     }
-    Ok(PreloadedFile { bytes, crc32: checksum.finalize(), ..empty })
+    Ok(PreloadedFile { crc32: checksum.finalize(), ..listed })
 }

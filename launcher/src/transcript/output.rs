@@ -19,7 +19,7 @@ use rlaunch_wire::{PartId, Rank};
 
 use super::bookmark::BookmarkedFiles;
 use super::directory::{self, OutputDirectory};
-use super::fetched;
+use super::fetched::FetchDirectory;
 use super::files::{OpenFiles, keep_earlier, naming};
 use super::pattern::{self, Provenance};
 use super::screen::Screen;
@@ -37,7 +37,7 @@ pub struct Output {
     label: String,
     rules: Vec<OutputRule>,
     directory: Option<OutputDirectory>,
-    fetch_dir: Option<PathBuf>,
+    fetch_dir: Option<FetchDirectory>,
     /// Under `--pty`, the rank whose output has come through a terminal already.
     pub terminal_rank: Option<Rank>,
     /// An earlier run of the task list has written output, all of which must stay.
@@ -88,7 +88,7 @@ impl Output {
             rules: transcript.rules.clone(),
             keeps_files: directory.as_ref().is_some_and(|directory| directory.is_detached),
             directory,
-            fetch_dir: transcript.fetch_dir.clone().map(Into::into),
+            fetch_dir: transcript.fetch_dir.as_ref().map(|path| FetchDirectory::new(path.into())),
             terminal_rank: None,
             is_resumed: false,
             files: OpenFiles::default(),
@@ -306,8 +306,12 @@ impl Sink for Output {
             Reply::Host(ref host) => self.host.clone_from(host),
             Reply::LocalRank(local_rank) => self.local_rank = local_rank,
             Reply::Output(part, number, ref chunk) if self.written.admit(part, number) => {
-                match self.fetch_dir.as_ref().filter(|_| chunk.stream == Stream::Files) {
-                    Some(root) => fetched::store(root, &self.host, part.attempt, &chunk.bytes)?,
+                match self.fetch_dir.as_mut().filter(|_| chunk.stream == Stream::Files) {
+                    Some(directory) => {
+                        if let Some(note) = directory.store(&self.host, &chunk.bytes)? {
+                            self.show(&Reply::Note(note))?;
+                        }
+                    }
                     None => self.write(chunk)?,
                 }
             }

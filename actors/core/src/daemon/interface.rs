@@ -14,6 +14,7 @@ use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::output::Chunk;
 use rlaunch_wire::policy::Tries;
 use rlaunch_wire::replica::Roster;
+use rlaunch_wire::results::{Directories, FetchSummary, Survey};
 use rlaunch_wire::survey::{Inquirer, Question, SurveyAnswer};
 use rlaunch_wire::transport::{DialError, Transport};
 use rlaunch_wire::tree::{Contact, Down, ReplicaContact, Up};
@@ -96,6 +97,11 @@ pub enum JobInput {
     Survivor(Rank),
     /// Answers [`JobAction::Sweep`], once all the rank's output has been handed over too.
     Swept(Rank),
+    /// Where the ranks, which are about to start, will leave their results.
+    Directories(Directories),
+    /// The last piece of the files that the job fetches has been handed over, as output.
+    FilesSent(FetchSummary),
+    FolderSurveyed(Survey),
     /// No process of the job is left, and all its output has been handed over.
     Finished,
 }

@@ -10,6 +10,7 @@ use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, Stop, TerminalSize};
 use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::output::Chunk;
 use rlaunch_wire::pmix::{self, PmixMessage};
+use rlaunch_wire::results::{FetchSummary, ResultsReport};
 use rlaunch_wire::tasks::Delivery;
 use rlaunch_wire::tree::{Ack, JobReport, Segment, ToHead};
 use rlaunch_wire::{PartId, Rank};
@@ -43,6 +44,8 @@ pub(super) struct RunningPart {
     held_batches: Vec<Delivery>,
     /// The head has said that nobody takes its output.
     is_discarded: bool,
+    /// Set once all the files that the job fetches are in `output`.
+    files_sent: Option<FetchSummary>,
     pub pmi: PmiServer,
     last_signal: u32,
     /// Each with its number. They wait for the last rank to start, so that all get them.
@@ -95,6 +98,7 @@ impl RunningPart {
             batches: BTreeMap::new(),
             held_batches: Vec::new(),
             is_discarded: false,
+            files_sent: None,
             last_signal: 0,
             held_signals: Vec::new(),
             early_signals: 0,
@@ -329,6 +333,13 @@ impl RunningPart {
                 channel.timers.cancel(DaemonTimer::Job(id, PartTimer::RankGrace(rank)));
                 self.clearing.insert(rank, Some(self.output.sent()));
             }
+            JobInput::Directories(directories) => {
+                channel.report_job(id, JobReport::Results(ResultsReport::Directories(directories)))
+            }
+            JobInput::FilesSent(summary) => self.files_sent = Some(summary),
+            JobInput::FolderSurveyed(survey) => {
+                channel.report_job(id, JobReport::Results(ResultsReport::Surveyed(survey)))
+            }
             JobInput::Finished => self.stage = PartStage::Finished,
         }
     }
@@ -379,7 +390,8 @@ impl RunningPart {
         }
         let is_over = self.stage == PartStage::Finished && self.output.is_empty();
         if is_over {
-            if self.spec.launch.needs.fetches() && !self.is_discarded {
+            if let Some(summary) = self.files_sent.take().filter(|_| !self.is_discarded) {
+                channel.report_job(id, JobReport::Results(ResultsReport::Fetched(summary)));
                 channel.act(DaemonAction::Resources(id.job, ResourceAction::Fetched(id)));
             }
             for (rank, tail) in self.observations.last_words() {

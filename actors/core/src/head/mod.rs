@@ -94,6 +94,9 @@ impl Head {
                 HeadTimer::Job(id, timer) => self.jobs.handle_timer(cx, id, timer, late),
                 HeadTimer::Call(caller) => self.pmi.time_out(cx, caller),
                 HeadTimer::Survey(client) => self.clients.wake(client),
+                HeadTimer::Shutdown if self.jobs.is_any_fetching(cx) => {
+                    cx.timers.set(HeadTimer::Shutdown, cx.now + job::CONFIRMATION_WAIT)
+                }
                 HeadTimer::Shutdown => self.shutdown.handle_timer(cx),
             }
             self.dispatch();

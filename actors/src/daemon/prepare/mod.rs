@@ -8,13 +8,12 @@ mod files;
 mod gpus;
 mod health;
 mod rendezvous;
-pub(super) mod results;
 mod site_command;
 mod topology;
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -30,10 +29,12 @@ use tokio::sync::oneshot;
 
 use self::credentials::CredentialCache;
 use self::files::Download;
+pub(super) use self::files::Folder;
 pub(super) use self::topology::TopologyFile;
 use super::host::HostInfo;
+use super::log::HostLog;
 use super::processes::start_error::{no_thread, permanent};
-use super::processes::{Processes, Programs, RankResources, resolve_programs};
+use super::processes::{ProcessRequest, Processes, Programs, RankResources, resolve_programs};
 use super::reporter::Reporter;
 use crate::driver::{Feed, off_thread};
 
@@ -158,17 +159,16 @@ impl Preparer {
         }
     }
 
-    /// The job's folder is kept until [`Self::note_fetched`] says otherwise.
-    pub fn await_fetch(&self, attempt: AttemptId) {
-        self.change_unfetched(attempt.job, |all| _ = all.insert(attempt));
+    /// `None` unless all the job's preloaded files are here.
+    pub fn folder(&self, job: JobId) -> Option<Folder> {
+        self.downloads.borrow().get(&job)?.folder()
     }
 
+    /// What the attempt has sent back is stored.
     pub fn note_fetched(&self, attempt: AttemptId) {
-        self.change_unfetched(attempt.job, |all| _ = all.remove(&attempt));
-    }
-
-    fn change_unfetched(&self, job: JobId, change: impl FnOnce(&mut BTreeSet<AttemptId>)) {
-        self.downloads.borrow().get(&job).inspect(|it| it.unfetched.send_modify(change));
+        if let Some(folder) = self.folder(attempt.job) {
+            folder.note_stored(attempt);
+        }
     }
 
     pub fn forget_download(&self, job: JobId) {
@@ -179,11 +179,17 @@ impl Preparer {
     pub fn clean_up(&self, job: Option<JobId>) -> impl Future<Output = Vec<String>> + use<> {
         let mut downloads = self.downloads.borrow_mut();
         let downloads = downloads.extract_if(.., |&id, _| job.is_none_or(|job| job == id));
-        let removals = Vec::from_iter(downloads.map(|(_, download)| download.remove()));
+        let folders = Vec::from_iter(downloads.map(|(_, download)| download.give_up()));
+        let processes = self.processes.clone();
         let releases = self.credentials.release(job);
         async move {
-            let (removals, releases) = tokio::join!(join_all(removals), releases);
-            removals.into_iter().flatten().chain(releases).collect()
+            let (folders, warnings) = tokio::join!(join_all(folders), releases);
+            // The job's status names them too, but its front end may have been killed.
+            for folder in folders.into_iter().flatten() {
+                let message = format!("{} is kept, since it holds results", folder.display());
+                let _ = processes.send(ProcessRequest::Log(HostLog::entry(true, &message))).await;
+            }
+            warnings
         }
     }
 }

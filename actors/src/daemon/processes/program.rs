@@ -91,6 +91,11 @@ impl ResolvedProgram {
                 PathBuf::from(&argv[0])
             }
         };
+        // A program may find its own files by its name, as a venv's Python does. So a relative
+        // path must lead to it from where it starts.
+        if argv[0].as_encoded_bytes().contains(&b'/') && directory.join(&argv[0]) != path {
+            argv[0] = path.clone().into();
+        }
         // NFS may answer all of the above from its cache, but asks its server about an open.
         let _ = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path);
         let folder = folder.filter(|folder| path.starts_with(folder)).map(Into::into);

@@ -1,105 +1,236 @@
-//! Sends the files that a job fetches, as the last of its output from this host.
+//! Sees to a part's files once its ranks have ended: sends those that the job fetches, as the last
+//! of its output, and says what else is in the folder of preloaded files.
+
+mod selection;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rlaunch_core::daemon::JobInput;
 use rlaunch_wire::job::{JobSpec, Share};
-use rlaunch_wire::output::{Chunk, Fetched, FilePiece, Stream};
+use rlaunch_wire::output::{Chunk, Stream};
+use rlaunch_wire::results::{Directories, Entry, FetchSummary, Fetched, FilePiece, FileTime};
 use rlaunch_wire::{Rank, frame};
 use tokio::sync::{mpsc, watch};
 
-use crate::daemon::prepare::results;
+use self::selection::{Selection, is_absence};
+use crate::daemon::inventory::Stamp;
+use crate::daemon::prepare::{Folder, Preparer};
+use crate::daemon::processes::Programs;
 use crate::daemon::reporter::Reporter;
+use crate::driver::off_thread;
 use crate::os;
 
 const PIECE_BYTES: u64 = 256 << 10;
+const PROBLEMS_TOLD: usize = 3;
 
-#[derive(Clone)]
 pub(super) struct Fetch {
-    /// Where the ranks have started.
-    pub directory: PathBuf,
     patterns: Vec<String>,
     /// Any of the part's.
     rank: Rank,
+    /// Where the ranks have started.
+    directories: BTreeSet<PathBuf>,
+    folder: Option<Folder>,
 }
 
 impl Fetch {
+    /// `None` if the job neither fetches nor preloads.
     pub fn of(spec: &JobSpec, share: &Share) -> Option<Self> {
-        let (needs, (rank, _)) = (&spec.launch.needs, share.ranks().next()?);
-        needs.fetches().then(|| Self {
-            directory: PathBuf::new(),
+        let needs = &spec.launch.needs;
+        let (rank, _) = share.ranks().next()?;
+        (needs.fetches() || needs.preload.is_some()).then(|| Self {
             patterns: needs.fetch.clone(),
             rank,
+            directories: BTreeSet::new(),
+            folder: None,
         })
     }
 
-    pub async fn run(self, reporter: Reporter, mut throttled: watch::Receiver<bool>) {
-        let (sender, mut pieces) = mpsc::channel(1);
-        let (fetch, failures) = (self.clone(), sender.clone());
-        if let Err(error) = std::thread::Builder::new().spawn(move || fetch.read_all(&sender)) {
-            let _ = failures.try_send(self.message(&self.directory, Err(error)));
+    /// For just before the ranks start, so that the head can name the place if this host is lost.
+    pub fn begin(&mut self, programs: &Programs, preparer: &Preparer, reporter: &Reporter) {
+        self.folder = preparer.folder(reporter.id.job);
+        self.directories = programs.values().flatten().map(|it| it.directory.clone()).collect();
+        if !self.has_begun() {
+            return;
         }
-        drop(failures);
-        while let Some(fetched) = pieces.recv().await {
-            let _ = throttled.wait_for(|&throttled| !throttled).await;
-            let bytes = frame::encode(&fetched).into();
-            reporter
-                .tell_and_wait(JobInput::Output(Chunk {
-                    rank: self.rank,
-                    stream: Stream::Files,
-                    bytes,
-                }))
-                .await;
+        let folder = self.folder.as_ref().map(|folder| folder.path.clone().into());
+        let mut fetch_from = Vec::new();
+        if !self.patterns.is_empty() {
+            fetch_from.extend(self.directories.iter().map(Into::into));
+        }
+        reporter.tell(JobInput::Directories(Directories { folder, fetch_from }));
+    }
+
+    /// It has not if no rank could start.
+    pub fn has_begun(&self) -> bool {
+        !self.directories.is_empty()
+    }
+
+    pub async fn run(self, reporter: Reporter, throttled: watch::Receiver<bool>) {
+        if !self.patterns.is_empty() {
+            let summary = self.send_files(&reporter, throttled).await;
+            reporter.tell(JobInput::FilesSent(summary));
+        }
+        if let Some(folder) = self.folder
+            && let Ok(survey) = off_thread(move || folder.survey()).await
+        {
+            reporter.tell(JobInput::FolderSurveyed(survey));
         }
     }
 
-    /// All are listed first: on the front end's machine, what is fetched may land among them.
-    fn read_all(&self, sender: &mpsc::Sender<Fetched>) -> Option<()> {
-        let send = |path: &Path, piece| sender.blocking_send(self.message(path, piece)).ok();
-        let matches = self.patterns.iter().flat_map(|it| results::matches(&self.directory, it));
-        let (mut files, named) = (BTreeSet::new(), BTreeSet::from_iter(matches));
-        let mut pending = Vec::from_iter(named.iter().cloned());
-        while let Some(path) = pending.pop() {
-            // Any other link to a directory is not followed, since it may lead round in a circle.
-            if path.is_file() {
-                files.insert(path);
-            } else if path.is_dir() && (named.contains(&path) || !path.is_symlink()) {
-                match fs::read_dir(&path)
-                    .and_then(|all| all.map(|it| Ok(it?.path())).collect::<io::Result<Vec<_>>>())
-                {
-                    Ok(inner) => pending.extend(inner),
-                    Err(error) => send(&path, Err(error))?,
+    async fn send_files(
+        &self,
+        reporter: &Reporter,
+        mut throttled: watch::Receiver<bool>,
+    ) -> FetchSummary {
+        let (messages, mut ready) = mpsc::channel(1);
+        let reader = Reader { messages, summary: FetchSummary::default(), sent: Vec::new() };
+        let directories = self.directories.clone();
+        let patterns = self.patterns.clone();
+        let reading = off_thread(move || reader.read_all(&directories, &patterns));
+        let sending = async {
+            while let Some(message) = ready.recv().await {
+                let _ = throttled.wait_for(|&throttled| !throttled).await;
+                let bytes = frame::encode(&message).into();
+                let chunk = Chunk { rank: self.rank, stream: Stream::Files, bytes };
+                reporter.tell_and_wait(JobInput::Output(chunk)).await;
+            }
+        };
+        match tokio::join!(reading, sending) {
+            (Ok((summary, sent)), ()) => {
+                if let Some(folder) = &self.folder {
+                    folder.note_sent(reporter.id, sent);
                 }
+                summary
+            }
+            (Err(error), ()) => {
+                let problem = format!("any file: {}", os::diagnose(&error));
+                FetchSummary { matched: Vec::new(), problems: vec![problem] }
             }
         }
-        files.iter().try_for_each(|path| match File::open(path) {
-            Ok(file) => pieces(file).try_for_each(|piece| send(path, piece)),
-            Err(error) => send(path, Err(error)),
-        })
-    }
-
-    fn message(&self, path: &Path, piece: io::Result<FilePiece>) -> Fetched {
-        let path = path.strip_prefix(&self.directory).unwrap_or(path).into();
-        let piece = piece.map_err(|error| os::diagnose(&error));
-        Fetched { directory: self.directory.clone().into(), path, piece }
     }
 }
 
-fn pieces(file: File) -> impl Iterator<Item = io::Result<FilePiece>> {
-    let read = move |offset| {
-        let mut bytes = Vec::new();
-        let is_last = (&file).take(PIECE_BYTES).read_to_end(&mut bytes)? < PIECE_BYTES as usize;
-        let mode = is_last.then(|| file.metadata()).transpose()?.map(|it| it.permissions().mode());
-        Ok(FilePiece { offset, bytes: bytes.into(), mode })
-    };
-    std::iter::successors(Some(read(0)), move |last: &io::Result<FilePiece>| {
-        last.as_ref()
-            .ok()
-            .filter(|last| last.mode.is_none())
-            .map(|last| read(last.offset + PIECE_BYTES))
-    })
+/// Reads the files on a thread of its own. One that it cannot read does not keep the others back.
+struct Reader {
+    messages: mpsc::Sender<Fetched>,
+    summary: FetchSummary,
+    /// Each file as it was before it was read.
+    sent: Vec<Stamp>,
+}
+
+impl Reader {
+    fn read_all(
+        mut self,
+        directories: &BTreeSet<PathBuf>,
+        patterns: &[String],
+    ) -> (FetchSummary, Vec<Stamp>) {
+        // All are listed first: on the front end's machine, what is fetched may land among them.
+        let mut selections = Vec::new();
+        for directory in directories {
+            let mut selection = Selection::default();
+            for (pattern, index) in patterns.iter().zip(0..) {
+                if selection.add_matches(directory, pattern) {
+                    self.summary.matched.push(index);
+                }
+            }
+            selections.push((directory, selection));
+        }
+        for (directory, selection) in &selections {
+            self.send_selection(directory, selection);
+        }
+        let _ = self.messages.blocking_send(Fetched::End);
+        (self.summary, self.sent)
+    }
+
+    fn send_selection(&mut self, top: &Path, selection: &Selection) {
+        for (path, error) in &selection.errors {
+            self.note_problem(top, path, error);
+        }
+        let links = selection.links.iter().filter(|link| !selection.is_followed(link));
+        self.send_each(top, selection.files.iter(), Self::send_file);
+        self.send_each(top, links, Self::send_link);
+        self.send_each(top, selection.directories.iter().rev(), Self::send_directory);
+    }
+
+    fn send_each<'a>(
+        &mut self,
+        top: &Path,
+        paths: impl Iterator<Item = &'a PathBuf>,
+        send: fn(&Self, &Path, &Path) -> io::Result<Stamp>,
+    ) {
+        for path in paths {
+            if self.messages.is_closed() {
+                return;
+            }
+            match send(self, top, path) {
+                Ok(stamp) => self.sent.push(stamp),
+                Err(error) => {
+                    self.note_problem(top, path, &error);
+                    continue;
+                }
+            }
+            // A link that was followed has come back too, as what it leads to.
+            if let Ok(link) = path.symlink_metadata()
+                && link.is_symlink()
+            {
+                self.sent.push(Stamp::of(&link));
+            }
+        }
+    }
+
+    fn send_file(&self, top: &Path, path: &Path) -> io::Result<Stamp> {
+        let mut file = File::open(path)?;
+        let metadata = file.metadata()?;
+        let transfer = os::random_seed();
+        for offset in (0..metadata.len().max(1)).step_by(PIECE_BYTES as usize) {
+            let mut bytes = vec![0; PIECE_BYTES.min(metadata.len() - offset) as usize];
+            file.read_exact(&mut bytes)?;
+            let piece = FilePiece {
+                transfer,
+                offset,
+                bytes: bytes.into(),
+                file_bytes: metadata.len(),
+                mode: metadata.mode(),
+                modified: FileTime::modified(&metadata),
+            };
+            self.send(top, path, Entry::File(piece))?;
+        }
+        Ok(Stamp::of(&metadata))
+    }
+
+    fn send_link(&self, top: &Path, path: &Path) -> io::Result<Stamp> {
+        let metadata = path.symlink_metadata()?;
+        self.send(top, path, Entry::Link(fs::read_link(path)?.into()))?;
+        Ok(Stamp::of(&metadata))
+    }
+
+    fn send_directory(&self, top: &Path, path: &Path) -> io::Result<Stamp> {
+        let metadata = path.metadata()?;
+        let modified = FileTime::modified(&metadata);
+        self.send(top, path, Entry::Directory { mode: metadata.mode(), modified })?;
+        Ok(Stamp::of(&metadata))
+    }
+
+    fn send(&self, top: &Path, path: &Path, entry: Entry) -> io::Result<()> {
+        let path = path.strip_prefix(top).unwrap_or(path).into();
+        let message = Fetched::Entry { directory: top.into(), path, entry };
+        self.messages.blocking_send(message).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+
+    fn note_problem(&mut self, top: &Path, path: &Path, error: &io::Error) {
+        let why = match error.kind() {
+            _ if is_absence(error) => return,
+            io::ErrorKind::UnexpectedEof => "it became shorter while it was read".to_owned(),
+            _ => os::diagnose(error),
+        };
+        let problem = format!("{}: {why}", path.strip_prefix(top).unwrap_or(path).display());
+        let problems = &mut self.summary.problems;
+        if problems.len() < PROBLEMS_TOLD && !problems.contains(&problem) {
+            problems.push(problem);
+        }
+    }
 }

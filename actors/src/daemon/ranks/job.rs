@@ -231,11 +231,8 @@ impl JobActor {
         let resources = prepared.map(|(resources, programs, claims)| {
             job.claims = claims;
             job.tell_gateway(&resources.cpus);
-            if let Some((fetch, program)) =
-                job.fetch.as_mut().zip(programs.values().flatten().next())
-            {
-                fetch.directory.clone_from(&program.directory);
-                job.preparer.await_fetch(job.reporter.id);
+            if let Some(fetch) = &mut job.fetch {
+                fetch.begin(&programs, &job.preparer, &job.reporter);
             }
             (resources, programs).into()
         });
@@ -357,8 +354,7 @@ impl JobActor {
                 self.reporter.tell(JobInput::Swept(rank));
             }
             (Some(JobStage::Draining), Scope::Job) if is_quiet => {
-                // It has no directory if no rank could start.
-                match self.fetch.take().filter(|fetch| fetch.directory.is_absolute()) {
+                match self.fetch.take().filter(Fetch::has_begun) {
                     Some(fetch) => self.send_files(fetch, ctx),
                     None => self.finish(ctx),
                 }

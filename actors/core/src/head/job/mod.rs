@@ -9,6 +9,7 @@ mod output;
 mod preload;
 mod preparation;
 mod restart;
+mod results;
 mod spec;
 mod status;
 mod stdin;
@@ -104,6 +105,11 @@ impl Jobs {
     /// The longest that a daemon may take to give credentials back.
     pub fn release_time(&self) -> Duration {
         self.release_time
+    }
+
+    /// Whether some job's files are still coming back.
+    pub fn is_any_fetching(&self, cx: &Context) -> bool {
+        self.supervisors.values().any(|job| job.is_fetching(cx))
     }
 
     pub fn cancel_all(&mut self, cx: &mut Context, signal: Signal, reason: &str) {

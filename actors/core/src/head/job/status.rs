@@ -1,9 +1,10 @@
 //! How a job stands, as users are told.
 
-use rlaunch_wire::JobId;
-use rlaunch_wire::client::{JobState, JobStatus};
+use rlaunch_wire::client::{Cause, JobState, JobStatus};
 use rlaunch_wire::job::JobKind;
+use rlaunch_wire::{JobId, exit};
 
+use super::results;
 use crate::head::ledger::{Ledger, Verdict};
 use crate::text::{fold, fold_messages};
 
@@ -37,7 +38,15 @@ pub fn status_of(ledger: &Ledger, id: JobId) -> JobStatus {
     let status = status_without_result(ledger, id);
     match ledger.jobs[id].verdict.clone() {
         _ if !ledger.jobs.is_over(id) && !ledger.jobs[id].is_abandoned => status,
-        None => JobStatus { state: JobState::Succeeded, exit_code: Some(0), ..status },
+        None => match results::fetch_failure(ledger, id) {
+            None => JobStatus { state: JobState::Succeeded, exit_code: Some(0), ..status },
+            Some(message) => JobStatus {
+                state: JobState::Failed,
+                exit_code: Some(exit::FAILED),
+                cause: Some(Cause::new(message)),
+                ..status
+            },
+        },
         Some(Verdict { state, exit_code, mut cause, unstartable, .. }) => {
             if !unstartable.is_empty() {
                 let failures =
@@ -92,6 +101,7 @@ fn status_without_result(ledger: &Ledger, id: JobId) -> JobStatus {
         history: job.history.clone(),
         output_places: job.output_places.clone(),
         tasks: job.kind().is_task_list().then_some(job.tally),
+        left_files: results::left_files(ledger, id),
         is_exec: job.kind() == JobKind::Exec,
         first_host: first_home.map(|(host, _)| ledger.hosts.name(*host).to_owned()),
     }

@@ -118,7 +118,8 @@ impl Supervisor {
         }
     }
 
-    /// Ends the job without the hosts that hold it up. A slow reader is still waited for.
+    /// Ends the job without the hosts that hold it up. A slow reader is still waited for, and so
+    /// is a fetch that makes progress.
     pub(super) fn handle_deadline(&mut self, cx: &mut Context) {
         let job = &cx.ledger.jobs[self.id];
         let running = job.parts.keys().map(|part| part.position);
@@ -129,6 +130,10 @@ impl Supervisor {
             // Its ranks had ended in time, but a host was lost with their output.
             self.fail_for_time(cx);
             return self.handle_deadline(cx);
+        } else if self.is_fetching(cx) {
+            self.announce_fetch(cx);
+            let next_look = cx.now + cx.settings.policy.tick();
+            return cx.timers.set(HeadTimer::Job(self.id, JobTimer::Deadline), next_look);
         } else if hosts.is_empty() || self.output.is_client_behind() {
             let next_look = cx.now + cx.settings.policy.tick();
             return cx.timers.set(HeadTimer::Job(self.id, JobTimer::Deadline), next_look);

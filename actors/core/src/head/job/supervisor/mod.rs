@@ -9,6 +9,7 @@ mod front_end;
 mod hosts;
 mod input;
 mod reports;
+mod results;
 mod start;
 mod timeouts;
 
@@ -26,6 +27,7 @@ use super::output::OutputRelay;
 use super::preload::Preloader;
 use super::preparation::Preparation;
 use super::restart::{FailureKind, Restarts};
+use super::results::FetchProgress;
 use super::stdin::StdinRelay;
 use crate::Time;
 use crate::head::context::Context;
@@ -45,6 +47,7 @@ pub struct Supervisor {
     stdin: StdinRelay,
     preparation: Preparation,
     preloader: Preloader,
+    fetch_progress: FetchProgress,
     restarts: Restarts,
     hiring: Hiring,
     /// The parts whose ranks are yet to start.
@@ -78,6 +81,7 @@ impl Supervisor {
             stdin: StdinRelay::default(),
             preparation: Preparation::default(),
             preloader: Preloader::new(id, cx.ledger.jobs[id].request.launch.needs.preload.as_ref()),
+            fetch_progress: FetchProgress::default(),
             restarts: Restarts::default(),
             hiring: Hiring::default(),
             starting: BTreeSet::new(),

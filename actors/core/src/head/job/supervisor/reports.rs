@@ -54,6 +54,7 @@ impl Supervisor {
             JobReport::Hung(rank) if runs(rank) => self.handle_hang(cx, Culprit { part, rank }),
             JobReport::HeldUp => self.excuse(cx),
             JobReport::WaitsForStdin => self.fail_for_lost_input(cx),
+            JobReport::Results(report) => self.handle_results(cx, part, report),
             JobReport::Cleared(rank) if has(rank) => {
                 cx.ledger.change_job(id, Change::Fate(part, vec![rank], Fate::Cleared));
                 self.reconsider(cx, [rank]);
@@ -80,6 +81,7 @@ impl Supervisor {
     }
 
     pub fn handle_output(&mut self, cx: &mut Context, part: PartId, segment: Segment<Chunk>) {
+        self.note_fetch_progress(cx, &segment);
         self.output.receive(cx, self.audience.output_client(), part, segment);
     }
 
@@ -144,6 +146,7 @@ impl Supervisor {
             self.audience.hold_notes(part.position, warnings);
         }
         if self.starting.remove(&part) && self.starting.is_empty() {
+            self.tell_places(cx);
             self.audience.tell_notes(cx);
         }
     }

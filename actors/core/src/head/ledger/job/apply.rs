@@ -34,6 +34,7 @@ impl Job {
             Change::Reached(Milestone::Started, date) => self.history.started = Some(date),
             Change::Reached(Milestone::Ended, date) => self.history.ended = Some(date),
             Change::Consumed(consumption) => self.history.consumption.add(consumption),
+            Change::Results(part, report) => self.results.apply(part, report),
             Change::Failure(failure) => self.history.add_failure(failure),
             Change::AwaitsCause(awaits_cause) => self.awaits_cause = awaits_cause,
             Change::Suspicion(step) => self.suspicion.apply(step),
@@ -139,6 +140,7 @@ impl Job {
 
     fn begin(&mut self, mut start: Start) {
         self.attempt = self.next_attempt();
+        self.results.start_over();
         (start.charges, start.omen) =
             self.restart.take().map(|retry| (retry.charges, retry.omen)).unwrap_or_default();
         (self.barrier, self.unfinalized) = (Barrier::default(), None);
@@ -194,6 +196,8 @@ impl Job {
         self.claims.change(id.position, |claim| *claim.of_world(is_added) -= part.slots);
         self.busy_parts -= usize::from(part.is_busy());
         self.bookmark.chunks.remove(&id);
+        // It has given a slot up to each rank that starts again.
+        self.results.end_part(id, part.slots == 0);
         if self.parts_of(id.attempt).next().is_none() {
             self.worlds.remove(&id.attempt);
         }

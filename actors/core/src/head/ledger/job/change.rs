@@ -8,6 +8,7 @@ use rlaunch_wire::inspection::Consumption;
 use rlaunch_wire::job::{Share, Signal, Stop};
 use rlaunch_wire::pmix::ServerContact;
 use rlaunch_wire::policy::Recovery;
+use rlaunch_wire::results::ResultsReport;
 use rlaunch_wire::tasks::Tally;
 use rlaunch_wire::tree::KeyValues;
 use rlaunch_wire::{AttemptId, PartId, Position, Rank};
@@ -65,6 +66,7 @@ pub enum Change {
     SignalSent(Signal, Option<u64>),
     Reached(Milestone, SystemTime),
     Consumed(Consumption),
+    Results(PartId, ResultsReport),
     Failure(FailureEntry),
     AwaitsCause(bool),
     Suspicion(SuspicionStep),

@@ -4,6 +4,7 @@ mod apply;
 mod change;
 mod claims;
 mod facts;
+mod results;
 mod suspicion;
 
 use std::borrow::Cow;
@@ -27,6 +28,7 @@ use self::facts::{Barrier, Rerun, SentSignal};
 pub use self::facts::{
     Culprit, Fate, Grounds, Milestone, Omen, Part, Retry, Start, Verdict, World,
 };
+use self::results::Results;
 use self::suspicion::Suspicion;
 pub use self::suspicion::SuspicionStep;
 use super::hosts::Hosts;
@@ -112,6 +114,7 @@ pub struct Job {
     pub output_places: Vec<(String, OsString)>,
     #[serde(default)]
     pub tally: Tally,
+    pub results: Results,
     #[serde(skip)]
     claims: Claims,
     /// How many parts have a rank that runs.

@@ -1,0 +1,33 @@
+//! Says where results stay on the hosts.
+
+use rlaunch_wire::client::JobStatus;
+use rlaunch_wire::results::{FileSample, LeftFiles};
+
+use crate::failure::say;
+
+pub fn say_if_ended(status: &JobStatus) {
+    if status.exit_code.is_some()
+        && let Some(message) = render(status)
+    {
+        say(&message);
+    }
+}
+
+/// `None` if nothing stays.
+pub fn render(status: &JobStatus) -> Option<String> {
+    if status.left_files.is_empty() {
+        return None;
+    }
+    let mut message = "whatever the job wrote that was not fetched stays in".to_owned();
+    for LeftFiles { host, directory, files } in &status.left_files {
+        message += &format!("\n{host}:{}", directory.display());
+        match files {
+            Some(FileSample { first, others: 0 }) => message += &format!(" ({})", first.display()),
+            Some(FileSample { first, others }) => {
+                message += &format!(" ({} and {others} more)", first.display());
+            }
+            None => {}
+        }
+    }
+    Some(message)
+}

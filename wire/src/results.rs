@@ -1,0 +1,129 @@
+//! The files that a job's ranks write: where they are, and how they come back.
+
+use std::ffi::OsString;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+/// What a daemon tells the head of one part's files, in this order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ResultsReport {
+    /// The ranks are about to start.
+    Directories(Directories),
+    /// The ranks have ended, and the folder of preloaded files has been looked through.
+    Surveyed(Survey),
+    /// All that was sent back is on the disk of the job's output client.
+    Fetched(FetchSummary),
+}
+
+/// Where a part's results will be on its host.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Directories {
+    /// The folder of preloaded files.
+    pub folder: Option<OsString>,
+    /// Where the ranks start. Empty unless the job fetches.
+    pub fetch_from: Vec<OsString>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Survey {
+    pub folder: OsString,
+    /// What ranks have written there that was not sent back. `None` if there is no such file.
+    pub unsent: Option<FileSample>,
+}
+
+/// Some files, told by the name of one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileSample {
+    pub first: OsString,
+    pub others: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FetchSummary {
+    /// The indexes of the job's patterns that matched anything.
+    pub matched: Vec<u32>,
+    /// The first few files that matched and could not be read, each as `PATH: why`.
+    pub problems: Vec<String>,
+}
+
+/// A directory on a host that holds results which were not fetched, or may hold some.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LeftFiles {
+    pub host: String,
+    pub directory: OsString,
+    /// `None` if the host has not said.
+    pub files: Option<FileSample>,
+}
+
+/// One message of a part's fetch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Fetched {
+    Entry {
+        /// Where the ranks have started.
+        directory: OsString,
+        /// Relative to that directory.
+        path: OsString,
+        entry: Entry,
+    },
+    /// The host takes the acknowledgement of this for leave to remove its copies.
+    End,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Entry {
+    File(FilePiece),
+    /// With its target.
+    Link(OsString),
+    /// It follows all that is in it.
+    Directory {
+        mode: u32,
+        modified: FileTime,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FilePiece {
+    /// Random, and the same for all the pieces of one sending of one file.
+    pub transfer: u64,
+    pub offset: u64,
+    pub bytes: Bytes,
+    /// The size of the whole file.
+    pub file_bytes: u64,
+    pub mode: u32,
+    pub modified: FileTime,
+}
+
+/// As `stat` gives it. Serde refuses a `SystemTime` before 1970, and a file may have one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FileTime {
+    pub seconds: i64,
+    pub nanoseconds: u32,
+}
+
+impl FileTime {
+    pub fn modified(file: &Metadata) -> Self {
+        Self { seconds: file.mtime(), nanoseconds: file.mtime_nsec() as u32 }
+    }
+
+    /// When the file's contents or attributes last changed. No program can set this back.
+    pub fn changed(file: &Metadata) -> Self {
+        Self { seconds: file.ctime(), nanoseconds: file.ctime_nsec() as u32 }
+    }
+}
+
+impl From<FileTime> for SystemTime {
+    fn from(time: FileTime) -> Self {
+        let seconds = Duration::from_secs(time.seconds.unsigned_abs());
+        let whole = if time.seconds < 0 {
+            Self::UNIX_EPOCH.checked_sub(seconds)
+        } else {
+            Self::UNIX_EPOCH.checked_add(seconds)
+        };
+        let fraction = Duration::from_nanos(time.nanoseconds.into());
+        whole.and_then(|whole| whole.checked_add(fraction)).unwrap_or(Self::UNIX_EPOCH)
+    }
+}
