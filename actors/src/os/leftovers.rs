@@ -4,6 +4,7 @@
 //! children. All others descend from these.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use nix::unistd::{Pid, getpgrp};
 use rlaunch_core::Time;
@@ -17,12 +18,15 @@ use super::signal_group;
 
 /// Bounds the work of naming, and the message.
 const MAX_PROCESSES_NAMED: usize = 64;
+/// A process that was younger than this at its group's signal may have lost it: until its exec, it
+/// had its parent's handler.
+const FORK_TIME: Duration = Duration::from_secs(1);
 
 pub struct Leftovers {
     pub linger: Linger,
-    /// The process groups that have been told to stop, each with its signal. A second signal might
-    /// cut short what a process does about the first.
-    signalled: BTreeMap<Pid, Signal>,
+    /// The process groups that have been told to stop, each with its signal and a time by which it
+    /// had that. A second signal might cut short what a process does about the first.
+    signalled: BTreeMap<Pid, (Signal, Time)>,
     /// The orphans that have had a signal, alone or with their group.
     told_to_stop: BTreeSet<Pid>,
 }
@@ -33,7 +37,7 @@ impl Leftovers {
     }
 
     pub fn note_signalled(&mut self, group: Pid, signal: Signal) {
-        self.signalled.insert(group, signal);
+        self.signalled.insert(group, (signal, super::now()));
     }
 
     /// Carries out [`Step::Terminate`]. A [`Step::Kill`] is the caller's to carry out.
@@ -55,18 +59,23 @@ impl Leftovers {
         let is_new = self.told_to_stop.insert(orphan.pid);
         match self.signalled.get(&orphan.group) {
             None if orphan.group != getpgrp() => {
-                self.signalled.insert(orphan.group, Signal::TERM);
+                self.note_signalled(orphan.group, Signal::TERM);
                 signal_group(orphan.group, Signal::TERM);
                 // One that is suspended could not act on it.
                 signal_group(orphan.group, Signal::CONT);
             }
-            Some(&signal) if orphan.catches(signal) => {}
-            // It was forked after its group's signal, or ignores that one, as a shell's background
-            // commands do SIGINT.
+            Some(&(signal, time)) if !may_have_missed(orphan, signal, time) => {}
             _ if is_new => _ = nix::sys::signal::kill(orphan.pid, nix::sys::signal::SIGTERM),
             _ => {}
         }
     }
+}
+
+/// An older process with no handler has survived the signal by `sigwait`, or by a handler that is
+/// for one use. A shell makes its background commands ignore SIGINT.
+fn may_have_missed(process: &Process, signal: Signal, sent: Time) -> bool {
+    let is_young = process.may_have_started_after(sent.earlier_by(FORK_TIME));
+    process.ignores(signal) || (is_young && !process.catches(signal))
 }
 
 /// With their descendants, since an orphan is often a subshell whose name says little.

@@ -28,6 +28,8 @@ pub(crate) struct Process {
     pub started: u64,
     /// A bit for each signal that it has a handler for.
     caught: u64,
+    /// A bit for each signal that it ignores.
+    ignored: u64,
 }
 
 impl Process {
@@ -56,11 +58,16 @@ impl Process {
             rss_bytes: field(24).unwrap_or_default() * page_bytes,
             started: field(22)?,
             caught: field(34).unwrap_or_default(),
+            ignored: field(33).unwrap_or_default(),
         })
     }
 
-    pub fn catches(&self, Signal(number): Signal) -> bool {
-        self.caught.checked_shr(u32::from(number).wrapping_sub(1)).is_some_and(|bits| bits & 1 == 1)
+    pub fn catches(&self, signal: Signal) -> bool {
+        has_bit_for(self.caught, signal)
+    }
+
+    pub fn ignores(&self, signal: Signal) -> bool {
+        has_bit_for(self.ignored, signal)
     }
 
     /// Its start is known only to the tick.
@@ -71,6 +78,10 @@ impl Process {
     pub fn is_zombie(&self) -> bool {
         matches!(self.state, 'Z' | 'X')
     }
+}
+
+fn has_bit_for(signals: u64, Signal(number): Signal) -> bool {
+    signals.checked_shr(u32::from(number).wrapping_sub(1)).is_some_and(|bits| bits & 1 == 1)
 }
 
 /// Every process of the host, the oldest first unless pids have wrapped round.

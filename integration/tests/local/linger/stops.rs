@@ -45,6 +45,35 @@ fn what_a_failure_leaves_gets_term_and_the_grace_period() {
 }
 
 #[test]
+fn a_program_that_is_saving_gets_no_second_signal_when_its_wrapper_has_died() {
+    for (mode, _) in &MODES[..2] {
+        let sandbox = Sandbox::default();
+        sandbox.script(
+            "saver",
+            "exec 2>&-; trap 'trap - TERM; sleep 0.8; echo >saved; exit' TERM
+            sleep 1.2; echo >up; await never",
+        );
+        let job = sandbox.rlaunch(&format!("{mode} --grace 60s sh -c 'saver; :'")).start();
+        sandbox.await_lines("up", 1);
+        job.signal(Signal::SIGTERM);
+        job.finish().ends(143, &[]);
+        assert_eq!(sandbox.read("saved"), "\n", "{mode}");
+    }
+}
+
+#[test]
+fn a_rank_whose_leftovers_a_drain_has_stopped_runs_again() {
+    let sandbox = Sandbox::default();
+    let dvm = Dvm::start(&sandbox, "-H a,b");
+    sandbox.script("work", "[ $RLAUNCH_HOST = b ] && exec echo again; sleep 600 & echo $$ >pid");
+    let job = dvm.job("-n 1 --on-failure restart-rank work").start();
+    await_exit(&sandbox, "pid");
+    dvm.daemon("a").signal(Signal::SIGTERM);
+    assert_eq!(job.finish().ends(0, &[]).stdout, "again\n");
+    assert_eq!(sandbox.processes_named("sleep"), []);
+}
+
+#[test]
 fn a_timeout_counts_the_wait_and_is_no_success() {
     for ((mode, _), (option, code)) in MODES.into_iter().zip([
         ("--timeout", 124),
