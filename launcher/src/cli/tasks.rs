@@ -12,25 +12,8 @@ use crate::config::values;
 /// Of a number in `--array`, with its zeros. It is the longest name that a file can have.
 const MAX_DIGITS: usize = 255;
 
-/// What only makes sense for ranks that start and end together.
-const FOR_RANKS: [&str; 13] = [
-    "detach",
-    "pty",
-    "on_failure",
-    "max_restarts",
-    "spares",
-    "nnodes",
-    "hang_timeout",
-    "silence_timeout",
-    "rankfile",
-    "with_ft",
-    "debugger",
-    "stop_in_init",
-    "stop_on_exec",
-];
-
 #[derive(Debug, Args)]
-#[command(group = ArgGroup::new("list").conflicts_with_all(FOR_RANKS))]
+#[command(group = ArgGroup::new("list"))]
 pub struct TaskOptions {
     /// Run each line with bash, as slots fall free; - is standard input
     #[arg(long, group = "list", value_name = "FILE")]
@@ -42,25 +25,25 @@ pub struct TaskOptions {
     #[arg(long, group = "list", value_name = "FIRST-LAST[:STEP]", value_parser = numbers)]
     pub array: Vec<ArrayRange>,
     /// Run the lines of --tasks with this. The default is bash, or sh on a host that has none
-    #[arg(long, requires = "list", value_name = "PROGRAM")]
+    #[arg(long, value_name = "PROGRAM")]
     pub shell: Option<OsString>,
     /// Replace only this in ARGS, and take all braces as text
-    #[arg(short = 'I', long, requires = "list", value_name = "STRING")]
+    #[arg(short = 'I', long, value_name = "STRING")]
     pub replace: Option<OsString>,
     /// Try a task that fails this many more times, on another host if there is one
-    #[arg(long, requires = "list", value_name = "N", default_value = "0")]
+    #[arg(long, value_name = "N", default_value = "0")]
     pub retries: u32,
     /// End a try after this long, with exit code 124
-    #[arg(long, requires = "list", value_name = "DURATION", value_parser = values::timeout_from_text)]
+    #[arg(long, value_name = "DURATION", value_parser = values::timeout_from_text)]
     pub task_timeout: Option<Duration>,
     /// Show the tasks' output in the list's order
-    #[arg(long, requires = "list")]
+    #[arg(long)]
     pub keep_order: bool,
     /// Each task is a job of this many ranks
-    #[arg(long, requires = "list", conflicts_with_all = ["ranks", "fetch"], value_name = "N", value_parser = rank_count)]
+    #[arg(long, value_name = "N", value_parser = rank_count)]
     pub ranks_per_task: Option<u32>,
     /// Write a line of JSON here for each task that has finished
-    #[arg(long, requires = "list", value_name = "FILE")]
+    #[arg(long, value_name = "FILE")]
     pub task_log: Option<PathBuf>,
     /// Skip the tasks that the log has as succeeded
     #[arg(long, requires = "task_log")]

@@ -71,6 +71,7 @@ impl ListRun {
             template,
         } = plan;
         output.is_resumed = is_resumed;
+        output.job_size = total.and_then(|total| total.try_into().ok()).unwrap_or(0);
         let ((sender, incoming), mut farm) =
             (mpsc::sync_channel(TASKS_IN_TRANSIT), Farm::new(rules, retries));
         farm.tally.total = total;

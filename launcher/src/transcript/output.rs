@@ -57,7 +57,8 @@ pub struct Output {
     local_rank: u32,
     node_rank: u32,
     attempt: u32,
-    job_size: u32,
+    /// How many ranks or tasks there are, or 0 if that is not known.
+    pub job_size: u32,
     /// `None` unless stderr is a terminal.
     screen: Option<Screen>,
     /// How the stderr of the rank that failed the job ended.

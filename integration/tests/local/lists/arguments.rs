@@ -23,6 +23,7 @@ fn replacement_strings_are_filled_and_other_braces_stay() {
         ("--array 7-7 -I @ echo @-@ {} {%} '[0-9]{3}'", "7-7 {} {%} [0-9]{3}\n"),
         ("--array 7-7 -I{} echo {} {.}", "7 {.}\n"),
         ("--array 008-10 echo", "008\n009\n010\n"),
+        ("--array 1-10 --show-ranks 9 --label-format %R: echo", "09:9\n"),
     ] {
         let run = sandbox.rlaunch(&format!("--keep-order {line}")).run();
         assert_eq!(run.ends(0, &[]).stdout, expected, "{line}");
