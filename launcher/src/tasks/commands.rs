@@ -10,8 +10,6 @@ use super::shell_syntax::{self, Command, Statement};
 use crate::failure::{Failure, quote};
 
 const BOURNE_SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"];
-/// What the default shell can stand in for, in a `#!` line.
-const DEFAULT_INTERPRETERS: [&str; 4] = ["sh", "bash", "dash", "rlaunch"];
 /// Comments that are orders to another tool, or to a later release.
 const ORDERS: [&str; 2] = ["#DISBATCH", "#RLAUNCH"];
 /// These are followed by an option, which tells them from an ordinary comment.
@@ -71,10 +69,11 @@ impl Commands {
         if let Some(interpreter) = comment.strip_prefix("#!")
             && self.lines.number() == 1
             && !self.is_shell_chosen
-            && !interpreter.split_whitespace().any(|it| is_among(it, &DEFAULT_INTERPRETERS))
+            && !is_default_shell_enough(interpreter)
         {
             return Err(format!(
-                "the list is written for {}, and bash would run it; choose with --shell",
+                "the list is written for {}, and plain bash would run it\n\
+                 choose with --shell, or remove this line",
                 quote(interpreter.trim())
             ));
         }
@@ -124,6 +123,13 @@ impl Commands {
         }
         Ok(text)
     }
+}
+
+/// `interpreter` follows `#!`. A shell's options there, such as `-e`, would be lost.
+fn is_default_shell_enough(interpreter: &str) -> bool {
+    let words = Vec::from_iter(interpreter.split_whitespace());
+    words.last().is_none_or(|last| is_among(last, &["sh", "bash", "dash"]))
+        || words.iter().any(|word| is_among(word, &["rlaunch"]))
 }
 
 fn is_among(program: impl AsRef<Path>, names: &[&str]) -> bool {

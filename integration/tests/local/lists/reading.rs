@@ -76,8 +76,10 @@ fn a_list_that_would_not_do_what_it_says_is_refused_before_any_task_runs() {
         sandbox.rlaunch("--tasks list --task-log log").run().ends(2, &[words]);
         sandbox.shell("rlaunch --tasks - <list").run().ends(2, &["-:2: "]);
     }
-    sandbox.write("list", "#!/usr/bin/env zsh\ntouch ran\n");
-    sandbox.rlaunch("--tasks list").run().ends(2, &["list:1: ", "zsh", "--shell"]);
+    for interpreter in ["/usr/bin/env zsh", "/bin/bash -e"] {
+        sandbox.write("list", format!("#!{interpreter}\ntouch ran\n"));
+        sandbox.rlaunch("--tasks list").run().ends(2, &["list:1: ", interpreter, "--shell"]);
+    }
     sandbox.write("list", b"\xff\xfet\0o");
     sandbox.rlaunch("--tasks list").run().ends(2, &["UTF-16", "cut off"]);
     sandbox.rlaunch("--tasks .").run().ends(2, &["cannot read ."]);
