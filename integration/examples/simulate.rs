@@ -1,4 +1,4 @@
-//! Runs the simulator by hand: `simulate [heads|mixed] FIRST_SEED COUNT`, or `simulate decimate HOSTS`.
+//! Runs the simulator by hand: `simulate [heads|mixed|remote] FIRST_SEED COUNT`, or `simulate decimate HOSTS`.
 
 use std::process::ExitCode;
 
@@ -15,12 +15,17 @@ fn main() -> ExitCode {
         (None, Some(first), Some(count)) if words[0] == "mixed" => {
             run_seeds(Scenario::mixed, first, count)
         }
+        (None, Some(first), Some(count)) if words[0] == "remote" => {
+            run_seeds(Scenario::remote, first, count)
+        }
         (None, Some(hosts), _) if words[0] == "decimate" => {
             println!("{:?}", run(Scenario::decimation(1, hosts as usize)));
             ExitCode::SUCCESS
         }
         _ => {
-            eprintln!("usage: simulate [heads|mixed] FIRST_SEED COUNT | simulate decimate HOSTS");
+            eprintln!(
+                "usage: simulate [heads|mixed|remote] FIRST_SEED COUNT | simulate decimate HOSTS"
+            );
             ExitCode::from(2)
         }
     }
@@ -30,8 +35,12 @@ fn run_seeds(scenario: fn(u64) -> Scenario, first: u64, count: u64) -> ExitCode 
     let [mut succeeded, mut failed, mut restarts, mut lost, mut rewires, mut heads, mut abandoned] =
         [0; 7];
     let (mut leaders, mut lost_dvms, mut tasks) = (0, 0, 0);
+    let mut redials = 0;
+    let mut front_ends_lost = 0;
     for seed in first..first + count {
         let summary = run(scenario(seed));
+        redials += summary.redials;
+        front_ends_lost += summary.front_ends_lost;
         leaders += summary.leaders_changed;
         lost_dvms += u32::from(summary.has_lost_majority);
         tasks += summary.tasks_succeeded;
@@ -46,7 +55,8 @@ fn run_seeds(scenario: fn(u64) -> Scenario, first: u64, count: u64) -> ExitCode 
     println!(
         "{count} seeds passed: {succeeded} jobs succeeded, {failed} failed, {abandoned} abandoned, \
          {restarts} restarts, {lost} hosts lost, {rewires} rewires, {heads} heads killed, \
-         {leaders} changes of leader, {lost_dvms} DVMs lost with their majority, {tasks} tasks succeeded"
+         {leaders} changes of leader, {lost_dvms} DVMs lost with their majority, {tasks} tasks succeeded, \
+         {redials} calls made again, {front_ends_lost} front ends lost"
     );
     ExitCode::SUCCESS
 }

@@ -33,6 +33,16 @@ fn every_promise_holds_through_changes_of_leader() {
     assert_eq!(run(Scenario::with_several_heads(0)), summaries[0]);
 }
 
+#[test]
+fn a_job_that_succeeds_is_whole_though_its_front_end_is_elsewhere_and_loses_its_line() {
+    let summaries = Vec::from_iter((0..200).map(|seed| run(Scenario::remote(seed))));
+    assert!(summaries.iter().filter(|run| run.jobs_kept > 0).count() > 40);
+    assert!(summaries.iter().any(|run| run.jobs_kept > 0 && run.leaders_changed > 1));
+    assert!(summaries.iter().any(|run| run.redials > 1 && run.tasks_succeeded == 198));
+    assert!(summaries.iter().any(|run| run.front_ends_lost > 0));
+    assert_eq!(run(Scenario::remote(0)), summaries[0]);
+}
+
 /// In this seed a head's host is drained just after the last leader was suspended, with no host to spare.
 #[test]
 fn a_retiring_head_keeps_its_vote_until_a_silent_one_is_removed() {

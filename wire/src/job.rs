@@ -201,6 +201,8 @@ pub struct JobSpec {
     pub process_mapping: Option<String>,
     /// How much output each host may have on its way to the reader.
     pub output_window_bytes: u32,
+    /// The head is to hear of each rank whose output has all arrived, since the job could outlive its host.
+    pub confirms_output: bool,
 }
 
 impl JobSpec {

@@ -369,6 +369,8 @@ pub enum JobReport {
     HeldUp,
     /// A rank waits for standard input that was cut off.
     WaitsForStdin,
+    /// The rank's output has ended, and has all been read. Only under [`JobSpec::confirms_output`].
+    OutputDelivered(Rank),
     /// Nothing of the rank is left, and its output has been read.
     Cleared(Rank),
     /// A process of this rank runs on, and cannot be killed.

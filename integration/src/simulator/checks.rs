@@ -14,11 +14,12 @@ use rlaunch_wire::policy::{OnFailure, Tries};
 use rlaunch_wire::tree::{JobReport, Report, Segment, ToHead, Up};
 use rlaunch_wire::{AttemptId, JobId, PartId, Rank, exit};
 
-use super::front_ends::KILL_GRACE;
+use super::front_ends::{FrontEndId, KILL_GRACE};
 use super::hosts::Daemon;
+use super::lines::Route;
 use super::network::LinkId;
 use super::ranks::{ECHO_CODE, number_of};
-use super::scenario::{JobPlan, Step, longest_short_fault, machine_named, name_of};
+use super::scenario::{JobPlan, Step, longest_short_fault, machine_named};
 use super::{MachineId, Pid, Role, World};
 
 /// A host's window for one job's output, and the lines that its ranks were writing as it filled.
@@ -45,6 +46,8 @@ pub(super) struct Truth {
     ended: BTreeSet<JobId>,
     /// Those whose users were told that ranks may run on.
     abandoned: BTreeSet<JobId>,
+    /// Those that have lost their front end to an output writer.
+    detached: BTreeSet<JobId>,
     /// When a head last came back from a pause, or took over.
     pub head_was_away: Time,
     /// When the first path was cut, and the last one mended.
@@ -193,26 +196,28 @@ impl Truth {
         let (line, expected) =
             ((part.attempt, number_of(&chunk.bytes)), (*read).max((part.attempt, 0)));
         // What a front end held when it died is lost, or comes again if the head had not heard.
-        assert!(line == expected || plan.front_end_dies.is_some(), "output: a duplicate or a hole");
+        let has_changed_hands =
+            plan.front_end_dies.is_some() || self.detached.contains(&part.job());
+        assert!(line == expected || has_changed_hands, "output: a duplicate or a hole");
         *read = (part.attempt, line.1 + 1);
         read.1
     }
 }
 
 pub(super) fn daemon_queues_are_bounded(daemon: &Daemon) {
-    let limit = 10_000 + daemon.jobs_run * BYTES_PER_HOST_AND_JOB;
+    let limit = 10_000 + daemon.jobs_run * BYTES_PER_HOST_AND_JOB + daemon.request_bytes;
     assert!(daemon.core.kept_bytes() <= limit, "bounded queues: a daemon keeps too much");
 }
 
-/// Each new head may send it all again.
-pub(super) fn unread_output_is_bounded(unread: &[(PartId, u64, Chunk)], heads_killed: u32) {
+/// Each new head may send it all again, and so may each new call.
+pub(super) fn unread_output_is_bounded(unread: &[(PartId, u64, Chunk)], restarts: u32) {
     let newest = unread.last().map(|&(part, ..)| part);
     let bytes = unread
         .iter()
         .filter(|&&(part, ..)| Some(part) == newest)
         .map(|(.., chunk)| chunk.bytes.len());
     assert!(
-        bytes.sum::<usize>() <= BYTES_PER_HOST_AND_JOB * (1 + heads_killed as usize),
+        bytes.sum::<usize>() <= BYTES_PER_HOST_AND_JOB * (1 + restarts as usize),
         "bounded queues: too much is unread"
     );
 }
@@ -262,6 +267,9 @@ impl World {
             (EventKind::JobStarted, _, Some(job)) => {
                 self.truth.started.entry(job).or_insert(self.now);
             }
+            (EventKind::JobDetached, _, Some(job)) => {
+                self.truth.detached.insert(job);
+            }
             (EventKind::JobAbandoned, _, Some(job)) => {
                 self.truth.abandoned.insert(job);
                 self.summary.jobs_abandoned += 1;
@@ -286,6 +294,9 @@ impl World {
                         || lives.all(|life| life.stdin_chunks.0 >= life.stdin_chunks.1),
                     "stdin: a restart had less than an earlier attempt"
                 );
+                if event.message == "succeeded" {
+                    self.check_input_is_whole(job);
+                }
             }
             (EventKind::LaunchFailed, Some(host), _) => {
                 self.truth.failed_adds.insert(host.clone());
@@ -317,12 +328,13 @@ impl World {
         }
     }
 
-    /// Only a slow reader, or a head that is away, can delay the end of a job that has timed out.
+    /// Only a reader that is slow or out of touch, or a head that is away, can delay the end of a job that has timed out.
     fn check_timeout(&self, job: JobId) {
         let plan = self.truth.tickets.get(&job).map(|&ticket| &self.front_ends.plans[ticket]);
         if let Some(&JobPlan {
             timeout: Some(timeout),
             reader_pace: ..=5,
+            route: Route::Direct,
             front_end_dies,
             detached,
             ..
@@ -340,6 +352,37 @@ impl World {
         }
     }
 
+    /// For a job that has succeeded.
+    fn check_input_is_whole(&self, job: JobId) {
+        let Some(&ticket) = self.truth.tickets.get(&job) else { return };
+        let plan = &self.front_ends.plans[ticket];
+        if plan.stdin_chunks == 0 || plan.detached {
+            return;
+        }
+        for (_, life) in self.truth.ranks.range((job, 0)..=(job, Rank::MAX)) {
+            assert_eq!(life.stdin_chunks.0, plan.stdin_chunks, "whole work: input is missing");
+        }
+    }
+
+    /// For a front end that exits with 0. No fault excuses anything here.
+    pub(super) fn check_front_end_has_all(&self, job: JobId) {
+        let plan = &self.front_ends.plans[self.truth.ticket_of(job)];
+        assert!(!self.truth.detached.contains(&job), "whole work: output has gone elsewhere");
+        for (rank, life) in self.truth.ranks.range((job, 0)..=(job, Rank::MAX)) {
+            let read = self.truth.lines.get(rank);
+            assert_eq!(read, Some(&(life.id, plan.lines)), "whole work: output is missing");
+        }
+    }
+
+    /// For a front end that lives, and has lost its job.
+    pub(super) fn check_loss_of_front_end(&mut self, id: FrontEndId) {
+        self.summary.front_ends_lost += 1;
+        assert!(
+            !self.scenario.gentle || self.lines.was_stranded(id) || self.has_head_prolonged_cuts(),
+            "short faults kill nothing: a front end that lives has lost its job"
+        );
+    }
+
     pub(super) fn check_outcome(&mut self, job: JobId, outcome: &Outcome) {
         let (truth, message) = (&self.truth, outcome.message.as_deref().unwrap_or_default());
         let plan = &self.front_ends.plans[truth.ticket_of(job)];
@@ -350,12 +393,9 @@ impl World {
         let is_fair = match outcome.exit_code {
             0 => {
                 let is_whole = |&(rank, life): &(_, &Life)| {
-                    // A rank that had finished is not run again just for its output.
-                    let may_be_cut = plan.recovery.on_failure == OnFailure::RestartRank
-                        && truth.lost_hosts.contains(&name_of(life.machine));
                     truth.lines.get(rank) == Some(&(life.id, plan.lines))
-                        || may_be_cut
                         || plan.front_end_dies.is_some()
+                        || truth.detached.contains(&job)
                 };
                 assert_eq!(
                     lives.filter(is_whole).count(),
@@ -368,7 +408,10 @@ impl World {
             exit::USAGE => lives.count() == 0,
             exit::TIMEOUT if message.contains("(--timeout)") => plan.timeout.is_some(),
             exit::FAILED if message.contains("went with its front end") => {
-                plan.front_end_dies.is_some()
+                truth.detached.contains(&job)
+            }
+            exit::FAILED if message.contains("before all the output") => {
+                plan.recovery.on_failure == OnFailure::RestartRank && !truth.lost_hosts.is_empty()
             }
             exit::FAILED if message.contains("no room to restart") => !truth.disturbed.is_empty(),
             exit::FAILED if message.contains("health command") => plan.unfit_host.is_some(),

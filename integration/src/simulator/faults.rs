@@ -50,6 +50,7 @@ impl World {
                     self.keepers.get_mut(agent).unwrap().agent_hangs = true;
                 }
             }
+            Step::EndSessions(lasting) => self.end_sessions(lasting),
             Step::Filter(machine, firewall) => {
                 if firewall == Firewall::SshOnly {
                     self.truth.walled_in = Some(self.now);

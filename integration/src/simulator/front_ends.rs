@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rlaunch_core::head::{ClientId, HeadInput};
-use rlaunch_core::output_client::{ControlReplay, Written};
+use rlaunch_core::output_client::{ControlReplay, Written, front_end_outcome};
 use rlaunch_core::stdin::{Lookup, ReplayBuffer};
-use rlaunch_wire::client::{Bookmark, JobControl, Reply, Request};
+use rlaunch_wire::client::{Bookmark, JobControl, JobStatus, Outcome, Reply, Request};
 use rlaunch_wire::job::{JobKind, JobRequest, Launch, Program, Signal, Stdin};
 use rlaunch_wire::layout::{Demand, HostCount, Layout, MapBy};
 use rlaunch_wire::output::Chunk;
 use rlaunch_wire::{JobId, PartId};
 
+use super::lines::Route;
 use super::ranks::numbered;
 use super::replicas::Writer;
 use super::scenario::{JobPlan, name_of};
@@ -39,12 +40,15 @@ pub(super) struct FrontEnds {
 
 struct FrontEnd {
     request: Request,
-    /// `None` once it has its answer, or has died.
+    /// Until it has its answer, gives up or dies.
+    is_running: bool,
+    /// Its call to the head's own socket.
     call: Option<ClientId>,
     head: Pid,
     /// For an output writer under one of several heads.
     writer: Option<Writer>,
-    job: Option<JobId>,
+    /// The last that it has heard of its job.
+    status: Option<JobStatus>,
     /// What the head has sent and it has not heard.
     socket: VecDeque<Reply>,
     unread: Vec<(PartId, u64, Chunk)>,
@@ -59,6 +63,31 @@ impl FrontEnd {
     fn is_output_writer(&self) -> bool {
         matches!(self.request, Request::Record(_))
     }
+
+    fn job(&self) -> Option<JobId> {
+        self.status.as_ref().map(|status| status.id)
+    }
+}
+
+impl FrontEnds {
+    pub fn is_running(&self, id: FrontEndId) -> bool {
+        self.all[id].is_running
+    }
+
+    pub fn job_of(&self, id: FrontEndId) -> Option<JobId> {
+        self.all[id].job()
+    }
+
+    /// What it says on each new line.
+    pub fn opening_requests(&self, id: FrontEndId) -> Vec<Request> {
+        let front_end = &self.all[id];
+        let again = front_end.replay.again().map(Request::Job);
+        [front_end.request.clone()].into_iter().chain(again).collect()
+    }
+
+    pub fn clear_socket(&mut self, id: FrontEndId) {
+        self.all[id].socket.clear();
+    }
 }
 
 impl World {
@@ -67,13 +96,19 @@ impl World {
     }
 
     fn ask(&mut self, head: Pid, request: Request) {
+        let id = self.add_front_end(head, request);
+        self.call(id);
+    }
+
+    fn add_front_end(&mut self, head: Pid, request: Request) -> FrontEndId {
         let (socket, unread, replay, written) = Default::default();
         let front_end = FrontEnd {
             request,
+            is_running: true,
             call: None,
             head,
             writer: None,
-            job: None,
+            status: None,
             socket,
             unread,
             replay,
@@ -83,7 +118,7 @@ impl World {
             tasks: None,
         };
         self.front_ends.all.push(front_end);
-        self.call(self.front_ends.all.len() - 1);
+        self.front_ends.all.len() - 1
     }
 
     fn call(&mut self, id: FrontEndId) {
@@ -93,8 +128,7 @@ impl World {
         front_end.call = Some(client);
         front_end.socket.clear();
         let head = front_end.head;
-        let again = front_end.replay.again().map(Request::Job);
-        for request in Vec::from_iter([front_end.request.clone()].into_iter().chain(again)) {
+        for request in self.front_ends.opening_requests(id) {
             self.tell_head(head, HeadInput::Client(client, request));
         }
     }
@@ -103,7 +137,8 @@ impl World {
         for id in 0..self.front_ends.all.len() {
             let is_replicated = self.is_replicated();
             let front_end = &mut self.front_ends.all[id];
-            if front_end.call.is_some() && !(is_replicated && front_end.is_output_writer()) {
+            let follows = front_end.is_running && front_end.call.is_some();
+            if follows && !(is_replicated && front_end.is_output_writer()) {
                 front_end.head = self.leader;
                 self.call(id);
             }
@@ -114,7 +149,8 @@ impl World {
     pub(super) fn end_writers_of(&mut self, head: Pid) {
         for front_end in self.front_ends.all.iter_mut().filter(|it| it.head == head) {
             if front_end.is_output_writer() {
-                (front_end.call, front_end.unread) = (None, Vec::new());
+                front_end.is_running = false;
+                front_end.unread.clear();
             }
         }
     }
@@ -152,25 +188,27 @@ impl World {
             ranks_per_host,
             ..Layout::default()
         };
-        let JobPlan { recovery, detached, front_end_dies, timeout, tasks, .. } = plan;
+        let JobPlan { recovery, detached, front_end_dies, timeout, tasks, route, .. } = plan;
         self.front_ends.plans.push(plan);
-        self.request(Request::Submit(
-            JobRequest {
-                ticket,
-                launch,
-                layout,
-                recovery,
-                detached,
-                timeout,
-                ..JobRequest::default()
-            }
-            .into(),
-        ));
-        self.front_ends.all.last_mut().unwrap().tasks =
-            tasks.map(|plan| self.task_truth.resume(plan));
+        let job = JobRequest {
+            ticket,
+            launch,
+            layout,
+            recovery,
+            detached,
+            timeout,
+            ..JobRequest::default()
+        };
+        let id = self.add_front_end(self.leader, Request::Submit(job.into()));
+        self.front_ends.all[id].tasks = tasks.map(|plan| self.task_truth.resume(plan));
+        if route == Route::Direct {
+            self.call(id);
+        } else {
+            self.start_dialing(id, route);
+        }
         if let Some(millis) = front_end_dies {
             let delay = self.up_to(millis);
-            self.schedule(delay, Event::FrontEndDies(self.front_ends.all.len() - 1));
+            self.schedule(delay, Event::FrontEndDies(id));
         }
     }
 
@@ -180,15 +218,33 @@ impl World {
 
     pub(super) fn kill_front_end(&mut self, id: FrontEndId) {
         let front_end = &mut self.front_ends.all[id];
-        if let Some(client) = front_end.call.take() {
-            front_end.unread.clear();
-            self.tell_head(self.front_ends.all[id].head, HeadInput::ClientGone(client));
+        if !front_end.is_running {
+            return;
+        }
+        front_end.unread.clear();
+        let head = front_end.head;
+        if let Some(client) = front_end.call {
+            self.tell_head(head, HeadInput::ClientGone(client));
+        }
+        self.exit_front_end(id);
+    }
+
+    fn exit_front_end(&mut self, id: FrontEndId) {
+        self.front_ends.all[id].is_running = false;
+        if self.lines.is_remote(id) {
+            self.close_lines_of(id);
         }
     }
 
+    /// It has been out of touch for too long, and exits with a failure.
+    pub(super) fn give_up_on_job(&mut self, id: FrontEndId) {
+        self.check_loss_of_front_end(id);
+        self.exit_front_end(id);
+        self.read_output(id);
+    }
+
     pub(super) fn all_answered(&self) -> bool {
-        self.front_ends.all.iter().all(|front_end| front_end.call.is_none())
-            && self.all_jobs_ended()
+        self.front_ends.all.iter().all(|front_end| !front_end.is_running) && self.all_jobs_ended()
     }
 
     fn control(
@@ -197,20 +253,24 @@ impl World {
         choose: impl FnOnce(&mut FrontEnd) -> Option<JobControl>,
     ) {
         let front_end = &mut self.front_ends.all[id];
-        if let (Some(control), Some(client)) = (choose(front_end), front_end.call) {
-            self.tell_head(
-                self.front_ends.all[id].head,
-                HeadInput::Client(client, Request::Job(control)),
-            );
+        let Some(control) = choose(front_end).filter(|_| front_end.is_running) else { return };
+        let head = front_end.head;
+        match front_end.call {
+            Some(client) => self.tell_head(head, HeadInput::Client(client, Request::Job(control))),
+            None => self.send_on_line(id, Request::Job(control)),
         }
     }
 
     pub(super) fn send_reply(&mut self, client: ClientId, reply: Reply) {
         let id = self.front_ends.calls[client.0 as usize];
-        let FrontEnd { socket, call, .. } = &mut self.front_ends.all[id];
-        if call.is_some_and(|call| call != client) {
-            return;
+        let front_end = &self.front_ends.all[id];
+        if !front_end.is_running || front_end.call == Some(client) {
+            self.queue_reply(id, reply);
         }
+    }
+
+    pub(super) fn queue_reply(&mut self, id: FrontEndId, reply: Reply) {
+        let socket = &mut self.front_ends.all[id].socket;
         socket.push_back(reply);
         if socket.len() == 1 {
             let delay = self.up_to(5);
@@ -219,7 +279,7 @@ impl World {
     }
 
     pub(super) fn hear(&mut self, id: FrontEndId) {
-        while self.front_ends.all[id].call.is_some()
+        while self.front_ends.all[id].is_running
             && let Some(reply) = self.front_ends.all[id].socket.pop_front()
         {
             self.receive_reply(id, reply);
@@ -227,18 +287,18 @@ impl World {
     }
 
     fn plan_for(&self, id: FrontEndId) -> &JobPlan {
-        &self.front_ends.plans[self.truth.ticket_of(self.front_ends.all[id].job.unwrap())]
+        &self.front_ends.plans[self.truth.ticket_of(self.front_ends.job_of(id).unwrap())]
     }
 
     fn receive_reply(&mut self, id: FrontEndId, reply: Reply) {
         let front_end = &mut self.front_ends.all[id];
         match reply {
             Reply::Job(status) => {
-                assert_eq!(
-                    *front_end.job.get_or_insert(status.id),
-                    status.id,
+                assert!(
+                    front_end.job().is_none_or(|job| job == status.id),
                     "one status: a job was taken twice"
                 );
+                front_end.status = Some(status.clone());
                 let is_output_writer = front_end.is_output_writer();
                 self.truth.observe_job(&status);
                 self.control(id, |_| {
@@ -249,7 +309,7 @@ impl World {
                 front_end.unread.push((part, number, chunk));
                 checks::unread_output_is_bounded(
                     &front_end.unread,
-                    self.journal.epoch + self.replicas.epoch,
+                    self.journal.epoch + self.replicas.epoch + self.lines.calls_of(id),
                 );
                 if front_end.unread.len() == 1 {
                     let delay = self.up_to(self.plan_for(id).reader_pace);
@@ -276,22 +336,50 @@ impl World {
                     Lookup::Dropped => panic!("stdin: the little that was read is not kept"),
                 });
             }
-            Reply::Done(outcome) => {
-                self.read_output(id);
-                let front_end = &mut self.front_ends.all[id];
-                front_end.call = None;
-                let is_output_client = match &front_end.request {
-                    Request::Submit(request) => !request.detached,
-                    request => matches!(request, Request::Record(_)),
-                };
-                if let Some(tasks) = &front_end.tasks {
-                    tasks.check_outcome(&outcome);
-                } else if let Some(job) = front_end.job.filter(|_| is_output_client) {
-                    let writer = front_end.writer.take().unwrap_or_default();
-                    for (part, chunk) in self.take_files(job, writer) {
-                        let plan = &self.front_ends.plans[self.truth.ticket_of(job)];
-                        self.truth.observe_output(part, &chunk, plan);
-                    }
+            Reply::Done(outcome) => self.conclude(id, outcome),
+            _ => {}
+        }
+    }
+
+    fn conclude(&mut self, id: FrontEndId, outcome: Outcome) {
+        // That is its daemon's word, and not the head's.
+        if outcome
+            .message
+            .as_ref()
+            .is_some_and(|text| text.contains("this host has lost its lease"))
+        {
+            return self.give_up_on_job(id);
+        }
+        self.read_output(id);
+        self.exit_front_end(id);
+        let front_end = &mut self.front_ends.all[id];
+        if let Some(tasks) = &front_end.tasks {
+            tasks.check_outcome(&outcome);
+            if outcome.message.is_some_and(|text| text.contains("its front end is gone")) {
+                self.check_loss_of_front_end(id);
+            }
+            return;
+        }
+        let Some(status) = front_end.status.take() else { return };
+        let job = status.id;
+        match &front_end.request {
+            Request::Record(_) => {
+                let writer = front_end.writer.take().unwrap_or_default();
+                for (part, chunk) in self.take_files(job, writer) {
+                    let plan = &self.front_ends.plans[self.truth.ticket_of(job)];
+                    self.truth.observe_output(part, &chunk, plan);
+                }
+                self.check_outcome(job, &outcome);
+            }
+            Request::Submit(request) if !request.detached => {
+                let outcome = front_end_outcome(&status, outcome);
+                if outcome.exit_code == 0 {
+                    self.check_front_end_has_all(job);
+                    self.summary.jobs_kept += u32::from(self.lines.calls_of(id) > 1);
+                }
+                if status.detached {
+                    self.check_loss_of_front_end(id);
+                } else {
                     self.check_outcome(job, &outcome);
                 }
             }
@@ -324,7 +412,7 @@ impl World {
     }
 
     fn read_runners(&mut self, id: FrontEndId) {
-        let FrontEnd { tasks: Some(tasks), unread, written, call: Some(_), .. } =
+        let FrontEnd { tasks: Some(tasks), unread, written, is_running: true, .. } =
             &mut self.front_ends.all[id]
         else {
             return;

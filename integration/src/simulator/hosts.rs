@@ -63,6 +63,8 @@ pub(super) struct Daemon {
     pub agent: AgentId,
     pub jobs: BTreeMap<AttemptId, Job>,
     pub jobs_run: usize,
+    /// Of all that front ends have asked it to pass on.
+    pub request_bytes: usize,
     pub folders: BTreeMap<JobId, Folder>,
 }
 
@@ -156,8 +158,14 @@ impl World {
         let core =
             daemon::Daemon::new(self.now + clock_ahead, keeper.assignment.clone(), profile, seed);
         let (machine, pipes) = (keeper.machine, keeper.pipes);
-        let daemon =
-            Daemon { core, agent, jobs: BTreeMap::new(), jobs_run: 0, folders: BTreeMap::new() };
+        let daemon = Daemon {
+            core,
+            agent,
+            jobs: BTreeMap::new(),
+            jobs_run: 0,
+            request_bytes: 0,
+            folders: BTreeMap::new(),
+        };
         self.spawn(machine, Role::Daemon(daemon.into()), clock_ahead);
         if self.keepers[&pipes].agent_ended {
             self.tell_daemon(pid, daemon::DaemonInput::Hangup(Hangup::ByAgent));

@@ -10,9 +10,11 @@ mod faults;
 mod front_ends;
 mod head;
 mod hosts;
+mod lines;
 mod network;
 mod preload;
 mod ranks;
+mod remote;
 mod replicas;
 mod scenario;
 mod site;
@@ -36,6 +38,7 @@ use self::checks::Truth;
 use self::front_ends::{FrontEndId, FrontEnds};
 use self::head::Journal;
 use self::hosts::{Keeper, Machine};
+use self::lines::Lines;
 use self::network::{Firewall, Network, PipeId};
 use self::replicas::Replicas;
 use self::scenario::Step;
@@ -76,6 +79,12 @@ pub struct Summary {
     /// How many were made with each of [`Transport::ALL`].
     pub links: [u32; 4],
     pub rejoins: u32,
+    /// How often a front end has called a daemon again.
+    pub redials: u32,
+    /// The jobs that have succeeded for a front end that has had to call again.
+    pub jobs_kept: u32,
+    /// The front ends that have given up, or have come back to a job that was detached.
+    pub front_ends_lost: u32,
     /// In the order in which the jobs ended.
     pub exit_codes: Vec<u8>,
     pub simulated: Duration,
@@ -98,6 +107,7 @@ enum Event {
     KeeperWakes(AgentId),
     Hear(FrontEndId),
     Read(FrontEndId),
+    LookAtLine(FrontEndId),
     FrontEndDies(FrontEndId),
     FenceEnds(site::FenceRun),
 }
@@ -150,6 +160,7 @@ struct World {
     calm: Time,
     is_ending: bool,
     front_ends: FrontEnds,
+    lines: Lines,
     truth: Truth,
     task_truth: TaskTruth,
     summary: Summary,
@@ -222,6 +233,7 @@ impl World {
             calm: Time::default(),
             is_ending: false,
             front_ends: FrontEnds::default(),
+            lines: Lines::default(),
             truth: Truth::default(),
             task_truth: TaskTruth::default(),
             summary: Summary::default(),
@@ -309,6 +321,7 @@ impl World {
             Event::KeeperWakes(agent) => self.enforce_deadline(agent),
             Event::Hear(front_end) => self.hear(front_end),
             Event::Read(front_end) => self.read_output(front_end),
+            Event::LookAtLine(front_end) => self.look_at_line(front_end),
             Event::FrontEndDies(front_end) => self.kill_front_end(front_end),
             Event::FenceEnds(run) => self.end_fence(run),
         }
@@ -392,10 +405,9 @@ impl World {
                 self.take_stacks(pid, inquirer, inquiry)
             }
             daemon::DaemonAction::ReplicasChanged(replicas) => self.tell_keeper_of(pid, replicas),
-            daemon::DaemonAction::Log { .. }
-            | daemon::DaemonAction::HeadMoved(_)
-            | daemon::DaemonAction::Greet(_)
-            | daemon::DaemonAction::Reply(..) => {}
+            daemon::DaemonAction::Greet(greeting) => self.lines.greet(pid, greeting),
+            daemon::DaemonAction::Reply(caller, reply) => self.reply_on_line(pid, caller, *reply),
+            daemon::DaemonAction::Log { .. } | daemon::DaemonAction::HeadMoved(_) => {}
             // It waits for its replica, which may be the leader that is ending the DVM.
             daemon::DaemonAction::Exit(daemon::Departure::DvmEnded) => {
                 self.replicas.outlive(pid);

@@ -255,6 +255,7 @@ impl World {
     }
 
     fn exit_rank(&mut self, pid: Pid, id: AttemptId, rank: Rank, status: ExitStatus) {
+        self.tell_job(pid, id, JobInput::OutputEnded(rank));
         self.tell_job(pid, id, JobInput::Exited(rank, status));
         let jobs = &mut self.daemon(pid).unwrap().jobs;
         let ranks = &mut jobs.get_mut(&id).unwrap().ranks;

@@ -12,6 +12,7 @@ use rlaunch_wire::policy::{OnFailure, Policy, Recovery, Tries};
 use rlaunch_wire::transport::Transport;
 
 use super::MachineId;
+use super::lines::Route;
 use super::network::{Firewall, Path};
 
 /// Machines that are not in the DVM until they are added.
@@ -61,6 +62,8 @@ pub(super) enum Step {
     KillAgent(MachineId),
     /// Its connections carry nothing more, and nobody is told.
     HangAgent(MachineId),
+    /// The agents of front ends are killed, and no new one gets through for this long.
+    EndSessions(Duration),
     Filter(MachineId, Firewall),
     /// At one of its next few steps.
     KillHead,
@@ -128,6 +131,7 @@ pub(super) struct JobPlan {
     pub detached: bool,
     /// After up to this many milliseconds.
     pub front_end_dies: Option<u64>,
+    pub route: Route,
     /// Of files to preload.
     pub pieces: u64,
     /// It is a task list.
@@ -444,6 +448,7 @@ impl JobPlan {
             timeout: (rng.u8(..6) == 0).then(|| Duration::from_millis(rng.u64(1..20_000))),
             detached,
             front_end_dies,
+            route: Route::Direct,
             watches_silence: rng.bool(),
             echoes: rng.u8(..4) == 0,
             sick_host: (rng.u8(..6) == 0).then(|| rng.usize(1..=hosts)),

@@ -154,6 +154,42 @@ fn input_that_was_empty_still_ends_when_the_front_end_has_died() {
 }
 
 #[test]
+fn a_detached_job_does_not_take_the_input_that_it_cannot_have_for_empty() {
+    let sandbox = sandbox_with_dvm("");
+    let dvm = Dvm::of(&sandbox);
+    sandbox.write("input", "one\n");
+    let submit = |line: &str| {
+        let line = line.replace("submit", "rlaunch --dvm default --detach -n 1");
+        let job = sandbox.shell(&line).run().succeeds().stdout;
+        dvm.ctl(&format!("wait {job}"))
+    };
+    for line in ["submit consumer <input", "submit consumer <<<one"] {
+        submit(line).ends(125, &["--detach does not pass on", "--stdin none"]);
+        assert!(!sandbox.path("saw-the-end").exists());
+    }
+    for line in ["submit true <input", "submit --stdin none consumer <input", "submit consumer"] {
+        submit(line).succeeds();
+    }
+}
+
+#[test]
+fn a_job_does_not_succeed_when_a_host_is_lost_with_a_finished_ranks_output() {
+    let sandbox = sandbox_with_dvm("");
+    let dvm = Dvm::of(&sandbox);
+    sandbox.script("work", "[ $RLAUNCH_RANK$RLAUNCH_ATTEMPT != 10 ] || await never; producer");
+    let job = dvm.job("-H b -n 2 --oversubscribe --on-failure restart-rank work").start();
+    job.await_lines(3);
+    job.signal(Signal::SIGSTOP);
+    wait_until("the front end stops", || job.process().is_stopped());
+    sandbox.write("go", "");
+    wait_until("rank 0 has ended", || dvm.ctl("ps --json").json()[0]["rank"] == 1);
+    dvm.daemon("b").signal(Signal::SIGKILL);
+    dvm.await_job(1, "attempt", 1);
+    job.signal(Signal::SIGCONT);
+    job.finish().ends(125, &["b was lost before all the output of rank 0 had arrived"]);
+}
+
+#[test]
 fn input_that_cannot_be_read_fails_only_a_job_that_wants_it() {
     let sandbox = Sandbox::default();
     sandbox.script("consumer", "cat; touch saw-the-end");

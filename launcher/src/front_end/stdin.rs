@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::stat::{fstat, stat};
+use nix::sys::stat::{SFlag, fstat, stat};
 use nix::sys::uio::pread;
 use nix::unistd::{Whence, getpgrp, lseek, tcgetpgrp};
 use rlaunch_actors::os;
@@ -133,6 +133,21 @@ impl History {
 
 fn lock(history: &Mutex<History>) -> MutexGuard<'_, History> {
     history.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Whether the user may have meant something for the job: it is a pipe or a file, and is not known to be empty.
+pub fn may_hold_input() -> bool {
+    let stdin = io::stdin();
+    let Ok(file) = fstat(&stdin) else { return false };
+    match SFlag::from_bits_truncate(file.st_mode) & SFlag::S_IFMT {
+        SFlag::S_IFREG => lseek(&stdin, 0, Whence::SeekCur).is_ok_and(|at| at < file.st_size),
+        SFlag::S_IFIFO | SFlag::S_IFSOCK => {
+            let mut polled = [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)];
+            let _ = poll(&mut polled, PollTimeout::ZERO);
+            polled[0].revents() != Some(PollFlags::POLLHUP)
+        }
+        _ => false,
+    }
 }
 
 fn is_null_device() -> bool {

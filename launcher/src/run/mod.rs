@@ -38,6 +38,7 @@ use crate::connection::{HeadConnection, await_line};
 use crate::dialect::settings::Settings;
 use crate::dvm::Name;
 use crate::failure::{Failure, quote};
+use crate::front_end::stdin::may_hold_input;
 use crate::invocation::{JobLine, ProgramLine};
 use crate::tasks::{ListRun, TaskList};
 use crate::verbosity::warn;
@@ -278,7 +279,8 @@ fn launch(
         },
         umask: os::current_umask(),
         limits: os::limits::soft_limits(),
-        stdin: if options.job.detach { Stdin::None } else { streams.stdin },
+        // A detached job is given none of it, and fails if a rank waits for some.
+        stdin: if options.job.detach && !may_hold_input() { Stdin::None } else { streams.stdin },
         terminal: interactive_size
             .or(os::terminal_size(io::stdout()))
             .filter(|_| streams.output_dir.is_none() && !options.job.detach),

@@ -89,6 +89,8 @@ pub enum JobInput {
     Consumed(Consumption),
     /// Every rank that reads stdin is done with the oldest [`JobAction::Stdin`].
     StdinConsumed,
+    /// All that this rank will ever print has been handed over.
+    OutputEnded(Rank),
     /// Answers [`JobAction::WatchStdin`].
     WaitsForStdin,
     /// Answers [`JobAction::TakePulse`] with the ranks that have shown life since the last one.

@@ -36,6 +36,8 @@ pub(super) struct RunningPart {
     reads_stdin: bool,
     is_stdin_closed: bool,
     output: Outbox<Chunk>,
+    /// Where each rank's output ends, until the head has been told that it was read.
+    output_ends: BTreeMap<Rank, u64>,
     flow: Flow,
     stdin: Inbox,
     /// The number of each runner's last batch.
@@ -93,6 +95,7 @@ impl RunningPart {
             reads_stdin: false,
             is_stdin_closed: false,
             output: Outbox::default(),
+            output_ends: BTreeMap::new(),
             flow: Flow::Open,
             stdin: Inbox::default(),
             batches: BTreeMap::new(),
@@ -319,6 +322,11 @@ impl RunningPart {
             JobInput::Exited(rank, status) => self.handle_exit(rank, status, channel),
             JobInput::Autopsy(rank, autopsy) => self.observations.note_autopsy(rank, autopsy),
             JobInput::Consumed(consumption) => self.observations.consumption = consumption,
+            JobInput::OutputEnded(rank) => {
+                if self.spec.confirms_output {
+                    self.output_ends.insert(rank, self.output.sent());
+                }
+            }
             JobInput::WaitsForStdin => channel.report_job(id, JobReport::WaitsForStdin),
             JobInput::StdinConsumed => {
                 self.stdin.consume();
@@ -384,6 +392,9 @@ impl RunningPart {
     /// only copy that outlives a head. Returns whether that was the end of the whole.
     pub fn report_deliveries(&mut self, channel: &mut Channel) -> bool {
         let (id, consumed) = (self.spec.id, self.output.consumed());
+        for (rank, _) in self.output_ends.extract_if(.., |_, end| *end <= consumed) {
+            channel.report_job(id, JobReport::OutputDelivered(rank));
+        }
         let is_read = |_: &_, end: &mut Option<u64>| end.is_some_and(|end| end <= consumed);
         for (rank, _) in self.clearing.extract_if(.., is_read) {
             channel.report_job(id, JobReport::Cleared(rank));

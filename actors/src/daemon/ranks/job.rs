@@ -188,6 +188,7 @@ impl Handler<RankEvent> for JobActor {
         match event {
             RankEvent::ExitReported => self.running -= 1,
             RankEvent::OutputEnded(rank) => {
+                self.reporter.tell(JobInput::OutputEnded(rank));
                 self.writing.remove(&rank);
                 self.tell_if_output_closed(rank);
                 self.advance(Scope::Rank(rank), ctx);

@@ -38,6 +38,7 @@ pub(super) fn spec_of(ledger: &Ledger, part: PartId) -> Option<JobSpec> {
         process_mapping: added
             .map_or(&start.process_mapping, |world| &world.process_mapping)
             .clone(),
+        confirms_output: job.outlives_finished_ranks(),
         output_window_bytes: (JOB_WINDOW_BYTES / sharers)
             .clamp(PART_WINDOW_BYTES.0, PART_WINDOW_BYTES.1),
     })

@@ -128,6 +128,7 @@ impl Supervisor {
         reason: &str,
         is_crash: bool,
     ) {
+        self.fail_if_output_is_lost(cx, part);
         let (job, host) = (&cx.ledger.jobs[self.id], &cx.ledger.hosts[part.position]);
         let (name, lost) = (&host.spec.name, count(job.parts[&part].share.size(), "rank"));
         let mut message = format!(

@@ -8,6 +8,7 @@ mod failures;
 mod front_end;
 mod hosts;
 mod input;
+mod lost_output;
 mod reports;
 mod results;
 mod start;

@@ -53,6 +53,9 @@ impl Supervisor {
             JobReport::Exited(exit) if runs(exit.rank) => self.handle_exit(cx, part, exit),
             JobReport::Hung(rank) if runs(rank) => self.handle_hang(cx, Culprit { part, rank }),
             JobReport::HeldUp => self.excuse(cx),
+            JobReport::OutputDelivered(rank) if has(rank) => {
+                cx.ledger.change_job(id, Change::OutputDelivered(Culprit { part, rank }));
+            }
             JobReport::WaitsForStdin => self.fail_for_lost_input(cx),
             JobReport::Results(report) => self.handle_results(cx, part, report),
             JobReport::Cleared(rank) if has(rank) => {

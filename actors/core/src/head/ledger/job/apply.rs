@@ -1,6 +1,6 @@
 //! How each [`Change`] alters a job, and the indexes that follow it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 
 use rlaunch_wire::client::Bookmark;
@@ -114,6 +114,9 @@ impl Job {
             }
             Change::InputGiven => self.has_had_input = true,
             Change::InputIsEmpty => self.is_input_empty = true,
+            Change::OutputDelivered(Culprit { part, rank }) => {
+                self.parts.get_mut(&part)?.delivered.insert(rank);
+            }
             Change::InputLost(why) => self.input_loss = Some(why),
             Change::InputDelivered(part) => self.parts.get_mut(&part)?.is_owed_input = false,
             Change::Survivor(culprit) => self.survivor = Some(culprit),
@@ -180,6 +183,7 @@ impl Job {
             server: None,
             early_signals: None,
             is_owed_input,
+            delivered: BTreeSet::new(),
             omen: None,
         }
     }

@@ -58,6 +58,7 @@ pub enum Change {
     /// This part's host has all of standard input.
     InputDelivered(PartId),
     InputLost(String),
+    OutputDelivered(Culprit),
     Survivor(Culprit),
     Deadline(Time),
     Abandoned,

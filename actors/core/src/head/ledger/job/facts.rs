@@ -68,6 +68,8 @@ pub struct Part {
     /// Some of its ranks read standard input, and its host has yet to get the end of that.
     #[serde(default)]
     pub is_owed_input: bool,
+    /// Under `restart-rank`: the ranks whose output has ended, and has all reached the output client.
+    pub delivered: BTreeSet<Rank>,
     /// For a rank that has restarted alone.
     #[serde(default)]
     pub omen: Option<Omen>,

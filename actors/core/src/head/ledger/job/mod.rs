@@ -34,6 +34,9 @@ pub use self::suspicion::SuspicionStep;
 use super::hosts::Hosts;
 use crate::Time;
 
+const NO_INPUT_WHEN_DETACHED: &str = "a rank reads standard input, which --detach does not pass on\n\
+    have the program open a file, or give --stdin none for an input that is empty";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     pub request: Arc<JobRequest>,
@@ -125,7 +128,8 @@ pub struct Job {
 impl Job {
     pub fn new(request: Arc<JobRequest>, hosts_end: u32) -> Self {
         let (recovery, detached) = (request.recovery, request.detached);
-        Self { request, recovery, detached, hosts_end, ..Self::default() }
+        let input_loss = detached.then(|| NO_INPUT_WHEN_DETACHED.to_owned());
+        Self { request, recovery, detached, hosts_end, input_loss, ..Self::default() }
     }
 
     pub fn kind(&self) -> JobKind {
@@ -224,6 +228,11 @@ impl Job {
             (OnFailure::RestartRank, Some(Start { size: 1, .. })) => OnFailure::RestartJob,
             (policy, _) => policy,
         }
+    }
+
+    /// Whether a host's loss neither fails the job nor runs again the ranks that had finished there.
+    pub fn outlives_finished_ranks(&self) -> bool {
+        self.policy() == OnFailure::RestartRank && !self.kind().is_task_list()
     }
 
     /// Whether one rank's failure stops all the others.
