@@ -40,6 +40,7 @@ fn a_job_that_succeeds_is_whole_though_its_front_end_is_elsewhere_and_loses_its_
     assert!(summaries.iter().any(|run| run.jobs_kept > 0 && run.leaders_changed > 1));
     assert!(summaries.iter().any(|run| run.redials > 1 && run.tasks_succeeded == 198));
     assert!(summaries.iter().any(|run| run.front_ends_lost > 0));
+    assert!(summaries.iter().any(|run| run.jobs_fetched > 0 && run.hosts_lost > 0));
     assert_eq!(run(Scenario::remote(0)), summaries[0]);
 }
 

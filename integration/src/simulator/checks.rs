@@ -12,8 +12,9 @@ use rlaunch_wire::job::{JobSpec, Signal};
 use rlaunch_wire::output::Chunk;
 use rlaunch_wire::policy::{OnFailure, Tries};
 use rlaunch_wire::tree::{JobReport, Report, Segment, ToHead, Up};
-use rlaunch_wire::{AttemptId, JobId, PartId, Rank, exit};
+use rlaunch_wire::{AttemptId, JobId, PartId, Position, Rank, exit};
 
+use super::fetch::FetchedFiles;
 use super::front_ends::{FrontEndId, KILL_GRACE};
 use super::hosts::Daemon;
 use super::lines::Route;
@@ -61,6 +62,7 @@ pub(super) struct Truth {
     /// Of each job's last attempt.
     sizes: BTreeMap<JobId, u32>,
     pub has_terminated: bool,
+    pub files: FetchedFiles,
 }
 
 #[derive(Clone, Copy)]
@@ -68,6 +70,7 @@ struct Life {
     id: AttemptId,
     attempt: u32,
     machine: MachineId,
+    position: Position,
     /// Its daemon, for as long as it or a child of it may be running.
     alive_under: Option<Pid>,
     completed: bool,
@@ -137,6 +140,7 @@ impl Truth {
         rank: Rank,
         pid: Pid,
         machine: MachineId,
+        position: Position,
         plan: &JobPlan,
     ) {
         let (id, attempt) = (spec.id, spec.attempt);
@@ -152,7 +156,8 @@ impl Truth {
         drop(dropped);
         let earlier = self.ranks.get(&(id.job, rank)).map_or((0, 0), |life| life.stdin_chunks);
         let (alive_under, stdin_chunks) = (Some(pid), (0, earlier.0.max(earlier.1)));
-        let life = Life { id, attempt, machine, alive_under, completed: false, stdin_chunks };
+        let life =
+            Life { id, attempt, machine, position, alive_under, completed: false, stdin_chunks };
         let Some(last) = self.ranks.insert((id.job, rank), life) else { return };
         assert!(
             last.alive_under.is_none(),
@@ -295,7 +300,7 @@ impl World {
                     "stdin: a restart had less than an earlier attempt"
                 );
                 if event.message == "succeeded" {
-                    self.check_input_is_whole(job);
+                    self.check_input_and_files(job);
                 }
             }
             (EventKind::LaunchFailed, Some(host), _) => {
@@ -328,13 +333,14 @@ impl World {
         }
     }
 
-    /// Only a reader that is slow or out of touch, or a head that is away, can delay the end of a job that has timed out.
+    /// Only a fetch, a reader that is slow or out of touch, or a head that is away, can delay the end of a job that has timed out.
     fn check_timeout(&self, job: JobId) {
         let plan = self.truth.tickets.get(&job).map(|&ticket| &self.front_ends.plans[ticket]);
         if let Some(&JobPlan {
             timeout: Some(timeout),
             reader_pace: ..=5,
             route: Route::Direct,
+            file_chunks: 0,
             front_end_dies,
             detached,
             ..
@@ -353,15 +359,17 @@ impl World {
     }
 
     /// For a job that has succeeded.
-    fn check_input_is_whole(&self, job: JobId) {
+    fn check_input_and_files(&mut self, job: JobId) {
         let Some(&ticket) = self.truth.tickets.get(&job) else { return };
         let plan = &self.front_ends.plans[ticket];
-        if plan.stdin_chunks == 0 || plan.detached {
-            return;
-        }
+        let input_chunks = if plan.detached { 0 } else { plan.stdin_chunks };
         for (_, life) in self.truth.ranks.range((job, 0)..=(job, Rank::MAX)) {
-            assert_eq!(life.stdin_chunks.0, plan.stdin_chunks, "whole work: input is missing");
+            assert_eq!(life.stdin_chunks.0, input_chunks, "whole work: input is missing");
+            let fetched =
+                self.truth.files.count(PartId { attempt: life.id, position: life.position });
+            assert_eq!(fetched, plan.file_chunks, "whole work: files are missing");
         }
+        self.summary.jobs_fetched += u32::from(plan.file_chunks > 0);
     }
 
     /// For a front end that exits with 0. No fault excuses anything here.
@@ -413,6 +421,7 @@ impl World {
             exit::FAILED if message.contains("before all the output") => {
                 plan.recovery.on_failure == OnFailure::RestartRank && !truth.lost_hosts.is_empty()
             }
+            exit::FAILED if message.contains("not all fetched") => !truth.lost_hosts.is_empty(),
             exit::FAILED if message.contains("no room to restart") => !truth.disturbed.is_empty(),
             exit::FAILED if message.contains("health command") => plan.unfit_host.is_some(),
             exit::FAILED if message.contains(" was drained") => !restarts,

@@ -397,7 +397,8 @@ impl World {
         }
         for (part, number, chunk) in std::mem::take(&mut self.front_ends.all[id].unread) {
             let plan = &self.front_ends.plans[self.truth.ticket_of(part.job())];
-            if self.front_ends.all[id].written.admit(part, number) {
+            let is_new = self.front_ends.all[id].written.admit(part, number);
+            if is_new && !self.truth.files.store(part, &chunk) {
                 let lines = self.truth.observe_output(part, &chunk, plan);
                 let due = (u64::from(plan.signals) * lines / plan.lines) as u32;
                 while self.front_ends.all[id].signals < due {
@@ -432,7 +433,8 @@ impl World {
 
     fn save_output(&mut self, id: FrontEndId, mut writer: Writer) {
         for (part, number, chunk) in std::mem::take(&mut self.front_ends.all[id].unread) {
-            if self.front_ends.all[id].written.admit(part, number) {
+            let is_new = self.front_ends.all[id].written.admit(part, number);
+            if is_new && !self.truth.files.store(part, &chunk) {
                 self.write_file(&mut writer, part, chunk);
             }
         }

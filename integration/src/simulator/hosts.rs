@@ -14,6 +14,7 @@ use rlaunch_wire::transport::Transport;
 use rlaunch_wire::tree::{Profile, ReplicaContact};
 use rlaunch_wire::{AttemptId, JobId, ProcessId};
 
+use super::fetch::Fetch;
 use super::preload::Folder;
 use super::ranks::Job;
 use super::scenario::machine_named;
@@ -62,6 +63,7 @@ pub(super) struct Daemon {
     pub core: daemon::Daemon,
     pub agent: AgentId,
     pub jobs: BTreeMap<AttemptId, Job>,
+    pub fetches: BTreeMap<AttemptId, Fetch>,
     pub jobs_run: usize,
     /// Of all that front ends have asked it to pass on.
     pub request_bytes: usize,
@@ -162,6 +164,7 @@ impl World {
             core,
             agent,
             jobs: BTreeMap::new(),
+            fetches: BTreeMap::new(),
             jobs_run: 0,
             request_bytes: 0,
             folders: BTreeMap::new(),

@@ -7,6 +7,7 @@
 mod cases;
 mod checks;
 mod faults;
+mod fetch;
 mod front_ends;
 mod head;
 mod hosts;
@@ -83,6 +84,8 @@ pub struct Summary {
     pub redials: u32,
     /// The jobs that have succeeded for a front end that has had to call again.
     pub jobs_kept: u32,
+    /// The jobs that have succeeded with files to fetch.
+    pub jobs_fetched: u32,
     /// The front ends that have given up, or have come back to a job that was detached.
     pub front_ends_lost: u32,
     /// In the order in which the jobs ended.
@@ -121,6 +124,8 @@ enum Work {
     Rank(AttemptId, Rank),
     /// The disk has taken a piece of this job's files.
     Stored(JobId),
+    /// The disk has given a chunk of the files that this part sends back.
+    Fetch(AttemptId),
 }
 
 struct Process {
@@ -352,6 +357,7 @@ impl World {
             (Work::Head(_, input), Role::Replica(replica)) => replica.handle(now, input),
             (Work::Daemon(input), Role::Daemon(daemon)) => daemon.core.handle(now, input),
             (Work::Rank(job, rank), Role::Daemon(_)) => self.step_rank(pid, job, rank),
+            (Work::Fetch(attempt), Role::Daemon(_)) => self.send_file_chunk(pid, attempt),
             (Work::Stored(job), Role::Daemon(_)) => self.finish_storing(pid, job),
             _ => {}
         }

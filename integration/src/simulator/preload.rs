@@ -23,7 +23,7 @@ pub(super) struct Folder {
     waiting: BTreeMap<AttemptId, (Arc<JobSpec>, Share)>,
 }
 
-pub(super) fn needs(&JobPlan { pieces, unfit_host, .. }: &JobPlan) -> Needs {
+pub(super) fn needs(&JobPlan { pieces, file_chunks, unfit_host, .. }: &JobPlan) -> Needs {
     let check = |machine| HealthCheck { command: vec![name_of(machine)], timeout: Duration::MAX };
     let fabric = Fabric { health: Vec::from_iter(unfit_host.map(check)), ..Fabric::default() };
     let (source, name, mode, crc32) = Default::default();
@@ -39,6 +39,7 @@ pub(super) fn needs(&JobPlan { pieces, unfit_host, .. }: &JobPlan) -> Needs {
     Needs {
         preload: (pieces > 0).then_some(Preload { files, directory: None }),
         fabric,
+        fetch: if file_chunks > 0 { vec!["results".into()] } else { Vec::new() },
         ..Needs::default()
     }
 }

@@ -79,8 +79,12 @@ impl World {
         let ticket: usize = spec.launch.programs[0].argv[0].to_str().unwrap().parse().unwrap();
         let plan = JobPlan { hosts: Vec::new(), ..self.front_ends.plans[ticket] };
         let ranks = BTreeMap::from_iter(share.ranks().map(|(rank, _)| (rank, State::default())));
+        let position = self.daemon(pid).unwrap().agent.position;
+        if plan.file_chunks > 0 {
+            self.plan_fetch(pid, spec.id, *ranks.keys().min().unwrap(), plan.file_chunks);
+        }
         for &rank in ranks.keys().filter(|_| plan.tasks.is_none()) {
-            self.truth.observe_spawn(spec, rank, pid, self.processes[pid].machine, &plan);
+            self.truth.observe_spawn(spec, rank, pid, self.processes[pid].machine, position, &plan);
             self.schedule_rank(pid, spec.id, rank, plan.pace);
         }
         let job = Job {
@@ -120,6 +124,9 @@ impl World {
         let Some(action) = self.hold_back(pid, id, action) else { return };
         if let JobAction::Spawn(spec, share) = action {
             return self.spawn_ranks(pid, &spec, &share);
+        }
+        if let JobAction::GiveUpFetch = action {
+            return self.give_up_fetch(pid, id);
         }
         let Some(job) = self.job(pid, id) else { return };
         match action {
@@ -191,11 +198,8 @@ impl World {
             JobAction::Pmi(_, reply) => {
                 assert_ne!(reply, pmi::PmiReply::Get(None), "barriers: a put is missing")
             }
-            JobAction::Pmix(_)
-            | JobAction::Go(_)
-            | JobAction::Resize(_)
-            | JobAction::GiveUpFetch => {}
-            JobAction::Spawn(..) => unreachable!("it was served above"),
+            JobAction::Pmix(_) | JobAction::Go(_) | JobAction::Resize(_) => {}
+            JobAction::Spawn(..) | JobAction::GiveUpFetch => unreachable!("it was served above"),
         }
     }
 
@@ -263,7 +267,7 @@ impl World {
         if ranks.is_empty() {
             let span = jobs.remove(&id).unwrap().span;
             self.truth.observe_sweep(id, span, pid);
-            self.tell_job(pid, id, JobInput::Finished);
+            self.fetch_and_finish(pid, id);
         }
     }
 }

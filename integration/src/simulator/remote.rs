@@ -12,7 +12,8 @@ use super::scenario::{Scenario, Step, longest_short_fault};
 const SALT: u64 = 0x6c69_6e65;
 
 impl Scenario {
-    /// Most front ends call through a daemon, and those that log in to do so lose their sessions.
+    /// Most front ends call through a daemon, and those that log in to do so lose their sessions. Some jobs
+    /// fetch files.
     pub fn remote(seed: u64) -> Self {
         let mut scenario = Self::mixed(seed);
         let mut rng = Rng::with_seed(seed ^ SALT);
@@ -28,6 +29,11 @@ impl Scenario {
                 2 | 3 => Route::Via(host),
                 _ => Route::ViaAnyHost,
             };
+            if plan.tasks.is_none() && rng.u8(..3) == 0 {
+                plan.file_chunks = rng.u64(1..20);
+                // The simulator's hosts prepare only for a job that preloads.
+                plan.pieces = plan.pieces.max(1);
+            }
             // Its ranks would wait for ever for the signals of a front end that has given up.
             if plan.route != Route::Direct {
                 plan.signals = 0;

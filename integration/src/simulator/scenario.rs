@@ -134,6 +134,8 @@ pub(super) struct JobPlan {
     pub route: Route,
     /// Of files to preload.
     pub pieces: u64,
+    /// Of the files that each part sends back.
+    pub file_chunks: u64,
     /// It is a task list.
     pub tasks: Option<TaskPlan>,
 }
@@ -471,6 +473,7 @@ impl JobPlan {
             reader_pace: [1, 2000][rng.usize(..2)],
             tasks: None,
             pieces,
+            file_chunks: 0,
         }
     }
 }
