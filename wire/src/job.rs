@@ -9,6 +9,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::cpus::{Binding, Pinning};
+use crate::env_edit::EnvEdit;
 use crate::layout::Layout;
 use crate::needs::{FolderUse, Needs};
 use crate::policy::Recovery;
@@ -145,6 +146,8 @@ pub struct Program {
     pub pmi_keys: Vec<(Bytes, Bytes)>,
     /// Absolute paths. A host that lacks the program runs the first of these that it has.
     pub fallbacks: Vec<OsString>,
+    /// What the rank that spawned it has asked for. These apply after `env`, in order.
+    pub env_edits: Vec<EnvEdit>,
 }
 
 /// Which ranks get the front end's standard input.

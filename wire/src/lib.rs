@@ -29,6 +29,7 @@ macro_rules! vocabulary {
 pub mod bootstrap;
 pub mod client;
 pub mod cpus;
+pub mod env_edit;
 pub mod frame;
 pub mod host;
 pub mod inspection;

@@ -66,10 +66,15 @@ impl Message {
         let text = |value: &dyn ToString| Bytes::from(value.to_string());
         let found = |value| vec![("found", "TRUE".into()), ("value", value)];
         let name = [&self.field("cmd").unwrap_or_default()[..], b"-response"].concat();
-        let is_refused =
-            matches!(reply, PmiReply::Unsupported(_) | PmiReply::Put { accepted: false });
+        let refusal = match *reply {
+            PmiReply::Unsupported(_) | PmiReply::Put { accepted: false } => {
+                Some("not supported by rlaunch")
+            }
+            PmiReply::Failed(_, why) => Some(why),
+            _ => None,
+        };
 
-        let mut fields = vec![("cmd", name.into()), ("rc", text(&-i32::from(is_refused)))];
+        let mut fields = vec![("cmd", name.into()), ("rc", text(&-i32::from(refusal.is_some())))];
         fields.extend(self.field("thrid").map(|thread| ("thrid", thread)));
         fields.extend(match reply {
             PmiReply::Identity { rank, size, appnum } => vec![
@@ -84,7 +89,7 @@ impl Message {
             PmiReply::UniverseSize(size) => found(text(size)),
             PmiReply::Get(Some(value)) => found(value.clone()),
             PmiReply::Get(None) => vec![("found", "FALSE".into())],
-            _ => Vec::from_iter(is_refused.then(|| ("errmsg", "not supported by rlaunch".into()))),
+            _ => Vec::from_iter(refusal.map(|why| ("errmsg", why.into()))),
         });
         let body = fields.iter().map(|(key, value)| {
             let value = Vec::from_iter(value.split(|&byte| byte == b';')).join(&b";;"[..]);

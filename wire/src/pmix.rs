@@ -3,6 +3,7 @@
 //! A world is a PMIx name space: a job's own ranks, those that it has spawned, or its debuggers.
 //! Within a job, each world's ranks are numbered after the last one's, except in a [`WorldRank`].
 
+use std::ffi::OsString;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,6 +13,7 @@ use crate::frame::Message;
 pub use crate::ids::namespace;
 use crate::job::{Environment, Program, Share};
 use crate::layout::{Demand, MapBy};
+use crate::output::Chunk;
 use crate::{AttemptId, JobId, PartId, Rank};
 
 /// The most that one request may carry, and that all hosts may bring to one collective.
@@ -51,10 +53,31 @@ pub struct WorldLayout {
     pub id: AttemptId,
     pub role: Role,
     pub first_rank: Rank,
+    /// How often its job had restarted when it began.
+    pub attempt: u32,
+    /// 0 if there is no limit to what can be spawned.
     pub universe_size: u32,
-    /// Each program's command line.
-    pub commands: Vec<String>,
-    pub hosts: Vec<(String, Share)>,
+    pub programs: Vec<WorldProgram>,
+    pub hosts: Vec<WorldHost>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorldProgram {
+    pub command: OsString,
+    /// `None` if it may differ from host to host.
+    pub directory: Option<OsString>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorldHost {
+    pub name: String,
+    /// Its place among the DVM's hosts, which is the same for every world.
+    pub node_id: u32,
+    pub share: Share,
+    /// The number that the share's first rank has among the host's ranks of all worlds.
+    pub first_node_rank: u32,
+    /// The ranks of other worlds that ran there when this was written.
+    pub neighbours: Vec<WorldRank>,
 }
 
 /// One request, by its number among those of its part's server.
@@ -86,12 +109,8 @@ pub enum Call {
         owner: Name,
         keys: Vec<String>,
     },
-    Spawn {
-        parent: Rank,
-        programs: Vec<(Program, Demand)>,
-        map_by: Option<MapBy>,
-        oversubscribe: bool,
-    },
+    /// Answered once all the new ranks have started, or nothing is left of them.
+    Spawn(SpawnRequest),
     Notify(EventScope, PmixEvent),
     /// Lets ranks go that were stopped for a debugger.
     Release(EventScope),
@@ -100,6 +119,17 @@ pub enum Call {
         on_this_host: bool,
     },
     Worlds,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SpawnRequest {
+    /// Counted within its world.
+    pub parent: Rank,
+    pub programs: Vec<(Program, Demand)>,
+    pub map_by: Option<MapBy>,
+    pub oversubscribe: bool,
+    /// The job's binding is not to apply.
+    pub is_unbound: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -159,6 +189,14 @@ pub enum Refusal {
     Duplicate,
     TimedOut,
     NoRoom,
+    /// A process that the collective names has ended without joining it, or never was.
+    MemberMissing,
+    /// A spawn names a host that cannot take ranks.
+    UnknownHost,
+    NoProgram,
+    NotExecutable,
+    /// A spawn has failed for any other reason.
+    NotStarted,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -205,6 +243,8 @@ pub enum PmixReport {
     Serving(ServerContact),
     Failed(String),
     Request(u64, PmixRequest),
+    /// The server itself has refused a spawn, in these words for the user.
+    SpawnRefused(String),
     Fetched(Caller, Option<Bytes>),
     /// The message with this number has come.
     Received(u64),
@@ -231,8 +271,8 @@ pub enum FromServer {
     Joined(Rank),
     Finalized(Rank),
     Aborted(Rank, i32),
-    /// What a rank has asked to have shown on stderr.
-    Logged(Rank, Bytes),
+    /// What a rank has asked to have shown as its output.
+    Logged(Chunk),
     Report(PmixReport),
 }
 

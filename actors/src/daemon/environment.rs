@@ -61,6 +61,19 @@ const OF_A_LAUNCHER: &[&str] = &[
     NAMESPACE,
 ];
 
+/// These tell a rank who it is and where its server is.
+const OF_A_PMI_CLIENT: &[&str] = &[
+    "PMI_FD",
+    "PMI_RANK",
+    "PMI_SIZE",
+    "PMIX_NAMESPACE",
+    "PMIX_RANK",
+    "PMIX_HOSTNAME",
+    "PMIX_SERVER_URI*",
+    "PMIX_GDS_MODULE",
+    "PMIX_SECURITY_MODE",
+];
+
 /// These say how libpmix behaves and where it is installed, which holds in any job.
 const OF_LIBPMIX: &[&str] =
     &["PMIX_MCA_*", "PMIX_INSTALL_PREFIX", "PMIX_PREFIX", "PMIX_DATADIR", "PMIX_LIBDIR"];
@@ -123,6 +136,18 @@ pub fn travels(name: &OsStr, value: &OsStr) -> bool {
         && !is_among(name, OF_A_SLURM_NODE)
 }
 
+/// Whether a variable that a spawn asks for would pass the parent's identity on, as when the parent
+/// hands over all of its environment. Call it in the parent's PMIx server, which has the same host.
+pub(crate) fn is_the_parents(name: &OsStr, value: &OsStr) -> bool {
+    if is_among(name, &["PMI_*", "PMIX_*"]) {
+        is_among(name, OF_A_PMI_CLIENT)
+    } else if is_among(name, OF_A_HOST) || is_among(name, OF_A_SLURM_NODE) {
+        std::env::var_os(name).is_some_and(|own| own == value)
+    } else {
+        is_a_launchers(name) || name == JOB_KEY || scratch::is_scratch_dir(value.as_ref())
+    }
+}
+
 /// For a daemon that starts without an agent, so that the caller's variables reach its ranks only
 /// as they would any other host's.
 pub(crate) fn as_at_login() -> impl Iterator<Item = (OsString, OsString)> {
@@ -158,13 +183,17 @@ pub(super) fn of_program(
     env.extend(spec.launch.env.iter().filter(is_true_here).chain(credentials).cloned());
     env.insert("PWD".into(), program.directory.clone());
     env.extend(program.env.iter().cloned());
+    for edit in &program.env_edits {
+        edit.apply(&mut env);
+    }
     env
 }
 
 /// A batch system may have made the caller's `TMPDIR` on its first host alone. This can block.
 pub(super) fn drop_missing_tmpdir(env: &mut BTreeMap<OsString, OsString>, program: &Program) {
     let name = OsStr::new("TMPDIR");
-    let is_chosen = program.env.iter().any(|(chosen, _)| chosen == name);
+    let is_chosen = program.env.iter().any(|(chosen, _)| chosen == name)
+        || program.env_edits.iter().any(|edit| edit.name == name);
     if !is_chosen
         && env.get(name).is_some_and(|path| !Path::new(&program.directory).join(path).is_dir())
     {

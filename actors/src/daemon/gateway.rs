@@ -12,7 +12,6 @@ use std::time::Duration;
 use actix::prelude::*;
 use rlaunch_core::daemon::JobInput;
 use rlaunch_wire::job::Setup;
-use rlaunch_wire::output::{Chunk, Stream};
 use rlaunch_wire::pmix::{FromServer, PmixMessage, PmixReport, ToServer};
 use rlaunch_wire::{Rank, frame, pmi};
 use tokio::io::AsyncWriteExt;
@@ -242,9 +241,7 @@ impl StreamHandler<io::Result<FromServer>> for Gateway {
             Ok(FromServer::Aborted(rank, code)) => {
                 JobInput::Pmi(rank, pmi::PmiRequest::Abort { code })
             }
-            Ok(FromServer::Logged(rank, bytes)) => {
-                JobInput::Output(Chunk { rank, stream: Stream::Stderr, bytes })
-            }
+            Ok(FromServer::Logged(chunk)) => JobInput::Output(chunk),
             Ok(FromServer::Report(report)) => JobInput::Pmix(report),
             Err(_) => return,
         };

@@ -12,6 +12,7 @@ pub mod status {
     pub const SUCCESS: Status = 0;
     pub const DEBUGGER_RELEASE: Status = -3;
     pub const TIMEOUT: Status = -24;
+    pub const UNREACHABLE: Status = -25;
     pub const BAD_PARAM: Status = -27;
     pub const OUT_OF_RESOURCE: Status = -29;
     pub const NOT_FOUND: Status = -46;
@@ -20,6 +21,10 @@ pub mod status {
     pub const READY_FOR_DEBUG: Status = -58;
     /// Success, with no callback to follow.
     pub const DONE_AT_ONCE: Status = -157;
+    pub const APP_NOT_EXECUTABLE: Status = -177;
+    pub const FAILED_TO_MAP: Status = -179;
+    pub const FAILED_TO_LAUNCH: Status = -181;
+    pub const EXE_NOT_FOUND: Status = -190;
     pub const PROC_TERM_WO_SYNC: Status = -200;
 }
 
@@ -53,6 +58,7 @@ pub mod range {
 }
 
 pub const RANK_WILDCARD: u32 = u32::MAX - 1;
+pub const INFO_REQUIRED: u32 = 1;
 pub const PERSIST_FIRST_READ: u64 = 1;
 pub const PROC_STATE_RUNNING: u8 = 5;
 pub const PROC_STATE_TERMINATED: u8 = 20;
@@ -106,7 +112,7 @@ pub struct ByteObject {
 pub struct Variable {
     pub name: *const c_char,
     pub value: *const c_char,
-    pub separator: c_char,
+    pub separator: u8,
 }
 
 #[repr(C)]

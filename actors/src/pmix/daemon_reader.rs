@@ -1,6 +1,6 @@
 //! Acts on what comes from the daemon.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::io::BufReader;
 use std::os::unix::net::UnixStream;
 
@@ -8,7 +8,7 @@ use bytes::Bytes;
 use rlaunch_wire::pmix::{
     self, Answer, Caller, FromServer, PmixEvent, PmixMessage, PmixReport, ToServer, WorldLayout,
 };
-use rlaunch_wire::{AttemptId, Rank, frame};
+use rlaunch_wire::{Rank, frame};
 
 use super::abi::{Proc, Status, Token, status};
 use super::events::{announce_loss, notify};
@@ -21,16 +21,11 @@ pub struct DaemonReader {
     daemon: BufReader<UnixStream>,
     /// What came while the server was not ready for it.
     deferred: VecDeque<ToServer>,
-    known: BTreeSet<AttemptId>,
 }
 
 impl DaemonReader {
     pub fn new(daemon: UnixStream) -> Self {
-        Self {
-            daemon: BufReader::new(daemon),
-            deferred: VecDeque::new(),
-            known: [server().spec.id].into(),
-        }
+        Self { daemon: BufReader::new(daemon), deferred: VecDeque::new() }
     }
 
     pub fn await_own_world(&mut self) -> Result<WorldLayout, String> {
@@ -75,10 +70,12 @@ impl DaemonReader {
 
     fn act_on(&mut self, message: PmixMessage) -> Result<(), String> {
         match message {
-            PmixMessage::World(world) if self.known.insert(world.id) => {
-                describe::register_other(world)?
+            PmixMessage::World(world) => {
+                let is_known = server().state().worlds.contains_key(&world.id);
+                if !is_known {
+                    describe::register(&world)?;
+                }
             }
-            PmixMessage::World(_) => {}
             PmixMessage::Answer(callers, answer) => {
                 for caller in callers {
                     let (then, answer) =

@@ -92,8 +92,18 @@ fn load_first(candidates: Vec<OsString>) -> Result<(), String> {
     ))
 }
 
-/// The rank that has just connected is among the newest processes, and has its library mapped.
 fn loaded_by_ranks(spec: &JobSpec) -> Option<OsString> {
+    find_mapped(spec, "/libpmix.so")
+}
+
+/// For when a rank has connected.
+pub fn ranks_use_open_mpi(spec: &JobSpec) -> bool {
+    find_mapped(spec, "/libopen-pal").is_some()
+}
+
+/// The path of a library that a rank has loaded. One that has just connected is among the newest
+/// processes.
+fn find_mapped(spec: &JobSpec, name: &str) -> Option<OsString> {
     let namespace = Some(spec.namespace());
     let ranks = Vec::from_iter(process::all()).into_iter().rev();
     ranks.filter(|&pid| process::variable(pid, NAMESPACE) == namespace).find_map(|pid| {
@@ -101,7 +111,7 @@ fn loaded_by_ranks(spec: &JobSpec) -> Option<OsString> {
         let mut paths = maps.split(|&byte| byte == b'\n').filter_map(|line| {
             Some(OsStr::from_bytes(&line[line.iter().position(|&byte| byte == b'/')?..]))
         });
-        paths.find(|path| path.to_string_lossy().contains("/libpmix.so")).map(OsString::from)
+        paths.find(|path| path.to_string_lossy().contains(name)).map(OsString::from)
     })
 }
 

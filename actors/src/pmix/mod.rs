@@ -14,6 +14,7 @@ mod events;
 mod hwloc;
 mod interface;
 mod library;
+mod queries;
 mod server;
 mod setup;
 mod spawn;

@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use rlaunch_wire::job::{JobSpec, Share};
-use rlaunch_wire::pmix::{self, Answer, Call, FromServer, PmixReport, PmixRequest};
-use rlaunch_wire::{Rank, frame};
+use rlaunch_wire::pmix::{self, Answer, Call, FromServer, PmixReport, PmixRequest, WorldLayout};
+use rlaunch_wire::{AttemptId, Rank, frame};
 
 use super::abi::{Proc, RANK_WILDCARD, Status, Token, status};
 use super::library::{check, library};
@@ -34,6 +34,8 @@ pub struct ServerState {
     daemon: UnixStream,
     requests_made: u64,
     pub unanswered: BTreeMap<u64, Completion>,
+    /// Those that libpmix has been told of.
+    pub worlds: BTreeMap<AttemptId, Arc<WorldLayout>>,
     pub finalizing: VecDeque<Completion>,
     /// The ranks that have been released, to be told again as each is ready to hear it.
     pub released: Vec<Proc>,
@@ -47,9 +49,15 @@ pub fn server() -> &'static Server {
 
 pub fn init(config: ServerConfig, directory: &Path, daemon: UnixStream) {
     let ServerConfig { host, spec, share, cpus } = config;
-    let (unanswered, finalizing, released, unsent) = Default::default();
-    let state =
-        ServerState { daemon, requests_made: 0, unanswered, finalizing, released, unsent }.into();
+    let state = Mutex::new(ServerState {
+        daemon,
+        requests_made: 0,
+        unanswered: BTreeMap::new(),
+        worlds: BTreeMap::new(),
+        finalizing: VecDeque::new(),
+        released: Vec::new(),
+        unsent: BTreeMap::new(),
+    });
     SERVER.get_or_init(|| Server { host, spec, share, cpus, directory: directory.into(), state });
 }
 

@@ -5,6 +5,7 @@ use std::sync::mpsc;
 
 use bytes::Bytes;
 use rlaunch_wire::Rank;
+use rlaunch_wire::env_edit::split_variable;
 use rlaunch_wire::job::{Environment, Setup};
 use rlaunch_wire::pmix::{self, Answer, Call, Collective, FromServer, WorldLayout};
 
@@ -13,7 +14,6 @@ use super::daemon_reader::DaemonReader;
 use super::describe;
 use super::library::{check, library};
 use super::server::{server, variables_for};
-use super::spawn::split_variable;
 use super::values::{Infos, pack, slice};
 
 /// `started` says whether libpmix works here. If not, the other hosts must still hear from this one.

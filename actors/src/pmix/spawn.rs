@@ -1,90 +1,197 @@
-//! Reads a request to spawn.
+//! Reads a request to spawn. What it cannot honour, it refuses.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::path::Path;
+use std::time::Duration;
 
 use rlaunch_wire::Rank;
-use rlaunch_wire::job::Program;
+use rlaunch_wire::env_edit::{EnvAction, EnvEdit, split_variable};
+use rlaunch_wire::job::{Environment, Program};
 use rlaunch_wire::layout::{Demand, MapBy};
-use rlaunch_wire::pmix::Call;
+use rlaunch_wire::pmi::parse_hosts;
+use rlaunch_wire::pmix::SpawnRequest;
 
 use super::abi::{App, Info, Status, status};
 use super::server::server;
-use super::values::{find, find_text, os_string, os_strings, slice};
-use crate::daemon::environment::travels;
+use super::values::{os_string, os_strings, slice};
+use crate::daemon::environment::is_the_parents;
 use crate::daemon::is_preload_dir;
 
-/// They would change where ranks run, so to ignore them would be worse than to refuse.
-const UNSUPPORTED: [&str; 4] = ["pmix.hostfile", "pmix.addhost", "pmix.addhostfile", "pmix.ppr"];
+/// These say who asks, or ask for what is done anyway.
+const NEED_NO_ACTION: &[&str] = &[
+    "pmix.pers",
+    "pmix.pgm.model",
+    "pmix.euid",
+    "pmix.egid",
+    "pmix.parent",
+    "pmix.spawned",
+    "pmix.req.client",
+    "pmix.req.tool",
+    "pmix.nonpmi",
+    "pmix.wdir.user",
+    // The client has put the variables that these ask for in each program's list.
+    "pmix.setup.env",
+    "pmix.evar.hvstd",
+    // All output goes where the job's does.
+    "pmix.fwd.stdout",
+    "pmix.fwd.stderr",
+    "pmix.fwd.stddiag",
+];
 
-pub fn split_variable(entry: &OsStr) -> Option<(OsString, OsString)> {
-    let mut halves = entry.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
-    Some((halves.next()?.into(), halves.next()?.into()))
+#[derive(Default)]
+pub struct Spawn {
+    pub request: SpawnRequest,
+    pub timeout: Option<Duration>,
+}
+
+pub struct Rejection {
+    pub status: Status,
+    pub why: String,
+}
+
+impl Rejection {
+    fn malformed(why: impl Into<String>) -> Self {
+        Self { status: status::BAD_PARAM, why: why.into() }
+    }
+
+    fn unsupported(what: &str) -> Self {
+        Self { status: status::NOT_SUPPORTED, why: format!("rlaunch does not support {what}") }
+    }
 }
 
 /// # Safety
 /// `apps` are as libpmix has made them.
-pub unsafe fn read(parent: Rank, for_job: &[Info], apps: &[App]) -> Result<Call, Status> {
-    let (mut programs, mut mapping) = (Vec::new(), find_text(for_job, "pmix.mapby"));
+pub unsafe fn read(parent: Rank, for_job: &[Info], apps: &[App]) -> Result<Spawn, Rejection> {
+    if apps.is_empty() {
+        return Err(Rejection::malformed("the request has no program"));
+    }
+    let mut spawn = Spawn::default();
+    spawn.request.parent = parent;
     for app in apps {
         // SAFETY: as the caller has promised.
-        let (own, mut argv, env, command, directory) = unsafe {
-            let own = slice(app.infos, app.info_count);
-            (
-                own,
-                os_strings(app.argv),
-                os_strings(app.env),
-                os_string(app.command),
-                os_string(app.directory),
-            )
-        };
-        let either = |key: &str| find(own, key).or(find(for_job, key));
-        if UNSUPPORTED.into_iter().any(|key| either(key).is_some()) {
-            return Err(status::NOT_SUPPORTED);
+        let mut program = unsafe { read_program(app) }?;
+        let ranks = u32::try_from(app.max_procs).ok().filter(|&ranks| ranks > 0);
+        let ranks = ranks.ok_or_else(|| {
+            Rejection::malformed(format!("{} is not a number of ranks", app.max_procs))
+        })?;
+        let mut demand = Demand { ranks: Some(ranks), ..Demand::default() };
+        // SAFETY: the same.
+        let own = unsafe { slice(app.infos, app.info_count) };
+        for info in for_job.iter().chain(own) {
+            spawn.heed(info, &mut program, &mut demand)?;
         }
+        spawn.request.programs.push((for_any_host(program), demand));
+    }
+    Ok(spawn)
+}
+
+/// # Safety
+/// `app` is as libpmix has made it.
+unsafe fn read_program(app: &App) -> Result<Program, Rejection> {
+    // SAFETY: as the caller has promised.
+    let (command, mut argv, entries, directory) = unsafe {
+        let lists = (os_strings(app.argv), os_strings(app.env));
+        (os_string(app.command), lists.0, lists.1, os_string(app.directory))
+    };
+    if !command.is_empty() {
         argv.splice(..argv.len().min(1), [command]);
-        let set = for_job
-            .iter()
-            .chain(own)
-            .filter(|info| info.key() == "pmix.envar.set")
-            .filter_map(Info::variable);
-        let env = env.iter().filter_map(|entry| split_variable(entry)).chain(set);
-        // Each host has its own, and what is in a request reaches the journal.
-        let secrets = server().spec.launch.needs.fabric.credentials.iter().flat_map(|c| &c.fields);
-        let is_secret = |name: &OsStr| secrets.clone().any(|(secret, _)| name == secret.as_str());
-        let env = env.filter(|(name, value)| travels(name, value) && !is_secret(name)).collect();
-        let directory = either("pmix.wdir").and_then(Info::text).unwrap_or(directory);
-
-        let hosts = either("pmix.host").and_then(Info::text).unwrap_or_default();
-        let hosts = hosts.to_string_lossy();
-        let hosts = hosts.split(',').filter(|host| !host.is_empty()).map(|host| {
-            let counted = host
-                .split_once(':')
-                .and_then(|(name, slots)| Some((name, Some(slots.parse().ok()?))));
-            let (name, slots) = counted.unwrap_or((host, None));
-            (name.to_owned(), slots)
-        });
-        let ranks = u32::try_from(app.max_procs).map_err(|_| status::BAD_PARAM)?;
-        programs.push((
-            for_any_host(Program { argv, env, directory, ..Program::default() }),
-            Demand { ranks: Some(ranks), hosts: hosts.collect(), turns: Vec::new() },
-        ));
-        mapping = mapping.or(find_text(own, "pmix.mapby"));
     }
-
-    let (mut map_by, mut oversubscribe) = (None, false);
-    for word in mapping.unwrap_or_default().to_ascii_lowercase().split([':', ',']) {
-        match word {
-            "slot" => map_by = Some(MapBy::Slot),
-            "node" => map_by = Some(MapBy::Node),
-            "oversubscribe" => oversubscribe = true,
-            "" => {}
-            _ => return Err(status::NOT_SUPPORTED),
+    if argv.first().is_none_or(|name| name.is_empty()) {
+        return Err(Rejection::malformed("a program has no name"));
+    }
+    let mut env = Environment::new();
+    for entry in entries.iter().filter(|entry| !entry.is_empty()) {
+        let (name, value) = split_variable(entry).ok_or_else(|| {
+            Rejection::malformed(format!("{entry:?} in its environment is not NAME=VALUE"))
+        })?;
+        if !is_the_parents(&name, &value) && !is_credential(&name) {
+            env.push((name, value));
         }
     }
-    let call = Call::Spawn { parent, programs, map_by, oversubscribe };
-    if apps.is_empty() { Err(status::BAD_PARAM) } else { Ok(call) }
+    Ok(Program { argv, env, directory, ..Program::default() })
+}
+
+/// Each host has its own, and what is in a request reaches the journal.
+fn is_credential(name: &OsString) -> bool {
+    let sources = &server().spec.launch.needs.fabric.credentials;
+    sources.iter().flat_map(|source| &source.fields).any(|(field, _)| name == field.as_str())
+}
+
+impl Spawn {
+    fn heed(
+        &mut self,
+        info: &Info,
+        program: &mut Program,
+        demand: &mut Demand,
+    ) -> Result<(), Rejection> {
+        let key = info.key();
+        let malformed = || Rejection::malformed(format!("the value of {key} is malformed"));
+        let text = || info.text().ok_or_else(malformed);
+        let words = || text().map(|text| text.to_string_lossy().to_ascii_lowercase());
+        match &*key {
+            "pmix.wdir" if is_preload_dir(program.directory.as_ref()) => {
+                program.directory = text()?
+            }
+            "pmix.wdir" => program.directory = Path::new(&program.directory).join(text()?).into(),
+            "pmix.host" => demand.hosts = parse_hosts(&words()?).ok_or_else(malformed)?,
+            "pmix.mapby" => self.heed_mapping(&words()?)?,
+            "pmix.bindto" if words()? == "none" => self.request.is_unbound = true,
+            "pmix.timeout" | "pmix.sp.time" => self.timeout = info.seconds(),
+            _ if key.starts_with("pmix.envar.") => {
+                program.env_edits.extend(read_edit(&key, info)?);
+            }
+            _ if NEED_NO_ACTION.contains(&&*key) || info.is_false() => {}
+            // It is meant for another launcher.
+            _ if !key.starts_with("pmix.") && !info.is_required() => {}
+            _ => return Err(Rejection::unsupported(&format!("the key {key}"))),
+        }
+        Ok(())
+    }
+
+    fn heed_mapping(&mut self, mapping: &str) -> Result<(), Rejection> {
+        for word in mapping.split([':', ',']) {
+            let map_by = match word {
+                "slot" => MapBy::Slot,
+                "node" => MapBy::Node,
+                "oversubscribe" => {
+                    self.request.oversubscribe = true;
+                    continue;
+                }
+                "" => continue,
+                _ => return Err(Rejection::unsupported(&format!("the mapping {mapping}"))),
+            };
+            if self.request.map_by.replace(map_by).is_some_and(|earlier| earlier != map_by) {
+                return Err(Rejection::unsupported("two mappings in one spawn"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `None` for a variable that the new ranks must have their own value of.
+fn read_edit(key: &str, info: &Info) -> Result<Option<EnvEdit>, Rejection> {
+    let malformed = || Rejection::malformed(format!("the value of {key} names no variable"));
+    // To unset one takes only its name.
+    let name_alone = info.text().filter(|_| key == "pmix.envar.unset");
+    let (name, value) =
+        info.variable().or(name_alone.map(|name| (name, OsString::new()))).ok_or_else(malformed)?;
+    if name.is_empty() || name.as_encoded_bytes().contains(&b'=') {
+        return Err(malformed());
+    }
+    if is_the_parents(&name, &value) || is_credential(&name) {
+        return Ok(None);
+    }
+    let separator = info.separator().unwrap_or(b':');
+    let action = match key {
+        "pmix.envar.set" => EnvAction::Set(value),
+        "pmix.envar.add" => EnvAction::SetIfUnset(value),
+        "pmix.envar.unset" => EnvAction::Unset,
+        "pmix.envar.prepnd" => EnvAction::Prepend { item: value, separator },
+        "pmix.envar.appnd" => EnvAction::Append { item: value, separator },
+        "pmix.envar.first" => EnvAction::MoveToFront { item: value, separator },
+        _ => return Err(Rejection::unsupported(&format!("the key {key}"))),
+    };
+    Ok(Some(EnvEdit { name, action }))
 }
 
 /// The folder of preloaded files has another name on each host.

@@ -12,18 +12,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
+use rlaunch_wire::output::{Chunk, Stream};
 use rlaunch_wire::pmix::{
-    self, Answer, Call, Collective, EventScope, FromServer, PmixEvent, ProcessEntry, Publication,
+    self, Answer, Call, Collective, EventScope, FromServer, PmixEvent, PmixReport, Publication,
     Refusal,
 };
 
 use super::SERVER_NAME;
 use super::abi::{self, App, Info, OnData, OnDone, OnFound, OnInfos, OnNamed, OnSpawned};
-use super::abi::{Proc, ProcInfo, Published, Query, Slot, Status, Token, range, status};
+use super::abi::{Proc, Published, Query, Slot, Status, Token, range, status};
+use super::queries::Question;
 use super::server::{on_library_thread, server};
-use super::values::{
-    Infos, c_string, find, find_text, os_string, os_strings, pack, slice, to_field,
-};
+use super::spawn::{Rejection, Spawn};
+use super::values::{Infos, find, os_string, os_strings, pack, slice, to_field};
 
 const GROUP_DATA: &str = "pmix.grp.endpt";
 
@@ -67,18 +68,22 @@ impl SendToken {
 }
 
 fn status_of(answer: &Answer) -> Status {
-    match answer {
-        Answer::Refused(Refusal::NotFound) => status::NOT_FOUND,
-        Answer::Refused(Refusal::Duplicate) => status::DUPLICATE_KEY,
-        Answer::Refused(Refusal::TimedOut) => status::TIMEOUT,
-        Answer::Refused(Refusal::NoRoom) => status::OUT_OF_RESOURCE,
-        _ => status::SUCCESS,
+    let Answer::Refused(refusal) = answer else { return status::SUCCESS };
+    match refusal {
+        Refusal::NotFound => status::NOT_FOUND,
+        Refusal::Duplicate => status::DUPLICATE_KEY,
+        Refusal::TimedOut => status::TIMEOUT,
+        Refusal::NoRoom => status::OUT_OF_RESOURCE,
+        Refusal::MemberMissing => status::UNREACHABLE,
+        Refusal::UnknownHost => status::FAILED_TO_MAP,
+        Refusal::NoProgram => status::EXE_NOT_FOUND,
+        Refusal::NotExecutable => status::APP_NOT_EXECUTABLE,
+        Refusal::NotStarted => status::FAILED_TO_LAUNCH,
     }
 }
 
 fn timeout(infos: &[Info]) -> Option<Duration> {
-    Some(Duration::from_secs(find(infos, "pmix.timeout")?.number()))
-        .filter(|timeout| !timeout.is_zero())
+    find(infos, "pmix.timeout")?.seconds()
 }
 
 fn then_done(done: Option<OnDone>, token: Token) -> impl FnOnce(Answer) + Send {
@@ -171,7 +176,8 @@ extern "C" fn client_finalized(
     status::SUCCESS
 }
 
-/// The rank gets no answer but the end of its job.
+/// The rank gets no answer but the end of its job, even if it has named only other ranks. libpmix
+/// would report a refusal to it as success.
 extern "C" fn abort(proc: &Proc, _: Token, code: c_int) -> Status {
     let Some(rank) = server().number_of(proc) else { return status::NOT_SUPPORTED };
     server().tell(FromServer::Aborted(rank, code));
@@ -243,6 +249,9 @@ unsafe extern "C" fn group(
             then_infos(done, token, |_, _| ()),
         );
     }
+    if find(infos, "pmix.grp.add").is_some() {
+        return status::NOT_SUPPORTED;
+    }
     let then = then_infos(done, token, move |results, answer| {
         let Answer::Gathered(data, number) = answer else { return };
         results.size("pmix.grp.ctxid", number as usize).procs("pmix.grp.mbrs", &members);
@@ -305,7 +314,7 @@ unsafe extern "C" fn lookup(
     token: Token,
 ) -> Status {
     let (keys, infos, token) = unsafe { (keys_from(keys), slice(infos, count), SendToken(token)) };
-    let wait = find(infos, "pmix.wait").is_some();
+    let wait = find(infos, "pmix.wait").is_some_and(|wait| !wait.is_false());
     server().ask(Call::Lookup { keys, wait }, timeout(infos), move |answer| {
         let found = if let Answer::Found(found) = &answer { &found[..] } else { &[] };
         let values = Vec::from_iter(found.iter().map(|(_, found)| Infos::unpack(&found.value)));
@@ -341,9 +350,7 @@ unsafe extern "C" fn spawn(
     done: OnSpawned,
     token: Token,
 ) -> Status {
-    if server().number_of(parent).is_none() {
-        return status::NOT_SUPPORTED;
-    }
+    let Some(rank) = server().number_of(parent) else { return status::NOT_SUPPORTED };
     let token = SendToken(token);
     let then = move |answer| {
         let name = match answer {
@@ -352,9 +359,14 @@ unsafe extern "C" fn spawn(
         };
         unsafe { done(status_of(&answer), name.namespace.as_ptr(), token.get()) }
     };
-    let call =
-        unsafe { super::spawn::read(parent.rank, slice(infos, count), slice(apps, app_count)) };
-    call.map_or_else(|refusal| refusal, |call| server().ask(call, None, then))
+    match unsafe { super::spawn::read(parent.rank, slice(infos, count), slice(apps, app_count)) } {
+        Ok(Spawn { request, timeout }) => server().ask(Call::Spawn(request), timeout, then),
+        Err(Rejection { status, why }) => {
+            let message = format!("rank {rank} could not spawn: {why}");
+            server().tell(FromServer::Report(PmixReport::SpawnRefused(message)));
+            status
+        }
+    }
 }
 
 /// Every event that concerns a rank here is passed to libpmix anyway.
@@ -379,6 +391,7 @@ unsafe extern "C" fn notify_event(
             range::NAMESPACE => {
                 EventScope::Procs(vec![pmix::WorldRank { world: server().spec.id, rank: None }])
             }
+            range::LOCAL => EventScope::JobOnThisHost,
             _ => EventScope::Job,
         };
         let event = PmixEvent { code, source: source.name(), range, details: pack(infos) };
@@ -387,7 +400,10 @@ unsafe extern "C" fn notify_event(
         } else {
             Call::Notify(audience, event)
         };
-        server().ask(call, None, drop);
+        let status = server().ask(call, None, drop);
+        if status != status::SUCCESS {
+            return status;
+        }
     }
     status::DONE_AT_ONCE
 }
@@ -399,48 +415,33 @@ unsafe extern "C" fn query(
     done: OnInfos,
     token: Token,
 ) -> Status {
-    let [query] = (unsafe { slice(queries, count) }) else { return status::NOT_SUPPORTED };
-    let (keys, qualifiers) =
-        unsafe { (keys_from(query.keys), slice(query.qualifiers, query.qualifier_count)) };
-    let Ok([key]) = <[String; 1]>::try_from(keys) else { return status::NOT_SUPPORTED };
-    let spec = &server().spec;
-    let world = find_text(qualifiers, "pmix.nspace")
-        .map_or(Some(spec.id), |name| pmix::world_named(spec.dvm_identity, &name));
-    let call = match (&*key, world) {
-        ("pmix.qry.ns", _) => Call::Worlds,
-        ("pmix.qry.ptable", Some(world)) => Call::ProcessTable { world, on_this_host: false },
-        ("pmix.qry.lptable", Some(world)) => Call::ProcessTable { world, on_this_host: true },
-        ("pmix.qry.ptable" | "pmix.qry.lptable", None) => return status::NOT_FOUND,
-        _ => return status::NOT_SUPPORTED,
-    };
-    let then = then_infos(done, token, move |results, answer| match answer {
-        Answer::Worlds(worlds) => {
-            let names = worlds.into_iter().map(|world| pmix::namespace(spec.dvm_identity, world));
-            results.text(&key, Vec::from_iter(names).join(","));
+    let mut questions = Vec::new();
+    for query in unsafe { slice(queries, count) } {
+        let qualifiers = unsafe { slice(query.qualifiers, query.qualifier_count) };
+        for key in unsafe { keys_from(query.keys) } {
+            match Question::read(&key, qualifiers) {
+                Ok(question) => questions.push((key, question)),
+                Err(status) => return status,
+            }
         }
-        Answer::Processes(processes) => add_table(results, &key, &processes),
-        _ => {}
+    }
+    let mut calls = Vec::from_iter(questions.iter().filter_map(|(_, question)| question.call()));
+    let call = calls.pop();
+    if questions.is_empty() || !calls.is_empty() {
+        return status::NOT_SUPPORTED;
+    }
+    let then = then_infos(done, token, move |results, answer| {
+        for (key, question) in questions {
+            question.add_result(results, &key, &answer);
+        }
     });
-    server().ask(call, None, then)
-}
-
-fn add_table(results: &mut Infos, key: &str, processes: &[ProcessEntry]) {
-    let texts = Vec::from_iter(
-        processes.iter().map(|process| (c_string(&process.host), c_string(&process.program))),
-    );
-    let rows = processes.iter().zip(&texts).map(|(process, (host, program))| ProcInfo {
-        proc: Proc::new(&process.namespace, process.rank_in_world),
-        host: host.as_ptr(),
-        executable: program.as_ptr(),
-        pid: process.pid.unwrap_or_default().cast_signed(),
-        exit_code: 0,
-        state: if process.is_running {
-            abi::PROC_STATE_RUNNING
-        } else {
-            abi::PROC_STATE_TERMINATED
-        },
-    });
-    results.table(key, &Vec::from_iter(rows));
+    match call {
+        Some(call) => server().ask(call, None, then),
+        None => {
+            on_library_thread(|| then(Answer::Done));
+            status::SUCCESS
+        }
+    }
 }
 
 unsafe extern "C" fn tool_connected(_: *const Info, _: usize, done: OnNamed, token: Token) {
@@ -461,13 +462,22 @@ unsafe extern "C" fn log(
     token: Token,
 ) {
     let rank = server().number_of(source).unwrap_or(server().share.runs[0].ranks.start);
-    let shown = ["pmix.log.stderr", "pmix.log.stdout", "pmix.log.msg"];
-    let texts = unsafe { slice(infos, count) }.iter().filter(|info| shown.contains(&&*info.key()));
-    for text in texts.filter_map(Info::text) {
-        server().tell(FromServer::Logged(rank, text.into_encoded_bytes().into()));
+    let mut status = status::NOT_SUPPORTED;
+    for info in unsafe { slice(infos, count) } {
+        let stream = match &*info.key() {
+            "pmix.log.stdout" => Stream::Stdout,
+            "pmix.log.stderr" | "pmix.log.msg" => Stream::Stderr,
+            _ => continue,
+        };
+        let Some(text) = info.text() else { continue };
+        let bytes = text.into_encoded_bytes().into();
+        server().tell(FromServer::Logged(Chunk { rank, stream, bytes }));
+        status = status::SUCCESS;
     }
-    let then = then_done(done, token);
-    on_library_thread(|| then(Answer::Done));
+    let token = SendToken(token);
+    if let Some(done) = done {
+        on_library_thread(move || unsafe { done(status, token.get()) });
+    }
 }
 
 /// With this in the table, libpmix itself serves the requests to delete files after a rank.

@@ -4,11 +4,14 @@ use std::ffi::{CStr, CString, OsStr, OsString, c_char, c_void};
 use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::{from_ref, null, null_mut};
+use std::time::Duration;
 
 use bytes::Bytes;
 use rlaunch_wire::pmix::Name;
 
-use super::abi::{Array, Buffer, ByteObject, Info, Proc, ProcInfo, Value, Variable, kind, status};
+use super::abi::{
+    Array, Buffer, ByteObject, INFO_REQUIRED, Info, Proc, ProcInfo, Value, Variable, kind, status,
+};
 use super::library::library;
 
 /// # Safety
@@ -88,6 +91,19 @@ impl Info {
             .unwrap_or(1)
     }
 
+    /// `None` for 0, which means no limit.
+    pub fn seconds(&self) -> Option<Duration> {
+        Some(Duration::from_secs(self.number())).filter(|time| !time.is_zero())
+    }
+
+    pub fn is_false(&self) -> bool {
+        self.member::<u8>(&[kind::BOOL]) == Some(0)
+    }
+
+    pub fn is_required(&self) -> bool {
+        self.flags & INFO_REQUIRED != 0
+    }
+
     pub fn bytes(&self) -> &[u8] {
         let object = self.member::<ByteObject>(&[kind::BYTE_OBJECT]);
         // SAFETY: the value owns them.
@@ -98,6 +114,12 @@ impl Info {
         let Variable { name, value, .. } = self.member(&[kind::ENVAR])?;
         // SAFETY: both are C strings.
         Some(unsafe { (os_string(name), os_string(value)) })
+    }
+
+    /// Of a variable that holds a list.
+    pub fn separator(&self) -> Option<u8> {
+        let variable: Variable = self.member(&[kind::ENVAR])?;
+        Some(variable.separator).filter(|&separator| separator != 0)
     }
 
     /// One, or an array of them.

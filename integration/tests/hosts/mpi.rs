@@ -86,9 +86,8 @@ fn open_mpi_spawns_and_connects() {
             dvm.job("-n 1 dynamic spawn 6").run().ends(0, &["could not spawn: not enough slots"]);
         assert_eq!(refused.stdout, "refused\n");
         assert_eq!(dvm.job("-n 1 dynamic spawn 1 add-host host9").run().stdout, "refused\n");
-        dvm.job("-n 1 -x CHILD=nowhere dynamic spawn 1")
-            .run()
-            .ends(127, &["nowhere was not found"]);
+        let missing = dvm.job("-n 1 -x CHILD=nowhere dynamic spawn 1").run();
+        assert_eq!(missing.ends(0, &["nowhere was not found"]).stdout, "refused\n");
         dvm.job("-n 1 -x CHILD_FAILS=1 dynamic spawn 1")
             .run()
             .ends(9, &["spawned rank 1 on host1"]);

@@ -1,5 +1,8 @@
 //! PMIx and PMI-2, spoken by their own client libraries.
 
+mod keys;
+mod spawn;
+
 use std::collections::BTreeSet;
 
 use rlaunch_integration::toolchains::{

@@ -1,5 +1,8 @@
 //! PMI-1, spoken by shell scripts.
 
+mod spawn;
+mod ulfm;
+
 use rlaunch_integration::{Launch, Sandbox};
 
 const INIT: &str = "pmi init pmi_version=1 pmi_subversion=1";

@@ -5,6 +5,7 @@ mod spawn;
 use bytes::Bytes;
 
 use self::spawn::SpawnReader;
+pub use self::spawn::parse_hosts;
 use crate::job::Program;
 use crate::layout::Demand;
 

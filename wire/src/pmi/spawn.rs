@@ -7,8 +7,9 @@ use std::path::Path;
 
 use bytes::Bytes;
 
+use crate::env_edit::split_variable;
 use crate::job::{MAX_RANKS, Program};
-use crate::layout::Demand;
+use crate::layout::{Demand, HostSlots};
 
 /// As much as Linux lets one command line hold.
 const MAX_REQUEST_BYTES: usize = 2 << 20;
@@ -57,7 +58,8 @@ fn pairs(block: &Block, name: &str) -> impl Iterator<Item = (Bytes, Bytes)> {
     (0..).map_while(move |index| Some((item("key", index)?, item("val", index)?)))
 }
 
-/// An info key that is not known is only a hint, as MPI has it. One that chooses hosts is not.
+/// An info key that is not known is only a hint, as MPI has it. One that chooses hosts, or
+/// names a file of such keys, is not.
 fn program(block: &Block) -> Option<(Program, Demand)> {
     let text = |bytes: &Bytes| OsString::from(OsStr::from_bytes(bytes));
     let ranks = number(block, "nprocs").filter(|ranks| (1..=MAX_RANKS).contains(ranks))?;
@@ -73,14 +75,24 @@ fn program(block: &Block) -> Option<(Program, Demand)> {
         match &key[..] {
             b"wdir" => program.directory = text(&value),
             b"path" => program.argv[0] = Path::new(&text(&value)).join(&program.argv[0]).into(),
-            b"host" | b"hosts" => {
-                let hosts = str::from_utf8(&value).ok()?.split(',');
-                let names = hosts.filter_map(|host| host.split(':').next());
-                demand.hosts = names.map(|name| (name.to_owned(), None)).collect();
-            }
-            b"hostfile" => return None,
+            b"host" | b"hosts" => demand.hosts = parse_hosts(str::from_utf8(&value).ok()?)?,
+            b"env" => program.env.push(split_variable(&text(&value))?),
+            b"hostfile" | b"machinefile" | b"file" | b"arch" => return None,
             _ => {}
         }
     }
     Some((program, demand))
+}
+
+/// Reads a spawn's list of hosts, such as `a,b:2`. `None` if a count is not a number.
+pub fn parse_hosts(list: &str) -> Option<Vec<HostSlots>> {
+    let mut hosts = Vec::new();
+    for entry in list.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
+        hosts.push(match entry.split_once(':') {
+            // An IPv6 address has several colons.
+            Some((name, slots)) if !slots.contains(':') => (name.into(), Some(slots.parse().ok()?)),
+            _ => (entry.into(), None),
+        });
+    }
+    Some(hosts)
 }

@@ -8,7 +8,8 @@ use rlaunch_wire::inspection::Autopsy;
 use rlaunch_wire::job::{Debugging, ExitStatus, JobSpec, Share};
 use rlaunch_wire::pmi::{PmiReply, PmiRequest};
 use rlaunch_wire::pmix::{
-    Answer, Call, Caller, Collective, MAX_DATA_BYTES, PmixRequest, Publication, Refusal, WorldRank,
+    Answer, Call, Caller, Collective, MAX_DATA_BYTES, PmixRequest, Publication, Refusal,
+    SpawnRequest, WorldRank,
 };
 use rlaunch_wire::tree::{JobReport, KeyValues, RankExit};
 use rlaunch_wire::{Rank, frame};
@@ -184,7 +185,8 @@ impl PmiServer {
             PmiRequest::Unsupported(name) => PmiReply::Unsupported(name),
             PmiRequest::Spawn(programs) => {
                 let parent = rank - self.spec.first_rank;
-                let call = Call::Spawn { parent, programs, map_by: None, oversubscribe: false };
+                let call =
+                    Call::Spawn(SpawnRequest { parent, programs, ..SpawnRequest::default() });
                 return self.call(Asker::Rank(rank, "spawn_result"), call, channel);
             }
             PmiRequest::Publish { service, port: value } => {
@@ -235,12 +237,14 @@ impl PmiServer {
                 channel.act(DaemonAction::Job(self.spec.id, reply));
             }
             Some(Asker::Barrier) => {
-                if let Answer::Gathered(data, _) = answer {
-                    let mut data = &data[..];
-                    let hosts = std::iter::from_fn(|| frame::read::<KeyValues>(&mut data).ok());
-                    self.store.extend(hosts.flatten());
-                }
-                self.release(self.barriers_released, channel);
+                let Answer::Gathered(data, _) = answer else {
+                    self.open_barrier(&reply_for("barrier_out", answer), channel);
+                    return false;
+                };
+                let mut data = &data[..];
+                let hosts = std::iter::from_fn(|| frame::read::<KeyValues>(&mut data).ok());
+                self.store.extend(hosts.flatten());
+                self.open_barrier(&PmiReply::Barrier, channel);
             }
             None => {}
         }
@@ -277,9 +281,11 @@ impl PmiServer {
         self.barriers_reported += 1;
         // The head counts barriers for the job's own ranks alone. Any other world has a fence.
         if self.spec.first_rank > 0 {
-            let data = Some(frame::encode(&entries)).filter(|data| data.len() <= MAX_DATA_BYTES);
+            let mut data = frame::encode(&entries);
+            // The head refuses anything over the limit, and this much still fits in a frame.
+            data.truncate(MAX_DATA_BYTES + 1);
             let world = vec![WorldRank { world: id, rank: None }];
-            let fence = Call::Gather(Collective::Fence, world, data.unwrap_or_default().into());
+            let fence = Call::Gather(Collective::Fence, world, data.into());
             return self.call(Asker::Barrier, fence, channel);
         }
         for entries in entries.chunks(ENTRIES_PER_MESSAGE) {
@@ -295,12 +301,15 @@ impl PmiServer {
     }
 
     pub fn release(&mut self, ordinal: u32, channel: &mut Channel) {
-        if ordinal != self.barriers_released {
-            return;
+        if ordinal == self.barriers_released {
+            self.open_barrier(&PmiReply::Barrier, channel);
         }
-        self.barriers_released = ordinal + 1;
+    }
+
+    fn open_barrier(&mut self, reply: &PmiReply, channel: &mut Channel) {
+        self.barriers_released += 1;
         for rank in std::mem::take(&mut self.waiting) {
-            channel.act(DaemonAction::Job(self.spec.id, JobAction::Pmi(rank, PmiReply::Barrier)));
+            channel.act(DaemonAction::Job(self.spec.id, JobAction::Pmi(rank, reply.clone())));
         }
     }
 }
@@ -320,9 +329,20 @@ fn reply_for(name: &'static str, answer: &Answer) -> PmiReply {
         Answer::Found(found) if let Some((_, port)) = found.first() => {
             PmiReply::Port(port.value.clone())
         }
-        Answer::Refused(Refusal::Duplicate) => PmiReply::Failed(name, "key_already_present"),
-        Answer::Refused(Refusal::NoRoom) => PmiReply::Failed(name, "no_room"),
-        Answer::Refused(_) => PmiReply::Failed(name, "service_not_found"),
+        Answer::Refused(refusal) => {
+            let why = match refusal {
+                Refusal::NotFound => "service_not_found",
+                Refusal::Duplicate => "key_already_present",
+                Refusal::TimedOut => "timed_out",
+                Refusal::NoRoom => "no_room",
+                Refusal::MemberMissing => "a_rank_has_exited",
+                Refusal::UnknownHost => "unknown_host",
+                Refusal::NoProgram => "program_not_found",
+                Refusal::NotExecutable => "program_not_executable",
+                Refusal::NotStarted => "not_started",
+            };
+            PmiReply::Failed(name, why)
+        }
         _ => PmiReply::Done(name),
     }
 }

@@ -113,5 +113,7 @@ pub enum PmiEvent {
     WorldServed,
     /// The ledger has this new world, which is yet to be launched.
     Spawned(AttemptId),
+    /// The time that the caller has allowed for this world's start is up.
+    SpawnTimedOut(AttemptId),
     SpawnRefused(String),
 }

@@ -28,6 +28,7 @@ pub(super) fn spec_of(ledger: &Ledger, part: PartId) -> Option<JobSpec> {
         launch: launch_of(ledger, part),
         binding: match job.role_of(id) {
             Role::Main => job.request.layout.binding,
+            Role::Spawned { .. } if added.is_some_and(|world| world.is_unbound) => None,
             Role::Spawned { .. } => job.request.layout.binding.map(Binding::for_any_number),
             Role::Debugger { .. } => None,
         },

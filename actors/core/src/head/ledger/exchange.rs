@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rlaunch_wire::pmix::{Caller, PmixMessage, PmixRequest, Publication};
-use rlaunch_wire::{JobId, PartId};
+use rlaunch_wire::pmix::{Caller, PmixMessage, PmixRequest, Publication, Refusal};
+use rlaunch_wire::{AttemptId, JobId, PartId, Rank};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,10 +18,24 @@ pub struct Exchange {
     #[serde(rename = "mail_count")]
     pub message_count: u64,
     pub published: BTreeMap<(String, JobId), Publication>,
+    /// By the world that each is starting.
+    pub spawns: BTreeMap<AttemptId, PendingSpawn>,
+    /// For the parts that a server has been told of.
+    pub first_node_ranks: BTreeMap<PartId, u32>,
     #[serde(skip)]
     messages_by_part: BTreeSet<(PartId, u64)>,
     #[serde(skip)]
     keys_by_job: BTreeMap<JobId, BTreeSet<String>>,
+}
+
+/// A spawn whose ranks have neither all started nor all gone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PendingSpawn {
+    pub caller: Caller,
+    /// The job's number for the rank that has called.
+    pub parent: Rank,
+    /// Once it has one, its ranks are being stopped.
+    pub failure: Option<Refusal>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +45,10 @@ pub enum ExchangeStep {
     Received(PartId, u64),
     Published((String, JobId), Publication),
     Withdrawn((String, JobId)),
+    SpawnBegun { world: AttemptId, caller: Caller, parent: Rank },
+    SpawnFailed(AttemptId, Refusal),
+    SpawnSettled(AttemptId),
+    NodeRanks(Vec<(PartId, u32)>),
 }
 
 impl Exchange {
@@ -59,6 +77,18 @@ impl Exchange {
                     |_: &_, keys: &mut BTreeSet<_>| keys.remove(&key.0) && keys.is_empty();
                 self.keys_by_job.extract_if(key.1..=key.1, emptied).for_each(drop);
             }
+            ExchangeStep::SpawnBegun { world, caller, parent } => {
+                self.spawns.insert(world, PendingSpawn { caller, parent, failure: None });
+            }
+            ExchangeStep::SpawnFailed(world, refusal) => {
+                if let Some(spawn) = self.spawns.get_mut(&world) {
+                    spawn.failure = Some(refusal);
+                }
+            }
+            ExchangeStep::SpawnSettled(world) => {
+                self.spawns.remove(&world);
+            }
+            ExchangeStep::NodeRanks(firsts) => self.first_node_ranks.extend(firsts),
         }
     }
 
@@ -78,6 +108,7 @@ impl Exchange {
 
     pub(super) fn forget_part(&mut self, part: PartId) {
         self.heard.remove(&part);
+        self.first_node_ranks.remove(&part);
         let calls = Caller { part, number: 0 }..=Caller { part, number: u64::MAX };
         self.unanswered.extract_if(calls, |_, _| true).for_each(drop);
         self.strike(part, 0..=u64::MAX);

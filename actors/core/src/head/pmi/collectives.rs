@@ -25,6 +25,7 @@ struct Round {
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Complete {
+    pub kind: Collective,
     pub procs: Vec<WorldRank>,
     pub callers: Vec<Caller>,
 }
@@ -84,8 +85,8 @@ impl Collectives {
         if round.missing > 0 {
             return None;
         }
-        let Round { procs, callers, .. } = self.by_id.remove(&id)?;
+        let Round { kind, procs, callers, .. } = self.by_id.remove(&id)?;
         callers.iter().for_each(|caller| _ = self.joined.remove(caller));
-        Some(Complete { procs, callers })
+        Some(Complete { kind, procs, callers })
     }
 }

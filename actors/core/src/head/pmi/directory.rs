@@ -63,6 +63,17 @@ impl RankDirectory {
         living.map(|(part, _)| part).collect()
     }
 
+    /// For all of a world's ranks, whether each of them does.
+    pub fn is_running(&mut self, ledger: &Ledger, proc: WorldRank) -> bool {
+        let Some(holder) = self.holder(ledger, proc) else { return false };
+        let job = &ledger.jobs[holder.job()];
+        let Some(rank) = proc.rank else {
+            let whole = job.parts_of(proc.world).filter(|(_, part)| part.fates.is_empty());
+            return whole.count() == job.homes_of(proc.world).len();
+        };
+        !job.parts[&holder].fates.contains_key(&(rank + job.first_rank_of(proc.world)))
+    }
+
     pub fn parts_in(
         &mut self,
         ledger: &Ledger,

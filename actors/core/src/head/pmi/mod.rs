@@ -5,6 +5,8 @@ mod barrier;
 mod collectives;
 mod delivery;
 mod directory;
+mod launches;
+mod layout;
 mod names;
 mod spawn;
 #[cfg(test)]
@@ -18,8 +20,8 @@ use std::collections::BTreeSet;
 use rlaunch_wire::PartId;
 use rlaunch_wire::job::Setup;
 use rlaunch_wire::pmix::{
-    Answer, Call, Caller, EventScope, MAX_DATA_BYTES, PmixMessage, PmixReport, PmixRequest,
-    Refusal, WorldRank,
+    Answer, Call, Caller, Collective, EventScope, MAX_DATA_BYTES, PmixMessage, PmixReport,
+    PmixRequest, Refusal, WorldRank,
 };
 use rlaunch_wire::tree::JobReport;
 
@@ -30,7 +32,7 @@ pub use self::tools::{processes_of, release_job};
 use self::waiting::{Awaited, WaitingCalls};
 use self::worlds::Introductions;
 use super::context::Context;
-use super::events::{HeadEvent, JobEvent};
+use super::events::{HeadEvent, JobEvent, PmiEvent};
 use super::ledger::{Change, ExchangeStep};
 use super::scheduler::Usage;
 use super::timer::HeadTimer;
@@ -82,6 +84,9 @@ impl Pmi {
                 self.serve(cx, usage, Caller { part, number });
             }
             PmixReport::Request(..) => {}
+            PmixReport::SpawnRefused(message) => {
+                cx.emit(HeadEvent::Pmi(part.job(), PmiEvent::SpawnRefused(message)))
+            }
             PmixReport::Fetched(caller, data) => {
                 self.answer(
                     cx,
@@ -97,6 +102,9 @@ impl Pmi {
 
     pub fn time_out(&mut self, cx: &mut Context, caller: Caller) {
         self.collectives.withdraw(caller);
+        if let Some(world) = launches::world_for(&cx.ledger, caller) {
+            cx.emit(HeadEvent::Pmi(world.job, PmiEvent::SpawnTimedOut(world)));
+        }
         self.answer(cx, caller, Answer::Refused(Refusal::TimedOut));
     }
 
@@ -108,7 +116,10 @@ impl Pmi {
             {
                 worlds::describe_to_itself(cx, world)
             }
-            JobEvent::PartStarted(part) => self.wake(cx, usage, Awaited::Start(part)),
+            JobEvent::PartStarted(part) => {
+                launches::review(cx, &mut self.introductions, part.attempt);
+                self.wake(cx, usage, Awaited::Start(part));
+            }
             JobEvent::RankLeft(culprit, barriers) => barrier::leave(cx, culprit, barriers),
             JobEvent::RanksFailed(ref procs) => {
                 post(cx, cx.ledger.jobs[job].part_ids(), PmixMessage::Lost(procs.clone()));
@@ -116,6 +127,7 @@ impl Pmi {
             JobEvent::PartIdle(part) => self.stop_awaiting(cx, part),
             JobEvent::PartEnded(part) => {
                 barrier::advance(cx, job);
+                launches::review(cx, &mut self.introductions, part.attempt);
                 self.directory.forget_if_ended(&cx.ledger, part.attempt);
                 self.introductions.forget(part);
                 self.waiting.forget_calls_of(part);
@@ -154,14 +166,12 @@ impl Pmi {
                 names::look_up(cx, caller, &keys, wait).map_err(Awaited::Name)
             }
             Call::Unpublish { owner, keys } => Ok(names::unpublish(cx, caller, &owner, &keys)),
-            Call::Spawn { parent, programs, map_by, oversubscribe } => {
-                let order =
-                    spawn::Spawn { from: caller.part, parent, programs, map_by, oversubscribe };
-                Ok(order.carry_out(cx, usage).map_or_else(Answer::Refused, |world| {
-                    self.introductions.introduce(cx, world, [caller.part]);
-                    Answer::Spawned(world)
-                }))
-            }
+            // The last head has begun it.
+            Call::Spawn(_) if launches::world_for(&cx.ledger, caller).is_some() => return,
+            Call::Spawn(request) => match spawn::begin(cx, usage, caller, request) {
+                Ok(()) => return,
+                Err(refusal) => Ok(Answer::Refused(refusal)),
+            },
             Call::Notify(audience, event) => {
                 // The caller's own server has told its ranks.
                 let parts = self.directory.parts_in(&cx.ledger, caller.part, &audience).into_iter();
@@ -220,11 +230,24 @@ impl Pmi {
         self.collectives.strike(part).into_iter().for_each(|complete| self.complete(cx, complete));
     }
 
-    fn complete(&mut self, cx: &mut Context, Complete { procs, mut callers }: Complete) {
+    fn complete(&mut self, cx: &mut Context, Complete { kind, procs, mut callers }: Complete) {
         let unanswered = &cx.ledger.exchange.unanswered;
         // Ranks that are being stopped would only go on to report that their peers are missing.
-        callers
-            .retain(|c| unanswered.contains_key(c) && !cx.ledger.jobs[c.part.job()].is_stopping());
+        callers.retain(|caller| {
+            unanswered.contains_key(caller)
+                && !cx.ledger.jobs[caller.part.job()].is_stopping()
+                && !launches::has_failed(&cx.ledger, caller.part.attempt)
+        });
+        let Some(first) = callers.first() else { return };
+        let needs_all = match kind {
+            // Under ULFM the survivors have been told who is missing.
+            Collective::Fence => !cx.ledger.jobs[first.part.job()].request.launch.pmix.ulfm,
+            Collective::Connect | Collective::FormGroup(_) => true,
+            Collective::Disconnect | Collective::DissolveGroup(_) | Collective::Setup => false,
+        };
+        if needs_all && !procs.iter().all(|&proc| self.directory.is_running(&cx.ledger, proc)) {
+            return respond(cx, &callers, Answer::Refused(Refusal::MemberMissing));
+        }
         let data =
             Vec::from_iter(callers.iter().filter_map(|caller| match &unanswered[caller].call {
                 Call::Gather(.., data) => Some(&data[..]),

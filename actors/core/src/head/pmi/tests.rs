@@ -1,9 +1,9 @@
-use rlaunch_wire::pmix::{Collective, Publication};
+use rlaunch_wire::job::JobRequest;
+use rlaunch_wire::pmix::Publication;
 use rlaunch_wire::policy::OnFailure;
 use rlaunch_wire::tree::Order;
 
 use super::*;
-use crate::head::events::PmiEvent;
 use crate::head::ledger::Culprit;
 use crate::head::testing;
 
@@ -16,8 +16,12 @@ struct Bench {
 
 impl Bench {
     fn new() -> Self {
+        Self::of(testing::request(6, OnFailure::Continue))
+    }
+
+    fn of(request: JobRequest) -> Self {
         let mut cx = testing::running(3);
-        let parts = testing::start(&mut cx, testing::request(6, OnFailure::Continue));
+        let parts = testing::start(&mut cx, request);
         Self { cx, pmi: Pmi::default(), parts }
     }
 
@@ -64,19 +68,40 @@ impl Bench {
 }
 
 #[test]
-fn a_fence_counts_each_request_once_and_does_not_wait_for_a_part_that_has_ended() {
+fn a_fence_counts_each_request_once() {
     let mut bench = Bench::new();
-    let all = vec![bench.proc(None)];
-    for (part, data) in [(0, "a"), (0, "a"), (1, "b")] {
-        assert_eq!(
-            bench.call(part, 0, Call::Gather(Collective::Fence, all.clone(), data.into())),
-            []
-        );
+    let fence =
+        |data: &'static str| Call::Gather(Collective::Fence, vec![bench.proc(None)], data.into());
+    let [a, b, c] = ["a", "b", "c"].map(fence);
+    for (part, call) in [(0, a.clone()), (0, a), (1, b)] {
+        assert_eq!(bench.call(part, 0, call), []);
     }
-    let answers = bench.end_part(2);
+    let answers = bench.call(2, 0, c);
     assert!(
-        matches!(&answers[..], [(1, PmixMessage::Answer(_, Answer::Gathered(data, _))), (2, _)] if data == "ab")
+        matches!(&answers[..], [(1, PmixMessage::Answer(_, Answer::Gathered(data, _))), _, _] if data == "abc")
     );
+}
+
+#[test]
+fn a_fence_does_not_wait_for_a_part_that_has_ended_and_succeeds_only_under_ulfm() {
+    for ulfm in [false, true] {
+        let mut request = testing::request(6, OnFailure::Continue);
+        request.launch.pmix.ulfm = ulfm;
+        let mut bench = Bench::of(request);
+        for (part, data) in [(0, "a"), (1, "b")] {
+            let fence = Call::Gather(Collective::Fence, vec![bench.proc(None)], data.into());
+            assert_eq!(bench.call(part, 0, fence), []);
+        }
+        let answers = bench.end_part(2);
+        let [(1, PmixMessage::Answer(_, answer)), (2, _)] = &answers[..] else {
+            panic!("{answers:?}")
+        };
+        if ulfm {
+            assert!(matches!(answer, Answer::Gathered(data, _) if data == "ab"));
+        } else {
+            assert_eq!(*answer, Answer::Refused(Refusal::MemberMissing));
+        }
+    }
 }
 
 #[test]

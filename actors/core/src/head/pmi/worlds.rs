@@ -3,14 +3,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rlaunch_wire::job::Program;
-use rlaunch_wire::pmix::{self, PmixMessage};
+use rlaunch_wire::pmix::PmixMessage;
 use rlaunch_wire::{AttemptId, PartId};
 
 use super::delivery::post;
+use super::layout::describe;
 use crate::head::context::Context;
 use crate::head::events::{HeadEvent, PmiEvent};
-use crate::head::ledger::{Change, Culprit, Ledger, World};
+use crate::head::ledger::{Change, Culprit};
 
 /// The other worlds that each part's server has been told of.
 #[derive(Debug, Default)]
@@ -27,7 +27,7 @@ impl Introductions {
             |&part: &PartId| part.attempt != world && self.0.entry(part).or_default().insert(world);
         let strangers = Vec::from_iter(to.into_iter().filter(is_stranger));
         if !strangers.is_empty()
-            && let Some(world) = describe(&cx.ledger, world)
+            && let Some(world) = describe(cx, world)
         {
             post(cx, strangers, PmixMessage::World(world));
         }
@@ -54,7 +54,7 @@ pub(super) fn serve(cx: &mut Context, part: PartId) {
 /// A server ignores it the second time.
 pub(super) fn describe_to_itself(cx: &mut Context, id: AttemptId) {
     let parts = Vec::from_iter(cx.ledger.jobs[id.job].parts_of(id).map(|(part, _)| part));
-    if let Some(world) = describe(&cx.ledger, id) {
+    if let Some(world) = describe(cx, id) {
         post(cx, parts, PmixMessage::World(world));
     }
 }
@@ -75,17 +75,4 @@ pub(super) fn blame_part(cx: &mut Context, part: PartId, how: &str) {
             PmiEvent::Stuck(Culprit { part, rank }, how.to_owned()),
         ));
     }
-}
-
-fn describe(ledger: &Ledger, id: AttemptId) -> Option<pmix::WorldLayout> {
-    let job = ledger.jobs.get(id.job)?;
-    let &World { role, first_rank, .. } = job.worlds.get(&id)?;
-    let command = |program: &Program| program.argv.join(" ".as_ref()).to_string_lossy().into();
-    let commands = job.programs_of(id).iter().map(command).collect();
-    let homes = job.homes_of(id).iter();
-    let mut hosts =
-        Vec::from_iter(homes.map(|(at, share)| (ledger.hosts.name(*at).to_owned(), share.clone())));
-    hosts.sort_by_key(|(_, share)| share.host_index);
-    let universe_size = job.start.as_ref()?.universe_size;
-    Some(pmix::WorldLayout { id, role, first_rank, universe_size, commands, hosts })
 }

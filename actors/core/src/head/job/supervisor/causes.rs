@@ -17,6 +17,9 @@ const CAUSE_WAIT: Duration = Duration::from_secs(10);
 
 impl Supervisor {
     pub(super) fn handle_failure(&mut self, cx: &mut Context, failure: RankFailure) {
+        if self.fail_spawn_for_host(cx, &failure) {
+            return;
+        }
         let job = &cx.ledger.jobs[self.id];
         if job.kind().is_task_list() {
             return self.handle_crew_failure(cx, failure);

@@ -35,6 +35,9 @@ impl Supervisor {
         culprit: Culprit,
         error: StartError,
     ) {
+        if self.fail_spawn_at_start(cx, culprit.part, &error) {
+            return;
+        }
         let (Culprit { part, rank }, StartError { exit_code, message, is_transient }) =
             (culprit, error);
         let job = &cx.ledger.jobs[self.id];
@@ -237,9 +240,21 @@ impl Supervisor {
     }
 
     fn go_on_without(&mut self, cx: &mut Context, failure: &RankFailure) {
-        let is_verdict = match rules::casualties(&cx.ledger.jobs[self.id], failure) {
+        let job = &cx.ledger.jobs[self.id];
+        let is_host_lost = matches!(failure.kind, FailureKind::HostLost { .. });
+        let part = &job.parts[&failure.part];
+        // ULFM makes up for ranks that die, and not for the output of ranks that have finished.
+        let has_lost_results = is_host_lost
+            && !part.is_busy()
+            && part.stop.is_none()
+            && part.fates.values().any(|&fate| fate == Fate::Settled);
+        let mut headline = failure.headline().to_owned();
+        let is_verdict = match rules::casualties(job, failure).filter(|_| !has_lost_results) {
             Some(ranks) => {
                 cx.ledger.change_job(self.id, Change::Casualties(ranks));
+                if is_host_lost {
+                    headline += "; its output may be cut short";
+                }
                 false
             }
             None => self.pass_verdict(cx, failure),
@@ -247,7 +262,7 @@ impl Supervisor {
         self.tell_survivors(cx, failure.part, &failure.ranks);
         self.write_off(cx, failure);
         if failure.kind != FailureKind::Unstartable {
-            let (host, headline) = (failure.part.position, failure.headline().to_owned());
+            let host = failure.part.position;
             self.emit(cx, JobEvent::RanksWrittenOff { host, headline, is_verdict });
         }
     }

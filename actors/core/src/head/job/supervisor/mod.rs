@@ -11,6 +11,7 @@ mod input;
 mod lost_output;
 mod reports;
 mod results;
+mod spawns;
 mod start;
 mod timeouts;
 
@@ -140,6 +141,7 @@ impl Supervisor {
             }
             PmiEvent::WorldServed => self.arm_unfinalized(cx),
             PmiEvent::Spawned(world) => self.launch_world(cx, *world),
+            PmiEvent::SpawnTimedOut(world) => self.time_spawn_out(cx, *world),
             PmiEvent::SpawnRefused(why) => {
                 self.audience.announce(cx, EventKind::JobSpawned, None, why.clone())
             }

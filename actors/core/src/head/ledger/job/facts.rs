@@ -21,6 +21,8 @@ pub struct World {
     pub homes: Vec<(Position, Share)>,
     #[serde(default)]
     pub process_mapping: Option<String>,
+    /// The rank that spawned it has asked that the job's binding not apply.
+    pub is_unbound: bool,
     /// Some rank of it has connected to a PMIx server.
     pub is_served: bool,
     /// A rank that exited without ever joining one.

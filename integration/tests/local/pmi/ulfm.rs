@@ -1,0 +1,41 @@
+//! What a lost host means for the output of a job that tolerates the loss of ranks.
+
+use rlaunch_integration::{Launch, Running, Sandbox, Signal, wait_until};
+
+fn kill_daemon_of_b(sandbox: &Sandbox) {
+    sandbox.await_lines("daemon", 1);
+    let pid = sandbox.read("daemon").trim().parse().unwrap();
+    rlaunch_integration::Process(pid).signal(Signal::SIGKILL);
+}
+
+#[test]
+fn the_loss_of_running_ranks_is_tolerated_and_names_their_output() {
+    let sandbox = Sandbox::default();
+    sandbox.script("victim", "echo $PPID >daemon; exec sleep 600");
+    sandbox.script("survivor", "await go");
+    let job = sandbox.rlaunch("--with-ft ulfm -H a survivor : -H b victim").start();
+    kill_daemon_of_b(&sandbox);
+    job.await_stderr("b was lost");
+    sandbox.write("go", "");
+    job.finish().ends(0, &["output may be cut short"]);
+}
+
+#[test]
+fn the_loss_of_a_finished_ranks_output_fails_the_job() {
+    let sandbox = Sandbox::default();
+    // This is more than the reader's pipe holds, and less than a host keeps for it.
+    sandbox.script("finisher", "echo $PPID >daemon; seq 60000");
+    sandbox.script("survivor", "await go");
+    let mut job = sandbox.rlaunch("--with-ft ulfm -H a survivor : -H b finisher");
+    let mut job = Running::unread(&mut job);
+    sandbox.await_lines("daemon", 1);
+    wait_until("the head knows that the rank has finished", || {
+        let listed = sandbox.rlaunch("ctl ps --json").run();
+        listed.code == 0 && listed.json().as_array().unwrap().len() == 1
+    });
+    kill_daemon_of_b(&sandbox);
+    job.await_stderr("b was lost");
+    sandbox.write("go", "");
+    job.read_stdout();
+    job.finish().ends(125, &["output may be cut short"]);
+}
