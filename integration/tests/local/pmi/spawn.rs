@@ -1,6 +1,6 @@
 //! A spawn that fails is an error of the call, and its job goes on.
 
-use rlaunch_integration::{Dvm, Launch, Sandbox, Signal, wait_until};
+use rlaunch_integration::{Dvm, Launch, Running, Sandbox, Signal, wait_until};
 
 /// `block COUNT PROGRAM PLACE TOTAL [KEY VALUE]` asks for one program of a spawn.
 const FUNCTIONS: &str = r#"
@@ -59,7 +59,7 @@ fn a_spawn_sets_the_variable_that_its_env_key_names() {
 }
 
 /// Returns once a spawn has a rank that runs on `a`, and waits for `b`, whose daemon is stopped.
-fn start_halfway(dvm: &Dvm) -> rlaunch_integration::Running {
+fn start_halfway(dvm: &Dvm) -> Running {
     dvm.sandbox.script("sleeper", "echo $$ >sleeper.pid; exec sleep 600");
     dvm.await_host("b", "state", "up");
     dvm.daemon("b").signal(Signal::SIGSTOP);

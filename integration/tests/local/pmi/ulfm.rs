@@ -1,11 +1,11 @@
 //! What a lost host means for the output of a job that tolerates the loss of ranks.
 
-use rlaunch_integration::{Launch, Running, Sandbox, Signal, wait_until};
+use rlaunch_integration::{Dvm, Launch, Process, Running, Sandbox, Signal, wait_until};
 
 fn kill_daemon_of_b(sandbox: &Sandbox) {
     sandbox.await_lines("daemon", 1);
     let pid = sandbox.read("daemon").trim().parse().unwrap();
-    rlaunch_integration::Process(pid).signal(Signal::SIGKILL);
+    Process(pid).signal(Signal::SIGKILL);
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn the_loss_of_a_finished_ranks_output_fails_the_job() {
         listed.code == 0 && listed.json().as_array().unwrap().len() == 1
     });
     kill_daemon_of_b(&sandbox);
-    job.await_stderr("b was lost");
+    wait_until("the head knows of the loss", || !Dvm::of(&sandbox).events("host_lost").is_empty());
     sandbox.write("go", "");
     job.read_stdout();
     job.finish().ends(125, &["output may be cut short"]);
