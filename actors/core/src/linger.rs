@@ -114,8 +114,9 @@ impl Linger {
         }
     }
 
-    /// By default no process is stopped while another holds the output, since it may feed that one.
-    fn deadline(&self) -> Time {
+    /// When the wait ends. By default no process is stopped while another holds the output, since
+    /// it may feed that one.
+    pub fn deadline(&self) -> Time {
         match (self.limit, self.output_closed) {
             (Some(limit), _) => self.exited + limit,
             (None, Some(closed)) => closed + DEFAULT_LIMIT,

@@ -166,3 +166,23 @@ fn a_job_waits_for_its_own_leftovers_and_not_for_anothers() {
     }
     dvm.stop();
 }
+
+#[test]
+fn a_process_with_no_mark_of_its_rank_is_waited_for_though_another_job_runs() {
+    let sandbox = Sandbox::default();
+    let dvm = Dvm::start(&sandbox, "-H a:2");
+    sandbox.script("other", "echo; await end");
+    let other = dvm.job("-n 1 --linger 0 other").start();
+    other.await_lines(1);
+    sandbox.script("work", "setsid env -i sh -c 'sleep 1; echo flushed >out' >/dev/null 2>&1 &");
+    dvm.job("-q -n 1 work").run().succeeds();
+    assert_eq!(sandbox.read("out"), "flushed\n");
+
+    sandbox.script("bare", "echo $$ >pid; exec sleep 60");
+    sandbox.script("work", "setsid env -i bin/bare >/dev/null 2>&1 & await pid");
+    dvm.job("-n 1 --linger 0 work").run().succeeds();
+    sandbox.write("end", "");
+    other.finish().ends(0, &["stopped "]);
+    await_exit(&sandbox, "pid");
+    dvm.stop();
+}

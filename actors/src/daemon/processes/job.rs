@@ -23,7 +23,7 @@ use super::{pmix_server, start_error};
 use crate::daemon::environment::{self, MpiConditions};
 use crate::daemon::host::HostInfo;
 use crate::daemon::scratch::Scratch;
-use crate::os::{self, leftovers::Leftovers};
+use crate::os::{self, leftovers::Leftovers, process::Process};
 
 pub(super) type Jobs = BTreeMap<AttemptId, JobProcesses>;
 
@@ -37,7 +37,7 @@ pub(super) struct JobProcesses {
     pub awaited: BTreeMap<Pid, Rank>,
     pub lingering: Lingering,
     /// No process of the job is older than this.
-    pub added: Time,
+    added: Time,
     pub last_exited: Option<Rank>,
     events: Recipient<ProcessEvent>,
     shares_topology: bool,
@@ -172,6 +172,11 @@ impl JobProcesses {
 
     pub fn has_started(&self, rank: Rank) -> bool {
         self.sessions.values().any(|&started| started == rank)
+    }
+
+    /// A command of `ctl exec` leaves no orphan to the daemon.
+    pub fn may_have_started(&self, orphan: &Process) -> bool {
+        self.spec.launch.kind != JobKind::Exec && orphan.may_have_started_after(self.added)
     }
 
     pub fn has_ranks_to_end(&self) -> bool {

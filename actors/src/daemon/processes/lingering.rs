@@ -21,6 +21,15 @@ use crate::os::leftovers::Leftovers;
 /// that one is only in mid-exec, or has just died and left a child, the next look shows it.
 const SECOND_LOOK_AFTER: Duration = Duration::from_millis(100);
 
+/// What one look at the daemon's orphans has shown, for one job.
+pub(super) struct Found {
+    pub orphans: BTreeMap<Rank, Vec<Pid>>,
+    pub is_any_unknown: bool,
+    /// Orphans of unknown origin that may be this job's or another's. The job's last ranks wait for
+    /// them as for their own, but leave it to the last of those jobs to stop them.
+    pub strays: Vec<Pid>,
+}
+
 pub(super) struct Lingering {
     ranks: BTreeMap<Rank, Watch>,
     /// As under ssh, `ctl exec` waits only for its output to close, and stops nothing.
@@ -85,19 +94,20 @@ impl Lingering {
         }
     }
 
-    /// Takes each rank's orphans. Returns the ranks whose orphans are to be killed.
-    pub fn advance(
-        &mut self,
-        now: Time,
-        orphans: &BTreeMap<Rank, Vec<Pid>>,
-        is_any_unknown: bool,
-    ) -> BTreeSet<Rank> {
+    /// Returns the ranks whose orphans are to be killed.
+    pub fn advance(&mut self, now: Time, found: &Found) -> BTreeSet<Rank> {
         let mut due = BTreeSet::new();
         self.ranks.retain(|&rank, watch| {
-            let own = orphans.get(&rank).map_or(&[][..], Vec::as_slice);
+            let own = found.orphans.get(&rank).map_or(&[][..], Vec::as_slice);
             let linger = &watch.leftovers.linger;
             let is_let_go = self.is_exec && !(linger.is_waiting() && linger.is_output_open());
-            if is_let_go || watch.is_over(now, own, is_any_unknown) {
+            let may_wait = linger.is_waiting() && now < linger.deadline();
+            if own.is_empty() && !found.strays.is_empty() && may_wait {
+                watch.advance(now, rank, &found.strays, &self.events);
+                watch.alarm = watch.alarm.min(now + SECOND_LOOK_AFTER);
+                return true;
+            }
+            if is_let_go || watch.is_over(now, own, found.is_any_unknown) {
                 if let Some(status) = watch.held_exit.take() {
                     self.events.do_send(ProcessEvent::Reaped(rank, status));
                 }

@@ -5,7 +5,6 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use nix::unistd::{Pid, getsid};
-use rlaunch_wire::job::JobKind;
 use rlaunch_wire::{AttemptId, Rank};
 
 use super::job::{JobProcesses, Jobs};
@@ -86,18 +85,15 @@ fn by_output(orphan: &Process, jobs: &Jobs) -> Option<Origin> {
     files.find_map(|file| find_rank(jobs, |job| job.rank_of_output(file)))
 }
 
-/// Once no rank runs that may have started it, it counts as one of those that have exited.
+/// Once only one job is left that may have started it, and all its ranks have exited.
 fn by_elimination(orphan: &Process, jobs: &Jobs) -> Option<Origin> {
-    let may_own = |job: &&JobProcesses| {
-        job.spec.launch.kind != JobKind::Exec && orphan.may_have_started_after(job.added)
+    let suspects = Vec::from_iter(jobs.values().filter(|job| job.may_have_started(orphan)));
+    let unfinished = Vec::from_iter(suspects.iter().filter(|job| !job.is_over()));
+    let job = match unfinished[..] {
+        [] => suspects.last()?,
+        [job] if !job.has_ranks_to_end() => job,
+        _ => return None,
     };
-    let suspects = Vec::from_iter(jobs.values().filter(may_own));
-    if suspects.iter().any(|job| job.has_ranks_to_end()) {
-        return None;
-    }
-    // One that is waited for is the safer guess: it is not stopped at once, and not in silence.
-    let awaited = suspects.iter().find_map(|job| Some((job, job.lingering.first_awaited()?)));
-    let (job, rank) =
-        awaited.or_else(|| suspects.iter().find_map(|job| Some((job, job.last_exited?))))?;
+    let rank = job.lingering.first_awaited().or(job.last_exited)?;
     Some(Origin::Rank(job.spec.id, rank))
 }

@@ -13,6 +13,7 @@ use rlaunch_wire::job::{ExitStatus, Signal};
 use rlaunch_wire::{AttemptId, Rank};
 
 use super::job::{JobProcesses, Jobs};
+use super::lingering::Found;
 use super::messages::{NO_RANK, ProcessEvent, Scope};
 use super::orphans::{Origin, Orphans};
 use crate::os;
@@ -140,7 +141,8 @@ impl Sweeper {
 /// Returns the ranks whose orphans are to be killed.
 fn advance_lingering(jobs: &mut Jobs, traced: &[(Pid, Origin)]) -> BTreeSet<(AttemptId, Rank)> {
     let now = os::now();
-    let is_any_unknown = traced.iter().any(|&(_, origin)| origin == Origin::Unknown);
+    let unknown = traced.iter().filter(|(_, origin)| *origin == Origin::Unknown);
+    let unknown = Vec::from_iter(unknown.map(|&(pid, _)| Process::read(pid)));
     let mut due = BTreeSet::new();
     for (&id, job) in jobs {
         let mut orphans = BTreeMap::<Rank, Vec<Pid>>::new();
@@ -152,7 +154,12 @@ fn advance_lingering(jobs: &mut Jobs, traced: &[(Pid, Origin)]) -> BTreeSet<(Att
                 job.watch_if_exited(now, rank);
             }
         }
-        let ranks = job.lingering.advance(now, &orphans, is_any_unknown);
+        let mut found = Found { orphans, is_any_unknown: !unknown.is_empty(), strays: Vec::new() };
+        if !job.has_ranks_to_end() {
+            let strays = unknown.iter().flatten().filter(|orphan| job.may_have_started(orphan));
+            found.strays.extend(strays.map(|orphan| orphan.pid));
+        }
+        let ranks = job.lingering.advance(now, &found);
         due.extend(ranks.into_iter().map(|rank| (id, rank)));
     }
     due
