@@ -7,7 +7,7 @@ use rlaunch_integration::{Dvm, Launch, Testbed};
 fn a_host_gets_the_input_that_it_gets_from_ssh() {
     let bed = Testbed::new(2);
     let dvm = Dvm::start(&bed, "-H host1,host2");
-    bed.shell("seq 100000 | ssh host2 'cat >by-ssh'").run().succeeds();
+    bed.shell("seq 100000 | ssh host2 'cat >~/by-ssh'").run().succeeds();
     bed.shell("seq 100000 | rlaunch ctl exec sh -c 'cat >on-$RLAUNCH_HOST'").run().succeeds();
     assert!(bed.read("by-ssh").ends_with("\n100000\n"));
     assert!(bed.read("on-host1") == bed.read("by-ssh"));

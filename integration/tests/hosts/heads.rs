@@ -177,7 +177,8 @@ fn without_a_shared_file_system_each_part_of_the_output_is_named_and_a_host_pass
     let leader = dvm.await_heads(3, &["host1"]).remove(0);
     dvm.ctl("drain host4 --now").ends(0, &[]);
     wait_until("it has printed again", || {
-        bed.shell_on(number(&leader), "cat ~/own/out/*.out").run().stdout == "1\n1\n"
+        // Lines that the last leader wrote, but had no time to acknowledge, are here too.
+        bed.shell_on(number(&leader), "tail -qn 1 ~/own/out/*.out").run().stdout == "1\n1\n"
     });
     let places = [format!("host1:{}", bed.path("own/out").display()), format!("{leader}:")];
     let moved = dvm.events("output_moved").remove(0);
@@ -230,6 +231,7 @@ fn one_head_is_reached_from_any_host_and_from_outside() {
 fn heads_link_by_tcp_where_they_must_and_say_so_where_they_cannot() {
     let bed = Testbed::behind(Firewall::NoUdp, 4);
     let dvm = Dvm::start(&bed, "-H 'host[1-4]' --heads 3");
+    wait_until("host4 takes calls", || bed.dvm_from(4).ctl("status").code == 0);
     let counter = Counter::start(&bed.dvm_from(4), "host4");
     bed.lose_power(&[1]);
     bed.dvm_from(4).await_heads(3, &["host1"]);
