@@ -56,10 +56,14 @@ pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
     let mut output = Output::new(&transcript, Some(directory), control.clone());
     bookmark.into_iter().for_each(|bookmark| output.go_on_from(bookmark));
     let (mut known, mut recorded, mut has_failed) = (None::<JobStatus>, None, false);
+    let mut announcer = left_files::Announcer::default();
     // The head may tell of the same end more than once.
     let mut record = |status: JobStatus| match recorded.replace(status.clone()) {
         Some(last) if last == status => Ok(()),
-        _ => write_down(&transcript, &status, ends_dvm.then_some(&dvm)),
+        _ => {
+            announcer.hear(&status);
+            write_down(&transcript, &status, ends_dvm.then_some(&dvm))
+        }
     };
     // The head then says how the job stands after that.
     let stop_job = |Failure(outcome)| {
@@ -115,7 +119,6 @@ fn write_down(
     if let Some(cause) = status.cause.as_ref().filter(|_| status.attempt.is_some()) {
         say(&cause.explain());
     }
-    left_files::say_if_ended(status);
     if transcript.has_summary {
         say(&summary::render(status));
     }

@@ -53,13 +53,14 @@ pub(super) fn follow(
     let (mut replies, (sender, received)) = (outcomes::wait(dvm, job)?, mpsc::channel());
     start_thread(move || replies.try_for_each(|reply| sender.send(reply).ok()))?;
     let (mut followed, mut pause) = (Vec::<Followed>::new(), LOOK_AGAIN);
+    let mut announcer = left_files::Announcer::default();
     loop {
         let (reply, began) = (received.recv_timeout(pause), Instant::now());
         let is_over = matches!(reply, Ok(Reply::Done(_)) | Err(RecvTimeoutError::Disconnected));
         followed.iter_mut().try_for_each(|file| file.catch_up(is_over))?;
         pause = LOOK_AGAIN.max(began.elapsed() * 4).min(Duration::from_secs(2));
         if let Ok(Reply::Job(status)) = &reply {
-            left_files::say_if_ended(status);
+            announcer.hear(status);
         }
         match reply {
             Ok(Reply::Job(JobStatus {

@@ -96,6 +96,7 @@ fn describe(dvm: &str, as_json: bool) -> Result<String, Failure> {
 }
 
 fn wait(dvm: Option<&str>, job: JobId) -> Result<(), Failure> {
+    let mut announcer = left_files::Announcer::default();
     outcomes::wait(dvm, job)?.try_for_each(|reply| match reply {
         Reply::Done(outcome) => Failure::check(outcome),
         Reply::Leftovers(notice) => {
@@ -107,7 +108,7 @@ fn wait(dvm: Option<&str>, job: JobId) -> Result<(), Failure> {
             Ok(())
         }
         Reply::Job(status) => {
-            left_files::say_if_ended(&status);
+            announcer.hear(&status);
             Ok(())
         }
         _ => Ok(()),
@@ -130,7 +131,9 @@ fn wait_for_all(dvm: Option<&str>) -> Result<(), Failure> {
         // A DVM that was made for one job ends with it.
         jobs = list().unwrap_or(jobs);
     }
-    jobs.iter().for_each(left_files::say_if_ended);
+    for places in jobs.iter().filter_map(left_files::render) {
+        say(&places);
+    }
     let failed = Vec::from_iter(jobs.iter().filter(|job| job.exit_code != Some(0)));
     let Some(first) = failed.first() else { return Ok(()) };
     let names = name_jobs(failed.iter().map(|job| job.id));

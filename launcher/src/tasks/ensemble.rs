@@ -20,6 +20,7 @@ use super::spools::Spools;
 use crate::connection::{Control, HeadConnection};
 use crate::failure::{Failure, format_message, start_thread};
 use crate::front_end::sink::Waker;
+use crate::transcript::left_files;
 use crate::verbosity;
 
 pub(super) struct Ensemble {
@@ -152,6 +153,9 @@ fn follow(mut connection: HeadConnection, tell: impl Fn(JobNews) -> Option<()>) 
                 status = Some(new);
             }
             Reply::Done(Outcome { exit_code, message }) => {
+                if let Some(places) = status.as_ref().and_then(left_files::render) {
+                    tell(JobNews::Output(Stream::Stderr, format_message(&places).into()))?;
+                }
                 let (cause, host) = status.map(|it| (it.cause, it.first_host)).unwrap_or_default();
                 if let Some(why) = cause.map(|cause| cause.message).or(message) {
                     tell(JobNews::Output(Stream::Stderr, format_message(&why).into()))?;

@@ -5,11 +5,21 @@ use rlaunch_wire::results::{FileSample, LeftFiles};
 
 use crate::failure::say;
 
-pub fn say_if_ended(status: &JobStatus) {
-    if status.exit_code.is_some()
-        && let Some(message) = render(status)
-    {
-        say(&message);
+/// Says it at a job's end, and not again if the head tells of that end more than once.
+#[derive(Default)]
+pub struct Announcer {
+    said: Option<String>,
+}
+
+impl Announcer {
+    pub fn hear(&mut self, status: &JobStatus) {
+        if status.exit_code.is_some()
+            && let Some(message) = render(status)
+            && self.said.as_ref() != Some(&message)
+        {
+            say(&message);
+            self.said = Some(message);
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use super::bed;
 fn slow_fetch(bed: &Testbed, dvm: &Dvm, options: &str) -> Running {
     bed.throttle(2, Some("8mbit"));
     bed.on(2, "cp ~/big /run/ckpt");
-    dvm.job(&format!("--grace 0.1 --wdir /run --fetch ckpt {options}")).start()
+    dvm.job(&format!("--grace 2 --wdir /run --fetch ckpt {options}")).start()
 }
 
 fn await_partial_file(bed: &Testbed) {
@@ -37,8 +37,8 @@ fn a_slow_fetch_is_finished_after_a_timeout() {
 fn a_slow_fetch_is_finished_before_the_dvm_stops() {
     let (bed, _) = bed(2);
     let dvm = Dvm::start(&bed, "-H host2");
-    let job = slow_fetch(&bed, &dvm, "true");
-    await_partial_file(&bed);
+    let job = slow_fetch(&bed, &dvm, "sh -c 'echo; exec sleep 600'");
+    job.await_lines(1);
     bed.rlaunch("dvm stop --force").run().ends(0, &[]);
     job.finish().ends(125, &[]);
     assert_fetched(&bed);

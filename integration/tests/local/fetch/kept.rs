@@ -16,6 +16,7 @@ fn what_ranks_wrote_stays_without_a_fetch_and_its_folder_is_named() {
         ("sh -c 'echo new >x; touch -r input x; mv x input'", 0, "input"),
         (r#"--wdir ~ sh -c 'echo new >"$RLAUNCH_PRELOAD_DIR/out"'"#, 0, "out"),
         ("--array 1-1 sh -c 'echo new >out'", 0, "out"),
+        ("--array 1-1 --ranks-per-task 1 sh -c 'echo new >out'", 0, "out"),
         ("--fetch out sh -c 'touch out; echo new >other'", 0, "other"),
     ] {
         let job = run(rest).ends(code, &[&format!("({name})")]);
