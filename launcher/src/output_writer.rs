@@ -23,6 +23,7 @@ use crate::front_end::sink::Sink;
 use crate::outcomes;
 use crate::transcript::directory::{OUTCOME, OutputDirectory, Owner};
 use crate::transcript::{Output, fetched, left_files, result_file, summary};
+use crate::verbosity::Verbosity;
 
 pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
     let (dvm, job) = (dvm.to_string_lossy(), job.to_string_lossy());
@@ -37,6 +38,9 @@ pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
     };
     let _ = nix::sys::prctl::set_name(c"rlaunch-output");
     umask(Mode::from_bits_truncate(mask));
+    if transcript.is_verbose {
+        Verbosity::VERBOSE.apply();
+    }
     let (mut path, mut owner) = match &transcript.output_dir {
         Some(chosen) => (PathBuf::from(chosen), Owner::User),
         None => {

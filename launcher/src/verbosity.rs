@@ -25,6 +25,8 @@ pub struct Verbosity {
 }
 
 impl Verbosity {
+    pub const VERBOSE: Self = Self { verbose: true, quiet: false, expect_failures: false };
+
     pub fn apply(self) {
         VOICE.get_or_init(|| self);
     }
@@ -56,9 +58,13 @@ pub struct Narrator {
 }
 
 impl Narrator {
+    pub fn follow(&mut self, job: JobId) {
+        self.job = Some(job);
+    }
+
     pub fn message_for(&mut self, reply: &Reply) -> Option<String> {
         match reply {
-            Reply::Job(status) => self.job = Some(status.id),
+            Reply::Job(status) => self.follow(status.id),
             Reply::Note(note) if !is_quiet() => {
                 self.last_note.clone_from(note);
                 return Some(note.clone());

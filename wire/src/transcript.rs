@@ -32,6 +32,8 @@ pub struct Transcript {
     pub fetch_dir: Option<OsString>,
     /// torchrun's number for this machine, if each node is a job of its own. Otherwise 0.
     pub node_rank: u32,
+    /// A detached job's events go into its log.
+    pub is_verbose: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -55,7 +55,7 @@ const REFUSALS: &[Refusal] = &[
     refuse(Mode::Ranks, "task-timeout", "to limit the job's time, use --timeout"),
     refuse(
         Mode::Ranks,
-        "keep-order ranks-per-task task-log resume",
+        "keep-order ranks-per-task task-log resume shell replace",
         "add --tasks, --each or --array",
     ),
     refuse(Mode::AnyList, "detach", "this command holds the list; run it under nohup or tmux"),

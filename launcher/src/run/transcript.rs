@@ -19,6 +19,7 @@ use crate::cli::options::{RunOptions, StreamChoice};
 use crate::failure::Failure;
 use crate::transcript::files::naming;
 use crate::transcript::result_file;
+use crate::verbosity;
 
 pub(super) fn plan(options: &RunOptions, torch: Option<&Torch>) -> Result<Transcript, Failure> {
     let absolute = |path: &Option<PathBuf>| {
@@ -34,6 +35,7 @@ pub(super) fn plan(options: &RunOptions, torch: Option<&Torch>) -> Result<Transc
         submit_dir: working_directory(None).unwrap_or_default().into(),
         result_file: absolute(&options.job.result_file)?,
         has_summary: options.job.summary,
+        is_verbose: verbosity::is_verbose(),
         rules: rules(options)?,
         node_rank: torch.and_then(|torch| torch.node).map_or(0, |node| node.rank),
         fetch_dir: match &options.preparation {

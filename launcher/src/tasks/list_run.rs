@@ -216,7 +216,7 @@ impl Sink for ListRun {
             (Reply::Crews(news), _) => self.farm.handle_crews(news.clone()),
             (Reply::Cancelled, Some(ensemble)) => ensemble.stop(),
             // Its ranks are runners, which need no files.
-            (Reply::Job(_), _) => {}
+            (Reply::Job(status), _) => self.results.output.narrate(status.id),
             (Reply::Done(outcome), _) => {
                 self.close(outcome).and_then(|()| self.results.output.show(reply))?
             }

@@ -15,7 +15,7 @@ use rlaunch_core::output_client::Written;
 use rlaunch_wire::client::{Bookmark, JobControl, JobStatus, Outcome, Reply};
 use rlaunch_wire::output::{Chunk, Stream};
 use rlaunch_wire::transcript::{OutputRule, Transcript, names_place};
-use rlaunch_wire::{PartId, Rank};
+use rlaunch_wire::{JobId, PartId, Rank};
 
 use super::bookmark::BookmarkedFiles;
 use super::directory::{self, OutputDirectory};
@@ -137,6 +137,11 @@ impl Output {
     /// Returns whether the chunk is new. Either way it counts as written.
     pub fn admit(&mut self, part: PartId, number: u64) -> bool {
         self.written.admit(part, number)
+    }
+
+    /// For a task list, whose status it is not shown: `--verbose` tells of this job's events.
+    pub fn narrate(&mut self, job: JobId) {
+        self.narrator.follow(job);
     }
 
     /// A task goes by its number wherever a rank would.

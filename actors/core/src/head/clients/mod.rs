@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rlaunch_wire::client::{Call, DrainMode, JobControl, JobStatus, Outcome, Reply, Request};
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::survey::SurveyAnswer;
-use rlaunch_wire::{Position, exit};
+use rlaunch_wire::{JobId, Position, exit};
 
 pub use self::commands::ClientCommand;
 use self::pending::{Pending, Topic};
@@ -55,9 +55,11 @@ impl Clients {
         match (self.pending.get(&client).map(|(pending, _)| pending), request) {
             (_, Request::Call(call)) => _ = self.calls.insert(client, call),
             // The DVM's first front end may have missed its first moments.
-            (Some(_), Request::Job(JobControl::Watch)) => {
+            (Some(pending), Request::Job(JobControl::Watch)) => {
                 if client == ClientId::FIRST {
                     send_past_events(command.cx, client);
+                } else if let &Pending::Output(job) = pending {
+                    send_past_events_of(command.cx, client, job);
                 }
                 self.followers.insert(client);
             }
@@ -155,6 +157,10 @@ impl Clients {
                 let waiters =
                     waiters.filter(|client| matches!(self.pending[client].0, Pending::Wait(_)));
                 waiters.for_each(|client| cx.reply(client, (**reply).clone()));
+                let is_note = matches!(**reply, Reply::Note(_) | Reply::Leftovers(_));
+                if is_note && cx.ledger.jobs.open(job).is_some_and(|job| job.detached) {
+                    jobs.with(cx, job, |job, _| job.keep_for_writer((**reply).clone()));
+                }
             }
             HeadEvent::Job(_, JobEvent::Ended(ref status)) => {
                 self.awaits_owner &= !status.detached;
@@ -267,6 +273,16 @@ pub fn can_turn_away(ledger: &Ledger, request: &Request) -> bool {
 fn send_pulse(cx: &mut Context, client: ClientId) {
     if cx.settings.is_replicated() && cx.is_running() {
         cx.reply(client, Reply::Pulse(cx.settings.policy.link_timeout.saturating_mul(2)));
+    }
+}
+
+/// A job may have started before its output client asks to watch it.
+fn send_past_events_of(cx: &mut Context, client: ClientId, job: JobId) {
+    let first = cx.ledger.event_count + 1 - cx.ledger.events.len() as u64;
+    for (number, event) in (first..).zip(cx.ledger.events.clone()) {
+        if event.job == Some(job) {
+            cx.reply(client, Reply::Event(number, event));
+        }
     }
 }
 

@@ -21,6 +21,8 @@ const ARRIVAL_WAIT: Duration = Duration::from_secs(10);
 const REPLACEMENT_DELAY: Duration = Duration::from_millis(100);
 /// Long enough for all hosts to say the same thing, and too short for a person to notice.
 const NOTE_DELAY: Duration = Duration::from_millis(50);
+/// A writer comes within moments, so only a job that keeps failing has more to say until then.
+const MAX_NOTES_FOR_WRITER: usize = 256;
 
 #[derive(Debug)]
 pub(super) struct Audience {
@@ -32,6 +34,8 @@ pub(super) struct Audience {
     is_recorded: bool,
     /// From hosts, and held for a moment so that those which are alike can be folded.
     notes: Vec<(Position, String)>,
+    /// What was told while the job was detached and had no writer.
+    notes_for_writer: Vec<Reply>,
     /// These are told with the notes.
     pub leftovers: LeftoverNotices,
 }
@@ -45,6 +49,7 @@ impl Audience {
             newest_call: 0,
             is_recorded: false,
             notes: Vec::new(),
+            notes_for_writer: Vec::new(),
             leftovers,
         }
     }
@@ -62,6 +67,15 @@ impl Audience {
     pub fn seat(&mut self, cx: &mut Context, client: ClientId) {
         cx.timers.cancel(self.arrival_timer());
         self.output_client = Some(client);
+        for note in self.notes_for_writer.drain(..) {
+            cx.reply(client, note);
+        }
+    }
+
+    pub fn keep_for_writer(&mut self, note: Reply) {
+        if self.output_client.is_none() && self.notes_for_writer.len() < MAX_NOTES_FOR_WRITER {
+            self.notes_for_writer.push(note);
+        }
     }
 
     pub fn unseat(&mut self) {

@@ -25,6 +25,11 @@ impl Supervisor {
         self.audience.admit_call(call.number)
     }
 
+    /// So that a detached job's log has what was said before its writer came.
+    pub fn keep_for_writer(&mut self, note: Reply) {
+        self.audience.keep_for_writer(note);
+    }
+
     /// Makes this the job's output client.
     pub fn attach(&mut self, cx: &mut Context, client: ClientId) {
         self.audience.seat(cx, client);
