@@ -24,7 +24,7 @@ use crate::cli::commands::ExecOptions;
 use crate::cli::options::ConfigOptions;
 use crate::config::Layers;
 use crate::connection::{Control, HeadConnection};
-use crate::failure::{Failure, start_thread};
+use crate::failure::{Failure, say, start_thread};
 use crate::front_end::stdin::StdinForwarder;
 use crate::hosts;
 use crate::queries::status_of;
@@ -137,6 +137,7 @@ fn collect(
             }
             Reply::StdinWanted(number) => handled = stdin.send(number),
             Reply::StdinConsumed(chunks) => stdin.consume(chunks),
+            Reply::Leftovers(notice) => say(&rlaunch_core::leftovers::describe(&notice)),
             Reply::Job(job) => status = Some(job),
             Reply::Done(outcome) => return Ok((outcome, status)),
             _ => {}
