@@ -188,7 +188,7 @@ pub fn await_start(
 ) -> Result<Option<JobStatus>, Failure> {
     let (mut narrator, mut job) = (connection.control().narrator(), None);
     let outcome = progress::follow(&mut connection, |reply| match reply {
-        Reply::Job(status) => job.replace(status).and(None),
+        Reply::Job(status) => job.replace(*status).and(None),
         reply => narrator.message_for(&reply),
     });
     outcome.inspect_err(|_| {

@@ -38,7 +38,7 @@ pub fn wait(
         Err(failure) => {
             let status = recall(dvm, job)?.ok_or(failure)?;
             let done = Reply::Done(status.outcome());
-            return Ok(Box::new([Reply::Job(status), done].into_iter()));
+            return Ok(Box::new([Reply::Job(status.into()), done].into_iter()));
         }
     };
     let mut is_over = false;

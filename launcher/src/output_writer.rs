@@ -98,7 +98,7 @@ pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
             Reply::Done(_) => return Ok(()),
             Reply::Job(status) => {
                 let output_dir = status.attempt.map(|_| path.clone().into());
-                known = Some(JobStatus { output_dir, ..status });
+                known = Some(JobStatus { output_dir, ..*status });
                 known.clone().filter(|status| status.exit_code.is_some())
             }
             _ => None,

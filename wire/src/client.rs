@@ -182,7 +182,7 @@ pub enum Reply {
     /// How long a front end that has lost its line has to call again, before its job is detached.
     TimeToReturn(Duration),
     /// How the job stands: at once, when it starts, when it gets files, and when it ends.
-    Job(JobStatus),
+    Job(Box<JobStatus>),
     /// Where the next output is from, for a transcript that names hosts.
     Host(String),
     /// The rank on that host of the next output's rank, for a transcript that names those.

@@ -298,7 +298,7 @@ impl World {
                     front_end.job().is_none_or(|job| job == status.id),
                     "one status: a job was taken twice"
                 );
-                front_end.status = Some(status.clone());
+                front_end.status = Some(*status.clone());
                 let is_output_writer = front_end.is_output_writer();
                 self.truth.observe_job(&status);
                 self.control(id, |_| {

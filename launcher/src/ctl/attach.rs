@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rlaunch_core::leftovers;
 use rlaunch_core::lines::MAX_LINE_BYTES;
-use rlaunch_wire::client::{JobStatus, Outcome, Reply};
+use rlaunch_wire::client::{Outcome, Reply};
 use rlaunch_wire::output::Stream;
 use rlaunch_wire::{JobId, Rank};
 
@@ -63,17 +63,11 @@ pub(super) fn follow(
             announcer.hear(status);
         }
         match reply {
-            Ok(Reply::Job(JobStatus {
-                output_dir: Some(directory),
-                size,
-                added_ranks,
-                output_places,
-                ..
-            })) => {
+            Ok(Reply::Job(ref status)) if let Some(directory) = &status.output_dir => {
                 if followed.is_empty() {
-                    locate(job, directory.as_ref(), &output_places)?;
+                    locate(job, directory.as_ref(), &status.output_places)?;
                 }
-                let ranks = match (selection.rank, size + added_ranks) {
+                let ranks = match (selection.rank, status.size + status.added_ranks) {
                     (None, all) => 0..all,
                     (Some(rank), all) if rank < all => rank..rank + 1,
                     (Some(rank), all) => {
@@ -96,12 +90,12 @@ pub(super) fn follow(
                     return Ok(Outcome::default());
                 }
             }
-            Ok(Reply::Job(JobStatus { output_dir: None, detached: false, .. })) => {
+            Ok(Reply::Job(status)) if !status.detached => {
                 return Err(Failure::usage(format!(
                     "job {job} is not detached, so its output is in no file; `rlaunch ctl wait {job}` waits for it"
                 )));
             }
-            Ok(Reply::Job(JobStatus { attempt: None, .. })) if !selection.follows => {
+            Ok(Reply::Job(status)) if status.attempt.is_none() && !selection.follows => {
                 say(&format!("job {job} has not started"));
                 return Ok(Outcome::default());
             }

@@ -123,7 +123,7 @@ fn wait_for_all(dvm: Option<&str>) -> Result<(), Failure> {
     while let Some(last) = jobs.iter_mut().rfind(|job| job.exit_code.is_none()) {
         for reply in outcomes::wait(dvm, last.id)? {
             match reply {
-                Reply::Job(status) => *last = status,
+                Reply::Job(status) => *last = *status,
                 Reply::Done(outcome) if last.exit_code.is_none() => return Err(Failure(outcome)),
                 _ => {}
             }

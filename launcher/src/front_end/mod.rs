@@ -130,7 +130,7 @@ fn dispatch(
             }
             Reply::StdinConsumed(chunks) => stdin.consume(chunks),
             Reply::Job(status) => {
-                events.send(FrontEndEvent::Status(status.clone().into())).ok()?;
+                events.send(FrontEndEvent::Status(status.clone())).ok()?;
                 writer.send(Some(Reply::Job(status))).ok()?;
             }
             Reply::Cancelled => {

@@ -150,7 +150,7 @@ fn follow(mut connection: HeadConnection, tell: impl Fn(JobNews) -> Option<()>) 
                         tell(JobNews::Restarted)?;
                     }
                 }
-                status = Some(new);
+                status = Some(*new);
             }
             Reply::Done(Outcome { exit_code, message }) => {
                 if let Some(places) = status.as_ref().and_then(left_files::render) {

@@ -321,8 +321,9 @@ impl Sink for Output {
                     None => self.write(chunk)?,
                 }
             }
-            Reply::Job(ref status @ JobStatus { attempt: Some(attempt), size, .. }) => {
-                (self.attempt, self.job_size) = (attempt, size);
+            Reply::Job(ref status) if let Some(attempt) = status.attempt => {
+                self.attempt = attempt;
+                self.job_size = status.size;
                 self.last_words = status.cause.as_ref().and_then(|cause| cause.stderr.clone());
                 self.make_files(status)?
             }

@@ -138,7 +138,7 @@ fn collect(
             Reply::StdinWanted(number) => handled = stdin.send(number),
             Reply::StdinConsumed(chunks) => stdin.consume(chunks),
             Reply::Leftovers(notice) => say(&rlaunch_core::leftovers::describe(&notice)),
-            Reply::Job(job) => status = Some(job),
+            Reply::Job(job) => status = Some(*job),
             Reply::Done(outcome) => return Ok((outcome, status)),
             _ => {}
         }

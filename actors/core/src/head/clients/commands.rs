@@ -147,7 +147,7 @@ impl ClientCommand<'_> {
     /// Fails with the job's outcome if there is nothing more to wait for.
     fn show_job(&mut self, id: JobId) -> Result<(), Outcome> {
         let status = find_status(&self.cx.ledger, id).map_err(misuse)?;
-        self.reply(Reply::Job(status.clone()));
+        self.reply(Reply::Job(status.clone().into()));
         self.reply(Reply::TimeToReturn(time_to_return(self.cx.settings.policy.lease)));
         self.cx.ledger.jobs.open(id).map(drop).ok_or_else(|| status.outcome())
     }

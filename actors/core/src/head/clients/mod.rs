@@ -221,7 +221,7 @@ impl Clients {
     fn handle_job_end(&mut self, cx: &mut Context, status: &JobStatus) {
         for client in self.awaiting(Topic::Job(status.id)) {
             if let (Pending::Output(_) | Pending::Wait(_), _) = self.pending[&client] {
-                cx.reply(client, Reply::Job(status.clone()));
+                cx.reply(client, Reply::Job(status.clone().into()));
                 self.conclude(cx, client, status.outcome());
             } else {
                 self.wake(client);

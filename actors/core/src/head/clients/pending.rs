@@ -99,7 +99,7 @@ fn release_submitter(cx: &mut Context, client: ClientId, id: JobId) -> Option<Ou
         None if status.exit_code.is_some() => Some(status.outcome()),
         None if !cx.is_running() => None,
         _ => {
-            cx.reply(client, Reply::Job(status));
+            cx.reply(client, Reply::Job(status.into()));
             Some(Outcome::default())
         }
     }

@@ -89,7 +89,7 @@ impl Audience {
     }
 
     pub fn tell_status(&self, cx: &mut Context) {
-        self.tell(cx, Reply::Job(status_of(&cx.ledger, self.job)));
+        self.tell(cx, Reply::Job(status_of(&cx.ledger, self.job).into()));
     }
 
     /// Also adds it to the DVM's events.
@@ -135,7 +135,7 @@ impl Audience {
         if self.is_recorded || !self.needs_writer(cx) {
             return true;
         }
-        cx.reply(self.output_client, Reply::Job(status_of(&cx.ledger, self.job)));
+        cx.reply(self.output_client, Reply::Job(status_of(&cx.ledger, self.job).into()));
         self.start_writer(cx);
         false
     }

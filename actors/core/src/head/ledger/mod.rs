@@ -80,7 +80,7 @@ pub enum Record {
     Host(Position, Box<Host>),
     Submitted(Arc<JobRequest>),
     Job(JobId, Change),
-    Ended(JobStatus),
+    Ended(Box<JobStatus>),
     Event(Event),
     Exchange(ExchangeStep),
     Clock(Clock),
@@ -130,7 +130,7 @@ impl Ledger {
             }
             Record::Ended(status) => {
                 self.exchange.forget_publications(status.id);
-                self.jobs.retire(status);
+                self.jobs.retire(*status);
             }
             Record::Exchange(step) => self.exchange.apply(step),
             Record::Event(event) => {

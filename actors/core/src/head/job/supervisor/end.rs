@@ -191,7 +191,7 @@ impl Supervisor {
         JobTimer::ALL.into_iter().for_each(|timer| cx.timers.cancel(HeadTimer::Job(id, timer)));
         let (status, is_news) = (status_of(&cx.ledger, id), !cx.ledger.jobs[id].is_closed);
         if is_gone {
-            cx.ledger.commit(Record::Ended(status.clone()));
+            cx.ledger.commit(Record::Ended(status.clone().into()));
         } else if is_news {
             cx.ledger.change_job(id, Change::Closed);
         }
