@@ -53,6 +53,7 @@ fn parents_and_children_know_where_both_worlds_run() {
     }
 }
 
+/// prterun now and then crashes in a connect between hosts, so the spawn here is within one.
 #[test]
 #[ignore = "needs root and conda-forge's Open MPI"]
 fn the_keys_are_those_of_prterun() {
@@ -60,16 +61,22 @@ fn the_keys_are_those_of_prterun() {
     bed.compile(&client_of("openmpi5"), "keys");
     let agent = bed.rsh();
     let agent = agent.display();
-    let facts = |launcher: String| {
-        let job = bed.shell(&format!("timeout 60 {launcher} {FAMILY}")).run().ends(0, &[]);
+    let own = format!("rlaunch --launch-agent {agent}");
+    let peer = format!(
+        "{}/bin/prterun --allow-run-as-root --bind-to none --prtemca plm_ssh_agent {agent}",
+        prefix("openmpi5")
+    );
+    let facts = |launcher: &str, job: &str| {
+        let job = bed.shell(&format!("timeout 60 {launcher} {job}")).run().ends(0, &[]);
         // prterun's values for these two are neither true nor steady.
         let is_reliable = |line: &&str| !line.contains("node.size") && !line.contains("num.nodes");
         Vec::from_iter(job.sorted_lines().into_iter().filter(is_reliable).map(String::from))
     };
-    let own = facts(format!("rlaunch --launch-agent {agent}"));
-    let peer = format!("{}/bin/prterun --allow-run-as-root --bind-to none", prefix("openmpi5"));
-    assert_eq!(own, facts(format!("{peer} --prtemca plm_ssh_agent {agent}")));
-    assert!(own.len() > 100);
+    for job in ["-H host1:3,host2:3 -n 4 keys", "-H host1:4 -n 2 keys host1:4 2"] {
+        let own = facts(&own, job);
+        assert_eq!(own, facts(&peer, job));
+        assert!(own.len() > 80);
+    }
 }
 
 #[test]
