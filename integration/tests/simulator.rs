@@ -44,6 +44,35 @@ fn a_job_that_succeeds_is_whole_though_its_front_end_is_elsewhere_and_loses_its_
     assert_eq!(run(Scenario::remote(0)), summaries[0]);
 }
 
+#[test]
+fn a_remote_front_end_keeps_its_job_when_its_output_or_its_first_call_is_held_up() {
+    for scenario in [Scenario::unseen_end, Scenario::overtaken_call] {
+        for seed in 0..20 {
+            let summary = run(scenario(seed));
+            assert_eq!((summary.jobs_kept, summary.front_ends_lost), (1, 0), "{seed}");
+        }
+    }
+}
+
+#[test]
+fn a_front_end_that_returns_to_a_detached_job_does_not_succeed() {
+    for seed in 0..10 {
+        let summary = run(Scenario::late_return(seed));
+        assert_eq!((summary.jobs_succeeded, summary.redials), (1, 1), "{seed}");
+        assert_eq!((summary.jobs_kept, summary.front_ends_lost), (0, 1), "{seed}");
+    }
+}
+
+#[test]
+fn a_job_fails_if_a_lost_host_takes_the_output_or_the_files_of_a_finished_rank() {
+    for scenario in [Scenario::undelivered_output, Scenario::unfetched_files] {
+        for seed in 0..10 {
+            let summary = run(scenario(seed));
+            assert_eq!((summary.exit_codes, summary.restarts), (vec![125], 0), "{seed}");
+        }
+    }
+}
+
 /// In this seed a head's host is drained just after the last leader was suspended, with no host to spare.
 #[test]
 fn a_retiring_head_keeps_its_vote_until_a_silent_one_is_removed() {

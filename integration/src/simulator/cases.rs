@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use rlaunch_wire::policy::{OnFailure, Recovery, Tries};
 
+use super::MachineId;
+use super::lines::Route;
 use super::scenario::{Fence, JobPlan, Scenario, Step};
 
 fn at(millis: u64, step: Step) -> (Duration, Step) {
@@ -31,6 +33,21 @@ fn restarting_job(ranks: u32, restarts: u32) -> JobPlan {
         ..Recovery::default()
     };
     JobPlan { recovery, min_hosts: Some(ranks), hosts: Vec::new(), ..job(ranks) }
+}
+
+fn job_that_outlives_hosts() -> JobPlan {
+    let recovery = Recovery { on_failure: OnFailure::RestartRank, ..restarting_job(2, 1).recovery };
+    JobPlan { recovery, ..job(2) }
+}
+
+/// Nothing reaches the machine or leaves it between these times.
+fn cut_off(machine: MachineId, from_millis: u64, until_millis: u64) -> Vec<(Duration, Step)> {
+    let mut steps = Vec::new();
+    for path in [(Some(machine), None), (None, Some(machine))] {
+        steps.push(at(from_millis, Step::Block(path)));
+        steps.push(at(until_millis, Step::Unblock(path)));
+    }
+    steps
 }
 
 impl Scenario {
@@ -166,5 +183,54 @@ impl Scenario {
             at(8000, Step::Allow(path)),
         ];
         Self::of(seed, 2, steps)
+    }
+
+    /// Front ends may call through daemons, and faults may be long.
+    fn with_callers(seed: u64, hosts: usize, steps: Vec<(Duration, Step)>) -> Self {
+        let mut scenario = Self { gentle: false, ..Self::of(seed, hosts, steps) };
+        scenario.settings.takes_remote_calls = true;
+        scenario
+    }
+
+    /// A job ends while its output is held up on the way to the front end, whose ssh is then killed.
+    pub fn unseen_end(seed: u64) -> Self {
+        let job = JobPlan { route: Route::Via(2), ..job(1) };
+        let mut steps = vec![at(0, submit(job)), at(9000, Step::EndSessions(Duration::ZERO))];
+        steps.extend(cut_off(2, 2000, 12_000));
+        Self::with_callers(seed, 2, steps)
+    }
+
+    /// A front end's first call may be held up, and reach the head after its second.
+    pub fn overtaken_call(seed: u64) -> Self {
+        let job = JobPlan { route: Route::ViaAnyHost, lines: 60, ..job(1) };
+        let mut steps = vec![at(2500, submit(job)), at(3000, Step::EndSessions(Duration::ZERO))];
+        steps.extend(cut_off(2, 2000, 6000));
+        Self::with_callers(seed, 2, steps)
+    }
+
+    /// A front end logs in again just in time, but its host is cut off until the job has been detached.
+    pub fn late_return(seed: u64) -> Self {
+        let job = JobPlan { route: Route::Via(2), ..job(1) };
+        let end_sessions = Step::EndSessions(Duration::from_secs(38));
+        let mut steps = vec![at(0, submit(job)), at(2000, end_sessions)];
+        steps.extend(cut_off(2, 38_000, 50_000));
+        Self::with_callers(seed, 2, steps)
+    }
+
+    /// Under `restart-rank`, a host is lost with a finished rank's output, which waits for the front end.
+    pub fn undelivered_output(seed: u64) -> Self {
+        let job = JobPlan { route: Route::Via(3), ..job_that_outlives_hosts() };
+        let steps = vec![
+            at(0, submit(job)),
+            at(2000, Step::EndSessions(Duration::from_secs(20))),
+            at(12_000, Step::KillDaemon(1)),
+        ];
+        Self::with_callers(seed, 3, steps)
+    }
+
+    /// Under `restart-rank`, a host is lost while it sends back the files of a rank that has finished.
+    pub fn unfetched_files(seed: u64) -> Self {
+        let job = JobPlan { pieces: 1, file_chunks: 200, ..job_that_outlives_hosts() };
+        Self::with_callers(seed, 2, vec![at(0, submit(job)), at(12_000, Step::KillDaemon(1))])
     }
 }

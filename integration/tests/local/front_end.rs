@@ -80,10 +80,10 @@ fn a_job_a_list_and_an_attach_show_all_that_was_printed_while_their_ssh_was_down
     assert_eq!(sandbox.read("begun").len(), 4);
 }
 
-/// The three share one wait, which takes 13 s.
+/// The three share one wait, which takes 15 s.
 #[test]
 fn a_job_waits_a_while_for_a_front_end_that_is_away_and_without_end_after_ctrl_z() {
-    let sandbox = sandbox_with_dvm("--set link.timeout=1s --set reconnect.lease=3s");
+    let sandbox = sandbox_with_dvm("--set link.timeout=1s --set reconnect.lease=5s");
     let dvm = Dvm::of(&sandbox);
     // It starts no child: a shell that is stopped within a vfork never shows as stopped.
     sandbox.script("pausing", "echo 1; read word <fifo; echo 2");
@@ -111,7 +111,7 @@ fn a_job_waits_a_while_for_a_front_end_that_is_away_and_without_end_after_ctrl_z
     assert!(sandbox.read("rlaunch-default-2/0.out").ends_with("49\n50\n"));
 
     suspended.signal(Signal::SIGCONT);
-    sandbox.write("fifo", "\n");
+    sandbox.shell("echo >fifo").run().succeeds();
     assert_eq!(suspended.finish().ends(0, &[]).stdout, "1\n2\n");
 }
 

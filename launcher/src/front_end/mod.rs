@@ -253,8 +253,8 @@ impl Ending {
     fn into_outcome(self) -> Outcome {
         let mut outcome = self.own_reason.or(self.outcome).unwrap_or_default();
         if self.head_deadline.is_some() {
-            let silence =
-                "the head does not answer, so the job's ranks may run until their leases end";
+            let silence = "the head does not answer, so the job may run on\n\
+                 if its DVM is still there, `rlaunch ctl jobs` shows the job and `rlaunch ctl kill` ends it";
             outcome.message.get_or_insert(silence.into());
         }
         outcome
