@@ -131,6 +131,7 @@ pub fn create(
         replicas,
         origin: os::host_name(),
         takes_remote_calls,
+        slurm_kill_wait: crate::hosts::slurm_kill_wait(),
     };
     let request = frame::encode(&first_request);
     let plan = Plan { settings, hosts, agent, network: config.network, first_request };

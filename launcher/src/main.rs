@@ -27,7 +27,7 @@ mod verbosity;
 
 use std::process::ExitCode;
 
-use rlaunch_actors::daemon::{self, DAEMON_FLAG, REPLICA_FLAG, RUNNER_FLAG};
+use rlaunch_actors::daemon::{self, DAEMON_FLAG, REPLICA_FLAG, RUNNER_FLAG, SLURM_TASK_FLAG};
 use rlaunch_actors::head::{self, OUTPUT_WRITER_FLAG, PROXY_FLAG};
 use rlaunch_actors::pmix::{self, PROBE_FLAG, SERVER_FLAG, TOPOLOGY_FLAG};
 
@@ -41,6 +41,8 @@ fn main() -> ExitCode {
     let words = Vec::from_iter(std::env::args_os().skip(1));
     let result = match &words[..] {
         [flag] if flag == DAEMON_FLAG => daemon::run_keeper(),
+        [flag] if flag == SLURM_TASK_FLAG => daemon::run_slurm_task(),
+        [flag, _] if flag == SLURM_TASK_FLAG => Ok(()),
         [flag] if flag == REPLICA_FLAG => head::run_replica(),
         [flag, name, path] if flag == RUNNER_FLAG => tasks::runner::run(name, path),
         [flag, path, name, arguments @ ..] if flag == daemon::EXEC_FLAG => {

@@ -26,6 +26,7 @@ use crate::transcript::{Output, fetched, left_files, result_file, summary};
 use crate::verbosity::Verbosity;
 
 pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
+    rlaunch_actors::os::signals::survive_requests();
     let (dvm, job) = (dvm.to_string_lossy(), job.to_string_lossy());
     let request = frame::encode(&Request::Record(JobId(job.parse().map_err(Failure::usage)?)));
     let mut line = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);

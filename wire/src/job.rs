@@ -48,6 +48,8 @@ pub struct Launch {
     pub terminal: Option<TerminalSize>,
     pub merge_stderr: bool,
     pub kill_grace: Duration,
+    /// The user has not chosen [`Self::kill_grace`], so a batch system's own may lengthen it.
+    pub has_default_grace: bool,
     /// How long a rank that has exited 0 is waited for while processes of its own still run.
     /// `None` leaves that to whether they hold the rank's output.
     pub linger: Option<Duration>,

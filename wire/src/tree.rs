@@ -328,6 +328,8 @@ pub enum Report {
     Request(CallerId, Option<Request>),
     /// The daemon got SIGTERM, as when its machine shuts down.
     Retiring,
+    /// Slurm has sent the daemons' step SIGTERM. The daemon has stopped its ranks itself.
+    SlurmStepEnds,
     /// Some of the frame of a large report, so that a broken link costs only what was on it.
     Piece {
         bytes: Bytes,

@@ -26,7 +26,6 @@ use rlaunch_wire::transport::{DialError, Transport};
 use rlaunch_wire::tree::{Contact, Profile};
 use rlaunch_wire::{AttemptId, frame};
 use tokio::io::Interest;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::agent_pipes::AgentPipes;
 use super::callers::CallerSockets;
@@ -38,7 +37,7 @@ use super::processes::{ProcessRequest, Processes};
 use super::ranks::JobHandle;
 use super::replica::HostedReplica;
 use super::reporter::Reporter;
-use super::survey;
+use super::{signals, survey};
 use crate::daemon_socket;
 use crate::driver::{Alarm, Feed};
 use crate::net::child::{LinkChange, LinkEvent};
@@ -80,7 +79,12 @@ impl Actor for DaemonActor {
 }
 
 impl DaemonActor {
-    pub fn launch(bootstrap: Bootstrap, log: HostLog, keeper: UnixStream) -> io::Result<()> {
+    pub fn launch(
+        bootstrap: Bootstrap,
+        log: HostLog,
+        keeper: UnixStream,
+        slurm_task: Option<UnixStream>,
+    ) -> io::Result<()> {
         let Bootstrap { assignment, host, network, credentials, has_agent, dvm, origin, state_dir } =
             bootstrap;
         nix::sys::prctl::set_name(c"rlaunch-daemon")?;
@@ -96,7 +100,7 @@ impl DaemonActor {
 
         let mut ctx = Context::new();
         let me = ctx.address();
-        watch_signals(me.clone())?;
+        signals::watch(me.clone().recipient())?;
         watch_keeper(&keeper, me.clone())?;
         let host = HostInfo {
             name: host,
@@ -143,6 +147,10 @@ impl DaemonActor {
             pipes_task: None,
             keeper,
         };
+        if let Some(relay) = slurm_task {
+            daemon.core.enter_slurm_step();
+            signals::watch_slurm_task(relay, ctx.address().recipient())?;
+        }
         daemon.log(false, &message, &mut ctx);
         daemon.serve_agent_pipes(&mut ctx);
         daemon.feed(DaemonInput::Timeout, &mut ctx);
@@ -338,19 +346,6 @@ impl DaemonActor {
             os::exit(0)
         });
     }
-}
-
-fn watch_signals(daemon: Addr<DaemonActor>) -> io::Result<()> {
-    // With a handler in place of "ignore", ranks still start with the default action.
-    drop(signal(SignalKind::hangup())?);
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signals, daemon) = (signal(kind)?, daemon.clone());
-        actix::spawn(async move {
-            signals.recv().await;
-            daemon.do_send(Feed(DaemonInput::Sigterm));
-        });
-    }
-    Ok(keeper::handled_signals().thread_unblock()?)
 }
 
 fn explain_isolation(head: &[SocketAddr], errors: &[(Transport, DialError)]) -> String {

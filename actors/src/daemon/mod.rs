@@ -8,6 +8,8 @@
 //! - `prepare` gets the host ready for a job, `gateway` stands before its PMIx server, and `survey`
 //!   answers questions about the host.
 //! - `processes` starts, signals and reaps every child process.
+//! - `signals` hears those that the daemon gets.
+//! - `slurm_task` is the keeper's parent under srun.
 //! - `keeper` is the daemon's parent, and `exec` stands between a daemon and a command of `ctl exec`.
 
 pub mod environment;
@@ -27,16 +29,24 @@ mod ranks;
 mod replica;
 mod reporter;
 mod scratch;
+mod signals;
+mod slurm_task;
 mod survey;
 
 pub use exec::{EXEC_FLAG, run_exec};
 pub use processes::RUNNER_FLAG;
 pub use replica::REPLICA_FLAG;
 pub(crate) use scratch::is_preload_dir;
+pub(crate) use slurm_task::EXIT_MARK;
+pub use slurm_task::SLURM_TASK_FLAG;
 
 /// The only argument with which an agent runs rlaunch. All else comes over standard input.
 pub const DAEMON_FLAG: &str = "--daemon";
 
 pub fn run_keeper() -> ! {
-    keeper::run(actor::DaemonActor::launch)
+    keeper::run(actor::DaemonActor::launch, None)
+}
+
+pub fn run_slurm_task() -> ! {
+    slurm_task::run(actor::DaemonActor::launch)
 }

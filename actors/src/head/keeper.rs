@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signal::{Signal, kill};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::{Pid, getsid};
 use rlaunch_core::backoff;
@@ -31,7 +31,7 @@ const ORPHAN_WAIT: Duration = Duration::from_secs(2);
 pub(super) fn keep(resources: HeadResources, mut origin: Origin) -> io::Result<()> {
     nix::sys::prctl::set_name(c"rlaunch-keeper")?;
     children::adopt_orphans()?;
-    let handled = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]);
+    let handled = os::signals::requests() | Signal::SIGCHLD;
     handled.thread_block()?;
     let signals = SignalFd::new(&handled)?;
     resources.authority.make_key();

@@ -86,6 +86,7 @@ fn acquire_resources(
     // If this fails, the usual launch says why.
     let forked_keeper = is_named_here.then(ForkedKeeper::start).and_then(Result::ok);
     os::reset_signals()?;
+    os::signals::survive_requests();
     os::limits::lift();
     let has_log = !matches!(&plan.first_request, Request::Submit(job) if !job.detached);
     // Looking hosts up takes threads, which a keeper may not have, so its head does it.

@@ -28,6 +28,7 @@ pub fn run_replica() -> ! {
 
 fn acquire_resources() -> io::Result<HeadResources> {
     os::reset_signals()?;
+    os::signals::survive_requests();
     os::limits::make_room_for_descriptors();
     let Charter { replica, identity, settings, agent, network, authority } =
         frame::read(&mut io::stdin())?;

@@ -10,6 +10,7 @@ pub(crate) mod peer;
 pub(crate) mod pipe;
 pub mod process;
 mod raw;
+pub mod signals;
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -31,7 +32,7 @@ use rlaunch_wire::job::{ExitStatus, Signal};
 pub(crate) use self::exec::{Executable, RankSetup};
 pub(crate) use self::raw::{
     close_descriptors_except, exit, fork, fork_with, memory_file, receive_descriptor, register,
-    reset_signals, set_terminal_size, signal_group,
+    reset_signals, set_terminal_size, signal_group, signal_process, unblock_signals_in,
 };
 pub use self::raw::{ignore_signal, is_ignored, read_onto, terminal_size, tune_malloc};
 

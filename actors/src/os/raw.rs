@@ -7,8 +7,8 @@ use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -100,6 +100,19 @@ pub fn ignore_signal(signal: libc::c_int) {
     unsafe { libc::signal(signal, libc::SIG_IGN) };
 }
 
+/// Unlike ignoring the signal, this is undone by an exec.
+pub(super) fn catch_and_do_nothing(signal: libc::c_int) {
+    extern "C" fn do_nothing(_: libc::c_int) {}
+    // SAFETY: the handler does nothing.
+    unsafe { libc::signal(signal, do_nothing as *const () as libc::sighandler_t) };
+}
+
+/// The command's process starts with no signal blocked, whichever its parent has.
+pub(crate) fn unblock_signals_in(command: &mut Command) {
+    // SAFETY: it makes one system call, and allocates nothing.
+    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
+}
+
 pub fn is_ignored(signal: libc::c_int) -> bool {
     // SAFETY: all zeroes is a valid `sigaction`, and a null new action only reads the current one.
     unsafe {
@@ -150,6 +163,12 @@ pub(super) fn wait(pid: Option<Pid>, flags: libc::c_int) -> Option<(Pid, ExitSta
     let cpu_time = time(usage.ru_utime) + time(usage.ru_stime);
     let consumption = Consumption { cpu_time, max_rss_bytes: (usage.ru_maxrss as u64) << 10 };
     (pid > 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status), consumption))
+}
+
+/// `kill`, for any signal. A process that has just ended is no error.
+pub(crate) fn signal_process(pid: Pid, signal: job::Signal) {
+    // SAFETY: it takes two integers.
+    unsafe { libc::kill(pid.as_raw(), signal.0.into()) };
 }
 
 /// `killpg`, for any signal. A group that has just ended is no error.

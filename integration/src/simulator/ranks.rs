@@ -200,6 +200,7 @@ impl World {
             }
             JobAction::Pmix(_) | JobAction::Go(_) | JobAction::Resize(_) => {}
             JobAction::Spawn(..) | JobAction::GiveUpFetch => unreachable!("it was served above"),
+            JobAction::BeginGrace(_) => unreachable!("no Slurm signals these ranks"),
         }
     }
 

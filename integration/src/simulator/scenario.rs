@@ -502,5 +502,6 @@ pub fn default_settings(fanout: u32) -> Settings {
         replicas: 1,
         origin: name_of(0),
         takes_remote_calls: false,
+        slurm_kill_wait: None,
     }
 }

@@ -1,5 +1,7 @@
 //! Inside a real Slurm allocation.
 
+mod signals;
+
 use rlaunch_integration::slurm::cluster;
 use rlaunch_integration::toolchains::{MPICH_4, OPEN_MPI_4, open_mpi_5};
 use rlaunch_integration::{Counter, Dvm, Launch, Signal, Testbed, wait_until};
@@ -75,10 +77,8 @@ fn scancel_leaves_nothing() {
     bed.shell("scancel 1").run().succeeds();
     bed.await_nothing_left();
 
-    // Slurm signals a rank before its daemon. One that died of that could end the job first.
-    bed.script("stubborn", "trap '' TERM; rank");
     let dvm = allocate(&bed, "-N3 -n6");
-    let job = dvm.job("stubborn").start();
+    let job = dvm.job("rank").start();
     job.await_lines(6);
     bed.shell("scancel 2").run().succeeds();
     job.finish().ends(125, &[]);

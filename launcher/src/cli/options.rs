@@ -320,7 +320,7 @@ pub struct FaultOptions {
     /// The job has hung if none of its ranks does either for this long
     #[arg(long, value_name = "DURATION", value_parser = values::timeout_from_text)]
     pub silence_timeout: Option<Duration>,
-    /// From the signal that stops ranks to SIGKILL [default: 3s]
+    /// From the signal that stops ranks to SIGKILL [default: 3s; 30s under --torch; at least Slurm's KillWait]
     #[arg(long, value_name = "DURATION")]
     pub grace: Option<String>,
     /// How long to wait for processes that a finished rank or task has left running [default: no limit if they hold its output, else 10s]

@@ -28,6 +28,8 @@ pub struct Config {
     pub fence: Vec<String>,
     pub recovery: Recovery,
     pub kill_grace: Duration,
+    /// No file, variable or option has set [`Self::kill_grace`].
+    pub has_default_grace: bool,
     pub linger: Option<Duration>,
     pub pmix_library: Option<PathBuf>,
     pub pmix_setup: Setup,
@@ -67,6 +69,7 @@ impl Config {
             fence: Vec::new(),
             recovery: Recovery::default(),
             kill_grace: time,
+            has_default_grace: true,
             linger: None,
             pmix_library: None,
             pmix_setup: Setup::Never,

@@ -166,7 +166,8 @@ impl Layers {
         } else if policy.max_delay < policy.initial_delay {
             conflict("reconnect.initial_delay", "", "reconnect.max_delay")
         } else {
-            Ok(self.config.clone())
+            let has_default_grace = self.sources["job.kill_grace"].1 == "default";
+            Ok(Config { has_default_grace, ..self.config.clone() })
         }
     }
 }

@@ -55,10 +55,7 @@ pub fn defaults(dialect: Dialect) -> Translation {
     match dialect {
         Dialect::Openmpi | Dialect::Openmpi4 => defaults.add("--nooversubscribe", ""),
         Dialect::Hydra | Dialect::Intel => defaults.add(hydra::DEFAULTS, ""),
-        Dialect::Torchrun => {
-            defaults.add(torchrun::DEFAULTS, "");
-            defaults.prefer("job.kill_grace", torchrun::KILL_GRACE);
-        }
+        Dialect::Torchrun => defaults.add(torchrun::DEFAULTS, ""),
     }
     defaults
 }

@@ -4,8 +4,6 @@ use super::table::Meaning::*;
 use super::table::{IDLE_FLAG, IDLE_VALUE, Meaning, Table, find};
 
 pub const DEFAULTS: &str = "--torch --ppn=1";
-/// How long torchrun lets a worker take over SIGTERM.
-pub const KILL_GRACE: &str = "30s";
 
 pub const OPTIONS: Table = &[
     ("nnodes", Takes("--nnodes={}")),

@@ -6,6 +6,7 @@ mod pattern;
 pub mod rankfile;
 mod roster;
 mod slurm_gpus;
+mod slurm_kill_wait;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -16,6 +17,7 @@ pub use self::file::read;
 pub use self::roster::Listing;
 use self::roster::Roster;
 pub use self::slurm_gpus::slurm_gpus;
+pub use self::slurm_kill_wait::slurm_kill_wait;
 use crate::cli::commands::HostOptions;
 use crate::cli::options::HostfileOptions;
 use crate::config::Config;

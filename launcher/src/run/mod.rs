@@ -288,6 +288,7 @@ fn launch(
         kind: JobKind::Ranks,
         merge_stderr: streams.merge_stderr_to_stdout,
         kill_grace: config.kill_grace,
+        has_default_grace: config.has_default_grace,
         linger: config.linger,
         hang_timeout: options.faults.hang_timeout.filter(|&timeout| timeout != NEVER),
         pmix: PmixOptions {

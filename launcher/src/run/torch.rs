@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::time::Duration;
 
 use rlaunch_wire::job::Launch;
 use rlaunch_wire::layout::{HostCount, Layout, Processor};
@@ -16,6 +17,9 @@ use crate::failure::{Failure, quote};
 /// torchrun's, for a static rendezvous and for any other.
 const STATIC_PORT: u16 = 29500;
 const ENDPOINT_PORT: u16 = 29400;
+/// How long torchrun lets a worker take over SIGTERM, unless the variable says otherwise.
+const KILL_GRACE: Duration = Duration::from_secs(30);
+const KILL_GRACE_VARIABLE: &str = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT";
 
 /// Decides whether this command starts all the nodes or one. Afterwards `standalone` says that
 /// it uses only this machine.
@@ -140,6 +144,11 @@ pub(super) fn adapt(
 ) -> Result<(), Failure> {
     let TorchOptions { module, no_python, master_addr, master_port, .. } = &options.torch;
     launch.needs.torch = Some(torch);
+    if launch.has_default_grace {
+        let chosen = grace_from_variable()?;
+        launch.kill_grace = chosen.unwrap_or(KILL_GRACE);
+        launch.has_default_grace = chosen.is_none();
+    }
     let python = std::env::var_os("PYTHON_EXEC").unwrap_or("python3".into());
     let chosen = [
         ("MASTER_ADDR", master_addr.clone()),
@@ -164,4 +173,15 @@ pub(super) fn adapt(
         }
     }
     Ok(())
+}
+
+fn grace_from_variable() -> Result<Option<Duration>, Failure> {
+    let Ok(text) = std::env::var(KILL_GRACE_VARIABLE) else { return Ok(None) };
+    match text.trim().parse::<u32>() {
+        Ok(seconds) => Ok(Some(Duration::from_secs(seconds.into()))),
+        Err(_) => Err(Failure::usage(format!(
+            "{KILL_GRACE_VARIABLE} cannot be {}: expected a number of seconds",
+            quote(&text)
+        ))),
+    }
 }

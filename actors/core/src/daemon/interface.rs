@@ -52,8 +52,19 @@ pub enum DaemonInput {
     /// The head has run the agent again, and its pipes are now the standard streams.
     Rejoined,
     KeeperGone,
+    /// From anybody but Slurm.
     Sigterm,
+    Slurm(SlurmSignal),
     Timeout,
+}
+
+/// A signal that Slurm has sent to the daemon's step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SlurmSignal {
+    /// The step's task has had it. The ranks may have had it too.
+    Relayed(Signal),
+    /// The daemon itself has had it, and so have the ranks.
+    Direct(Signal),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -181,6 +192,8 @@ pub enum JobAction {
     Signal(Signal),
     /// Start no more ranks, and signal those that run.
     Stop(Signal),
+    /// As [`Self::Stop`], for ranks that have had this signal already.
+    BeginGrace(Signal),
     StopRank(Rank, Signal),
     /// End whatever a rank that has exited left behind.
     Sweep(Rank),

@@ -180,6 +180,18 @@ impl RunningPart {
         }
     }
 
+    /// The ranks have had the head's signal with this number from Slurm.
+    pub fn skip_signal(&mut self, number: u32) {
+        self.last_signal = self.last_signal.max(number);
+    }
+
+    /// Ranks that are still starting have nothing to save, and no handler yet.
+    pub fn signal_now(&self, signal: Signal, channel: &mut Channel) {
+        if self.has_started {
+            self.act(JobAction::Signal(signal), channel);
+        }
+    }
+
     fn pass_signals_on(&mut self, channel: &mut Channel) {
         if self.has_started {
             let held = std::mem::take(&mut self.held_signals).into_iter();
@@ -193,6 +205,13 @@ impl RunningPart {
         if self.stop.replace(stop).is_none_or(|last| last.signal != stop.signal) {
             self.act(JobAction::Stop(stop.signal), channel);
         }
+        self.set_timer(PartTimer::Grace, now + stop.grace, channel);
+    }
+
+    /// As [`Self::stop`], for ranks that have had the signal already.
+    pub fn begin_grace(&mut self, now: Time, stop: Stop, channel: &mut Channel) {
+        self.stop = Some(stop);
+        self.act(JobAction::BeginGrace(stop.signal), channel);
         self.set_timer(PartTimer::Grace, now + stop.grace, channel);
     }
 
@@ -467,6 +486,13 @@ impl RunningPart {
         let missing = self.output.handle_ack(ack);
         channel.send_all(missing, |segment| ToHead::Output(self.spec.id, segment));
         self.update_throttle(channel);
+    }
+
+    /// For when nobody is left to read it, and ranks must not wait in a write.
+    pub fn discard_output_if_full(&mut self, channel: &mut Channel) {
+        if self.flow != Flow::Open {
+            self.handle_output_ack(Inbox::ACK_ALL, channel);
+        }
     }
 
     pub fn follow_up(&mut self, rerouted: bool, channel: &mut Channel) {

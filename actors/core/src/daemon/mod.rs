@@ -14,6 +14,10 @@ mod relay;
 mod replica_slot;
 mod reports;
 mod resources;
+mod slurm;
+mod slurm_signals;
+#[cfg(test)]
+mod slurm_tests;
 mod stderr_tails;
 #[cfg(test)]
 mod tests;
@@ -45,6 +49,7 @@ use self::orders::Orders;
 use self::relay::Relay;
 pub use self::replica_slot::ReplicaSlot;
 use self::resources::JobResources;
+use self::slurm_signals::SlurmSignals;
 use self::timer::DaemonTimer;
 use self::uplink::UplinkEvent;
 use crate::Time;
@@ -88,6 +93,15 @@ pub struct Daemon {
     hangup: Option<Hangup>,
     /// When the head first refused it, since it last had a parent.
     refused_since: Option<Time>,
+    /// rlaunch's own srun has started it.
+    is_in_slurm_step: bool,
+    slurm_signals: SlurmSignals,
+    /// Slurm has sent that step SIGTERM.
+    is_step_ending: bool,
+    /// The parts that were running then.
+    stopped_by_slurm: BTreeSet<AttemptId>,
+    /// Set if it would have left, but for those parts' grace period.
+    postponed_departure: Option<Departure>,
 }
 
 impl Daemon {
@@ -109,6 +123,11 @@ impl Daemon {
             had_contact: assignment.id.incarnation.respawn > 0,
             hangup: None,
             refused_since: None,
+            is_in_slurm_step: false,
+            slurm_signals: SlurmSignals::default(),
+            is_step_ending: false,
+            stopped_by_slurm: BTreeSet::new(),
+            postponed_departure: None,
             channel: Channel::new(now, assignment, transports, seed),
         };
         daemon.channel.timers.set(DaemonTimer::Tick, now + daemon.policy.tick());
@@ -212,6 +231,7 @@ impl Daemon {
             }
             DaemonInput::KeeperGone => self.give_up("its keeper has died"),
             DaemonInput::Sigterm => self.retire(now),
+            DaemonInput::Slurm(signal) => self.receive_slurm_signal(now, signal),
             DaemonInput::Timeout => {}
         }
         if self.phase == Phase::ShuttingDown && self.relay.has_no_children() {
@@ -228,6 +248,7 @@ impl Daemon {
         if self.had_contact && self.channel.uplink.is_exhausted() {
             self.give_up("reconnect.max_attempts has run out");
         }
+        self.end_step_alone();
     }
 
     fn take_call(&mut self, caller: CallerId, request: Option<Request>) {
@@ -250,6 +271,8 @@ impl Daemon {
                     self.leave(Departure::DvmEnded)
                 }
                 DaemonTimer::Leave => self.leave(Departure::Done),
+                DaemonTimer::HeldSignal => self.deliver_due_signals(now),
+                DaemonTimer::StepEnd => self.end_step_alone(),
                 DaemonTimer::Job(id, timer) => {
                     self.with_job(id, |job, channel| job.handle_timer(timer, channel))
                 }
@@ -325,6 +348,7 @@ impl Daemon {
         let patience_ends =
             if self.policy.lease == NEVER { since + REFUSAL_WAIT } else { self.lease_end };
         match self.hangup {
+            _ if self.may_yet_get_sigterm(now, since) => {}
             Some(Hangup::ByHead) => self.give_up("the head is gone"),
             Some(Hangup::ByAgent) if patience_ends <= now => {
                 self.give_up("its agent is gone, and the head goes on refusing it")
@@ -406,7 +430,7 @@ impl Daemon {
         while self.phase == Phase::Member
             && let Some(order) = self.orders.next()
         {
-            self.obey(now, order);
+            self.obey_in_turn(now, order);
         }
     }
 
@@ -559,12 +583,16 @@ impl Daemon {
     }
 
     fn give_up(&mut self, why: &str) {
-        self.channel.warn(format!("leaving, since {why}"));
+        if self.postponed_departure.is_none() {
+            self.channel.warn(format!("leaving, since {why}"));
+        }
         self.leave(Departure::Done);
     }
 
     fn leave(&mut self, departure: Departure) {
-        if std::mem::replace(&mut self.phase, Phase::Gone) != Phase::Gone {
+        if self.has_ranks_saving() {
+            self.postponed_departure.get_or_insert(departure);
+        } else if std::mem::replace(&mut self.phase, Phase::Gone) != Phase::Gone {
             self.channel.act(DaemonAction::Exit(departure));
         }
     }

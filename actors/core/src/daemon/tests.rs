@@ -5,7 +5,7 @@ use super::*;
 use crate::head::testing;
 
 /// One that takes calls.
-fn member() -> Daemon {
+pub(super) fn member() -> Daemon {
     let (id, policy) = (testing::renewal(1).origin.daemon, testing::settings().policy);
     let (head, replicas, ancestors, predecessor, starts_on_pipe) = Default::default();
     let respawns = policy.respawns;

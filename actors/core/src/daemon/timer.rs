@@ -7,6 +7,10 @@ pub(super) enum DaemonTimer {
     Tick,
     FirstContact,
     Leave,
+    /// A signal for ranks has waited long enough for Slurm to send it itself.
+    HeldSignal,
+    /// The ranks of a Slurm step that ends have had their grace period.
+    StepEnd,
     Job(AttemptId, PartTimer),
 }
 

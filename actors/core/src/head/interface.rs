@@ -39,6 +39,8 @@ pub struct Settings {
     pub origin: String,
     /// Daemons take the calls of front ends on their hosts.
     pub takes_remote_calls: bool,
+    /// In a Slurm allocation, the site's time from SIGTERM to SIGKILL.
+    pub slurm_kill_wait: Option<Duration>,
 }
 
 impl Settings {

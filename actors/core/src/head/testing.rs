@@ -45,6 +45,7 @@ pub fn settings() -> Settings {
         replicas: 1,
         origin: "head".into(),
         takes_remote_calls: false,
+        slurm_kill_wait: None,
     }
 }
 

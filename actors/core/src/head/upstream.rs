@@ -118,6 +118,9 @@ impl Head {
                 }
             }
             Some(Report::Retiring) => cluster.retire(cx, host),
+            Some(Report::SlurmStepEnds) => {
+                cx.end_dvm("stopped by Slurm's SIGTERM, as on scancel or at the time limit")
+            }
             Some(Report::Piece { .. }) | None => {}
         }
     }

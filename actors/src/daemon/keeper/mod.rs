@@ -8,7 +8,7 @@ mod rejoin;
 use std::error::Error;
 use std::io::{self, IsTerminal, Write};
 use std::net::SocketAddr;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -34,12 +34,14 @@ use super::log::HostLog;
 use super::scratch;
 use crate::driver;
 use crate::net::tls;
+use crate::os::signals::{self, Received};
 use crate::os::{self, children, process};
 
 const LAPSED: &str = "stopped answering, and was killed when its lease ran out";
 
-/// Starts the daemon's actors, given its end of the socket to its keeper.
-type StartDaemon = fn(Bootstrap, HostLog, UnixStream) -> io::Result<()>;
+/// Starts the daemon's actors, given its end of the socket to its keeper, and of any to a Slurm task.
+pub(super) type StartDaemon =
+    fn(Bootstrap, HostLog, UnixStream, Option<UnixStream>) -> io::Result<()>;
 
 /// From a daemon to its keeper.
 #[derive(Serialize, Deserialize)]
@@ -50,17 +52,18 @@ pub(super) enum ToKeeper {
     Replicas(Vec<ReplicaContact>),
 }
 
-/// The keeper blocks these. They stay blocked in a new daemon until it has handlers for them.
+/// The keeper blocks these. A new daemon starts with them blocked too.
 pub(super) fn handled_signals() -> SigSet {
-    SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP])
+    signals::requests() | Signal::SIGCHLD
 }
 
-pub(super) fn run(start: StartDaemon) -> ! {
+/// `slurm_task` is the socket on which the task of a Slurm step relays its signals.
+pub(super) fn run(start: StartDaemon, slurm_task: Option<UnixStream>) -> ! {
     if io::stdin().is_terminal() || io::stdout().is_terminal() {
         tell_head(&Notice::Terminal);
         os::exit(exit::FAILED);
     }
-    let kept = read_bootstrap().and_then(|bootstrap| {
+    let kept = read_bootstrap(slurm_task.as_ref()).and_then(|bootstrap| {
         tell_head(&Notice::Started);
         if let Some(daemon) = daemon_to_rejoin(&bootstrap) {
             rejoin::offer_pipes(daemon)?;
@@ -68,7 +71,7 @@ pub(super) fn run(start: StartDaemon) -> ! {
         }
         bootstrap.assignment.predecessor.map(clean_up_after).transpose()?;
         let log = HostLog::of(&bootstrap);
-        let kept = keep(bootstrap, &log, start);
+        let kept = keep(bootstrap, &log, start, slurm_task);
         children::end_holders();
         kept.inspect_err(|error| log.warn(&error.to_string()))?;
         log.remove_if_uneventful();
@@ -85,9 +88,12 @@ pub(super) fn tell_head(notice: &Notice) {
     let _ = io::stdout().write_all(notice.encode().as_bytes());
 }
 
-fn read_bootstrap() -> Result<Bootstrap, Box<dyn Error>> {
-    os::close_descriptors_except(&[])?;
-    os::reset_signals()?;
+fn read_bootstrap(slurm_task: Option<&UnixStream>) -> Result<Bootstrap, Box<dyn Error>> {
+    os::close_descriptors_except(slurm_task.map(AsRawFd::as_raw_fd).as_slice())?;
+    // A Slurm task has reset the signals already, and blocked those that it survives.
+    if slurm_task.is_none() {
+        os::reset_signals()?;
+    }
     os::limits::lift();
     let (mut bootstrap, roster) =
         match Welcome::read(&mut io::stdin().lock(), |id| id == os::build_id())? {
@@ -135,7 +141,12 @@ fn clean_up_after(
     Ok(())
 }
 
-fn keep(mut bootstrap: Bootstrap, log: &HostLog, start: StartDaemon) -> Result<(), Box<dyn Error>> {
+fn keep(
+    mut bootstrap: Bootstrap,
+    log: &HostLog,
+    start: StartDaemon,
+    slurm_task: Option<UnixStream>,
+) -> Result<(), Box<dyn Error>> {
     // This fails if the agent has made us a group's leader, which serves as well.
     let _ = nix::unistd::setsid();
     nix::sys::prctl::set_name(c"rlaunch-keeper")?;
@@ -150,13 +161,13 @@ fn keep(mut bootstrap: Bootstrap, log: &HostLog, start: StartDaemon) -> Result<(
         let is_first = bootstrap.assignment.id.incarnation.respawn == 0;
         let Some(daemon) = (if is_first { os::fork() } else { os::fork_patiently() })? else {
             drop((socket, signals, rejoins));
-            become_daemon(bootstrap, log.clone(), daemon_end, start)
+            become_daemon(bootstrap, log.clone(), daemon_end, slurm_task, start)
         };
         drop(daemon_end);
         // A daemon that is stopped must not hold its keeper up.
         socket.set_write_timeout(Some(Duration::from_millis(1)))?;
         let assignment = &mut bootstrap.assignment;
-        let crash = watch(daemon, socket, &signals, &mut rejoins, assignment);
+        let crash = watch(daemon, socket, &signals, &mut rejoins, assignment, slurm_task.is_some());
         // A daemon that has left of its own accord has waited for its processes already.
         let has_left = matches!(crash, Ok(None));
         children::end_all(if has_left {
@@ -183,10 +194,16 @@ fn keep(mut bootstrap: Bootstrap, log: &HostLog, start: StartDaemon) -> Result<(
     }
 }
 
-fn become_daemon(bootstrap: Bootstrap, log: HostLog, keeper: UnixStream, start: StartDaemon) -> ! {
+fn become_daemon(
+    bootstrap: Bootstrap,
+    log: HostLog,
+    keeper: UnixStream,
+    slurm_task: Option<UnixStream>,
+    start: StartDaemon,
+) -> ! {
     let crash_log = log.clone();
     std::panic::set_hook(Box::new(move |panic| crash_log.warn(&panic.to_string())));
-    let error = driver::run_system(|| start(bootstrap, log, keeper));
+    let error = driver::run_system(|| start(bootstrap, log, keeper, slurm_task));
     tell_head(&Notice::Failed(os::diagnose(&error)));
     os::exit(0)
 }
@@ -198,6 +215,7 @@ fn watch(
     signals: &SignalFd,
     rejoins: &mut Rejoins,
     assignment: &mut Assignment,
+    is_in_slurm_step: bool,
 ) -> io::Result<Option<String>> {
     let (mut deadline, mut socket_open) = (Time::NEVER, true);
     loop {
@@ -222,8 +240,11 @@ fn watch(
                 Err(_) => socket_open = false,
             }
         } else if signalled {
-            let signal = signals.read_signal()?.map(|info| info.ssi_signo.cast_signed());
-            if matches!(signal, Some(libc::SIGTERM | libc::SIGINT)) {
+            // The daemon hears of the signals that Slurm sends to its step in other ways.
+            if let Some(received) = signals.read_signal()?.map(Received::from)
+                && received.is_termination()
+                && !(is_in_slurm_step && signals::is_slurm(received.sender))
+            {
                 kill(daemon, Signal::SIGTERM)?;
             }
             match std::iter::from_fn(children::reap).find(|&(pid, ..)| pid == daemon) {

@@ -31,7 +31,8 @@ pub struct Helper {
 
 impl Helper {
     /// It is started by the thread that reaps.
-    pub fn start(command: std::process::Command, processes: &Addr<Processes>) -> Self {
+    pub fn start(mut command: std::process::Command, processes: &Addr<Processes>) -> Self {
+        os::unblock_signals_in(&mut command);
         let (report_exit, exit) = oneshot::channel();
         processes.do_send(ProcessRequest::StartHelper(command.into(), report_exit));
         Self { exit, processes: processes.clone() }

@@ -19,7 +19,7 @@ use super::autopsy::Coroner;
 use super::lingering::Lingering;
 use super::messages::{ProcessEvent, Scope, ServerEnded};
 use super::spawn::Spawner;
-use super::{pmix_server, start_error};
+use super::{pmix_server, start_error, torch_signals};
 use crate::daemon::environment::{self, MpiConditions};
 use crate::daemon::host::HostInfo;
 use crate::daemon::scratch::Scratch;
@@ -183,21 +183,36 @@ impl JobProcesses {
         self.spawner.is_some() || !self.running.is_empty()
     }
 
-    pub fn signal(&self, scope: Scope, signal: Signal) {
-        self.running(scope).for_each(|(_, pid)| os::signal_group(pid, signal));
+    /// Returns the ranks that have had it without the rest of their groups.
+    pub fn signal(&self, scope: Scope, signal: Signal) -> BTreeSet<Pid> {
+        let ranks = self.running(scope).map(|(_, pid)| pid);
+        if self.spec.launch.needs.torch.is_some() && !torch_signals::is_for_group(signal) {
+            return torch_signals::signal_ranks(ranks, signal);
+        }
+        ranks.for_each(|pid| os::signal_group(pid, signal));
+        BTreeSet::new()
+    }
+
+    /// For a signal that Slurm has sent to all the job's processes, so some ranks may be dead already.
+    pub fn begin_grace(&mut self, signal: Signal) {
+        self.signal(Scope::Job, Signal::CONT);
+        let grace = Grace { signal, has_reached_group: true };
+        self.in_grace.extend(self.sessions.values().map(|&rank| (rank, grace)));
     }
 
     /// Any signal but SIGKILL begins the ranks' grace period, and that one ends it.
     pub fn stop(&mut self, scope: Scope, signal: Signal) {
         self.note_stop(scope, signal);
-        self.signal(scope, signal);
+        let signalled_alone = self.signal(scope, signal);
         if signal == Signal::KILL {
             self.in_grace.extract_if(scope.ranks(), |_, _| true).for_each(drop);
         } else {
             // A rank that was suspended could not act on it.
             self.signal(scope, Signal::CONT);
-            let grace = Grace { signal, has_reached_group: true };
-            self.in_grace.extend(self.running.range(scope.ranks()).map(|(&rank, _)| (rank, grace)));
+            for (&rank, pid) in self.running.range(scope.ranks()) {
+                let has_reached_group = !signalled_alone.contains(pid);
+                self.in_grace.insert(rank, Grace { signal, has_reached_group });
+            }
         }
     }
 

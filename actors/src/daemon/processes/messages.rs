@@ -56,6 +56,8 @@ pub enum ProcessRequest {
     Release(AttemptId, Option<Vec<Rank>>),
     Signal(AttemptId, Signal),
     Stop(AttemptId, Signal),
+    /// As [`Self::Stop`], for ranks that have had this signal already.
+    BeginGrace(AttemptId, Signal),
     StopRank(AttemptId, Rank, Signal),
     /// Nothing holds the output of this rank, which lingers, any more.
     OutputClosed(AttemptId, Rank),

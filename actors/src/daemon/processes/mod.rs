@@ -16,6 +16,7 @@ mod spawn;
 mod streams;
 mod sweep;
 mod torch;
+mod torch_signals;
 
 pub(super) use self::actor::Processes;
 pub(super) use self::heartbeat::Heartbeat;

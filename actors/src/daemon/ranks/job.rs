@@ -256,6 +256,9 @@ impl JobActor {
             JobAction::Go(rendezvous) => drop(self.go.take().map(|go| go.send(rendezvous))),
             JobAction::Signal(signal) => self.processes.do_send(ProcessRequest::Signal(id, signal)),
             JobAction::Stop(signal) => self.processes.do_send(ProcessRequest::Stop(id, signal)),
+            JobAction::BeginGrace(signal) => {
+                self.processes.do_send(ProcessRequest::BeginGrace(id, signal))
+            }
             JobAction::StopRank(rank, signal) => {
                 self.processes.do_send(ProcessRequest::StopRank(id, rank, signal))
             }

@@ -99,7 +99,7 @@ impl Agent {
     }
 
     /// It means the same to sh, csh and fish, and takes no process but rlaunch's own.
-    fn line(&self, arguments: &[&str]) -> OsString {
+    pub(super) fn line(&self, arguments: &[&str]) -> OsString {
         let arguments = Vec::from_iter(arguments.iter().map(quote)).join(OsStr::new(" "));
         let exec = |path: &OsStr| words([OsStr::new("exec"), path, &arguments]);
         let installed = exec(&quote_path(&self.binary));

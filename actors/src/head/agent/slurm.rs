@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::process::Stdio;
 use std::rc::Rc;
@@ -19,9 +19,10 @@ use tokio::process::Command;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
+use super::command::Agent;
 use super::context::{LaunchContext, Purpose};
 use super::process::{self, AGENT_FAILED};
-use crate::daemon::environment;
+use crate::daemon::{EXIT_MARK, SLURM_TASK_FLAG, environment};
 use crate::driver::Feed;
 use crate::os;
 
@@ -51,8 +52,6 @@ const PASSED_ON: &[&str] = &[
     "_SLURM_SPANK_*",
     "LD_LIBRARY_PATH",
 ];
-/// Each task prints this and its exit code, since srun reports no single task's exit reliably.
-const EXIT_MARK: &str = "@rlaunch exit ";
 /// A step starts once no host has asked for this long.
 const BATCH_WINDOW: Duration = Duration::from_millis(10);
 const ALLOCATION_CHECKS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
@@ -160,9 +159,11 @@ async fn run_step(
     (purpose, gpus): StepKind,
     tasks: &[Task],
 ) -> io::Result<ExitStatus> {
-    let (line, input) = match purpose {
+    let (script, input) = match purpose {
         Purpose::Copy => {
-            context.copying(tasks.iter().map(|task| task.assignment.id.into()).collect())?
+            let agents = tasks.iter().map(|task| task.assignment.id.into());
+            let (line, input) = context.copying(agents.collect())?;
+            (with_exit_mark(&line), input)
         }
         Purpose::Start => {
             let first = Assignment { ancestors: Vec::new(), ..tasks[0].assignment.clone() };
@@ -172,7 +173,7 @@ async fn run_step(
                 (host.clone(), own.id, own.respawns, own.predecessor)
             });
             (
-                context.agent.daemon_line(),
+                start_script(&context.agent),
                 context.input_for(&Welcome::Shared(model, roster.collect())),
             )
         }
@@ -186,8 +187,6 @@ async fn run_step(
         StepGpus::OnEach(gpus) => Some(format!("--gres=gpu:{gpus}")),
         StepGpus::Alone(_, gpus) => Some(format!("--gpus={gpus}")),
     });
-    let script = [OsStr::new("("), &line, OsStr::new(&format!("); echo {EXIT_MARK}$?"))]
-        .join(OsStr::new(""));
     srun.args(&context.agent.command[1..]).args(["/bin/sh", "-c"]).arg(script);
     let hear = |line: &str| {
         let labelled = line
@@ -212,6 +211,25 @@ async fn run_step(
         tokio::time::sleep(process::END_GRACE).await;
     };
     process::run(&context.spawner, srun, || Ok(input), hear, unwanted).await
+}
+
+/// rlaunch takes the shell's place as the step's task, which Slurm's signals would kill. Where that
+/// rlaunch is missing or too old, the shell stays, to report how the usual line fails.
+fn start_script(agent: &Agent) -> OsString {
+    let mut script = OsString::from("if (");
+    script.push(agent.line(&[SLURM_TASK_FLAG, "probe"]));
+    script.push(") </dev/null >/dev/null 2>&1; then ");
+    script.push(agent.line(&[SLURM_TASK_FLAG]));
+    script.push("; fi; ");
+    script.push(with_exit_mark(&agent.daemon_line()));
+    script
+}
+
+fn with_exit_mark(line: &OsStr) -> OsString {
+    let mut script = OsString::from("(");
+    script.push(line);
+    script.push(format!("); echo {EXIT_MARK}$?"));
+    script
 }
 
 fn slurm_command(program: &str) -> Command {

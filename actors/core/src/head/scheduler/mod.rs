@@ -58,6 +58,11 @@ impl Scheduler {
 
     pub fn submit(&self, cx: &mut Context, mut request: JobRequest) -> Result<JobId, Outcome> {
         request.launch.needs.fabric.complete_with(&cx.settings.fabric);
+        if let Some(kill_wait) = cx.settings.slurm_kill_wait
+            && request.launch.has_default_grace
+        {
+            request.launch.kill_grace = request.launch.kill_grace.max(kill_wait);
+        }
         let (programs, debugger) = (&request.launch.programs, &request.launch.debugging.debugger);
         let is_complete = !programs.is_empty()
             && programs.len() == request.layout.demands.len()
