@@ -140,13 +140,13 @@ fn signalled_twice(cluster: &Cluster) {
 
 fn list_of_tasks(cluster: &Cluster) {
     // The shell dies of SIGTERM at once, and the program that it has started goes on to save.
-    cluster.write("tasks", format!("trap : USR1 URG; {APP}; true\n").repeat(4));
+    cluster.write("tasks", format!("trap : USR1 HUP INT URG; {APP}; true\n").repeat(4));
     let job =
         Job::submit(cluster, "list", "", "rlaunch --tasks tasks --task-log log; echo code $?");
-    job.signal("", "USR1");
-    job.signal("", "URG");
-    job.signal("", "TERM");
-    job.ends_with("ready USR1 URG TERM saved");
+    for signal in ["USR1", "HUP", "INT", "URG", "TERM"] {
+        job.signal("", signal);
+    }
+    job.ends_with("ready USR1 HUP INT URG TERM saved");
     assert!(job.read("out").ends_with("code 125\n"), "{}", job.read("out"));
     assert!(!cluster.read("log").contains("checkpoint"), "no task has finished");
 }
@@ -229,7 +229,12 @@ fn time_limits(cluster: &Cluster, launcher: &str) {
         job.let_end();
         job.ends_with("ready USR1");
     }
-    overdue.ends_with(SAVED);
+    if launcher == "srun" {
+        // Slurm sends SIGTERM twice here, and a task may or may not take the two for one.
+        overdue.await_notes("TERM saved");
+    } else {
+        overdue.ends_with(SAVED);
+    }
 }
 
 #[test]
