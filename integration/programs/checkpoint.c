@@ -1,6 +1,7 @@
 /* checkpoint DIR SECONDS: writes a line to a file of its own in DIR for each signal that it gets.
  * After SIGTERM it takes SECONDS to save. Otherwise it ends once DIR/go exists. */
 #define _GNU_SOURCE
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,12 +10,18 @@
 #include <unistd.h>
 
 static FILE *notes;
-static sigset_t all;
+static volatile sig_atomic_t last;
 
-/* Returns the signal, if one came within a twentieth of a second. */
+static void catch(int number) { last = number; }
+
+/* Returns the signal, if one came within a twentieth of a second. They are blocked at other times. */
 static int note_signal(void) {
     struct timespec pause = {0, 50 * 1000 * 1000};
-    int number = sigtimedwait(&all, NULL, &pause);
+    sigset_t none;
+    sigemptyset(&none);
+    last = 0;
+    ppoll(NULL, 0, &pause, &none);
+    int number = last;
     if (number > 0 && number != SIGCONT && number != SIGPIPE) {
         const char *name = sigabbrev_np(number);
         fprintf(notes, "%s\n", name ? name : "RT");
@@ -23,8 +30,10 @@ static int note_signal(void) {
 }
 
 int main(int argc, char **argv) {
-    sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, NULL);
+    struct sigaction action = {.sa_handler = catch};
+    sigfillset(&action.sa_mask);
+    sigprocmask(SIG_BLOCK, &action.sa_mask, NULL);
+    for (int number = 1; number <= SIGRTMAX; number++) sigaction(number, &action, NULL);
     char name[32];
     snprintf(name, sizeof name, "%d.notes", getpid());
     if (argc != 3 || chdir(argv[1]) != 0 || !(notes = fopen(name, "w"))) return 2;

@@ -31,10 +31,12 @@ use rlaunch_wire::job::{ExitStatus, Signal};
 
 pub(crate) use self::exec::{Executable, RankSetup};
 pub(crate) use self::raw::{
-    close_descriptors_except, exit, fork, fork_with, memory_file, receive_descriptor, register,
-    reset_signals, set_terminal_size, signal_group, signal_process, unblock_signals_in,
+    close_descriptors_except, exit, fork, fork_with, memory_file, queue_signal, receive_descriptor,
+    register, reset_signals, set_terminal_size, signal_process, unblock_signals_in,
 };
-pub use self::raw::{ignore_signal, is_ignored, read_onto, terminal_size, tune_malloc};
+pub use self::raw::{
+    ignore_signal, is_ignored, read_onto, signal_group, terminal_size, tune_malloc,
+};
 
 /// This very program, even if its installed file has since been replaced.
 pub(crate) const OWN_BINARY: &str = "/proc/self/exe";

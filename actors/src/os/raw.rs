@@ -171,8 +171,21 @@ pub(crate) fn signal_process(pid: Pid, signal: job::Signal) {
     unsafe { libc::kill(pid.as_raw(), signal.0.into()) };
 }
 
+/// `sigqueue`, which the receiver can tell from `kill`. A process that has just ended is no error.
+pub(crate) fn queue_signal(pid: Pid, signal: job::Signal) {
+    let value = libc::sigval { sival_ptr: std::ptr::null_mut() };
+    // SAFETY: it takes integers, and a value that it only copies.
+    unsafe { libc::sigqueue(pid.as_raw(), signal.0.into(), value) };
+}
+
+/// It means nothing if the kernel has sent the signal for a reason of its own.
+pub(super) fn sender_of(info: &libc::siginfo_t) -> Pid {
+    // SAFETY: whichever member of the union was written, these bytes are an integer.
+    Pid::from_raw(unsafe { info.si_pid() })
+}
+
 /// `killpg`, for any signal. A group that has just ended is no error.
-pub(crate) fn signal_group(leader: Pid, signal: job::Signal) {
+pub fn signal_group(leader: Pid, signal: job::Signal) {
     // SAFETY: it takes two integers.
     unsafe { libc::killpg(leader.as_raw(), signal.0.into()) };
 }

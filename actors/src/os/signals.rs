@@ -28,11 +28,12 @@ const NO_REQUESTS: [Signal; 16] = [
     Signal::SIGXFSZ,
 ];
 
-/// A signal that has been read from a descriptor.
 #[derive(Clone, Copy)]
-pub(crate) struct Received {
+pub struct Received {
     pub signal: job::Signal,
     pub sender: Pid,
+    /// It was sent with `sigqueue`.
+    pub is_queued: bool,
 }
 
 impl From<siginfo> for Received {
@@ -40,6 +41,17 @@ impl From<siginfo> for Received {
         Self {
             signal: job::Signal(info.ssi_signo as u8),
             sender: Pid::from_raw(info.ssi_pid.cast_signed()),
+            is_queued: info.ssi_code == libc::SI_QUEUE,
+        }
+    }
+}
+
+impl From<libc::siginfo_t> for Received {
+    fn from(info: libc::siginfo_t) -> Self {
+        Self {
+            signal: job::Signal(info.si_signo as u8),
+            sender: raw::sender_of(&info),
+            is_queued: info.si_code == libc::SI_QUEUE,
         }
     }
 }
@@ -65,14 +77,16 @@ pub(crate) fn requests() -> SigSet {
     requests
 }
 
+/// The members of [`requests`].
+pub fn request_numbers() -> impl Iterator<Item = i32> {
+    let named = Signal::iterator().filter(|signal| !NO_REQUESTS.contains(signal));
+    named.map(|signal| signal as i32).chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
+}
+
 /// Makes all [`requests`] but SIGTERM harmless. A batch system may send one to every process of a
 /// job, and it is then meant for the ranks. Programs that this one runs get the default actions.
 pub fn survive_requests() {
-    let is_request = |&number: &i32| match Signal::try_from(number) {
-        Ok(signal) => signal != Signal::SIGTERM && !NO_REQUESTS.contains(&signal),
-        Err(_) => number >= libc::SIGRTMIN(),
-    };
-    for number in (1..=libc::SIGRTMAX()).filter(is_request) {
+    for number in request_numbers().filter(|&number| number != libc::SIGTERM) {
         raw::catch_and_do_nothing(number);
     }
 }

@@ -5,7 +5,7 @@ use rlaunch_integration::{Dvm, Launch, Sandbox, Signal};
 /// It notes each signal, and starts a worker in its own group that would die of any.
 const TRAINER: &str = r#"sleep 600 & worker=$!
     note() { sleep 0.2; grep -q 'State:.S' /proc/$worker/status && echo "$1 with its worker"; }
-    trap 'note USR1' USR1; trap 'note TERM; exit' TERM
+    trap 'note USR1' USR1; trap 'note TERM; kill $worker; exit' TERM
     echo ready; await never"#;
 
 #[test]
@@ -89,4 +89,22 @@ fn the_grace_period_under_torch_is_the_users_if_they_have_given_one() {
     }
     let bad = sandbox.shell("TORCH_ELASTIC_SHUTDOWN_TIMEOUT=soon rlaunch --torch true").run();
     bad.ends(2, &["TORCH_ELASTIC_SHUTDOWN_TIMEOUT cannot be", "a number of seconds"]);
+}
+
+#[test]
+fn a_signal_that_is_only_passed_on_does_not_stop_a_task_list() {
+    let sandbox = Sandbox::default();
+    let traps = "for s in HUP INT ALRM; do trap \"echo $s >>notes\" $s; done";
+    sandbox.script("task", &format!("exec 2>&-; {traps}; echo ready >>notes; await go; echo done"));
+    let dvm = Dvm::start(&sandbox, "-H a:1");
+    let list = dvm.job("--array 1-1 task").start();
+    for (count, signal) in (1..).zip(["HUP", "INT", "ALRM"]) {
+        sandbox.await_lines("notes", count);
+        dvm.ctl(&format!("signal 1 {signal}")).succeeds();
+    }
+    sandbox.await_lines("notes", 4);
+    sandbox.write("go", "");
+    assert_eq!(list.finish().ends(0, &[]).stdout, "done\n");
+    assert_eq!(sandbox.read("notes"), "ready\nHUP\nINT\nALRM\n");
+    dvm.stop();
 }

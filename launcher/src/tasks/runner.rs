@@ -1,5 +1,6 @@
 //! The process in each slot of a task list. It runs one task after another, and tells the front end.
 
+mod signals;
 mod task_processes;
 
 use std::collections::BTreeSet;
@@ -7,13 +8,11 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Write};
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use rlaunch_actors::daemon::environment::TASK;
 use rlaunch_actors::os::{self, children};
@@ -21,10 +20,8 @@ use rlaunch_core::Time;
 use rlaunch_wire::output::Stream;
 use rlaunch_wire::tasks::{Batch, RunnerNews, Task, TaskEnd, TaskRules};
 use rlaunch_wire::{exit, frame};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use signal_hook::iterator::backend::SignalDelivery;
-use signal_hook::iterator::exfiltrator::SignalOnly;
 
+use self::signals::{Request, Signals};
 use self::task_processes::{Progress, TaskProcesses};
 use crate::failure::{Failure, format_message};
 
@@ -34,7 +31,7 @@ const NEWS_BYTES: usize = 64 << 10;
 struct Runner<'a> {
     name: &'a OsStr,
     path: &'a OsStr,
-    signals: SignalDelivery<UnixStream, SignalOnly>,
+    signals: Signals,
     /// The signal that has told it to stop.
     stopped_by: Option<i32>,
     news: Vec<RunnerNews>,
@@ -57,9 +54,7 @@ struct RunningTask {
 pub fn run(name: &OsStr, path: &OsStr) -> Result<(), Failure> {
     nix::sys::prctl::set_name(c"rlaunch-runner").map_err(io::Error::from)?;
     children::adopt_orphans()?;
-    let (reader, writer) = UnixStream::pair()?;
-    let all = [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
-    let signals = SignalDelivery::with_pipe(reader, writer, SignalOnly, all)?;
+    let signals = Signals::catch()?;
     let front_end = io::stdout().as_fd().try_clone_to_owned()?.into();
     let (stopped_by, news, news_bytes, patience_ends, held_up) = Default::default();
     let mut runner = Runner {
@@ -92,8 +87,8 @@ impl Runner<'_> {
     /// Returns false if it is to stop instead.
     fn await_batch(&mut self, input: &File) -> bool {
         while self.stopped_by.is_none() {
-            let mut fds = [input.as_fd(), self.signals.get_read().as_fd()]
-                .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            let mut fds =
+                [input.as_fd(), self.signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             let _ = poll(&mut fds, PollTimeout::NONE);
             let has_input = fds[0].any() == Some(true);
             self.pass_signals_on(None);
@@ -187,11 +182,7 @@ impl Runner<'_> {
         if task.outputs.is_empty() && timeout == PollTimeout::ZERO {
             return Ok(());
         }
-        let fds = task
-            .outputs
-            .iter()
-            .map(|(_, pipe)| pipe.as_fd())
-            .chain([self.signals.get_read().as_fd()]);
+        let fds = task.outputs.iter().map(|(_, pipe)| pipe.as_fd()).chain([self.signals.as_fd()]);
         let mut fds = Vec::from_iter(fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
         let _ = poll(&mut fds, timeout);
         let events = Vec::from_iter(fds.iter().map(|fd| fd.revents().unwrap_or(PollFlags::POLLIN)));
@@ -207,16 +198,19 @@ impl Runner<'_> {
     }
 
     fn pass_signals_on(&mut self, mut task: Option<&mut TaskProcesses>) {
-        for number in self.signals.pending().filter(|&number| number != SIGCHLD) {
-            let is_stop = ![SIGUSR1, SIGUSR2].contains(&number);
+        for Request { signal, has_reached_task, is_stop } in self.signals.pending() {
             if is_stop {
-                self.stopped_by = Some(number);
+                self.stopped_by = Some(signal.0.into());
             }
-            match (&mut task, Signal::try_from(number)) {
+            let Some(task) = &mut task else { continue };
+            if !has_reached_task {
+                task.signal(signal);
+            } else if is_stop {
+                task.note_signalled(signal);
+            }
+            if is_stop {
                 // The daemon kills at the end of the job's grace period, which only it knows for sure.
-                (Some(task), Ok(signal)) if is_stop => task.stop(signal, Time::NEVER),
-                (Some(task), Ok(signal)) => task.signal(signal),
-                _ => {}
+                task.begin_grace(signal, Time::NEVER);
             }
         }
     }

@@ -23,7 +23,8 @@ impl Node {
     fn new() -> Self {
         let mut daemon = tests::member();
         daemon.enter_slurm_step();
-        let part = AttemptId { job: JobId(1), ..AttemptId::default() };
+        daemon.channel.timers.cancel(DaemonTimer::FirstContact);
+        let part = AttemptId { job: JobId(1), serial: 0 };
         let spec = JobSpec {
             id: part,
             attempt: 0,

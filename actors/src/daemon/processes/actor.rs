@@ -220,7 +220,7 @@ impl Handler<ProcessRequest> for Processes {
             ProcessRequest::Log(entries) => self.host.log.write(&entries),
             ProcessRequest::Release(id, ranks) => self.with_job(id, |job| job.release(ranks)),
             ProcessRequest::Signal(id, signal) => {
-                self.with_job(id, |job| _ = job.signal(Scope::Job, signal));
+                self.with_job(id, |job| job.pass_on(signal));
                 if matches!(signal, Signal::STOP | Signal::CONT) {
                     self.change_spawner(id, ctx, |spawner| {
                         spawner.is_suspended = signal == Signal::STOP
@@ -231,10 +231,11 @@ impl Handler<ProcessRequest> for Processes {
                 self.with_job(id, |job| job.stop_spawning(&ExitStatus::Signal(signal)));
                 self.stop(id, Scope::Job, signal, ctx);
             }
-            ProcessRequest::BeginGrace(id, signal) => self.with_job(id, |job| {
-                job.stop_spawning(&ExitStatus::Signal(signal));
-                job.begin_grace(signal);
-            }),
+            ProcessRequest::BeginGrace(id, signal) => {
+                self.with_job(id, |job| job.stop_spawning(&ExitStatus::Signal(signal)));
+                self.with_job(id, |job| job.begin_grace(signal));
+                self.plan_sweep(ctx);
+            }
             ProcessRequest::StopRank(id, rank, signal) => {
                 self.stop(id, Scope::Rank(rank), signal, ctx)
             }

@@ -183,8 +183,17 @@ impl JobProcesses {
         self.spawner.is_some() || !self.running.is_empty()
     }
 
+    /// For a signal that is no order to stop, which a runner knows by its being queued.
+    pub fn pass_on(&self, signal: Signal) {
+        if self.spec.launch.kind == JobKind::Tasks {
+            self.running(Scope::Job).for_each(|(_, runner)| os::queue_signal(runner, signal));
+        } else {
+            self.signal(Scope::Job, signal);
+        }
+    }
+
     /// Returns the ranks that have had it without the rest of their groups.
-    pub fn signal(&self, scope: Scope, signal: Signal) -> BTreeSet<Pid> {
+    fn signal(&self, scope: Scope, signal: Signal) -> BTreeSet<Pid> {
         let ranks = self.running(scope).map(|(_, pid)| pid);
         if self.spec.launch.needs.torch.is_some() && !torch_signals::is_for_group(signal) {
             return torch_signals::signal_ranks(ranks, signal);
@@ -195,9 +204,12 @@ impl JobProcesses {
 
     /// For a signal that Slurm has sent to all the job's processes, so some ranks may be dead already.
     pub fn begin_grace(&mut self, signal: Signal) {
+        self.note_stop(Scope::Job, signal);
         self.signal(Scope::Job, Signal::CONT);
-        let grace = Grace { signal, has_reached_group: true };
-        self.in_grace.extend(self.sessions.values().map(|&rank| (rank, grace)));
+        for (&group, &rank) in &self.sessions {
+            self.in_grace.insert(rank, Grace { signal, has_reached_group: true });
+            self.lingering.note_signalled(rank, group, signal);
+        }
     }
 
     /// Any signal but SIGKILL begins the ranks' grace period, and that one ends it.

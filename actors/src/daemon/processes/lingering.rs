@@ -83,6 +83,12 @@ impl Lingering {
         }
     }
 
+    pub fn note_signalled(&mut self, rank: Rank, group: Pid, signal: Signal) {
+        if let Some(watch) = self.ranks.get_mut(&rank) {
+            watch.leftovers.note_signalled(group, signal);
+        }
+    }
+
     /// Whoever orders a stop also orders the kill, when the grace period has run out.
     pub fn stop(&mut self, now: Time, scope: Scope, signal: Signal) {
         let kill_at = if signal == Signal::KILL { now } else { Time::NEVER };

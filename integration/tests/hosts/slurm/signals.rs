@@ -4,7 +4,7 @@ use std::thread;
 
 use rlaunch_integration::slurm::{Cluster, Tracking, cluster_with};
 use rlaunch_integration::toolchains::PMIX_CLIENT;
-use rlaunch_integration::{Launch, Running, Signal, wait_until};
+use rlaunch_integration::{Launch, Process, Running, Signal, wait_until};
 
 /// A save takes longer than rlaunch's own default grace period, and far less than `KillWait`.
 const APP: &str = "checkpoint $CASE 5";
@@ -44,11 +44,16 @@ impl<'a> Job<'a> {
         self.cluster.read(&format!("{}/{file}", self.name))
     }
 
-    /// One line for each process that there has been.
-    fn notes(&self) -> Vec<String> {
+    /// All that there have been.
+    fn processes(&self) -> Vec<Process> {
         let files = std::fs::read_dir(self.cluster.path(self.name)).unwrap().flatten();
         let names = files.map(|file| file.file_name().into_string().unwrap());
-        let notes = names.filter(|name| name.ends_with(".notes")).map(|name| self.read(&name));
+        names.filter_map(|name| name.strip_suffix(".notes")?.parse().ok()).map(Process).collect()
+    }
+
+    /// One line for each process.
+    fn notes(&self) -> Vec<String> {
+        let notes = self.processes().into_iter().map(|it| self.read(&format!("{}.notes", it.0)));
         notes.map(|text| text.trim().replace('\n', " ")).collect()
     }
 
@@ -173,11 +178,9 @@ fn standing_dvm(cluster: &Cluster) {
 
 /// A node that shuts down ends its own ranks, and not the job.
 fn one_daemon_is_terminated(cluster: &Cluster) {
-    let options = "--name lone --on-failure restart-rank --oversubscribe";
+    let options = "--on-failure restart-rank --oversubscribe";
     let job = Job::submit(cluster, "lone", "", &format!("rlaunch {options} {APP}; echo code $?"));
-    let status = cluster.rlaunch("ctl --dvm lone status --json").run().json();
-    let pid = status["hosts"][1]["pid"].as_i64().unwrap();
-    rlaunch_integration::Process(pid as i32).signal(Signal::SIGTERM);
+    job.processes()[0].parent().signal(Signal::SIGTERM);
     wait_until("the rank runs again", || job.notes().len() == 3);
     job.let_end();
     wait_until("the job ends", || job.read("out").contains("code"));

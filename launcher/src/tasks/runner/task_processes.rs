@@ -5,15 +5,15 @@
 use std::collections::BTreeSet;
 use std::os::unix::process::ExitStatusExt;
 
-use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use rlaunch_actors::os::leftovers::Leftovers;
 use rlaunch_actors::os::{self, children};
 use rlaunch_core::Time;
 use rlaunch_core::linger::{Linger, Step};
+use rlaunch_wire::exit;
+use rlaunch_wire::job::Signal;
 use rlaunch_wire::leftovers::LeftoverNews;
 use rlaunch_wire::tasks::TaskRules;
-use rlaunch_wire::{exit, job};
 
 pub(super) struct TaskProcesses {
     rules: TaskRules,
@@ -57,17 +57,23 @@ impl TaskProcesses {
     /// Once the first process is reaped, its group's number may become a stranger's.
     pub fn signal(&self, signal: Signal) {
         if !matches!(self.stage, Stage::Exited { .. }) {
-            let _ = killpg(self.first, signal);
+            os::signal_group(self.first, signal);
         }
     }
 
-    /// SIGKILL follows at `kill_at`, unless it is planned for earlier.
-    pub fn stop(&mut self, signal: Signal, kill_at: Time) {
-        self.signal(signal);
+    /// The task has had this signal. SIGKILL follows at `kill_at`, unless it is planned for earlier.
+    pub fn begin_grace(&mut self, signal: Signal, kill_at: Time) {
         match &mut self.stage {
             Stage::Running => self.stage = Stage::Stopping { signal, kill_at },
             Stage::Stopping { kill_at: planned, .. } => *planned = kill_at.min(*planned),
             Stage::Exited { leftovers, .. } => leftovers.linger.stop(kill_at),
+        }
+    }
+
+    /// Slurm has sent the whole task this signal, of which its first process may have died already.
+    pub fn note_signalled(&mut self, signal: Signal) {
+        if let Stage::Exited { leftovers, .. } = &mut self.stage {
+            leftovers.note_signalled(self.first, signal);
         }
     }
 
@@ -86,12 +92,13 @@ impl TaskProcesses {
         };
         if self.deadline <= now && self.is_at_work(&orphans) {
             self.has_timed_out = true;
-            self.stop(Signal::SIGTERM, now + self.rules.grace);
+            self.signal(Signal::TERM);
+            self.begin_grace(Signal::TERM, now + self.rules.grace);
         }
         let (exit_code, leftovers) = match &mut self.stage {
             Stage::Running => return (Progress::Waits { alarm: self.deadline }, None),
             Stage::Stopping { kill_at, .. } if *kill_at <= now => {
-                let _ = killpg(self.first, Signal::SIGKILL);
+                os::signal_group(self.first, Signal::KILL);
                 return (Progress::Waits { alarm: Time::NEVER }, None);
             }
             Stage::Stopping { kill_at, .. } => return (Progress::Waits { alarm: *kill_at }, None),
@@ -142,7 +149,7 @@ impl TaskProcesses {
         match self.stage {
             Stage::Stopping { signal, kill_at } => {
                 let mut leftovers = Leftovers::new(Linger::after_failure(now, kill_at));
-                leftovers.note_signalled(self.first, job::Signal(signal as u8));
+                leftovers.note_signalled(self.first, signal);
                 leftovers
             }
             _ if exit_code == 0 => Leftovers::new(Linger::after_success(now, linger, grace)),
