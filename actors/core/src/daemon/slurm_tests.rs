@@ -37,6 +37,7 @@ impl Node {
             host_count: 1,
             process_mapping: None,
             output_window_bytes: 1000,
+            confirms_output: false,
         };
         let runs = vec![Run { program: 0, ranks: 0..1 }];
         let share = Share { host_index: 0, first_local_rank: 0, local_size: 1, runs };
