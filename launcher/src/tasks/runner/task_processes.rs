@@ -74,6 +74,8 @@ impl TaskProcesses {
     pub fn note_signalled(&mut self, signal: Signal) {
         if let Stage::Exited { leftovers, .. } = &mut self.stage {
             leftovers.note_signalled(self.first, signal);
+            // That death was taken for a failure, whose grace period is shorter than Slurm's.
+            leftovers.linger = Linger::after_failure(os::now(), Time::NEVER);
         }
     }
 
