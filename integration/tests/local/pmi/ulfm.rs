@@ -1,6 +1,6 @@
 //! What a lost host means for the output of a job that tolerates the loss of ranks.
 
-use rlaunch_integration::{Dvm, Launch, Process, Running, Sandbox, Signal, wait_until};
+use rlaunch_integration::{Dvm, Launch, Process, Sandbox, Signal, wait_until};
 
 fn kill_daemon_of_b(sandbox: &Sandbox) {
     sandbox.await_lines("daemon", 1);
@@ -23,12 +23,16 @@ fn the_loss_of_running_ranks_is_tolerated_and_names_their_output() {
 #[test]
 fn the_loss_of_a_finished_ranks_output_fails_the_job() {
     let sandbox = Sandbox::default();
-    // This is more than the reader's pipe holds, and less than a host keeps for it.
-    sandbox.script("finisher", "echo $PPID >daemon; seq 60000");
+    sandbox.script("finisher", "echo $PPID >daemon; await finish; echo result");
     sandbox.script("survivor", "await go");
-    let mut job = sandbox.rlaunch("--with-ft ulfm -H a survivor : -H b finisher");
-    let mut job = Running::unread(&mut job);
+    let job = sandbox.rlaunch("--with-ft ulfm -H a survivor : -H b finisher").start();
     sandbox.await_lines("daemon", 1);
+    // A front end that is stopped cannot confirm that it has the output.
+    job.signal(Signal::SIGSTOP);
+    wait_until("the front end has stopped", || {
+        String::from_utf8_lossy(&job.process().read("status")).contains("(stopped)")
+    });
+    sandbox.write("finish", "");
     wait_until("the head knows that the rank has finished", || {
         let listed = sandbox.rlaunch("ctl ps --json").run();
         listed.code == 0 && listed.json().as_array().unwrap().len() == 1
@@ -36,6 +40,6 @@ fn the_loss_of_a_finished_ranks_output_fails_the_job() {
     kill_daemon_of_b(&sandbox);
     wait_until("the head knows of the loss", || !Dvm::of(&sandbox).events("host_lost").is_empty());
     sandbox.write("go", "");
-    job.read_stdout();
+    job.signal(Signal::SIGCONT);
     job.finish().ends(125, &["output may be cut short"]);
 }
