@@ -9,7 +9,7 @@ use super::lines::{Lines, MAX_TASK_BYTES};
 use super::shell_syntax::{self, Command, Statement};
 use crate::failure::{Failure, quote};
 
-const BOURNE_SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"];
+pub(super) const BOURNE_SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"];
 /// Comments that are orders to another tool, or to a later release.
 const ORDERS: [&str; 2] = ["#DISBATCH", "#RLAUNCH"];
 /// These are followed by an option, which tells them from an ordinary comment.
@@ -132,7 +132,7 @@ fn is_default_shell_enough(interpreter: &str) -> bool {
         || words.iter().any(|word| is_among(word, &["rlaunch"]))
 }
 
-fn is_among(program: impl AsRef<Path>, names: &[&str]) -> bool {
+pub(super) fn is_among(program: impl AsRef<Path>, names: &[&str]) -> bool {
     program.as_ref().file_name().is_some_and(|own| names.iter().any(|name| own == *name))
 }
 

@@ -58,6 +58,7 @@ impl List {
     pub fn step(&self, item: &[u8], position: u64, history: &mut History) -> Result<Step, Failure> {
         let too_many = || Failure::usage(format!("that is over the limit of {} tasks", u32::MAX));
         let position = u32::try_from(position).map_err(|_| too_many())?;
+        self.arguments.check_stays_text(item)?;
         let pattern = || self.command(&self.arguments.fill(item, "{#}"));
         let verdict = if history.is_empty() {
             Verdict::RunsAs(position)

@@ -10,6 +10,7 @@ mod list_run;
 mod log;
 mod placeholders;
 mod plan;
+mod quoting;
 mod report;
 mod results;
 mod resume;

@@ -5,6 +5,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use memchr::{memchr, memmem, memrchr};
 
+use super::commands::{BOURNE_SHELLS, is_among};
+use super::quoting::Quoting;
 use crate::failure::{Failure, quote};
 
 /// What GNU parallel replaces too, most of them under `--plus`.
@@ -12,7 +14,11 @@ const UNSUPPORTED: [&str; 10] = ["%", "..", "...", "/..", "/...", "+/", "+.", "+
 
 /// A program's arguments, with the places where each task differs.
 #[derive(Debug)]
-pub(super) struct Arguments(Vec<Vec<Piece>>);
+pub(super) struct Arguments {
+    words: Vec<Vec<Piece>>,
+    /// The index of the word that a shell runs, as in `sh -c 'gzip {} >{}.gz'`.
+    script: Option<usize>,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 enum Piece {
@@ -39,44 +45,87 @@ impl Arguments {
         if words.remove(0).iter().any(varies) {
             return Err(Failure::usage(format!(
                 "the program {} must be the same for all tasks\n\
-                 put `env` before it, or `sh -c` if it is a shell command",
+                 put `env` before it; for a shell command write sh -c 'wc <\"$1\" >\"$2\"' sh {{}} {{.}}.out",
                 quote(&argv[0].to_string_lossy())
             )));
         }
         if !words.iter().flatten().any(varies) {
             words.push(vec![Piece::Value]);
         }
-        Ok(Self(words))
+        // With `-I` the value goes in as it is, as under xargs.
+        let script = if only.is_none() { find_script(argv) } else { None };
+        Ok(Self { words, script })
     }
 
     /// For a program that takes the value after all of `words`, which are text.
     pub fn ending_in_value(words: &[OsString]) -> Self {
         let texts = words.iter().map(|word| vec![Piece::Text(word.as_bytes().into())]);
-        Self(texts.chain([vec![Piece::Value]]).collect())
+        Self { words: texts.chain([vec![Piece::Value]]).collect(), script: None }
     }
 
     pub fn have_task_number(&self) -> bool {
-        self.0.iter().flatten().any(|piece| *piece == Piece::TaskNumber)
+        self.words.iter().flatten().any(|piece| *piece == Piece::TaskNumber)
+    }
+
+    /// Refuses a value that would become code: in `sh -c 'work >{}'`, the name `my file` empties `my`.
+    pub fn check_stays_text(&self, value: &[u8]) -> Result<(), Failure> {
+        let Some(pieces) = self.script.map(|index| &self.words[index]) else { return Ok(()) };
+        // A script that is nothing but the value is meant to be code.
+        if !pieces.iter().any(|piece| matches!(piece, Piece::Text(text) if !text.is_empty())) {
+            return Ok(());
+        }
+        let mut quoting = Quoting::None;
+        for piece in pieces {
+            if let Piece::Text(text) = piece {
+                quoting = quoting.after(text);
+            } else if !quoting.keeps_as_text(piece.fill(value, "1")) {
+                return Err(Failure::usage(format!(
+                    "the shell would take a part of the line {} for code\n\
+                     pass it as an argument, as in sh -c 'work \"$1\"' sh {{}}; if it is code, give -I {{}}",
+                    quote(&String::from_utf8_lossy(value))
+                )));
+            }
+        }
+        Ok(())
     }
 
     pub fn fill(&self, value: &[u8], task_number: &str) -> Vec<OsString> {
         let fill_word = |pieces: &Vec<Piece>| {
             let mut word = Vec::new();
             for piece in pieces {
-                word.extend(match piece {
-                    Piece::Text(text) => text,
-                    Piece::Value => value,
-                    Piece::NoExtension => without_extension(value),
-                    Piece::Basename => basename(value),
-                    Piece::Dirname => dirname(value),
-                    Piece::BasenameNoExtension => without_extension(basename(value)),
-                    Piece::TaskNumber => task_number.as_bytes(),
-                });
+                word.extend(piece.fill(value, task_number));
             }
             OsString::from_vec(word)
         };
-        self.0.iter().map(fill_word).collect()
+        self.words.iter().map(fill_word).collect()
     }
+}
+
+impl Piece {
+    fn fill<'a>(&'a self, value: &'a [u8], task_number: &'a str) -> &'a [u8] {
+        match self {
+            Self::Text(text) => text,
+            Self::Value => value,
+            Self::NoExtension => without_extension(value),
+            Self::Basename => basename(value),
+            Self::Dirname => dirname(value),
+            Self::BasenameNoExtension => without_extension(basename(value)),
+            Self::TaskNumber => task_number.as_bytes(),
+        }
+    }
+}
+
+/// The index, among the program's arguments, of the word after a shell's `-c` or such as `-ec`.
+fn find_script(argv: &[OsString]) -> Option<usize> {
+    let is_command_flag = |word: &OsString| match word.as_bytes() {
+        [b'-', letters @ ..] => {
+            letters.iter().all(u8::is_ascii_alphabetic) && letters.contains(&b'c')
+        }
+        _ => false,
+    };
+    let shell = argv.iter().position(|word| is_among(word, &BOURNE_SHELLS))?;
+    let flag = shell + argv[shell..].iter().position(is_command_flag)?;
+    (flag + 1 < argv.len()).then_some(flag)
 }
 
 fn split_at_string(mut rest: &[u8], string: &[u8]) -> Vec<Piece> {

@@ -69,3 +69,23 @@ fn what_rlaunch_says_of_an_ensembles_task_comes_with_its_output() {
     sandbox.rlaunch(line).run().ends(0, &[]);
     assert!(sandbox.read("out/1.err").contains("a: ranks 0-1"));
 }
+
+#[test]
+fn a_line_never_becomes_code_in_a_shells_script_unless_that_was_asked_for() {
+    let sandbox = Sandbox::default();
+    sandbox.write("my", "precious");
+    sandbox.write("l", "my file.txt\n");
+    sandbox.write("dollar", "$HOME\n");
+    let run = |list, words: &[&str]| sandbox.rlaunch(&format!("--each {list}")).args(words).run();
+    run("l", &["sh", "-c", "echo done >{.}"]).ends(2, &["`my file.txt`", "-I {}"]);
+    run("l", &["env", "bash", "-ec", "echo \\\" >{.}"]).ends(2, &["`my file.txt`"]);
+    run("dollar", &["sh", "-c", "echo \"{}\""]).ends(2, &["`$HOME`"]);
+    assert_eq!(sandbox.read("my"), "precious");
+
+    assert_eq!(run("l", &["sh", "-c", "echo \"{}\""]).ends(0, &[]).stdout, "my file.txt\n");
+    assert_eq!(run("dollar", &["sh", "-c", "echo '{}'"]).ends(0, &[]).stdout, "$HOME\n");
+    assert_eq!(run("dollar", &["sh", "-c", "echo $1", "sh", "{}"]).ends(0, &[]).stdout, "$HOME\n");
+    assert_eq!(run("l -I {}", &["sh", "-c", "printf %s, {}"]).ends(0, &[]).stdout, "my,file.txt,");
+    sandbox.write("commands", "echo a | tr a b\n");
+    assert_eq!(run("commands", &["sh", "-c", "{}"]).ends(0, &[]).stdout, "b\n");
+}
