@@ -149,7 +149,11 @@ fn find_tools(own_path: Option<OsString>) -> Vec<(Tool, PathBuf)> {
 }
 
 fn place_of(subject: &Subject, target: Option<&Target>, frames: Vec<Frame>) -> Place {
-    let state = target.map_or("starting", |target| state_of(&target.process));
+    let state = match target {
+        Some(target) => state_of(&target.process),
+        None if subject.pid.is_some() => "exited, but processes that it started run on",
+        None => "starting",
+    };
     let (has_joined, is_waiting) = (target.map(|_| subject.has_joined), subject.is_in_barrier);
     let mut place =
         locate(Place { state: state.into(), has_joined, is_waiting, ..Place::default() }, frames);
