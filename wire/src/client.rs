@@ -196,6 +196,11 @@ pub enum Reply {
     /// The ranks that run are done with this many chunks.
     StdinConsumed(u64),
     Crews(CrewNews),
+    /// At the end of a job that fetches, unless a pattern has matched nothing: all files have been
+    /// stored, but for those of these hosts.
+    FilesFetched {
+        missing_hosts: Vec<String>,
+    },
     /// The job was told to stop, so a stuck reader no longer holds up its end.
     Cancelled,
     Status(Status),

@@ -1,5 +1,6 @@
 //! A list runs as it was written, and loses no result.
 
 mod arguments;
+mod fetching;
 mod reading;
 mod resuming;

@@ -44,6 +44,8 @@ pub struct ListRun {
     spools: Spools,
     report: Report,
     results: Results,
+    /// Set when the head has said that all other hosts' files have been fetched.
+    hosts_missing_files: Option<Vec<String>>,
     control: Control,
     /// What the head last heard, and when the terminal last did.
     told: (Tally, Instant),
@@ -65,6 +67,7 @@ impl ListRun {
             total,
             mut log,
             is_resumed,
+            fetches,
             rules,
             retries,
             keeps_order,
@@ -103,7 +106,8 @@ impl ListRun {
             ensemble: template.map(|template| Ensemble::new(dvm, template, waker)),
             spools: Spools::new(keeps_order),
             report: Report::new(rules.timeout.is_some()),
-            results: Results::new(output, log)?,
+            results: Results::new(output, log, fetches)?,
+            hosts_missing_files: None,
             control,
             told: (Tally::default(), Instant::now()),
             outcome: None,
@@ -192,6 +196,9 @@ impl ListRun {
         }
         self.carry_out_events()?;
         self.spools.release_all(&mut self.results)?;
+        if let Some(missing_hosts) = &self.hosts_missing_files {
+            self.results.log_fetched_tasks(missing_hosts)?;
+        }
         self.results.commit()?;
         self.results.log.iter().try_for_each(TaskLog::sync)?;
         let has_begun = self.outcome.is_some() || self.has_slots;
@@ -214,6 +221,9 @@ impl Sink for ListRun {
             }
             (Reply::Crews(CrewNews::Slots(slots)), Some(ensemble)) => ensemble.set_slots(*slots),
             (Reply::Crews(news), _) => self.farm.handle_crews(news.clone()),
+            (Reply::FilesFetched { missing_hosts }, _) => {
+                self.hosts_missing_files = Some(missing_hosts.clone())
+            }
             (Reply::Cancelled, Some(ensemble)) => ensemble.stop(),
             // Its ranks are runners, which need no files.
             (Reply::Job(status), _) => self.results.output.narrate(status.id),

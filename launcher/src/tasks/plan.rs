@@ -20,6 +20,7 @@ pub struct TaskList {
     pub(super) log: Option<TaskLog>,
     /// Whether the log has any task of an earlier run.
     pub(super) is_resumed: bool,
+    pub(super) fetches: bool,
     pub(super) rules: TaskRules,
     pub(super) retries: u32,
     pub(super) keeps_order: bool,
@@ -70,6 +71,7 @@ impl TaskList {
             total,
             log,
             is_resumed,
+            fetches: request.launch.needs.fetches(),
             rules,
             retries: options.retries,
             keeps_order: options.keep_order,

@@ -96,7 +96,7 @@ impl Spools {
                 results.write(task, stream, spool)?;
             }
         }
-        results.end_task(line)?;
+        results.end_task(host, line)?;
         self.order.as_mut().map_or(Ok(()), |order| order.release(results))
     }
 
@@ -138,13 +138,14 @@ impl TaskOrder {
         let next = self.unfinished_turns.first().copied().unwrap_or(u64::MAX);
         for (_, task) in self.held.extract_if(..next, |_, _| true) {
             file.seek(SeekFrom::Start(task.start))?;
-            results.begin_task(task.number, &io::read_to_string(file.take(task.host_bytes))?)?;
+            let host = io::read_to_string(file.take(task.host_bytes))?;
+            results.begin_task(task.number, &host)?;
             for (stream, bytes) in STREAMS.into_iter().zip(task.stream_bytes) {
                 if bytes > 0 {
                     results.write(task.number, stream, file.take(bytes))?;
                 }
             }
-            results.end_task(file.take(task.line_bytes))?;
+            results.end_task(&host, file.take(task.line_bytes))?;
         }
         if self.held.is_empty() {
             self.file = None;

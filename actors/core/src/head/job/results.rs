@@ -1,6 +1,7 @@
 //! How a job's fetch stands, and what users are told of the files that it has not brought back.
 
 use rlaunch_wire::JobId;
+use rlaunch_wire::client::Reply;
 use rlaunch_wire::results::LeftFiles;
 
 use crate::Time;
@@ -47,6 +48,17 @@ pub(super) fn fetch_failure(ledger: &Ledger, id: JobId) -> Option<String> {
     }
     let messages = fold_messages(reasons.iter().map(|(host, reason)| (*host, &**reason)));
     Some(messages.join("\n\n"))
+}
+
+/// For a job that has ended. A task list logs its tasks only when it hears this.
+pub(super) fn fetch_receipt(ledger: &Ledger, id: JobId) -> Option<Reply> {
+    let job = &ledger.jobs[id];
+    if !job.request.launch.needs.fetches() || unmatched_patterns(job).is_some() {
+        return None;
+    }
+    let missing_hosts =
+        job.results.unfetched_hosts().map(|host| ledger.hosts.name(host).to_owned());
+    Some(Reply::FilesFetched { missing_hosts: missing_hosts.collect() })
 }
 
 fn unmatched_patterns(job: &Job) -> Option<String> {

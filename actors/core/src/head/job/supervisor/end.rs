@@ -12,6 +12,7 @@ use rlaunch_wire::{PartId, Position, exit};
 use super::{CONFIRMATION_WAIT, Supervisor};
 use crate::head::context::Context;
 use crate::head::events::JobEvent;
+use crate::head::job::results::fetch_receipt;
 use crate::head::job::status::{status_of, with_unfinished_hosts};
 use crate::head::ledger::{Change, Fate, Milestone, Record, Verdict};
 use crate::head::timer::{HeadTimer, JobTimer};
@@ -188,6 +189,9 @@ impl Supervisor {
     fn finish(&mut self, cx: &mut Context, is_gone: bool) {
         let id = self.id;
         self.audience.tell_notes(cx);
+        if let Some(receipt) = fetch_receipt(&cx.ledger, id) {
+            cx.reply(self.audience.output_client(), receipt);
+        }
         JobTimer::ALL.into_iter().for_each(|timer| cx.timers.cancel(HeadTimer::Job(id, timer)));
         let (status, is_news) = (status_of(&cx.ledger, id), !cx.ledger.jobs[id].is_closed);
         if is_gone {

@@ -62,6 +62,11 @@ impl Results {
         self.unsettled.get(&part).is_some_and(|directories| !directories.fetch_from.is_empty())
     }
 
+    /// The hosts that have not sent all that is to be fetched, whether or not they still can.
+    pub fn unfetched_hosts(&self) -> impl Iterator<Item = Position> {
+        self.unsettled.keys().filter(|&&part| self.awaits_fetch(part)).map(|part| part.position)
+    }
+
     pub fn missing(&self) -> &BTreeMap<Position, Vec<String>> {
         &self.missing
     }
