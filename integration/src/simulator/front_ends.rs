@@ -327,6 +327,7 @@ impl World {
                 front_end.writer.get_or_insert_default().bookmark = bookmark;
             }
             Reply::StdinWanted(number) => {
+                assert!(!front_end.is_output_writer(), "stdin: an output writer is asked for it");
                 let is_the_end = number == self.plan_for(id).stdin_chunks;
                 let read =
                     if is_the_end { Bytes::new() } else { numbered(number, STDIN_CHUNK_BYTES) };

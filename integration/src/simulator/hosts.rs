@@ -64,6 +64,8 @@ pub(super) struct Daemon {
     pub agent: AgentId,
     pub jobs: BTreeMap<AttemptId, Job>,
     pub fetches: BTreeMap<AttemptId, Fetch>,
+    /// The parts that are to tell when a rank waits for input.
+    pub watched: BTreeSet<AttemptId>,
     pub jobs_run: usize,
     /// Of all that front ends have asked it to pass on.
     pub request_bytes: usize,
@@ -165,6 +167,7 @@ impl World {
             agent,
             jobs: BTreeMap::new(),
             fetches: BTreeMap::new(),
+            watched: BTreeSet::new(),
             jobs_run: 0,
             request_bytes: 0,
             folders: BTreeMap::new(),

@@ -121,6 +121,10 @@ impl World {
     }
 
     pub(super) fn perform_for_job(&mut self, pid: Pid, id: AttemptId, action: JobAction) {
+        if let JobAction::WatchStdin = action {
+            self.daemon(pid).unwrap().watched.insert(id);
+            return;
+        }
         let Some(action) = self.hold_back(pid, id, action) else { return };
         if let JobAction::Spawn(spec, share) = action {
             return self.spawn_ranks(pid, &spec, &share);
@@ -184,9 +188,6 @@ impl World {
                 self.truth.observe_stdin(id, &readers, number + u64::from(!bytes.is_empty()));
                 self.tell_job(pid, id, JobInput::StdinConsumed);
             }
-            // Every rank reads its input to the end.
-            JobAction::WatchStdin if job.stdin_ended => {}
-            JobAction::WatchStdin => self.tell_job(pid, id, JobInput::WaitsForStdin),
             JobAction::Pmi(rank, pmi::PmiReply::Barrier) => {
                 let (size, Some(state)) = (job.size, job.ranks.get_mut(&rank)) else {
                     return;
@@ -199,8 +200,10 @@ impl World {
                 assert_ne!(reply, pmi::PmiReply::Get(None), "barriers: a put is missing")
             }
             JobAction::Pmix(_) | JobAction::Go(_) | JobAction::Resize(_) => {}
-            JobAction::Spawn(..) | JobAction::GiveUpFetch => unreachable!("it was served above"),
             JobAction::BeginGrace(_) => unreachable!("no Slurm signals these ranks"),
+            JobAction::Spawn(..) | JobAction::GiveUpFetch | JobAction::WatchStdin => {
+                unreachable!("it was served above")
+            }
         }
     }
 
@@ -240,6 +243,10 @@ impl World {
         } else if fails && !state.hangs {
             return self.exit_rank(pid, id, rank, ExitStatus::Code(1));
         } else if fails || state.in_barrier || is_held || (state.lines == plan.lines && !may_exit) {
+            let waits_for_input = state.lines == plan.lines && has_input;
+            if waits_for_input && self.daemon(pid).unwrap().watched.remove(&id) {
+                self.tell_job(pid, id, JobInput::WaitsForStdin);
+            }
             return self.schedule_rank(pid, id, rank, 500);
         } else if state.lines == plan.lines {
             self.truth.observe_completion(id, rank);

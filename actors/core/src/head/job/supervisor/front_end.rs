@@ -41,7 +41,10 @@ impl Supervisor {
             self.introduce_crews(cx);
         }
         self.output.rewind(cx);
-        self.stdin.set_source(cx, Some(client));
+        // An output writer has no input to give.
+        if !cx.ledger.jobs[self.id].detached {
+            self.stdin.set_source(cx, Some(client));
+        }
     }
 
     /// A front end that has lost its place may still signal and stop the job. What it says of input and
