@@ -296,7 +296,7 @@ impl HeadConnection {
         match obstacle {
             Obstacle::OtherRelease => Duration::ZERO,
             // A sole head's socket takes calls even between two heads, so there a refusal is final.
-            _ if self.is_direct() && !self.has_pulse => Duration::ZERO,
+            Obstacle::Absent(_) if self.is_direct() && !self.has_pulse => Duration::ZERO,
             // The head may be bringing the host's daemon back, which only a job is worth waiting for.
             Obstacle::Absent(_) if self.is_direct() || self.job.is_none() => GREETING_WAIT,
             _ => self.time_to_return,

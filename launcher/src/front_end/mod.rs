@@ -59,9 +59,15 @@ pub fn follow(
     session.wait(&happened);
     terminal::restore();
     fetched::remove_partial_files();
-    if let (Some(head), Some(_), true) = (own_head, &session.ending.outcome, control.is_direct()) {
-        // It exits right after its last word, and nothing may be left when we return.
-        let _ = nix::sys::wait::waitpid(head, None);
+    if let Some(head) = own_head.filter(|_| session.ending.outcome.is_some()) {
+        let has_job_ended = session.status.as_ref().is_some_and(|job| job.exit_code.is_some());
+        if control.is_direct() {
+            // It exits right after its last word, and nothing may be left when we return.
+            let _ = nix::sys::wait::waitpid(head, None);
+        } else if has_job_ended {
+            // Another head has ended the DVM. One that was cut off would look for it for minutes.
+            let _ = nix::sys::signal::kill(head, nix::sys::signal::SIGTERM);
+        }
     }
     let mut outcome = session.ending.into_outcome();
     if let Some(status) = &session.status {

@@ -166,7 +166,13 @@ impl Clients {
                 self.awaits_owner &= !status.detached;
                 self.handle_job_end(cx, status);
             }
-            HeadEvent::Dvm(DvmEvent::Started) => self.woken.extend(self.pending.keys()),
+            HeadEvent::Dvm(DvmEvent::Started) => {
+                // The DVM's first front end must know of the other heads before this one can be lost.
+                for &client in self.pending.keys() {
+                    send_pulse(cx, client);
+                }
+                self.woken.extend(self.pending.keys());
+            }
             HeadEvent::Dvm(DvmEvent::Ending(ref reason)) => {
                 self.woken.extend(self.pending.keys());
                 let let_down =
