@@ -106,6 +106,7 @@ impl<'de> Deserializer<'de> for &mut Tracer {
         deserialize_u32 => visit_u32(1);
         deserialize_u64 => visit_u64(1);
         deserialize_i32 => visit_i32(1);
+        deserialize_i64 => visit_i64(1);
         deserialize_f64 => visit_f64(1.0);
         deserialize_string => visit_str("");
         deserialize_bytes => visit_borrowed_bytes(b"");
@@ -114,7 +115,7 @@ impl<'de> Deserializer<'de> for &mut Tracer {
     }
 
     serde::forward_to_deserialize_any! {
-        i8 i16 i64 f32 char str unit_struct tuple_struct identifier ignored_any
+        i8 i16 f32 char str unit_struct tuple_struct identifier ignored_any
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Error> {
