@@ -40,3 +40,12 @@ fn a_socket_of_an_older_release_that_may_be_another_machines_is_left_alone() {
     dvm.stop();
     assert_eq!(sandbox.read("state/default.journal"), "theirs\n");
 }
+
+/// The fixture is what release 0.2.0 stored, and is never rewritten.
+#[test]
+fn a_detached_jobs_outcome_in_format_1_opens() {
+    let sandbox = Sandbox::default();
+    sandbox.write("state/kept.ended", include_bytes!("../../fixtures/outcome-1"));
+    let wait = sandbox.rlaunch("ctl --dvm kept wait 1").run();
+    wait.ends(3, &["rank 0 on a exited with code 3", "out of luck"]);
+}
