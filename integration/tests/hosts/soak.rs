@@ -18,7 +18,7 @@ const RANK: &str = r#"pmi put kvsname=k key=$PMI_RANK value=$RLAUNCH_JOB; pmi ba
 
 /// Returns whether the job succeeded. If not, a lost host must be why.
 fn run_and_check_job(dvm: &Dvm, ranks: usize, options: &str) -> bool {
-    let job = dvm.job(&format!("{options} -n {ranks} --map-by node --label rank --linger 0")).run();
+    let job = dvm.job(&format!("{options} -n {ranks} --map-by node --linger 0 --label rank")).run();
     for rank in 0..ranks {
         let label = format!("[{rank}] ");
         let lines = Vec::from_iter(job.stdout.lines().filter_map(|line| line.strip_prefix(&label)));
