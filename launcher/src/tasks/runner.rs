@@ -192,7 +192,9 @@ impl Runner<'_> {
                 let _ = os::read_onto(&pipe, &mut bytes, NEWS_BYTES);
                 self.add_output(stream, bytes)?;
             }
-            task.outputs.extend((events != PollFlags::POLLHUP).then_some((stream, pipe)));
+            if events != PollFlags::POLLHUP {
+                task.outputs.push((stream, pipe));
+            }
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use rlaunch_actors::os;
+use rlaunch_core::leftovers;
 use rlaunch_core::output_client::Written;
 use rlaunch_core::text::fold;
 use rlaunch_wire::client::{HostState, JobControl, JobStatus, Outcome, Reply, Request};
@@ -137,7 +138,7 @@ fn collect(
             }
             Reply::StdinWanted(number) => handled = stdin.send(number),
             Reply::StdinConsumed(chunks) => stdin.consume(chunks),
-            Reply::Leftovers(notice) => say(&rlaunch_core::leftovers::describe(&notice)),
+            Reply::Leftovers(notice) => say(&leftovers::describe(&notice)),
             Reply::Job(job) => status = Some(*job),
             Reply::Done(outcome) => return Ok((outcome, status)),
             _ => {}
