@@ -2,6 +2,8 @@
 
 use std::io;
 
+use rlaunch_core::stream::Splitter;
+use rlaunch_os::{limits, unix_socket};
 use rlaunch_wire::client::{Greeting, Reply};
 use rlaunch_wire::{PROTOCOL, frame};
 use tokio::io::AsyncWriteExt;
@@ -10,11 +12,13 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinHandle;
 
 use crate::frames::{self, FrameQueue};
-use crate::os::limits;
 
 /// Output is bounded by its acknowledgements. Events are not, so a follower that falls this far
 /// behind is dropped.
 const MAX_EVENT_BACKLOG_BYTES: usize = 32 << 20;
+/// A larger reply goes in fragments. A frame's limit counts each number at its full size, which can
+/// be eight times that of its encoding.
+const MAX_WHOLE_REPLY_BYTES: usize = frame::MAX_FRAME_BYTES / 8;
 
 /// Only this user's calls are taken, whoever can reach the socket.
 pub(crate) fn accept(
@@ -22,14 +26,15 @@ pub(crate) fn accept(
     admit: impl Fn(UnixStream) + 'static,
 ) -> io::Result<JoinHandle<()>> {
     listener.set_nonblocking(true)?;
-    let (listener, me) = (UnixListener::try_from(listener)?, nix::unistd::geteuid().as_raw());
+    let listener = UnixListener::try_from(listener)?;
     Ok(actix::spawn(async move {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) if stream.peer_cred().is_ok_and(|peer| peer.uid() == me) => {
-                    admit(stream)
+                Ok((stream, _)) => {
+                    if unix_socket::check_same_user(&stream).is_ok() {
+                        admit(stream);
+                    }
                 }
-                Ok(_) => {}
                 // Out of descriptors, until some client leaves.
                 Err(_) => tokio::time::sleep(limits::SHORTAGE_WAIT).await,
             }
@@ -37,6 +42,8 @@ pub(crate) fn accept(
     }))
 }
 
+/// Sends replies to one front end, without ever waiting for it.
+///
 /// Dropping it does not hang up. The socket closes with this process, which is how `dvm stop` knows
 /// that the head is gone.
 pub(crate) struct ReplyWriter {
@@ -47,10 +54,11 @@ pub(crate) struct ReplyWriter {
 impl ReplyWriter {
     pub fn start(mut writer: OwnedWriteHalf, greeting: Greeting) -> Self {
         let (replies, backlog) = frames::queue();
-        let greeting = [frame::encode(&PROTOCOL), frame::encode(&greeting)].concat();
+        let mut opening = frame::encode(&PROTOCOL);
+        opening.extend(frame::encode(&greeting));
         let written = actix::spawn(async move {
             // A failed write means that the front end is gone, which its reader finds too.
-            if writer.write_all(&greeting).await.is_ok() {
+            if writer.write_all(&opening).await.is_ok() {
                 let _ = backlog.write_to(&mut writer).await;
             }
             writer.forget();
@@ -59,16 +67,22 @@ impl ReplyWriter {
     }
 
     pub fn send(&self, reply: Reply) {
-        if matches!(reply, Reply::Event(..)) && self.replies.bytes() > MAX_EVENT_BACKLOG_BYTES {
+        if matches!(reply, Reply::Event { .. }) && self.replies.bytes() > MAX_EVENT_BACKLOG_BYTES {
             return self.hang_up();
         }
-        self.replies.push(reply);
+        if frame::size(&reply) <= MAX_WHOLE_REPLY_BYTES {
+            return self.replies.push(reply);
+        }
+        for fragment in Splitter::default().split(frame::to_bytes(&reply).into()) {
+            self.replies.push(Reply::Fragment(fragment));
+        }
     }
 
     pub fn hang_up(&self) {
         self.written.abort();
     }
 
+    /// Returns when all replies are written, or the front end has gone.
     pub async fn flush(self) {
         drop(self.replies);
         let _ = self.written.await;

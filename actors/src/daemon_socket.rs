@@ -2,23 +2,28 @@
 //!
 //! It has no file, so it needs no directory, and leaves nothing behind when its daemon is killed.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::Duration;
 
-use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::geteuid;
+use rlaunch_os::{self as os, state_dir, unix_socket};
 use socket2::SockAddr;
 
-use crate::{os, state_dir};
+/// How long a daemon may take to accept a call that only looks whether it is there.
+const PROBE_PATIENCE: Duration = Duration::from_millis(100);
 
+/// A daemon's socket on this machine. Its abstract address is `rlaunch/USER/ORIGIN/STATE_DIR/PID/DVM`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DaemonSocket {
     pub dvm: String,
     /// Stands for the machine where the DVM was started, since each machine has names of its own.
-    pub origin: String,
+    origin: String,
+    /// Stands for the state directory that was chosen there.
+    state_dir: String,
     address: String,
 }
 
@@ -28,41 +33,57 @@ pub(crate) fn listen(
     origin: &str,
     state_dir: Option<&OsStr>,
 ) -> io::Result<UnixListener> {
-    let (origin, state_dir) = (digest(origin.as_ref()), digest(state_dir.unwrap_or_default()));
+    let origin = digest(origin.as_ref());
+    let state_dir = digest(state_dir.unwrap_or_default());
     let address = format!("{}{origin}/{state_dir}/{:x}/{dvm}", prefix(), std::process::id());
     UnixListener::bind_addr(&SocketAddr::from_abstract_name(address)?)
 }
 
 impl DaemonSocket {
-    /// Of the DVMs that were started on this machine, only those of this state directory count.
+    /// This user's daemons here. Of the DVMs that were started on this machine, only those of this
+    /// state directory count.
     pub fn all() -> Vec<Self> {
         let table = std::fs::read("/proc/net/unix").unwrap_or_default();
-        let (table, prefix) = (String::from_utf8_lossy(&table), prefix());
-        let (here, own) =
-            (digest(os::host_name().as_ref()), digest(&state_dir::chosen().unwrap_or_default()));
-        let sockets = table.lines().filter_map(|line| {
-            let address = line.split_once(" @")?.1;
-            let fields = Vec::from_iter(address.strip_prefix(&prefix)?.split('/'));
-            let [origin, state_dir, _, dvm] = fields[..] else { return None };
-            (origin != here || state_dir == own).then(|| Self {
-                dvm: dvm.into(),
-                origin: origin.into(),
-                address: address.into(),
-            })
-        });
-        // Each call that a daemon has taken is listed under its address too.
-        let sockets = std::collections::BTreeSet::from_iter(sockets).into_iter();
-        sockets.filter(|socket| socket.connect(Duration::from_millis(100)).is_ok()).collect()
+        let table = String::from_utf8_lossy(&table);
+        let prefix = prefix();
+        // A set, since each call that a daemon has taken is listed under its address too.
+        let listed: BTreeSet<Self> =
+            table.lines().filter_map(|line| Self::parse(line, &prefix)).collect();
+
+        let here = digest(os::host_name().as_ref());
+        let own_state_dir = digest(&state_dir::chosen().unwrap_or_default());
+        listed
+            .into_iter()
+            .filter(|socket| socket.origin != here || socket.state_dir == own_state_dir)
+            .filter(|socket| socket.connect(PROBE_PATIENCE).is_ok())
+            .collect()
     }
 
-    /// Any user can listen at such an address.
+    /// Whether the two DVMs were started on one machine, with one state directory. Only then does a
+    /// name stand for one DVM.
+    pub fn shares_names_with(&self, other: &Self) -> bool {
+        self.origin == other.origin && self.state_dir == other.state_dir
+    }
+
+    /// Reads a line of `/proc/net/unix`, where an abstract address follows an `@`.
+    fn parse(line: &str, prefix: &str) -> Option<Self> {
+        let (_, address) = line.split_once(" @")?;
+        let fields: Vec<&str> = address.strip_prefix(prefix)?.split('/').collect();
+        let [origin, state_dir, _pid, dvm] = fields[..] else { return None };
+        Some(Self {
+            dvm: dvm.into(),
+            origin: origin.into(),
+            state_dir: state_dir.into(),
+            address: address.into(),
+        })
+    }
+
+    /// Fails if another user listens at the address. `patience` bounds the call and each read.
     pub fn connect(&self, patience: Duration) -> io::Result<UnixStream> {
         let address = SockAddr::unix(format!("\0{}", self.address))?;
-        let stream = state_dir::connect_within(&address, Some(patience))?;
-        match getsockopt(&stream, PeerCredentials)?.uid() == geteuid().as_raw() {
-            true => Ok(stream),
-            false => Err(io::ErrorKind::PermissionDenied.into()),
-        }
+        let stream = unix_socket::connect_within(&address, Some(patience))?;
+        unix_socket::check_same_user(&stream)?;
+        Ok(stream)
     }
 }
 

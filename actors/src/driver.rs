@@ -7,14 +7,15 @@ use std::time::Duration;
 use actix::dev::channel::channel;
 use actix::prelude::*;
 use rlaunch_core::Time;
+use rlaunch_os as os;
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 use tokio::task::LocalSet;
 
-use crate::os;
-
-/// As for any other actor.
+/// actix's default, which it does not export.
 const MAILBOX_CAPACITY: usize = 16;
+/// A deadline may be never, which no timer can be set for.
+const LONGEST_ALARM: Duration = Duration::from_secs(3600);
 
 /// An input for the state machine that the receiving actor owns.
 #[derive(Debug)]
@@ -26,7 +27,15 @@ impl<I: 'static> Message for Feed<I> {
 
 /// Wakes an actor no later than its state machine asks.
 #[derive(Debug, Default)]
-pub(crate) struct Alarm(Option<(Time, SpawnHandle)>);
+pub(crate) struct Alarm {
+    armed: Option<Armed>,
+}
+
+#[derive(Debug)]
+struct Armed {
+    rings_at: Time,
+    timer: SpawnHandle,
+}
 
 impl Alarm {
     /// A deadline that only moves later, as most do with each message, costs nothing.
@@ -39,17 +48,19 @@ impl Alarm {
         A: Actor<Context = Context<A>>,
     {
         let now = os::now();
-        if self.0.is_some_and(|(armed, _)| now < armed && armed <= deadline) {
-            return;
+        if let Some(armed) = &self.armed {
+            if now < armed.rings_at && armed.rings_at <= deadline {
+                return;
+            }
+            ctx.cancel_future(armed.timer);
         }
-        let delay = (deadline - now).min(Duration::from_secs(3600));
-        if let Some((_, old)) = self.0.replace((now + delay, ctx.run_later(delay, ring))) {
-            ctx.cancel_future(old);
-        }
+        let delay = (deadline - now).min(LONGEST_ALARM);
+        self.armed = Some(Armed { rings_at: now + delay, timer: ctx.run_later(delay, ring) });
     }
 
+    /// `ring` must call this first.
     pub fn rang(&mut self) {
-        self.0 = None;
+        self.armed = None;
     }
 }
 
@@ -71,7 +82,7 @@ pub(crate) fn run_system<E>(start: impl FnOnce() -> Result<(), E>) -> E {
     })
 }
 
-/// Unlike an `Arbiter`, it does not wait for the thread, and leaves the runtime to the caller.
+/// Gives an actor a thread of its own. Unlike an `Arbiter`, it does not wait for the thread, and leaves the runtime to the caller.
 pub(crate) fn start_on_thread<A: Actor<Context = Context<A>>>(
     name: &str,
     runtime: Runtime,
@@ -92,9 +103,14 @@ pub(crate) fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> impl Future<Output = io::Result<T>> {
     let (finish, finished) = oneshot::channel();
-    let thread = thread::Builder::new().spawn(move || drop(finish.send(work()))).map(drop);
+    let spawned = thread::Builder::new().spawn(move || {
+        // The caller may have stopped waiting.
+        let _ = finish.send(work());
+    });
+    // Dropping the handle detaches the thread.
+    let spawned = spawned.map(drop);
     async move {
-        thread?;
+        spawned?;
         Ok(finished.await.expect("a panic ends the process"))
     }
 }

@@ -13,6 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::mpsc;
 use tokio_util::codec::{Decoder, FramedRead};
 
+/// A stream of the messages that the reader yields.
 pub(crate) fn read<T: Message, R: AsyncRead>(reader: R) -> FramedRead<R, Frames<T>> {
     FramedRead::new(reader, Frames(PhantomData))
 }
@@ -49,6 +50,7 @@ impl FrameQueue {
         }
     }
 
+    /// How much has been pushed and not yet taken.
     pub fn bytes(&self) -> usize {
         self.bytes.load(Relaxed)
     }
@@ -67,7 +69,10 @@ impl QueuedFrames {
 
     pub fn poll_next(&mut self, cx: &mut Context) -> Poll<Option<Frame>> {
         let frame = ready!(self.frames.poll_recv(cx));
-        Poll::Ready(frame.inspect(|frame| _ = self.bytes.fetch_sub(frame.remaining(), Relaxed)))
+        if let Some(frame) = &frame {
+            self.bytes.fetch_sub(frame.remaining(), Relaxed);
+        }
+        Poll::Ready(frame)
     }
 
     /// Returns once the queue has been dropped and all that was in it is written.

@@ -6,10 +6,10 @@
 pub mod daemon;
 pub mod daemon_socket;
 pub mod head;
-pub mod os;
 pub mod pmix;
-pub mod state_dir;
+pub mod runner;
 
+mod async_fd;
 mod control;
 mod driver;
 mod frames;

@@ -1,4 +1,4 @@
-/* Stands in for release 0.1.0. As `serve SOCKET` it is a head that greets in protocol 2. Otherwise
+/* Stands in for another release. As `serve SOCKET` it is a head that greets in protocol 2. Otherwise
  * it is that release's command, and says how it was run. */
 #include <signal.h>
 #include <stdio.h>
@@ -29,12 +29,10 @@ int main(int argc, char **argv)
 
     if (strcmp(argv[1], "serve") == 0)
         return serve(last);
-    if (strcmp(last, "--version") == 0)
-        return puts("rlaunch 0.1.0"), 0;
     if (strcmp(last, "status") == 0)
-        return puts("DVM old, head on a"), 0;
+        return puts("DVM old (rlaunch 0.1.0), head on a"), 0;
     if (strcmp(last, "--json") == 0)
-        return puts("{\"dvm\":\"old\",\"head\":{\"pid\":7},\"hosts\":[{\"state\":\"up\"}],\"jobs\":[]}"), 0;
+        return puts("{\"dvm\":\"old\",\"version\":\"0.1.0\",\"head\":{\"pid\":7},\"hosts\":[{\"state\":\"up\"}],\"jobs\":[]}"), 0;
     for (int at = 1; at < argc; at++)
         printf("[%s]", argv[at]);
     for (int byte; (byte = getchar()) != EOF;)

@@ -75,7 +75,8 @@ impl Reader<'_> {
             return wait_until(command, || self.shell(command).run().code == 0);
         }
         let (verb, host) = step.rsplit_once(' ').expect("a step names a host");
-        let (bed, host) = (self.bed.expect("the page needs test hosts"), host.parse().unwrap());
+        let bed = self.bed.expect("the page needs test hosts");
+        let host = host.parse().unwrap();
         match verb {
             "power off" => bed.lose_power(&[host]),
             "power on" => bed.heal(host),

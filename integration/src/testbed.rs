@@ -125,7 +125,8 @@ impl Testbed {
         for (n, host) in (1..).zip(&self.hosts) {
             self.write(&format!("bed/host{n}.pid"), format!("{}\n", host.0.id()));
         }
-        let (home, path) = (self.home().display(), self.search_path());
+        let home = self.home().display();
+        let path = self.search_path();
         self.script(
             "rsh",
             &format!(
@@ -241,14 +242,16 @@ impl Testbed {
     /// Gives the host's link this round trip, and this loss in each direction. It does without netem,
     /// which many kernels lack.
     pub fn lengthen_path(&self, host: usize, round_trip: Duration, loss_percent: u32) {
-        let (near, far, bridge) =
-            (format!("near{host}"), format!("far{host}"), format!("br{host}"));
+        let near = format!("near{host}");
+        let far = format!("far{host}");
+        let bridge = format!("br{host}");
         self.on_switch(&format!(
             "tuntap add {near} mode tap\ntuntap add {far} mode tap\nlink add {bridge} up type bridge
             link set host{host} master {bridge}
             link set {near} up master {bridge}\nlink set {far} up master br0"
         ));
-        let (hub, delay) = (self.path(&format!("bed/hub{host}")), round_trip.as_millis() / 2);
+        let hub = self.path(&format!("bed/hub{host}"));
+        let delay = round_trip.as_millis() / 2;
         let filter =
             format!("wirefilter -v {}:tap://{far} -d {delay} -l {loss_percent}", hub.display());
         self.run_in(
@@ -323,7 +326,8 @@ fn write_system_files(sandbox: &Sandbox, count: usize, sshd: &str) {
     sandbox.write("bed/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n");
     sandbox.shell("ssh-keygen -q -t ed25519 -N '' -f bed/key").run().succeeds();
     sandbox.write("bed/known_hosts", format!("* {}", sandbox.read("bed/key.pub")));
-    let (home, path) = (sandbox.home().display(), sandbox.search_path());
+    let home = sandbox.home().display();
+    let path = sandbox.search_path();
     sandbox.write("bed/ssh_config", format!(
         "IdentityFile {home}/bed/key\nIdentitiesOnly yes\nUserKnownHostsFile {home}/bed/known_hosts\n\
          KexAlgorithms curve25519-sha256\n"

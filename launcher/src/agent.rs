@@ -3,14 +3,11 @@
 use std::path::Path;
 
 use rlaunch_actors::head::{Agent, AgentKind};
-use rlaunch_actors::os;
+use rlaunch_os as os;
 use rlaunch_wire::host::HostSpec;
 
-use crate::cli::options::ConfigOptions;
-use crate::config::values::AgentChoice;
-use crate::config::{Config, Layers};
-use crate::dialect::settings;
 use crate::failure::{Failure, quote};
+use crate::settings::{self, AgentChoice, Config, ConfigOptions};
 use crate::{hosts, reach};
 
 pub fn choose(config: &Config, hosts: &[HostSpec]) -> Result<Agent, Failure> {
@@ -57,9 +54,7 @@ pub fn go_via(via: &Option<String>, config: Option<&Config>) -> Result<(), Failu
     };
     let mut config = match config {
         Some(config) => config.clone(),
-        None => {
-            Layers::load(&ConfigOptions::default(), &settings::inherited_config()?)?.finish()?
-        }
+        None => settings::load_config(&ConfigOptions::default())?,
     };
     // srun would start a step of its own, with no pipes to spare.
     if matches!(config.agent, AgentChoice::Auto | AgentChoice::Slurm) {

@@ -1,14 +1,13 @@
 //! How a command ends when it does not succeed.
 
 use std::fmt::Display;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 
-use rlaunch_actors::os::{describe, diagnose};
+pub use rlaunch_os::logger::say;
+use rlaunch_os::{describe, diagnose};
 use rlaunch_wire::client::Outcome;
 use rlaunch_wire::exit;
 use rlaunch_wire::job::Signal;
-
-const PREFIX: &str = "rlaunch: ";
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Failure(pub Outcome);
@@ -38,7 +37,7 @@ impl Failure {
         if outcome == Outcome::default() { Ok(()) } else { Err(Self(outcome)) }
     }
 
-    /// With one more line.
+    /// Adds a line to the message.
     pub fn followed_by(self, advice: &str) -> Self {
         let exit_code = self.0.exit_code;
         Self(Outcome::failure(exit_code, format!("{}\n{advice}", self.into_message())))
@@ -48,10 +47,13 @@ impl Failure {
         self.0.message.unwrap_or_default()
     }
 
-    /// Returns the exit code.
+    /// Says the message, and returns the exit code.
     pub fn report(self) -> u8 {
-        self.0.message.as_deref().map(say);
-        self.0.exit_code
+        let Self(outcome) = self;
+        if let Some(message) = &outcome.message {
+            say(message);
+        }
+        outcome.exit_code
     }
 }
 
@@ -65,24 +67,16 @@ impl From<io::Error> for Failure {
     }
 }
 
-/// Each paragraph is a message of its own, whose further lines hang under its first.
-pub fn format_message(text: &str) -> String {
-    let hanging = format!("\n{:1$}", "", PREFIX.len());
-    let messages = text.trim_end().split("\n\n");
-    messages.map(|message| format!("{PREFIX}{}\n", message.replace('\n', &hanging))).collect()
-}
-
-pub fn say(text: &str) {
-    // With stderr gone, the exit code is all that is left to speak with.
-    let _ = io::stderr().write_all(format_message(text).as_bytes());
-}
-
 /// Where `thread::spawn` would panic, as when a job has used up `ulimit -u`.
 pub fn start_thread<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<(), Failure> {
-    let failure = |error| Failure::internal(format!("cannot start a thread: {}", diagnose(&error)));
-    std::thread::Builder::new().spawn(work).map(drop).map_err(failure)
+    match std::thread::Builder::new().spawn(work) {
+        Ok(_) => Ok(()),
+        Err(error) => {
+            Err(Failure::internal(format!("cannot start a thread: {}", diagnose(&error))))
+        }
+    }
 }
 
 /// A user's text, made safe and short enough to show.

@@ -4,51 +4,35 @@
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use rlaunch_actors::os::describe;
-use rlaunch_actors::state_dir::StateDir;
+use rlaunch_os::describe;
+use rlaunch_os::state_dir::StateDir;
+use rlaunch_wire::exit;
 use serde_json::Value;
 
 use crate::failure::Failure;
 
 /// Becomes that binary, with this command line. It returns only if it cannot.
 pub fn hand_over(dvm: &str) -> Failure {
+    let mut command = match command(dvm) {
+        Ok(command) => command,
+        Err(failure) => return failure,
+    };
     let mut words = std::env::args_os();
-    match command(dvm) {
-        Ok(mut command) => {
-            out_of_reach(dvm, &command.arg0(words.next().unwrap_or_default()).args(words).exec())
-        }
-        Err(failure) => failure,
-    }
+    command.arg0(words.next().unwrap_or_default());
+    let error = command.args(words).exec();
+    out_of_reach(dvm, &error)
 }
 
-/// What `ctl status --json` prints there. Release 0.1.0 did not give its version.
+/// What that binary prints for `ctl status --json`.
 pub fn status_json(dvm: &str) -> Result<Value, Failure> {
-    let text = output(dvm, &["ctl", "--dvm", dvm, "status", "--json"])?;
-    let mut status: Value = serde_json::from_str(&text).map_err(Failure::internal)?;
-    status["version"] = release(dvm)?.trim_start_matches("rlaunch ").into();
-    Ok(status)
-}
-
-/// The same without `--json`.
-pub fn status_text(dvm: &str) -> Result<String, Failure> {
-    let (text, release) = (output(dvm, &["ctl", "--dvm", dvm, "status"])?, release(dvm)?);
-    Ok(if text.contains(&release) {
-        text
-    } else {
-        text.replacen(',', &format!(" ({release}),"), 1)
-    })
-}
-
-fn release(dvm: &str) -> Result<String, Failure> {
-    Ok(output(dvm, &["--version"])?.trim().into())
-}
-
-fn output(dvm: &str, words: &[&str]) -> Result<String, Failure> {
-    let output = command(dvm)?.args(words).stderr(Stdio::inherit()).output();
-    let output = output.map_err(|error| out_of_reach(dvm, &error))?;
+    let mut command = command(dvm)?;
+    command.args(["ctl", "--dvm", dvm, "status", "--json"]);
+    command.stderr(Stdio::inherit());
+    let output = command.output().map_err(|error| out_of_reach(dvm, &error))?;
     match output.status.code() {
-        Some(0) => Ok(String::from_utf8_lossy(&output.stdout).into()),
-        code => Err(Failure::silent(code.map_or(rlaunch_wire::exit::FAILED, |code| code as u8))),
+        Some(0) => serde_json::from_slice(&output.stdout).map_err(Failure::internal),
+        Some(code) => Err(Failure::silent(code as u8)),
+        None => Err(Failure::silent(exit::FAILED)),
     }
 }
 

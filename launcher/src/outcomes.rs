@@ -4,11 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rlaunch_actors::state_dir::StateDir;
 use rlaunch_core::text::fold;
+use rlaunch_os::state_dir::StateDir;
 use rlaunch_wire::JobId;
 use rlaunch_wire::client::{JobStatus, Reply, Request};
-use rlaunch_wire::journal;
+use rlaunch_wire::stored;
 
 use crate::connection::HeadConnection;
 use crate::failure::Failure;
@@ -26,34 +26,54 @@ pub fn wait(
     dvm: Option<&str>,
     job: JobId,
 ) -> Result<Box<dyn Iterator<Item = Reply> + Send>, Failure> {
-    let asked = choose_dvm(dvm).and_then(|name| {
-        let mut connection = HeadConnection::open(Some(&name), &Request::Wait(job))?;
-        match connection.receive()? {
-            Reply::Done(outcome) => Err(Failure(outcome)),
-            first => Ok((name, first, connection)),
-        }
-    });
-    let (name, first, mut connection) = match asked {
-        Ok(asked) => asked,
+    let mut live = match LiveWait::begin(dvm, job) {
+        Ok(live) => live,
         Err(failure) => {
             let status = recall(dvm, job)?.ok_or(failure)?;
             let done = Reply::Done(status.outcome());
             return Ok(Box::new([Reply::Job(status.into()), done].into_iter()));
         }
     };
-    let mut is_over = false;
-    let next = move || {
-        if is_over {
+    Ok(Box::new(std::iter::from_fn(move || live.next_reply())))
+}
+
+/// A wait for a job whose DVM still runs.
+struct LiveWait {
+    dvm: String,
+    connection: HeadConnection,
+    /// It was read to see whether the head knows the job.
+    first_reply: Option<Reply>,
+    is_over: bool,
+}
+
+impl LiveWait {
+    fn begin(dvm: Option<&str>, job: JobId) -> Result<Self, Failure> {
+        let dvm = choose_dvm(dvm)?;
+        let mut connection = HeadConnection::open(Some(&dvm), &Request::Wait(job))?;
+        match connection.receive()? {
+            Reply::Done(outcome) => Err(Failure(outcome)),
+            first => Ok(Self { dvm, connection, first_reply: Some(first), is_over: false }),
+        }
+    }
+
+    fn next_reply(&mut self) -> Option<Reply> {
+        if self.is_over {
             return None;
         }
-        let reply = connection.receive().unwrap_or_else(|Failure(outcome)| Reply::Done(outcome));
-        is_over = matches!(reply, Reply::Done(_));
-        if is_over && let Ok(state_dir) = StateDir::open() {
-            claim(&file(&state_dir, &name, UNCLAIMED));
+        if let Some(first) = self.first_reply.take() {
+            return Some(first);
         }
-        Some(reply)
-    };
-    Ok(Box::new([first].into_iter().chain(std::iter::from_fn(next))))
+        match self.connection.receive() {
+            Ok(Reply::Done(outcome)) | Err(Failure(outcome)) => {
+                self.is_over = true;
+                if let Ok(state_dir) = StateDir::open() {
+                    claim(&file(&state_dir, &self.dvm, UNCLAIMED));
+                }
+                Some(Reply::Done(outcome))
+            }
+            Ok(reply) => Some(reply),
+        }
+    }
 }
 
 /// The id of the job with this name, if its DVM has ended with it.
@@ -63,47 +83,49 @@ pub fn find_named(dvm: Option<&str>, name: &str) -> Result<Option<JobId>, Failur
     Ok(status.filter(|status| status.name.as_deref() == Some(name)).map(|status| status.id))
 }
 
-/// The job's folder has its outcome too, so a failure here is not the job's.
+/// Stores how the job has ended. The job's folder has its outcome too, so
+/// a failure here is not the job's.
 pub fn keep(dvm: &str, status: &JobStatus) {
     let Ok(state_dir) = StateDir::open() else { return };
     // The last of several heads may be on a machine that has started no DVM.
     let _ = std::os::unix::fs::symlink(dvm, state_dir.path().join(LATEST));
-    let is_old = |path: &PathBuf| age(path) > KEPT_FOR;
-    [UNCLAIMED, CLAIMED]
-        .into_iter()
-        .flat_map(|kind| all(&state_dir, kind))
-        .filter(is_old)
-        .for_each(|path| drop(fs::remove_file(path)));
-    let _ = fs::write(
-        file(&state_dir, dvm, UNCLAIMED),
-        [journal::HEADER, &journal::encode(status)].concat(),
-    );
+    for kind in [UNCLAIMED, CLAIMED] {
+        for old in all(&state_dir, kind).filter(|path| age(path) > KEPT_FOR) {
+            let _ = fs::remove_file(old);
+        }
+    }
+    let _ = fs::write(file(&state_dir, dvm, UNCLAIMED), stored::encode(status));
 }
 
-/// For a new DVM that will hand out job ids.
+/// Makes a new DVM the latest, and forgets the outcome of an earlier one with its name.
 pub fn begin(state_dir: &StateDir, dvm: &str) {
     let latest = state_dir.path().join(LATEST);
     let _ = fs::remove_file(&latest);
     let _ = std::os::unix::fs::symlink(dvm, latest);
-    [UNCLAIMED, CLAIMED]
-        .into_iter()
-        .for_each(|kind| drop(fs::remove_file(file(state_dir, dvm, kind))));
+    for kind in [UNCLAIMED, CLAIMED] {
+        let _ = fs::remove_file(file(state_dir, dvm, kind));
+    }
 }
 
-/// All such jobs have the same id. Without a name it is the latest DVM's, unless the user may mean an
-/// earlier one, which nobody has waited for and which ended otherwise.
+/// The stored outcome of a job. All jobs that end with their DVMs have the same id, so without a DVM's
+/// name the latest DVM is taken. That is refused if the user may mean an earlier one,
+/// which nobody has waited for and which ended otherwise.
 fn recall(dvm: Option<&str>, job: JobId) -> Result<Option<JobStatus>, Failure> {
     let state_dir = StateDir::open()?;
     if state_dir.live_dvms()?.iter().any(|live| dvm.is_none_or(|dvm| dvm == live)) {
         return Ok(None);
     }
+
     let read = |path: &Path| read(path).filter(|status| status.id == job);
     let [unclaimed, claimed] = own_files(&state_dir, dvm);
     let name = name_of(&unclaimed);
     let Some(status) = read(&unclaimed).or_else(|| read(&claimed)) else { return Ok(None) };
-    let differs =
-        |path: &PathBuf| read(path).is_some_and(|other| other.exit_code != status.exit_code);
-    let others = Vec::from_iter(all(&state_dir, UNCLAIMED).filter(|p| dvm.is_none() && differs(p)));
+
+    let mut others = Vec::new();
+    if dvm.is_none() {
+        let differs = |other: JobStatus| other.exit_code != status.exit_code;
+        others.extend(all(&state_dir, UNCLAIMED).filter(|path| read(path).is_some_and(differs)));
+    }
     if !others.is_empty() {
         let others = fold(others.iter().map(|path| name_of(path)));
         return Err(Failure::usage(format!(
@@ -123,7 +145,7 @@ fn own_files(state_dir: &StateDir, dvm: Option<&str>) -> [PathBuf; 2] {
 }
 
 fn read(path: &Path) -> Option<JobStatus> {
-    journal::decode(&fs::read(path).ok()?).ok()?.0.pop()
+    stored::decode(&fs::read(path).ok()?)
 }
 
 fn claim(path: &Path) {
@@ -135,10 +157,12 @@ fn file(state_dir: &StateDir, dvm: &str, kind: &str) -> PathBuf {
 }
 
 fn all(state_dir: &StateDir, kind: &str) -> impl Iterator<Item = PathBuf> {
-    let paths = fs::read_dir(state_dir.path()).into_iter().flatten().flatten().map(|e| e.path());
+    let entries = fs::read_dir(state_dir.path()).into_iter().flatten();
+    let paths = entries.flatten().map(|entry| entry.path());
     paths.filter(move |path| path.extension().is_some_and(|ending| ending == kind))
 }
 
+/// The name of the DVM whose outcome this file has.
 fn name_of(path: &Path) -> &str {
     path.file_stem().and_then(|name| name.to_str()).unwrap_or_default()
 }

@@ -17,7 +17,7 @@ use rlaunch_wire::job::Signal;
 use rlaunch_wire::transcript::Transcript;
 use rlaunch_wire::{JobId, frame};
 
-use crate::connection::HeadConnection;
+use crate::connection::{Control, HeadConnection};
 use crate::failure::{Failure, say};
 use crate::front_end::sink::Sink;
 use crate::outcomes;
@@ -26,13 +26,10 @@ use crate::transcript::{Output, fetched, left_files, result_file, summary};
 use crate::verbosity::Verbosity;
 
 pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
-    rlaunch_actors::os::signals::survive_requests();
-    let (dvm, job) = (dvm.to_string_lossy(), job.to_string_lossy());
-    let request = frame::encode(&Request::Record(JobId(job.parse().map_err(Failure::usage)?)));
-    let mut line = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    // If the head is gone already, the next one is asked.
-    let _ = line.write_all(&request);
-    let mut connection = HeadConnection::adopt(&dvm, line, request)?;
+    rlaunch_os::signals::survive_requests();
+    let dvm = dvm.to_string_lossy();
+    let job = JobId(job.to_string_lossy().parse().map_err(Failure::usage)?);
+    let mut connection = call_head(&dvm, job)?;
     let Reply::Transcript { transcript, umask: mask, ends_dvm, bookmark } = connection.receive()?
     else {
         return Ok(());
@@ -42,93 +39,172 @@ pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
     if transcript.is_verbose {
         Verbosity::VERBOSE.apply();
     }
-    let (mut path, mut owner) = match &transcript.output_dir {
-        Some(chosen) => (PathBuf::from(chosen), Owner::User),
-        None => {
-            (Path::new(&transcript.submit_dir).join(format!("rlaunch-{dvm}-{job}")), Owner::Rlaunch)
-        }
-    };
-    let has_heir = bookmark.is_some();
-    if has_heir {
+
+    let default_name = format!("rlaunch-{dvm}-{job}");
+    let mut directory = chosen_directory(&transcript, &default_name);
+    let has_successor = bookmark.is_some();
+    if has_successor {
         connection.stay_with_head();
         // This machine may not be the one that the job came from.
-        if path.parent().is_some_and(|parent| fs::create_dir_all(parent).is_err()) {
-            (path, owner) = (std::path::absolute(format!("rlaunch-{dvm}-{job}"))?, Owner::Rlaunch);
+        if directory.path.parent().is_some_and(|parent| fs::create_dir_all(parent).is_err()) {
+            let here = std::path::absolute(default_name)?;
+            directory = OutputDirectory::of_detached_job(here, Owner::Rlaunch);
         }
     }
-    let control = connection.control();
-    let directory = OutputDirectory::of_detached_job(path.clone(), owner);
-    let mut output = Output::new(&transcript, Some(directory), control.clone());
-    bookmark.into_iter().for_each(|bookmark| output.go_on_from(bookmark));
-    let (mut known, mut recorded, mut has_failed) = (None::<JobStatus>, None, false);
-    let mut announcer = left_files::Announcer::default();
-    // The head may tell of the same end more than once.
-    let mut record = |status: JobStatus| match recorded.replace(status.clone()) {
-        Some(last) if last == status => Ok(()),
-        _ => {
-            announcer.hear(&status);
-            write_down(&transcript, &status, ends_dvm.then_some(&dvm))
-        }
+
+    let path = directory.path.clone();
+    let mut output = Output::new(&transcript, Some(directory), connection.control());
+    if let Some(bookmark) = bookmark {
+        output.go_on_from(bookmark);
+    }
+    let writer = OutputWriter {
+        transcript: &transcript,
+        directory: path,
+        ending_dvm: ends_dvm.then_some(&dvm),
+        has_successor,
+        output,
+        control: connection.control(),
+        status: None,
+        recorded: None,
+        has_failed: false,
+        announcer: left_files::Announcer::default(),
     };
-    // The head then says how the job stands after that.
-    let stop_job = |Failure(outcome)| {
-        control.say(|replay| replay.for_good(JobControl::DiscardOutput));
-        control.say(|replay| replay.for_good(JobControl::Stop(Signal::TERM, outcome)));
-    };
-    loop {
-        // Hosts keep their last output until they hear of it, so no further reply may come before then.
-        if connection.is_idle()
-            && !has_failed
-            && let Err(error) = output.save()
-        {
-            has_failed = true;
-            stop_job(Failure::unwritable(error));
-        }
-        let reply = match (connection.receive_frame(), known.as_ref()) {
-            (Ok(Some(reply)), _) => reply,
-            (Ok(None), _) => continue,
-            (Err(_), _) if has_heir => return Ok(()),
-            (Err(Failure(outcome)), Some(status)) => {
-                return record(result_file::concluded(status.clone(), &outcome));
-            }
-            (Err(failure), None) => return Err(failure),
-        };
-        let mut result =
-            if has_failed { Ok(()) } else { output.show(&reply).map_err(Failure::unwritable) };
-        let ended = match reply {
-            Reply::Done(_) => return Ok(()),
-            Reply::Job(status) => {
-                let output_dir = status.attempt.map(|_| path.clone().into());
-                known = Some(JobStatus { output_dir, ..*status });
-                known.clone().filter(|status| status.exit_code.is_some())
-            }
-            _ => None,
-        };
-        if let Some(status) = ended.clone().filter(|_| result.is_ok()) {
-            result = record(status);
-        }
-        match result {
-            Err(failure) if !std::mem::replace(&mut has_failed, true) => stop_job(failure),
-            _ => control.say(|_| ended.map(|_| JobControl::Recorded)),
+    writer.follow(connection)
+}
+
+/// The head that has started this process is at the other end of its standard input.
+fn call_head(dvm: &str, job: JobId) -> Result<HeadConnection, Failure> {
+    let request = frame::encode(&Request::Record(job));
+    let mut line = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    // If the head is gone already, the next one is asked.
+    let _ = line.write_all(&request);
+    Ok(HeadConnection::adopt(dvm, line, request)?)
+}
+
+fn chosen_directory(transcript: &Transcript, default_name: &str) -> OutputDirectory {
+    match &transcript.output_dir {
+        Some(chosen) => OutputDirectory::of_detached_job(chosen.into(), Owner::User),
+        None => {
+            let path = Path::new(&transcript.submit_dir).join(default_name);
+            OutputDirectory::of_detached_job(path, Owner::Rlaunch)
         }
     }
 }
 
-fn write_down(
-    transcript: &Transcript,
-    status: &JobStatus,
-    ending_dvm: Option<&str>,
-) -> Result<(), Failure> {
-    fetched::remove_partial_files();
-    ending_dvm.inspect(|dvm| outcomes::keep(dvm, status));
-    if let Some(cause) = status.cause.as_ref().filter(|_| status.attempt.is_some()) {
-        say(&cause.explain());
+struct OutputWriter<'a> {
+    transcript: &'a Transcript,
+    directory: PathBuf,
+    /// The DVM's name, if it ends with this job.
+    ending_dvm: Option<&'a str>,
+    /// If its head is lost, the next leader starts a writer of its own.
+    has_successor: bool,
+    output: Output,
+    control: Control,
+    /// The last that the head has sent.
+    status: Option<JobStatus>,
+    /// The end that was last written down. The head may tell of the same one more than once.
+    recorded: Option<JobStatus>,
+    /// A write has failed, so no more output is written and the job is being stopped.
+    has_failed: bool,
+    announcer: left_files::Announcer,
+}
+
+impl OutputWriter<'_> {
+    fn follow(mut self, mut connection: HeadConnection) -> Result<(), Failure> {
+        loop {
+            // Hosts keep their last output until they hear of it, so no further reply may come before then.
+            if connection.is_idle()
+                && !self.has_failed
+                && let Err(error) = self.output.save()
+            {
+                self.stop_job(Failure::unwritable(error));
+            }
+            match connection.receive_frame() {
+                Ok(Some(done @ Reply::Done(_))) => {
+                    // The job is over, so a failure has nothing left to stop.
+                    let _ = self.write(&done);
+                    return Ok(());
+                }
+                Ok(Some(reply)) => self.handle(reply),
+                Ok(None) => {}
+                Err(failure) => return self.handle_loss_of_head(failure),
+            }
+        }
     }
-    if transcript.has_summary {
-        say(&summary::render(status));
+
+    fn handle(&mut self, reply: Reply) {
+        let mut result = self.write(&reply);
+        let mut has_ended = false;
+        if let Reply::Job(status) = reply {
+            let output_dir = status.attempt.map(|_| self.directory.clone().into());
+            let status = JobStatus { output_dir, ..*status };
+            has_ended = status.exit_code.is_some();
+            if has_ended && result.is_ok() {
+                result = self.record(&status);
+            }
+            self.status = Some(status);
+        }
+
+        match result {
+            Err(failure) if !self.has_failed => self.stop_job(failure),
+            _ if has_ended => self.control.send(JobControl::Recorded),
+            _ => {}
+        }
     }
-    let in_folder = status.output_dir.as_ref().map(|folder| Path::new(folder).join(OUTCOME));
-    // The user has not asked for this one, and may have moved the folder.
-    let _ = in_folder.map(|path| result_file::write(&path, status).map_err(Failure::report));
-    transcript.result_file.as_ref().map_or(Ok(()), |path| result_file::write(path.as_ref(), status))
+
+    fn handle_loss_of_head(&mut self, failure: Failure) -> Result<(), Failure> {
+        if self.has_successor {
+            return Ok(());
+        }
+        let Some(status) = self.status.take() else { return Err(failure) };
+        let Failure(outcome) = failure;
+        self.record(&result_file::concluded(status, &outcome))
+    }
+
+    fn write(&mut self, reply: &Reply) -> Result<(), Failure> {
+        if self.has_failed {
+            return Ok(());
+        }
+        self.output.show(reply).map_err(Failure::unwritable)
+    }
+
+    /// The head then says how the job stands after that.
+    fn stop_job(&mut self, Failure(outcome): Failure) {
+        self.has_failed = true;
+        self.control.send_for_good(JobControl::DiscardOutput);
+        self.control.send_for_good(JobControl::Stop { signal: Signal::TERM, outcome });
+    }
+
+    /// Writes down how the job has ended.
+    fn record(&mut self, status: &JobStatus) -> Result<(), Failure> {
+        if self.recorded.as_ref() == Some(status) {
+            return Ok(());
+        }
+        self.recorded = Some(status.clone());
+
+        self.announcer.hear(status);
+        fetched::remove_partial_files();
+        if let Some(dvm) = self.ending_dvm {
+            outcomes::keep(dvm, status);
+        }
+        if let Some(cause) = &status.cause
+            && status.attempt.is_some()
+        {
+            say(&cause.explain());
+        }
+        if self.transcript.has_summary {
+            say(&summary::render(status));
+        }
+
+        // The user has not asked for this file, and may have moved the folder.
+        if let Some(folder) = &status.output_dir
+            && let Err(failure) = result_file::write(&Path::new(folder).join(OUTCOME), status)
+        {
+            failure.report();
+        }
+        match &self.transcript.result_file {
+            Some(path) => result_file::write(path.as_ref(), status),
+            None => Ok(()),
+        }
+    }
 }

@@ -4,13 +4,44 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, Write};
 use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
 
+use rlaunch_actors::head::{Forwarding, PROXY_FLAG};
+use rlaunch_os::OWN_BINARY;
+use rlaunch_os::state_dir::{self, StateDir};
 use rlaunch_wire::{PROTOCOL, frame};
 
 use crate::connection::explain_silence;
 use crate::failure::{Failure, start_thread};
 use crate::handover::hand_over;
 use crate::reach::{self, GREETING_WAIT, Line, Obstacle, PROXY_MARK};
+
+/// For a front end that has named a state directory. That applies if the DVM was started in it, on this machine.
+pub fn run_in(directory: &Path, dvm: Option<&OsString>) -> Result<(), Failure> {
+    if !was_started_in(directory, dvm) {
+        return run(dvm);
+    }
+    let mut proxy = Command::new(OWN_BINARY);
+    proxy.arg0("rlaunch").arg(PROXY_FLAG).args(dvm);
+    proxy.env(state_dir::VARIABLE, directory);
+    Err(proxy.exec().into())
+}
+
+fn was_started_in(directory: &Path, dvm: Option<&OsString>) -> bool {
+    // Opening the directory would make it.
+    if !directory.is_dir() {
+        return false;
+    }
+    let Ok(state_dir) = StateDir::open_named(directory.into()) else { return false };
+    let mut names = state_dir.live_dvms().unwrap_or_default();
+    names.extend(Forwarding::names(&state_dir));
+    match dvm {
+        Some(dvm) => names.iter().any(|name| dvm == name.as_str()),
+        None => !names.is_empty(),
+    }
+}
 
 pub fn run(dvm: Option<&OsString>) -> Result<(), Failure> {
     let dvm = reach::choose_dvm(dvm.and_then(|name| name.to_str()))?;
@@ -28,17 +59,22 @@ pub fn run(dvm: Option<&OsString>) -> Result<(), Failure> {
     })?;
     // Not through `stdout()`, which would hold back what follows the last newline.
     let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    let mark = format!("\n{PROXY_MARK}{dvm}\n").into_bytes();
-    output.write_all(&[mark, frame::encode(&PROTOCOL), frame::encode(&greeting)].concat())?;
+    let mut opening = format!("\n{PROXY_MARK}{dvm}\n").into_bytes();
+    opening.extend(frame::encode(&PROTOCOL));
+    opening.extend(frame::encode(&greeting));
+    output.write_all(&opening)?;
     Ok(pass_on(replies, &mut output)?)
 }
 
 /// `io::copy` would splice, and a splice that waits for a socket keeps the pipe's reader waiting too.
 fn pass_on(mut source: impl BufRead, sink: &mut impl Write) -> io::Result<()> {
-    while let bytes @ [_, ..] = source.fill_buf()? {
+    loop {
+        let bytes = source.fill_buf()?;
+        if bytes.is_empty() {
+            return Ok(());
+        }
         sink.write_all(bytes)?;
         let count = bytes.len();
         source.consume(count);
     }
-    Ok(())
 }

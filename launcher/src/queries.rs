@@ -12,7 +12,7 @@ pub fn status_of(dvm: Option<&str>) -> Result<Status, Failure> {
     read_status(HeadConnection::open(dvm, &Request::Status)?)
 }
 
-/// For a connection that has asked for it.
+/// For a connection whose request was [`Request::Status`].
 pub fn read_status(mut connection: HeadConnection) -> Result<Status, Failure> {
     let mut status = None;
     connection.finish(|reply| {
@@ -24,14 +24,14 @@ pub fn read_status(mut connection: HeadConnection) -> Result<Status, Failure> {
     status.ok_or_else(|| connection.head_gone())
 }
 
-/// By host, of those that answer in time.
+/// The answer of each host that gives one in time.
 pub fn survey(
     dvm: Option<&str>,
     question: Question,
 ) -> Result<BTreeMap<String, SurveyAnswer>, Failure> {
     let mut answers = BTreeMap::new();
     HeadConnection::open(dvm, &Request::Survey(question))?.finish(|reply| {
-        if let Reply::Answer(host, answer) = reply {
+        if let Reply::Answer { host, answer } = reply {
             answers.insert(host, answer);
         }
         Ok(())
@@ -40,10 +40,11 @@ pub fn survey(
 }
 
 pub fn loads_of(dvm: Option<&str>) -> Result<BTreeMap<String, Load>, Failure> {
-    let loads =
-        survey(dvm, Question::Load)?.into_iter().filter_map(|(host, answer)| match answer {
-            SurveyAnswer::Load(load) => Some((host, load)),
-            _ => None,
-        });
-    Ok(loads.collect())
+    let mut loads = BTreeMap::new();
+    for (host, answer) in survey(dvm, Question::Load)? {
+        if let SurveyAnswer::Load(load) = answer {
+            loads.insert(host, load);
+        }
+    }
+    Ok(loads)
 }

@@ -1,53 +1,54 @@
 //! How much rlaunch says of its own accord: `-q` and `-v`.
 
-use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use clap::Args;
+use log::LevelFilter;
 use rlaunch_core::leftovers;
 use rlaunch_wire::JobId;
 use rlaunch_wire::client::{Event, Reply};
 
-use crate::failure::say;
-
-static VOICE: OnceLock<Verbosity> = OnceLock::new();
+static EXPECTS_FAILURES: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, Debug, Default, Args)]
 pub struct Verbosity {
     /// Say what happens to the hosts and the job, as it happens
     #[arg(short, long, overrides_with = "quiet")]
-    verbose: bool,
+    pub verbose: bool,
     /// Say only why it failed: no warnings, no progress
     #[arg(short, long)]
-    quiet: bool,
-    // Hydra's way with a program that handles its ranks' failures itself: quiet, also about those.
-    #[arg(long, hide = true)]
-    expect_failures: bool,
+    pub quiet: bool,
+    /// Hydra's way with a program that handles its ranks' failures itself: quiet, also about those.
+    #[arg(skip)]
+    pub expect_failures: bool,
 }
 
 impl Verbosity {
     pub const VERBOSE: Self = Self { verbose: true, quiet: false, expect_failures: false };
 
+    /// Sets the logger's level.
     pub fn apply(self) {
-        VOICE.get_or_init(|| self);
+        let expects_failures = self.expect_failures && !self.verbose;
+        EXPECTS_FAILURES.store(expects_failures, Relaxed);
+        if self.verbose {
+            log::set_max_level(LevelFilter::Info);
+        } else if self.quiet || expects_failures {
+            log::set_max_level(LevelFilter::Error);
+        }
     }
 }
 
 pub fn is_quiet() -> bool {
-    VOICE.get().is_some_and(|verbosity| verbosity.quiet) || expects_failures()
-}
-
-pub fn expects_failures() -> bool {
-    VOICE.get().is_some_and(|verbosity| verbosity.expect_failures && !verbosity.verbose)
+    log::max_level() < LevelFilter::Warn
 }
 
 pub fn is_verbose() -> bool {
-    VOICE.get().is_some_and(|verbosity| verbosity.verbose)
+    log::max_level() >= LevelFilter::Info
 }
 
-pub fn warn(text: &str) {
-    if !is_quiet() {
-        say(text);
-    }
+pub fn expects_failures() -> bool {
+    EXPECTS_FAILURES.load(Relaxed)
 }
 
 /// Picks what to say out of the head's replies.
@@ -75,7 +76,7 @@ impl Narrator {
                 return Some(self.last_note.clone());
             }
             // What the user must read comes as a note, just before its event.
-            Reply::Event(_, event) if event.message != self.last_note => {
+            Reply::Event { event, .. } if event.message != self.last_note => {
                 let is_ours = event.job.is_none() || event.job == self.job;
                 return is_ours.then(|| format!("{}: {}", subject(event), event.message));
             }
@@ -85,6 +86,11 @@ impl Narrator {
     }
 }
 
-pub fn subject(Event { job, host, .. }: &Event) -> String {
-    job.map(|job| format!("job {job}")).or(host.clone()).unwrap_or("head".into())
+/// What an event is about: a job, a host or the head.
+pub fn subject(event: &Event) -> String {
+    match (event.job, &event.host) {
+        (Some(job), _) => format!("job {job}"),
+        (None, Some(host)) => host.clone(),
+        (None, None) => "head".into(),
+    }
 }

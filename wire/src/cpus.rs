@@ -12,7 +12,7 @@ vocabulary!(Level {
     Socket = "socket",
 });
 
-/// What a daemon may use.
+/// The CPUs and GPUs that a daemon may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {
     /// How many of each [`Level`].
@@ -31,32 +31,28 @@ impl Shape {
     }
 }
 
+/// How ranks get cores of their own, among those that no other job holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Binding {
     /// A host's ranks are dealt round the objects of this level.
     pub map_by: Level,
-    /// Or else they fill each object with this many.
+    /// With this, ranks fill each object with this many, and are not dealt round.
     pub ranks_per_object: Option<u32>,
     /// `None` leaves ranks unbound, and only their number is affected.
     pub bind_to: Option<Level>,
-    /// Of [`Self::unit`].
+    /// Counted in [`Self::unit`]s.
     pub cpus_per_rank: u32,
     /// Ranks may share cores, once there are no free ones.
     pub may_overload: bool,
     pub is_reported: bool,
     /// Ranks hold hardware threads rather than cores, whatever they are mapped by.
-    #[serde(default)]
     pub counts_threads: bool,
     /// A host with too few free cores leaves its ranks unbound.
-    #[serde(default)]
     pub is_optional: bool,
-    #[serde(default)]
     pub order: LocalOrder,
     /// Local ranks follow the order in which the places were chosen, and not `order`.
-    #[serde(default)]
     pub numbers_as_chosen: bool,
     /// Within what they are mapped by, ranks are dealt round what they are bound to.
-    #[serde(default)]
     pub spreads: bool,
 }
 
@@ -92,6 +88,7 @@ impl Binding {
         self.bind_to.is_some() && !self.may_overload && !self.is_optional
     }
 
+    /// The same binding, with no limit on the ranks in each object.
     pub fn for_any_number(self) -> Self {
         Self { ranks_per_object: None, ..self }
     }
@@ -108,12 +105,16 @@ impl Binding {
     /// How many ranks these cores can have.
     pub fn ranks_on(&self, cores: u32, shape: Shape) -> u32 {
         let units = u64::from(shape.count(self.unit())) * u64::from(cores);
-        (units / u64::from(shape.count(Level::Core)) / u64::from(self.cpus_per_rank)) as u32
+        let units = units / u64::from(shape.count(Level::Core));
+        (units / u64::from(self.cpus_per_rank)) as u32
     }
 
     /// The cores that these ranks keep from other jobs.
     pub fn cores_held_by(&self, ranks: u32, shape: Shape) -> u32 {
-        let units = self.bind_to.map_or(0, |_| ranks.saturating_mul(self.cpus_per_rank));
+        if self.bind_to.is_none() {
+            return 0;
+        }
+        let units = ranks.saturating_mul(self.cpus_per_rank);
         units.div_ceil(self.units_per_core(shape))
     }
 }
@@ -122,18 +123,16 @@ impl Binding {
 /// other jobs, and avoids none of theirs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Pinning {
-    /// A host's ranks take these in turn.
+    /// A host's ranks take these lists in turn.
     ByLocalRank(Vec<CpuList>),
-    /// The same, but those that are left over are not bound.
+    /// A host's first ranks take one list each, and the others are not bound.
     FirstLocalRanks(Vec<CpuList>),
+    /// A list for each rank of the job.
     ByRank(Vec<CpuList>),
     /// Each rank begins a step after the last. Those that come round again go further into their step.
-    Strided {
-        step: Objects,
-        width: Objects,
-    },
+    Strided { step: Objects, width: Objects },
     /// The host is cut into equal domains, which its ranks take in turn.
-    Domains(DomainSize, DomainOrder),
+    Domains { size: DomainSize, order: DomainOrder },
 }
 
 /// Some neighbouring objects. A level of `None` is the whole host.
@@ -141,6 +140,12 @@ pub enum Pinning {
 pub struct Objects {
     pub level: Option<Level>,
     pub count: u32,
+}
+
+impl Objects {
+    pub fn one(level: Level) -> Self {
+        Self { level: Some(level), count: 1 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -168,7 +173,7 @@ pub type CpuList = Vec<CpuRange>;
 pub struct CpuRange {
     /// Threads or cores, counted from 0 among those allowed. `None` means the kernel's numbers.
     pub level: Option<Level>,
-    /// With these, the count begins again in each.
+    /// With sockets, the count begins again in each of them.
     pub sockets: Option<RangeInclusive<u32>>,
     pub numbers: RangeInclusive<u32>,
 }
@@ -176,7 +181,7 @@ pub struct CpuRange {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GpuDemand {
     pub per_rank: u32,
-    /// How many the job's environment lets it choose from. `None` means all that a host has.
+    /// How many GPUs the job's environment lets it choose from. `None` means all that a host has.
     pub listed: Option<u32>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use serde::{Deserialize, Serialize};
 
@@ -37,20 +37,26 @@ impl EnvEdit {
         let old = env.remove(&self.name);
         // An empty item in a search path would stand for the working directory.
         let list = old.as_deref().map(OsStr::as_bytes).filter(|list| !list.is_empty());
+
         let new = match &self.action {
             EnvAction::Unset => return,
             EnvAction::Set(value) => value.clone(),
             EnvAction::SetIfUnset(value) => old.unwrap_or_else(|| value.clone()),
-            EnvAction::Prepend { item, separator } => {
-                join([item.as_bytes()].into_iter().chain(list), *separator)
-            }
-            EnvAction::Append { item, separator } => {
-                join(list.into_iter().chain([item.as_bytes()]), *separator)
-            }
+            EnvAction::Prepend { item, separator } => match list {
+                Some(list) => join(&[item.as_bytes(), list], *separator),
+                None => item.clone(),
+            },
+            EnvAction::Append { item, separator } => match list {
+                Some(list) => join(&[list, item.as_bytes()], *separator),
+                None => item.clone(),
+            },
             EnvAction::MoveToFront { item, separator } => {
-                let items = list.into_iter().flat_map(|list| list.split(|byte| byte == separator));
-                let others = items.filter(|other| *other != item.as_bytes());
-                join([item.as_bytes()].into_iter().chain(others), *separator)
+                let mut items = vec![item.as_bytes()];
+                if let Some(list) = list {
+                    let others = list.split(|byte| byte == separator);
+                    items.extend(others.filter(|&other| other != item.as_bytes()));
+                }
+                join(&items, *separator)
             }
         };
         env.insert(self.name.clone(), new);
@@ -64,8 +70,8 @@ pub fn split_variable(entry: &OsStr) -> Option<(OsString, OsString)> {
     Some((name.into(), halves.next()?.into()))
 }
 
-fn join<'a>(items: impl Iterator<Item = &'a [u8]>, separator: u8) -> OsString {
-    OsStr::from_bytes(&Vec::from_iter(items).join(&separator)).into()
+fn join(items: &[&[u8]], separator: u8) -> OsString {
+    OsString::from_vec(items.join(&separator))
 }
 
 #[cfg(test)]

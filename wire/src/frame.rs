@@ -50,9 +50,12 @@ pub trait Message: Serialize + DeserializeOwned {
 /// The header with the encoded message, and then its bulk data.
 pub type Frame = Chain<Bytes, Bytes>;
 
+/// The frame of a message, with its bulk data uncopied.
 pub fn of(mut message: impl Message) -> Frame {
-    let bulk = message.bulk().filter(|bulk| bulk.len() >= MIN_BULK_BYTES);
-    let bulk = bulk.map(std::mem::take).unwrap_or_default();
+    let bulk = match message.bulk() {
+        Some(bulk) if bulk.len() >= MIN_BULK_BYTES => std::mem::take(bulk),
+        _ => Bytes::new(),
+    };
     Bytes::from(encode_before(&message, bulk.len())).chain(bulk)
 }
 
@@ -61,6 +64,7 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
     encode_before(message, 0)
 }
 
+/// The start of a frame that this many bytes of bulk data will follow.
 fn encode_before(message: &impl Serialize, bulk_bytes: usize) -> Vec<u8> {
     let mut frame = vec![0; HEADER_BYTES];
     let length = bincode::serde::encode_into_std_write(message, &mut frame, FORMAT)
@@ -71,12 +75,35 @@ fn encode_before(message: &impl Serialize, bulk_bytes: usize) -> Vec<u8> {
     frame
 }
 
+/// A value's bare encoding, for what is cut into fragments or journalled. It is no frame, and has no limit.
+pub fn to_bytes(value: &impl Serialize) -> Vec<u8> {
+    bincode::serde::encode_to_vec(value, bincode::config::standard())
+        .expect("messages are plain data")
+}
+
+/// The inverse of [`to_bytes`]. With no limit on lengths, it is only for bytes that this DVM has made.
+pub fn from_bytes<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+    let decoded = bincode::serde::borrow_decode_from_slice(bytes, bincode::config::standard());
+    let (value, used) = decoded.map_err(FrameError::from)?;
+    if used < bytes.len() {
+        return Err(FrameError::Trailing.into());
+    }
+    Ok(value)
+}
+
 /// The same frame in fewer bytes, which [`take`] reads as well. `None` if it would save little.
 pub fn compress(frame: &Frame) -> Option<Frame> {
-    let plain = [&frame.first_ref()[HEADER_BYTES..], frame.last_ref()].concat();
+    let mut plain = Vec::with_capacity(frame.remaining());
+    plain.extend_from_slice(&frame.first_ref()[HEADER_BYTES..]);
+    plain.extend_from_slice(frame.last_ref());
     let body = lz4_flex::block::compress_prepend_size(&plain);
-    let header = (u32::try_from(body.len()).ok()? | COMPRESSED).to_le_bytes();
-    (body.len() < plain.len() / 8 * 7).then(|| Bytes::from_owner(header).chain(body.into()))
+
+    let saves_an_eighth = body.len() < plain.len() / 8 * 7;
+    if !saves_an_eighth {
+        return None;
+    }
+    let header = u32::try_from(body.len()).ok()? | COMPRESSED;
+    Some(Bytes::from_owner(header.to_le_bytes()).chain(body.into()))
 }
 
 /// The length of a message's frame, without making it.
@@ -91,26 +118,32 @@ pub fn size(message: &impl Serialize) -> usize {
 pub fn take<T: Message>(buffer: &mut BytesMut) -> io::Result<Option<T>> {
     let Some((header, rest)) = buffer.split_first_chunk() else { return Ok(None) };
     let header = u32::from_le_bytes(*header);
-    let length = body_length((header & !COMPRESSED).to_le_bytes())?;
-    if let missing @ 1.. = length.saturating_sub(rest.len()) {
-        buffer.reserve(missing);
+    let is_compressed = header & COMPRESSED != 0;
+    let length = checked_length(header & !COMPRESSED)?;
+    if rest.len() < length {
+        buffer.reserve(length - rest.len());
         return Ok(None);
     }
+
     buffer.advance(HEADER_BYTES);
-    let body = buffer.split_to(length).freeze();
-    Ok(Some(decode_message(if header & COMPRESSED == 0 { body } else { decompress(&body)? })?))
+    let mut body = buffer.split_to(length).freeze();
+    if is_compressed {
+        body = decompress(&body)?;
+    }
+    Ok(Some(decode_message(body)?))
 }
 
 /// Reads one frame that was made by [`encode`], and not a byte more.
 pub fn read<T: DeserializeOwned>(reader: &mut impl Read) -> io::Result<T> {
     let body = read_body(reader)?;
-    match decode(&body)? {
-        (message, used) if used == body.len() => Ok(message),
-        _ => Err(FrameError::Trailing.into()),
+    let (message, used) = decode(&body)?;
+    if used < body.len() {
+        return Err(FrameError::Trailing.into());
     }
+    Ok(message)
 }
 
-/// The same, for a frame that may have been made by [`of`].
+/// As [`read`], for a frame that may have been made by [`of`].
 pub fn read_message<T: Message>(reader: &mut impl Read) -> io::Result<T> {
     Ok(decode_message(read_body(reader)?.into())?)
 }
@@ -118,7 +151,7 @@ pub fn read_message<T: Message>(reader: &mut impl Read) -> io::Result<T> {
 fn read_body(reader: &mut impl Read) -> io::Result<Vec<u8>> {
     let mut header = [0; HEADER_BYTES];
     reader.read_exact(&mut header)?;
-    let length = body_length(header)?;
+    let length = checked_length(u32::from_le_bytes(header))?;
     // Unlike `read_exact`, this needs no cleared buffer.
     let mut body = Vec::with_capacity(length);
     if reader.take(length as u64).read_to_end(&mut body)? < length {
@@ -131,24 +164,29 @@ pub fn write(writer: &mut impl Write, message: &impl Serialize) -> io::Result<()
     writer.write_all(&encode(message))
 }
 
-fn body_length(header: [u8; HEADER_BYTES]) -> Result<usize, FrameError> {
-    match u32::from_le_bytes(header) as usize {
-        length @ ..=MAX_FRAME_BYTES => Ok(length),
-        length => Err(FrameError::TooLarge(length)),
+fn checked_length(length: u32) -> Result<usize, FrameError> {
+    let length = length as usize;
+    if length > MAX_FRAME_BYTES {
+        return Err(FrameError::TooLarge(length));
     }
+    Ok(length)
 }
 
 fn decompress(body: &[u8]) -> Result<Bytes, FrameError> {
     let (length, block) = body.split_first_chunk().ok_or(FrameError::Damaged)?;
-    let plain = lz4_flex::block::decompress(block, body_length(*length)?);
+    let length = checked_length(u32::from_le_bytes(*length))?;
+    let plain = lz4_flex::block::decompress(block, length);
     plain.map(Bytes::from).map_err(|_| FrameError::Damaged)
 }
 
 fn decode_message<T: Message>(body: Bytes) -> Result<T, FrameError> {
     let (mut message, used) = decode::<T>(&body)?;
     if used < body.len() {
-        *message.bulk().filter(|bulk| bulk.is_empty()).ok_or(FrameError::Trailing)? =
-            body.slice(used..);
+        // The rest is bulk data, for which the message must have an empty place.
+        match message.bulk() {
+            Some(bulk) if bulk.is_empty() => *bulk = body.slice(used..),
+            _ => return Err(FrameError::Trailing),
+        }
     }
     Ok(message)
 }

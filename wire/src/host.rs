@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 /// The most hosts in one DVM.
 pub const MAX_HOSTS: usize = 100_000;
 
+/// A DVM with several heads stores these in a file by the fields' names, which must therefore stay.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostSpec {
     pub name: String,
@@ -19,6 +20,11 @@ pub struct HostSpec {
 impl HostSpec {
     pub fn new(name: impl Into<String>, slots: Slots) -> Self {
         Self { name: name.into(), user: None, port: None, slots, max_slots: None, is_here: false }
+    }
+
+    /// The most ranks that the host may take, even when it is oversubscribed.
+    pub fn slot_limit(&self) -> u32 {
+        self.max_slots.unwrap_or(u32::MAX)
     }
 }
 

@@ -40,6 +40,7 @@ pub struct Incarnation {
     pub term: u32,
 }
 
+/// One incarnation of one host's daemon.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct DaemonId {
     pub position: Position,
@@ -66,6 +67,7 @@ impl fmt::Display for ProcessId {
 }
 
 impl ProcessId {
+    /// The reverse of `Display`.
     pub fn parse(text: &str) -> Option<Self> {
         let [space, pid, started, cgroups] = Vec::from_iter(text.split('-'))[..] else {
             return None;

@@ -7,23 +7,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::{JobId, Rank};
 
-/// Of all the processes of a rank that runs.
+/// How a running rank does, with all its processes summed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Vitals {
     pub job: JobId,
     pub rank: Rank,
+    /// That of the process which does the rank's work, as in `sleeping`.
     pub state: String,
     pub cpu_time: Duration,
     pub rss_bytes: u64,
-    /// Or since its start.
+    /// The time since the rank's last output, or since its start.
     pub since_output: Duration,
 }
 
-/// Of ranks that have ended.
+/// What ranks that have ended have used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Consumption {
     pub cpu_time: Duration,
-    /// The largest rank's.
+    /// The peak memory of the largest rank.
     pub max_rss_bytes: u64,
 }
 
@@ -48,33 +49,42 @@ pub struct StackGroup {
     pub place: Place,
     pub ranks: BTreeSet<Rank>,
     pub hosts: BTreeSet<String>,
-    /// Those that have shown no life for much of the hang timeout.
+    /// The ranks that have shown no life for much of the hang timeout.
     pub silent: BTreeSet<Rank>,
 }
 
+/// What a rank is doing, cut down to what like ranks have in common.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Place {
     /// Worded to follow "is", as in `sleeping`.
     pub state: String,
-    /// The one to name it by.
+    /// The function to name the place by.
     pub function: Option<String>,
     /// Innermost first, and without those that change from one moment to the next.
     pub frames: Vec<String>,
     /// Whether the rank has begun to speak PMI or PMIx. `None` if that is not known.
     pub has_joined: Option<bool>,
-    /// It is in a call that waits for other ranks.
+    /// The rank is in a call that waits for other ranks.
     pub is_waiting: bool,
 }
 
 /// What a host knows of a rank's failure, besides its status.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Autopsy {
-    /// It had been told to stop.
+pub struct ExitDetails {
+    /// The rank had been told to stop.
     pub was_stopped: bool,
-    /// Its last words are about a peer that has gone.
+    /// Its last error is about a peer that has gone, so it only follows from another rank's failure.
     pub is_echo: bool,
-    /// From PyTorch's error file, with how long ago it was raised.
-    pub exception: Option<(String, Duration)>,
-    /// It was killed, and the out-of-memory killer has struck on its host since it started.
+    pub exception: Option<Exception>,
+    /// The rank was killed, and the out-of-memory killer has struck on its host since it started.
     pub is_out_of_memory: bool,
+}
+
+/// What a rank has written to PyTorch's error file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exception {
+    /// Its first line.
+    pub message: String,
+    /// How long ago it was raised.
+    pub age: Duration,
 }

@@ -19,6 +19,7 @@ use crate::{AttemptId, Rank};
 /// The most ranks in one job.
 pub const MAX_RANKS: u32 = 10_000_000;
 
+/// Variables, each as its name and its value.
 pub type Environment = Vec<(OsString, OsString)>;
 
 /// A job as the user asked for it.
@@ -30,9 +31,9 @@ pub struct JobRequest {
     pub layout: Layout,
     pub timeout: Option<Duration>,
     pub recovery: Recovery,
+    /// Its output goes to files from the start, and its front end does not wait.
     pub detached: bool,
     pub transcript: Transcript,
-    #[serde(default)]
     pub name: Option<String>,
 }
 
@@ -53,47 +54,95 @@ pub struct Launch {
     /// How long a rank that has exited 0 is waited for while processes of its own still run.
     /// `None` leaves that to whether they hold the rank's output.
     pub linger: Option<Duration>,
+    /// How long one rank may show no sign of life.
     pub hang_timeout: Option<Duration>,
-    #[serde(default)]
+    /// How long all ranks together may show no sign of life.
+    pub silence_timeout: Option<Duration>,
     pub pmix: PmixOptions,
-    #[serde(default)]
     pub debugging: Debugging,
-    #[serde(default)]
     pub needs: Needs,
-    #[serde(default)]
     pub pinning: Option<Pinning>,
     /// The name of the machine where `env` was taken.
-    #[serde(default)]
     pub origin: String,
     /// The MCA parameters that the user's files set, which no default of rlaunch's may override.
-    #[serde(default)]
     pub mca_keys_in_files: Vec<String>,
-    #[serde(default)]
-    pub silence_timeout: Option<Duration>,
-    #[serde(default)]
     pub kind: JobKind,
     /// The rank that reads standard input has [`Self::terminal`] as its controlling terminal.
-    #[serde(default)]
     pub is_interactive: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The two kinds of work. Code that treats one case specially asks for a property by its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum JobKind {
-    #[default]
-    Ranks,
-    /// A task list. Its ranks are runners, which come and go with free slots.
-    Tasks,
-    /// A task list with no ranks, whose front end submits a job for each task.
-    Ensemble,
-    /// One of those jobs.
+    /// A fixed set of processes that start together.
+    Ranks(Purpose),
+    /// A task list, which takes slots as they fall free. Only its front end knows the tasks.
+    Tasks(TaskMode),
+}
+
+/// What a job's ranks are there for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    /// The program that a user has launched.
+    Program,
+    /// One task of a list in [`TaskMode::Jobs`].
     Task,
-    /// From `rlaunch ctl exec`. It takes no slot, and waits for no other job.
+    /// The command of `rlaunch ctl exec`, once on each host.
     Exec,
+}
+
+/// How a list's tasks are run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TaskMode {
+    /// By a runner in each slot, one after another.
+    Runners,
+    /// Each as a job of its own, which the front end submits. The list itself has no processes.
+    Jobs,
+}
+
+impl Default for JobKind {
+    fn default() -> Self {
+        Self::Ranks(Purpose::Program)
+    }
 }
 
 impl JobKind {
     pub fn is_task_list(self) -> bool {
-        matches!(self, Self::Tasks | Self::Ensemble)
+        matches!(self, Self::Tasks(_))
+    }
+
+    /// Whether the processes that daemons start for it are runners, and not the user's program.
+    pub fn has_runners(self) -> bool {
+        self == Self::Tasks(TaskMode::Runners)
+    }
+
+    pub fn is_exec(self) -> bool {
+        self == Self::Ranks(Purpose::Exec)
+    }
+
+    /// A job that takes none waits for no other job.
+    pub fn takes_slots(self) -> bool {
+        !self.is_exec()
+    }
+
+    /// Whether it is of any use once its front end is gone.
+    pub fn can_detach(self) -> bool {
+        self == Self::Ranks(Purpose::Program)
+    }
+
+    /// Whether users are shown where its ranks are when `--timeout` ends it.
+    pub fn shows_stacks_at_timeout(self) -> bool {
+        matches!(self, Self::Ranks(Purpose::Program | Purpose::Task))
+    }
+
+    /// Whether its front end tells how each host has fared, and so must hear of each apart.
+    pub fn reports_each_host(self) -> bool {
+        self.is_exec()
+    }
+
+    /// Whether a restart for a lost host costs nothing. A list counts only a task's own failures.
+    pub fn is_host_loss_free(self) -> bool {
+        self == Self::Ranks(Purpose::Task)
     }
 }
 
@@ -113,6 +162,7 @@ pub struct PmixOptions {
     /// `None` means the ranks' own, or else the system's.
     pub library: Option<OsString>,
     pub setup: Setup,
+    /// Open MPI's fault tolerance: ranks are told of each other's deaths, and go on.
     pub ulfm: bool,
 }
 
@@ -141,10 +191,8 @@ pub struct Program {
     /// What the user has set by name, on top of the job's environment.
     pub env: Environment,
     pub directory: OsString,
-    #[serde(default)]
     pub folder: FolderUse,
     /// What the rank that spawned it has put in its PMI store.
-    #[serde(default)]
     pub pmi_keys: Vec<(Bytes, Bytes)>,
     /// Absolute paths. A host that lacks the program runs the first of these that it has.
     pub fallbacks: Vec<OsString>,
@@ -181,8 +229,6 @@ pub enum Resource {
     CpuTime,
     DataSize,
     FileSize,
-    /// It no longer travels, but journals hold it.
-    LockedMemory,
     OpenFiles,
     Processes,
     StackSize,
@@ -220,10 +266,12 @@ impl JobSpec {
 /// One host's part of a job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Share {
+    /// The host's place among those of its world.
     pub host_index: u32,
-    /// With the next, this lets a rank that starts again alone keep its place among its neighbours.
+    /// With `local_size`, lets a rank that starts again alone keep its place among its neighbours.
     pub first_local_rank: u32,
     pub local_size: u32,
+    /// In the order of their ranks.
     pub runs: Vec<Run>,
 }
 
@@ -247,6 +295,7 @@ impl Share {
         self.runs.get(at).is_some_and(|run| run.ranks.contains(&rank))
     }
 
+    /// The share that the rank has when it starts again alone. `None` if it is not in this one.
     pub fn only(&self, rank: Rank) -> Option<Self> {
         let at = self.runs.iter().position(|run| run.ranks.contains(&rank))?;
         let earlier: usize = self.runs[..at].iter().map(|run| run.ranks.len()).sum();
@@ -291,6 +340,7 @@ pub struct StartError {
 }
 
 impl StartError {
+    /// An error that another try would meet again.
     pub fn lasting(exit_code: u8, message: String) -> Self {
         Self { exit_code, message, is_transient: false }
     }
@@ -314,6 +364,7 @@ impl Signal {
     pub const CONT: Self = Self(18);
     pub const STOP: Self = Self(19);
 
+    /// In order, from signal 1.
     const NAMES: [&str; 31] = [
         "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
         "PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG",
@@ -324,13 +375,20 @@ impl Signal {
     pub fn named(name: &str) -> Option<Self> {
         let name = name.to_ascii_uppercase();
         let name = name.strip_prefix("SIG").unwrap_or(&name);
-        (1..).zip(Self::NAMES).find(|&(_, known)| known == name).map(|(number, _)| Self(number))
+        let index = Self::NAMES.iter().position(|&known| known == name)?;
+        Some(Self(index as u8 + 1))
+    }
+
+    /// Without its `SIG`. Real-time signals have none.
+    fn name(self) -> Option<&'static str> {
+        let index = usize::from(self.0).checked_sub(1)?;
+        Self::NAMES.get(index).copied()
     }
 }
 
 impl fmt::Display for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match Self::NAMES.get(usize::from(self.0).wrapping_sub(1)) {
+        match self.name() {
             Some(name) => write!(f, "SIG{name}"),
             None => write!(f, "signal {}", self.0),
         }

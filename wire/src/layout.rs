@@ -13,25 +13,17 @@ pub struct Layout {
     pub oversubscribe: bool,
     /// How many of the last hosts to leave empty at the start.
     pub spares: u32,
-    #[serde(default)]
     pub binding: Option<Binding>,
-    #[serde(default)]
     pub gpus: Option<GpuDemand>,
-    #[serde(default)]
     pub rank_by: RankBy,
     /// Slots that were not declared are a limit too.
-    #[serde(default)]
     pub slots_are_limits: bool,
-    /// In place of `ranks_per_host`.
-    #[serde(default)]
+    /// One rank for each CPU or GPU of a host, in place of `ranks_per_host`.
     pub one_rank_per: Option<Processor>,
     /// How many of the hosts to use. The rest are spares.
-    #[serde(default)]
     pub host_count: Option<HostCount>,
-    #[serde(default)]
     pub universe_size: UniverseSize,
     /// The user wants to see the placement.
-    #[serde(default)]
     pub is_shown: bool,
 }
 
@@ -54,7 +46,7 @@ pub enum MapBy {
     Cycle,
 }
 
-/// Decides which ranks those are.
+/// Decides which ranks each host gets, once their number is known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RankBy {
     #[default]
@@ -87,9 +79,21 @@ pub struct HostCount {
     pub max: u32,
 }
 
-/// A host's name, with a number of its slots. `None` means all of them.
-pub type HostSlots = (String, Option<u32>);
+/// Some of a host's slots.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostSlots {
+    pub name: String,
+    /// `None` means all of them.
+    pub slots: Option<u32>,
+}
 
+impl HostSlots {
+    pub fn all_of(name: impl Into<String>) -> Self {
+        Self { name: name.into(), slots: None }
+    }
+}
+
+/// What one program asks of the hosts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Demand {
     /// `None` asks for one rank per slot.
@@ -98,6 +102,5 @@ pub struct Demand {
     pub hosts: Vec<HostSlots>,
     /// For [`MapBy::Cycle`]. Empty means each host once. A program goes on where the last one
     /// stopped, if they have the same.
-    #[serde(default)]
     pub turns: Vec<HostSlots>,
 }

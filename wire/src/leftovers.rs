@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::Rank;
 
-/// From the daemon or the runner that has the processes.
+/// What the daemon or the runner that has the processes says of them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LeftoverNews {
     pub handling: Handling,
-    /// By name, with the pid of one that has it.
+    /// Each name, with the pid of one process that has it.
     pub processes: BTreeMap<String, u32>,
 }
 
@@ -34,20 +34,21 @@ pub enum Handling {
     StoppedEarly,
 }
 
-/// For a front end.
+/// The same news of one or more hosts, for a front end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LeftoverNotice {
     pub owner: Owner,
-    /// A folded list.
+    /// A folded list, as in `host[2-5]`.
     pub hosts: String,
     /// Of several ranks, the pids are those of the first.
     pub news: LeftoverNews,
 }
 
+/// What has left the processes running.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Owner {
     Ranks(BTreeSet<Rank>),
     Task(u32),
-    /// Of `ctl exec`.
+    /// A command of `ctl exec`.
     Command,
 }

@@ -1,7 +1,7 @@
 //! What rlaunch's processes say to each other, and the bytes they say it in.
 //!
 //! Field and variant order is the format: changing either needs a new [`PROTOCOL`], and
-//! `tests/protocol.rs` fails until it has one. Types that reach the [`journal`] must keep their
+//! `integration/tests/protocol/` fails until it has one. Types that are [`stored`] must keep their
 //! names as well.
 
 /// Defines an enum whose variants have the fixed names that users and their scripts see.
@@ -47,6 +47,8 @@ pub mod pmix;
 pub mod policy;
 pub mod replica;
 pub mod results;
+pub mod stored;
+pub mod stream;
 pub mod survey;
 pub mod tasks;
 pub mod transcript;
@@ -58,7 +60,7 @@ mod ids;
 pub use ids::{AttemptId, DaemonId, Incarnation, JobId, PartId, Peer, Position, ProcessId, Rank};
 
 /// All processes of one DVM speak the same protocol, and refuse any other.
-pub const PROTOCOL: u32 = 8;
+pub const PROTOCOL: u32 = 9;
 
 /// The exit codes that are rlaunch's own, rather than a rank's.
 pub mod exit {

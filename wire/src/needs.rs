@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::policy::Tries;
 use crate::results::FileTime;
 
+/// All that a host must get ready for a job, or do after it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Needs {
     pub fabric: Fabric,
@@ -15,7 +16,6 @@ pub struct Needs {
     pub preload: Option<Preload>,
     pub torch: Option<Torch>,
     /// Globs for the files to bring back once the ranks on a host have ended.
-    #[serde(default)]
     pub fetch: Vec<String>,
 }
 
@@ -31,7 +31,8 @@ impl Needs {
 
     /// Whether a host keeps something for the job from one attempt to the next.
     pub fn outlast_attempts(&self) -> bool {
-        self.preload.is_some() || self.fabric.credentials.iter().any(|c| c.scope == Scope::Job)
+        let mut credentials = self.fabric.credentials.iter();
+        self.preload.is_some() || credentials.any(|source| source.scope == Scope::Job)
     }
 }
 
@@ -39,24 +40,22 @@ impl Needs {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Torch {
     pub max_restarts: Tries,
-    #[serde(default)]
     pub role: Option<String>,
-    #[serde(default)]
     pub run_id: Option<String>,
     /// The job is one node of a larger world, whose other nodes are started by other commands.
-    #[serde(default)]
     pub node: Option<TorchNode>,
     /// Each rank's arguments get its local rank for `${local_rank}`, as under torchrun.
     pub fills_arguments: bool,
 }
 
+/// torchrun's `--node-rank` and `--nnodes`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TorchNode {
     pub rank: u32,
     pub count: u32,
 }
 
-/// A port that is free on rank 0's host.
+/// Where PyTorch's ranks meet: a port that is free on rank 0's host.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rendezvous {
     pub address: String,
@@ -68,37 +67,43 @@ pub struct Rendezvous {
 pub struct Fabric {
     pub devices: Vec<Device>,
     pub credentials: Vec<CredentialSource>,
-    #[serde(default)]
     pub health: Vec<HealthCheck>,
 }
 
 impl Fabric {
-    /// Adds those of `other` that are about another path, command or variable.
+    /// Adds those of `other`'s entries that are about another path, command or variable.
     pub fn complete_with(&mut self, other: &Self) {
         add_devices(&mut self.devices, &other.devices);
-        let is_new = |new: &&HealthCheck| self.health.iter().all(|own| own.command != new.command);
-        self.health.extend(Vec::from_iter(other.health.iter().filter(is_new).cloned()));
-        let variables = Vec::from_iter(self.credentials.iter().flat_map(|own| &own.fields));
-        let is_new = |new: &&CredentialSource| {
-            new.fields.iter().any(|(name, _)| variables.iter().all(|(own, _)| own != name))
-        };
-        let credentials = Vec::from_iter(other.credentials.iter().filter(is_new).cloned());
-        // Of two that set one variable, the later wins.
-        self.credentials.splice(..0, credentials);
+
+        let mut checks = other.health.clone();
+        checks.retain(|new| self.health.iter().all(|own| own.command != new.command));
+        self.health.extend(checks);
+
+        let mut sources = other.credentials.clone();
+        sources.retain(|new| new.variables().any(|name| !self.sets_variable(name)));
+        // The new ones go first, since of two that set one variable the later wins.
+        self.credentials.splice(..0, sources);
+    }
+
+    fn sets_variable(&self, name: &str) -> bool {
+        self.credentials.iter().flat_map(CredentialSource::variables).any(|own| own == name)
     }
 }
 
+/// A file that a host must have.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Device {
     /// A glob, which at least one file must match.
     pub path: String,
+    /// How long the device may take to appear.
     pub wait: Duration,
 }
 
-/// Those of `others` that are about another path.
+/// Adds those of `others` that are about another path.
 pub fn add_devices(devices: &mut Vec<Device>, others: &[Device]) {
-    let new = others.iter().filter(|new| devices.iter().all(|own| own.path != new.path));
-    devices.extend(Vec::from_iter(new.cloned()));
+    let mut others = others.to_vec();
+    others.retain(|new| devices.iter().all(|own| own.path != new.path));
+    devices.extend(others);
 }
 
 /// A command that fails on a host which is unfit.
@@ -112,14 +117,21 @@ pub struct HealthCheck {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CredentialSource {
     pub command: Vec<String>,
-    /// Empty if there is nothing to give back.
+    /// The command that gives the credentials back. Empty if there is nothing to give back.
     pub release: Vec<String>,
     pub scope: Scope,
-    /// For each of the two commands.
+    /// How long each of the two commands may take.
     pub timeout: Duration,
+    /// Goes between the NICs' values in a variable.
     pub separator: String,
     /// Each variable, with the field that it lists.
     pub fields: Vec<(String, String)>,
+}
+
+impl CredentialSource {
+    fn variables(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().map(|(variable, _)| variable.as_str())
+    }
 }
 
 vocabulary!(Scope { Daemon = "daemon", Job = "job" });
@@ -139,12 +151,13 @@ impl Preload {
         self.files.iter().map(|file| file.bytes).sum()
     }
 
-    /// Files that are all empty still have one.
+    /// How many pieces the files make. Files that are all empty still make one.
     pub fn pieces(&self) -> u64 {
         self.bytes().div_ceil(Self::PIECE_BYTES).max(1)
     }
 }
 
+/// One entry of a job's folder. A directory is listed before what is in it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PreloadedFile {
     /// Its path on the head's machine.
@@ -155,11 +168,9 @@ pub struct PreloadedFile {
     pub mode: u32,
     pub modified: FileTime,
     pub crc32: u32,
-    #[serde(default)]
     pub kind: FileKind,
 }
 
-/// A directory is listed before what is in it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum FileKind {
     #[default]
@@ -175,8 +186,9 @@ pub enum FileKind {
 /// What the job's folder of preloaded files is to one program.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FolderUse {
-    /// The program's own name in there.
+    /// The program's own name in the folder, if it was preloaded.
     pub binary: Option<OsString>,
+    /// When the folder is the program's working directory.
     pub as_directory: When,
 }
 

@@ -39,17 +39,18 @@ impl Notice {
 
     pub fn parse(line: &str) -> Option<Self> {
         let text = line.trim_end().strip_prefix(MARKER)?;
-        match text.split_once(' ').unwrap_or((text, "")) {
-            ("failed", reason) => Some(Self::Failed(reason.replace('\t', "\n"))),
-            ("crashed", rest) => {
+        let (word, rest) = text.split_once(' ').unwrap_or((text, ""));
+        match word {
+            "failed" => Some(Self::Failed(rest.replace('\t', "\n"))),
+            "crashed" => {
                 let (respawn, how) = rest.split_once(' ')?;
                 Some(Self::Crashed { respawn: respawn.parse().ok()?, how: how.to_owned() })
             }
-            ("started", _) => Some(Self::Started),
+            "started" => Some(Self::Started),
             // Only a terminal echoes the keeper's input.
-            ("terminal" | "welcome", _) => Some(Self::Terminal),
-            ("rejoined", launch) => launch.parse().ok().map(Self::Rejoined),
-            ("gone", _) => Some(Self::Gone),
+            "terminal" | "welcome" => Some(Self::Terminal),
+            "rejoined" => rest.parse().ok().map(Self::Rejoined),
+            "gone" => Some(Self::Gone),
             _ => None,
         }
     }

@@ -6,8 +6,10 @@
 use bytes::{Buf, Bytes};
 
 pub const MAX_PAYLOAD_BYTES: usize = 64 << 10;
-/// If every byte had to be escaped.
-pub const MAX_LINE_BYTES: usize = 2 * (MAX_PAYLOAD_BYTES + 32);
+/// The longest line, in which every byte had to be escaped.
+pub const MAX_LINE_BYTES: usize = 2 * (MAX_PAYLOAD_BYTES + FRAMING_BYTES);
+/// Ample room for the marker, the header, the checksum and the newlines.
+const FRAMING_BYTES: usize = 32;
 
 /// No UTF-8 text begins so.
 const MARKER: &[u8] = b"\xffrl";
@@ -21,17 +23,17 @@ const ESCAPED: u8 = 0x40;
 pub struct Packet {
     /// Tells apart the links that one pair of pipes carries in turn.
     pub link: u32,
-    /// It counts up from 0 in each direction, so that a lost packet shows.
+    /// Counts up from 0 in each direction, so that a lost packet shows.
     pub number: u32,
     pub payload: Bytes,
 }
 
 impl Packet {
-    /// Its leading newline ends any unfinished line.
+    /// Appends the packet's line. A leading newline ends any line that is unfinished.
     pub fn encode(&self, line: &mut Vec<u8>) {
         let header = [self.link, self.number].map(u32::to_le_bytes);
         let mut checksum = crc32fast::Hasher::new();
-        line.reserve(self.payload.len() + 32);
+        line.reserve(self.payload.len() + FRAMING_BYTES);
         line.push(b'\n');
         line.extend(MARKER);
         for part in [header.as_flattened(), &self.payload] {
@@ -47,7 +49,7 @@ impl Packet {
         line.starts_with(MARKER)
     }
 
-    /// `None` unless it is a whole one.
+    /// `None` unless the line is a whole packet.
     pub fn decode(line: &[u8]) -> Option<Self> {
         let plain = unescape(line.strip_prefix(MARKER)?)?;
         let (body, checksum) = plain.split_last_chunk()?;
@@ -56,7 +58,8 @@ impl Packet {
         }
         let length = body.len();
         let mut payload = Bytes::from(plain).slice(..length);
-        let (link, number) = (payload.try_get_u32_le().ok()?, payload.try_get_u32_le().ok()?);
+        let link = payload.try_get_u32_le().ok()?;
+        let number = payload.try_get_u32_le().ok()?;
         Some(Self { link, number, payload })
     }
 }

@@ -4,6 +4,7 @@
 //! Within a job, each world's ranks are numbered after the last one's, except in a [`WorldRank`].
 
 use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -21,21 +22,24 @@ pub const MAX_DATA_BYTES: usize = crate::frame::MAX_FRAME_BYTES / 4 * 3;
 
 /// `None` unless it names a world of this DVM.
 pub fn world_named(dvm_identity: u64, name: &str) -> Option<AttemptId> {
-    let (job, serial) = name.rsplit('-').next()?.split_once('@')?;
-    let world = AttemptId { serial: serial.parse().ok()?, job: JobId(job.parse().ok()?) };
+    let (_, suffix) = name.rsplit_once('-')?;
+    let (job, serial) = suffix.split_once('@')?;
+    let job = JobId(job.parse().ok()?);
+    let world = AttemptId { serial: serial.parse().ok()?, job };
     (namespace(dvm_identity, world) == name).then_some(world)
 }
 
-/// One rank of a world, counted within it, or all.
+/// One rank of a world, counted within that world. With no rank, the whole world.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct WorldRank {
     pub world: AttemptId,
     pub rank: Option<Rank>,
 }
 
-/// A process as PMIx names it, which may be a tool of no world.
+/// A process as PMIx names it: a name space and a rank. It may be a tool of no world.
 pub type Name = (String, u32);
 
+/// What a world is to its job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     #[default]
@@ -48,6 +52,7 @@ pub enum Role {
     },
 }
 
+/// All that a server must know of a world to register it with libpmix.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WorldLayout {
     pub id: AttemptId,
@@ -87,6 +92,13 @@ pub struct Caller {
     pub number: u64,
 }
 
+impl Caller {
+    /// The range that holds all of this part's requests.
+    pub fn all_of(part: PartId) -> RangeInclusive<Self> {
+        Self { part, number: 0 }..=Self { part, number: u64::MAX }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PmixRequest {
     pub call: Call,
@@ -95,8 +107,12 @@ pub struct PmixRequest {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Call {
-    /// Answered once every host that still runs one of these has made the same call.
-    Gather(Collective, Vec<WorldRank>, Bytes),
+    /// Answered once every host that still runs one of the members has made the same call.
+    Gather {
+        collective: Collective,
+        members: Vec<WorldRank>,
+        data: Bytes,
+    },
     /// What a rank of another server has committed.
     Fetch(WorldRank),
     Publish(Vec<(String, Publication)>),
@@ -111,7 +127,10 @@ pub enum Call {
     },
     /// Answered once all the new ranks have started, or nothing is left of them.
     Spawn(SpawnRequest),
-    Notify(EventScope, PmixEvent),
+    Notify {
+        scope: EventScope,
+        event: PmixEvent,
+    },
     /// Lets ranks go that were stopped for a debugger.
     Release(EventScope),
     ProcessTable {
@@ -123,7 +142,7 @@ pub enum Call {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SpawnRequest {
-    /// Counted within its world.
+    /// The rank that spawns, counted within its world.
     pub parent: Rank,
     pub programs: Vec<(Program, Demand)>,
     pub map_by: Option<MapBy>,
@@ -156,7 +175,7 @@ pub struct PmixEvent {
     pub code: i32,
     pub source: Name,
     pub range: u8,
-    /// As libpmix packs them.
+    /// The event's attributes, as libpmix packs them.
     pub details: Bytes,
 }
 
@@ -175,7 +194,10 @@ pub enum Answer {
     Done,
     Refused(Refusal),
     /// With a number that no other gathering in the DVM has.
-    Gathered(Bytes, u64),
+    Gathered {
+        data: Bytes,
+        number: u64,
+    },
     Fetched(Bytes),
     Found(Vec<(String, Publication)>),
     Spawned(AttemptId),
@@ -223,13 +245,19 @@ pub struct ServerContact {
 /// From the head. Each arrives once and in order, whatever becomes of links and heads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum PmixMessage {
-    /// A server's own comes first. Others come before the answer that needs them.
+    /// A server's own world comes first. Others come before the answer that needs them.
     World(WorldLayout),
-    Answer(Vec<Caller>, Answer),
+    Answer {
+        callers: Vec<Caller>,
+        answer: Answer,
+    },
     /// Another server wants this rank's data.
-    Fetch(Caller, Rank),
+    Fetch {
+        caller: Caller,
+        rank: Rank,
+    },
     Event(PmixEvent),
-    /// Under ULFM, these have failed.
+    /// Under ULFM, these ranks have failed.
     Lost(Vec<WorldRank>),
     /// These ranks, or all, need wait no longer for a debugger.
     Release(Option<Vec<Rank>>),
@@ -241,11 +269,18 @@ pub enum PmixReport {
     /// A rank has connected, so the server needs its world, and all the other ranks must come too.
     Wanted,
     Serving(ServerContact),
+    /// No server could be had, for this reason.
     Failed(String),
-    Request(u64, PmixRequest),
+    Request {
+        number: u64,
+        request: PmixRequest,
+    },
     /// The server itself has refused a spawn, in these words for the user.
     SpawnRefused(String),
-    Fetched(Caller, Option<Bytes>),
+    Fetched {
+        caller: Caller,
+        data: Option<Bytes>,
+    },
     /// The message with this number has come.
     Received(u64),
 }
@@ -270,7 +305,10 @@ pub enum FromServer {
     },
     Joined(Rank),
     Finalized(Rank),
-    Aborted(Rank, i32),
+    Aborted {
+        rank: Rank,
+        code: i32,
+    },
     /// What a rank has asked to have shown as its output.
     Logged(Chunk),
     Report(PmixReport),

@@ -43,16 +43,19 @@ impl fmt::Display for Tries {
     }
 }
 
+/// The timeouts and retries of a DVM's links and daemons.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
     /// Silence after which a child dials another ancestor.
     pub link_timeout: Duration,
     /// Rounds of dialling before a cut-off daemon leaves.
     pub reconnects: Tries,
+    /// The delay between two tries doubles from this up to `max_delay`.
     pub initial_delay: Duration,
     pub max_delay: Duration,
     /// How long a host may run ranks without word from the head.
     pub lease: Duration,
+    /// How often within `respawn_window` a host's daemon is started again.
     pub respawns: Tries,
     pub respawn_window: Duration,
 }
@@ -89,32 +92,29 @@ pub struct Recovery {
     pub max_restarts: Tries,
     /// How long a restart counts against the budget, and lengthens the delay.
     pub window: Duration,
+    /// The delay before a restart doubles from this up to `max_delay`.
     pub first_delay: Duration,
     pub max_delay: Duration,
     /// How long a restart may wait for room.
     pub timeout: Duration,
     /// How many failures must begin on one host for the ranks to leave it. 0 means that none do.
-    #[serde(default)]
     pub host_failures: u32,
     /// How long an elastic job waits before its first restart on more hosts.
-    #[serde(default)]
     pub grow_delay: Duration,
 }
 
 impl Default for Recovery {
-    /// None at all.
+    /// No recovery at all. The defaults that users get are in the configuration.
     fn default() -> Self {
-        let [window, first_delay, max_delay, timeout, grow_delay] = [Duration::ZERO; 5];
-        let (on_failure, max_restarts, host_failures) = (OnFailure::Abort, Tries::Limited(0), 0);
         Self {
-            on_failure,
-            max_restarts,
-            window,
-            first_delay,
-            max_delay,
-            timeout,
-            host_failures,
-            grow_delay,
+            on_failure: OnFailure::Abort,
+            max_restarts: Tries::Limited(0),
+            window: Duration::ZERO,
+            first_delay: Duration::ZERO,
+            max_delay: Duration::ZERO,
+            timeout: Duration::ZERO,
+            host_failures: 0,
+            grow_delay: Duration::ZERO,
         }
     }
 }

@@ -6,7 +6,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::frame::Message;
-use crate::tree::{Lane, ReplicaContact};
+use crate::stream::{Ack, Fragment, Lane, Segment};
+use crate::tree::ReplicaContact;
 
 /// One process that holds a copy of the ledger. It is never used twice, so no vote need be on disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -26,10 +27,19 @@ pub struct PeerMessage {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum PeerBody {
-    /// A Raft message that adds to the log, or replaces it.
-    Log(Bytes),
-    /// Any other Raft message. It may pass those.
+    /// A Raft message that adds to the log.
+    Entries(Bytes),
+    /// Any other Raft message. It is small, and may pass entries and snapshots.
     Raft(Bytes),
+    /// Part of a whole ledger, for a replica that lacks entries which the leader no longer has.
+    Snapshot {
+        transfer: TransferId,
+        segment: Segment<Fragment>,
+    },
+    SnapshotAck {
+        transfer: TransferId,
+        ack: Ack,
+    },
     /// The sender got SIGTERM.
     Retiring,
     /// The receiver is no longer one of the DVM's heads.
@@ -38,16 +48,30 @@ pub enum PeerBody {
     Shutdown,
 }
 
+/// One sending of a snapshot. A later one has a greater id, whichever leader sends it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TransferId {
+    /// The sender's Raft term.
+    pub term: u64,
+    pub number: u64,
+}
+
 impl PeerMessage {
     pub fn lane(&self) -> Lane {
-        if let PeerBody::Log(_) = self.body { Lane::Control } else { Lane::Lease }
+        match self.body {
+            PeerBody::Entries(_) | PeerBody::Snapshot { .. } => Lane::Bulk,
+            PeerBody::SnapshotAck { .. } => Lane::Control,
+            PeerBody::Raft(_) | PeerBody::Retiring | PeerBody::Dismiss | PeerBody::Shutdown => {
+                Lane::Lease
+            }
+        }
     }
 }
 
-/// Who the DVM's heads are, in the word of the one that dials.
+/// Who the DVM's heads are, according to the head that dials.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Roster {
-    /// The dialler's own, since one that was suspended may not know that it has been deposed.
+    /// The dialler's own epoch, since a head that was suspended may not know that it has been deposed.
     pub epoch: u32,
     /// Empty with one head.
     pub replicas: Vec<ReplicaContact>,
@@ -60,13 +84,22 @@ pub enum Call {
     Probe(Roster),
     /// Start this replica, with these bytes on its standard input. They hold the DVM's keys, which is why
     /// they cross no relay.
-    Recruit(ReplicaId, Bytes),
+    Recruit { replica: ReplicaId, input: Bytes },
 }
 
 /// Answers [`Call::Recruit`] with where the replica listens.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Recruited(pub Result<Vec<SocketAddr>, String>);
 
-impl Message for PeerMessage {}
+impl Message for PeerMessage {
+    fn bulk(&mut self) -> Option<&mut Bytes> {
+        match &mut self.body {
+            PeerBody::Entries(bytes) => Some(bytes),
+            PeerBody::Snapshot { segment, .. } => Some(&mut segment.item_mut()?.bytes),
+            _ => None,
+        }
+    }
+}
+
 impl Message for Call {}
 impl Message for Recruited {}

@@ -28,6 +28,7 @@ pub struct Directories {
     pub fetch_from: Vec<OsString>,
 }
 
+/// What is in the folder of preloaded files when a part has ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Survey {
     pub folder: OsString,
@@ -42,6 +43,7 @@ pub struct FileSample {
     pub others: u64,
 }
 
+/// How one part's fetch went.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FetchSummary {
     /// The indexes of the job's patterns that matched anything.
@@ -76,9 +78,9 @@ pub enum Fetched {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Entry {
     File(FilePiece),
-    /// With its target.
+    /// A symbolic link, with its target.
     Link(OsString),
-    /// It follows all that is in it.
+    /// A directory follows all that is in it.
     Directory {
         mode: u32,
         modified: FileTime,

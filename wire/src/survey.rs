@@ -12,12 +12,18 @@ use crate::needs::Device;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Question {
+    /// How busy the host is.
     Load,
+    /// Whether a job could run there.
     Checkup(Box<Checkup>),
-    /// Of one job's ranks, or of all.
+    /// How one job's ranks do, or those of all jobs.
     Vitals(Option<JobId>),
-    /// With how long the host's tools may take.
-    Stacks(JobId, Duration),
+    /// Where a job's ranks are.
+    Stacks {
+        job: JobId,
+        /// How long the host's tools may take.
+        time_limit: Duration,
+    },
 }
 
 impl Question {
@@ -26,7 +32,7 @@ impl Question {
         match *self {
             Self::Load | Self::Checkup(_) => false,
             Self::Vitals(only) => only.is_none_or(|only| only == job),
-            Self::Stacks(only, _) => only == job,
+            Self::Stacks { job: only, .. } => only == job,
         }
     }
 }
@@ -35,8 +41,11 @@ impl Question {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Inquirer {
     Client(u64),
-    /// With a number that tells this question from the job's earlier ones.
-    Job(JobId, u64),
+    Job {
+        job: JobId,
+        /// Tells this question from the job's earlier ones.
+        number: u64,
+    },
 }
 
 /// What a job from the same place would ask of a host.
@@ -57,21 +66,22 @@ pub enum SurveyAnswer {
     Stacks(Stacks),
 }
 
-/// Of the whole host.
+/// The CPU time and memory of a whole host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Load {
-    /// Summed over its CPUs, since it booted.
+    /// Both times are summed over the host's CPUs, since it booted.
     pub busy_seconds: f64,
     pub idle_seconds: f64,
     pub memory_bytes: u64,
     pub available_bytes: u64,
 }
 
+/// The result of one of `rlaunch doctor`'s checks on one host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub check: Check,
     pub verdict: Verdict,
-    /// Further lines say what to do.
+    /// The first line says what was found, and any others what to do.
     pub message: String,
 }
 

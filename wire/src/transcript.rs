@@ -20,15 +20,11 @@ pub struct Transcript {
     pub submit_dir: OsString,
     pub result_file: Option<OsString>,
     /// A pattern that takes the place of `label`'s.
-    #[serde(default)]
     pub label_format: Option<String>,
-    /// The first that fits applies. Output that none fits is shown.
-    #[serde(default)]
+    /// The first rule that fits applies. Output that no rule fits is shown.
     pub rules: Vec<OutputRule>,
-    #[serde(default)]
     pub has_summary: bool,
     /// Fetched files go in a directory here that is named after their host.
-    #[serde(default)]
     pub fetch_dir: Option<OsString>,
     /// torchrun's number for this machine, if each node is a job of its own. Otherwise 0.
     pub node_rank: u32,
@@ -36,24 +32,33 @@ pub struct Transcript {
     pub is_verbose: bool,
 }
 
+/// What is to become of one stream, of one rank or of all.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OutputRule {
     pub stream: Stream,
-    /// `None` fits all.
+    /// `None` fits every rank.
     pub rank: Option<Rank>,
-    /// A pattern.
+    /// The pattern of a file that gets the output.
     pub file: Option<OsString>,
-    /// On the terminal, or in `output_dir`.
+    /// Whether the output also goes to the terminal, or to `output_dir`.
     pub is_shown: bool,
     /// A pattern to put before the lines that are shown, and not before those in the file.
     pub label: Option<String>,
 }
 
+impl OutputRule {
+    pub fn fits(&self, rank: Rank, stream: Stream) -> bool {
+        self.stream == stream && self.rank.is_none_or(|own| own == rank)
+    }
+}
+
 impl Transcript {
+    /// Whether the writer must be told which host each piece of output is from.
     pub fn names_hosts(&self) -> bool {
         self.fetch_dir.is_some() || self.patterns().any(|pattern| has_field(pattern, b'h'))
     }
 
+    /// Whether the writer must be told the local rank of each piece of output.
     pub fn names_local_ranks(&self) -> bool {
         self.patterns().any(|pattern| has_field(pattern, b'l'))
     }
@@ -65,7 +70,7 @@ impl Transcript {
     }
 }
 
-/// Whether it can be filled in only once the rank's place is known.
+/// Whether the pattern can be filled in only once the rank's place is known.
 pub fn names_place(pattern: &[u8]) -> bool {
     has_field(pattern, b'h') || has_field(pattern, b'l')
 }

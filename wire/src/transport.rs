@@ -8,7 +8,7 @@ impl Transport {
     /// What `network.transports` may list, in its default order.
     pub const BETWEEN_HOSTS: [Self; 3] = [Self::Quic, Self::Tcp, Self::Agent];
 
-    /// It uses the keeper's standard streams, so it leads only to the head, and needs no port or key.
+    /// A pipe uses the keeper's standard streams, so it leads only to the head, and needs no port or key.
     pub fn is_pipe(self) -> bool {
         matches!(self, Self::Local | Self::Agent)
     }

@@ -6,9 +6,9 @@ use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 use rlaunch_wire::bootstrap::Welcome;
 use rlaunch_wire::notice::Notice;
-use rlaunch_wire::output::{Chunk, Stream};
+use rlaunch_wire::output::{Chunk, OutputItem, Stream};
 use rlaunch_wire::packet::Packet;
-use rlaunch_wire::tree::{Down, Origin, Segment, ToHead, Up};
+use rlaunch_wire::tree::{Down, Origin, Segment, ToHead, Up, Upward};
 use rlaunch_wire::{
     AttemptId, DaemonId, Incarnation, JobId, Position, client, frame, journal, pmi, pmi2, pmix,
 };
@@ -20,24 +20,27 @@ const DAEMON: DaemonId = DaemonId {
 
 fn output(bytes: Vec<u8>) -> Up {
     let chunk = Chunk { rank: 7, stream: Stream::Stderr, bytes: bytes.into() };
-    Up::ToHead(
-        Origin { daemon: DAEMON, path: 4 },
-        ToHead::Output(AttemptId { serial: 8, job: JobId(5) }, Segment::Item(6, chunk)),
-    )
+    Up::ToHead {
+        origin: Origin { daemon: DAEMON, path: 4 },
+        message: ToHead::Segment(Upward::Output {
+            attempt: AttemptId { serial: 8, job: JobId(5) },
+            segment: Segment::Item { number: 6, item: OutputItem::Printed(chunk) },
+        }),
+    }
 }
 
 fn flatten(mut frame: frame::Frame) -> BytesMut {
     frame.copy_to_bytes(frame.remaining()).into()
 }
 
-/// How values become bytes. `protocol.rs` has what the values are.
+/// How values become bytes. `integration/tests/protocol/` has what the values are.
 #[test]
 fn golden_bytes() {
-    let up = [18, 0, 0, 0, 3, 251, 44, 1, 1, 2, 3, 4, 2, 8, 5, 0, 6, 7, 1, 2, b'h', b'i'];
+    let up = [20, 0, 0, 0, 3, 251, 44, 1, 1, 2, 3, 4, 1, 1, 8, 5, 0, 6, 0, 7, 1, 2, b'h', b'i'];
     assert_eq!(frame::encode(&output(b"hi".to_vec())), up);
     let down = [9, 0, 0, 0, 6, 1, 251, 44, 1, 1, 2, 3, 9];
     assert_eq!(frame::encode(&Down::Grants(vec![(DAEMON, 9)])), down);
-    assert_eq!(frame::encode(&rlaunch_wire::PROTOCOL), [1, 0, 0, 0, 8]);
+    assert_eq!(frame::encode(&rlaunch_wire::PROTOCOL), [1, 0, 0, 0, 9]);
 }
 
 #[test]
@@ -79,7 +82,7 @@ fn a_small_frame_cannot_ask_for_much_memory() {
 #[test]
 fn another_protocol_is_refused_with_both_numbers() {
     let error = Welcome::read(&mut &frame::encode(&99u32)[..], |_| true).unwrap_err().to_string();
-    assert!(error.contains("protocol 8") && error.contains("protocol 99"), "{error}");
+    assert!(error.contains("protocol 9") && error.contains("protocol 99"), "{error}");
 }
 
 #[test]
@@ -122,7 +125,8 @@ proptest! {
     #[test]
     fn frames_come_out_whole_however_they_are_cut(lengths in prop::collection::vec(0..6000usize, 0..8), piece in 1..64usize) {
         let sent = Vec::from_iter(lengths.into_iter().map(|length| output(vec![length as u8; length])));
-        let (mut buffer, mut received) = (BytesMut::new(), Vec::new());
+        let mut buffer = BytesMut::new();
+        let mut received = Vec::new();
         for bytes in Vec::from_iter(sent.iter().cloned().map(frame::of).flat_map(flatten)).chunks(piece) {
             buffer.extend(bytes);
             received.extend(std::iter::from_fn(|| frame::take::<Up>(&mut buffer).unwrap()));

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-/// Doubles from `initial` up to `max`.
+/// `initial` after the first failure, and twice as long after each further one, up to `max`.
 pub fn steady_delay(initial: Duration, max: Duration, failures: u32) -> Duration {
-    initial.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(max)
+    let doublings = failures.saturating_sub(1);
+    initial.saturating_mul(2u32.saturating_pow(doublings)).min(max)
 }
 
-/// Up to a quarter less at random, so that those who failed together do not come back together.
+/// Up to a quarter less than [`steady_delay`] at random, so that those who failed together do not
+/// come back together.
 pub(crate) fn delay(
     initial: Duration,
     max: Duration,

@@ -10,19 +10,23 @@ pub mod binding;
 pub mod daemon;
 pub mod farm;
 pub mod head;
-pub mod leftovers;
 pub mod lines;
 pub mod linger;
 pub mod output_client;
 pub mod placement;
+pub mod replicated;
 pub mod stacks;
 pub mod stdin;
+pub mod stream;
 pub mod template;
 pub mod text;
 
-mod delivery;
+mod cause;
 mod routes;
 mod time;
 mod topology;
+mod wording;
 
-pub use time::Time;
+pub use self::time::Time;
+pub use self::wording::leftovers;
+pub use self::wording::pmi::spawn_refused;

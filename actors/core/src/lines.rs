@@ -7,17 +7,19 @@ use bytes::Bytes;
 /// A longer line is passed on in pieces.
 pub const MAX_LINE_BYTES: usize = 1 << 20;
 
-/// Too short to notice at a prompt.
+/// An unfinished line is shown after this much silence, which is too short to notice at a prompt.
 const QUIET: Duration = Duration::from_millis(50);
-/// For output that was cut by a full buffer, whose writer has not paused on purpose.
+/// The same for output that was cut by a full buffer, whose writer has not paused on purpose.
 const QUIET_AFTER_FULL_BUFFER: Duration = Duration::from_secs(1);
+/// A line that is redrawn, as a progress bar is, is shown this often.
+const REDRAW_PERIOD: Duration = Duration::from_millis(100);
 /// The buffers of stdio, Python and pipes are all multiples of this.
 const BUFFER_BYTES: usize = 4096;
 
 #[derive(Debug, Default)]
 pub struct LineBuffer {
     held: Vec<u8>,
-    /// How much of that is known to be an unfinished line. The rest has just been appended.
+    /// How much of `held` is known to be an unfinished line. The rest has just been appended.
     unfinished: usize,
     cut_by_full_buffer: bool,
     /// For how long a carriage return has been held.
@@ -30,27 +32,33 @@ impl LineBuffer {
         &mut self.held
     }
 
-    /// For new output in [`Self::space`] that the rank kept us waiting for. Returns what can be shown now.
+    /// Returns what can be shown, now that [`Self::space`] has more. The rank has `waited` this long
+    /// since its last output.
     pub fn take_lines(&mut self, waited: Duration) -> Option<Bytes> {
-        let output = &self.held[self.unfinished..];
-        self.cut_by_full_buffer = output.len().is_multiple_of(BUFFER_BYTES);
-        let newline = output.iter().rposition(|&byte| byte == b'\n');
-        let is_redrawn = output[newline.unwrap_or(0)..].contains(&b'\r');
-        let lines = newline.and_then(|newline| {
+        let new = &self.held[self.unfinished..];
+        self.cut_by_full_buffer = new.len().is_multiple_of(BUFFER_BYTES);
+        let last_newline = new.iter().rposition(|&byte| byte == b'\n');
+        let is_redrawn = new[last_newline.unwrap_or(0)..].contains(&b'\r');
+
+        let mut lines = None;
+        if let Some(newline) = last_newline {
             let rest = self.held.split_off(self.unfinished + newline + 1);
-            let lines = self.flush();
+            lines = self.flush();
             self.held = rest;
-            lines
-        });
+        }
         self.unfinished = self.held.len();
+        if let Some(age) = &mut self.redraw_age {
+            *age += waited;
+        } else if is_redrawn {
+            self.redraw_age = Some(Duration::ZERO);
+        }
+        if lines.is_some() {
+            return lines;
+        }
 
         // A progress bar may never go quiet, and never end its line.
-        self.redraw_age =
-            self.redraw_age.map(|age| age + waited).or(is_redrawn.then_some(Duration::ZERO));
-        let overdue = self.redraw_age >= Some(QUIET * 2) && !self.cut_by_full_buffer;
-        lines.or_else(|| {
-            (overdue || self.unfinished > MAX_LINE_BYTES).then(|| self.flush()).flatten()
-        })
+        let is_redraw_due = self.redraw_age >= Some(REDRAW_PERIOD) && !self.cut_by_full_buffer;
+        if is_redraw_due || self.unfinished > MAX_LINE_BYTES { self.flush() } else { None }
     }
 
     /// How much silence from the rank calls for a [`Self::flush`].
@@ -59,9 +67,12 @@ impl LineBuffer {
         (self.unfinished > 0).then_some(quiet)
     }
 
+    /// Takes all that is held, if there is any.
     pub fn flush(&mut self) -> Option<Bytes> {
-        (self.unfinished, self.redraw_age) = (0, None);
-        Some(Bytes::from(std::mem::take(&mut self.held))).filter(|bytes| !bytes.is_empty())
+        self.unfinished = 0;
+        self.redraw_age = None;
+        let all = std::mem::take(&mut self.held);
+        (!all.is_empty()).then(|| all.into())
     }
 }
 
@@ -81,7 +92,8 @@ mod tests {
         for seed in 0..200 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let text: Vec<u8> = (0..2000).map(|_| b"ab\r\0\n"[rng.usize(..5)]).collect();
-            let (mut buffer, mut shown) = (LineBuffer::default(), Vec::new());
+            let mut buffer = LineBuffer::default();
+            let mut shown = Vec::new();
             for piece in text.chunks(rng.usize(1..50)) {
                 if let Some(lines) = buffer.push(piece, Duration::ZERO) {
                     assert!(lines.ends_with(b"\n"), "seed {seed}");

@@ -11,8 +11,8 @@ use crate::Time;
 const DEFAULT_LIMIT: Duration = Duration::from_secs(10);
 /// After this long, the user hears what is being waited for.
 const TOLD_AFTER: Duration = Duration::from_secs(5);
-/// From an exit to the earliest SIGTERM of a failure or a stop. It lets a `tee` write the last
-/// words, and is too short to hold a restart up.
+/// From an exit to the earliest SIGTERM of a failure or a stop. It lets a `tee` write its last
+/// lines, and is too short to hold a restart up.
 const FLUSH_TIME: Duration = Duration::from_millis(250);
 /// A process may become an orphan with no signal to say so. This is how soon it is then found.
 const LOOK_PERIOD: Duration = Duration::from_millis(250);
@@ -21,8 +21,9 @@ const LOOK_PERIOD: Duration = Duration::from_millis(250);
 /// after each other call, and at [`Self::alarm`].
 #[derive(Clone, Debug)]
 pub struct Linger {
-    /// `--linger`.
+    /// The value of `--linger`, if it was given.
     limit: Option<Duration>,
+    /// From SIGTERM to SIGKILL, once the limit is reached.
     grace: Duration,
     exited: Time,
     output_closed: Option<Time>,
@@ -31,8 +32,18 @@ pub struct Linger {
 
 #[derive(Clone, Copy, Debug)]
 enum Phase {
-    Waiting { has_told: bool },
-    Ending { terminate_at: Time, kill_at: Time, untold: Option<Handling> },
+    /// The processes may yet end by themselves.
+    Waiting {
+        /// The user has heard what is being waited for.
+        has_told: bool,
+    },
+    /// The processes are being stopped.
+    Ending {
+        terminate_at: Time,
+        kill_at: Time,
+        /// What the user is to hear at the first signal.
+        untold: Option<Handling>,
+    },
 }
 
 /// What is due to the processes.
@@ -44,12 +55,13 @@ pub enum Step {
 }
 
 impl Linger {
+    /// After an exit with code 0, the processes are waited for.
     pub fn after_success(now: Time, limit: Option<Duration>, grace: Duration) -> Self {
         let phase = Phase::Waiting { has_told: false };
         Self { limit, grace, exited: now, output_closed: None, phase }
     }
 
-    /// Also after a stop. Nothing is named, since the user hears of the failure itself.
+    /// After a failure or a stop, they are not. Nothing is named, since the user hears of the failure itself.
     pub fn after_failure(now: Time, kill_at: Time) -> Self {
         let phase = Phase::Ending { terminate_at: now + FLUSH_TIME, kill_at, untold: None };
         Self { limit: None, grace: Duration::ZERO, exited: now, output_closed: None, phase }
@@ -67,7 +79,7 @@ impl Linger {
         self.output_closed.get_or_insert(now);
     }
 
-    /// Ends the wait. An earlier time for the kill stands.
+    /// Ends the wait. A kill that is planned for earlier stays so.
     pub fn stop(&mut self, kill_at: Time) {
         match &mut self.phase {
             Phase::Waiting { .. } => {
@@ -79,16 +91,18 @@ impl Linger {
         }
     }
 
-    /// Also returns what the user is to hear now.
+    /// Returns the step that is due, and what the user is to hear now.
     pub fn advance(&mut self, now: Time) -> (Step, Option<Handling>) {
         if self.is_waiting() && self.deadline() <= now {
             let untold = Some(Handling::StoppedAfter(self.limit.unwrap_or(DEFAULT_LIMIT)));
             self.phase = Phase::Ending { terminate_at: now, kill_at: now + self.grace, untold };
         }
-        let waiting = match (self.limit, self.output_closed) {
-            (None, None) => Handling::AwaitedForOutput,
-            (limit, _) => Handling::AwaitedUpTo(limit.unwrap_or(DEFAULT_LIMIT)),
+        let waiting = if self.limit.is_none() && self.is_output_open() {
+            Handling::AwaitedForOutput
+        } else {
+            Handling::AwaitedUpTo(self.limit.unwrap_or(DEFAULT_LIMIT))
         };
+
         match &mut self.phase {
             Phase::Waiting { has_told } if !*has_told && self.exited + TOLD_AFTER <= now => {
                 *has_told = true;
@@ -102,14 +116,19 @@ impl Linger {
         }
     }
 
-    /// For the `now` of the last [`Self::advance`].
+    /// When to call [`Self::advance`] next, given the `now` of its last call.
     pub fn alarm(&self, now: Time) -> Time {
         match self.phase {
             Phase::Waiting { has_told: true } => self.deadline(),
             Phase::Waiting { has_told: false } => self.deadline().min(self.exited + TOLD_AFTER),
             Phase::Ending { terminate_at, kill_at, .. } => {
-                let steps = [terminate_at, kill_at].into_iter().filter(|&at| now < at);
-                steps.fold(now + LOOK_PERIOD, Time::min)
+                let mut alarm = now + LOOK_PERIOD;
+                for step_at in [terminate_at, kill_at] {
+                    if now < step_at {
+                        alarm = alarm.min(step_at);
+                    }
+                }
+                alarm
             }
         }
     }

@@ -44,13 +44,15 @@ pub fn front_end_outcome(status: &JobStatus, outcome: Outcome) -> Outcome {
 pub struct ControlReplay {
     signals: VecDeque<JobControl>,
     signal_count: u32,
-    standing: Vec<JobControl>,
+    /// What holds until the job's end.
+    lasting: Vec<JobControl>,
 }
 
 impl ControlReplay {
+    /// Gives the signal its number, and keeps it.
     pub fn signal(&mut self, signal: Signal) -> JobControl {
         self.signal_count += 1;
-        let control = JobControl::Signal(self.signal_count, signal);
+        let control = JobControl::Signal { number: self.signal_count, signal };
         if self.signals.len() == SIGNALS_KEPT {
             self.signals.pop_front();
         }
@@ -58,32 +60,36 @@ impl ControlReplay {
         control
     }
 
-    /// For what holds until the job's end.
+    /// Keeps a request that holds until the job's end, and hands it back.
     pub fn for_good(&mut self, control: JobControl) -> JobControl {
-        if !self.standing.contains(&control) {
-            self.standing.push(control.clone());
+        if !self.lasting.contains(&control) {
+            self.lasting.push(control.clone());
         }
         control
     }
 
+    /// What to say again on a new call.
     pub fn again(&self) -> impl Iterator<Item = JobControl> {
-        self.signals.iter().chain(&self.standing).cloned()
+        self.signals.iter().chain(&self.lasting).cloned()
     }
 }
 
 /// How far each part's output has been written.
 #[derive(Debug, Default)]
 pub struct Written {
+    /// How many items of each part.
     counts: BTreeMap<PartId, u64>,
+    /// The counts that the head has yet to hear.
     untold: BTreeMap<PartId, u64>,
 }
 
 impl Written {
+    /// For a writer that goes on from a bookmark.
     pub fn up_to(counts: BTreeMap<PartId, u64>) -> Self {
         Self { counts, untold: BTreeMap::new() }
     }
 
-    /// Returns whether the chunk is new. Either way it counts as written from now on.
+    /// Returns whether the item is new. Either way it counts as written from now on.
     pub fn admit(&mut self, part: PartId, number: u64) -> bool {
         let count = self.counts.entry(part).or_default();
         let is_new = number >= *count;
@@ -94,10 +100,13 @@ impl Written {
 
     /// What the head has yet to hear.
     pub fn news(&mut self) -> Option<JobControl> {
-        let untold = Vec::from_iter(self.take_untold());
-        (!untold.is_empty()).then_some(JobControl::OutputWritten(untold))
+        if self.untold.is_empty() {
+            return None;
+        }
+        Some(JobControl::OutputWritten(self.take_untold().into_iter().collect()))
     }
 
+    /// As [`Self::news`], for a writer that puts the counts in a bookmark.
     pub fn take_untold(&mut self) -> BTreeMap<PartId, u64> {
         std::mem::take(&mut self.untold)
     }

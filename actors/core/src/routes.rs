@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use rlaunch_wire::tree::Origin;
+use rlaunch_wire::tree::{Down, Downward, Origin};
 use rlaunch_wire::{DaemonId, Position};
 
 #[derive(Debug, Default)]
-pub(crate) struct Routes(BTreeMap<Position, Route>);
+pub(crate) struct Routes {
+    by_host: BTreeMap<Position, Route>,
+}
 
 #[derive(Debug)]
 struct Route {
@@ -15,29 +17,54 @@ struct Route {
 }
 
 impl Routes {
+    /// A message from `origin` has come by way of this child.
     pub fn learn(&mut self, origin: Origin, child: Position) {
-        let route = self.0.entry(origin.daemon.position).or_insert(Route { origin, child });
-        let (known, heard) = (route.origin.daemon.incarnation, origin.daemon.incarnation);
+        let route = self.by_host.entry(origin.daemon.position).or_insert(Route { origin, child });
+        let known = route.origin.daemon.incarnation;
+        let heard = origin.daemon.incarnation;
         // A straggler on the old path must not undo what the new path taught. Two launches on one
         // host have no such order: either may be the one that the head keeps.
-        if known.launch != heard.launch || (known, route.origin.path) <= (heard, origin.path) {
+        let is_straggler =
+            known.launch == heard.launch && (heard, origin.path) < (known, route.origin.path);
+        if !is_straggler {
             *route = Route { origin, child };
         }
     }
 
     pub fn child_towards(&self, daemon: DaemonId) -> Option<Position> {
-        self.0.get(&daemon.position).map(|route| route.child)
+        self.by_host.get(&daemon.position).map(|route| route.child)
     }
 
-    /// Groups the targets of one message by the child that leads to them.
-    pub fn split<T>(
+    /// Groups the recipients of one message, each with its own number, by the child that leads to them.
+    pub fn split(
         &self,
-        targets: impl IntoIterator<Item = (DaemonId, T)>,
-    ) -> BTreeMap<Position, Vec<(DaemonId, T)>> {
-        let mut by_child = BTreeMap::<_, Vec<_>>::new();
-        for target in targets {
-            if let Some(child) = self.child_towards(target.0) {
-                by_child.entry(child).or_default().push(target);
+        recipients: impl IntoIterator<Item = (DaemonId, u64)>,
+    ) -> BTreeMap<Position, Vec<(DaemonId, u64)>> {
+        self.group(recipients, |&(daemon, _)| daemon)
+    }
+
+    /// One message for each child that leads to some of the recipients.
+    pub fn spread<R: IntoIterator<Item = DaemonId>>(
+        &self,
+        recipients: R,
+        segment: Downward,
+    ) -> impl Iterator<Item = (Position, Down)> + use<R> {
+        let by_child = self.group(recipients, |&daemon| daemon);
+        let copies = std::iter::repeat_n(segment, by_child.len());
+        let messages = by_child.into_iter().zip(copies);
+        messages
+            .map(|((child, recipients), segment)| (child, Down::Segment { recipients, segment }))
+    }
+
+    fn group<T>(
+        &self,
+        recipients: impl IntoIterator<Item = T>,
+        daemon_of: fn(&T) -> DaemonId,
+    ) -> BTreeMap<Position, Vec<T>> {
+        let mut by_child = BTreeMap::<Position, Vec<T>>::new();
+        for recipient in recipients {
+            if let Some(child) = self.child_towards(daemon_of(&recipient)) {
+                by_child.entry(child).or_default().push(recipient);
             }
         }
         by_child

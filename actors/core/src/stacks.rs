@@ -12,12 +12,14 @@ use crate::text::{fold, listed};
 pub const TOOL_TIME: Duration = Duration::from_secs(7);
 /// Ranks in any further place are folded by their state alone.
 const MAX_PLACES: usize = 64;
+/// How many groups a summary names, and how many a report shows with their frames.
 const GROUPS_NAMED: usize = 4;
 const GROUPS_SHOWN: usize = 12;
 const FRAMES_SHOWN: usize = 16;
-/// Of a list of ranks or hosts.
+/// A list of ranks or hosts is cut short at this length.
 const LIST_CHARS: usize = 120;
 
+/// Gathers stacks, and keeps one group for all the ranks that are in the same place.
 #[derive(Debug, Default)]
 pub struct StackFolder {
     groups: BTreeMap<Place, StackGroup>,
@@ -38,11 +40,11 @@ impl StackFolder {
     }
 
     /// Takes in one host's answer.
-    pub fn merge(&mut self, host: &str, Stacks { groups, advice }: Stacks) {
-        for group in groups {
+    pub fn merge(&mut self, host: &str, stacks: Stacks) {
+        for group in stacks.groups {
             self.add(StackGroup { hosts: [host.to_owned()].into(), ..group });
         }
-        self.advice.extend(advice);
+        self.advice.extend(stacks.advice);
     }
 
     pub fn advise(&mut self, advice: String) {
@@ -68,53 +70,90 @@ pub struct OddRanks<'a> {
 }
 
 /// `None` if none stands out. With `all_are_silent`, the groups' own word on that does not count.
-pub fn odd_ranks<'a>(groups: &'a [StackGroup], all_are_silent: bool) -> Option<OddRanks<'a>> {
-    let known = || groups.iter().filter(|group| group.place.has_joined.is_some());
-    let silent = |group: &'a StackGroup| if all_are_silent { &group.ranks } else { &group.silent };
-    // A lively rank is blamed only for want of any other, which takes every host's answer.
-    let is_all_known = known().count() == groups.len();
-
-    let (joined, absent): (Vec<_>, Vec<_>) =
-        known().partition(|group| group.place.has_joined == Some(true));
-    let do_all_wait =
-        joined.iter().all(|group| group.place.is_waiting || *silent(group) == group.ranks);
-    let mut ranks = BTreeSet::from_iter(absent.iter().flat_map(|group| silent(group)).copied());
-    if ranks.is_empty() && do_all_wait && is_all_known {
-        ranks.extend(absent.iter().flat_map(|group| &group.ranks));
+pub fn odd_ranks(groups: &[StackGroup], all_are_silent: bool) -> Option<OddRanks<'_>> {
+    let mut known = Vec::new();
+    for group in groups {
+        // A host that gave no answer leaves this open.
+        if group.place.has_joined.is_some() {
+            let silent = if all_are_silent { &group.ranks } else { &group.silent };
+            known.push(Suspects { place: &group.place, ranks: &group.ranks, silent });
+        }
     }
-    if !joined.is_empty() && !ranks.is_empty() {
+    if let Some(ranks) = ranks_before_init(&known, known.len() == groups.len()) {
         return Some(OddRanks { ranks, place: None });
     }
 
     // To lack the frames that others have is not to be elsewhere.
-    let has_frames = groups.iter().any(|group| !group.place.frames.is_empty());
-    let is_untraced = |Place { state, frames, is_waiting, .. }: &Place| {
-        let could_be_traced = ["running", "sleeping"].iter().any(|word| state.starts_with(word));
-        has_frames && frames.is_empty() && could_be_traced && !is_waiting
+    if groups.iter().any(|group| !group.place.frames.is_empty()) {
+        known.retain(|group| !was_not_traced(group.place));
+    }
+    smallest_group(&known, known.len() == groups.len())
+}
+
+/// The ranks in one place.
+struct Suspects<'a> {
+    place: &'a Place,
+    ranks: &'a BTreeSet<Rank>,
+    /// Those of the ranks that have shown no sign of life.
+    silent: &'a BTreeSet<Rank>,
+}
+
+/// The ranks that keep others waiting in `MPI_Init`. A lively rank is blamed only for want of any
+/// other, which takes an answer from every host.
+fn ranks_before_init(groups: &[Suspects], is_all_known: bool) -> Option<BTreeSet<Rank>> {
+    let (joined, absent): (Vec<_>, Vec<_>) =
+        groups.iter().partition(|group| group.place.has_joined == Some(true));
+    if joined.is_empty() {
+        return None;
+    }
+
+    let mut ranks = BTreeSet::from_iter(absent.iter().flat_map(|group| group.silent).copied());
+    let do_others_wait =
+        joined.iter().all(|group| group.place.is_waiting || group.silent == group.ranks);
+    if ranks.is_empty() && do_others_wait && is_all_known {
+        ranks.extend(absent.iter().flat_map(|group| group.ranks));
+    }
+    (!ranks.is_empty()).then_some(ranks)
+}
+
+/// Whether the place has no frames, though its state would have allowed a tool to take them.
+fn was_not_traced(place: &Place) -> bool {
+    let could_be_traced = place.state.starts_with("running") || place.state.starts_with("sleeping");
+    could_be_traced && place.frames.is_empty() && !place.is_waiting
+}
+
+/// The one smallest group among the likeliest kind of ranks, unless it is all of them.
+fn smallest_group<'a>(groups: &[Suspects<'a>], is_all_known: bool) -> Option<OddRanks<'a>> {
+    let (waiting, busy): (Vec<_>, Vec<_>) = groups.iter().partition(|group| group.place.is_waiting);
+    let silent_ranks = |groups: &[&Suspects<'a>]| {
+        let groups = groups.iter().filter(|group| !group.silent.is_empty());
+        Vec::from_iter(groups.map(|group| (group.silent, group.place)))
     };
-    let known = || known().filter(|group| !is_untraced(&group.place));
-    let is_all_known = known().count() == groups.len();
-    let candidates = |is_waiting: bool, must_be_silent: bool| {
-        let groups = known().filter(|group| group.place.is_waiting == is_waiting);
-        let picked = groups
-            .map(|group| (if must_be_silent { silent(group) } else { &group.ranks }, &group.place));
-        Vec::from_iter(picked.filter(|(ranks, _)| !ranks.is_empty()))
-    };
-    // If all the silent ranks wait, it is for one that does not, however lively that one is.
-    let fallbacks =
-        [candidates(false, false), candidates(true, true)].into_iter().filter(|_| is_all_known);
-    let mut pool =
-        [candidates(false, true)].into_iter().chain(fallbacks).find(|pool| !pool.is_empty())?;
-    pool.sort_by_key(|(ranks, _)| ranks.len());
-    let ((ranks, place), all) = (pool[0], known().map(|group| group.ranks.len()).sum::<usize>());
-    let is_tied = pool.get(1).is_some_and(|(next, _)| next.len() == ranks.len());
-    (!is_tied && (ranks.len() < all || all == 1))
-        .then(|| OddRanks { ranks: ranks.clone(), place: Some(place) })
+
+    let mut candidates = silent_ranks(&busy);
+    if candidates.is_empty() && is_all_known {
+        // If all the silent ranks wait, it is for one that does not, however lively that one is.
+        let busy = busy.iter().filter(|group| !group.ranks.is_empty());
+        candidates = busy.map(|group| (group.ranks, group.place)).collect();
+        if candidates.is_empty() {
+            candidates = silent_ranks(&waiting);
+        }
+    }
+
+    candidates.sort_by_key(|(ranks, _)| ranks.len());
+    let &(ranks, place) = candidates.first()?;
+    let is_tied = candidates.get(1).is_some_and(|(next, _)| next.len() == ranks.len());
+    let all_ranks: usize = groups.iter().map(|group| group.ranks.len()).sum();
+    let stands_out = ranks.len() < all_ranks || all_ranks == 1;
+    (stands_out && !is_tied).then(|| OddRanks { ranks: ranks.clone(), place: Some(place) })
 }
 
 /// `in solve`, or `sleeping`.
 pub fn describe_place(place: &Place) -> String {
-    place.function.as_ref().map_or(place.state.clone(), |function| format!("in {function}"))
+    match &place.function {
+        Some(function) => format!("in {function}"),
+        None => place.state.clone(),
+    }
 }
 
 /// `ranks 0-2,5`, cut short if it is very long.
@@ -122,6 +161,7 @@ pub fn name_ranks(ranks: &BTreeSet<Rank>) -> String {
     abridge(listed("rank", ranks), ranks.len())
 }
 
+/// `host[1-3]`, cut short if it is very long.
 pub fn name_hosts<'a>(hosts: impl ExactSizeIterator<Item = &'a str>) -> String {
     let count = hosts.len();
     abridge(fold(hosts), count)
@@ -137,35 +177,49 @@ fn abridge(list: String, count: usize) -> String {
 /// `rank 2 on host1 in solve; ranks 0-1,3 in MPI_Barrier`.
 pub fn summarize(groups: &[StackGroup]) -> String {
     let Some((largest, others)) = groups.split_last() else { return "no rank runs".into() };
-    let named = others.iter().take(GROUPS_NAMED - 1);
-    let mut clauses = Vec::from_iter(
-        named.map(|group| format!("{} {}", name_group(group), describe_place(&group.place))),
-    );
-    clauses.extend((groups.len() > GROUPS_NAMED).then(|| "...".to_owned()));
+    let mut clauses = Vec::new();
+    for group in others.iter().take(GROUPS_NAMED - 1) {
+        clauses.push(format!("{} {}", name_group(group), describe_place(&group.place)));
+    }
+    if groups.len() > GROUPS_NAMED {
+        clauses.push("...".to_owned());
+    }
     clauses.push(format!("{} {}", name_ranks(&largest.ranks), describe_place(&largest.place)));
     clauses.join("; ")
 }
 
-/// The summary, and then each group's frames.
-pub fn render(Stacks { groups, advice }: &Stacks) -> String {
-    let mut lines = vec![summarize(groups)];
+/// The summary, and then the frames of the smallest groups and of the largest.
+pub fn render(stacks: &Stacks) -> String {
+    let Stacks { groups, advice } = stacks;
     let has_any_joined = groups.iter().any(|group| group.place.has_joined == Some(true));
-    let hidden = groups.len().saturating_sub(GROUPS_SHOWN);
-    for (index, group) in groups.iter().enumerate() {
-        let Place { state, frames, has_joined, .. } = &group.place;
-        if index + 1 == groups.len() && hidden > 0 {
-            lines.push(format!("and {hidden} more groups, which --json lists"));
-        } else if index + 1 >= GROUPS_SHOWN && hidden > 0 {
-            continue;
+    let mut lines = vec![summarize(groups)];
+    if let Some((largest, others)) = groups.split_last() {
+        for group in others.iter().take(GROUPS_SHOWN - 1) {
+            lines.push(render_group(group, has_any_joined));
         }
-        let is_absent = has_any_joined && *has_joined == Some(false);
-        let absence = if is_absent { ", before MPI_Init" } else { "" };
-        lines.push(format!("{}: {state}{absence}", name_group(group)));
-        lines.extend(frames.iter().take(FRAMES_SHOWN).map(|frame| format!("    {frame}")));
-        lines.extend((frames.len() > FRAMES_SHOWN).then(|| "    ...".to_owned()));
+        if groups.len() > GROUPS_SHOWN {
+            let hidden = groups.len() - GROUPS_SHOWN;
+            lines.push(format!("and {hidden} more groups, which --json lists"));
+        }
+        lines.push(render_group(largest, has_any_joined));
     }
     lines.extend(advice.iter().cloned());
     lines.join("\n")
+}
+
+fn render_group(group: &StackGroup, has_any_joined: bool) -> String {
+    let Place { state, frames, has_joined, .. } = &group.place;
+    let mut text = format!("{}: {state}", name_group(group));
+    if has_any_joined && *has_joined == Some(false) {
+        text += ", before MPI_Init";
+    }
+    for frame in frames.iter().take(FRAMES_SHOWN) {
+        text += &format!("\n    {frame}");
+    }
+    if frames.len() > FRAMES_SHOWN {
+        text += "\n    ...";
+    }
+    text
 }
 
 fn name_group(group: &StackGroup) -> String {
@@ -183,7 +237,8 @@ mod tests {
         let mut folder = StackFolder::default();
         for (rank, letter) in (0..).zip(ranks.chars()) {
             let name = letter.to_ascii_lowercase();
-            let (function, has_joined) = (Some(name.to_string()), Some(name != 'a'));
+            let function = Some(name.to_string());
+            let has_joined = Some(name != 'a');
             let place = Place { function, has_joined, is_waiting: name == 'b', ..Place::default() };
             let frames = Vec::from_iter((name != 'u').then(|| name.to_string()));
             let place = Place { frames, state: "running".into(), ..place };

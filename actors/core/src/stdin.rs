@@ -9,21 +9,24 @@ use rlaunch_wire::client::StdinChunk;
 /// Up to this much input is kept for a restart.
 pub const MAX_REPLAY_BYTES: usize = 32 << 20;
 
+/// The chunks that the head may still ask for.
 #[derive(Debug, Default)]
 pub struct ReplayBuffer {
-    /// It comes from a terminal, where a restarted rank reads what is typed next.
+    /// The input comes from a terminal, where a restarted rank reads what is typed next.
     is_typed: bool,
     chunks: VecDeque<Bytes>,
-    /// The number of the first of those.
+    /// The number of the first chunk that is kept.
     first: u64,
     bytes_read: usize,
 }
 
+/// Where a chunk is that the head has asked for.
 #[derive(Debug, PartialEq)]
 pub enum Lookup {
     Kept(StdinChunk),
     /// It is the next to be read.
     Unread,
+    /// It was consumed, and the input is too long to keep.
     Dropped,
 }
 
@@ -52,10 +55,12 @@ impl ReplayBuffer {
 
     /// The ranks that run are done with this many chunks. The end is kept for any later rank.
     pub fn consume(&mut self, count: u64) {
-        while (self.is_typed || self.bytes_read > MAX_REPLAY_BYTES)
-            && self.first < count
-            && self.chunks.pop_front_if(|bytes| !bytes.is_empty()).is_some()
-        {
+        let is_kept_for_restart = !self.is_typed && self.bytes_read <= MAX_REPLAY_BYTES;
+        if is_kept_for_restart {
+            return;
+        }
+        while self.first < count && self.chunks.front().is_some_and(|bytes| !bytes.is_empty()) {
+            self.chunks.pop_front();
             self.first += 1;
         }
     }

@@ -7,27 +7,40 @@ pub fn fill(template: &str, value_of: impl Fn(&str) -> Option<String>) -> String
     let mut rest = template;
     while let Some((before, after)) = rest.split_once('$') {
         filled += before;
-        let (name, length) = placeholder(after);
+        let Placeholder { name, bytes } = Placeholder::at_start_of(after);
         match value_of(name) {
             Some(value) => filled += &value,
-            None => filled.extend(["$", &after[..length]]),
+            None => {
+                filled.push('$');
+                filled += &after[..bytes];
+            }
         }
-        rest = &after[length..];
+        rest = &after[bytes..];
     }
     filled + rest
 }
 
-/// The name that follows a `$`, and how many bytes it takes with its braces. It may be empty.
-fn placeholder(text: &str) -> (&str, usize) {
-    if text.starts_with('$') {
-        return ("$", 1);
+/// What follows a `$`.
+struct Placeholder<'a> {
+    /// Empty if no name follows.
+    name: &'a str,
+    /// How much text it takes, with its braces.
+    bytes: usize,
+}
+
+impl<'a> Placeholder<'a> {
+    fn at_start_of(text: &'a str) -> Self {
+        if text.starts_with('$') {
+            return Self { name: "$", bytes: 1 };
+        }
+        let Some(inside) = text.strip_prefix('{') else {
+            let name = leading_name(text);
+            return Self { name, bytes: name.len() };
+        };
+        let name = leading_name(inside);
+        let is_closed = inside[name.len()..].starts_with('}');
+        if is_closed { Self { name, bytes: name.len() + 2 } } else { Self { name: "", bytes: 0 } }
     }
-    let Some(inside) = text.strip_prefix('{') else {
-        let name = leading_name(text);
-        return (name, name.len());
-    };
-    let name = leading_name(inside);
-    if inside[name.len()..].starts_with('}') { (name, name.len() + 2) } else { ("", 0) }
 }
 
 fn leading_name(text: &str) -> &str {

@@ -9,31 +9,61 @@ use rlaunch_wire::JobId;
 const TAIL_LINES: usize = 10;
 pub(crate) const TAIL_BYTES: usize = 2048;
 
+/// Text as rlaunch prints it. Each paragraph is a message of its own, whose further lines hang
+/// under its first.
+pub fn format_message(text: &str) -> String {
+    const PREFIX: &str = "rlaunch: ";
+    let hanging = format!("\n{}", " ".repeat(PREFIX.len()));
+    let messages = text.trim_end().split("\n\n");
+    messages.map(|message| format!("{PREFIX}{}\n", message.replace('\n', &hanging))).collect()
+}
+
+/// A `u64` holds any number of this many digits.
+const MAX_FOLDED_DIGITS: usize = 19;
+
 /// `host[2-5,9],login` for a list of names.
 pub fn fold<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    let mut by_pattern = BTreeMap::<_, Vec<&str>>::new();
+    let mut by_pattern = BTreeMap::<Pattern, Vec<&str>>::new();
     for name in names {
-        let end = name.rfind(|c: char| c.is_ascii_digit()).map_or(0, |last| last + 1);
-        let start = name[..end].trim_end_matches(|c: char| c.is_ascii_digit()).len();
-        let (number, suffix) = (&name[start..end], &name[end..]);
-        // A host list has no ranges in IPv6 addresses, and none of more digits than a u64 holds.
-        let folds = (1..20).contains(&number.len()) && !name.contains(':');
-        let (pattern, number) = match folds {
-            true => ((&name[..start], Some(suffix)), number),
-            false => ((name, None), ""),
-        };
+        let (pattern, number) = Pattern::split(name);
         by_pattern.entry(pattern).or_default().push(number);
     }
-    let groups = by_pattern.into_iter().map(|((prefix, suffix), mut numbers)| {
+
+    let mut groups = Vec::new();
+    for (Pattern { prefix, suffix }, mut numbers) in by_pattern {
         numbers.sort_by_key(|&number| (number.len(), number));
         numbers.dedup();
         let suffix = suffix.unwrap_or_default();
-        match numbers[..] {
+        groups.push(match numbers[..] {
             [number] => format!("{prefix}{number}{suffix}"),
             _ => format!("{prefix}[{}]{suffix}", ranges(&numbers)),
+        });
+    }
+    groups.join(",")
+}
+
+/// What stands round the last number in a host's name.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Pattern<'a> {
+    prefix: &'a str,
+    /// `None` for a name that does not fold, which is all prefix.
+    suffix: Option<&'a str>,
+}
+
+impl<'a> Pattern<'a> {
+    /// The name's pattern, and its number.
+    fn split(name: &'a str) -> (Self, &'a str) {
+        let is_digit = |letter: char| letter.is_ascii_digit();
+        let end = name.rfind(is_digit).map_or(0, |last| last + 1);
+        let prefix = name[..end].trim_end_matches(is_digit);
+        let number = &name[prefix.len()..end];
+
+        // A host list has no ranges in IPv6 addresses.
+        if number.is_empty() || number.len() > MAX_FOLDED_DIGITS || name.contains(':') {
+            return (Self { prefix: name, suffix: None }, "");
         }
-    });
-    groups.collect::<Vec<_>>().join(",")
+        (Self { prefix, suffix: Some(&name[end..]) }, number)
+    }
 }
 
 /// `0-3,8`.
@@ -44,41 +74,60 @@ pub fn ranges_of(numbers: &BTreeSet<u32>) -> String {
 
 /// `rank 3`, or `ranks 0-2,5`.
 pub fn listed(noun: &str, numbers: &BTreeSet<u32>) -> String {
-    format!("{noun}{} {}", if numbers.len() == 1 { "" } else { "s" }, ranges_of(numbers))
+    let plural = if numbers.len() == 1 { "" } else { "s" };
+    format!("{noun}{plural} {}", ranges_of(numbers))
 }
 
+/// The numbers are text, so that they keep their leading zeros.
 fn ranges(numbers: &[&str]) -> String {
-    let follows = |previous: &&str, next: &&str| {
-        let width = previous.len();
-        previous.parse::<u64>().is_ok_and(|n| format!("{:0width$}", u128::from(n) + 1) == **next)
-    };
-    let ranges = numbers.chunk_by(follows).map(|run| match run {
+    let runs = numbers.chunk_by(|previous, next| is_successor(previous, next));
+    let ranges = runs.map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
-        _ => run.concat(),
+        _ => run[0].to_owned(),
     });
-    ranges.collect::<Vec<_>>().join(",")
+    Vec::from_iter(ranges).join(",")
 }
 
-/// One `hosts: message` for each distinct message. That each names its own host is no difference.
+fn is_successor(previous: &str, next: &str) -> bool {
+    let Ok(number) = previous.parse::<u128>() else { return false };
+    format!("{:0width$}", number + 1, width = previous.len()) == next
+}
+
+/// One `hosts: message` for each distinct message, in the order in which they first come. That each
+/// names its own host is no difference.
 pub fn fold_messages<'a>(messages: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<String> {
-    let mut alike = BTreeMap::new();
-    for (index, (host, message)) in messages.into_iter().enumerate() {
-        let words = message.split(' ').map(|word| match word.strip_prefix(host) {
-            Some(rest @ ("" | ":")) => format!("HOST{rest}"),
-            _ => word.to_owned(),
-        });
-        let (_, group) =
-            alike.entry(Vec::from_iter(words).join(" ")).or_insert((index, Vec::new()));
-        group.push((host, message));
+    struct Alike<'a> {
+        hosts: Vec<&'a str>,
+        /// The message itself while all are identical, and else its masked form.
+        text: String,
     }
-    let mut alike = Vec::from_iter(alike);
-    alike.sort_by_key(|&(_, (first, _))| first);
-    let folded = alike.into_iter().map(|(masked, (_, group))| {
-        let identical = group.iter().all(|&(_, message)| message == group[0].1);
-        let message = if identical { group[0].1 } else { &masked };
-        format!("{}: {message}", fold(group.iter().map(|&(host, _)| host)))
+
+    let mut groups = Vec::<Alike>::new();
+    let mut group_of_masked = BTreeMap::new();
+    for (host, message) in messages {
+        let masked = mask_host(message, host);
+        let index = *group_of_masked.entry(masked.clone()).or_insert(groups.len());
+        match groups.get_mut(index) {
+            Some(group) => {
+                group.hosts.push(host);
+                if group.text != message {
+                    group.text = masked;
+                }
+            }
+            None => groups.push(Alike { hosts: vec![host], text: message.to_owned() }),
+        }
+    }
+    groups.into_iter().map(|group| format!("{}: {}", fold(group.hosts), group.text)).collect()
+}
+
+/// Puts `HOST` in the place of each word that is the host's name.
+fn mask_host(message: &str, host: &str) -> String {
+    let words = message.split(' ').map(|word| match word.strip_prefix(host) {
+        Some("") => "HOST",
+        Some(":") => "HOST:",
+        _ => word,
     });
-    folded.collect()
+    Vec::from_iter(words).join(" ")
 }
 
 /// The known word that a mistyped one most resembles.
@@ -87,7 +136,7 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
     known.into_iter().min_by_key(|word| strsim::damerau_levenshtein(&typed, &word.to_lowercase()))
 }
 
-/// The same, if it is close enough to be a slip of the finger.
+/// The [`nearest`] word, if it is close enough to be a slip of the finger.
 pub fn likely<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     nearest(typed, known).filter(|word| strsim::damerau_levenshtein(typed, word) * 3 < word.len())
 }
@@ -103,15 +152,21 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
 /// `job 1`, `jobs 1, 2`.
 pub fn name_jobs(jobs: impl IntoIterator<Item = JobId>) -> String {
     let jobs = Vec::from_iter(jobs.into_iter().map(|job| job.to_string()));
-    format!("{} {}", if jobs.len() == 1 { "job" } else { "jobs" }, jobs.join(", "))
+    let noun = if jobs.len() == 1 { "job" } else { "jobs" };
+    format!("{noun} {}", jobs.join(", "))
 }
 
-/// As a terminal would show them: of a line that was redrawn, only its last form.
+/// The end of a program's output, as a terminal would show it: of a line that was redrawn, only its
+/// last form.
 pub fn last_lines(output: &[u8]) -> String {
-    let text = String::from_utf8_lossy(&output[output.len().saturating_sub(TAIL_BYTES)..]);
-    let lines =
-        text.lines().filter_map(|line| line.rsplit('\r').find(|form| !form.trim().is_empty()));
-    let lines = Vec::from_iter(lines);
+    let tail = &output[output.len().saturating_sub(TAIL_BYTES)..];
+    let text = String::from_utf8_lossy(tail);
+    let mut lines = Vec::new();
+    for line in text.lines() {
+        if let Some(last_form) = line.rsplit('\r').find(|form| !form.trim().is_empty()) {
+            lines.push(last_form);
+        }
+    }
     lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
 }
 
@@ -124,21 +179,32 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-/// As a user would have written it.
+/// A duration as a user would have written it: `0.5s`, `60s`, `2m`, `1h`.
 pub fn span(duration: Duration) -> String {
-    match duration.as_millis() {
-        millis @ 1.. if millis % 3_600_000 == 0 => format!("{}h", millis / 3_600_000),
-        millis @ 120_000.. if millis % 60_000 == 0 => format!("{}m", millis / 60_000),
-        millis => format!("{}s", millis as f64 / 1000.0),
+    const MINUTE: u128 = 60_000;
+    const HOUR: u128 = 60 * MINUTE;
+    let millis = duration.as_millis();
+    if millis >= HOUR && millis.is_multiple_of(HOUR) {
+        format!("{}h", millis / HOUR)
+    } else if millis > MINUTE && millis.is_multiple_of(MINUTE) {
+        format!("{}m", millis / MINUTE)
+    } else {
+        format!("{}s", millis as f64 / 1000.0)
     }
 }
 
-/// For a time that was measured: `0.4s`, `3m05s`, `26h10m`.
+/// A duration that was measured: `0.4s`, `3m05s`, `26h10m`.
 pub fn rough_span(duration: Duration) -> String {
-    match duration.as_secs() {
-        ..60 => span(Duration::from_millis(duration.as_millis() as u64 / 100 * 100)),
-        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
-        seconds => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+    let seconds = duration.as_secs();
+    let minutes = seconds / 60;
+    let hours = minutes / 60;
+    if hours > 0 {
+        format!("{hours}h{:02}m", minutes % 60)
+    } else if minutes > 0 {
+        format!("{minutes}m{:02}s", seconds % 60)
+    } else {
+        let tenths = duration.as_millis() as u64 / 100;
+        span(Duration::from_millis(tenths * 100))
     }
 }
 

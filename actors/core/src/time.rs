@@ -18,7 +18,7 @@ impl Time {
     }
 
     pub fn earlier_by(self, duration: Duration) -> Self {
-        Self(self.0.saturating_sub(duration.as_micros().try_into().unwrap_or(u64::MAX)))
+        Self(self.0.saturating_sub(micros(duration)))
     }
 
     pub fn as_micros(self) -> u64 {
@@ -30,10 +30,11 @@ impl Add<Duration> for Time {
     type Output = Self;
 
     fn add(self, duration: Duration) -> Self {
-        Self(self.0.saturating_add(duration.as_micros().try_into().unwrap_or(u64::MAX)))
+        Self(self.0.saturating_add(micros(duration)))
     }
 }
 
+/// The difference is zero if the other time is later.
 impl Sub for Time {
     type Output = Duration;
 
@@ -42,10 +43,15 @@ impl Sub for Time {
     }
 }
 
+fn micros(duration: Duration) -> u64 {
+    duration.as_micros().try_into().unwrap_or(u64::MAX)
+}
+
 /// At most one deadline for each key.
 #[derive(Debug)]
 pub(crate) struct Timers<K> {
     deadlines: BTreeMap<K, Time>,
+    /// The same deadlines, earliest first.
     queue: BTreeSet<(Time, K)>,
 }
 
@@ -62,7 +68,9 @@ impl<K: Copy + Ord> Timers<K> {
 
     /// Leaves an earlier deadline as it is.
     pub fn set_at_latest(&mut self, key: K, deadline: Time) {
-        self.set(key, self.deadlines.get(&key).map_or(deadline, |&set| set.min(deadline)));
+        if self.deadlines.get(&key).is_none_or(|&current| deadline < current) {
+            self.set(key, deadline);
+        }
     }
 
     pub fn cancel(&mut self, key: K) {
@@ -75,13 +83,17 @@ impl<K: Copy + Ord> Timers<K> {
         self.deadlines.contains_key(&key)
     }
 
+    /// The earliest deadline, or [`Time::NEVER`].
     pub fn next(&self) -> Time {
         self.queue.first().map_or(Time::NEVER, |&(deadline, _)| deadline)
     }
 
     /// The earliest timer that is due, and how late it is.
     pub fn pop_due(&mut self, now: Time) -> Option<(K, Duration)> {
-        let &(deadline, key) = self.queue.first().filter(|&&(deadline, _)| deadline <= now)?;
+        let &(deadline, key) = self.queue.first()?;
+        if now < deadline {
+            return None;
+        }
         self.cancel(key);
         Some((key, now - deadline))
     }

@@ -12,18 +12,21 @@ pub(crate) struct Topology {
 impl Topology {
     /// The daemons between `position` and the head, nearest first.
     pub fn ancestors(self, position: Position) -> impl Iterator<Item = Position> {
-        let parent = move |child: &Position| {
-            Some(Position(child.0.saturating_sub(1) / self.fanout))
-                .filter(|&parent| parent != Position::ROOT)
-        };
-        iter::successors(parent(&position), parent)
+        iter::successors(self.parent(position), move |&child| self.parent(child))
+    }
+
+    /// `None` for a child of the head.
+    fn parent(self, Position(child): Position) -> Option<Position> {
+        let parent = Position(child.saturating_sub(1) / self.fanout);
+        (parent != Position::ROOT).then_some(parent)
     }
 
     /// The daemons at home below the one at `position`, among the positions before `end`.
     pub fn children(self, position: Position, end: u32) -> impl Iterator<Item = Position> {
+        // The head relays in the place of its own machine's daemon.
+        let count = if position == Position::ROOT { 0 } else { self.fanout };
         let first = position.0.saturating_mul(self.fanout).saturating_add(1);
-        let end = if position == Position::ROOT { 0 } else { end };
-        (first..first.saturating_add(self.fanout).min(end)).map(Position)
+        (first..first.saturating_add(count).min(end)).map(Position)
     }
 }
 

@@ -6,53 +6,59 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use rlaunch_core::daemon::Hangup;
+use rlaunch_os::has_reader;
 use rlaunch_wire::packet::MAX_LINE_BYTES;
 use rlaunch_wire::transport::Transport;
 use tokio::sync::watch;
 
+use crate::async_fd::Source;
 use crate::net::Endpoint;
 use crate::net::pipe::Pipe;
-use crate::os::pipe::{Source, has_reader};
 
 /// How long a dying agent may take to close its second pipe after its first.
 const HANGUP_DELAY: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy)]
 pub(super) struct AgentPipes {
-    /// `None` if they may carry no link.
+    /// `None` if the pipes may carry no link.
     pub transport: Option<Transport>,
+    /// Otherwise the pipes lead straight to the head.
     pub has_agent: bool,
     pub lease: Duration,
 }
 
 impl AgentPipes {
-    /// Lets the endpoint dial through them, until standard input ends.
+    /// Lets the endpoint dial through the pipes, until standard input ends.
     pub fn serve(self, endpoint: &Endpoint) -> impl Future<Output = Hangup> + use<> {
         let (pipe, mut lines) = Pipe::new(self.transport.unwrap_or(Transport::Agent), self.lease);
         let pipe = Rc::new(pipe);
         endpoint.set_pipe(pipe.clone());
+
         async move {
             let never_gone = watch::Sender::new(false);
-            let open = |stream: &dyn AsFd| {
-                Source::new(stream.as_fd().try_clone_to_owned().ok()?, never_gone.subscribe()).ok()
-            };
-            // A plain file cannot be waited on, and has ended already.
             let read = async {
-                let mut input = open(&io::stdin())?;
-                loop {
-                    pipe.receive(&input.read_line(MAX_LINE_BYTES).await?);
+                // A plain file cannot be waited on, and has ended already.
+                let Ok(mut input) = open(io::stdin(), &never_gone) else { return };
+                while let Some(line) = input.read_line(MAX_LINE_BYTES).await {
+                    pipe.receive(&line);
                 }
             };
-            let write = async move {
-                let mut output = self.transport.and_then(|_| open(&io::stdout()))?;
-                loop {
-                    output.write(&lines.recv().await?).await;
+            let write = async {
+                if self.transport.is_some()
+                    && let Ok(mut output) = open(io::stdout(), &never_gone)
+                {
+                    while let Some(line) = lines.recv().await {
+                        output.write(&line).await;
+                    }
                 }
+                // A line that is sent from now on fails at once. Only the input's end is a hang-up.
+                drop(lines);
+                std::future::pending().await
             };
-            let _: Option<()> = tokio::select! {
-                ended = read => ended,
-                Some(()) = write => None,
-            };
+            tokio::select! {
+                () = read => {}
+                () = write => {}
+            }
             pipe.close();
             self.explain_hangup().await
         }
@@ -60,9 +66,14 @@ impl AgentPipes {
 
     /// If the head closed standard input, ssh still reads our output. If ssh died, nobody does.
     async fn explain_hangup(self) -> Hangup {
-        if self.has_agent {
-            tokio::time::sleep(HANGUP_DELAY).await;
+        if !self.has_agent {
+            return Hangup::ByHead;
         }
-        if !self.has_agent || has_reader(io::stdout()) { Hangup::ByHead } else { Hangup::ByAgent }
+        tokio::time::sleep(HANGUP_DELAY).await;
+        if has_reader(io::stdout()) { Hangup::ByHead } else { Hangup::ByAgent }
     }
+}
+
+fn open(stream: impl AsFd, is_gone: &watch::Sender<bool>) -> io::Result<Source> {
+    Source::new(stream.as_fd().try_clone_to_owned()?, is_gone.subscribe())
 }

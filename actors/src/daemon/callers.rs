@@ -13,6 +13,7 @@ use futures_util::future::join_all;
 use rlaunch_core::daemon::DaemonInput;
 use rlaunch_wire::client::{CallerId, Greeting, Reply};
 use tokio::net::UnixStream;
+use tokio::net::unix::OwnedWriteHalf;
 
 use crate::control::{self, ReplyWriter};
 use crate::driver::Feed;
@@ -21,14 +22,27 @@ use crate::frames;
 /// How long the daemon's exit waits for a front end that does not read.
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 
+/// The sockets of the front ends that are calling. Its clones share them.
 #[derive(Clone)]
-pub(super) struct CallerSockets(Rc<RefCell<State>>);
+pub(super) struct CallerSockets {
+    state: Rc<RefCell<State>>,
+    daemon: Recipient<Feed<DaemonInput>>,
+}
 
 struct State {
     greeting: Greeting,
     calls: BTreeMap<CallerId, ReplyWriter>,
     calls_taken: u64,
-    daemon: Recipient<Feed<DaemonInput>>,
+}
+
+impl State {
+    /// Greets a new caller.
+    fn add(&mut self, writer: OwnedWriteHalf) -> CallerId {
+        self.calls_taken += 1;
+        let caller = CallerId { epoch: self.greeting.epoch, number: self.calls_taken };
+        self.calls.insert(caller, ReplyWriter::start(writer, self.greeting));
+        caller
+    }
 }
 
 impl CallerSockets {
@@ -37,50 +51,47 @@ impl CallerSockets {
         greeting: Greeting,
         daemon: Recipient<Feed<DaemonInput>>,
     ) -> io::Result<Self> {
-        let callers = Self(Rc::new(
-            State { greeting, calls: BTreeMap::new(), calls_taken: 0, daemon }.into(),
-        ));
+        let state = State { greeting, calls: BTreeMap::new(), calls_taken: 0 };
+        let callers = Self { state: Rc::new(RefCell::new(state)), daemon };
         let me = callers.clone();
-        control::accept(listener, move |stream| drop(actix::spawn(me.clone().serve(stream))))?;
+        control::accept(listener, move |stream| {
+            actix::spawn(me.clone().serve(stream));
+        })?;
         Ok(callers)
     }
 
     async fn serve(self, stream: UnixStream) {
         let (reader, writer) = stream.into_split();
-        let (id, daemon) = {
-            let State { greeting, calls, calls_taken, daemon } = &mut *self.0.borrow_mut();
-            *calls_taken += 1;
-            let id = CallerId { epoch: greeting.epoch, number: *calls_taken };
-            calls.insert(id, ReplyWriter::start(writer, *greeting));
-            (id, daemon.clone())
-        };
+        let caller = self.state.borrow_mut().add(writer);
+
         let mut requests = frames::read(reader);
         while let Some(Ok(request)) = requests.next().await {
-            daemon.do_send(Feed(DaemonInput::Caller(id, Some(request))));
+            self.daemon.do_send(Feed(DaemonInput::Caller { caller, request: Some(request) }));
         }
-        self.0.borrow_mut().calls.remove(&id);
-        daemon.do_send(Feed(DaemonInput::Caller(id, None)));
+
+        self.state.borrow_mut().calls.remove(&caller);
+        self.daemon.do_send(Feed(DaemonInput::Caller { caller, request: None }));
     }
 
     /// For a new head, to which those that have called must call again.
     pub fn greet(&self, greeting: Greeting) {
-        let state = &mut *self.0.borrow_mut();
+        let state = &mut *self.state.borrow_mut();
         state.greeting = greeting;
-        std::mem::take(&mut state.calls).values().for_each(ReplyWriter::hang_up);
+        for call in std::mem::take(&mut state.calls).values() {
+            call.hang_up();
+        }
     }
 
     pub fn send(&self, caller: CallerId, reply: Reply) {
-        if let Some(call) = self.0.borrow().calls.get(&caller) {
+        if let Some(call) = self.state.borrow().calls.get(&caller) {
             call.send(reply);
         }
     }
 
+    /// Writes out the last replies before the daemon exits.
     pub async fn flush(self) {
-        let calls = std::mem::take(&mut self.0.borrow_mut().calls);
-        let _ = tokio::time::timeout(
-            FLUSH_TIMEOUT,
-            join_all(calls.into_values().map(ReplyWriter::flush)),
-        )
-        .await;
+        let calls = std::mem::take(&mut self.state.borrow_mut().calls);
+        let all_flushed = join_all(calls.into_values().map(ReplyWriter::flush));
+        let _ = tokio::time::timeout(FLUSH_TIMEOUT, all_flushed).await;
     }
 }

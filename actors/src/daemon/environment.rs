@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
 use std::path::Path;
 
-use rlaunch_wire::Rank;
+use rlaunch_os::{self as os, gpus};
 use rlaunch_wire::job::{Environment, JobSpec, Program, Share};
+use rlaunch_wire::{JobId, Rank};
 
 use super::host::HostInfo;
 use super::scratch;
-use crate::os;
 use crate::pmix::SERVER_NAME;
 
 /// Set in every rank, and unique to its attempt. With the next, it marks the rank's descendants too.
@@ -17,6 +18,7 @@ pub(crate) const NAMESPACE: &str = "RLAUNCH_NAMESPACE";
 pub(super) const RANK: &str = "RLAUNCH_RANK";
 /// Marks all that one daemon has started, for the keeper that comes after it has died.
 pub(super) const DAEMON: &str = "RLAUNCH_DAEMON";
+/// The number of a task in its list.
 pub const TASK: &str = "RLAUNCH_TASK";
 pub(super) const HEARTBEAT: &str = "RLAUNCH_HEARTBEAT";
 pub(super) const PRELOAD_DIR: &str = "RLAUNCH_PRELOAD_DIR";
@@ -25,11 +27,14 @@ pub(super) const BOUND_AT_LAUNCH: &str = "OMPI_MCA_orte_bound_at_launch";
 /// Omni-Path's ranks refuse packets that lack their job's key.
 const JOB_KEY: &str = "OMPI_MCA_orte_precondition_transports";
 /// A single digit, so that any shell can redirect to it, and one that scripts rarely pick.
-pub(super) const PMI_FD: i32 = 7;
+pub(crate) const PMI_FD: i32 = 7;
 
+/// These describe a login on one host, and would be wrong on another.
 const OF_A_HOST: &[&str] =
     &["HOSTNAME", "HOME", "USER", "LOGNAME", "DISPLAY", "KRB5CCNAME", "SSH_*", "XDG_RUNTIME_DIR"];
+/// Any login has these, though the caller's values travel.
 const OF_ANY_LOGIN: &[&str] = &["PATH", "SHELL"];
+/// These are about one rank of one job, as when rlaunch is run by a rank.
 const OF_A_LAUNCHER: &[&str] = &[
     "PMI_*",
     "PMIX_*",
@@ -96,6 +101,7 @@ const OF_A_SLURM_TASK: &[&str] = &[
 ];
 /// Of the variables that srun gives a daemon, these are as true of its ranks.
 const OF_A_SLURM_NODE: &[&str] = &["SLURM_CPUS_ON_NODE", "SLURM_TOPOLOGY_*", "SLURMD_NODENAME"];
+/// Where Open MPI keeps its shared memory.
 const SHARED_MEMORY_DIRECTORIES: [&str; 4] = [
     "OMPI_MCA_btl_vader_backing_directory",
     "OMPI_MCA_btl_sm_backing_directory",
@@ -103,8 +109,9 @@ const SHARED_MEMORY_DIRECTORIES: [&str; 4] = [
     "OMPI_MCA_osc_rdma_backing_directory",
 ];
 
-/// So that Open MPI needs no network when the whole DVM is on one machine.
-const LOOPBACK_ONLY: (&str, &str) = ("OMPI_MCA_btl_tcp_if_include", "lo");
+/// It is set to [`LOOPBACK`] when the whole DVM is on one machine, so that Open MPI needs no network.
+const TCP_INTERFACES: &str = "OMPI_MCA_btl_tcp_if_include";
+const LOOPBACK: &str = "lo";
 
 /// A pattern is a name, or a prefix and `*`.
 pub fn matches(name: &OsStr, pattern: &str) -> bool {
@@ -119,21 +126,23 @@ pub(crate) fn is_among(name: &OsStr, patterns: &[&str]) -> bool {
 }
 
 fn is_a_launchers(name: &OsStr) -> bool {
-    (is_among(name, OF_A_LAUNCHER) && !is_among(name, OF_LIBPMIX))
-        || is_among(name, OF_A_SLURM_TASK)
+    let is_of_a_rank = is_among(name, OF_A_LAUNCHER) && !is_among(name, OF_LIBPMIX);
+    is_of_a_rank || is_among(name, OF_A_SLURM_TASK)
 }
 
 /// Whether a variable of the caller's means the same on another host and in another job.
 pub fn travels(name: &OsStr, value: &OsStr) -> bool {
-    let is_scratch = scratch::is_scratch_dir(value.as_ref());
-    let is_loopback = name == LOOPBACK_ONLY.0 && value == LOOPBACK_ONLY.1;
-    let is_ours =
-        is_scratch || ((is_loopback || name == JOB_KEY) && std::env::var_os(NAMESPACE).is_some());
+    let is_of_this_host = is_among(name, OF_A_HOST) || is_among(name, OF_A_SLURM_NODE);
+    !is_of_this_host && !is_a_launchers(name) && !is_set_by_outer_job(name, value)
+}
 
-    !is_among(name, OF_A_HOST)
-        && !is_a_launchers(name)
-        && !is_ours
-        && !is_among(name, OF_A_SLURM_NODE)
+/// Whether the caller is a rank, and rlaunch has given it this variable, which a user may set too.
+fn is_set_by_outer_job(name: &OsStr, value: &OsStr) -> bool {
+    if scratch::is_scratch_dir(value.as_ref()) {
+        return true;
+    }
+    let is_our_default = name == JOB_KEY || (name == TCP_INTERFACES && value == LOOPBACK);
+    is_our_default && std::env::var_os(NAMESPACE).is_some()
 }
 
 /// Whether a variable that a spawn asks for would pass the parent's identity on, as when the parent
@@ -158,29 +167,40 @@ pub(crate) fn as_at_login() -> impl Iterator<Item = (OsString, OsString)> {
 /// What a rank has before its job's variables are added.
 pub(super) fn of_this_host() -> impl Iterator<Item = (OsString, OsString)> {
     let is_in_step = os::is_in_slurm_step();
-    std::env::vars_os().filter(move |(name, _)| match is_in_step {
-        // Slurm has opened the fabric to this step, which the ranks are in.
-        true if matches(name, "SLINGSHOT_*") => true,
-        // The rest describe a step of one task on each host. The caller's describe the job.
-        true if is_among(name, &["SLURM*", "SRUN_*"]) => is_among(name, OF_A_SLURM_NODE),
-        _ => !is_a_launchers(name),
+    std::env::vars_os().filter(move |(name, _)| {
+        if is_in_step && matches(name, "SLINGSHOT_*") {
+            // Slurm has opened the fabric to this step, which the ranks are in.
+            true
+        } else if is_in_step && is_among(name, &["SLURM*", "SRUN_*"]) {
+            // Most of these describe a step of one task on each host. The caller's describe the job.
+            is_among(name, OF_A_SLURM_NODE)
+        } else {
+            !is_a_launchers(name)
+        }
     })
 }
 
-/// Credentials replace what was merely forwarded, and give way to what the user has set by name.
+/// The variables that all ranks of one program have here. Credentials replace what was merely
+/// forwarded, and give way to what the user has set by name.
 pub(super) fn of_program(
     spec: &JobSpec,
     program: &Program,
     credentials: &[(OsString, OsString)],
 ) -> BTreeMap<OsString, OsString> {
     let mut env = BTreeMap::from_iter(of_this_host());
-    let is_elsewhere = spec.launch.origin != os::host_name();
-    let is_true_here = |variable: &&_| {
-        let has_own =
-            os::gpus::is_slurms_list(variable, &spec.launch.env) && os::is_in_slurm_step();
-        !(has_own || (is_elsewhere && os::gpus::names_devices(variable)))
-    };
-    env.extend(spec.launch.env.iter().filter(is_true_here).chain(credentials).cloned());
+
+    let forwarded = &spec.launch.env;
+    let is_from_elsewhere = spec.launch.origin != os::host_name();
+    for variable in forwarded {
+        let has_own_gpus = gpus::is_slurms_list(variable, forwarded) && os::is_in_slurm_step();
+        let names_foreign_gpus = is_from_elsewhere && gpus::names_devices(variable);
+        if !has_own_gpus && !names_foreign_gpus {
+            let (name, value) = variable.clone();
+            env.insert(name, value);
+        }
+    }
+
+    env.extend(credentials.iter().cloned());
     env.insert("PWD".into(), program.directory.clone());
     env.extend(program.env.iter().cloned());
     for edit in &program.env_edits {
@@ -194,55 +214,63 @@ pub(super) fn drop_missing_tmpdir(env: &mut BTreeMap<OsString, OsString>, progra
     let name = OsStr::new("TMPDIR");
     let is_chosen = program.env.iter().any(|(chosen, _)| chosen == name)
         || program.env_edits.iter().any(|edit| edit.name == name);
-    if !is_chosen
-        && env.get(name).is_some_and(|path| !Path::new(&program.directory).join(path).is_dir())
-    {
+    if is_chosen {
+        return;
+    }
+    let Some(path) = env.get(name) else { return };
+    if !Path::new(&program.directory).join(path).is_dir() {
         env.remove(name);
         env.extend(of_this_host().filter(|(own, _)| own == name));
     }
 }
 
+/// A rank's number in its job, and among the job's ranks on this host.
+#[derive(Clone, Copy)]
+pub(super) struct RankNumbers {
+    pub rank: Rank,
+    pub local_rank: u32,
+}
+
+/// Variables that rlaunch makes for one rank.
+pub(super) type Variables = Vec<(&'static str, String)>;
+
+/// The variables that tell a rank who and where it is, under the names that each MPI looks for.
 pub(super) fn of_rank(
     spec: &JobSpec,
     share: &Share,
     host: &HostInfo,
-    (rank, local_rank): (Rank, u32),
-) -> Vec<(&'static str, String)> {
-    let numbers: [(&[&str], u64); 10] = [
-        (&[RANK, "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"], (rank - spec.first_rank).into()),
-        (&["RLAUNCH_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"], spec.size.into()),
-        (
-            &[
-                "RLAUNCH_LOCAL_RANK",
-                "OMPI_COMM_WORLD_LOCAL_RANK",
-                "OMPI_COMM_WORLD_NODE_RANK",
-                "MPI_LOCALRANKID",
-            ],
-            local_rank.into(),
-        ),
-        (
-            &["RLAUNCH_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"],
-            share.local_size.into(),
-        ),
-        (&["RLAUNCH_HOST_INDEX"], share.host_index.into()),
-        (&["RLAUNCH_HOST_COUNT"], spec.host_count.into()),
-        (&["RLAUNCH_JOB"], spec.id.job.0),
-        (&["RLAUNCH_ATTEMPT"], spec.attempt.into()),
-        (&["OMPI_UNIVERSE_SIZE"], spec.universe_size.into()),
-        (&["PMI_FD"], PMI_FD as u64),
-    ];
-    let numbers = numbers
-        .into_iter()
-        .flat_map(|(names, value)| names.iter().map(move |&name| (name, value.to_string())));
-    let hosts = ["RLAUNCH_HOST", "PMIX_HOSTNAME"].map(|name| (name, host.name.clone()));
-    numbers
-        .chain(hosts)
-        .chain([(DAEMON, host.daemon.to_string())])
-        .chain([NAMESPACE, "PMIX_NAMESPACE"].map(|name| (name, spec.namespace())))
-        .collect()
+    numbers: RankNumbers,
+) -> Variables {
+    let mut variables = Variables::new();
+    let mut set = |names: &[&'static str], value: &dyn Display| {
+        variables.extend(names.iter().map(|&name| (name, value.to_string())));
+    };
+
+    let rank_in_world = numbers.rank - spec.first_rank;
+    set(&[RANK, "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"], &rank_in_world);
+    set(&["RLAUNCH_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"], &spec.size);
+    set(&["OMPI_UNIVERSE_SIZE"], &spec.universe_size);
+
+    set(&["RLAUNCH_LOCAL_RANK", "MPI_LOCALRANKID"], &numbers.local_rank);
+    set(&["OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK"], &numbers.local_rank);
+    set(
+        &["RLAUNCH_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"],
+        &share.local_size,
+    );
+
+    set(&["RLAUNCH_HOST", "PMIX_HOSTNAME"], &host.name);
+    set(&["RLAUNCH_HOST_INDEX"], &share.host_index);
+    set(&["RLAUNCH_HOST_COUNT"], &spec.host_count);
+
+    set(&["RLAUNCH_JOB"], &spec.id.job);
+    set(&["RLAUNCH_ATTEMPT"], &spec.attempt);
+    set(&[NAMESPACE, "PMIX_NAMESPACE"], &spec.namespace());
+    set(&[DAEMON], &host.daemon);
+    set(&["PMI_FD"], &PMI_FD);
+    variables
 }
 
-/// Of the variables in [`of_rank`].
+/// Whether a task or a command of `ctl exec` gets this variable of [`of_rank`].
 pub(super) fn is_true_of_tasks(name: &str) -> bool {
     [RANK, DAEMON, NAMESPACE, "RLAUNCH_HOST", "RLAUNCH_JOB", "RLAUNCH_LOCAL_RANK"].contains(&name)
 }
@@ -262,6 +290,7 @@ pub(super) fn for_mpi(spec: &JobSpec, conditions: &MpiConditions) -> Environment
     let mut set = |names: &[&str], value: &dyn AsRef<OsStr>| {
         env.extend(names.iter().map(|name| (name.into(), value.as_ref().into())));
     };
+
     let address = format!("{SERVER_NAME}.0;tcp4://127.0.0.1:{}", conditions.pmix_port);
     set(
         &["PMIX_SERVER_URI41", "PMIX_SERVER_URI4", "PMIX_SERVER_URI3", "PMIX_SERVER_URI21"],
@@ -272,6 +301,7 @@ pub(super) fn for_mpi(spec: &JobSpec, conditions: &MpiConditions) -> Environment
     // Without the first, Open MPI 4 runs as worlds of one. Without the second, MPICH 5 aborts.
     set(&["OMPI_MCA_schizo"], &"ompi");
     set(&["MPIR_CVAR_PMI_VERSION"], &"1");
+
     if let Some(scratch) = &conditions.scratch {
         set(&SHARED_MEMORY_DIRECTORIES, scratch);
     }
@@ -281,19 +311,32 @@ pub(super) fn for_mpi(spec: &JobSpec, conditions: &MpiConditions) -> Environment
     if spec.launch.pmix.ulfm {
         set(&["OMPI_MCA_mpi_ft_enable"], &"1");
     }
-    // Spawned ranks must have their parent's.
-    let attempt = spec.id.job.0 << 32 | u64::from(spec.attempt);
-    set(&[JOB_KEY], &format!("{attempt:016x}-{:016x}", spec.dvm_identity));
-    let in_files = Vec::from_iter(
-        spec.launch.mca_keys_in_files.iter().map(|key| OsString::from(format!("OMPI_MCA_{key}"))),
-    );
-    // Open MPI refuses to have both a list to include and one to exclude.
-    let given = spec.launch.env.iter().chain(spec.launch.programs.iter().flat_map(|p| &p.env));
-    let mut given = given.map(|(name, _)| name).chain(&in_files);
-    if conditions.is_single_machine && !given.any(|name| matches(name, "OMPI_MCA_btl_tcp_if_*")) {
-        set(&[LOOPBACK_ONLY.0], &LOOPBACK_ONLY.1);
+    set(&[JOB_KEY], &job_key(spec));
+
+    let keys_in_files = spec.launch.mca_keys_in_files.iter();
+    let in_files: Vec<OsString> =
+        keys_in_files.map(|key| format!("OMPI_MCA_{key}").into()).collect();
+    // Open MPI refuses to have both a list of interfaces to include and one to exclude.
+    if conditions.is_single_machine && !chooses_interfaces(spec, &in_files) {
+        set(&[TCP_INTERFACES], &LOOPBACK);
     }
+
     // A variable would beat the user's files.
     env.retain(|(name, _)| !in_files.contains(name));
     env
+}
+
+/// It is the same for all worlds of an attempt, since spawned ranks must have their parent's.
+fn job_key(spec: &JobSpec) -> String {
+    let JobId(job) = spec.id.job;
+    let attempt = job << 32 | u64::from(spec.attempt);
+    format!("{attempt:016x}-{:016x}", spec.dvm_identity)
+}
+
+/// Whether the user has told Open MPI which interfaces to use, by a variable or in a file.
+fn chooses_interfaces(spec: &JobSpec, in_files: &[OsString]) -> bool {
+    let of_programs = spec.launch.programs.iter().flat_map(|program| &program.env);
+    let variables = spec.launch.env.iter().chain(of_programs);
+    let mut names = variables.map(|(name, _)| name).chain(in_files);
+    names.any(|name| matches(name, "OMPI_MCA_btl_tcp_if_*"))
 }

@@ -10,6 +10,7 @@
 //! The stand-in is the rank that the daemon knows: it leads the command's process group, and ends
 //! as the command did. The holder stays until it has no child, or until the keeper leaves.
 
+use std::convert::Infallible;
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -20,14 +21,15 @@ use nix::sys::prctl;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigSet, Signal, raise};
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, setpgid};
+use rlaunch_os::{self as os, children};
 use rlaunch_wire::{exit, job};
 
 use super::environment::{DAEMON, NAMESPACE};
-use crate::os::{self, children};
 
 /// Makes rlaunch a command's stand-in. The program's path, its name and its arguments follow.
 pub const EXEC_FLAG: &str = "--exec-command";
 
+/// Runs the program at `path` under the name `name`, and exits as that has.
 pub fn run_exec(path: &OsStr, name: &OsStr, arguments: &[OsString]) -> ! {
     let mut command = Command::new(path);
     command.arg0(name).args(arguments);
@@ -39,22 +41,33 @@ pub fn run_exec(path: &OsStr, name: &OsStr, arguments: &[OsString]) -> ! {
 }
 
 /// Returns only an error, in whichever of the three processes has met it.
-fn start(mut command: Command) -> io::Result<std::convert::Infallible> {
+fn start(command: Command) -> io::Result<Infallible> {
     os::close_descriptors_except(&[])?;
     // Signals to the group are for the command alone.
     SigSet::all().thread_block()?;
     prctl::set_name(c"rlaunch-exec")?;
+
     let stand_in = Pid::this();
     let (status_reader, status_writer) = io::pipe()?;
-    if os::fork()?.is_some() {
-        drop(status_writer);
-        close_streams()?;
-        end_as_command(status_reader)
+    if os::fork()?.is_none() {
+        drop(status_reader);
+        return become_holder(command, stand_in, status_writer);
     }
-    drop(status_reader);
+    drop(status_writer);
+    close_streams()?;
+    end_as_command(status_reader)
+}
+
+fn become_holder(
+    mut command: Command,
+    stand_in: Pid,
+    status_writer: PipeWriter,
+) -> io::Result<Infallible> {
     prctl::set_name(&CString::new(children::HOLDER_NAME)?)?;
+    // The holder waits only for SIGCHLD, so the stand-in's death sends it one too.
     prctl::set_pdeathsig(Signal::SIGCHLD)?;
     children::adopt_orphans()?;
+
     let Some(command_pid) = os::fork()? else {
         SigSet::empty().thread_set_mask()?;
         return Err(command.exec());
@@ -73,22 +86,28 @@ fn close_streams() -> io::Result<()> {
     Ok(dup2_stderr(&null)?)
 }
 
+/// Waits for the holder to send the command's status, and then exits or dies in the same way.
 fn end_as_command(mut status_reader: PipeReader) -> ! {
     let mut raw = [0; 4];
     if status_reader.read_exact(&mut raw).is_err() {
         os::exit(exit::CANNOT_RUN);
     }
     let status = ExitStatus::from_raw(i32::from_ne_bytes(raw));
-    let Some(number) = status.signal() else { os::exit(status.code().unwrap_or_default() as u8) };
+    let Some(number) = status.signal() else {
+        let code = status.code().unwrap_or_default();
+        os::exit(code as u8)
+    };
+
     if let Ok(signal) = Signal::try_from(number) {
         // A core file of ours would replace the command's.
         let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
         let _ = os::reset_signals();
         let _ = raise(signal);
     }
-    os::exit(128 + number as u8)
+    os::exit(exit::by_signal(job::Signal(number as u8)))
 }
 
+/// Reaps until no child is left, and sends the command's status to the stand-in.
 fn hold(command: Pid, stand_in: Pid, mut status_writer: PipeWriter) -> ! {
     let mut is_running = true;
     loop {

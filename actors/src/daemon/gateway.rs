@@ -5,12 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::io::ErrorKind::{ConnectionAborted, NotConnected};
 use std::net::Ipv4Addr;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use actix::prelude::*;
 use rlaunch_core::daemon::JobInput;
+use rlaunch_os as os;
 use rlaunch_wire::job::Setup;
 use rlaunch_wire::pmix::{FromServer, PmixMessage, PmixReport, ToServer};
 use rlaunch_wire::{Rank, frame, pmi};
@@ -21,17 +23,18 @@ use tokio::sync::watch;
 use super::processes::{ProcessRequest, Processes, ServerEnded};
 use super::reporter::Reporter;
 use crate::frames::{self, FrameQueue, QueuedFrames};
-use crate::os;
 use crate::pmix::{BoundCpus, ServerConfig};
 
 /// All of a host's ranks may connect at once. The kernel lowers it to its own limit.
 const BACKLOG: u32 = 65_535;
+/// How long to wait after a failure to accept, as for want of descriptors.
+const ACCEPT_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(super) enum GatewayMessage {
     ToServer(PmixMessage),
-    /// The host is prepared. No server starts before that.
+    /// The host is prepared, and its ranks have these CPUs. No server starts before that.
     Bound(BTreeMap<Rank, BoundCpus>),
     Connected(TcpStream),
     /// Why, to end the sentence "the job needs PMIx, but ...".
@@ -44,16 +47,26 @@ pub(super) struct Gateway {
     processes: Addr<Processes>,
     to_server: FrameQueue,
     /// `None` once the server has been started.
-    unstarted: Option<(ServerConfig, QueuedFrames)>,
+    unstarted: Option<Unstarted>,
+    /// The port of the server itself, once that listens.
     port: watch::Sender<Option<u16>>,
     /// Whether ranks are waiting for the server, or may call on it.
     is_needed: bool,
     is_prepared: bool,
+    /// A rank has connected.
     has_clients: bool,
+    /// Why there is no server, kept until one is needed.
     failure: Option<String>,
     /// Why the server has exited, kept until all that it sent has been read.
     exit: Option<String>,
     has_read_all: bool,
+}
+
+/// What a server gets when it starts.
+struct Unstarted {
+    config: ServerConfig,
+    /// The messages that have come for it so far.
+    backlog: QueuedFrames,
 }
 
 impl Actor for Gateway {
@@ -75,17 +88,17 @@ impl Gateway {
         socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
         let listener = socket.listen(BACKLOG)?;
         let port = listener.local_addr()?.port();
+
         let gateway = Self::create(|ctx| {
             ctx.spawn(fut::wrap_future(accept(listener, ctx.address())));
             let (to_server, backlog) = frames::queue();
             let is_needed = config.spec.launch.pmix.setup != Setup::Never;
-            let (unstarted, port) = (Some((config, backlog)), watch::Sender::new(None));
             Self {
                 reporter,
                 processes,
                 to_server,
-                unstarted,
-                port,
+                unstarted: Some(Unstarted { config, backlog }),
+                port: watch::Sender::new(None),
                 is_needed,
                 is_prepared: false,
                 has_clients: false,
@@ -97,37 +110,40 @@ impl Gateway {
         Ok((gateway, port))
     }
 
+    /// Starts the server when its time has come, and reports a failure if that matters to the job.
     fn serve_if_needed(&mut self, ctx: &mut Context<Self>) {
-        if let Some((config, backlog)) =
-            self.unstarted.take_if(|_| self.is_needed && self.is_prepared)
-            && let Err(error) = self.start_server(&config, backlog, ctx)
+        if self.is_needed
+            && self.is_prepared
+            && let Some(unstarted) = self.unstarted.take()
+            && let Err(error) = self.start_server(unstarted, ctx)
         {
             self.failure = Some(format!("its server cannot be started: {}", os::describe(&error)));
         }
-        if let Some(why) = self.exit.take_if(|_| self.has_read_all) {
+        if self.has_read_all
+            && let Some(why) = self.exit.take()
+        {
             self.failure = Some(why);
         }
-        if let Some(failure) = self.failure.take_if(|_| self.is_needed) {
+        if self.is_needed
+            && let Some(failure) = self.failure.take()
+        {
             self.reporter.tell(JobInput::Pmix(PmixReport::Failed(failure)));
         }
     }
 
-    fn start_server(
-        &self,
-        config: &ServerConfig,
-        backlog: QueuedFrames,
-        ctx: &mut Context<Self>,
-    ) -> io::Result<()> {
+    fn start_server(&self, unstarted: Unstarted, ctx: &mut Context<Self>) -> io::Result<()> {
+        let Unstarted { config, backlog } = unstarted;
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let (reader, mut writer) = tokio::net::UnixStream::from_std(ours)?.into_split();
-        self.processes.do_send(ProcessRequest::StartServer(
-            self.reporter.id,
-            theirs.into(),
-            ctx.address().recipient(),
-        ));
+        self.processes.do_send(ProcessRequest::StartServer {
+            attempt: self.reporter.id,
+            socket: theirs.into(),
+            on_end: ctx.address().recipient(),
+        });
         ctx.add_stream(frames::read::<FromServer, _>(reader));
-        let config = frame::encode(config);
+
+        let config = frame::encode(&config);
         ctx.spawn(fut::wrap_future(async move {
             // If the server has died, its exit says why.
             if writer.write_all(&config).await.is_ok() {
@@ -138,7 +154,8 @@ impl Gateway {
     }
 
     fn note_client(&mut self) {
-        if !std::mem::replace(&mut self.has_clients, true) {
+        if !self.has_clients {
+            self.has_clients = true;
             self.reporter.tell(JobInput::Pmix(PmixReport::Wanted));
         }
     }
@@ -146,23 +163,25 @@ impl Gateway {
 
 async fn accept(listener: TcpListener, gateway: Addr<Gateway>) {
     loop {
-        let admitted =
-            listener.accept().await.and_then(|(rank, _)| Ok((os::peer::is_ours(&rank)?, rank)));
-        match admitted {
-            Ok((true, rank)) => gateway.do_send(GatewayMessage::Connected(rank)),
-            Ok((false, _)) => {}
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::NotConnected | io::ErrorKind::ConnectionAborted
-                ) => {}
+        match admit(&listener).await {
+            Ok(Some(rank)) => gateway.do_send(GatewayMessage::Connected(rank)),
+            Ok(None) => {}
+            // The caller has hung up already.
+            Err(error) if matches!(error.kind(), NotConnected | ConnectionAborted) => {}
             Err(error) => {
                 let why = os::diagnose(&error);
                 gateway.do_send(GatewayMessage::Failed(format!("it cannot be let in: {why}")));
-                tokio::time::sleep(Duration::from_secs(1)).await;
+                tokio::time::sleep(ACCEPT_RETRY).await;
             }
         }
     }
+}
+
+/// Takes the next connection. `None` if that was another user's.
+async fn admit(listener: &TcpListener) -> io::Result<Option<TcpStream>> {
+    let (caller, _) = listener.accept().await?;
+    let is_ours = os::peer::is_ours(&caller)?;
+    Ok(is_ours.then_some(caller))
 }
 
 /// Without a server the rank is kept waiting: turned away, it would carry on as a world of one.
@@ -174,7 +193,8 @@ async fn relay(
     let port = port.wait_for(Option::is_some).await.ok().and_then(|port| *port);
     match TcpStream::connect((Ipv4Addr::LOCALHOST, port.unwrap_or_default())).await {
         Ok(mut server) => {
-            let _ = rank.set_nodelay(true).and(server.set_nodelay(true));
+            let _ = rank.set_nodelay(true);
+            let _ = server.set_nodelay(true);
             let _ = tokio::io::copy_bidirectional(&mut rank, &mut server).await;
         }
         Err(error) => {
@@ -193,8 +213,8 @@ impl Handler<GatewayMessage> for Gateway {
             GatewayMessage::ToServer(message) => self.to_server.push(ToServer::Message(message)),
             GatewayMessage::Bound(cpus) => {
                 self.is_prepared = true;
-                if let Some((config, _)) = &mut self.unstarted {
-                    config.cpus = cpus;
+                if let Some(unstarted) = &mut self.unstarted {
+                    unstarted.config.cpus = cpus;
                 }
             }
             GatewayMessage::Connected(rank) => {
@@ -223,29 +243,31 @@ impl Handler<ServerEnded> for Gateway {
 
 impl StreamHandler<io::Result<FromServer>> for Gateway {
     fn handle(&mut self, message: io::Result<FromServer>, _: &mut Context<Self>) {
-        let input = match message {
-            Ok(FromServer::Prepared(variables)) => {
+        // If the server has died, its exit says why.
+        let Ok(message) = message else { return };
+        match message {
+            FromServer::Prepared(variables) => {
                 self.is_needed = self.has_clients;
-                return self
-                    .processes
-                    .do_send(ProcessRequest::FabricReady(self.reporter.id, variables));
+                let attempt = self.reporter.id;
+                self.processes.do_send(ProcessRequest::FabricReady { attempt, variables });
             }
-            Ok(FromServer::Listening { port }) => {
-                return self.port.send_modify(|known| *known = Some(port));
+            FromServer::Listening { port } => {
+                self.port.send_replace(Some(port));
             }
-            Ok(FromServer::Joined(rank)) => JobInput::PmixPresence(rank, true),
-            Ok(FromServer::Finalized(rank)) => {
+            FromServer::Joined(rank) => {
+                self.reporter.tell(JobInput::PmixPresence { rank, is_connected: true });
+            }
+            FromServer::Finalized(rank) => {
                 self.to_server.push(ToServer::Noted);
-                JobInput::PmixPresence(rank, false)
+                self.reporter.tell(JobInput::PmixPresence { rank, is_connected: false });
             }
-            Ok(FromServer::Aborted(rank, code)) => {
-                JobInput::Pmi(rank, pmi::PmiRequest::Abort { code })
+            FromServer::Aborted { rank, code } => {
+                let request = pmi::PmiRequest::Abort { code };
+                self.reporter.tell(JobInput::Pmi { rank, request });
             }
-            Ok(FromServer::Logged(chunk)) => JobInput::Output(chunk),
-            Ok(FromServer::Report(report)) => JobInput::Pmix(report),
-            Err(_) => return,
-        };
-        self.reporter.tell(input);
+            FromServer::Logged(chunk) => self.reporter.tell(JobInput::Output(chunk)),
+            FromServer::Report(report) => self.reporter.tell(JobInput::Pmix(report)),
+        }
     }
 
     fn finished(&mut self, ctx: &mut Context<Self>) {

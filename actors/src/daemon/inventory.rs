@@ -49,7 +49,10 @@ impl Stamp {
 
 /// The files that are safe.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Inventory(BTreeSet<Stamp>);
+#[serde(transparent)]
+pub(super) struct Inventory {
+    stamps: BTreeSet<Stamp>,
+}
 
 /// What a look through a folder has found.
 #[derive(Default)]
@@ -64,7 +67,7 @@ struct Contents {
 
 impl Inventory {
     pub fn add(&mut self, stamps: impl IntoIterator<Item = Stamp>) {
-        self.0.extend(stamps);
+        self.stamps.extend(stamps);
     }
 
     /// The paths within the folder that are not safe, sorted.
@@ -109,10 +112,10 @@ impl Inventory {
         contents
     }
 
-    /// Returns a directory's entries.
+    /// Sorts one path into `contents`. For a directory, it returns the entries to look at next.
     fn look_at(&self, path: &Path, contents: &mut Contents) -> io::Result<Vec<PathBuf>> {
         let metadata = path.symlink_metadata()?;
-        let is_safe = self.0.contains(&Stamp::of(&metadata)) || holds_no_work(path, &metadata);
+        let is_safe = self.stamps.contains(&Stamp::of(&metadata)) || holds_no_work(path, &metadata);
         if !metadata.is_dir() {
             let list = if is_safe { &mut contents.dispensable } else { &mut contents.results };
             list.push(path.to_owned());
@@ -137,7 +140,8 @@ fn holds_no_work(path: &Path, metadata: &Metadata) -> bool {
     }
     let is_in_cache = path.parent().is_some_and(|parent| parent.ends_with(BYTECODE_CACHE));
     let is_bytecode = is_in_cache && path.extension().is_some_and(|ending| ending == "pyc");
-    is_bytecode || !(metadata.is_file() || metadata.is_symlink())
+    let is_special = !metadata.is_file() && !metadata.is_symlink();
+    is_bytecode || is_special
 }
 
 #[cfg(test)]

@@ -8,7 +8,8 @@
 //! - `prepare` gets the host ready for a job, `gateway` stands before its PMIx server, and `survey`
 //!   answers questions about the host.
 //! - `processes` starts, signals and reaps every child process.
-//! - `signals` hears those that the daemon gets.
+//! - `environment` has the rules for variables. `scratch` and `inventory` look after a job's files.
+//! - `signals` hears the signals that the daemon gets.
 //! - `slurm_task` is the keeper's parent under srun.
 //! - `keeper` is the daemon's parent, and `exec` stands between a daemon and a command of `ctl exec`.
 
@@ -22,7 +23,6 @@ mod gateway;
 mod host;
 mod inventory;
 mod keeper;
-mod log;
 mod prepare;
 mod processes;
 mod ranks;

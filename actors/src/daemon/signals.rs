@@ -1,6 +1,6 @@
 //! Turns the signals that a daemon gets into inputs for its state machine.
 //!
-//! They stay blocked, as they are in the keeper, and are read from a descriptor, which tells who has
+//! The signals stay blocked, as they are in the keeper, and are read from a descriptor, which tells who has
 //! sent each. A PMIx server inherits that, and so survives them too.
 
 use std::io;
@@ -11,32 +11,36 @@ use actix::Recipient;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rlaunch_core::daemon::{DaemonInput, SlurmSignal};
+use rlaunch_os::signals;
+use rlaunch_os::signals::Received;
 use rlaunch_wire::job;
 use tokio::io::{AsyncReadExt, Interest};
 
+use crate::async_fd;
 use crate::driver::Feed;
-use crate::os::signals::Received;
-use crate::os::{self, signals};
 
 type Daemon = Recipient<Feed<DaemonInput>>;
 
 pub(super) fn watch(daemon: Daemon) -> io::Result<()> {
     let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
     let source = SignalFd::with_flags(&signals::requests(), flags)?;
-    let readiness = os::register(source.as_fd().try_clone_to_owned()?, Interest::READABLE)?;
+    let readiness = async_fd::register(source.as_fd().try_clone_to_owned()?, Interest::READABLE)?;
     actix::spawn(async move {
         let read = |_: &_| source.read_signal()?.ok_or(io::ErrorKind::WouldBlock.into());
         let mut is_leaving = false;
         while let Ok(info) = readiness.async_io(Interest::READABLE, read).await {
             let received = Received::from(info);
             if signals::is_slurm(received.sender) {
-                daemon.do_send(Feed(DaemonInput::Slurm(SlurmSignal::Direct(received.signal))));
+                let signal = SlurmSignal::Direct(received.signal);
+                daemon.do_send(Feed(DaemonInput::Slurm(signal)));
             } else if received.is_termination() && !is_leaving {
                 is_leaving = true;
                 daemon.do_send(Feed(DaemonInput::Sigterm));
             }
         }
     });
+
+    // The runtime handles this one, for the actor that reaps.
     Ok(SigSet::from(Signal::SIGCHLD).thread_unblock()?)
 }
 
@@ -46,7 +50,8 @@ pub(super) fn watch_slurm_task(relay: UnixStream, daemon: Daemon) -> io::Result<
     let mut relay = tokio::net::UnixStream::from_std(relay)?;
     actix::spawn(async move {
         while let Ok(number) = relay.read_u8().await {
-            daemon.do_send(Feed(DaemonInput::Slurm(SlurmSignal::Relayed(job::Signal(number)))));
+            let signal = SlurmSignal::Relayed(job::Signal(number));
+            daemon.do_send(Feed(DaemonInput::Slurm(signal)));
         }
     });
     Ok(())

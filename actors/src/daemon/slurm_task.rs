@@ -9,12 +9,12 @@ use std::os::unix::net::UnixStream;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::{Pid, getppid};
+use rlaunch_os::signals::Received;
+use rlaunch_os::{self as os, children};
 use rlaunch_wire::exit;
-use rlaunch_wire::job::ExitStatus;
+use rlaunch_wire::job::{self, ExitStatus};
 
 use super::keeper::{self, StartDaemon};
-use crate::os::signals::Received;
-use crate::os::{self, children};
 
 /// The first argument with which srun runs rlaunch. With a second, rlaunch only exits with 0, to
 /// show that it can be run there and knows this flag.
@@ -54,14 +54,16 @@ fn relay_signals(keeper: Pid, mut relay: UnixStream) -> io::Result<u8> {
     loop {
         let Some(received) = signals.read_signal()?.map(Received::from) else { continue };
         if received.is_child_exit() {
-            match std::iter::from_fn(children::reap).find(|&(pid, ..)| pid == keeper) {
-                Some((_, ExitStatus::Code(code), _)) => return Ok(code),
-                Some((_, ExitStatus::Signal(signal), _)) => return Ok(exit::by_signal(signal)),
+            match children::reap_until(keeper) {
+                Some(ExitStatus::Code(code)) => return Ok(code),
+                Some(ExitStatus::Signal(signal)) => return Ok(exit::by_signal(signal)),
                 _ => {}
             }
         } else if received.sender == getppid() {
+            // The task's parent is slurmstepd.
+            let Received { signal: job::Signal(number), .. } = received;
             // This fails only once the keeper has gone, whose exit is about to be read.
-            let _ = relay.write(&[received.signal.0]);
+            let _ = relay.write(&[number]);
         } else if received.is_termination() {
             kill(keeper, Signal::SIGTERM)?;
         }

@@ -17,6 +17,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 /// For a handshake and the start of a process, on a host that may be busy.
 const RECRUIT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Whether the daemon's host, or a firewall, refuses packets for the daemon's port.
 pub(super) async fn is_refused(
     endpoint: Rc<Endpoint>,
     daemon: Contact,
@@ -35,21 +36,23 @@ pub(super) async fn is_refused(
     timeout(PROBE_TIMEOUT, probe).await.unwrap_or(false)
 }
 
+/// Has the daemon start a replica with this on its standard input. Returns where the replica listens.
 pub(super) async fn recruit(
     endpoint: Rc<Endpoint>,
     daemon: Contact,
     transports: Vec<Transport>,
     replica: ReplicaId,
-    charter: Bytes,
+    input: Bytes,
 ) -> Result<Vec<SocketAddr>, String> {
-    let Ok(Some(connection)) =
-        timeout(RECRUIT_TIMEOUT / 2, endpoint.dial(&daemon, &transports, |_, _| {})).await
-    else {
+    let dialling = endpoint.dial(&daemon, &transports, |_, _| {});
+    let Ok(Some(connection)) = timeout(RECRUIT_TIMEOUT / 2, dialling).await else {
         return Err("the head cannot dial it, and heads need quic or tcp between them\n\
                     open a range of ports and set network.ports, or do without --heads"
             .into());
     };
-    match timeout(RECRUIT_TIMEOUT, call::ask(connection, Call::Recruit(replica, charter))).await {
+
+    let asking = call::ask(connection, Call::Recruit { replica, input });
+    match timeout(RECRUIT_TIMEOUT, asking).await {
         Ok(Some(Recruited(result))) => result,
         _ => Err("its daemon did not answer".into()),
     }

@@ -3,9 +3,11 @@
 use std::io;
 
 use actix::prelude::*;
-use rlaunch_core::head::{ClientId, HeadInput};
+use rlaunch_core::head::{ClientId, Head, HeadInput};
+use rlaunch_os::limits;
 use rlaunch_wire::client::{Greeting, Outcome, Reply, Request};
 use rlaunch_wire::exit;
+use rlaunch_wire::host::HostSpec;
 use tokio::net::UnixStream;
 
 use super::agent::{Agent, DESCRIPTORS_FOR_CTL};
@@ -13,11 +15,11 @@ use super::locate;
 use crate::control::ReplyWriter;
 use crate::driver::{Feed, off_thread};
 use crate::frames;
-use crate::os::limits;
 
 /// The descriptors that waiting front ends must leave free for agents, output writers and `ctl`.
 const RESERVED_DESCRIPTORS: u64 = 64;
 
+/// A front end has called the control socket.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(super) struct Connected(pub UnixStream);
@@ -39,8 +41,9 @@ impl ClientHandle {
         head: Recipient<Feed<HeadInput>>,
         agent: Agent,
     ) -> Self {
-        let [may_stay, may_record] = [RESERVED_DESCRIPTORS, DESCRIPTORS_FOR_CTL]
-            .map(|reserve| limits::spare_descriptors(&stream, reserve).is_ok());
+        let may_stay = limits::spare_descriptors(&stream, RESERVED_DESCRIPTORS).is_ok();
+        let may_record = limits::spare_descriptors(&stream, DESCRIPTORS_FOR_CTL).is_ok();
+
         let (reader, writer) = stream.into_split();
         ClientActor::create(|ctx| {
             ctx.add_stream(frames::read::<Request, _>(reader));
@@ -49,24 +52,27 @@ impl ClientHandle {
         Self { replies: ReplyWriter::start(writer, greeting), may_stay, may_record }
     }
 
-    /// Refuses a request that would keep `ctl` from getting in. An output writer is started again later.
-    pub fn is_turned_away(&self, request: &Request, would_stay: impl FnOnce() -> bool) -> bool {
-        let is_refused = match request {
-            Request::Record(_) => !self.may_record,
-            _ => !self.may_stay && would_stay(),
-        };
-        if is_refused {
-            let message = format!(
-                "the head has no room for another command that waits, under its hard limit of {} open files\n\
-                 wait for some to end, use --detach, or raise `ulimit -Hn` and start the DVM again",
-                limits::open_files()
-            );
-            self.replies.send(Reply::Done(Outcome::failure(exit::FAILED, message)));
+    /// Whether `ctl` could still get in, with this client connected for as long as the request takes.
+    pub fn has_room_for(&self, request: &Request, head: Option<&Head>) -> bool {
+        if let Request::Record(_) = request {
+            // An output writer that is refused is started again later.
+            return self.may_record;
         }
-        is_refused
+        self.may_stay || !head.is_some_and(|head| head.can_turn_away(request))
+    }
+
+    /// Answers a request for which there is no room.
+    pub fn refuse(&self) {
+        let limit = limits::open_files();
+        let message = format!(
+            "the head has no room for another command that waits, under its hard limit of {limit} open files\n\
+             wait for some to end, use --detach, or raise `ulimit -Hn` and start the DVM again"
+        );
+        self.replies.send(Reply::Done(Outcome::failure(exit::FAILED, message)));
     }
 }
 
+/// Reads one client's requests.
 struct ClientActor {
     id: ClientId,
     head: Recipient<Feed<HeadInput>>,
@@ -83,22 +89,31 @@ impl Actor for ClientActor {
 
 impl StreamHandler<io::Result<Request>> for ClientActor {
     fn handle(&mut self, request: io::Result<Request>, ctx: &mut Context<Self>) {
-        let (id, head) = (self.id, self.head.clone());
         match request {
-            Ok(Request::Add(hosts)) => {
-                let (agent, mut marked) = (self.agent.clone(), hosts.clone());
-                let located = off_thread(move || {
-                    locate::mark_this_machine(&mut marked, &agent);
-                    marked
-                });
-                // So that the request cannot arrive after the events that its sender has gone.
-                ctx.wait(fut::wrap_future(async move {
-                    let hosts = located.await.unwrap_or(hosts);
-                    head.do_send(Feed(HeadInput::Client(id, Request::Add(hosts))));
-                }));
-            }
-            Ok(request) => head.do_send(Feed(HeadInput::Client(id, request))),
+            Ok(Request::Add(hosts)) => self.locate_and_add(hosts, ctx),
+            Ok(request) => self.pass_on(request),
             Err(_) => ctx.stop(),
         }
+    }
+}
+
+impl ClientActor {
+    fn pass_on(&self, request: Request) {
+        self.head.do_send(Feed(HeadInput::Client(self.id, request)));
+    }
+
+    /// Finds out which of the hosts are this machine, which may block, before the head hears of them.
+    fn locate_and_add(&self, hosts: Vec<HostSpec>, ctx: &mut Context<Self>) {
+        let agent = self.agent.clone();
+        let mut marked = hosts.clone();
+        let locating = off_thread(move || {
+            locate::mark_this_machine(&mut marked, &agent);
+            marked
+        });
+
+        // The actor waits, so that the head cannot hear of the client's end before its request.
+        ctx.wait(fut::wrap_future(locating).map(|located, client: &mut Self, _| {
+            client.pass_on(Request::Add(located.unwrap_or(hosts)));
+        }));
     }
 }

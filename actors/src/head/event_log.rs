@@ -17,8 +17,8 @@ use crate::net::link::LinkError;
 pub(super) const CLIENT: ClientId = ClientId(u64::MAX);
 
 pub(super) struct EventLog {
-    /// A follower is first sent the past events. Those before this time are an earlier head's to log.
-    head_started: SystemTime,
+    /// A subscriber is first sent the past events. Those before this time are an earlier head's to log.
+    not_before: SystemTime,
     /// The hosts that this head has launched.
     names: BTreeMap<Position, String>,
 }
@@ -26,23 +26,23 @@ pub(super) struct EventLog {
 impl EventLog {
     /// Call it before the core is given its date.
     pub fn new() -> Self {
-        Self { head_started: SystemTime::now(), names: BTreeMap::new() }
+        Self { not_before: SystemTime::now(), names: BTreeMap::new() }
     }
 
     /// The input that has the core send events to [`CLIENT`], if any could be logged.
     pub fn subscription(&self) -> Option<HeadInput> {
-        log_enabled!(Level::Warn)
-            .then_some(HeadInput::Client(CLIENT, Request::Events { follow: true }))
+        let request = Request::Events { follow: true };
+        log_enabled!(Level::Warn).then_some(HeadInput::Client(CLIENT, request))
     }
 
     /// What has happened so far is another replica's to log.
     pub fn skip_past(&mut self, now: SystemTime) {
-        self.head_started = now;
+        self.not_before = now;
     }
 
-    pub fn reply(&self, reply: &Reply) {
-        if let Reply::Event(_, Event { time, kind, message, host, job }) = reply
-            && self.head_started <= *time
+    pub fn log_reply(&self, reply: &Reply) {
+        if let Reply::Event { event: Event { time, kind, message, host, job }, .. } = reply
+            && self.not_before <= *time
         {
             let host = host.as_ref().map(|host| format!(" host={host}")).unwrap_or_default();
             let job = job.map(|job| format!(" job={job}")).unwrap_or_default();
@@ -50,14 +50,14 @@ impl EventLog {
         }
     }
 
-    pub fn launch(&mut self, host: &HostSpec, assignment: &Assignment) {
+    pub fn log_launch(&mut self, host: &HostSpec, assignment: &Assignment) {
         if log_enabled!(Level::Warn) {
             self.names.insert(assignment.id.position, host.name.clone());
         }
         debug!("agent host={}: starting launch {}", host.name, assignment.id.incarnation.launch);
     }
 
-    pub fn link_event(&self, LinkEvent { child, way, change, .. }: &LinkEvent) {
+    pub fn log_link_event(&self, LinkEvent { child, way, change, .. }: &LinkEvent) {
         let level = match change {
             // Daemons close links whenever they leave or find a better parent.
             LinkChange::Connected | LinkChange::Lost(LinkError::Closed) => Level::Debug,
@@ -68,21 +68,22 @@ impl EventLog {
         log!(level, "link {} {way}: {change}", self.label(*child));
     }
 
-    /// Never a request or a daemon's message, which may hold a job's variables and credentials.
-    pub fn input(&self, input: &HeadInput) {
+    /// It never logs a request or a daemon's message, which may hold a job's variables and credentials.
+    pub fn log_input(&self, input: &HeadInput) {
         match input {
-            HeadInput::Notice(agent, notice) => {
+            HeadInput::Notice { agent, notice } => {
                 debug!("agent {}: {notice:?}", self.label(agent.position))
             }
-            HeadInput::AgentEnded(agent, _) => {
+            HeadInput::AgentEnded { agent, .. } => {
                 debug!("agent {}: ended", self.label(agent.position))
             }
             HeadInput::Refused(daemon) => debug!("probe {}: refused", self.label(daemon.position)),
-            HeadInput::End(reason) => log::info!("ending the DVM, since {reason}"),
+            HeadInput::End(cause) => log::info!("ending the DVM, since {cause}"),
             _ => {}
         }
     }
 
+    /// A host's name if this head has launched it, and else its position.
     fn label(&self, position: Position) -> String {
         match self.names.get(&position) {
             Some(name) => format!("host={name}"),

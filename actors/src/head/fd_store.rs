@@ -6,11 +6,11 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::os;
-use crate::os::pipe::{has_reader, send_descriptor};
+use rlaunch_os as os;
+use rlaunch_os::{has_reader, send_descriptor};
 
 /// How long a keeper that is behind may hold its head up.
-const PATIENCE: Duration = Duration::from_millis(100);
+const WRITE_TIMEOUT: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
 pub(super) enum FdKind {
@@ -21,12 +21,13 @@ pub(super) enum FdKind {
 }
 
 pub(super) fn open() -> io::Result<(FdSender, FdStore)> {
-    let (heads, keepers) = UnixStream::pair()?;
-    heads.set_write_timeout(Some(PATIENCE))?;
-    let store = FdStore { socket: keepers, inputs: Vec::new(), open_inputs: 0, listener: None };
-    Ok((FdSender(heads.into()), store))
+    let (heads_end, keepers_end) = UnixStream::pair()?;
+    heads_end.set_write_timeout(Some(WRITE_TIMEOUT))?;
+    let store = FdStore { socket: keepers_end, inputs: Vec::new(), open_inputs: 0, listener: None };
+    Ok((FdSender(Arc::new(heads_end)), store))
 }
 
+/// The head's end.
 #[derive(Clone)]
 pub(super) struct FdSender(Arc<UnixStream>);
 
@@ -37,10 +38,11 @@ impl FdSender {
     }
 }
 
+/// The keeper's end.
 pub(super) struct FdStore {
     socket: UnixStream,
     inputs: Vec<OwnedFd>,
-    /// How many of those had a reader at the last look.
+    /// How many of `inputs` had a reader at the last look.
     open_inputs: usize,
     listener: Option<UnixListener>,
 }
@@ -49,11 +51,15 @@ impl FdStore {
     /// Takes in all that has come, without waiting.
     pub fn collect(&mut self) {
         while let Ok((kind, fd)) = os::receive_descriptor(&self.socket) {
-            match fd {
-                Some(fd) if kind == FdKind::Listener as u8 => self.listener = Some(fd.into()),
-                fd => self.inputs.extend(fd),
+            let Some(fd) = fd else { continue };
+            if kind == FdKind::Listener as u8 {
+                self.listener = Some(fd.into());
+            } else {
+                self.inputs.push(fd);
             }
         }
+
+        // Closes the inputs of agents that have ended. Waiting for growth by half keeps that linear.
         if self.inputs.len() > self.open_inputs * 3 / 2 {
             self.inputs.retain(|input| has_reader(input));
             self.open_inputs = self.inputs.len();

@@ -6,57 +6,73 @@ use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 
 use actix::Recipient;
+use rlaunch_os::state_dir::Registration;
 use tokio::task::JoinHandle;
 
 use super::client::Connected;
 use super::fd_store::{FdKind, FdSender};
 use super::journal::Journal;
-use super::resources::FromKeeper;
+use super::resources::{FromKeeper, Origin};
 use crate::control;
-use crate::state_dir::Registration;
 
 pub(super) struct HeadFiles {
     pub registration: Arc<Registration>,
-    /// `None` unless it is a standing DVM's only head, as is `keeper`.
+    /// `None` unless this is a standing DVM's only head. So is `keeper`.
     pub journal: Option<Journal>,
     pub keeper: Option<FdSender>,
+    /// The task that accepts calls on the control socket.
     acceptor: JoinHandle<()>,
     head: Recipient<Connected>,
 }
 
 impl HeadFiles {
-    pub fn open(
-        registration: Registration,
-        listener: UnixListener,
-        from_keeper: Option<FromKeeper>,
-        head: Recipient<Connected>,
-    ) -> io::Result<Self> {
-        let (keeper, ledger_length) =
-            from_keeper.map(|from| (from.fd_sender, from.ledger_length)).unzip();
-        let paths = || registration.journal().ok_or(io::Error::other("another DVM has its name"));
-        let journal =
-            ledger_length.map(|length| paths().map(|at| Journal::new(at, length))).transpose()?;
+    pub fn open(origin: Origin, head: Recipient<Connected>) -> io::Result<Self> {
+        let Origin { registration, listener, from_keeper, .. } = origin;
+        let mut journal = None;
+        let mut keeper = None;
+        if let Some(FromKeeper { fd_sender, ledger_length }) = from_keeper {
+            let Some(paths) = registration.journal() else {
+                return Err(io::Error::other("another DVM has its name"));
+            };
+            journal = Some(Journal::new(paths, ledger_length));
+            keeper = Some(fd_sender);
+        }
         let acceptor = accept(listener, head.clone())?;
-        Ok(Self { registration: registration.into(), journal, keeper, acceptor, head })
+        Ok(Self { registration: Arc::new(registration), journal, keeper, acceptor, head })
     }
 
-    /// `current` is where they belong now. The journal is left to be written anew.
+    /// Puts the files back where `current` says that they belong now. The journal is left to be
+    /// written anew.
     pub fn restore(&mut self, current: Registration) -> io::Result<()> {
-        if current.journal().is_none() {
-            self.journal.iter_mut().for_each(Journal::let_go);
+        if let Some(journal) = &mut self.journal
+            && current.journal().is_none()
+        {
+            journal.let_go();
         }
         if let Some(listener) = current.restore()? {
-            self.keeper.iter().for_each(|keeper| keeper.store(FdKind::Listener, &listener));
-            std::mem::replace(&mut self.acceptor, accept(listener, self.head.clone())?).abort();
+            self.replace_listener(listener)?;
         }
         if !current.is_beside(&self.registration) {
             self.registration.release();
         }
-        self.registration = current.into();
+        self.registration = Arc::new(current);
         log::warn!("restored its files in the state directory, which were removed or damaged");
-        if let Some((journal, paths)) = self.journal.as_mut().zip(self.registration.journal()) {
+
+        if let Some(journal) = &mut self.journal
+            && let Some(paths) = self.registration.journal()
+        {
             journal.start_over(paths);
         }
+        Ok(())
+    }
+
+    fn replace_listener(&mut self, listener: UnixListener) -> io::Result<()> {
+        if let Some(keeper) = &self.keeper {
+            keeper.store(FdKind::Listener, &listener);
+        }
+        let acceptor = accept(listener, self.head.clone())?;
+        self.acceptor.abort();
+        self.acceptor = acceptor;
         Ok(())
     }
 

@@ -5,17 +5,18 @@ use std::fs;
 use std::io;
 use std::path::PathBuf;
 
+use rlaunch_os::state_dir::StateDir;
 use rlaunch_wire::host::HostSpec;
-use rlaunch_wire::journal;
+use rlaunch_wire::stored;
 use serde::{Deserialize, Serialize};
 
 use super::agent::Agent;
-use crate::state_dir::StateDir;
 
-const EXTENSION: &str = "hosts";
-/// Any one that is still in the DVM will do.
+const SUFFIX: &str = ".hosts";
+/// How many hosts are kept. A front end needs only one that is still in the DVM.
 const MAX_HOSTS: usize = 16;
 
+/// What `NAME.hosts` holds. A later release may read it, so the rules of [`stored`] apply.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Forwarding {
     pub identity: u64,
@@ -24,17 +25,22 @@ pub struct Forwarding {
 }
 
 impl Forwarding {
-    pub(super) fn write(mut self, state_dir: &StateDir, dvm: &str) -> io::Result<()> {
-        self.hosts.retain(|host| !host.is_here);
-        self.hosts.truncate(MAX_HOSTS);
-        fs::write(path(state_dir, dvm), [journal::HEADER, &journal::encode(&self)].concat())
+    pub(super) fn new(identity: u64, agent: &Agent, hosts: &[HostSpec]) -> Self {
+        let remote_hosts = hosts.iter().filter(|host| !host.is_here);
+        let hosts = remote_hosts.take(MAX_HOSTS).cloned().collect();
+        Self { identity, agent: agent.clone(), hosts }
+    }
+
+    pub(super) fn write(&self, state_dir: &StateDir, dvm: &str) -> io::Result<()> {
+        fs::write(path(state_dir, dvm), stored::encode(self))
     }
 
     pub fn read(state_dir: &StateDir, dvm: &str) -> Option<Self> {
-        journal::decode(&fs::read(path(state_dir, dvm)).ok()?).ok()?.0.pop()
+        let file = fs::read(path(state_dir, dvm)).ok()?;
+        stored::decode(&file)
     }
 
-    /// Unless a newer DVM of that name has replaced it.
+    /// Removes the file, unless a newer DVM of that name has replaced it.
     pub fn remove(dvm: &str, identity: u64) {
         if let Ok(state_dir) = StateDir::open()
             && Self::read(&state_dir, dvm).is_some_and(|found| found.identity == identity)
@@ -43,16 +49,21 @@ impl Forwarding {
         }
     }
 
-    /// Of the DVMs that have one.
+    /// The names of the DVMs that have such a file.
     pub fn names(state_dir: &StateDir) -> Vec<String> {
-        let files = fs::read_dir(state_dir.path()).into_iter().flatten().flatten();
-        let name = |file: fs::DirEntry| {
-            Some(file.file_name().to_str()?.strip_suffix(EXTENSION)?.strip_suffix('.')?.to_owned())
-        };
-        files.filter_map(name).collect()
+        let Ok(files) = fs::read_dir(state_dir.path()) else { return Vec::new() };
+        let mut names = Vec::new();
+        for file in files.flatten() {
+            if let Some(file_name) = file.file_name().to_str()
+                && let Some(name) = file_name.strip_suffix(SUFFIX)
+            {
+                names.push(name.to_owned());
+            }
+        }
+        names
     }
 }
 
 fn path(state_dir: &StateDir, dvm: &str) -> PathBuf {
-    state_dir.path().join(format!("{dvm}.{EXTENSION}"))
+    state_dir.path().join(format!("{dvm}{SUFFIX}"))
 }

@@ -10,84 +10,114 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::{Pid, getsid};
 use rlaunch_core::backoff;
+use rlaunch_os::state_dir::StateDir;
+use rlaunch_os::{self as os, children, limits};
 use rlaunch_wire::job::{self, ExitStatus};
 
 use super::fd_store::{self, FdStore};
 use super::journal::LedgerLength;
 use super::resources::{FromKeeper, HeadResources, Origin};
 use super::run::{SHORT_OF_RESOURCES, become_head};
-use crate::os::{self, children, limits};
-use crate::state_dir::StateDir;
 
-/// A head that crashes this often, each time this soon after its start, will always do so. One
+/// A head that crashes this often, each time within [`EARLY`] of its start, will always do so. One
 /// that was killed may have been unlucky, and is replaced without end.
 const MAX_EARLY_CRASHES: u32 = 8;
 const EARLY: Duration = Duration::from_secs(10);
-const CRASH_DELAYS: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(1));
+/// The delay before the next head grows with each early crash, from the first to the longest.
+const FIRST_CRASH_DELAY: Duration = Duration::from_millis(10);
+const LONGEST_CRASH_DELAY: Duration = Duration::from_secs(1);
 /// How long the agents that dead heads left have to end with the DVM.
 const ORPHAN_WAIT: Duration = Duration::from_secs(2);
 
-/// Returns when the DVM has ended.
+/// Starts one head after another. Returns when the DVM has ended.
 pub(super) fn keep(resources: HeadResources, mut origin: Origin) -> io::Result<()> {
     nix::sys::prctl::set_name(c"rlaunch-keeper")?;
     children::adopt_orphans()?;
     let handled = os::signals::requests() | Signal::SIGCHLD;
     handled.thread_block()?;
     let signals = SignalFd::new(&handled)?;
-    resources.authority.make_key();
-    let ((fd_sender, mut store), ledger_length) = (fd_store::open()?, LedgerLength::new()?);
 
-    let mut early_crashes = 0;
-    while early_crashes < MAX_EARLY_CRASHES {
+    resources.authority.make_key();
+    let (fd_sender, mut store) = fd_store::open()?;
+    let ledger_length = LedgerLength::new()?;
+
+    let mut restarts = Restarts::default();
+    loop {
         let started = os::now();
-        let Some(head) =
-            (if origin.founding.is_some() { os::fork() } else { os::fork_patiently() })?
-        else {
+        // A user waits for the first head, and would rather hear that it cannot be had.
+        let forked = if origin.first_head.is_some() { os::fork()? } else { os::fork_patiently()? };
+        let Some(head) = forked else {
             drop(store);
             origin.from_keeper = Some(FromKeeper { fd_sender, ledger_length });
             become_head(resources, origin)
         };
-        origin.founding = None;
+        origin.first_head = None;
+
         let status = await_exit(head, &signals, &mut store)?;
         if let Some(listener) = store.take_listener() {
             origin.listener = listener;
         }
-        if let ExitStatus::Signal(_) = status {
-            log::warn!("the head {status}");
-        }
-        match status {
-            ExitStatus::Code(SHORT_OF_RESOURCES) => std::thread::sleep(limits::SHORTAGE_WAIT),
-            ExitStatus::Signal(job::Signal::KILL) => early_crashes = 0,
-            ExitStatus::Signal(_) if os::now() - started >= EARLY => early_crashes = 0,
-            ExitStatus::Signal(_) => {
-                early_crashes += 1;
-                let (first, longest) = CRASH_DELAYS;
-                std::thread::sleep(backoff::steady_delay(first, longest, early_crashes));
-            }
-            _ => break,
+        match restarts.delay_after(status, os::now() - started) {
+            Some(delay) => std::thread::sleep(delay),
+            None => break,
         }
     }
-    if early_crashes == MAX_EARLY_CRASHES {
-        log::error!("the DVM ends, since its head crashed {early_crashes} times in a row");
-    }
+
     // With the sockets and the agents' input closed, daemons and front ends know that it is over.
-    drop((origin.listener, resources.port, store));
+    drop(origin.listener);
+    drop(resources.port);
+    drop(store);
+    // Listing the DVMs clears away the files of those that have ended.
     StateDir::open()?.live_dvms()?;
     await_orphans(&signals)
 }
 
+#[derive(Default)]
+struct Restarts {
+    /// How many heads in a row have crashed early.
+    early_crashes: u32,
+}
+
+impl Restarts {
+    /// How long to wait before the next head. `None` if there is to be none.
+    fn delay_after(&mut self, status: ExitStatus, lifetime: Duration) -> Option<Duration> {
+        let signal = match status {
+            ExitStatus::Signal(signal) => signal,
+            ExitStatus::Code(SHORT_OF_RESOURCES) => return Some(limits::SHORTAGE_WAIT),
+            _ => return None,
+        };
+        log::warn!("the head {status}");
+        if signal == job::Signal::KILL || lifetime >= EARLY {
+            self.early_crashes = 0;
+            return Some(Duration::ZERO);
+        }
+
+        self.early_crashes += 1;
+        if self.early_crashes == MAX_EARLY_CRASHES {
+            log::error!("the DVM ends, since its head crashed {MAX_EARLY_CRASHES} times in a row");
+            return None;
+        }
+        Some(backoff::steady_delay(FIRST_CRASH_DELAY, LONGEST_CRASH_DELAY, self.early_crashes))
+    }
+}
+
+/// Meanwhile it passes SIGTERM on to the head, and takes the descriptors that the head stores.
 fn await_exit(head: Pid, signals: &SignalFd, store: &mut FdStore) -> io::Result<ExitStatus> {
     loop {
         let mut fds = [signals.as_fd(), store.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         poll(&mut fds, PollTimeout::NONE)?;
-        if fds[0].any() == Some(true)
-            && signals.read_signal()?.is_some_and(|info| info.ssi_signo == Signal::SIGTERM as u32)
+        let has_signal = fds[0].any() == Some(true);
+        if has_signal
+            && let Some(signal) = signals.read_signal()?
+            && signal.ssi_signo == Signal::SIGTERM as u32
         {
             kill(head, Signal::SIGTERM)?;
         }
-        let exit = std::iter::from_fn(children::reap).find(|&(pid, ..)| pid == head);
+
+        // In this order, nothing that a dead head has stored is missed.
+        let exit = children::reap_until(head);
         store.collect();
-        if let Some((_, status, _)) = exit {
+        if let Some(status) = exit {
             return Ok(status);
         }
     }
@@ -96,16 +126,22 @@ fn await_exit(head: Pid, signals: &SignalFd, store: &mut FdStore) -> io::Result<
 /// Waits for dead heads' agents to end. One that has left our session, such as ssh's
 /// ControlPersist master, is meant to stay.
 fn await_orphans(signals: &SignalFd) -> io::Result<()> {
-    let (session, deadline) = (getsid(None)?, os::now() + ORPHAN_WAIT);
+    let session = getsid(None)?;
+    let deadline = os::now() + ORPHAN_WAIT;
     loop {
-        while children::reap().is_some() {}
-        let orphans =
-            Vec::from_iter(children::all().filter(|&pid| getsid(Some(pid)) == Ok(session)));
-        let left = PollTimeout::try_from(deadline - os::now()).unwrap_or(PollTimeout::ZERO);
-        if orphans.is_empty()
-            || poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], left)? == 0
-        {
-            orphans.iter().for_each(|&orphan| os::signal_group(orphan, job::Signal::TERM));
+        children::reap_all();
+        let is_in_session = |&pid: &Pid| getsid(Some(pid)) == Ok(session);
+        let orphans: Vec<Pid> = children::all().filter(is_in_session).collect();
+        if orphans.is_empty() {
+            return Ok(());
+        }
+
+        let time_left = PollTimeout::try_from(deadline - os::now()).unwrap_or(PollTimeout::ZERO);
+        let ready = poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], time_left)?;
+        if ready == 0 {
+            for orphan in orphans {
+                os::signal_group(orphan, job::Signal::TERM);
+            }
             return Ok(());
         }
         signals.read_signal()?;

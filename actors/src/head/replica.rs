@@ -2,27 +2,30 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use nix::unistd::dup2_stdout;
+use rlaunch_os as os;
+use rlaunch_os::logger::{self, Role};
 use rlaunch_wire::replica::Recruited;
 use rlaunch_wire::{exit, frame};
 
 use super::actor::HeadActor;
-use super::logger;
-use super::resources::{Charter, HeadResources};
+use super::resources::{HeadResources, ReplicaSetup};
+use crate::driver;
 use crate::net::tls::Authority;
 use crate::net::{Port, addresses};
-use crate::{driver, os};
 
-/// It reads a [`Charter`], answers with [`Recruited`], and goes when its standard input ends.
+/// Reads a [`ReplicaSetup`], answers with [`Recruited`], and runs until its standard input ends.
 pub fn run_replica() -> ! {
     let error = match acquire_resources() {
         Ok(resources) => driver::run_system(|| HeadActor::launch(resources, None)),
         Err(error) => error,
     };
-    log::error!("cannot run a head: {}", os::diagnose(&error));
-    let _ = answer(Err(os::diagnose(&error)));
+    let why = os::diagnose(&error);
+    log::error!("cannot run a head: {why}");
+    let _ = answer(Err(why));
     os::exit(exit::FAILED)
 }
 
@@ -30,15 +33,21 @@ fn acquire_resources() -> io::Result<HeadResources> {
     os::reset_signals()?;
     os::signals::survive_requests();
     os::limits::make_room_for_descriptors();
-    let Charter { replica, identity, settings, agent, network, authority } =
+
+    let ReplicaSetup { replica, identity, settings, agent, network, authority } =
         frame::read(&mut io::stdin())?;
-    logger::install(true, settings.standing);
-    let (authority, port) = (Arc::new(Authority::import(authority)?), Port::bind(&network)?);
-    answer(Ok(addresses::offer(&network, port.number)?))?;
+    logger::install(Role::Head { has_file: true, is_standing: settings.mode.is_standing() });
+    let authority = Arc::new(Authority::import(authority)?);
+    let port = Port::bind(&network)?;
+
+    let addresses = addresses::offer(&network, port.number)?;
+    answer(Ok(addresses))?;
     dup2_stdout(File::options().write(true).open("/dev/null")?)?;
     Ok(HeadResources { replica, identity, settings, agent, network, authority, port })
 }
 
-fn answer(result: Result<Vec<std::net::SocketAddr>, String>) -> io::Result<()> {
-    frame::write(&mut io::stdout(), &Recruited(result)).and_then(|()| io::stdout().flush())
+fn answer(result: Result<Vec<SocketAddr>, String>) -> io::Result<()> {
+    let mut stdout = io::stdout();
+    frame::write(&mut stdout, &Recruited(result))?;
+    stdout.flush()
 }

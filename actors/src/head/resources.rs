@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rlaunch_core::head::Settings;
+use rlaunch_os::state_dir::Registration;
 use rlaunch_wire::client::Request;
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::policy::Network;
@@ -16,7 +17,6 @@ use super::fd_store::FdSender;
 use super::journal::LedgerLength;
 use crate::net::Port;
 use crate::net::tls::{Authority, AuthorityKey};
-use crate::state_dir::Registration;
 
 /// Everything that a new DVM is made from.
 #[derive(Debug)]
@@ -40,9 +40,9 @@ pub(super) struct HeadResources {
     pub port: Port,
 }
 
-/// The same, as a leader sends it to a new replica.
+/// What a leader sends a new replica, from which that makes its [`HeadResources`].
 #[derive(Serialize, Deserialize)]
-pub(super) struct Charter {
+pub(super) struct ReplicaSetup {
     pub replica: ReplicaId,
     pub identity: u64,
     pub settings: Settings,
@@ -56,13 +56,15 @@ pub(super) struct Origin {
     pub listener: UnixListener,
     pub registration: Registration,
     /// `None` for a head that takes over from the journal.
-    pub founding: Option<Founding>,
+    pub first_head: Option<FirstHead>,
+    /// `None` in a DVM that has no journal.
     pub from_keeper: Option<FromKeeper>,
 }
 
 /// What only a DVM's first head has.
-pub(super) struct Founding {
+pub(super) struct FirstHead {
     pub hosts: Vec<HostSpec>,
+    /// The connection of the front end that started the DVM.
     pub client: Rc<UnixStream>,
     pub request: Request,
     pub forked_keeper: Option<ForkedKeeper>,

@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use rlaunch_os::state_dir::Registration;
 use rlaunch_wire::policy::Network;
 
 use crate::net::addresses;
-use crate::state_dir::Registration;
 
 /// Well within a lease, so that daemons find a head that has moved before their ranks must end.
 pub(super) const PERIOD: Duration = Duration::from_secs(2);
@@ -18,19 +18,22 @@ pub(super) struct Findings {
     pub damaged: Option<Registration>,
 }
 
-/// It may block, as on a slow file server. `journal_bytes` have been written by now.
+/// It may block, as on a slow file server. The journal must have at least `journal_bytes`.
 pub(super) fn inspect(
     registration: Option<&Registration>,
     journal_bytes: u64,
     network: &Network,
     port: u16,
 ) -> Findings {
-    let is_damaged = |current: &Registration| {
-        let Some([journal, _]) = current.journal() else { return true };
-        !current.is_intact() || journal.metadata().map_or(0, |file| file.len()) < journal_bytes
-    };
+    let current = registration.and_then(|registration| registration.reopen().ok());
     Findings {
         addresses: addresses::offer(network, port).ok(),
-        damaged: registration.and_then(|it| it.reopen().ok()).filter(is_damaged),
+        damaged: current.filter(|current| is_damaged(current, journal_bytes)),
     }
+}
+
+fn is_damaged(registration: &Registration, journal_bytes: u64) -> bool {
+    let Some([journal, _]) = registration.journal() else { return true };
+    let bytes_found = journal.metadata().map_or(0, |file| file.len());
+    !registration.is_intact() || bytes_found < journal_bytes
 }

@@ -62,6 +62,7 @@ pub(crate) struct LinkEvent {
 pub(super) struct Link {
     /// Unique among the parent's links.
     pub number: u64,
+    /// The link's transport and address, for a log.
     pub way: String,
     /// Carries the messages until the link ends. Dropping it closes the link.
     pub run: BoxFuture<'static, LinkError>,
@@ -81,9 +82,12 @@ enum LinkState {
 pub(super) struct ChildActor {
     position: Position,
     parent: Recipient<LinkEvent>,
+    /// How long the child has to dial again after it has lost its link.
     window: Duration,
-    /// The number and way of the latest link.
-    latest: Option<(u64, String)>,
+    /// [`Link::number`] of the latest link.
+    number: u64,
+    /// [`Link::way`] of the latest link.
+    way: String,
     state: LinkState,
 }
 
@@ -98,20 +102,20 @@ impl ChildActor {
             position,
             parent,
             window,
-            latest: None,
+            number: 0,
+            way: String::new(),
             state: LinkState::New,
         })
     }
 
     fn report(&self, change: LinkChange) {
-        if let Some((number, way)) = self.latest.clone() {
-            self.parent.do_send(LinkEvent { child: self.position, way, change, number });
-        }
+        let way = self.way.clone();
+        self.parent.do_send(LinkEvent { child: self.position, way, change, number: self.number });
     }
 
     fn handle_end(&mut self, number: u64, cause: LinkError, ctx: &mut Context<Self>) {
         // actix polls a cancelled future once more, so a link that was replaced can still end here.
-        if self.latest.as_ref().is_some_and(|&(latest, _)| latest == number) {
+        if number == self.number {
             self.state = LinkState::Failed(cause);
             ctx.stop();
         }
@@ -126,10 +130,11 @@ impl Supervised for ChildActor {
     fn restarting(&mut self, ctx: &mut Context<Self>) {
         let LinkState::Failed(cause) = &self.state else { return };
         self.report(LinkChange::Lost(cause.clone()));
-        let (lost, expired) = (self.latest.clone(), LinkChange::Expired(self.window));
+        let lost_number = self.number;
+        let expired = LinkChange::Expired(self.window);
         let window = ctx.run_later(self.window, move |child, _| {
             // The same race as in `handle_end`: this timer may have been cancelled.
-            if child.latest == lost {
+            if child.number == lost_number {
                 child.report(expired);
             }
         });
@@ -140,11 +145,14 @@ impl Supervised for ChildActor {
 impl Handler<Link> for ChildActor {
     type Result = ();
 
-    fn handle(&mut self, Link { number, way, run }: Link, ctx: &mut Context<Self>) {
+    fn handle(&mut self, link: Link, ctx: &mut Context<Self>) {
+        let Link { number, way, run } = link;
         let run = run.into_actor(self);
         let task =
             ctx.spawn(run.map(move |cause, child, ctx| child.handle_end(number, cause, ctx)));
-        self.latest = Some((number, way));
+        self.number = number;
+        self.way = way;
+
         let change = match std::mem::replace(&mut self.state, LinkState::Linked(task)) {
             LinkState::New | LinkState::Failed(_) => LinkChange::Connected,
             LinkState::Linked(old) => {
@@ -239,7 +247,8 @@ mod tests {
     #[actix::test]
     async fn a_link_that_is_replaced_is_closed_and_is_no_loss() {
         let mut fixture = Fixture::new();
-        let (first, second) = (fixture.link(1), fixture.link(2));
+        let first = fixture.link(1);
+        let second = fixture.link(2);
         assert_eq!(fixture.changes_in(WINDOW * 2).await, [(1, Connected), (2, Replaced)]);
         assert!(first.is_closed() && !second.is_closed());
     }

@@ -11,16 +11,17 @@ use rlaunch_wire::{Peer, Position};
 
 use super::Endpoint;
 use super::child::{ChildActor, Link, LinkChange, LinkEvent};
-use super::connection::Connection;
+use super::connection::{Caller, Connection};
 use super::link;
 
-/// The parent passes it to [`Children::connect`].
+/// A child has made a new link. The parent passes this to [`Children::connect`].
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct ChildDialled(pub Position, pub Connection);
 
 pub(crate) struct Children {
     events: Recipient<LinkEvent>,
+    /// How long a child's actor outlives its link.
     window: Duration,
     links_made: u64,
     children: BTreeMap<Position, Child>,
@@ -34,8 +35,8 @@ struct Child {
 }
 
 impl Children {
-    /// A child's actor outlives its link by `window`. `from_head` gets the links that a head has
-    /// dialled.
+    /// Begins to take calls. A child's actor outlives its link by `window`. `from_head` gets the
+    /// links that a head has dialled.
     pub fn accept<P>(
         endpoint: &Rc<Endpoint>,
         parent: Addr<P>,
@@ -46,14 +47,14 @@ impl Children {
         P: Actor<Context = Context<P>> + Handler<ChildDialled> + Handler<LinkEvent>,
     {
         let events = parent.clone().recipient();
-        endpoint.accept(move |(peer, connection)| match peer {
-            Peer::Daemon(at) => parent.do_send(ChildDialled(at, connection)),
+        endpoint.accept(move |Caller { peer, connection }| match peer {
+            Peer::Daemon(child) => parent.do_send(ChildDialled(child, connection)),
             Peer::Head => from_head(connection),
         });
         Self { events, window, links_made: 0, children: BTreeMap::new() }
     }
 
-    /// `deliver` gets each message that comes up the link.
+    /// Makes this the child's link, in place of any other. `deliver` gets each message that comes up.
     pub fn connect(
         &mut self,
         ChildDialled(position, connection): ChildDialled,
@@ -64,7 +65,8 @@ impl Children {
             None => ChildActor::supervise(position, self.events.clone(), self.window),
         };
         self.links_made += 1;
-        let (number, way) = (self.links_made, connection.to_string());
+        let number = self.links_made;
+        let way = connection.to_string();
         let (sender, outgoing) = link::sender();
         // A parent never times a link out, so it has no use for progress.
         let run = connection.run(outgoing, move |up| deliver(position, up), || {}).boxed();
@@ -80,12 +82,9 @@ impl Children {
 
     /// Forgets a child whose window has expired, unless it dialled while that event was on its way.
     pub fn note(&mut self, event: &LinkEvent) {
-        if matches!(event.change, LinkChange::Expired(_))
-            && self
-                .children
-                .get(&event.child)
-                .is_some_and(|child| child.link_number == event.number)
-        {
+        let LinkChange::Expired(_) = event.change else { return };
+        let Some(child) = self.children.get(&event.child) else { return };
+        if child.link_number == event.number {
             self.children.remove(&event.child);
         }
     }

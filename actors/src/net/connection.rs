@@ -14,7 +14,7 @@ use super::stream::StreamConnection;
 /// Dropping it closes the link.
 pub(crate) struct Connection {
     pub transport: Transport,
-    /// The peer's. A pipe has none.
+    /// The peer's address. A pipe has none.
     pub address: Option<SocketAddr>,
     pub(super) carrier: Carrier,
 }
@@ -25,7 +25,10 @@ pub(super) enum Carrier {
 }
 
 /// A peer that has proved who it is.
-pub(super) type Caller = (Peer, Connection);
+pub(super) struct Caller {
+    pub peer: Peer,
+    pub connection: Connection,
+}
 
 impl Connection {
     pub(super) fn quic(quic: QuicConnection) -> Self {
@@ -33,13 +36,14 @@ impl Connection {
         Self { transport: Transport::Quic, address, carrier: Carrier::Quic(quic) }
     }
 
-    /// `None` if the peer hangs up in silence, as a child does on all but the winner of its race.
+    /// Waits for the peer's first bytes. `None` if it hangs up in silence, as a child does on all but
+    /// the winner of its race.
     pub async fn once_spoken(mut self) -> Option<Self> {
-        match &mut self.carrier {
-            Carrier::Quic(quic) => quic.await_speech().await?,
-            Carrier::Stream(stream) => stream.await_speech().await?,
-        }
-        Some(self)
+        let has_spoken = match &mut self.carrier {
+            Carrier::Quic(quic) => quic.await_speech().await,
+            Carrier::Stream(stream) => stream.await_speech().await,
+        };
+        has_spoken.then_some(self)
     }
 
     /// Returns when the link is lost, or the peer sends something that is not a message. `progress`
@@ -61,6 +65,9 @@ impl Connection {
 impl fmt::Display for Connection {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "transport={}", self.transport)?;
-        self.address.map_or(Ok(()), |address| write!(f, " address={address}"))
+        if let Some(address) = self.address {
+            write!(f, " address={address}")?;
+        }
+        Ok(())
     }
 }

@@ -10,7 +10,7 @@ use rlaunch_core::Time;
 
 /// A receiver confirms at least this much at a time.
 const RECEIPT_BYTES: u64 = 16 << 10;
-/// More than goes without a receipt.
+/// Twice what may go without a receipt, so that a sender never waits for one that is not due.
 const MIN_WINDOW_BYTES: u64 = 2 * RECEIPT_BYTES;
 /// About the longest that a lease waits in buffers.
 const HORIZON: Duration = Duration::from_millis(250);
@@ -18,17 +18,21 @@ const HORIZON: Duration = Duration::from_millis(250);
 /// Counts of the lanes' bytes, in both directions.
 pub(super) struct Flow {
     sent: u64,
+    /// How much of what was sent the peer has confirmed.
     confirmed: u64,
-    /// The period before this one, and this one so far.
-    recent: [Period; 2],
+    last_period: Period,
+    this_period: Period,
     period_began: Time,
-    /// Since when the next receipt has been due.
+    /// Since when the peer's next receipt has been due.
     awaited_since: Time,
+
     received: u64,
+    /// How much of what was received this end has confirmed.
     receipted: u64,
     writer: Waker,
 }
 
+/// What the peer has confirmed in one [`HORIZON`], and how long that was waited for.
 #[derive(Clone, Copy, Default)]
 struct Period {
     confirmed: u64,
@@ -37,67 +41,92 @@ struct Period {
 
 impl Flow {
     pub fn new(now: Time) -> Self {
-        let (sent, confirmed, recent, received, receipted) = Default::default();
-        let (period_began, awaited_since, writer) = (now, now, Waker::noop().clone());
-        Self { sent, confirmed, recent, period_began, awaited_since, received, receipted, writer }
+        Self {
+            sent: 0,
+            confirmed: 0,
+            last_period: Period::default(),
+            this_period: Period::default(),
+            period_began: now,
+            awaited_since: now,
+            received: 0,
+            receipted: 0,
+            writer: Waker::noop().clone(),
+        }
     }
 
-    /// That is, when there is more room, or a receipt to send.
+    /// Has the writer woken when there is more room, or a receipt to send.
     pub fn wake_on_news(&mut self, writer: &Waker) {
         self.writer.clone_from(writer);
     }
 
+    /// How many more bytes may be sent now.
     pub fn room(&mut self, now: Time) -> usize {
-        self.age(now);
-        let window = MIN_WINDOW_BYTES + self.recent[0].confirmed.max(self.recent[1].confirmed);
-        window.saturating_sub(self.sent - self.confirmed) as usize
+        self.roll_periods(now);
+        let window = MIN_WINDOW_BYTES + self.last_period.confirmed.max(self.this_period.confirmed);
+        window.saturating_sub(self.in_flight()) as usize
     }
 
     /// In bytes a second of waiting for the peer. It is infinite until there has been enough to tell by.
     pub fn rate(&self) -> f64 {
-        match self.recent[0].waited + self.recent[1].waited {
-            waited if waited < HORIZON / 8 => f64::INFINITY,
-            waited => {
-                (self.recent[0].confirmed + self.recent[1].confirmed) as f64 / waited.as_secs_f64()
-            }
+        let waited = self.last_period.waited + self.this_period.waited;
+        if waited < HORIZON / 8 {
+            return f64::INFINITY;
         }
+        let confirmed = self.last_period.confirmed + self.this_period.confirmed;
+        confirmed as f64 / waited.as_secs_f64()
     }
 
     pub fn count_departure(&mut self, now: Time, bytes: usize) {
-        if self.sent - self.confirmed < RECEIPT_BYTES {
+        // The peer owes no receipt for less.
+        if self.in_flight() < RECEIPT_BYTES {
             self.awaited_since = now;
         }
         self.sent += bytes as u64;
     }
 
+    /// The peer says that it has `received` this much in all.
     pub fn take_receipt(&mut self, now: Time, received: u64) {
-        self.age(now);
+        self.roll_periods(now);
         let confirmed = received.clamp(self.confirmed, self.sent);
-        self.recent[1].confirmed += confirmed - std::mem::replace(&mut self.confirmed, confirmed);
-        self.recent[1].waited += now - std::mem::replace(&mut self.awaited_since, now);
+        self.this_period.confirmed += confirmed - self.confirmed;
+        self.this_period.waited += now - self.awaited_since;
+        self.confirmed = confirmed;
+        self.awaited_since = now;
         self.writer.wake_by_ref();
     }
 
     pub fn count_arrival(&mut self, bytes: usize) {
         self.received += bytes as u64;
-        if self.received - self.receipted >= RECEIPT_BYTES {
+        if self.owes_receipt() {
             self.writer.wake_by_ref();
         }
     }
 
+    /// The count to confirm, if a receipt is due. The caller must then send it.
     pub fn receipt_due(&mut self) -> Option<u64> {
-        (self.received - self.receipted >= RECEIPT_BYTES).then(|| {
-            self.receipted = self.received;
-            self.received
-        })
+        if !self.owes_receipt() {
+            return None;
+        }
+        self.receipted = self.received;
+        Some(self.received)
     }
 
-    fn age(&mut self, now: Time) {
+    fn in_flight(&self) -> u64 {
+        self.sent - self.confirmed
+    }
+
+    fn owes_receipt(&self) -> bool {
+        self.received - self.receipted >= RECEIPT_BYTES
+    }
+
+    fn roll_periods(&mut self, now: Time) {
         let age = now - self.period_began;
-        if age >= HORIZON {
-            let last = if age < HORIZON * 2 { self.recent[1] } else { Period::default() };
-            (self.recent, self.period_began) = ([last, Period::default()], now);
+        if age < HORIZON {
+            return;
         }
+        self.last_period = if age < HORIZON * 2 { self.this_period } else { Period::default() };
+        self.this_period = Period::default();
+        self.period_began = now;
     }
 }
 
@@ -110,9 +139,11 @@ mod tests {
     /// Sends for ten seconds through an endless buffer. Returns the share of the path's rate that it got,
     /// and the longest that a lease would have waited.
     fn send(bytes_per_ms: u64, round_trip_ms: usize) -> (f64, Duration) {
-        let (mut sender, mut receiver) = (Flow::new(Time::default()), Flow::new(Time::default()));
-        let (mut receipts, mut buffered, mut most) =
-            (VecDeque::from(vec![None; round_trip_ms]), 0, 0);
+        let mut sender = Flow::new(Time::default());
+        let mut receiver = Flow::new(Time::default());
+        let mut receipts = VecDeque::from(vec![None; round_trip_ms]);
+        let mut buffered = 0;
+        let mut most = 0;
         for now in (0..10_000).map(|ms| Time::default() + Duration::from_millis(ms)) {
             let room = sender.room(now);
             sender.count_departure(now, room);
@@ -121,7 +152,9 @@ mod tests {
             receiver.count_arrival(buffered.min(bytes_per_ms) as usize);
             buffered = buffered.saturating_sub(bytes_per_ms);
             receipts.push_back(receiver.receipt_due());
-            receipts.pop_front().flatten().inspect(|&count| sender.take_receipt(now, count));
+            if let Some(count) = receipts.pop_front().flatten() {
+                sender.take_receipt(now, count);
+            }
         }
         (
             receiver.received as f64 / (bytes_per_ms * 10_000) as f64,

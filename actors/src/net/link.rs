@@ -22,31 +22,46 @@ const MIN_COMPRESSED_BYTES: usize = 1 << 10;
 /// Compresses the frame if that pays on a link of this rate, in bytes a second.
 pub(super) fn fit_to_link(frame: Frame, rate: impl FnOnce() -> f64) -> Frame {
     let may_pay = frame.remaining() >= MIN_COMPRESSED_BYTES && rate() < SLOW_RATE;
-    may_pay.then(|| frame::compress(&frame)).flatten().unwrap_or(frame)
+    if may_pay && let Some(compressed) = frame::compress(&frame) {
+        return compressed;
+    }
+    frame
 }
 
-/// Takes messages from the moment it is made, before there is a connection.
+/// The two ends of a link's queues. They take messages before there is a connection.
 pub(crate) fn sender() -> (Sender, Outgoing) {
-    let [lease, control, bulk] = std::array::from_fn(|_| frames::queue());
-    (Sender([lease.0, control.0, bulk.0]), Outgoing([lease.1, control.1, bulk.1]))
+    let (lease, queued_leases) = frames::queue();
+    let (control, queued_control) = frames::queue();
+    let (bulk, queued_bulk) = frames::queue();
+    let sender = Sender { lanes: [lease, control, bulk] };
+    let outgoing = Outgoing { lanes: [queued_leases, queued_control, queued_bulk] };
+    (sender, outgoing)
 }
 
-pub(crate) struct Sender([FrameQueue; LANES as usize]);
+/// Dropping it ends the link.
+pub(crate) struct Sender {
+    lanes: [FrameQueue; LANES as usize],
+}
 
 impl Sender {
     pub fn send(&self, lane: Lane, message: impl Message) {
-        let queue = &self.0[lane as usize];
+        let queue = &self.lanes[lane as usize];
         if queue.bytes() < MAX_QUEUED_BYTES {
             queue.push(message);
         }
     }
 }
 
-pub(crate) struct Outgoing(pub(super) [QueuedFrames; LANES as usize]);
+/// What a connection is to send.
+pub(crate) struct Outgoing {
+    /// In order of priority, which is that of [`Lane`].
+    pub(super) lanes: [QueuedFrames; LANES as usize],
+}
 
 /// What has come on one lane.
 pub(super) struct Incoming {
     pub buffer: BytesMut,
+    /// When progress was last reported.
     reported: Instant,
 }
 

@@ -14,23 +14,26 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use super::connection::{Carrier, Connection};
 use super::stream::StreamConnection;
 
-/// One end. Its owner reads and writes the lines.
+/// One end of a pair of pipes. Its owner reads and writes the lines.
 pub(crate) struct Pipe {
     transport: Transport,
     idle_timeout: Duration,
     lines: UnboundedSender<Vec<u8>>,
-    current: RefCell<Option<Reader>>,
+    /// The one link that is open.
+    current: RefCell<Option<PipeReader>>,
 }
 
-/// What is to be written.
+/// The lines that the owner of a [`Pipe`] is to write.
 pub(crate) type Lines = UnboundedReceiver<Vec<u8>>;
 
-struct Reader {
+struct PipeReader {
     link: u32,
+    /// The number of the packet that must come next.
     next: u32,
     payloads: UnboundedSender<Bytes>,
 }
 
+/// Dropping it closes its link.
 struct PipeWriter {
     link: u32,
     next: u32,
@@ -45,11 +48,13 @@ impl Pipe {
 
     pub(super) async fn dial(&self) -> Result<Connection, DialError> {
         // Random, since the last daemon's packets may still be in the pipe.
-        let (writer, mut payloads) = self.open(crate::os::random_seed() as u32, 0);
-        match self.lines.is_closed() || payloads.recv().await.is_none() {
-            true => Err(DialError::Other("its pipes are closed".into())),
-            false => Ok(self.connection(writer, payloads)),
+        let link = rlaunch_os::random_seed() as u32;
+        let (writer, mut payloads) = self.open(link, 0);
+        // The first payload is the head's empty packet.
+        if self.lines.is_closed() || payloads.recv().await.is_none() {
+            return Err(DialError::Other("its pipes are closed".into()));
         }
+        Ok(self.connection(writer, payloads))
     }
 
     /// For the head's end: as [`Self::receive`], but the line may also begin a new link.
@@ -65,7 +70,9 @@ impl Pipe {
 
     /// A line that is damaged is dropped, and the next packet then ends its link.
     pub fn receive(&self, line: &[u8]) {
-        Packet::decode(line).into_iter().for_each(|packet| self.deliver(packet));
+        if let Some(packet) = Packet::decode(line) {
+            self.deliver(packet);
+        }
     }
 
     /// Ends the link, when there are no more lines.
@@ -73,21 +80,27 @@ impl Pipe {
         self.current.take();
     }
 
-    fn deliver(&self, Packet { link, number, payload }: Packet) {
-        let current = &mut *self.current.borrow_mut();
-        let Some(reader) = current.as_mut().filter(|reader| reader.link == link) else { return };
-        if number != reader.next || (number > 0 && payload.is_empty()) {
-            *current = None;
-        } else {
-            reader.next = successor(number);
-            let _ = reader.payloads.send(payload);
+    fn deliver(&self, packet: Packet) {
+        let mut current = self.current.borrow_mut();
+        let Some(reader) = current.as_mut() else { return };
+        if packet.link != reader.link {
+            return;
         }
+
+        let is_any_lost = packet.number != reader.next;
+        let is_closing = packet.number > 0 && packet.payload.is_empty();
+        if is_any_lost || is_closing {
+            *current = None;
+            return;
+        }
+        reader.next = successor(packet.number);
+        let _ = reader.payloads.send(packet.payload);
     }
 
-    /// It takes the place of any earlier link.
+    /// Opens a link in the place of any earlier one. `next` is the number of the peer's next packet.
     fn open(&self, link: u32, next: u32) -> (PipeWriter, UnboundedReceiver<Bytes>) {
         let (payloads, received) = unbounded_channel();
-        self.current.replace(Some(Reader { link, next, payloads }));
+        self.current.replace(Some(PipeReader { link, next, payloads }));
         let mut writer = PipeWriter { link, next: 0, lines: self.lines.clone() };
         writer.write(Bytes::new());
         (writer, received)

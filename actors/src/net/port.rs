@@ -12,63 +12,88 @@ use super::quic::ResetKeys;
 /// Room for a burst from every child while this process is off the CPU. The kernel clips it to
 /// `net.core.rmem_max`.
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
-/// The kernel clips it to `net.core.somaxconn`.
+/// The kernel clips this to `net.core.somaxconn`.
 const TCP_BACKLOG: i32 = 4096;
 /// How many of the kernel's choices for UDP are tried, until one is free in TCP too.
 const TRIES_OF_ANY_PORT: usize = 32;
 
-/// It has the sockets that its network's transports need, which may be none.
+/// The sockets that a network's transports need, which may be none.
 #[derive(Default)]
 pub(crate) struct Port {
     pub number: u16,
-    pub(super) udp: Option<(UdpSocket, ResetKeys)>,
+    pub(super) udp: Option<UdpPort>,
     pub(super) tcp: Option<TcpListener>,
+}
+
+pub(super) struct UdpPort {
+    pub socket: UdpSocket,
+    pub reset_keys: ResetKeys,
+}
+
+/// Which sockets a port is to have.
+#[derive(Clone, Copy)]
+struct Protocols {
+    udp: bool,
+    tcp: bool,
 }
 
 impl Port {
     pub fn bind(network: &Network) -> io::Result<Self> {
-        let wants = |transport| network.transports.contains(&transport);
-        let (quic, tcp) = (wants(Transport::Quic), wants(Transport::Tcp));
-        let numbers = match network.ports.clone() {
-            Some(range) => Vec::from_iter(range),
-            None => vec![0; TRIES_OF_ANY_PORT],
+        let wanted = Protocols {
+            udp: network.transports.contains(&Transport::Quic),
+            tcp: network.transports.contains(&Transport::Tcp),
         };
-        // A range that was chosen for UDP alone may be full in TCP.
-        let choices = [Some((quic, tcp)), (quic && tcp).then_some((true, false))];
-        for (quic, tcp) in choices.into_iter().flatten() {
-            for &number in &numbers {
-                match Self::bind_at(network, number, quic, tcp) {
-                    Err(error) if error.kind() == ErrorKind::AddrInUse => {}
-                    Err(error) => {
-                        let why = crate::os::describe(&error);
-                        return Err(io::Error::other(format!(
-                            "cannot listen on port {number}: {why}"
-                        )));
-                    }
-                    bound => return bound,
-                }
-            }
+        if let Some(port) = Self::bind_first_free(network, wanted)? {
+            return Ok(port);
         }
+        // A range that was chosen for UDP alone may be full in TCP.
+        if wanted.udp
+            && wanted.tcp
+            && let Some(port) = Self::bind_first_free(network, Protocols { udp: true, tcp: false })?
+        {
+            return Ok(port);
+        }
+
         let (first, last) = network.ports.clone().unwrap_or(0..=u16::MAX).into_inner();
-        let protocol = if quic { "UDP" } else { "TCP" };
+        let protocol = if wanted.udp { "UDP" } else { "TCP" };
         Err(io::Error::other(format!(
             "every {protocol} port in {first}-{last} is taken\n\
              widen network.ports: the head and each daemon need one"
         )))
     }
 
-    fn bind_at(network: &Network, number: u16, quic: bool, tcp: bool) -> io::Result<Self> {
+    /// `None` if all the network's ports are taken.
+    fn bind_first_free(network: &Network, protocols: Protocols) -> io::Result<Option<Self>> {
+        let numbers = match network.ports.clone() {
+            Some(range) => Vec::from_iter(range),
+            None => vec![0; TRIES_OF_ANY_PORT],
+        };
+        for number in numbers {
+            match Self::bind_at(network, number, protocols) {
+                Ok(port) => return Ok(Some(port)),
+                Err(error) if error.kind() == ErrorKind::AddrInUse => {}
+                Err(error) => {
+                    let why = rlaunch_os::describe(&error);
+                    return Err(io::Error::other(format!("cannot listen on port {number}: {why}")));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// With the `number` 0, the kernel chooses one for the first socket.
+    fn bind_at(network: &Network, number: u16, protocols: Protocols) -> io::Result<Self> {
         let mut port = Self { number, ..Self::default() };
-        if quic {
+        if protocols.udp {
             let (socket, ip) = open(network, Type::DGRAM)?;
             socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
             socket.set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
             socket.bind(&SocketAddr::new(ip, port.number).into())?;
             let socket = UdpSocket::from(socket);
             port.number = socket.local_addr()?.port();
-            port.udp = Some((socket, ResetKeys::new()?));
+            port.udp = Some(UdpPort { socket, reset_keys: ResetKeys::new()? });
         }
-        if tcp {
+        if protocols.tcp {
             let (socket, ip) = open(network, Type::STREAM)?;
             socket.set_reuse_address(true)?;
             socket.bind(&SocketAddr::new(ip, port.number).into())?;
@@ -81,13 +106,17 @@ impl Port {
     }
 }
 
+/// A socket, and the address to bind it to.
 fn open(network: &Network, kind: Type) -> io::Result<(Socket, IpAddr)> {
     let new = |domain| Socket::new(domain, kind.nonblocking(), None);
     if network.loopback_only {
         return Ok((new(Domain::IPV4)?, Ipv4Addr::LOCALHOST.into()));
     }
     match new(Domain::IPV6) {
-        Ok(socket) => socket.set_only_v6(false).map(|()| (socket, Ipv6Addr::UNSPECIFIED.into())),
+        Ok(socket) => {
+            socket.set_only_v6(false)?;
+            Ok((socket, Ipv6Addr::UNSPECIFIED.into()))
+        }
         // Many clusters boot with IPv6 switched off.
         Err(_) => Ok((new(Domain::IPV4)?, Ipv4Addr::UNSPECIFIED.into())),
     }

@@ -9,10 +9,11 @@ use tokio::time::sleep;
 
 /// How long one of a peer's addresses has to itself.
 const ADDRESS_STAGGER: Duration = Duration::from_millis(25);
-/// By then the last has been tried, however many there are.
+/// By then the last address has been tried, however many there are.
 const ALL_ADDRESSES: Duration = Duration::from_millis(400);
 
-/// Returns the first success. The next entrant starts early when one fails.
+/// Returns the first success, or `None` when all have `failed`. The next entrant starts early when
+/// one fails.
 pub(super) async fn race<T, E>(
     mut entrants: impl ExactSizeIterator<Item = impl Future<Output = Result<T, E>>>,
     stagger: Duration,
@@ -20,7 +21,9 @@ pub(super) async fn race<T, E>(
 ) -> Option<T> {
     let mut racing = FuturesUnordered::new();
     loop {
-        racing.extend(entrants.next());
+        if let Some(entrant) = entrants.next() {
+            racing.push(entrant);
+        }
         tokio::select! {
             biased;
             finished = racing.next() => match finished? {
@@ -32,11 +35,14 @@ pub(super) async fn race<T, E>(
     }
 }
 
+/// Fails with the most telling of the dials' errors.
 pub(super) async fn race_addresses<T>(
     dials: impl ExactSizeIterator<Item = impl Future<Output = Result<T, DialError>>>,
 ) -> Result<T, DialError> {
     let stagger = ADDRESS_STAGGER.min(ALL_ADDRESSES / dials.len().max(1) as u32);
-    let mut worst = None;
-    let winner = race(dials, stagger, |error| worst = worst.take().max(Some(error))).await;
-    winner.ok_or_else(|| worst.unwrap_or(DialError::Other("no route".into())))
+    let mut errors = Vec::new();
+    if let Some(winner) = race(dials, stagger, |error| errors.push(error)).await {
+        return Ok(winner);
+    }
+    Err(errors.into_iter().max().unwrap_or(DialError::Other("no route".into())))
 }

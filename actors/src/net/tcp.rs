@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
+use rlaunch_os as os;
 use rlaunch_wire::Peer;
 use rlaunch_wire::packet::MAX_PAYLOAD_BYTES;
 use rlaunch_wire::transport::{DialError, Transport};
@@ -18,7 +19,6 @@ use super::addresses::canonical;
 use super::connection::{Caller, Carrier, Connection};
 use super::stream::StreamConnection;
 use super::tls::{self, Keys};
-use crate::os;
 
 pub(super) async fn dial(
     keys: &Keys,
@@ -31,22 +31,27 @@ pub(super) async fn dial(
         let socket = tune(TcpStream::connect(address).await?)?;
         TlsConnector::from(keys.client.clone()).connect(name, socket).await
     };
-    Ok(connection(handshake.await.map_err(explain)?.into(), address, idle_timeout))
+    let stream = handshake.await.map_err(explain)?;
+    Ok(connection(stream.into(), address, idle_timeout))
 }
 
+/// `None` unless the caller proves that it belongs to the DVM.
 pub(super) async fn answer(
     keys: &Keys,
-    (socket, address): (TcpStream, SocketAddr),
+    socket: TcpStream,
+    address: SocketAddr,
     idle_timeout: Duration,
 ) -> Option<Caller> {
-    let stream = TlsAcceptor::from(keys.server.clone()).accept(tune(socket).ok()?).await.ok()?;
-    let peer = tls::holder_of(stream.get_ref().1.peer_certificates()?)?;
-    Some((peer, connection(stream.into(), address, idle_timeout)))
+    let socket = tune(socket).ok()?;
+    let stream = TlsAcceptor::from(keys.server.clone()).accept(socket).await.ok()?;
+    let (_, session) = stream.get_ref();
+    let peer = tls::holder_of(session.peer_certificates()?)?;
+    Some(Caller { peer, connection: connection(stream.into(), address, idle_timeout) })
 }
 
 fn tune(socket: TcpStream) -> io::Result<TcpStream> {
     socket.set_nodelay(true)?;
-    // It copes with a lossy path. Where the kernel does not offer it, the default will do.
+    // BBR copes with a lossy path. Where the kernel does not offer it, the default will do.
     let _ = SockRef::from(&socket).set_tcp_congestion(b"bbr");
     Ok(socket)
 }

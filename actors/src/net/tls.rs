@@ -21,16 +21,19 @@ use serde::{Deserialize, Serialize};
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
-/// Its key is made at its first use, by which time the agents are starting.
+/// A DVM's certificate authority.
 #[derive(Default)]
-pub(crate) struct Authority(OnceLock<Signer>);
+pub(crate) struct Authority {
+    /// Made at its first use, by which time the agents are starting.
+    signer: OnceLock<Signer>,
+}
 
 struct Signer {
     issuer: Issuer<'static, KeyPair>,
     certificate: Vec<u8>,
 }
 
-/// In DER.
+/// A certificate and its private key, in DER.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct AuthorityKey {
     certificate: Vec<u8>,
@@ -38,9 +41,10 @@ pub(crate) struct AuthorityKey {
 }
 
 impl Authority {
-    pub fn import(AuthorityKey { certificate, private_key }: AuthorityKey) -> io::Result<Self> {
-        let key = KeyPair::try_from(private_key).map_err(io::Error::other)?;
-        Ok(Self(Signer { issuer: Issuer::new(params_of_authority(), key), certificate }.into()))
+    pub fn import(key: AuthorityKey) -> io::Result<Self> {
+        let key_pair = KeyPair::try_from(key.private_key).map_err(io::Error::other)?;
+        let issuer = Issuer::new(params_of_authority(), key_pair);
+        Ok(Self { signer: OnceLock::from(Signer { issuer, certificate: key.certificate }) })
     }
 
     pub fn export(&self) -> AuthorityKey {
@@ -48,15 +52,15 @@ impl Authority {
         AuthorityKey { certificate: certificate.clone(), private_key: issuer.key().serialize_der() }
     }
 
-    /// So that the processes which are forked from here on share it.
+    /// Makes the key now, so that the processes which are forked from here on share it.
     pub fn make_key(&self) {
         self.signer();
     }
 
     fn signer(&self) -> &Signer {
-        self.0.get_or_init(|| {
-            let (params, key) =
-                (params_of_authority(), new_key().expect("the kernel has random bytes"));
+        self.signer.get_or_init(|| {
+            let params = params_of_authority();
+            let key = new_key().expect("the kernel has random bytes");
             let certificate = params.self_signed(&key).expect("the parameters are constants");
             Signer { issuer: Issuer::new(params, key), certificate: certificate.der().to_vec() }
         })
@@ -72,9 +76,8 @@ impl Authority {
     }
 
     fn sign(&self, params: CertificateParams) -> io::Result<Credentials> {
-        let Signer { issuer, certificate: authority } = self.signer();
-        let (certificate, private_key) = certify(&params, issuer)?;
-        Ok(Credentials { authority: authority.clone(), chain: vec![certificate], private_key })
+        let signer = self.signer();
+        certify(&params, &signer.issuer, signer.certificate.clone())
     }
 }
 
@@ -82,16 +85,21 @@ impl Authority {
 pub(crate) fn issue_by(delegate: Credentials, position: Position) -> io::Result<Credentials> {
     let key = KeyPair::try_from(delegate.private_key).map_err(io::Error::other)?;
     let issuer = Issuer::new(params_of_delegate(), key);
-    let (certificate, private_key) = certify(&params_of(Peer::Daemon(position))?, &issuer)?;
-    let chain = [vec![certificate], delegate.chain].concat();
-    Ok(Credentials { authority: delegate.authority, chain, private_key })
+    let mut own = certify(&params_of(Peer::Daemon(position))?, &issuer, delegate.authority)?;
+    own.chain.extend(delegate.chain);
+    Ok(own)
 }
 
-/// The certificate, and its new key.
-fn certify(params: &CertificateParams, issuer: &Issuer<KeyPair>) -> io::Result<(Vec<u8>, Vec<u8>)> {
+/// Credentials with a new key, and a chain of just its certificate.
+fn certify(
+    params: &CertificateParams,
+    issuer: &Issuer<KeyPair>,
+    authority: Vec<u8>,
+) -> io::Result<Credentials> {
     let key = new_key().map_err(io::Error::other)?;
     let certificate = params.signed_by(&key, issuer).map_err(io::Error::other)?;
-    Ok((certificate.der().to_vec(), key.serialize_der()))
+    let chain = vec![certificate.der().to_vec()];
+    Ok(Credentials { authority, chain, private_key: key.serialize_der() })
 }
 
 fn params_of(peer: Peer) -> io::Result<CertificateParams> {
@@ -120,6 +128,7 @@ fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
+/// The name in a peer's certificate.
 pub(super) fn name_of(peer: Peer) -> String {
     match peer {
         Peer::Head => "head.rlaunch".to_owned(),
@@ -127,7 +136,7 @@ pub(super) fn name_of(peer: Peer) -> String {
     }
 }
 
-/// For a chain that has been verified.
+/// The peer that a chain names. The chain must have been verified.
 pub(super) fn holder_of(chain: &[CertificateDer]) -> Option<Peer> {
     let certificate = webpki::EndEntityCert::try_from(chain.first()?).ok()?;
     let name = certificate.valid_dns_names().next()?;
@@ -169,6 +178,7 @@ impl Keys {
         roots.add(CertificateDer::from(&credentials.authority[..]))?;
         let roots = Arc::new(roots);
         let provider = Arc::new(provider());
+
         let chain = credentials.chain.iter().cloned().map(CertificateDer::from).collect();
         let key = PrivateKeyDer::Pkcs8(credentials.private_key.clone().into());
         let own = CertifiedKey::new(chain, provider.key_provider.load_private_key(key)?);
@@ -182,6 +192,7 @@ impl Keys {
                 .with_cert_resolver(own.clone());
         // Links are rarely made twice, so tickets would only slow every first handshake.
         server.send_tls13_tickets = 0;
+
         let mut client =
             rustls::ClientConfig::builder_with_details(provider, Arc::new(StoppedClock))
                 .with_protocol_versions(&[&TLS13])?

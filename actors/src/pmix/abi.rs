@@ -6,6 +6,7 @@ pub type Status = c_int;
 /// Whatever the other side wants handed back with a callback.
 pub type Token = *mut c_void;
 
+/// `PMIX_SUCCESS`, the errors and the event codes.
 pub mod status {
     use super::Status;
 
@@ -28,6 +29,7 @@ pub mod status {
     pub const PROC_TERM_WO_SYNC: Status = -200;
 }
 
+/// `pmix_data_type_t`: which member of a value's union is in use.
 pub mod kind {
     pub const BOOL: u16 = 1;
     pub const STRING: u16 = 3;
@@ -49,6 +51,7 @@ pub mod kind {
     pub const ENVAR: u16 = 46;
 }
 
+/// `pmix_data_range_t`: who may see a key or an event.
 pub mod range {
     pub const RESOURCE_MANAGER: u8 = 1;
     pub const LOCAL: u8 = 2;

@@ -9,8 +9,7 @@ use std::net::TcpStream;
 use std::os::fd::{FromRawFd, IntoRawFd};
 
 use nix::errno::Errno;
-
-use crate::os::peer;
+use rlaunch_os::peer;
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn accept(
@@ -34,9 +33,12 @@ unsafe extern "C" fn accept(
     -1
 }
 
+/// Fails if libpmix would get libc's `accept` after all.
 pub fn check_linked() -> Result<(), &'static str> {
     // SAFETY: it only looks a name up.
     let found = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"accept".as_ptr()) };
-    let is_ours = found == accept as *mut c_void;
-    is_ours.then_some(()).ok_or("this rlaunch was linked so that it cannot guard libpmix's port")
+    if found != accept as *mut c_void {
+        return Err("this rlaunch was linked so that it cannot guard libpmix's port");
+    }
+    Ok(())
 }

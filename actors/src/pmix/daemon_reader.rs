@@ -6,14 +6,14 @@ use std::os::unix::net::UnixStream;
 
 use bytes::Bytes;
 use rlaunch_wire::pmix::{
-    self, Answer, Caller, FromServer, PmixEvent, PmixMessage, PmixReport, ToServer, WorldLayout,
+    self, Answer, Caller, PmixEvent, PmixMessage, PmixReport, ToServer, WorldLayout,
 };
 use rlaunch_wire::{Rank, frame};
 
 use super::abi::{Proc, Status, Token, status};
 use super::events::{announce_loss, notify};
 use super::library::{check, library};
-use super::server::{on_library_thread, server};
+use super::server::{Completion, on_library_thread, server};
 use super::values::{Infos, slice};
 use super::{debugging, describe};
 
@@ -37,11 +37,13 @@ impl DaemonReader {
 
     /// For the one request that is made before any rank can make one.
     pub fn await_answer(&mut self) -> Result<Answer, String> {
-        self.await_message(|message| {
-            if let PmixMessage::Answer(_, answer) = message { Some(answer.clone()) } else { None }
+        self.await_message(|message| match message {
+            PmixMessage::Answer { answer, .. } => Some(answer.clone()),
+            _ => None,
         })
     }
 
+    /// Reads until `pick` takes a message, and defers all others.
     fn await_message<T>(&mut self, pick: impl Fn(&PmixMessage) -> Option<T>) -> Result<T, String> {
         loop {
             match frame::read(&mut self.daemon).map_err(|_| "its daemon has gone")? {
@@ -53,60 +55,73 @@ impl DaemonReader {
         }
     }
 
+    /// Returns when the daemon has gone.
     pub fn serve(mut self) -> Result<(), String> {
-        while let Some(message) =
-            self.deferred.pop_front().or_else(|| frame::read(&mut self.daemon).ok())
-        {
+        while let Some(message) = self.next_message() {
             match message {
-                ToServer::Message(message) => self.act_on(message)?,
+                ToServer::Message(message) => act_on(message)?,
                 ToServer::Noted => {
                     let finalized = server().state().finalizing.pop_front();
-                    finalized.into_iter().for_each(|then| on_library_thread(|| then(Answer::Done)));
+                    complete(finalized, Answer::Done);
                 }
             }
         }
         Ok(())
     }
 
-    fn act_on(&mut self, message: PmixMessage) -> Result<(), String> {
-        match message {
-            PmixMessage::World(world) => {
-                let is_known = server().state().worlds.contains_key(&world.id);
-                if !is_known {
-                    describe::register(&world)?;
-                }
-            }
-            PmixMessage::Answer(callers, answer) => {
-                for caller in callers {
-                    let (then, answer) =
-                        (server().state().unanswered.remove(&caller.number), answer.clone());
-                    if let Some(then) = then {
-                        on_library_thread(|| then(answer));
-                    }
-                }
-            }
-            PmixMessage::Fetch(caller, rank) => fetch(caller, rank)?,
-            PmixMessage::Event(PmixEvent { code, source, range, details }) => {
-                notify(code, Proc::new(&source.0, source.1), range, Infos::unpack(&details));
-            }
-            PmixMessage::Lost(procs) => procs.into_iter().for_each(announce_loss),
-            PmixMessage::Release(ranks) => debugging::release(ranks),
-        }
-        Ok(())
+    fn next_message(&mut self) -> Option<ToServer> {
+        self.deferred.pop_front().or_else(|| frame::read(&mut self.daemon).ok())
     }
 }
 
+fn act_on(message: PmixMessage) -> Result<(), String> {
+    match message {
+        PmixMessage::World(world) => {
+            let is_known = server().state().worlds.contains_key(&world.id);
+            if !is_known {
+                describe::register(&world)?;
+            }
+        }
+        PmixMessage::Answer { callers, answer } => {
+            for caller in callers {
+                let completion = server().state().unanswered.remove(&caller.number);
+                complete(completion, answer.clone());
+            }
+        }
+        PmixMessage::Fetch { caller, rank } => fetch(caller, rank)?,
+        PmixMessage::Event(PmixEvent { code, source, range, details }) => {
+            notify(code, Proc::named(&source), range, Infos::unpack(&details));
+        }
+        PmixMessage::Lost(ranks) => {
+            for rank in ranks {
+                announce_loss(rank);
+            }
+        }
+        PmixMessage::Release(ranks) => debugging::release(ranks),
+    }
+    Ok(())
+}
+
+fn complete(completion: Option<Completion>, answer: Answer) {
+    if let Some(completion) = completion {
+        on_library_thread(|| completion(answer));
+    }
+}
+
+/// Has libpmix hand over what the rank has committed, for another host's server.
 fn fetch(caller: Caller, rank: Rank) -> Result<(), String> {
     unsafe extern "C" fn fetched(status: Status, data: *const u8, length: usize, caller: Token) {
-        // SAFETY: the data is libpmix's until we return, and the token is the box from below.
-        let (data, caller) =
-            unsafe { (slice(data, length), Box::from_raw(caller.cast::<Caller>())) };
+        // SAFETY: the token is the box from below.
+        let caller = *unsafe { Box::from_raw(caller.cast::<Caller>()) };
+        // SAFETY: libpmix keeps the data until we return.
+        let data = unsafe { slice(data, length) };
         let data = (status == status::SUCCESS).then(|| Bytes::copy_from_slice(data));
-        server().tell(FromServer::Report(PmixReport::Fetched(*caller, data)));
+        server().report(PmixReport::Fetched { caller, data });
     }
+
     let proc = server().to_native(pmix::WorldRank { world: server().spec.id, rank: Some(rank) });
+    let token = Box::into_raw(Box::new(caller)).cast();
     // SAFETY: the name is copied.
-    check("PMIx_server_dmodex_request", unsafe {
-        (library().fetch)(&proc, fetched, Box::into_raw(caller.into()).cast())
-    })
+    let status = unsafe { (library().fetch)(&proc, fetched, token) };
+    check("PMIx_server_dmodex_request", status)
 }

@@ -19,9 +19,9 @@ pub fn release(ranks: Option<Vec<Rank>>) {
 }
 
 fn announce_release() {
-    let mut infos = Infos::default();
     let released = server().state().released.clone();
     if server().spec.launch.debugging.stop_in_init && !released.is_empty() {
+        let mut infos = Infos::default();
         infos.procs("pmix.evrange", &released).flag("pmix.evnondef");
         events::notify(status::DEBUGGER_RELEASE, Proc::new(SERVER_NAME, 0), range::CUSTOM, infos);
     }
@@ -29,12 +29,14 @@ fn announce_release() {
 
 /// For the two events that libpmix does not always pass to its host.
 pub fn watch() -> Result<(), String> {
-    [status::READY_FOR_DEBUG, status::DEBUGGER_RELEASE].iter().try_for_each(|code| {
+    for code in &[status::READY_FOR_DEBUG, status::DEBUGGER_RELEASE] {
         // SAFETY: with no callback, it returns when it has copied the code.
         let id =
             unsafe { (library().register_handler)(code, 1, null(), 0, handle, null(), null_mut()) };
-        check("PMIx_Register_event_handler", id.min(status::SUCCESS))
-    })
+        // A negative id is an error.
+        check("PMIx_Register_event_handler", id.min(status::SUCCESS))?;
+    }
+    Ok(())
 }
 
 unsafe extern "C" fn handle(
@@ -48,8 +50,9 @@ unsafe extern "C" fn handle(
     done: Option<OnHandled>,
     token: Token,
 ) {
-    // SAFETY: they are libpmix's until `done`.
-    let has_custom_range = find(unsafe { slice(infos, count) }, "pmix.evrange").is_some();
+    // SAFETY: libpmix keeps them until `done` is called.
+    let infos = unsafe { slice(infos, count) };
+    let has_custom_range = find(infos, "pmix.evrange").is_some();
     if code == status::READY_FOR_DEBUG {
         // A rank can miss a release that came before it was waiting.
         announce_release();
@@ -57,6 +60,8 @@ unsafe extern "C" fn handle(
         // Its range is this host, where a debugger's ranks have another server.
         server().ask(Call::Release(EventScope::JobOnThisHost), None, drop);
     }
-    // SAFETY: it is called once, with its own token.
-    done.inspect(|done| unsafe { done(status::SUCCESS, null(), 0, None, null_mut(), token) });
+    if let Some(done) = done {
+        // SAFETY: it is called once, with its own token.
+        unsafe { done(status::SUCCESS, null(), 0, None, null_mut(), token) };
+    }
 }

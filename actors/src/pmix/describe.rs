@@ -11,7 +11,7 @@ use super::library::{self, check, library};
 use super::server::server;
 use super::values::Infos;
 
-/// libpmix works out who shares a host from these.
+/// Adds the node map and the process map, from which libpmix works out who shares a host.
 pub fn add_maps(infos: &mut Infos, world: &WorldLayout) {
     let ranks = Vec::from_iter(world.hosts.iter().map(|host| peer_list(world, host)));
     infos.text("pmix.nmap", node_list(world)).text("pmix.pmap", ranks.join(";"));
@@ -35,9 +35,10 @@ fn peer_list(world: &WorldLayout, host: &WorldHost) -> String {
     Vec::from_iter(ranks_on(world, host).map(|rank| rank.to_string())).join(",")
 }
 
+/// Tells libpmix of a world: this server's own, or one that its ranks have met.
 pub fn register(world: &WorldLayout) -> Result<(), String> {
     let is_own = world.id == server().spec.id;
-    let name = server().to_native(pmix::WorldRank { world: world.id, rank: None });
+    let name = server().whole(world.id);
 
     let mut infos = Infos::default();
     add_job(&mut infos, world, &name);
@@ -49,17 +50,12 @@ pub fn register(world: &WorldLayout) -> Result<(), String> {
     }
 
     let clients = if is_own { server().share.size().cast_signed() } else { 0 };
+    let name = name.namespace.as_ptr();
     // SAFETY: with no callback, it returns when it is done with its arguments.
-    check("PMIx_server_register_nspace", unsafe {
-        (library().register_world)(
-            name.namespace.as_ptr(),
-            clients,
-            infos.as_ptr(),
-            infos.len(),
-            None,
-            null_mut(),
-        )
-    })?;
+    let status = unsafe {
+        (library().register_world)(name, clients, infos.as_ptr(), infos.len(), None, null_mut())
+    };
+    check("PMIx_server_register_nspace", status)?;
     server().state().worlds.insert(world.id, world.clone().into());
     Ok(())
 }
@@ -67,7 +63,7 @@ pub fn register(world: &WorldLayout) -> Result<(), String> {
 fn add_job(infos: &mut Infos, world: &WorldLayout, name: &Proc) {
     let size = world.hosts.iter().map(|host| host.share.size()).sum();
     let universe_size = if world.universe_size == 0 { size } else { world.universe_size };
-    infos.text("pmix.jobid", name.name().0);
+    infos.text("pmix.jobid", name.namespace());
     infos.number("pmix.job.size", size);
     infos.number("pmix.max.size", universe_size.max(size));
     infos.number("pmix.univ.size", universe_size);
@@ -75,8 +71,8 @@ fn add_job(infos: &mut Infos, world: &WorldLayout, name: &Proc) {
     infos.rank("pmix.offset", world.first_rank);
     add_parent(infos, world);
     if let Role::Debugger { target } = world.role {
-        let target = server().to_native(pmix::WorldRank { world: target, rank: None });
-        infos.proc("pmix.dbg.tgt", &target).text("pmix.dbg.job", target.name().0);
+        let target = server().whole(target);
+        infos.proc("pmix.dbg.tgt", &target).text("pmix.dbg.job", target.namespace());
     }
 }
 
@@ -86,8 +82,9 @@ fn add_parent(infos: &mut Infos, world: &WorldLayout) {
     }
 }
 
+/// What only the server's own world is given.
 fn add_own(infos: &mut Infos) -> Result<(), String> {
-    // Open MPI 4 deletes the second when it ends, so that cannot be the directory itself.
+    // Open MPI 4 deletes PMIX_NSDIR when it ends, so that cannot be the server's own directory.
     let own = server().directory.join("world");
     std::fs::create_dir(&own)
         .map_err(|error| format!("cannot create {}: {error}", own.display()))?;
@@ -158,7 +155,7 @@ fn add_ranks(infos: &mut Infos, world: &WorldLayout, leaders: &[Rank]) {
         for (local_rank, (rank_in_job, program)) in (0u32..).zip(host.share.ranks()) {
             let rank = rank_in_job - world.first_rank;
             let mut about = Infos::default();
-            // The rank must come first, and the next two must have 16 bits.
+            // The rank must come first. The local rank and the node rank must have 16 bits.
             about.rank("pmix.rank", rank);
             about.short("pmix.lrank", local_rank as u16);
             about.short("pmix.nrank", (host.first_node_rank + local_rank) as u16);
@@ -167,7 +164,7 @@ fn add_ranks(infos: &mut Infos, world: &WorldLayout, leaders: &[Rank]) {
             about.rank("pmix.apprank", rank - leaders[program]);
             about.number("pmix.nodeid", host.node_id).text("pmix.hname", &host.name);
             about.number("pmix.reinc", world.attempt);
-            // Programs ask for these of a rank as well as of its world.
+            // Programs ask for a rank's parent as well as for its world's.
             add_parent(&mut about, world);
             if let Some(BoundCpus { cpuset, locality }) = server().cpus.get(&rank_in_job)
                 && is_own

@@ -8,9 +8,10 @@ use rlaunch_wire::pmix;
 use super::SERVER_NAME;
 use super::abi::{Proc, Status, Token, range, status};
 use super::library::library;
-use super::server::server;
+use super::server::{UnsentEvent, server};
 use super::values::Infos;
 
+/// Tells this host's ranks, under ULFM, that one has failed.
 pub fn announce_loss(proc: pmix::WorldRank) {
     let mut infos = Infos::default();
     infos.proc("pmix.evproc", &server().to_native(proc));
@@ -23,9 +24,14 @@ pub fn notify(code: Status, source: Proc, range: u8, infos: Infos) {
     extern "C" fn sent(_: Status, number: Token) {
         server().state().unsent.remove(&number.addr());
     }
-    let (number, event) = (EVENTS.fetch_add(1, Relaxed), Box::new((source, infos)));
-    let (source, infos, count) = (&raw const event.0, event.1.as_ptr(), event.1.len());
+
+    let number = EVENTS.fetch_add(1, Relaxed);
+    let event = Box::new(UnsentEvent { source, details: infos });
+    let source = &raw const event.source;
+    let infos = event.details.as_ptr();
+    let count = event.details.len();
     server().state().unsent.insert(number, event);
+
     let token = std::ptr::without_provenance_mut(number);
     // SAFETY: the name and the details stay until the callback. With one, it does not block.
     let status =

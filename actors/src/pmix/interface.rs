@@ -25,11 +25,11 @@ pub(crate) struct ServerConfig {
     pub host: String,
     pub spec: Arc<JobSpec>,
     pub share: Share,
-    /// Of the ranks that are bound.
+    /// The CPUs of the ranks that are bound.
     pub cpus: BTreeMap<Rank, BoundCpus>,
 }
 
-/// In PMIx's notation.
+/// A rank's binding, in PMIx's notation.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct BoundCpus {
     pub cpuset: String,

@@ -5,13 +5,13 @@ use std::ffi::{CStr, OsStr, OsString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 
+use rlaunch_os::process;
 use rlaunch_wire::job::JobSpec;
 
 use super::abi::{
     Buffer, EventHandler, Info, OnDone, OnFetched, OnSetUp, Proc, Status, Token, Value, status,
 };
 use crate::daemon::environment::NAMESPACE;
-use crate::os::process;
 
 const SONAME: &str = "libpmix.so.2";
 
@@ -58,16 +58,18 @@ pub fn library() -> &'static Library {
     LIBRARY.get().expect("nothing calls this before the library is loaded")
 }
 
-/// The one that the configuration names, or else the ranks' own, or else the system's.
+/// Loads the libpmix that the configuration names, or else the ranks' own, or else the system's.
 pub fn load(spec: &JobSpec) -> Result<(), String> {
-    let candidates = match &spec.launch.pmix.library {
-        Some(chosen) => vec![chosen.clone()],
-        None => loaded_by_ranks(spec).into_iter().chain([SONAME.into()]).collect(),
-    };
-    load_first(candidates)
+    if let Some(chosen) = &spec.launch.pmix.library {
+        return load_first(vec![chosen.clone()]);
+    }
+    match find_mapped(spec, "/libpmix.so") {
+        Some(ranks_own) => load_first(vec![ranks_own, SONAME.into()]),
+        None => load_first(vec![SONAME.into()]),
+    }
 }
 
-/// Loads this one, or else the system's.
+/// The version of the libpmix at this path, or else of the system's.
 pub fn version(path: Option<&OsString>) -> Result<String, String> {
     load_first(vec![path.cloned().unwrap_or(SONAME.into())])?;
     // SAFETY: it returns a static string.
@@ -92,29 +94,36 @@ fn load_first(candidates: Vec<OsString>) -> Result<(), String> {
     ))
 }
 
-fn loaded_by_ranks(spec: &JobSpec) -> Option<OsString> {
-    find_mapped(spec, "/libpmix.so")
-}
-
 /// For when a rank has connected.
 pub fn ranks_use_open_mpi(spec: &JobSpec) -> bool {
     find_mapped(spec, "/libopen-pal").is_some()
 }
 
-/// The path of a library that a rank has loaded. One that has just connected is among the newest
-/// processes.
+/// The path of a library that a rank has loaded.
 fn find_mapped(spec: &JobSpec, name: &str) -> Option<OsString> {
     let namespace = Some(spec.namespace());
-    let ranks = Vec::from_iter(process::all()).into_iter().rev();
-    ranks.filter(|&pid| process::variable(pid, NAMESPACE) == namespace).find_map(|pid| {
+    // A rank that has just connected is among the newest processes.
+    let newest_first = Vec::from_iter(process::all()).into_iter().rev();
+    let mut ranks = newest_first.filter(|&pid| process::variable(pid, NAMESPACE) == namespace);
+    ranks.find_map(|pid| {
         let maps = std::fs::read(format!("/proc/{pid}/maps")).ok()?;
-        let mut paths = maps.split(|&byte| byte == b'\n').filter_map(|line| {
-            Some(OsStr::from_bytes(&line[line.iter().position(|&byte| byte == b'/')?..]))
-        });
-        paths.find(|path| path.to_string_lossy().contains(name)).map(OsString::from)
+        find_path(&maps, name)
     })
 }
 
+/// The first path that contains `name`, in the text of a `/proc/PID/maps`.
+fn find_path(maps: &[u8], name: &str) -> Option<OsString> {
+    for line in maps.split(|&byte| byte == b'\n') {
+        let Some(slash) = line.iter().position(|&byte| byte == b'/') else { continue };
+        let path = OsStr::from_bytes(&line[slash..]);
+        if path.to_string_lossy().contains(name) {
+            return Some(path.into());
+        }
+    }
+    None
+}
+
+/// Words the status that this function of libpmix has returned, if that is an error.
 pub fn check(function: &str, status: Status) -> Result<(), String> {
     if matches!(status, status::SUCCESS | status::DONE_AT_ONCE) {
         return Ok(());

@@ -22,8 +22,12 @@ mod start;
 mod upcalls;
 mod values;
 
+use std::error::Error;
+use std::ffi::OsString;
+use std::fmt::Display;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 
 use rlaunch_wire::{exit, frame};
 
@@ -32,23 +36,28 @@ pub(crate) use self::interface::{BoundCpus, SERVER_NAME, ServerConfig};
 pub use self::interface::{PROBE_FLAG, SERVER_FLAG, TOPOLOGY_FLAG};
 
 /// Returns the exit code.
-pub fn run_server(directory: &std::path::Path) -> u8 {
-    let serve = || -> Result<(), Box<dyn std::error::Error>> {
-        nix::sys::prctl::set_name(c"rlaunch-pmix")?;
-        let mut daemon = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-        start::serve(frame::read(&mut daemon)?, directory, daemon)
-    };
-    serve().map_or_else(
-        |error| {
-            eprintln!("{error}");
-            exit::FAILED
-        },
-        |()| 0,
-    )
+pub fn run_server(directory: &Path) -> u8 {
+    exit_code(serve(directory))
+}
+
+fn serve(directory: &Path) -> Result<(), Box<dyn Error>> {
+    nix::sys::prctl::set_name(c"rlaunch-pmix")?;
+    let mut daemon = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    let config = frame::read(&mut daemon)?;
+    start::serve(config, directory, daemon)
 }
 
 /// Prints the library's version, or why it cannot be loaded. Returns the exit code.
-pub fn run_probe(library: Option<&std::ffi::OsString>) -> u8 {
-    let version = library::version(library).inspect(|version| println!("{version}"));
-    version.inspect_err(|why| eprintln!("{why}")).map_or(exit::FAILED, |_| 0)
+pub fn run_probe(library: Option<&OsString>) -> u8 {
+    exit_code(library::version(library).map(|version| println!("{version}")))
+}
+
+fn exit_code(result: Result<(), impl Display>) -> u8 {
+    match result {
+        Ok(()) => 0,
+        Err(error) => {
+            eprintln!("{error}");
+            exit::FAILED
+        }
+    }
 }

@@ -3,15 +3,16 @@
 use rlaunch_wire::AttemptId;
 use rlaunch_wire::pmix::{self, Answer, Call, ProcessEntry, WorldRank};
 
-use super::abi::{self, Info, Proc, ProcInfo, Status, status};
+use super::abi::{Info, PROC_STATE_RUNNING, PROC_STATE_TERMINATED, Proc, ProcInfo, Status, status};
 use super::describe;
 use super::server::server;
 use super::values::{Infos, c_string, find_text};
 
 pub enum Question {
     Worlds,
-    /// rlaunch defines no process sets, so these two have fixed answers.
+    /// Always 0, since rlaunch defines no process sets.
     ProcessSetCount,
+    /// Always empty.
     ProcessSetNames,
     ProcessTable {
         world: AttemptId,
@@ -19,7 +20,7 @@ pub enum Question {
     },
     /// From `PMIx_Resolve_nodes`, since libpmix 5.0.8.
     Hosts(AttemptId),
-    /// From `PMIx_Resolve_peers`, likewise.
+    /// From `PMIx_Resolve_peers`, since libpmix 5.0.8.
     Peers {
         world: AttemptId,
         host: String,
@@ -50,7 +51,7 @@ impl Question {
         })
     }
 
-    /// `None` if this server knows enough.
+    /// What to ask the head. `None` if this server knows enough.
     pub fn call(&self) -> Option<Call> {
         match *self {
             Self::Worlds => Some(Call::Worlds),
@@ -97,20 +98,16 @@ impl Question {
 }
 
 fn add_table(results: &mut Infos, key: &str, processes: &[ProcessEntry]) {
-    let texts = Vec::from_iter(
-        processes.iter().map(|process| (c_string(&process.host), c_string(&process.program))),
-    );
-    let rows = processes.iter().zip(&texts).map(|(process, (host, program))| ProcInfo {
+    // The rows only point to these, until libpmix has copied them.
+    let hosts = Vec::from_iter(processes.iter().map(|process| c_string(&process.host)));
+    let programs = Vec::from_iter(processes.iter().map(|process| c_string(&process.program)));
+    let rows = processes.iter().enumerate().map(|(row, process)| ProcInfo {
         proc: Proc::new(&process.namespace, process.rank_in_world),
-        host: host.as_ptr(),
-        executable: program.as_ptr(),
+        host: hosts[row].as_ptr(),
+        executable: programs[row].as_ptr(),
         pid: process.pid.unwrap_or_default().cast_signed(),
         exit_code: 0,
-        state: if process.is_running {
-            abi::PROC_STATE_RUNNING
-        } else {
-            abi::PROC_STATE_TERMINATED
-        },
+        state: if process.is_running { PROC_STATE_RUNNING } else { PROC_STATE_TERMINATED },
     });
     results.table(key, &Vec::from_iter(rows));
 }

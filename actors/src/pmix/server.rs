@@ -19,6 +19,7 @@ use super::{BoundCpus, ServerConfig};
 
 static SERVER: OnceLock<Server> = OnceLock::new();
 
+/// What to do with the answer to a request.
 pub type Completion = Box<dyn FnOnce(Answer) + Send>;
 
 pub struct Server {
@@ -34,13 +35,20 @@ pub struct ServerState {
     daemon: UnixStream,
     requests_made: u64,
     pub unanswered: BTreeMap<u64, Completion>,
-    /// Those that libpmix has been told of.
+    /// The worlds that libpmix has been told of.
     pub worlds: BTreeMap<AttemptId, Arc<WorldLayout>>,
+    /// The ranks that wait in `PMIx_Finalize` until the daemon has noted it, oldest first.
     pub finalizing: VecDeque<Completion>,
     /// The ranks that have been released, to be told again as each is ready to hear it.
     pub released: Vec<Proc>,
-    /// The source and the details of each event that libpmix is still reading.
-    pub unsent: BTreeMap<usize, Box<(Proc, Infos)>>,
+    /// Boxed, since libpmix has pointers into them.
+    pub unsent: BTreeMap<usize, Box<UnsentEvent>>,
+}
+
+/// An event that libpmix is still reading.
+pub struct UnsentEvent {
+    pub source: Proc,
+    pub details: Infos,
 }
 
 pub fn server() -> &'static Server {
@@ -64,14 +72,11 @@ pub fn init(config: ServerConfig, directory: &Path, daemon: UnixStream) {
 /// What libpmix would have in the environment of this rank, as `NAME=VALUE`.
 pub fn variables_for(rank: Rank) -> Result<Vec<OsString>, String> {
     let mut variables = null();
-    // SAFETY: it makes a list of C strings.
-    unsafe {
-        check(
-            "PMIx_server_setup_fork",
-            (library().setup_fork)(&server().own(rank), &mut variables),
-        )?;
-        Ok(os_strings(variables))
-    }
+    // SAFETY: the name is copied, and the list is made anew.
+    let status = unsafe { (library().setup_fork)(&server().own(rank), &mut variables) };
+    check("PMIx_server_setup_fork", status)?;
+    // SAFETY: it has made a list of C strings.
+    Ok(unsafe { os_strings(variables) })
 }
 
 impl Server {
@@ -81,6 +86,10 @@ impl Server {
 
     pub fn tell(&self, message: FromServer) {
         self.state().tell(&message);
+    }
+
+    pub fn report(&self, report: PmixReport) {
+        self.tell(FromServer::Report(report));
     }
 
     /// Sends a request to the head. `SUCCESS` tells libpmix that `then` will be called.
@@ -97,17 +106,22 @@ impl Server {
         let number = state.requests_made;
         state.requests_made += 1;
         state.unanswered.insert(number, Box::new(then));
-        state.tell(&FromServer::Report(PmixReport::Request(number, PmixRequest { call, timeout })));
+        let request = PmixRequest { call, timeout };
+        state.tell(&FromServer::Report(PmixReport::Request { number, request }));
         status::SUCCESS
     }
 
     pub fn to_native(&self, proc: pmix::WorldRank) -> Proc {
-        Proc::new(
-            &pmix::namespace(self.spec.dvm_identity, proc.world),
-            proc.rank.unwrap_or(RANK_WILDCARD),
-        )
+        let namespace = pmix::namespace(self.spec.dvm_identity, proc.world);
+        Proc::new(&namespace, proc.rank.unwrap_or(RANK_WILDCARD))
     }
 
+    /// libpmix's name for all the ranks of a world.
+    pub fn whole(&self, world: AttemptId) -> Proc {
+        self.to_native(pmix::WorldRank { world, rank: None })
+    }
+
+    /// `None` for a process that is of no world of this DVM.
     pub fn to_wire(&self, proc: &Proc) -> Option<pmix::WorldRank> {
         let (namespace, rank) = proc.name();
         let world = pmix::world_named(self.spec.dvm_identity, &namespace)?;
@@ -116,10 +130,13 @@ impl Server {
 
     /// libpmix's name for one of this world's ranks, given its number in the job.
     pub fn own(&self, rank: Rank) -> Proc {
-        self.to_native(pmix::WorldRank {
-            world: self.spec.id,
-            rank: Some(rank - self.spec.first_rank),
-        })
+        let rank_in_world = rank - self.spec.first_rank;
+        self.to_native(pmix::WorldRank { world: self.spec.id, rank: Some(rank_in_world) })
+    }
+
+    /// The job's number for the first rank of this host.
+    pub fn first_own_rank(&self) -> Rank {
+        self.share.runs[0].ranks.start
     }
 
     /// The rank's number in the job. `None` for a tool, or a rank of another world.
@@ -143,13 +160,11 @@ pub fn on_library_thread(work: impl FnOnce() + Send + 'static) {
         // SAFETY: it is the box from below, and this is called once.
         unsafe { Box::from_raw(work.cast::<Box<dyn FnOnce()>>())() }
     }
+
+    // The outer box makes a pointer that is thin enough for a token.
     let work: Box<Box<dyn FnOnce()>> = Box::new(Box::new(work));
+    let token = Box::into_raw(work).cast();
+    let nobody = Proc::new("nobody", 0);
     // SAFETY: the name is copied.
-    unsafe {
-        (library().deregister_client)(
-            &Proc::new("nobody", 0),
-            Some(run),
-            Box::into_raw(work).cast(),
-        )
-    }
+    unsafe { (library().deregister_client)(&nobody, Some(run), token) }
 }

@@ -1,6 +1,7 @@
 //! Has libpmix prepare the fabric for a world: once on its first host, and then on each.
 
 use std::os::unix::ffi::OsStrExt;
+use std::ptr::null_mut;
 use std::sync::mpsc;
 
 use bytes::Bytes;
@@ -26,18 +27,21 @@ pub fn prepare(
     if setup == Setup::Never || (setup == Setup::Always && started.is_err()) {
         return started;
     }
+
     let is_first = started.is_ok() && server().share.host_index == 0;
-    let own = if is_first { for_the_world(world)? } else { Bytes::new() };
-    let all = pmix::WorldRank { world: world.id, rank: None };
-    server().ask(Call::Gather(Collective::Setup, vec![all], own), None, drop);
+    let data = if is_first { for_the_world(world)? } else { Bytes::new() };
+    let members = vec![pmix::WorldRank { world: world.id, rank: None }];
+    server().ask(Call::Gather { collective: Collective::Setup, members, data }, None, drop);
+
     let variables = match reader.await_answer()? {
-        Answer::Gathered(shared, _) if started.is_ok() => for_this_host(&Infos::unpack(&shared))?,
+        Answer::Gathered { data, .. } if started.is_ok() => for_this_host(&Infos::unpack(&data))?,
         _ => Vec::new(),
     };
     server().tell(FromServer::Prepared(variables));
     started
 }
 
+/// Returns what all hosts must be given, packed.
 fn for_the_world(world: &WorldLayout) -> Result<Bytes, String> {
     type Results = mpsc::Sender<(Status, Bytes)>;
     unsafe extern "C" fn set_up(
@@ -48,49 +52,51 @@ fn for_the_world(world: &WorldLayout) -> Result<Bytes, String> {
         release: Option<OnDone>,
         token: Token,
     ) {
-        // SAFETY: the results are ours until they are released, and the token is the box from below.
-        unsafe {
-            let _ =
-                Box::from_raw(outcome.cast::<Results>()).send((status, pack(slice(infos, count))));
-            release.inspect(|release| release(status::SUCCESS, token));
+        // SAFETY: the token is the box from below.
+        let sender = unsafe { Box::from_raw(outcome.cast::<Results>()) };
+        // SAFETY: libpmix keeps the results until they are released.
+        let results = pack(unsafe { slice(infos, count) });
+        let _ = sender.send((status, results));
+        if let Some(release) = release {
+            // SAFETY: it is called once, with its own token.
+            unsafe { release(status::SUCCESS, token) };
         }
     }
+
     let mut infos = Infos::default();
-    describe::add_maps(infos.flag("pmix.setup.all"), world);
-    let (name, (outcome, done)) = (server().own(world.first_rank).namespace, mpsc::channel());
-    let outcome: Box<Results> = Box::new(outcome);
+    infos.flag("pmix.setup.all");
+    describe::add_maps(&mut infos, world);
+    let name = server().whole(server().spec.id).namespace;
+    let (sender, receiver): (Results, _) = mpsc::channel();
+    let token = Box::into_raw(Box::new(sender)).cast();
     // SAFETY: the arguments outlive the callback, which is waited for.
-    check("PMIx_server_setup_application", unsafe {
-        (library().setup_application)(
-            name.as_ptr(),
-            infos.as_ptr(),
-            infos.len(),
-            set_up,
-            Box::into_raw(outcome).cast(),
-        )
-    })?;
-    let (status, results) = done.recv().unwrap_or((status::NOT_FOUND, Bytes::new()));
-    check("PMIx_server_setup_application", status).map(|()| results)
+    let status = unsafe {
+        (library().setup_application)(name.as_ptr(), infos.as_ptr(), infos.len(), set_up, token)
+    };
+    check("PMIx_server_setup_application", status)?;
+
+    let (status, results) = receiver.recv().unwrap_or((status::NOT_FOUND, Bytes::new()));
+    check("PMIx_server_setup_application", status)?;
+    Ok(results)
 }
 
+/// Returns the variables that the fabric has for each rank.
 fn for_this_host(shared: &Infos) -> Result<Vec<(Rank, Environment)>, String> {
-    let name = server().own(server().spec.first_rank).namespace;
+    let name = server().whole(server().spec.id).namespace;
+    let count = shared.len();
     // SAFETY: with no callback, it returns when it is done with its arguments. Its status is of no
     // use: 4.2 reports an error after it has succeeded.
     unsafe {
-        (library().setup_local_support)(
-            name.as_ptr(),
-            shared.as_ptr(),
-            shared.len(),
-            None,
-            std::ptr::null_mut(),
-        )
+        (library().setup_local_support)(name.as_ptr(), shared.as_ptr(), count, None, null_mut())
     };
-    let for_rank = |(rank, _)| {
-        let own = variables_for(rank)?.into_iter().filter_map(|entry| split_variable(&entry));
-        let all = shared.iter().filter_map(Info::variable).chain(own);
+
+    let mut environments = Vec::new();
+    for (rank, _) in server().share.ranks() {
+        let mut variables = Environment::from_iter(shared.iter().filter_map(Info::variable));
+        variables.extend(variables_for(rank)?.iter().filter_map(|entry| split_variable(entry)));
         // The daemon has told the rank how to reach the server.
-        Ok((rank, all.filter(|(name, _)| !name.as_bytes().starts_with(b"PMIX_")).collect()))
-    };
-    server().share.ranks().map(for_rank).collect()
+        variables.retain(|(name, _)| !name.as_bytes().starts_with(b"PMIX_"));
+        environments.push((rank, variables));
+    }
+    Ok(environments)
 }

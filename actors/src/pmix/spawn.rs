@@ -17,7 +17,7 @@ use super::values::{os_string, os_strings, slice};
 use crate::daemon::environment::is_the_parents;
 use crate::daemon::is_preload_dir;
 
-/// These say who asks, or ask for what is done anyway.
+/// The keys that say who asks, or ask for what is done anyway.
 const NEED_NO_ACTION: &[&str] = &[
     "pmix.pers",
     "pmix.pgm.model",
@@ -44,6 +44,7 @@ pub struct Spawn {
     pub timeout: Option<Duration>,
 }
 
+/// Why a request is refused: a status for the rank, and words for the user.
 pub struct Rejection {
     pub status: Status,
     pub why: String,
@@ -70,15 +71,17 @@ pub unsafe fn read(parent: Rank, for_job: &[Info], apps: &[App]) -> Result<Spawn
     for app in apps {
         // SAFETY: as the caller has promised.
         let mut program = unsafe { read_program(app) }?;
-        let ranks = u32::try_from(app.max_procs).ok().filter(|&ranks| ranks > 0);
-        let ranks = ranks.ok_or_else(|| {
-            Rejection::malformed(format!("{} is not a number of ranks", app.max_procs))
-        })?;
+        let Ok(ranks @ 1..) = u32::try_from(app.max_procs) else {
+            return Err(Rejection::malformed(format!(
+                "{} is not a number of ranks",
+                app.max_procs
+            )));
+        };
         let mut demand = Demand { ranks: Some(ranks), ..Demand::default() };
-        // SAFETY: the same.
+        // SAFETY: as the caller has promised.
         let own = unsafe { slice(app.infos, app.info_count) };
         for info in for_job.iter().chain(own) {
-            spawn.heed(info, &mut program, &mut demand)?;
+            spawn.apply(info, &mut program, &mut demand)?;
         }
         spawn.request.programs.push((for_any_host(program), demand));
     }
@@ -89,12 +92,14 @@ pub unsafe fn read(parent: Rank, for_job: &[Info], apps: &[App]) -> Result<Spawn
 /// `app` is as libpmix has made it.
 unsafe fn read_program(app: &App) -> Result<Program, Rejection> {
     // SAFETY: as the caller has promised.
-    let (command, mut argv, entries, directory) = unsafe {
-        let lists = (os_strings(app.argv), os_strings(app.env));
-        (os_string(app.command), lists.0, lists.1, os_string(app.directory))
-    };
+    let (command, directory) = unsafe { (os_string(app.command), os_string(app.directory)) };
+    // SAFETY: as the caller has promised.
+    let (mut argv, entries) = unsafe { (os_strings(app.argv), os_strings(app.env)) };
     if !command.is_empty() {
-        argv.splice(..argv.len().min(1), [command]);
+        match argv.first_mut() {
+            Some(name) => *name = command,
+            None => argv.push(command),
+        }
     }
     if argv.first().is_none_or(|name| name.is_empty()) {
         return Err(Rejection::malformed("a program has no name"));
@@ -111,14 +116,15 @@ unsafe fn read_program(app: &App) -> Result<Program, Rejection> {
     Ok(Program { argv, env, directory, ..Program::default() })
 }
 
-/// Each host has its own, and what is in a request reaches the journal.
+/// A credential is not passed on: each host has its own, and what is in a request reaches the journal.
 fn is_credential(name: &OsString) -> bool {
     let sources = &server().spec.launch.needs.fabric.credentials;
     sources.iter().flat_map(|source| &source.fields).any(|(field, _)| name == field.as_str())
 }
 
 impl Spawn {
-    fn heed(
+    /// Does what one key of the request asks for one of its programs.
+    fn apply(
         &mut self,
         info: &Info,
         program: &mut Program,
@@ -134,11 +140,13 @@ impl Spawn {
             }
             "pmix.wdir" => program.directory = Path::new(&program.directory).join(text()?).into(),
             "pmix.host" => demand.hosts = parse_hosts(&words()?).ok_or_else(malformed)?,
-            "pmix.mapby" => self.heed_mapping(&words()?)?,
+            "pmix.mapby" => self.apply_mapping(&words()?)?,
             "pmix.bindto" if words()? == "none" => self.request.is_unbound = true,
             "pmix.timeout" | "pmix.sp.time" => self.timeout = info.seconds(),
             _ if key.starts_with("pmix.envar.") => {
-                program.env_edits.extend(read_edit(&key, info)?);
+                if let Some(edit) = read_edit(&key, info)? {
+                    program.env_edits.push(edit);
+                }
             }
             _ if NEED_NO_ACTION.contains(&&*key) || info.is_false() => {}
             // It is meant for another launcher.
@@ -148,22 +156,24 @@ impl Spawn {
         Ok(())
     }
 
-    fn heed_mapping(&mut self, mapping: &str) -> Result<(), Rejection> {
+    fn apply_mapping(&mut self, mapping: &str) -> Result<(), Rejection> {
         for word in mapping.split([':', ',']) {
-            let map_by = match word {
-                "slot" => MapBy::Slot,
-                "node" => MapBy::Node,
-                "oversubscribe" => {
-                    self.request.oversubscribe = true;
-                    continue;
-                }
-                "" => continue,
+            match word {
+                "slot" => self.map_by(MapBy::Slot)?,
+                "node" => self.map_by(MapBy::Node)?,
+                "oversubscribe" => self.request.oversubscribe = true,
+                "" => {}
                 _ => return Err(Rejection::unsupported(&format!("the mapping {mapping}"))),
-            };
-            if self.request.map_by.replace(map_by).is_some_and(|earlier| earlier != map_by) {
-                return Err(Rejection::unsupported("two mappings in one spawn"));
             }
         }
+        Ok(())
+    }
+
+    fn map_by(&mut self, map_by: MapBy) -> Result<(), Rejection> {
+        if self.request.map_by.is_some_and(|earlier| earlier != map_by) {
+            return Err(Rejection::unsupported("two mappings in one spawn"));
+        }
+        self.request.map_by = Some(map_by);
         Ok(())
     }
 }
@@ -171,10 +181,11 @@ impl Spawn {
 /// `None` for a variable that the new ranks must have their own value of.
 fn read_edit(key: &str, info: &Info) -> Result<Option<EnvEdit>, Rejection> {
     let malformed = || Rejection::malformed(format!("the value of {key} names no variable"));
-    // To unset one takes only its name.
-    let name_alone = info.text().filter(|_| key == "pmix.envar.unset");
-    let (name, value) =
-        info.variable().or(name_alone.map(|name| (name, OsString::new()))).ok_or_else(malformed)?;
+    let (name, value) = match info.text() {
+        // To unset a variable takes only its name.
+        Some(name) if key == "pmix.envar.unset" => (name, OsString::new()),
+        _ => info.variable().ok_or_else(malformed)?,
+    };
     if name.is_empty() || name.as_encoded_bytes().contains(&b'=') {
         return Err(malformed());
     }

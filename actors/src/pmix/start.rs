@@ -6,6 +6,7 @@ use std::path::Path;
 use std::ptr::null_mut;
 
 use nix::unistd::{getegid, geteuid};
+use rlaunch_os as os;
 use rlaunch_wire::pmix::{self, FromServer, PmixReport};
 
 use super::daemon_reader::DaemonReader;
@@ -13,7 +14,6 @@ use super::library::{self, check, library};
 use super::server::{self, Server, server, variables_for};
 use super::values::Infos;
 use super::{SERVER_NAME, ServerConfig, accept_guard, debugging, describe, setup, upcalls};
-use crate::os;
 
 /// Returns when the daemon has gone.
 pub fn serve(
@@ -30,8 +30,9 @@ pub fn serve(
     setup::prepare(&world, registered, &mut reader)?;
 
     server().tell(FromServer::Listening { port: port()? });
-    let (pid, directory) = (std::process::id(), directory.to_string_lossy().into());
-    server().tell(FromServer::Report(PmixReport::Serving(pmix::ServerContact { pid, directory })));
+    let pid = std::process::id();
+    let directory = directory.to_string_lossy().into();
+    server().report(PmixReport::Serving(pmix::ServerContact { pid, directory }));
     Ok(reader.serve()?)
 }
 
@@ -46,39 +47,40 @@ fn start_library() -> Result<(), String> {
     if share.shares_topology() {
         infos.flag("pmix.srvr.share");
     }
+    let table = upcalls::table();
     // SAFETY: the table is never freed, and the rest is copied.
-    check("PMIx_server_init", unsafe {
-        (library().init)(upcalls::table().as_ptr(), infos.as_ptr(), infos.len())
-    })?;
-    // A tool looks for this file under the name that the host has for itself.
+    let status = unsafe { (library().init)(table.as_ptr(), infos.as_ptr(), infos.len()) };
+    check("PMIx_server_init", status)?;
+
+    // A tool looks for this file under the name that the host has for itself. If that is the name
+    // that the user has given it, the file is there already.
     let rendezvous = |host: &str| format!("pmix.{host}.tool.{}", std::process::id());
-    let _ =
-        std::os::unix::fs::symlink(rendezvous(host), directory.join(rendezvous(&os::host_name())));
+    let alias = directory.join(rendezvous(&os::host_name()));
+    let _ = std::os::unix::fs::symlink(rendezvous(host), alias);
     debugging::watch()
 }
 
 fn register_clients() -> Result<(), String> {
-    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
-    server().share.ranks().try_for_each(|(rank, _)| {
+    let user = geteuid().as_raw();
+    let group = getegid().as_raw();
+    for (rank, _) in server().share.ranks() {
+        let name = server().own(rank);
         // SAFETY: with no callback, it returns when it is done with its arguments.
-        check("PMIx_server_register_client", unsafe {
-            (library().register_client)(
-                &server().own(rank),
-                user,
-                group,
-                null_mut(),
-                None,
-                null_mut(),
-            )
-        })
-    })
+        let status = unsafe {
+            (library().register_client)(&name, user, group, null_mut(), None, null_mut())
+        };
+        check("PMIx_server_register_client", status)?;
+    }
+    Ok(())
 }
 
+/// The port on which libpmix listens, from the address that it would give a rank.
 fn port() -> Result<u16, String> {
-    let variables = variables_for(server().share.runs[0].ranks.start)?;
-    let mut addresses =
-        variables.iter().filter_map(|entry| entry.to_str()?.strip_prefix("PMIX_SERVER_URI"));
-    let port =
-        addresses.find_map(|address| address.rsplit_once("tcp4://127.0.0.1:")?.1.parse().ok());
+    let variables = variables_for(server().first_own_rank())?;
+    let port = variables.iter().find_map(|entry| {
+        let address = entry.to_str()?.strip_prefix("PMIX_SERVER_URI")?;
+        let (_, port) = address.rsplit_once("tcp4://127.0.0.1:")?;
+        port.parse().ok()
+    });
     port.ok_or("libpmix does not listen on 127.0.0.1".into())
 }

@@ -17,28 +17,47 @@ use super::library::library;
 /// # Safety
 /// `items` is null, or points to that many which outlive the result.
 pub unsafe fn slice<'a, T>(items: *const T, length: usize) -> &'a [T] {
+    if items.is_null() {
+        return &[];
+    }
     // SAFETY: as the caller has promised.
-    if items.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(items, length) } }
+    unsafe { std::slice::from_raw_parts(items, length) }
 }
 
 /// # Safety
 /// `text` is null, or a C string.
 pub unsafe fn os_string(text: *const c_char) -> OsString {
+    if text.is_null() {
+        return OsString::new();
+    }
     // SAFETY: as the caller has promised.
-    let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
-    OsStr::from_bytes(text.unwrap_or_default().to_bytes()).into()
+    let text = unsafe { CStr::from_ptr(text) };
+    OsStr::from_bytes(text.to_bytes()).into()
 }
 
 /// # Safety
 /// `list` is null, or C strings up to a null.
-pub unsafe fn os_strings(list: *const *const c_char) -> Vec<OsString> {
+pub unsafe fn os_strings(mut list: *const *const c_char) -> Vec<OsString> {
+    let mut strings = Vec::new();
     // SAFETY: as the caller has promised.
-    let item =
-        |at| (!list.is_null()).then(|| unsafe { *list.add(at) }).filter(|item| !item.is_null());
-    // SAFETY: the same.
-    (0..).map_while(item).map(|text| unsafe { os_string(text) }).collect()
+    unsafe {
+        while !list.is_null() && !(*list).is_null() {
+            strings.push(os_string(*list));
+            list = list.add(1);
+        }
+    }
+    strings
 }
 
+/// # Safety
+/// As for [`os_strings`].
+pub unsafe fn keys_from(list: *const *const c_char) -> Vec<String> {
+    // SAFETY: as the caller has promised.
+    let keys = unsafe { os_strings(list) };
+    keys.iter().map(|key| key.to_string_lossy().into()).collect()
+}
+
+/// Empty if the text holds a NUL.
 pub fn c_string(text: impl AsRef<OsStr>) -> CString {
     CString::new(text.as_ref().as_bytes()).unwrap_or_default()
 }
@@ -47,8 +66,10 @@ fn from_field(field: &[u8]) -> String {
     CStr::from_bytes_until_nul(field).unwrap_or_default().to_string_lossy().into()
 }
 
+/// The text as a C array of characters, cut off if it is too long.
 pub fn to_field<const N: usize>(text: &str) -> [u8; N] {
-    let (mut field, length) = ([0; N], text.len().min(N - 1));
+    let mut field = [0; N];
+    let length = text.len().min(N - 1);
     field[..length].copy_from_slice(&text.as_bytes()[..length]);
     field
 }
@@ -58,8 +79,16 @@ impl Proc {
         Self { namespace: to_field(namespace), rank }
     }
 
+    pub fn named((namespace, rank): &Name) -> Self {
+        Self::new(namespace, *rank)
+    }
+
+    pub fn namespace(&self) -> String {
+        from_field(&self.namespace)
+    }
+
     pub fn name(&self) -> Name {
-        (from_field(&self.namespace), self.rank)
+        (self.namespace(), self.rank)
     }
 }
 
@@ -69,11 +98,13 @@ impl Info {
         from_field(&self.key)
     }
 
+    /// The value, if it is of one of these kinds.
     fn member<T: Copy>(&self, kinds: &[u16]) -> Option<T> {
+        if !kinds.contains(&self.value.kind) {
+            return None;
+        }
         // SAFETY: each caller names the kinds whose member is a `T`.
-        kinds
-            .contains(&self.value.kind)
-            .then(|| unsafe { self.value.data.as_ptr().cast::<T>().read() })
+        Some(unsafe { self.value.data.as_ptr().cast::<T>().read() })
     }
 
     pub fn text(&self) -> Option<OsString> {
@@ -81,19 +112,26 @@ impl Info {
         self.member(&[kind::STRING]).map(|text| unsafe { os_string(text) })
     }
 
-    /// A flag with no value is set.
+    /// 1 if the value is no number, since a flag with no value is set.
     pub fn number(&self) -> u64 {
-        let small = [kind::BOOL, kind::UINT8, kind::PERSIST, kind::DATA_RANGE];
-        (self.member::<u8>(&small).map(u64::from))
-            .or(self.member::<i32>(&[kind::INT, kind::INT32]).map(|n| n.max(0) as u64))
-            .or(self.member::<u32>(&[kind::UINT, kind::UINT32]).map(u64::from))
-            .or(self.member::<usize>(&[kind::SIZE]).map(|n| n as u64))
-            .unwrap_or(1)
+        let byte_kinds = [kind::BOOL, kind::UINT8, kind::PERSIST, kind::DATA_RANGE];
+        if let Some(number) = self.member::<u8>(&byte_kinds) {
+            number.into()
+        } else if let Some(number) = self.member::<i32>(&[kind::INT, kind::INT32]) {
+            number.max(0) as u64
+        } else if let Some(number) = self.member::<u32>(&[kind::UINT, kind::UINT32]) {
+            number.into()
+        } else if let Some(number) = self.member::<usize>(&[kind::SIZE]) {
+            number as u64
+        } else {
+            1
+        }
     }
 
     /// `None` for 0, which means no limit.
     pub fn seconds(&self) -> Option<Duration> {
-        Some(Duration::from_secs(self.number())).filter(|time| !time.is_zero())
+        let seconds = self.number();
+        (seconds > 0).then(|| Duration::from_secs(seconds))
     }
 
     pub fn is_false(&self) -> bool {
@@ -116,21 +154,24 @@ impl Info {
         Some(unsafe { (os_string(name), os_string(value)) })
     }
 
-    /// Of a variable that holds a list.
+    /// What separates the items of a variable that holds a list.
     pub fn separator(&self) -> Option<u8> {
         let variable: Variable = self.member(&[kind::ENVAR])?;
-        Some(variable.separator).filter(|&separator| separator != 0)
+        (variable.separator != 0).then_some(variable.separator)
     }
 
-    /// One, or an array of them.
+    /// The processes that the value names, whether it is one or an array.
     pub fn procs(&self) -> &[Proc] {
+        if let Some(proc) = self.member::<*const Proc>(&[kind::PROC]) {
+            // SAFETY: the value owns what it points to.
+            return unsafe { slice(proc, 1) };
+        }
+        let Some(array) = self.member::<*const Array>(&[kind::DATA_ARRAY]) else { return &[] };
         // SAFETY: the value owns what it points to, and an array says what it holds.
         unsafe {
-            let array =
-                self.member::<*const Array>(&[kind::DATA_ARRAY]).and_then(|array| array.as_ref());
-            match array.filter(|array| array.kind == kind::PROC) {
-                Some(array) => slice(array.items.cast(), array.length),
-                None => slice(self.member(&[kind::PROC]).unwrap_or(null()), 1),
+            match array.as_ref() {
+                Some(array) if array.kind == kind::PROC => slice(array.items.cast(), array.length),
+                _ => &[],
             }
         }
     }
@@ -144,10 +185,15 @@ pub fn find_text(infos: &[Info], key: &str) -> Option<String> {
     Some(find(infos, key)?.text()?.to_string_lossy().into())
 }
 
+pub fn find_timeout(infos: &[Info]) -> Option<Duration> {
+    find(infos, "pmix.timeout")?.seconds()
+}
+
 /// As bytes that [`Infos::unpack`] reads on any host.
 pub fn pack<'a>(infos: impl IntoIterator<Item = &'a Info>) -> Bytes {
-    let (base, pack_at, unpack_at) = (null_mut(), null_mut(), null_mut());
-    let mut buffer = Buffer { base, pack_at, unpack_at, allocated: 0, used: 0 };
+    let nowhere = null_mut();
+    let mut buffer =
+        Buffer { base: nowhere, pack_at: nowhere, unpack_at: nowhere, allocated: 0, used: 0 };
     // SAFETY: libpmix grows the buffer with `realloc`.
     unsafe {
         for info in infos {
@@ -161,14 +207,18 @@ pub fn pack<'a>(infos: impl IntoIterator<Item = &'a Info>) -> Bytes {
 
 /// Keys with values that libpmix has copied, and that are freed with this.
 #[derive(Default)]
-pub struct Infos(Vec<Info>);
+pub struct Infos {
+    items: Vec<Info>,
+}
 
 const EMPTY: Info = Info { key: [0; 512], flags: 0, value: Value { kind: 0, data: [0; 3] } };
 
 impl Infos {
     pub fn unpack(bytes: &[u8]) -> Self {
-        let (mut bytes, mut infos) = (bytes.to_vec(), Self::default());
-        let (used, range) = (bytes.len(), bytes.as_mut_ptr_range());
+        let mut bytes = bytes.to_vec();
+        let mut infos = Self::default();
+        let used = bytes.len();
+        let range = bytes.as_mut_ptr_range();
         let mut buffer = Buffer {
             base: range.start,
             pack_at: range.end,
@@ -178,13 +228,14 @@ impl Infos {
         };
         while buffer.unpack_at < range.end {
             let mut info = EMPTY;
+            let place = (&raw mut info).cast();
             // SAFETY: there is room for the one that is asked for, and the buffer is only read.
-            match unsafe {
-                (library().unpack)(null(), &mut buffer, (&raw mut info).cast(), &mut 1, kind::INFO)
-            } {
-                status::SUCCESS => infos.0.push(info),
-                _ => break,
+            let status =
+                unsafe { (library().unpack)(null(), &mut buffer, place, &mut 1, kind::INFO) };
+            if status != status::SUCCESS {
+                break;
             }
+            infos.items.push(info);
         }
         infos
     }
@@ -193,7 +244,7 @@ impl Infos {
         let mut info = EMPTY;
         // SAFETY: each caller below pairs a kind with its type.
         unsafe { (library().load_info)(&mut info, c_string(key).as_ptr(), value.cast(), kind) };
-        self.0.push(info);
+        self.items.push(info);
         self
     }
 
@@ -251,13 +302,15 @@ impl Deref for Infos {
     type Target = [Info];
 
     fn deref(&self) -> &[Info] {
-        &self.0
+        &self.items
     }
 }
 
 impl Drop for Infos {
     fn drop(&mut self) {
-        // SAFETY: libpmix made each value, and nothing else owns it.
-        self.0.iter_mut().for_each(|info| unsafe { (library().destroy_value)(&mut info.value) });
+        for info in &mut self.items {
+            // SAFETY: libpmix made each value, and nothing else owns it.
+            unsafe { (library().destroy_value)(&mut info.value) };
+        }
     }
 }

@@ -15,7 +15,8 @@ pub struct Bar {
 
 pub fn write(bars: &[Bar]) {
     let widest = bars.iter().map(|bar| bar.ratio).fold(1.0, f64::max);
-    let (width, height) = (LEFT + widest * SCALE + 150.0, ROW * (bars.len() as f64 + 2.0));
+    let width = LEFT + widest * SCALE + 150.0;
+    let height = ROW * (bars.len() as f64 + 2.0);
     let mut svg = format!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0}" height="{height}" font-family="sans-serif" font-size="13">
 <rect width="100%" height="100%" fill="white"/>
@@ -23,10 +24,14 @@ pub fn write(bars: &[Bar]) {
 "#
     );
     for (row, Bar { work, peer, ratio, target }) in (0..).zip(bars) {
-        let (top, length, mark) =
-            (ROW * (f64::from(row) + 1.5), ratio * SCALE, LEFT + target * SCALE);
-        let (baseline, colour) = (top + 14.0, if ratio <= target { "#3b7dbf" } else { "#d9822b" });
-        let (work, end, label) = (work.replace('`', ""), LEFT - 8.0, LEFT + widest * SCALE + 10.0);
+        let top = ROW * (f64::from(row) + 1.5);
+        let length = ratio * SCALE;
+        let mark = LEFT + target * SCALE;
+        let baseline = top + 14.0;
+        let colour = if ratio <= target { "#3b7dbf" } else { "#d9822b" };
+        let work = work.replace('`', "");
+        let end = LEFT - 8.0;
+        let label = LEFT + widest * SCALE + 10.0;
         svg += &format!(
             r#"<text x="{end}" y="{baseline}" text-anchor="end">{work}</text>
 <rect x="{LEFT}" y="{top}" width="{length:.0}" height="18" fill="{colour}"/>

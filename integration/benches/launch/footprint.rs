@@ -20,7 +20,8 @@ pub fn run() {
         "Jobs of one rank per second",
     ]);
     for launcher in [Launcher::Rlaunch, Launcher::Prrte] {
-        let (bed, all) = (Testbed::with_sshd(8, None), hosts(1..=8));
+        let bed = Testbed::with_sshd(8, None);
+        let all = hosts(1..=8);
         let rsh = bed.rsh();
         let (_prte, submit) = if launcher == Launcher::Rlaunch {
             Dvm::start(&bed, &format!("--launch-agent {} -H {all}", rsh.display()));
@@ -54,7 +55,8 @@ fn jobs_per_second(bed: &Testbed, submit: &str) -> String {
     let jobs =
         bed.shell(&format!("seq {JOBS} | {BOUNDED} xargs -P4 -n1 {submit} -n 1 echo")).start();
     wait_until("the jobs end", || !jobs.process().is_alive());
-    let (took, jobs) = (jobs.last_output() - began, jobs.finish());
+    let took = jobs.last_output() - began;
+    let jobs = jobs.finish();
     let done = jobs.stdout.lines().count();
     let rate = done as f64 / took.as_secs_f64();
     match jobs.code {

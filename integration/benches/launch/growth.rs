@@ -2,10 +2,15 @@
 
 use rlaunch_integration::{Launch, Signal, Testbed};
 
+use crate::baseline;
 use crate::measure::{Printout, in_turn, peak_memory, table};
 
 pub fn run() {
-    table(&["Work", "ms", "MB", "Ten times the work", "ms", "MB", "Time", "Memory"]);
+    if baseline::program().is_some() {
+        baseline::begin_table();
+    } else {
+        table(&["Work", "ms", "MB", "Ten times the work", "ms", "MB", "Time", "Memory"]);
+    }
     let bed = Testbed::with_sshd(1, None);
     compare(&bed, "pretend hosts", [25, 250], |hosts| format!("-H n[1-{hosts}]"));
     compare(&bed, "ranks on 10 pretend hosts", [1000, 10_000], |ranks| {
@@ -14,6 +19,13 @@ pub fn run() {
 }
 
 fn compare(bed: &Testbed, what: &str, sizes: [usize; 2], options: fn(usize) -> String) {
+    if baseline::program().is_some() {
+        for size in sizes {
+            let line = |build: &str| format!("{build} --launch-agent local {} echo", options(size));
+            baseline::compare(bed, &format!("{size} {what}"), 3, Printout::of("\n", size), line);
+        }
+        return;
+    }
     let lines = sizes.map(|size| format!("rlaunch --launch-agent local {}", options(size)));
     let echoes = [0, 1].map(|at| (format!("{} echo", lines[at]), Printout::of("\n", sizes[at])));
     let times = in_turn(bed, &echoes, 5);

@@ -6,10 +6,10 @@ use rlaunch_integration::thread_cpu_time;
 use rlaunch_wire::PartId;
 use rlaunch_wire::client::{DrainMode, Reply, Request};
 use rlaunch_wire::job::ExitStatus;
-use rlaunch_wire::output::{Chunk, Stream};
+use rlaunch_wire::output::{Chunk, OutputItem, Stream};
 use rlaunch_wire::pmix::{self, Call, Caller, WorldRank};
 use rlaunch_wire::policy::OnFailure;
-use rlaunch_wire::tree::{JobReport, Order, RankExit, Segment, ToHead};
+use rlaunch_wire::tree::{JobReport, Order, RankExit, Segment, ToHead, Upward};
 
 use crate::measure::{Samples, table};
 use crate::scripted::ScriptedDvm;
@@ -58,14 +58,15 @@ fn time(mut dvm: ScriptedDvm, count: u32, work: impl FnOnce(&mut ScriptedDvm)) -
 }
 
 fn fail(dvm: &mut ScriptedDvm, part: PartId) {
-    let (rank, status) = (part.position.0 - 1, ExitStatus::Code(1));
+    let rank = part.position.0 - 1;
+    let status = ExitStatus::Code(1);
     let exit = RankExit {
         rank,
         status,
         barriers: 0,
         unfinalized: false,
         has_joined_pmix: false,
-        autopsy: Default::default(),
+        details: Default::default(),
     };
     for report in
         [JobReport::Exited(exit), JobReport::Cleared(rank), JobReport::Finished(Default::default())]
@@ -77,7 +78,7 @@ fn fail(dvm: &mut ScriptedDvm, part: PartId) {
 fn parts_end(hosts: u32) -> Duration {
     let (mut dvm, parts) = running(hosts, OnFailure::Abort, Duration::ZERO);
     dvm.submit(hosts, OnFailure::Abort, Duration::ZERO);
-    dvm.counts_order = |order| matches!(order, Order::Run(..));
+    dvm.counts_order = |order| matches!(order, Order::Run { .. });
     time(dvm, hosts, |dvm| {
         parts.into_iter().for_each(|part| dvm.report(part, JobReport::Finished(Default::default())))
     })
@@ -85,13 +86,19 @@ fn parts_end(hosts: u32) -> Duration {
 
 fn fetches(ranks: u32) -> Duration {
     let (mut dvm, parts) = running(ranks, OnFailure::Abort, Duration::ZERO);
-    dvm.counts_order = |order| matches!(order, Order::Pmix(.., sent) if matches!(**sent, pmix::PmixMessage::Answer(..)));
+    dvm.counts_order = |order| matches!(order, Order::Pmix { message: sent, .. } if matches!(**sent, pmix::PmixMessage::Answer { .. }));
     time(dvm, ranks, |dvm| {
         for (&part, rank) in parts.iter().zip((1..ranks).chain([0])) {
             let call = Call::Fetch(WorldRank { world: part.attempt, rank: Some(rank) });
-            let request = pmix::PmixReport::Request(0, pmix::PmixRequest { call, timeout: None });
+            let request = pmix::PmixReport::Request {
+                number: 0,
+                request: pmix::PmixRequest { call, timeout: None },
+            };
             dvm.report(part, JobReport::Pmix(request));
-            let data = pmix::PmixReport::Fetched(Caller { part, number: 0 }, Some("data".into()));
+            let data = pmix::PmixReport::Fetched {
+                caller: Caller { part, number: 0 },
+                data: Some("data".into()),
+            };
             dvm.report(parts[rank as usize], JobReport::Pmix(data));
         }
     })
@@ -105,7 +112,7 @@ fn reruns(ranks: u32) -> Duration {
 
 fn restarts(count: u32) -> Duration {
     let (mut dvm, parts) = running(2, OnFailure::RestartRank, Duration::ZERO);
-    dvm.counts_order = |order| matches!(order, Order::Run(..));
+    dvm.counts_order = |order| matches!(order, Order::Run { .. });
     time(dvm, count, |dvm| {
         for _ in 0..count {
             let part = dvm.launched.pop_front().unwrap_or(parts[0]);
@@ -116,13 +123,24 @@ fn restarts(count: u32) -> Duration {
 
 fn output(count: u32) -> Duration {
     let (mut dvm, parts) = running(count, OnFailure::Abort, Duration::ZERO);
-    (1..=count)
-        .for_each(|host| dvm.ask(Request::Drain(vec![format!("h{host}")], DrainMode::Wait, None)));
-    dvm.counts_reply = |reply| matches!(reply, Reply::Output(..));
+    (1..=count).for_each(|host| {
+        dvm.ask(Request::Drain {
+            hosts: vec![format!("h{host}")],
+            mode: DrainMode::Wait,
+            deadline: None,
+        })
+    });
+    dvm.counts_reply = |reply| matches!(reply, Reply::Output { .. });
     time(dvm, count, |dvm| {
         for (part, rank) in parts.into_iter().zip(0..) {
             let chunk = Chunk { rank, stream: Stream::Stdout, bytes: "line\n".into() };
-            dvm.send(part.position, ToHead::Output(part.attempt, Segment::Item(0, chunk)));
+            dvm.send(
+                part.position,
+                ToHead::Segment(Upward::Output {
+                    attempt: part.attempt,
+                    segment: Segment::Item { number: 0, item: OutputItem::Printed(chunk) },
+                }),
+            );
         }
     })
 }

@@ -2,6 +2,7 @@
 //!
 //! It needs root, and what `.ci/run` installs. Arguments choose among its parts.
 
+mod baseline;
 mod chart;
 mod failures;
 mod footprint;

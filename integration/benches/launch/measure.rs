@@ -118,10 +118,8 @@ pub fn time(bed: &Testbed, line: &str, printout: Printout, limit: Duration) -> O
         let began = Instant::now();
         let mut child = command.spawn().unwrap();
         // Hydra can fail if its input ends before its ranks have started.
-        let (_input, mut output) = (
-            child.stdin.take(),
-            io::BufReader::with_capacity(1 << 16, child.stdout.take().unwrap()),
-        );
+        let _input = child.stdin.take();
+        let mut output = io::BufReader::with_capacity(1 << 16, child.stdout.take().unwrap());
         std::thread::scope(|scope| {
             let (_running, on_exit) = mpsc::channel::<()>();
             // All of it, since what a killed peer leaves behind may hold the pipe open.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use rlaunch_integration::toolchains::{mpich_5, open_mpi_5, prefix};
 use rlaunch_integration::{Dvm, Launch, Running, Testbed, binary, wait_until};
 
+use crate::baseline;
 use crate::chart::{self, Bar};
 use crate::measure::{Printout, in_turn, table};
 
@@ -116,6 +117,11 @@ impl Race<'_> {
         if std::env::var("RLAUNCH_BENCH_ONLY").is_ok_and(|words| !work.contains(&words)) {
             return;
         }
+        if baseline::program().is_some() {
+            let own_line = line(Rlaunch).expect("rlaunch does all the work");
+            let line = |build: &str| with_build(&own_line, build);
+            return baseline::compare(self.bed, work, runs, printout, line);
+        }
         let is_quick = std::env::var_os("RLAUNCH_BENCH_QUICK").is_some();
         let wanted = ALL.into_iter().filter(|l| !is_quick || [Rlaunch, goal.0].contains(l));
         let (entrants, mut lines): (Vec<_>, Vec<_>) =
@@ -127,14 +133,29 @@ impl Race<'_> {
         let of =
             |launcher| Some(&samples[entrants.iter().position(|&entrant| entrant == launcher)?]);
         let cells = ALL.map(|launcher| of(launcher).map(ToString::to_string).unwrap_or_default());
-        let ((peer, target), ratio) = (goal, samples[0].median() / of(goal.0).unwrap().median());
-        let (cells, name) = (cells.join(" | "), peer.name());
+        let (peer, target) = goal;
+        let ratio = samples[0].median() / of(goal.0).unwrap().median();
+        let cells = cells.join(" | ");
+        let name = peer.name();
         println!("| {work} | {cells} | {floor} | {ratio:.2} x {name} | {target} |");
         self.bars.push(Bar { work, peer: peer.name(), ratio, target });
     }
 }
 
-pub fn run() {
+/// The same line for this build or the baseline. Each has its own standing DVM, or one would hand
+/// over to the other.
+fn with_build(own_line: &str, build: &str) -> String {
+    let own = Rlaunch.program();
+    if build == own {
+        return own_line.to_owned();
+    }
+    own_line.replacen(&own, build, 1).replacen("--dvm default", "--dvm baseline", 1)
+}
+
+fn begin_table() {
+    if baseline::program().is_some() {
+        return baseline::begin_table();
+    }
     for (name, program) in [
         ("Hydra", prefix("mpich5") + "/bin/mpichversion"),
         ("PRRTE", prefix("openmpi5") + "/bin/prte"),
@@ -147,6 +168,10 @@ pub fn run() {
     }
     println!();
     table(&["Work", "rlaunch", "Hydra", "PRRTE", "Open MPI 4", "Floor", "Ratio", "Target"]);
+}
+
+pub fn run() {
+    begin_table();
     let mut bars = Vec::new();
     without_handshakes(&mut Race {
         bed: &Testbed::with_sshd(32, None),
@@ -174,12 +199,17 @@ pub fn run() {
     let (lines, log) = write_log(race.bed, 5_000_000, 1);
     race.bed.lengthen_path(3, Duration::from_millis(50), 1);
     race.run("5 MB at 50 ms and 1% loss", (Hydra, 1.0), 11, log, from("host3", lines));
-    chart::write(&bars);
+    if baseline::program().is_none() {
+        chart::write(&bars);
+    }
 }
 
 fn without_handshakes(race: &mut Race) {
-    let (bed, rsh) = (race.bed, race.bed.rsh().display().to_string());
-    let (all, eight, seven) = (hosts(1..=32), hosts(1..=8), hosts(2..=8));
+    let bed = race.bed;
+    let rsh = race.bed.rsh().display().to_string();
+    let all = hosts(1..=32);
+    let eight = hosts(1..=8);
+    let seven = hosts(2..=8);
     race.with_floor(echo_on(32, &rsh)).run(
         "`echo` on 32 hosts",
         (Hydra, 0.9),
@@ -226,6 +256,10 @@ fn without_handshakes(race: &mut Race) {
     (1..=32).for_each(|host| bed.set_mtu(host, 1500));
 
     let _dvm = Dvm::start(bed, &format!("--launch-agent {rsh} -H {all}"));
+    if let Some(build) = baseline::program() {
+        let start = format!("{build} dvm start --name baseline --launch-agent {rsh} -H {all}");
+        bed.shell(&start).run().succeeds();
+    }
     race.run("32 ranks in a standing DVM", (Hydra, 0.15), 41, echoes(32), |l| match l {
         Rlaunch => Some(l.program() + " --dvm default -n 32 echo"),
         Hydra => Some(l.on(&all, &rsh) + " echo"),
@@ -235,10 +269,13 @@ fn without_handshakes(race: &mut Race) {
 
 /// As a training job prints them: some words that recur, among times, ids and figures that do not.
 fn log_lines(bytes: usize) -> String {
-    let (mut rng, mut log, mut micros) = (fastrand::Rng::with_seed(1), String::new(), 0);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut log = String::new();
+    let mut micros = 0;
     while log.len() < bytes {
         micros += rng.u64(..50_000);
-        let (second, step) = (micros / 1_000_000, micros / 200_000);
+        let second = micros / 1_000_000;
+        let step = micros / 200_000;
         let time = format!(
             "{:02}:{:02}:{:02}.{:06}",
             second / 3600,

@@ -42,7 +42,8 @@ fn change_leaders(name: &str, fault: fn(&Testbed, &Dvm, usize)) {
         let bed = Testbed::new(7);
         Dvm::start(&bed, "-H host[1-7] --set tree.fanout=2 --heads 3");
         let dvm = bed.dvm_from(6);
-        let (counter, mut last) = (DetachedCounter::start(&dvm, "host7"), String::new());
+        let counter = DetachedCounter::start(&dvm, "host7");
+        let mut last = String::new();
         for _ in 0..2 {
             last = dvm.await_heads(3, &[&last]).remove(0);
             fault(&bed, &dvm, last.trim_start_matches("host").parse().unwrap());
@@ -64,7 +65,8 @@ fn restart(name: &str, runs: usize, fence: &str, fault: fn(&Testbed, Process)) {
         let job =
             dvm.job("--on-failure restart-job --spares 1 sh -c 'echo; exec sleep 600'").start();
         job.await_lines(3);
-        let (daemon, began) = (dvm.daemon("host3"), Instant::now());
+        let daemon = dvm.daemon("host3");
+        let began = Instant::now();
         fault(&bed, daemon);
         job.await_lines(6);
         job.last_output() - began

@@ -12,9 +12,10 @@ use rlaunch_wire::job::{JobRequest, Program};
 use rlaunch_wire::layout::Demand;
 use rlaunch_wire::policy::{OnFailure, Tries};
 use rlaunch_wire::replica::ReplicaId;
+use rlaunch_wire::stream::Parcel;
 use rlaunch_wire::transport::Transport;
 use rlaunch_wire::tree::{
-    Down, JobReport, Order, Origin, Profile, Renewal, Report, Segment, ToHead, Up,
+    Down, JobReport, Order, Origin, Profile, Renewal, Report, Segment, ToHead, Up, Upward,
 };
 use rlaunch_wire::{DaemonId, Incarnation, PartId, Peer, Position};
 
@@ -36,7 +37,9 @@ impl ScriptedDvm {
     pub fn start(hosts: u32) -> Self {
         let mut settings = default_settings(u32::MAX);
         settings.launch.concurrency = u32::MAX;
-        let (host, addresses, date) = ("head".into(), Vec::new(), SystemTime::UNIX_EPOCH);
+        let host = "head".into();
+        let addresses = Vec::new();
+        let date = SystemTime::UNIX_EPOCH;
         let info = HeadInfo {
             host,
             pid: 1,
@@ -57,13 +60,12 @@ impl ScriptedDvm {
             counted: 0,
         };
         for host in (1..=hosts).map(Position) {
-            let (addresses, has_fabric, shape, log, process) = Default::default();
+            let (addresses, has_fabric, log, process) = Default::default();
             let profile = Profile {
                 addresses,
                 pid: 1,
-                cores: 1,
                 has_fabric,
-                shape,
+                shape: rlaunch_wire::cpus::Shape::plain(1),
                 log,
                 process,
                 transports: vec![Transport::Quic],
@@ -99,13 +101,14 @@ impl ScriptedDvm {
 
     pub fn report(&mut self, part: PartId, report: JobReport) {
         let count = &mut self.reports[part.position.0 as usize];
-        let segment = Segment::Item(*count, Report::Job(part.attempt, report));
+        let report = Report::Job { attempt: part.attempt, report };
+        let segment = Segment::Item { number: *count, item: Parcel::Whole(report) };
         *count += 1;
-        self.send(part.position, ToHead::Report(segment));
+        self.send(part.position, ToHead::Segment(Upward::Reports(segment)));
     }
 
     pub fn send(&mut self, host: Position, message: ToHead) {
-        self.handle(HeadInput::Child(host, Up::ToHead(origin(host), message)));
+        self.handle(HeadInput::Child(host, Up::ToHead { origin: origin(host), message }));
     }
 
     fn handle(&mut self, input: HeadInput) {
@@ -113,8 +116,8 @@ impl ScriptedDvm {
         self.head.take_records();
         while let Some(action) = self.head.poll_action() {
             self.counted += usize::from(match action {
-                HeadAction::SendDown(position, Down::Order(_, order)) => {
-                    if let Order::Run(attempt, _) = *order {
+                HeadAction::SendDown(position, Down::Order { order, .. }) => {
+                    if let Order::Run { attempt, .. } = *order {
                         self.launched.push_back(PartId { attempt, position });
                     }
                     (self.counts_order)(&order)

@@ -5,7 +5,12 @@ use std::time::Duration;
 use rlaunch_integration::simulator::weigh_tasks;
 use rlaunch_integration::{Launch, PATIENCE, Testbed};
 
+use crate::baseline;
 use crate::measure::{Printout, Samples, in_turn, peak_memory, table, time};
+
+const ON_ONE_HOST: &str = "10,000 tasks on one host";
+const OVER_SSH: &str = "200 tasks on 4 hosts over ssh";
+const FOUR_HOSTS: &str = "-H host[2-5]:2";
 
 pub fn run() {
     let bed = Testbed::new(5);
@@ -15,8 +20,16 @@ pub fn run() {
         bed.write("list", &text);
         Printout::of(&text, 1)
     };
-    let own =
-        |hosts| format!("sh -c 'rm -f log; exec rlaunch {hosts} --each list --task-log log echo'");
+    let line = |build: &str, hosts| {
+        format!("sh -c 'rm -f log; exec {build} {hosts} --each list --task-log log echo'")
+    };
+    if baseline::program().is_some() {
+        baseline::begin_table();
+        baseline::compare(&bed, ON_ONE_HOST, 3, list(10_000), |build| line(build, ""));
+        baseline::compare(&bed, OVER_SSH, 7, list(200), |build| line(build, FOUR_HOSTS));
+        return;
+    }
+    let own = |hosts| line("rlaunch", hosts);
     let parallel = |line: &str, printout| {
         Samples::of((0..3).map(|_| time(&bed, line, printout, PATIENCE * 4)))
     };
@@ -30,18 +43,15 @@ pub fn run() {
     let theirs = parallel("parallel --joblog log -a list echo", printout);
     let ratios = [xargs, &theirs].map(|peer| ours.median() / peer.median());
     println!(
-        "| 10,000 tasks on one host | {ours} | {xargs} | {theirs} | {:.2} | {:.3} |",
+        "| {ON_ONE_HOST} | {ours} | {xargs} | {theirs} | {:.2} | {:.3} |",
         ratios[0], ratios[1]
     );
 
     let printout = list(200);
-    let ours = &in_turn(&bed, &[(own("-H host[2-5]:2"), printout)], 3)[0];
+    let ours = &in_turn(&bed, &[(own(FOUR_HOSTS), printout)], 3)[0];
     let theirs =
         parallel("parallel --joblog log -S 2/host2,2/host3,2/host4,2/host5 -a list echo", printout);
-    println!(
-        "| 200 tasks on 4 hosts over ssh | {ours} | | {theirs} | | {:.3} |",
-        ours.median() / theirs.median()
-    );
+    println!("| {OVER_SSH} | {ours} | | {theirs} | | {:.3} |", ours.median() / theirs.median());
 
     println!();
     table(&["Figure", "Value"]);
@@ -54,7 +64,8 @@ pub fn run() {
 
 /// It takes as long as a million processes do.
 pub fn run_a_million() {
-    let (bed, count) = (Testbed::new(1), 1_000_000);
+    let bed = Testbed::new(1);
+    let count = 1_000_000;
     let list = bed.rlaunch(&format!("--array 1-{count} --task-log log true")).start();
     let mut largest = 0.0f64;
     while list.process().is_alive() {

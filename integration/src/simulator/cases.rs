@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rlaunch_core::head::Mode;
 use rlaunch_wire::policy::{OnFailure, Recovery, Tries};
 
 use super::MachineId;
@@ -18,7 +19,7 @@ fn submit(job: JobPlan) -> Step {
 
 fn job(ranks: u32) -> JobPlan {
     let hosts = (1..=ranks as usize).collect();
-    JobPlan { ranks, hosts, lines: 20, barrier_every: u64::MAX, pace: 400, ..JobPlan::default() }
+    JobPlan { ranks, hosts, lines: 20, pace: 400, ..JobPlan::default() }
 }
 
 /// On any hosts, one rank on each.
@@ -183,6 +184,44 @@ impl Scenario {
             at(8000, Step::Allow(path)),
         ];
         Self::of(seed, 2, steps)
+    }
+
+    /// After a cut the head dies twice in a row, while hosts attach to it.
+    pub fn deaths_after_cut(seed: u64) -> Self {
+        let mut steps = vec![at(0, submit(JobPlan { lines: 50, ..job(3) }))];
+        steps.extend(cut_off(0, 1000, 3500));
+        steps.extend([at(3500, Step::KillHead), at(4000 + seed * 25, Step::KillHead)]);
+        let mut scenario = Self::of(seed, 3, steps);
+        scenario.settings.policy.lease = Duration::from_secs(8);
+        scenario
+    }
+
+    /// A host's agent is killed just after it has been run again, so the host gets a stale daemon
+    /// beside its member. Both dial the head, whose slow link is busy with a barrier.
+    pub fn stale_daemon(seed: u64) -> Self {
+        let job = JobPlan { barrier_every: 5, put_bytes: 200_000, ..restarting_job(2, 5) };
+        let steps = vec![
+            at(0, Step::Throttle(0, 100_000)),
+            at(0, submit(job)),
+            // The agent must die before its daemon has joined, and slow messages leave time for that.
+            at(900, Step::Delay(200)),
+            at(1000, Step::KillEverything(1)),
+            at(1300 + seed * 20, Step::KillAgent(1)),
+        ];
+        Self { gentle: false, ..Self::of(seed, 2, steps) }
+    }
+
+    /// A job times out with much of its output still behind a slow link. Its reader is prompt, but
+    /// each chunk waits for a slow round trip between the heads.
+    pub fn trickling_output(seed: u64) -> Self {
+        let timeout = Some(Duration::from_secs(2));
+        let job = JobPlan { lines: 1000, line_bytes: 2000, pace: 1, timeout, ..job(1) };
+        let job = JobPlan { hosts: vec![3], ..job };
+        let steps =
+            vec![at(0, Step::Throttle(3, 20_000)), at(0, Step::Delay(200)), at(0, submit(job))];
+        let mut scenario = Self::with_callers(seed, 3, steps);
+        scenario.settings.mode = Mode::standing(3);
+        scenario
     }
 
     /// Front ends may call through daemons, and faults may be long.

@@ -9,9 +9,10 @@ use rlaunch_core::head::Head;
 use rlaunch_core::output_client::time_to_return;
 use rlaunch_wire::client::{Event, EventKind, FailureEntry, HostState, JobStatus, Outcome, Status};
 use rlaunch_wire::job::{JobSpec, Signal};
-use rlaunch_wire::output::Chunk;
+use rlaunch_wire::output::{Chunk, OutputItem};
 use rlaunch_wire::policy::{OnFailure, Tries};
-use rlaunch_wire::tree::{JobReport, Report, Segment, ToHead, Up};
+use rlaunch_wire::stream::{Parcel, Segment};
+use rlaunch_wire::tree::{JobReport, Report, ToHead, Up, Upward};
 use rlaunch_wire::{AttemptId, JobId, PartId, Position, Rank, exit};
 
 use super::fetch::FetchedFiles;
@@ -89,8 +90,9 @@ impl Truth {
                 "no cycle: a daemon is its own ancestor"
             );
         }
-        if let Up::ToHead(_, ToHead::Report(Segment::Item(number, report))) = message
-            && let Report::Job(job, JobReport::Exited(exit)) = report
+        if let Up::ToHead { message: ToHead::Segment(Upward::Reports(segment)), .. } = message
+            && let Segment::Item { number, item: Parcel::Whole(report) } = segment
+            && let Report::Job { attempt: job, report: JobReport::Exited(exit) } = report
         {
             let first = *self.exit_reports.entry((*job, exit.rank)).or_insert(*number);
             assert_eq!(first, *number, "one status: a rank's exit was reported twice");
@@ -130,6 +132,10 @@ impl Truth {
         self.abandoned.contains(&job)
     }
 
+    pub fn running_jobs(&self) -> impl Iterator<Item = JobId> {
+        self.started.keys().copied().filter(|job| !self.ended.contains(job))
+    }
+
     pub fn ticket_of(&self, job: JobId) -> usize {
         self.tickets[&job]
     }
@@ -143,7 +149,8 @@ impl Truth {
         position: Position,
         plan: &JobPlan,
     ) {
-        let (id, attempt) = (spec.id, spec.attempt);
+        let id = spec.id;
+        let attempt = spec.attempt;
         let sizes = plan.min_hosts.unwrap_or(plan.ranks)..=plan.ranks;
         assert!(sizes.contains(&spec.size), "size: it has changed unasked");
         self.sizes.insert(id.job, spec.size);
@@ -155,7 +162,8 @@ impl Truth {
         );
         drop(dropped);
         let earlier = self.ranks.get(&(id.job, rank)).map_or((0, 0), |life| life.stdin_chunks);
-        let (alive_under, stdin_chunks) = (Some(pid), (0, earlier.0.max(earlier.1)));
+        let alive_under = Some(pid);
+        let stdin_chunks = (0, earlier.0.max(earlier.1));
         let life =
             Life { id, attempt, machine, position, alive_under, completed: false, stdin_chunks };
         let Some(last) = self.ranks.insert((id.job, rank), life) else { return };
@@ -198,8 +206,8 @@ impl Truth {
     /// Returns how many lines of that rank's attempt have been read.
     pub fn observe_output(&mut self, part: PartId, chunk: &Chunk, plan: &JobPlan) -> u64 {
         let read = self.lines.entry((part.job(), chunk.rank)).or_insert((part.attempt, 0));
-        let (line, expected) =
-            ((part.attempt, number_of(&chunk.bytes)), (*read).max((part.attempt, 0)));
+        let line = (part.attempt, number_of(&chunk.bytes));
+        let expected = (*read).max((part.attempt, 0));
         // What a front end held when it died is lost, or comes again if the head had not heard.
         let has_changed_hands =
             plan.front_end_dies.is_some() || self.detached.contains(&part.job());
@@ -209,18 +217,21 @@ impl Truth {
     }
 }
 
-pub(super) fn daemon_queues_are_bounded(daemon: &Daemon) {
+pub(super) fn daemon_queues_are_bounded(daemon: &mut Daemon) {
+    let kept = daemon.core.kept_bytes();
     let limit = 10_000 + daemon.jobs_run * BYTES_PER_HOST_AND_JOB + daemon.request_bytes;
-    assert!(daemon.core.kept_bytes() <= limit, "bounded queues: a daemon keeps too much");
+    assert!(kept <= limit, "bounded queues: a daemon keeps too much");
+    // Requests that it has let go of excuse nothing later.
+    daemon.request_bytes = daemon.request_bytes.min(kept);
 }
 
 /// Each new head may send it all again, and so may each new call.
-pub(super) fn unread_output_is_bounded(unread: &[(PartId, u64, Chunk)], restarts: u32) {
+pub(super) fn unread_output_is_bounded(unread: &[(PartId, u64, OutputItem)], restarts: u32) {
     let newest = unread.last().map(|&(part, ..)| part);
     let bytes = unread
         .iter()
         .filter(|&&(part, ..)| Some(part) == newest)
-        .map(|(.., chunk)| chunk.bytes.len());
+        .map(|(.., item)| item.payload_bytes());
     assert!(
         bytes.sum::<usize>() <= BYTES_PER_HOST_AND_JOB * (1 + restarts as usize),
         "bounded queues: too much is unread"
@@ -230,6 +241,11 @@ pub(super) fn unread_output_is_bounded(unread: &[(PartId, u64, Chunk)], restarts
 impl World {
     pub(super) fn check_event(&mut self, event: &Event) {
         use EventKind::{Cordon, Drain, HostLost, HostUnreachable};
+        self.trace(event);
+        self.notice_event(event);
+        if let Some(host) = &event.host {
+            self.lines.observe_host(machine_named(host), event.kind);
+        }
         if let (HostLost | HostUnreachable | Drain | Cordon, Some(host)) = (event.kind, &event.host)
         {
             self.truth.disturbed.insert(machine_named(host));
@@ -314,7 +330,8 @@ impl World {
     /// A head that dies as hosts dial it again makes one long fault of two short ones. So does one that
     /// takes with it the agents to which hosts are about to move.
     fn has_head_prolonged_cuts(&self) -> bool {
-        let (policy, back) = (&self.scenario.settings.policy, self.truth.head_was_away);
+        let policy = &self.scenario.settings.policy;
+        let back = self.truth.head_was_away;
         self.truth.walled_in.is_some_and(|since| since < back)
             || self.truth.cuts.is_some_and(|(first, last)| {
                 first + longest_short_fault(policy) < back
@@ -322,20 +339,26 @@ impl World {
             })
     }
 
+    /// `None` until a front end has heard of the job.
+    pub(super) fn plan_of(&self, job: JobId) -> Option<&JobPlan> {
+        let ticket = self.truth.tickets.get(&job)?;
+        Some(&self.front_ends.plans[*ticket])
+    }
+
     /// Its user runs a task list again that was interrupted.
     fn resume_list(&mut self, job: JobId) {
-        let plan = self.truth.tickets.get(&job).map(|&ticket| &self.front_ends.plans[ticket]);
+        let plan = self.plan_of(job);
         if let Some(plan) =
             plan.filter(|plan| plan.tasks.is_some() && plan.front_end_dies.is_some())
         {
-            self.summary.lists_resumed += 1;
             self.submit(JobPlan { front_end_dies: None, ..plan.clone() });
+            self.summary.lists_resumed += 1;
         }
     }
 
     /// Only a fetch, a reader that is slow or out of touch, or a head that is away, can delay the end of a job that has timed out.
     fn check_timeout(&self, job: JobId) {
-        let plan = self.truth.tickets.get(&job).map(|&ticket| &self.front_ends.plans[ticket]);
+        let plan = self.plan_of(job);
         if let Some(&JobPlan {
             timeout: Some(timeout),
             reader_pace: ..=5,
@@ -392,7 +415,8 @@ impl World {
     }
 
     pub(super) fn check_outcome(&mut self, job: JobId, outcome: &Outcome) {
-        let (truth, message) = (&self.truth, outcome.message.as_deref().unwrap_or_default());
+        let truth = &self.truth;
+        let message = outcome.message.as_deref().unwrap_or_default();
         let plan = &self.front_ends.plans[truth.ticket_of(job)];
         let lives = truth.ranks.range((job, 0)..=(job, Rank::MAX));
         let restarts =
@@ -462,7 +486,7 @@ impl World {
         let settings = &self.scenario.settings;
         let spare =
             hosts.iter().any(|host| host.state == HostState::Up && !heads.contains(&host.name));
-        if spare && heads.len() < settings.replicas as usize {
+        if spare && heads.len() < settings.mode.heads() as usize {
             return false;
         }
         let is_up = |position: usize| hosts[position - 1].state == HostState::Up;

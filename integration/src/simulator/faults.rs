@@ -3,10 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use rlaunch_wire::client::{DrainMode, Request};
+use rlaunch_wire::JobId;
+use rlaunch_wire::client::{DrainMode, Eviction, Request};
+use rlaunch_wire::job::Signal;
 
 use super::network::{Firewall, Path};
-use super::scenario::{Step, name_of};
+use super::scenario::{DrainDeadline, Step, name_of};
 use super::{Event, HEAD, MachineId, Pid, World};
 
 impl World {
@@ -16,16 +18,15 @@ impl World {
         }
         match step {
             Step::Submit(plan) => self.submit(*plan),
-            Step::Drain(machine, eviction) => {
-                self.request(Request::Drain(vec![name_of(machine)], DrainMode::Wait, eviction));
-            }
+            Step::Drain(machine, deadline) => self.drain(machine, deadline),
             Step::Add(machine) => self.request(Request::Add(vec![self.scenario.host(machine)])),
             Step::Uncordon(machine) => {
                 self.machines[machine].is_repaired = true;
                 self.request(Request::Uncordon(vec![name_of(machine)]));
             }
-            Step::Signal(job, signal) => {
-                self.request(Request::Signal(job, signal, signal.0.into()))
+            Step::Signal { job, signal } => {
+                let ticket = signal.into();
+                self.request(Request::Signal { job: JobId(job), signal: Signal(signal), ticket })
             }
             Step::Terminate(machine) => {
                 self.truth.has_terminated = true;
@@ -64,7 +65,10 @@ impl World {
                 };
                 pids.into_iter().for_each(|pid| self.pause(pid, lasting));
             }
-            Step::StrikeLeader(fault, tries) => self.strike_leader(fault, tries),
+            Step::StrikeLeader(fault, tries) => {
+                self.notice_leader_fault();
+                self.strike_leader(fault, tries)
+            }
             Step::PowerOff(machine) => {
                 self.machines[machine].is_off = true;
                 // With nobody left to close them, its agents' connections just hang.
@@ -80,6 +84,14 @@ impl World {
             Step::Throttle(machine, rate) => self.machines[machine].interface.rate = Some(rate),
             Step::Delay(millis) => self.network.max_delay_ms = millis,
         }
+    }
+
+    fn drain(&mut self, machine: MachineId, deadline: Option<DrainDeadline>) {
+        let deadline = deadline.map(|DrainDeadline { after, force }| {
+            (after, Eviction { signal: Signal::TERM, grace: None, force })
+        });
+        let hosts = vec![name_of(machine)];
+        self.request(Request::Drain { hosts, mode: DrainMode::Wait, deadline });
     }
 
     pub(super) fn pause(&mut self, pid: Pid, lasting: Duration) {

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rlaunch_core::daemon::JobInput;
-use rlaunch_wire::output::{Chunk, Stream};
-use rlaunch_wire::results::{Directories, FetchSummary};
-use rlaunch_wire::{AttemptId, PartId, Rank};
+use rlaunch_wire::output::{Chunk, OutputItem};
+use rlaunch_wire::results::{Directories, Entry, FetchSummary, Fetched, FilePiece, FileTime};
+use rlaunch_wire::{AttemptId, PartId};
 
 use super::ranks::{number_of, numbered};
 use super::{Event, Pid, Work, World};
@@ -16,7 +16,6 @@ const CHUNK_BYTES: usize = 1000;
 
 /// One part's files, from its start until they are sent or given up.
 pub(super) struct Fetch {
-    rank: Rank,
     chunks: u64,
     sent: u64,
     /// Its ranks have ended.
@@ -28,13 +27,19 @@ pub(super) struct Fetch {
 pub(super) struct FetchedFiles(BTreeMap<PartId, BTreeSet<u64>>);
 
 impl FetchedFiles {
-    /// Returns whether the chunk is of a file. An output client that takes over may write some again.
-    pub fn store(&mut self, part: PartId, chunk: &Chunk) -> bool {
-        let is_of_file = chunk.stream == Stream::Files;
-        if is_of_file {
-            self.0.entry(part).or_default().insert(number_of(&chunk.bytes));
+    /// Stores a piece of a file, and hands back what a rank has printed. An output client that takes
+    /// over may write some again.
+    pub fn sift(&mut self, part: PartId, item: OutputItem) -> Option<Chunk> {
+        match item {
+            OutputItem::Printed(chunk) => Some(chunk),
+            OutputItem::Fetched(fetched) => {
+                if let Fetched::Entry { entry: Entry::File(piece), .. } = *fetched {
+                    self.0.entry(part).or_default().insert(number_of(&piece.bytes));
+                }
+                None
+            }
+            OutputItem::Runner { .. } => panic!("output: a runner's news in a job of ranks"),
         }
-        is_of_file
     }
 
     pub fn count(&self, part: PartId) -> u64 {
@@ -43,9 +48,9 @@ impl FetchedFiles {
 }
 
 impl World {
-    /// For a part whose ranks are about to start. `rank` is one of them.
-    pub(super) fn plan_fetch(&mut self, pid: Pid, id: AttemptId, rank: Rank, chunks: u64) {
-        let fetch = Fetch { rank, chunks, sent: 0, has_begun: false };
+    /// For a part whose ranks are about to start.
+    pub(super) fn plan_fetch(&mut self, pid: Pid, id: AttemptId, chunks: u64) {
+        let fetch = Fetch { chunks, sent: 0, has_begun: false };
         self.daemon(pid).unwrap().fetches.insert(id, fetch);
         let directories = Directories { folder: None, fetch_from: vec!["/work".into()] };
         self.tell_job(pid, id, JobInput::Directories(directories));
@@ -71,10 +76,18 @@ impl World {
         let fetches = &mut self.daemon(pid).unwrap().fetches;
         let Some(fetch) = fetches.get_mut(&id) else { return };
         if fetch.sent < fetch.chunks {
-            let bytes = numbered(fetch.sent, CHUNK_BYTES);
-            let chunk = Chunk { rank: fetch.rank, stream: Stream::Files, bytes };
+            let piece = FilePiece {
+                transfer: 0,
+                offset: fetch.sent * CHUNK_BYTES as u64,
+                bytes: numbered(fetch.sent, CHUNK_BYTES),
+                file_bytes: fetch.chunks * CHUNK_BYTES as u64,
+                mode: 0o644,
+                modified: FileTime::default(),
+            };
+            let entry = Entry::File(piece);
+            let fetched = Fetched::Entry { directory: "/work".into(), path: "out".into(), entry };
             fetch.sent += 1;
-            self.tell_job(pid, id, JobInput::Output(chunk));
+            self.tell_job(pid, id, JobInput::Fetched(fetched));
             return self.read_next_chunk(pid, id);
         }
         fetches.remove(&id);

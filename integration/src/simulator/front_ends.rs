@@ -9,9 +9,9 @@ use rlaunch_core::head::{ClientId, HeadInput};
 use rlaunch_core::output_client::{ControlReplay, Written, front_end_outcome};
 use rlaunch_core::stdin::{Lookup, ReplayBuffer};
 use rlaunch_wire::client::{Bookmark, JobControl, JobStatus, Outcome, Reply, Request};
-use rlaunch_wire::job::{JobKind, JobRequest, Launch, Program, Signal, Stdin};
-use rlaunch_wire::layout::{Demand, HostCount, Layout, MapBy};
-use rlaunch_wire::output::Chunk;
+use rlaunch_wire::job::{JobKind, JobRequest, Launch, Program, Signal, Stdin, TaskMode};
+use rlaunch_wire::layout::{Demand, HostCount, HostSlots, Layout, MapBy};
+use rlaunch_wire::output::OutputItem;
 use rlaunch_wire::{JobId, PartId};
 
 use super::lines::Route;
@@ -51,7 +51,7 @@ struct FrontEnd {
     status: Option<JobStatus>,
     /// What the head has sent and it has not heard.
     socket: VecDeque<Reply>,
-    unread: Vec<(PartId, u64, Chunk)>,
+    unread: Vec<(PartId, u64, OutputItem)>,
     replay: ControlReplay,
     written: Written,
     stdin: ReplayBuffer,
@@ -167,10 +167,14 @@ impl World {
             silence_timeout: (plan.hangs && plan.watches_silence).then_some(HANG_TIMEOUT),
             needs: preload::needs(&plan),
             origin: name_of(0),
-            kind: if plan.tasks.is_some() { JobKind::Tasks } else { JobKind::Ranks },
+            kind: if plan.tasks.is_some() {
+                JobKind::Tasks(TaskMode::Runners)
+            } else {
+                JobKind::default()
+            },
             ..Launch::default()
         };
-        let hosts = plan.hosts.iter().map(|&machine| (name_of(machine), None)).collect();
+        let hosts = plan.hosts.iter().map(|&machine| HostSlots::all_of(name_of(machine))).collect();
         let demands = vec![Demand {
             ranks: (plan.min_hosts.is_none() && plan.tasks.is_none()).then_some(plan.ranks),
             hosts,
@@ -305,8 +309,8 @@ impl World {
                     (is_output_writer && status.exit_code.is_some()).then_some(JobControl::Recorded)
                 });
             }
-            Reply::Output(part, number, chunk) => {
-                front_end.unread.push((part, number, chunk));
+            Reply::Output { part, number, item } => {
+                front_end.unread.push((part, number, item));
                 checks::unread_output_is_bounded(
                     &front_end.unread,
                     self.journal.epoch + self.replicas.epoch + self.lines.calls_of(id),
@@ -317,9 +321,9 @@ impl World {
                 }
             }
             Reply::OutputEnds(part) => self.control(id, |_| Some(JobControl::OutputReceived(part))),
-            Reply::Crews(news) => {
+            Reply::RunnerGroups(news) => {
                 self.read_output(id);
-                self.front_ends.all[id].tasks.as_mut().unwrap().farm.handle_crews(news);
+                self.front_ends.all[id].tasks.as_mut().unwrap().handle_runner_groups(news);
                 self.read_output(id);
             }
             Reply::Transcript { bookmark: Some(bookmark), .. } => {
@@ -396,10 +400,10 @@ impl World {
         } else if self.front_ends.all[id].tasks.is_some() {
             return self.read_runners(id);
         }
-        for (part, number, chunk) in std::mem::take(&mut self.front_ends.all[id].unread) {
+        for (part, number, item) in std::mem::take(&mut self.front_ends.all[id].unread) {
             let plan = &self.front_ends.plans[self.truth.ticket_of(part.job())];
             let is_new = self.front_ends.all[id].written.admit(part, number);
-            if is_new && !self.truth.files.store(part, &chunk) {
+            if is_new && let Some(chunk) = self.truth.files.sift(part, item) {
                 let lines = self.truth.observe_output(part, &chunk, plan);
                 let due = (u64::from(plan.signals) * lines / plan.lines) as u32;
                 while self.front_ends.all[id].signals < due {
@@ -419,10 +423,10 @@ impl World {
         else {
             return;
         };
-        for (part, _, chunk) in
+        for (part, _, item) in
             unread.drain(..).filter(|&(part, number, _)| written.admit(part, number))
         {
-            tasks.farm.handle_output(part, chunk.rank, &chunk.bytes).unwrap();
+            tasks.handle_output(part, item);
         }
         for control in tasks.advance(&mut self.task_truth).into_iter().chain(written.news()) {
             self.control(id, |front_end| match control {
@@ -433,9 +437,9 @@ impl World {
     }
 
     fn save_output(&mut self, id: FrontEndId, mut writer: Writer) {
-        for (part, number, chunk) in std::mem::take(&mut self.front_ends.all[id].unread) {
+        for (part, number, item) in std::mem::take(&mut self.front_ends.all[id].unread) {
             let is_new = self.front_ends.all[id].written.admit(part, number);
-            if is_new && !self.truth.files.store(part, &chunk) {
+            if is_new && let Some(chunk) = self.truth.files.sift(part, item) {
                 self.write_file(&mut writer, part, chunk);
             }
         }

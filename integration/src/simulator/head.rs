@@ -69,10 +69,9 @@ impl World {
         self.journal.records.extend(records);
         while let Some(action) = self.sole_head().and_then(Head::poll_action) {
             if self.burn_fuse() {
-                let replayed =
-                    Record::Snapshot(Ledger::replay(self.journal.records.clone()).into());
+                let replayed = Ledger::replay(self.journal.records.clone());
                 assert!(
-                    replayed == self.head().unwrap().snapshot(),
+                    replayed == *self.head().unwrap().ledger(),
                     "journal: it gives another ledger"
                 );
                 return self.replace_head();
@@ -91,7 +90,7 @@ impl World {
         let bytes = [journal::HEADER, &journal::encode(&self.journal.records)].concat();
         let ledger = Ledger::replay(journal::decode::<Vec<Record>>(&bytes).unwrap().0.concat());
         if self.rng.bool() {
-            self.journal.records = vec![Record::Snapshot(ledger.clone().into())];
+            self.journal.records = ledger.clone().into_records().collect();
         }
         // The next head may have a clock of its own, as after a reboot or on another machine.
         if self.rng.bool() {
@@ -99,7 +98,8 @@ impl World {
             self.processes[HEAD].clock_ahead = self.up_to(1_000_000);
         }
         let info = head_info(self.scenario.seed, self.journal.boot, self.now);
-        let (process, settings) = (&mut self.processes[HEAD], self.scenario.settings.clone());
+        let process = &mut self.processes[HEAD];
+        let settings = self.scenario.settings.clone();
         let head = Head::resume(self.now + process.clock_ahead, settings, info, ledger);
         (process.role, process.alarm) = (Role::Head(head.into()), Time::NEVER);
         self.journal.epoch += 1;
@@ -118,23 +118,23 @@ impl World {
     pub(super) fn perform_for_head(&mut self, pid: Pid, action: head::HeadAction) {
         match action {
             head::HeadAction::SendDown(child, message) => self.send_down(pid, child, message),
-            head::HeadAction::StartAgent(host, assignment) => {
+            head::HeadAction::StartAgent { host, assignment } => {
                 self.start_agent(pid, &host.name, assignment)
             }
             head::HeadAction::EndAgent(agent) => self.end_agent(agent),
-            head::HeadAction::Probe(daemon, addresses, transport, roster) => {
-                let (delay, target) = (self.latency(), network::pid_at(addresses[0]));
+            head::HeadAction::Probe { daemon, addresses, transport, roster } => {
+                let delay = self.latency();
+                let target = network::pid_at(addresses[0]);
                 self.schedule(delay, Event::Probe(pid, daemon, target, transport, roster));
             }
-            head::HeadAction::Recruit(replica, daemon) => self.recruit(pid, replica, &daemon),
-            head::HeadAction::Peer(message) => self.send_to_peer(pid, message),
-            head::HeadAction::Fence(daemon, order) => self.start_fence(pid, daemon, &order),
+            head::HeadAction::Recruit { replica, contact: daemon } => {
+                self.recruit(pid, replica, &daemon)
+            }
+            head::HeadAction::Fence { daemon, order } => self.start_fence(pid, daemon, &order),
             head::HeadAction::Reply(client, reply) => self.send_reply(client, reply),
             head::HeadAction::StartOutputWriter(job) => self.start_output_writer(pid, job),
-            head::HeadAction::ReadPiece(job, _, number) => self.read_piece(pid, job, number),
-            head::HeadAction::StopListening | head::HeadAction::StepUp => {}
-            head::HeadAction::StepDown => self.end_writers_of(pid),
-            head::HeadAction::Resign | head::HeadAction::GiveUp => self.kill_replica(pid),
+            head::HeadAction::ReadPiece { job, number, .. } => self.read_piece(pid, job, number),
+            head::HeadAction::StopListening => {}
             head::HeadAction::Exit => {
                 self.processes[pid].role = Role::Dead;
                 self.hang_up_on_agents();

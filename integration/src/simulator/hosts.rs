@@ -9,7 +9,6 @@ use rlaunch_core::{Time, daemon};
 use rlaunch_wire::bootstrap::{Assignment, Predecessor};
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::policy::Tries;
-use rlaunch_wire::survey::Check;
 use rlaunch_wire::transport::Transport;
 use rlaunch_wire::tree::{Profile, ReplicaContact};
 use rlaunch_wire::{AttemptId, JobId, ProcessId};
@@ -67,22 +66,21 @@ pub(super) struct Daemon {
     /// The parts that are to tell when a rank waits for input.
     pub watched: BTreeSet<AttemptId>,
     pub jobs_run: usize,
-    /// Of all that front ends have asked it to pass on.
+    /// The most that it can still keep of the requests that front ends have asked it to pass on.
     pub request_bytes: usize,
     pub folders: BTreeMap<JobId, Folder>,
 }
 
 fn ended(agent: AgentId) -> head::HeadInput {
-    let reason = "the agent ended".into();
-    head::HeadInput::AgentEnded(
-        agent,
-        head::LaunchError { check: Check::Agent, reason, retry: head::Retry::Soon },
-    )
+    let status = rlaunch_wire::job::ExitStatus::Code(255);
+    let exit = head::AgentExit { agent: "ssh".into(), status, last_lines: Vec::new() };
+    head::HeadInput::AgentEnded { agent, error: head::LaunchError::AgentEnded(exit) }
 }
 
 impl World {
     pub(super) fn start_agent(&mut self, head: Pid, host: &str, mut assignment: Assignment) {
-        let (machine, agent) = (machine_named(host), AgentId::from(assignment.id));
+        let machine = machine_named(host);
+        let agent = AgentId::from(assignment.id);
         // As in a DVM for one job, which the scenarios do not have.
         assignment.starts_on_pipe = self.scenario.seed.is_multiple_of(2) && !self.is_replicated();
         let keeper = Keeper {
@@ -127,7 +125,10 @@ impl World {
         let original = self.daemon(pid).unwrap().agent;
         let old = std::mem::replace(&mut self.keepers.get_mut(&original).unwrap().pipes, agent);
         self.summary.rejoins += 1;
-        self.say(agent, head::HeadInput::Notice(agent, Notice::Rejoined(original.launch)));
+        self.say(
+            agent,
+            head::HeadInput::Notice { agent, notice: Notice::Rejoined(original.launch) },
+        );
         self.tell_daemon(pid, daemon::DaemonInput::Rejoined);
         self.break_links_through(old);
         if old != original {
@@ -145,23 +146,24 @@ impl World {
     }
 
     fn start_daemon(&mut self, agent: AgentId) {
-        let (pid, clock_ahead, seed) =
-            (self.processes.len(), self.up_to(1 << 30), self.rng.u64(..));
+        let pid = self.processes.len();
+        let clock_ahead = self.up_to(1 << 30);
+        let seed = self.rng.u64(..);
         let keeper = self.keepers.get_mut(&agent).unwrap();
         (keeper.daemon, keeper.deadline) = (Some(pid), Time::NEVER);
         let profile = Profile {
             addresses: vec![network::address_of(pid)],
             pid: pid as u32,
-            cores: 2,
             has_fabric: false,
-            shape: None,
+            shape: rlaunch_wire::cpus::Shape::plain(2),
             log: None,
             process: ProcessId { pid: pid as u32, ..ProcessId::default() },
             transports: self.scenario.transports.clone(),
         };
         let core =
             daemon::Daemon::new(self.now + clock_ahead, keeper.assignment.clone(), profile, seed);
-        let (machine, pipes) = (keeper.machine, keeper.pipes);
+        let machine = keeper.machine;
+        let pipes = keeper.pipes;
         let daemon = Daemon {
             core,
             agent,
@@ -172,6 +174,7 @@ impl World {
             request_bytes: 0,
             folders: BTreeMap::new(),
         };
+        self.notice_daemon_on(machine);
         self.spawn(machine, Role::Daemon(daemon.into()), clock_ahead);
         if self.keepers[&pipes].agent_ended {
             self.tell_daemon(pid, daemon::DaemonInput::Hangup(Hangup::ByAgent));
@@ -181,7 +184,8 @@ impl World {
     pub(super) fn end_agent(&mut self, agent: AgentId) {
         let keeper = self.keepers.get_mut(&agent).unwrap();
         if !std::mem::replace(&mut keeper.agent_ended, true) {
-            let (head, is_orphan) = (keeper.head, keeper.is_orphan);
+            let head = keeper.head;
+            let is_orphan = keeper.is_orphan;
             self.break_links_through(agent);
             if let Some(pid) = self.daemon_behind(agent) {
                 self.tell_daemon(pid, daemon::DaemonInput::Hangup(Hangup::ByAgent));
@@ -218,16 +222,14 @@ impl World {
             return self.retry_later(Event::AgentSpeaks(agent));
         }
         match self.keepers.get_mut(&agent).unwrap().unsaid.pop_front().unwrap() {
-            head::HeadInput::AgentEnded(..) => self.end_agent(agent),
+            head::HeadInput::AgentEnded { .. } => self.end_agent(agent),
             notice => self.tell_head(self.keepers[&agent].head, notice),
         }
     }
 
     pub(super) fn feed_keeper(&mut self, pid: Pid, deadline: Time, respawns: Tries) {
-        let (left, agent) = (
-            deadline - (self.now + self.processes[pid].clock_ahead),
-            self.daemon(pid).unwrap().agent,
-        );
+        let left = deadline - (self.now + self.processes[pid].clock_ahead);
+        let agent = self.daemon(pid).unwrap().agent;
         let keeper = self.keepers.get_mut(&agent).unwrap();
         keeper.assignment.respawns = respawns;
         if std::mem::replace(&mut keeper.deadline, self.now + left) > self.now + left {
@@ -264,8 +266,8 @@ impl World {
     pub(super) fn crash(&mut self, pid: Pid, how: &str) {
         let agent = self.bury(pid);
         let assignment = &mut self.keepers.get_mut(&agent).unwrap().assignment;
-        let (respawn, is_spent) =
-            (assignment.id.incarnation.respawn, assignment.respawns.is_spent());
+        let respawn = assignment.id.incarnation.respawn;
+        let is_spent = assignment.respawns.is_spent();
         assignment.respawns = assignment.respawns.less(1);
         assignment.id.incarnation.respawn += 1;
         self.notify(agent, Notice::Crashed { respawn, how: how.into() });
@@ -279,7 +281,7 @@ impl World {
 
     fn notify(&mut self, keeper: AgentId, notice: Notice) {
         let agent = self.keepers[&keeper].pipes;
-        self.say(agent, head::HeadInput::Notice(agent, notice));
+        self.say(agent, head::HeadInput::Notice { agent, notice });
     }
 
     fn end_keeper(&mut self, agent: AgentId) {

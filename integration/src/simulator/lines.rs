@@ -1,16 +1,16 @@
 //! The lines of front ends that call through a daemon. They break and are made again, as `HeadConnection` does it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use rlaunch_core::Time;
 use rlaunch_core::daemon::DaemonInput;
 use rlaunch_core::output_client::time_to_return;
-use rlaunch_wire::client::{Call, CallerId, Greeting, Reply, Request};
-use rlaunch_wire::{JobId, frame};
+use rlaunch_wire::JobId;
+use rlaunch_wire::client::{Call, CallerId, EventKind, Greeting, Reply, Request};
 
 use super::front_ends::FrontEndId;
-use super::{Event, MachineId, Pid, Role, Work, World};
+use super::{Event, MachineId, Pid, Work, World};
 
 /// Between two looks at a line, in milliseconds.
 const LOOK_MS: u64 = 500;
@@ -50,6 +50,8 @@ pub(super) struct Lines {
     owners: BTreeMap<Line, FrontEndId>,
     /// Of the daemons that take calls.
     greetings: BTreeMap<Pid, Greeting>,
+    /// A daemon that has missed the order to leave stays on such a host until its lease ends.
+    drained: BTreeSet<MachineId>,
     made: u64,
     /// No login works before this.
     sessions_return: Time,
@@ -67,7 +69,7 @@ struct Dialer {
     since: Time,
     /// For how long one of several heads may be silent.
     pulse: Option<Duration>,
-    /// It has once found no daemon to call, as after a drain.
+    /// It has once found no daemon to call on a host that is in the DVM, as after a drain.
     was_stranded: bool,
 }
 
@@ -82,6 +84,14 @@ impl Lines {
 
     pub fn was_stranded(&self, id: FrontEndId) -> bool {
         self.dialers.get(&id).is_some_and(|dialer| dialer.was_stranded)
+    }
+
+    pub fn observe_host(&mut self, machine: MachineId, kind: EventKind) {
+        if kind == EventKind::Drained {
+            self.drained.insert(machine);
+        } else if kind == EventKind::HostUp {
+            self.drained.remove(&machine);
+        }
     }
 
     pub fn greet(&mut self, daemon: Pid, greeting: Greeting) {
@@ -147,7 +157,9 @@ impl World {
             Route::OnHost(machine) | Route::Via(machine) => self.daemons_on(machine),
             _ => (1..self.machines.len()).flat_map(|machine| self.daemons_on(machine)).collect(),
         };
-        self.dialer(id).was_stranded |= daemons.is_empty();
+        let has_left = |&pid: &Pid| self.lines.drained.contains(&self.processes[pid].machine);
+        let is_stranded = daemons.iter().all(has_left);
+        self.dialer(id).was_stranded |= is_stranded;
         daemons.retain(|pid| {
             self.lines.greetings.contains_key(pid) && self.processes[*pid].paused.is_none()
         });
@@ -179,10 +191,7 @@ impl World {
     /// With no line, it is lost.
     pub(super) fn send_on_line(&mut self, id: FrontEndId, request: Request) {
         let Some(Line { daemon, caller }) = self.dialer(id).line else { return };
-        if let Role::Daemon(daemon) = &mut self.processes[daemon].role {
-            daemon.request_bytes += frame::size(&request) + size_of::<Request>();
-        }
-        self.tell_daemon(daemon, DaemonInput::Caller(caller, Some(request)));
+        self.tell_daemon(daemon, DaemonInput::Caller { caller, request: Some(request) });
     }
 
     pub(super) fn reply_on_line(&mut self, daemon: Pid, caller: CallerId, reply: Reply) {
@@ -203,7 +212,7 @@ impl World {
     }
 
     fn close_line(&mut self, line: Line, delay: Duration) {
-        let hang_up = Work::Daemon(DaemonInput::Caller(line.caller, None));
+        let hang_up = Work::Daemon(DaemonInput::Caller { caller: line.caller, request: None });
         self.schedule(delay, Event::In(line.daemon, hang_up));
     }
 

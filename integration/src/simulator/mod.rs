@@ -4,6 +4,7 @@
 //! A seed picks the hosts, the jobs and the faults. When the faults stop, everything must finish.
 //! Whatever breaks a promise panics, and the same seed does so again.
 
+mod agenda;
 mod cases;
 mod checks;
 mod faults;
@@ -19,22 +20,27 @@ mod remote;
 mod replicas;
 mod scenario;
 mod site;
+mod situations;
+mod stored;
 mod tasks;
 mod weight;
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fmt::Debug;
 use std::sync::Once;
 use std::time::Duration;
 
-use rlaunch_core::head::{AgentId, Head, HeadInput, ReplicatedHead};
+use rlaunch_core::head::{AgentId, Head, HeadInput};
+use rlaunch_core::replicated::{ReplicaInput, ReplicatedHead};
 use rlaunch_core::{Time, daemon};
 use rlaunch_wire::bootstrap::Assignment;
 use rlaunch_wire::client::Request;
 use rlaunch_wire::replica::{PeerMessage, ReplicaId, Roster};
 use rlaunch_wire::transport::Transport;
-use rlaunch_wire::{AttemptId, DaemonId, JobId, Rank};
+use rlaunch_wire::{AttemptId, DaemonId, JobId, Rank, frame};
 
+use self::agenda::Agenda;
 use self::checks::Truth;
 use self::front_ends::{FrontEndId, FrontEnds};
 use self::head::Journal;
@@ -44,11 +50,17 @@ use self::network::{Firewall, Network, PipeId};
 use self::replicas::Replicas;
 use self::scenario::Step;
 pub use self::scenario::{Scenario, default_settings};
+use self::situations::Recent;
+pub use self::situations::Situation;
 use self::tasks::TaskTruth;
 pub use self::weight::{Traffic, Weight, weigh, weigh_tasks};
 
 /// Long enough for every backoff, lease and reconnect of any scenario to run out.
 const CALM: Duration = Duration::from_secs(600);
+
+/// Checking a head's invariants takes time in proportion to the DVM's size. So the head of N hosts,
+/// if that is more than this, is checked at every Nth event and not after each input.
+const MAX_HOSTS_FOR_EVERY_CHECK: usize = 64;
 
 /// An index into [`World::processes`].
 type Pid = usize;
@@ -90,6 +102,7 @@ pub struct Summary {
     pub front_ends_lost: u32,
     /// In the order in which the jobs ended.
     pub exit_codes: Vec<u8>,
+    pub situations: BTreeSet<Situation>,
     pub simulated: Duration,
 }
 
@@ -119,6 +132,7 @@ enum Event {
 enum Work {
     /// For the head of this epoch.
     Head(u32, HeadInput),
+    Replica(ReplicaInput),
     Daemon(daemon::DaemonInput),
     Alarm(Time),
     Rank(AttemptId, Rank),
@@ -149,9 +163,7 @@ struct World {
     scenario: Scenario,
     rng: fastrand::Rng,
     now: Time,
-    /// Boxed, since the map moves its values about.
-    agenda: BTreeMap<(Time, u64), Box<Event>>,
-    scheduled: u64,
+    agenda: Agenda<Event>,
     processes: Vec<Process>,
     machines: Vec<Machine>,
     keepers: BTreeMap<AgentId, Keeper>,
@@ -164,10 +176,14 @@ struct World {
     /// When the last fault ends.
     calm: Time,
     is_ending: bool,
+    /// The head's costs are being measured, which a check of its invariants would disturb.
+    is_weighing: bool,
+    is_tracing: bool,
     front_ends: FrontEnds,
     lines: Lines,
     truth: Truth,
     task_truth: TaskTruth,
+    recent: Recent,
     summary: Summary,
 }
 
@@ -178,7 +194,8 @@ pub fn run(scenario: Scenario) -> Summary {
     world.request(Request::AwaitStart);
     world.run_until("the DVM starts", World::all_answered);
 
-    let (start, steps) = (world.now, std::mem::take(&mut world.scenario.steps));
+    let start = world.now;
+    let steps = std::mem::take(&mut world.scenario.steps);
     world.calm = start + steps.iter().map(|&(at, _)| at).max().unwrap_or_default();
     steps
         .into_iter()
@@ -223,8 +240,7 @@ impl World {
         let mut world = Self {
             rng: fastrand::Rng::with_seed(scenario.seed),
             now: Time::default(),
-            agenda: BTreeMap::new(),
-            scheduled: 0,
+            agenda: Agenda::new(),
             processes: Vec::new(),
             machines: (0..=scenario.hosts + scenario::SPARE_HOSTS)
                 .map(|_| Machine::default())
@@ -237,10 +253,13 @@ impl World {
             replicas: Replicas::default(),
             calm: Time::default(),
             is_ending: false,
+            is_weighing: false,
+            is_tracing: std::env::var_os("RLAUNCH_SIM_TRACE").is_some(),
             front_ends: FrontEnds::default(),
             lines: Lines::default(),
             truth: Truth::default(),
             task_truth: TaskTruth::default(),
+            recent: Recent::default(),
             summary: Summary::default(),
             scenario,
         };
@@ -251,7 +270,8 @@ impl World {
             world.start_replica(ReplicaId::FIRST, 0, None);
         } else {
             let Scenario { seed, ref settings, .. } = world.scenario;
-            let (info, hosts) = (head::head_info(seed, 0, world.now), world.scenario.host_list());
+            let info = head::head_info(seed, 0, world.now);
+            let hosts = world.scenario.host_list();
             let head = Head::new(world.now, settings.clone(), info, hosts);
             world.spawn(0, Role::Head(head.into()), Duration::ZERO);
         }
@@ -270,8 +290,7 @@ impl World {
     }
 
     fn schedule(&mut self, delay: Duration, event: Event) {
-        self.scheduled += 1;
-        self.agenda.insert((self.now + delay, self.scheduled), event.into());
+        self.agenda.push(self.now, self.now + delay, event);
     }
 
     /// A random time of up to this many milliseconds.
@@ -284,23 +303,23 @@ impl World {
     }
 
     fn run_until(&mut self, what: &str, is_done: impl Fn(&Self) -> bool) {
-        let (deadline, trace) = (self.now + CALM, std::env::var_os("RLAUNCH_SIM_TRACE").is_some());
+        let deadline = self.now + CALM;
         while !is_done(self) && (self.is_ending || !self.has_lost_majority()) {
             let status = || self.head().map(Head::status);
             assert!(self.now < deadline, "liveness: it never happens that {what}\n{:?}", status());
             let look_again = self.now + Duration::from_millis(100);
-            while let Some(next) =
-                self.agenda.first_entry().filter(|next| next.key().0 <= look_again)
-            {
-                let ((time, _), event) = next.remove_entry();
-                self.now = time;
+            while let Some(event) = self.agenda.pop(&mut self.now, look_again) {
                 self.summary.events += 1;
-                if trace {
-                    println!("{:?} {:.400}", time - Time::default(), format!("{event:?}"));
-                }
-                self.handle(*event);
+                self.trace(&event);
+                self.handle(event);
             }
             self.now = look_again;
+        }
+    }
+
+    fn trace(&self, what: &impl Debug) {
+        if self.is_tracing {
+            println!("{:?} {:.400}", self.now - Time::default(), format!("{what:?}"));
         }
     }
 
@@ -309,6 +328,7 @@ impl World {
             Event::Step(step) => self.take_step(step),
             Event::In(pid, work) => self.work(pid, work),
             Event::Resume(pid) => {
+                self.notice_waking(pid);
                 if pid == self.leader {
                     self.truth.head_was_away = self.now;
                 }
@@ -337,31 +357,77 @@ impl World {
         if let Some(backlog) = &mut process.paused {
             return backlog.push_back(work);
         }
-        let now = self.now + process.clock_ahead;
-        match (work, &mut process.role) {
-            (Work::Alarm(time), _) if time != process.alarm => return,
-            (Work::Alarm(_), role) => {
+        match work {
+            Work::Alarm(time) if time != process.alarm => return,
+            Work::Alarm(_) => {
                 process.alarm = Time::NEVER;
-                match role {
-                    Role::Head(head) => weight::timed(&mut self.network.at_head, || {
-                        head.handle(now, HeadInput::Timeout)
-                    }),
-                    Role::Replica(replica) => replica.handle(now, HeadInput::Timeout),
-                    Role::Daemon(daemon) => daemon.core.handle(now, daemon::DaemonInput::Timeout),
-                    Role::Dead => {}
-                }
+                self.give_to_head(pid, HeadInput::Timeout);
+                self.give_to_daemon(pid, daemon::DaemonInput::Timeout);
             }
-            (Work::Head(epoch, input), Role::Head(head)) if epoch == self.journal.epoch => {
-                weight::timed(&mut self.network.at_head, || head.handle(now, input))
-            }
-            (Work::Head(_, input), Role::Replica(replica)) => replica.handle(now, input),
-            (Work::Daemon(input), Role::Daemon(daemon)) => daemon.core.handle(now, input),
-            (Work::Rank(job, rank), Role::Daemon(_)) => self.step_rank(pid, job, rank),
-            (Work::Fetch(attempt), Role::Daemon(_)) => self.send_file_chunk(pid, attempt),
-            (Work::Stored(job), Role::Daemon(_)) => self.finish_storing(pid, job),
-            _ => {}
+            // It was on its way to a head that has died since.
+            Work::Head(epoch, _)
+                if epoch != self.journal.epoch && matches!(process.role, Role::Head(_)) => {}
+            Work::Head(_, input) => self.give_to_head(pid, input),
+            Work::Replica(input) => self.give_to_replica(pid, input),
+            Work::Daemon(input) => self.give_to_daemon(pid, input),
+            _ if !matches!(process.role, Role::Daemon(_)) => {}
+            Work::Rank(job, rank) => self.step_rank(pid, job, rank),
+            Work::Fetch(attempt) => self.send_file_chunk(pid, attempt),
+            Work::Stored(job) => self.finish_storing(pid, job),
         }
         self.drain_actions(pid);
+    }
+
+    fn clock_of(&self, pid: Pid) -> Time {
+        self.now + self.processes[pid].clock_ahead
+    }
+
+    fn is_head_checked_now(&self) -> bool {
+        let hosts = self.scenario.hosts;
+        let is_its_turn =
+            hosts <= MAX_HOSTS_FOR_EVERY_CHECK || self.summary.events.is_multiple_of(hosts as u64);
+        is_its_turn && !self.is_weighing
+    }
+
+    /// Does nothing unless the process is a head, alone or one of several.
+    fn give_to_head(&mut self, pid: Pid, input: HeadInput) {
+        let now = self.clock_of(pid);
+        let is_checked = self.is_head_checked_now();
+        let Role::Head(head) = &mut self.processes[pid].role else {
+            return self.give_to_replica(pid, ReplicaInput::Head(input));
+        };
+        weight::timed(&mut self.network.at_head, || head.handle(now, input));
+        if is_checked {
+            head.check_invariants();
+        }
+    }
+
+    fn give_to_replica(&mut self, pid: Pid, input: ReplicaInput) {
+        let now = self.clock_of(pid);
+        let is_checked = self.is_head_checked_now();
+        let Role::Replica(replica) = &mut self.processes[pid].role else { return };
+        let records = |replica: &ReplicatedHead| replica.head().map(|head| head.ledger().length());
+        let records_before = records(replica);
+        let is_from_peer = matches!(input, ReplicaInput::Peer(_));
+        replica.handle(now, input);
+
+        // Raft's messages are a third of all events, and next to none of them reaches the head within.
+        if is_from_peer && records(replica) == records_before {
+            replica.check_replication();
+        } else if is_checked {
+            replica.check_invariants();
+        }
+    }
+
+    fn give_to_daemon(&mut self, pid: Pid, input: daemon::DaemonInput) {
+        let now = self.clock_of(pid);
+        let Some(daemon) = self.daemon(pid) else { return };
+        if let daemon::DaemonInput::Caller { request: Some(request), .. } = &input {
+            daemon.request_bytes += frame::size(request) + size_of::<Request>();
+        }
+        daemon.core.handle(now, input);
+        daemon.core.check_invariants();
+        checks::daemon_queues_are_bounded(daemon);
     }
 
     fn drain_actions(&mut self, pid: Pid) {
@@ -376,10 +442,7 @@ impl World {
                 Role::Replica(replica) => break replica.poll_timeout(),
                 Role::Daemon(daemon) => match daemon.core.poll_action() {
                     Some(action) => self.perform_for_daemon(pid, action),
-                    None => {
-                        checks::daemon_queues_are_bounded(daemon);
-                        break daemon.core.poll_timeout();
-                    }
+                    None => break daemon.core.poll_timeout(),
                 },
                 Role::Dead => return,
             }
@@ -394,7 +457,7 @@ impl World {
 
     fn perform_for_daemon(&mut self, pid: Pid, action: daemon::DaemonAction) {
         match action {
-            daemon::DaemonAction::Dial(link, contact, transports) => {
+            daemon::DaemonAction::Dial { link, contact, transports } => {
                 self.dial((pid, link), &contact, transports)
             }
             daemon::DaemonAction::SendUp(link, message) => self.send_up((pid, link), message),
@@ -407,12 +470,14 @@ impl World {
             daemon::DaemonAction::FeedKeeper { deadline, respawns } => {
                 self.feed_keeper(pid, deadline, respawns)
             }
-            daemon::DaemonAction::Ask(inquirer, inquiry) => {
+            daemon::DaemonAction::Ask { inquirer, inquiry } => {
                 self.take_stacks(pid, inquirer, inquiry)
             }
             daemon::DaemonAction::ReplicasChanged(replicas) => self.tell_keeper_of(pid, replicas),
             daemon::DaemonAction::Greet(greeting) => self.lines.greet(pid, greeting),
-            daemon::DaemonAction::Reply(caller, reply) => self.reply_on_line(pid, caller, *reply),
+            daemon::DaemonAction::Reply { caller, reply } => {
+                self.reply_on_line(pid, caller, *reply)
+            }
             daemon::DaemonAction::Log { .. } | daemon::DaemonAction::HeadMoved(_) => {}
             // It waits for its replica, which may be the leader that is ending the DVM.
             daemon::DaemonAction::Exit(daemon::Departure::DvmEnded) => {

@@ -10,6 +10,7 @@ use rlaunch_core::head::AgentId;
 use rlaunch_core::{Time, daemon, head};
 use rlaunch_wire::frame;
 use rlaunch_wire::replica::Roster;
+use rlaunch_wire::stream::Fragment;
 use rlaunch_wire::transport::{DialError, Transport};
 use rlaunch_wire::tree::{Contact, Down, Lane, Up};
 use rlaunch_wire::{DaemonId, Position};
@@ -23,6 +24,9 @@ const RETRANSMIT_MS: u64 = 400;
 const TURN: Duration = Duration::from_millis(20);
 /// How long one transport of a dial has to itself.
 const STAGGER: Duration = Duration::from_millis(100);
+
+/// Room for what says whom a message is from, and its place in its stream.
+const ENVELOPE_BYTES: usize = 100;
 
 /// What a machine's firewall lets through, in both directions. It drops the rest.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -104,6 +108,19 @@ pub(super) fn pid_at(address: SocketAddr) -> Pid {
     address.ip().to_bits() as Pid
 }
 
+/// Nothing large may travel ahead of the bulk lane, where it would hold up leases and orders.
+fn check_lane(lane: Lane, message: &Message, bytes: u64) {
+    // These lists grow with the hosts below a link, and not with anything that a job does.
+    let list_bytes = match message {
+        Message::Up(Up::Renewals(renewals)) => frame::size(renewals),
+        Message::Down(Down::Grants(grants)) => frame::size(grants),
+        Message::Down(Down::Order { recipients, .. }) => frame::size(recipients),
+        _ => 0,
+    };
+    let limit = Fragment::MAX_BYTES + ENVELOPE_BYTES + list_bytes;
+    assert!(lane == Lane::Bulk || bytes <= limit as u64, "lanes: {bytes} bytes in {lane:?}");
+}
+
 fn leads(paths: &[Path], from: MachineId, to: MachineId) -> bool {
     paths.iter().any(|&(a, b)| a.is_none_or(|a| a == from) && b.is_none_or(|b| b == to))
 }
@@ -159,7 +176,8 @@ impl World {
     }
 
     fn carries(&self, from: Pid, to: Pid, transport: Transport, agent: AgentId) -> bool {
-        let (sender, target) = (self.processes[from].machine, self.processes[to].machine);
+        let sender = self.processes[from].machine;
+        let target = self.processes[to].machine;
         match transport.is_pipe() {
             true => self.connected(sender, target) && self.keepers[&agent].is_heard(),
             false => {
@@ -180,7 +198,8 @@ impl World {
 
     /// Whether a packet from one to the other draws "port unreachable", or TCP's reset.
     fn is_refused(&self, from: Pid, to: Pid, transport: Transport) -> bool {
-        let (sender, target) = (self.processes[from].machine, self.processes[to].machine);
+        let sender = self.processes[from].machine;
+        let target = self.processes[to].machine;
         (self.is_dead(to) || leads(&self.network.rejects, sender, target))
             && self.connected(sender, target)
             && self.is_admitted(from, to, transport)
@@ -189,7 +208,8 @@ impl World {
 
     /// By whichever transport gets through.
     pub(super) fn reaches(&self, from: Pid, to: Pid) -> bool {
-        let (sender, target) = (self.processes[from].machine, self.processes[to].machine);
+        let sender = self.processes[from].machine;
+        let target = self.processes[to].machine;
         self.connected(sender, target) && !leads(&self.network.rejects, sender, target)
     }
 
@@ -237,7 +257,10 @@ impl World {
         if self.is_dead(child) || is_closed || self.is_refused(child, parent, transport) {
             let error =
                 if is_closed { DialError::Other("closed".into()) } else { DialError::Refused };
-            self.tell_daemon(child, daemon::DaemonInput::DialFailed(name, transport, error));
+            self.tell_daemon(
+                child,
+                daemon::DaemonInput::DialFailed { link: name, transport, error },
+            );
             let link = self.network.links.get_mut(&id).unwrap();
             link.racing -= 1;
             if link.racing == 0 {
@@ -255,7 +278,7 @@ impl World {
             link.established = Some((transport, self.journal.epoch));
             let pipes = Vec::from_iter(link.pipes.keys().copied());
             self.summary.links[transport as usize] += 1;
-            self.tell_daemon(child, daemon::DaemonInput::Connected(name, transport));
+            self.tell_daemon(child, daemon::DaemonInput::Connected { link: name, transport });
             pipes.into_iter().for_each(|pipe| self.pump(pipe));
         } else {
             self.retry_later(Event::Dial(id, transport));
@@ -297,6 +320,7 @@ impl World {
             Message::Up(message) => frame::size(message),
             Message::Down(message) => frame::size(message),
         } as u64;
+        check_lane(pipe.lane, &message, bytes);
         if let Some(traffic) = self.network.at_head.as_mut().filter(|_| link.parent == HEAD) {
             traffic.messages += 1;
             traffic.bytes += bytes;

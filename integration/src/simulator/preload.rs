@@ -46,7 +46,7 @@ pub(super) fn needs(&JobPlan { pieces, file_chunks, unfit_host, .. }: &JobPlan) 
 
 impl World {
     pub(super) fn read_piece(&mut self, head: Pid, job: JobId, number: u64) {
-        let piece = head::HeadInput::Piece(job, number, Ok(numbered(number, 8)));
+        let piece = head::HeadInput::Piece { job, number, piece: Ok(numbered(number, 8)) };
         let delay = self.up_to(20);
         self.schedule(delay, Event::In(head, Work::Head(self.journal.epoch, piece)));
     }
@@ -59,9 +59,10 @@ impl World {
         action: JobAction,
     ) -> Option<JobAction> {
         let machine = self.processes[pid].machine;
-        let (host, is_repaired) = (name_of(machine), self.machines[machine].is_repaired);
+        let host = name_of(machine);
+        let is_repaired = self.machines[machine].is_repaired;
         let folders = &mut self.daemon(pid)?.folders;
-        if let JobAction::Spawn(spec, share) = &action
+        if let JobAction::Spawn { spec, share } = &action
             && let Some(preload) = &spec.launch.needs.preload
         {
             let folder = folders.entry(id.job).or_default();
@@ -89,7 +90,7 @@ impl World {
                     folder.stored, folder.pieces,
                     "preload: a rank starts without its files"
                 );
-                folder.waiting.remove(&id).map(|(spec, share)| JobAction::Spawn(spec, share))
+                folder.waiting.remove(&id).map(|(spec, share)| JobAction::Spawn { spec, share })
             }
             JobAction::Stop(signal) => {
                 let (_, share) = folder.waiting.remove(&id)?;
@@ -103,7 +104,7 @@ impl World {
     fn end_unstarted(&mut self, pid: Pid, id: AttemptId, share: &Share, status: &ExitStatus) {
         self.tell_job(pid, id, JobInput::Started { warnings: Vec::new(), pids: Vec::new() });
         for (rank, _) in share.ranks() {
-            self.tell_job(pid, id, JobInput::Exited(rank, status.clone()));
+            self.tell_job(pid, id, JobInput::Exited { rank, status: status.clone() });
         }
         self.tell_job(pid, id, JobInput::Finished);
     }
@@ -121,7 +122,7 @@ impl World {
             ResourceAction::Read(number) => {
                 let Folder { stored, pieces, .. } = folders[&job];
                 assert_eq!(stored, pieces, "preload: a host is asked for what it lacks");
-                let piece = ResourceInput::Read(number, Ok(numbered(number, 8)));
+                let piece = ResourceInput::Read { number, piece: Ok(numbered(number, 8)) };
                 self.tell_daemon(pid, DaemonInput::Resources(job, piece));
             }
             ResourceAction::Fetched(_) => {}

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rlaunch_core::daemon::{DaemonInput, JobAction, JobInput};
-use rlaunch_wire::inspection::Autopsy;
-use rlaunch_wire::job::{ExitStatus, JobKind, JobSpec, Share, Signal, Stdin};
+use rlaunch_wire::inspection::{Exception, ExitDetails};
+use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, Stdin};
 use rlaunch_wire::output::{Chunk, Stream};
 use rlaunch_wire::{AttemptId, Rank, pmi};
 
@@ -81,7 +81,7 @@ impl World {
         let ranks = BTreeMap::from_iter(share.ranks().map(|(rank, _)| (rank, State::default())));
         let position = self.daemon(pid).unwrap().agent.position;
         if plan.file_chunks > 0 {
-            self.plan_fetch(pid, spec.id, *ranks.keys().min().unwrap(), plan.file_chunks);
+            self.plan_fetch(pid, spec.id, plan.file_chunks);
         }
         for &rank in ranks.keys().filter(|_| plan.tasks.is_none()) {
             self.truth.observe_spawn(spec, rank, pid, self.processes[pid].machine, position, &plan);
@@ -96,7 +96,7 @@ impl World {
             ranks,
             throttled: false,
             stdin_chunks: 0,
-            stdin_ended: spec.launch.stdin == Stdin::None && spec.launch.kind != JobKind::Tasks,
+            stdin_ended: spec.launch.stdin == Stdin::None && !spec.launch.kind.has_runners(),
             signals: 0,
             ctl_signals: BTreeSet::new(),
         };
@@ -126,7 +126,7 @@ impl World {
             return;
         }
         let Some(action) = self.hold_back(pid, id, action) else { return };
-        if let JobAction::Spawn(spec, share) = action {
+        if let JobAction::Spawn { spec, share } = action {
             return self.spawn_ranks(pid, &spec, &share);
         }
         if let JobAction::GiveUpFetch = action {
@@ -146,7 +146,7 @@ impl World {
                     .into_iter()
                     .for_each(|rank| self.stop_rank(pid, id, rank, signal));
             }
-            JobAction::StopRank(rank, signal) => self.stop_rank(pid, id, rank, signal),
+            JobAction::StopRank { rank, signal } => self.stop_rank(pid, id, rank, signal),
             JobAction::Sweep(rank) => {
                 self.truth.observe_sweep(id, rank..=rank, pid);
                 self.tell_job(pid, id, JobInput::Swept(rank));
@@ -165,8 +165,8 @@ impl World {
                         .map(|(&rank, _)| rank),
                 );
             }
-            JobAction::Batch(rank, bytes) => self.receive_batch((pid, id, rank), &bytes),
-            JobAction::Stdin(_) if job.plan.tasks.is_some() => {
+            JobAction::Batch(it) => self.receive_batch((pid, id, it.rank), it.batch),
+            JobAction::RetireRunners => {
                 job.stdin_ended = true;
                 Vec::from_iter(job.ranks.keys().copied())
                     .into_iter()
@@ -188,20 +188,24 @@ impl World {
                 self.truth.observe_stdin(id, &readers, number + u64::from(!bytes.is_empty()));
                 self.tell_job(pid, id, JobInput::StdinConsumed);
             }
-            JobAction::Pmi(rank, pmi::PmiReply::Barrier) => {
+            JobAction::Pmi { rank, reply: pmi::PmiReply::Barrier } => {
                 let (size, Some(state)) = (job.size, job.ranks.get_mut(&rank)) else {
                     return;
                 };
                 assert!(std::mem::take(&mut state.in_barrier), "barriers: released twice");
                 let key = key(state.barriers, (rank + 1) % size);
-                self.tell_job(pid, id, JobInput::Pmi(rank, pmi::PmiRequest::Get { key }));
+                self.tell_job(
+                    pid,
+                    id,
+                    JobInput::Pmi { rank, request: pmi::PmiRequest::Get { key } },
+                );
             }
-            JobAction::Pmi(_, reply) => {
+            JobAction::Pmi { reply, .. } => {
                 assert_ne!(reply, pmi::PmiReply::Get(None), "barriers: a put is missing")
             }
             JobAction::Pmix(_) | JobAction::Go(_) | JobAction::Resize(_) => {}
             JobAction::BeginGrace(_) => unreachable!("no Slurm signals these ranks"),
-            JobAction::Spawn(..) | JobAction::GiveUpFetch | JobAction::WatchStdin => {
+            JobAction::Spawn { .. } | JobAction::GiveUpFetch | JobAction::WatchStdin => {
                 unreachable!("it was served above")
             }
         }
@@ -211,10 +215,13 @@ impl World {
         let machine = self.processes[pid].machine;
         let Some(job) = self.job(pid, id) else { return };
         let Job { plan, throttled, stdin_ended, signals, .. } = &*job;
-        let (plan, is_held, has_input) = (plan.clone(), *throttled, !*stdin_ended);
+        let plan = plan.clone();
+        let is_held = *throttled;
+        let has_input = !*stdin_ended;
         let may_exit = *stdin_ended && *signals == plan.signals;
         let Some(state) = job.ranks.get_mut(&rank) else { return };
-        let (is_halfway, is_bad) = (state.lines == plan.lines / 2, plan.is_bad(rank, job.attempt));
+        let is_halfway = state.lines == plan.lines / 2;
+        let is_bad = plan.is_bad(rank, job.attempt);
         let fails = is_halfway && (is_bad || plan.is_sick(machine, job.attempt));
         state.hangs = fails && is_bad && plan.hangs;
         job.lively.extend((!state.hangs && !state.in_barrier && !is_held).then_some(rank));
@@ -233,11 +240,17 @@ impl World {
             let status = self.step_runner((pid, id, rank), tasks, has_input);
             return status.into_iter().for_each(|status| self.exit_rank(pid, id, rank, status));
         } else if plan.is_echo(rank, job.attempt) && state.lines == plan.lines / 4 {
-            let exception = Some(("Connection closed by peer".into(), Duration::ZERO));
+            let exception = Some(Exception {
+                message: "Connection closed by peer".into(),
+                age: Duration::ZERO,
+            });
             self.tell_job(
                 pid,
                 id,
-                JobInput::Autopsy(rank, Autopsy { exception, ..Autopsy::default() }),
+                JobInput::ExitDetails {
+                    rank,
+                    details: ExitDetails { exception, ..ExitDetails::default() },
+                },
             );
             return self.exit_rank(pid, id, rank, ExitStatus::Code(ECHO_CODE));
         } else if fails && !state.hangs {
@@ -259,8 +272,8 @@ impl World {
             (state.in_barrier, state.barriers) = (true, state.barriers + 1);
             let value = numbered(0, if state.barriers == 1 { plan.put_bytes } else { 0 });
             let put = pmi::PmiRequest::Put { key: key(state.barriers, rank), value };
-            self.tell_job(pid, id, JobInput::Pmi(rank, put));
-            self.tell_job(pid, id, JobInput::Pmi(rank, pmi::PmiRequest::Barrier));
+            self.tell_job(pid, id, JobInput::Pmi { rank, request: put });
+            self.tell_job(pid, id, JobInput::Pmi { rank, request: pmi::PmiRequest::Barrier });
         }
         self.tell_job(pid, id, JobInput::Output(chunk));
         self.schedule_rank(pid, id, rank, plan.pace);
@@ -268,7 +281,7 @@ impl World {
 
     fn exit_rank(&mut self, pid: Pid, id: AttemptId, rank: Rank, status: ExitStatus) {
         self.tell_job(pid, id, JobInput::OutputEnded(rank));
-        self.tell_job(pid, id, JobInput::Exited(rank, status));
+        self.tell_job(pid, id, JobInput::Exited { rank, status });
         let jobs = &mut self.daemon(pid).unwrap().jobs;
         let ranks = &mut jobs.get_mut(&id).unwrap().ranks;
         ranks.remove(&rank);

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use rlaunch_core::Time;
 use rlaunch_core::daemon::ReplicaSlot;
-use rlaunch_core::head::{HeadAction, HeadInput, Record, ReplicatedHead};
+use rlaunch_core::head::{HeadAction, HeadInput, Record};
+use rlaunch_core::replicated::{ReplicaAction, ReplicaInput, ReplicatedHead};
 use rlaunch_wire::client::{Bookmark, DrainMode, Request};
 use rlaunch_wire::output::Chunk;
 use rlaunch_wire::replica::{PeerMessage, ReplicaId};
@@ -58,7 +59,7 @@ impl Replicas {
 
 impl World {
     pub(super) fn is_replicated(&self) -> bool {
-        self.scenario.settings.is_replicated()
+        self.scenario.settings.mode.elects_leader()
     }
 
     fn replica(&mut self, pid: Pid) -> Option<&mut ReplicatedHead> {
@@ -74,7 +75,8 @@ impl World {
         machine: MachineId,
         parent: Option<Pid>,
     ) -> Pid {
-        let (pid, clock_ahead) = (self.processes.len(), self.up_to(1_000_000));
+        let pid = self.processes.len();
+        let clock_ahead = self.up_to(1_000_000);
         let mut info =
             head_info(self.scenario.seed, pid as u64, self.now + self.up_to(100_000_000));
         (info.replica, info.addresses) = (id, vec![network::address_of(pid)]);
@@ -96,7 +98,8 @@ impl World {
 
     pub(super) fn recruit(&mut self, leader: Pid, id: ReplicaId, contact: &Contact) {
         let daemon = network::pid_at(contact.addresses[0]);
-        let (from, to) = (self.processes[leader].machine, self.processes[daemon].machine);
+        let from = self.processes[leader].machine;
+        let to = self.processes[daemon].machine;
         let mut result = Err("it does not answer".to_owned());
         if self.connected(from, to)
             && !self.is_dead(daemon)
@@ -108,14 +111,17 @@ impl World {
             });
         }
         let delay = self.up_to(if result.is_ok() { 100 } else { 2500 });
-        self.schedule(delay, Event::In(leader, Work::Head(0, HeadInput::Recruited(id, result))));
+        self.schedule(
+            delay,
+            Event::In(leader, Work::Head(0, HeadInput::Recruited { replica: id, result })),
+        );
     }
 
     /// Carries out its actions, unless it dies somewhere among them.
     pub(super) fn serve_replica(&mut self, pid: Pid) {
         let Some(replica) = self.replica(pid) else { return };
-        let (epoch, committed) =
-            (replica.head().map(|head| head.greeting().epoch), replica.take_committed());
+        let epoch = replica.head().map(|head| head.greeting().epoch);
+        let committed = replica.take_committed();
         if let Some(epoch) = epoch {
             self.replicas.elections.entry(epoch).or_insert(self.now);
             // What the last leader has decided may be committed only now.
@@ -129,11 +135,23 @@ impl World {
         while let Some(action) = self.replica(pid).and_then(ReplicatedHead::poll_action) {
             if pid == self.leader && self.burn_fuse() && self.are_replicas_whole() {
                 return self.kill_replica(pid);
-            } else if let HeadAction::SendDown(_, Down::Grants(grants)) = &action {
+            } else if let ReplicaAction::Head(HeadAction::SendDown(_, Down::Grants(grants))) =
+                &action
+            {
                 let epoch = epoch.expect("no grant by a deposed leader: it knows that it is");
                 grants.iter().for_each(|&(daemon, stamp)| self.check_grant(epoch, daemon, stamp));
             }
-            self.perform_for_head(pid, action);
+            self.perform_for_replica(pid, action);
+        }
+    }
+
+    fn perform_for_replica(&mut self, pid: Pid, action: ReplicaAction) {
+        match action {
+            ReplicaAction::Head(action) => self.perform_for_head(pid, action),
+            ReplicaAction::Send(message) => self.send_to_peer(pid, message),
+            ReplicaAction::StepUp => {}
+            ReplicaAction::StepDown => self.end_writers_of(pid),
+            ReplicaAction::Resign | ReplicaAction::GiveUp => self.kill_replica(pid),
         }
     }
 
@@ -173,7 +191,7 @@ impl World {
     }
 
     /// In order on each lane. What a fault holds up is lost, or comes late.
-    pub(super) fn send_to_peer(&mut self, from: Pid, message: PeerMessage) {
+    fn send_to_peer(&mut self, from: Pid, message: PeerMessage) {
         let Some(&to) = self.replicas.pids.get(&message.to) else { return };
         let rate = self.machines[self.processes[from].machine].interface.rate;
         let sending =
@@ -187,7 +205,7 @@ impl World {
 
     pub(super) fn deliver_to_peer(&mut self, from: Pid, to: Pid, message: PeerMessage) {
         if self.reaches(from, to) {
-            self.work(to, Work::Head(0, HeadInput::Peer(message)));
+            self.work(to, Work::Replica(ReplicaInput::Peer(message)));
         } else if self.rng.u8(..4) > 0 {
             self.retry_later(Event::Peer(from, to, message));
         }
@@ -201,7 +219,7 @@ impl World {
     /// Whether any one of them can be spared. A dead or stopped one has a vote until that is known.
     fn are_replicas_whole(&self) -> bool {
         let Role::Replica(leader) = &self.processes[self.leader].role else { return false };
-        let wanted = self.scenario.settings.replicas as usize;
+        let wanted = self.scenario.settings.mode.heads() as usize;
         let runs = |pid: Pid| !self.is_dead(pid) && self.processes[pid].paused.is_none();
         leader.head().is_some_and(|head| head.status().heads.len() >= wanted)
             && leader.voters().iter().all(|id| runs(self.replicas.pids[id]))
@@ -228,18 +246,19 @@ impl World {
             let again = tries.checked_sub(1).map(|tries| Step::StrikeLeader(fault, tries));
             return again.into_iter().for_each(|step| self.retry_later(Event::Step(step)));
         }
-        let (pid, machine) = (self.leader, self.processes[self.leader].machine);
+        let pid = self.leader;
+        let machine = self.processes[self.leader].machine;
         let (cause, cure, lasting) = match fault {
             LeaderFault::Drain => {
-                return self.request(Request::Drain(
-                    vec![name_of(machine)],
-                    DrainMode::NoWait,
-                    None,
-                ));
+                return self.request(Request::Drain {
+                    hosts: vec![name_of(machine)],
+                    mode: DrainMode::NoWait,
+                    deadline: None,
+                });
             }
             LeaderFault::Sigterm => {
-                let id = self.replicas.pids.iter().find_map(|(&id, &it)| (it == pid).then_some(id));
-                return self.tell_head(pid, HeadInput::Retire(id.unwrap()));
+                let sigterm = Work::Replica(ReplicaInput::Sigterm);
+                return self.schedule(Duration::ZERO, Event::In(pid, sigterm));
             }
             LeaderFault::Suspend(lasting) => return self.pause(pid, lasting),
             LeaderFault::PowerOff(lasting) => {

@@ -3,17 +3,16 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use rlaunch_core::head::{LaunchPolicy, Settings};
-use rlaunch_wire::JobId;
-use rlaunch_wire::client::Eviction;
+use rlaunch_core::head::{LaunchPolicy, Mode, Settings};
 use rlaunch_wire::host::{HostSpec, Slots};
-use rlaunch_wire::job::Signal;
 use rlaunch_wire::policy::{OnFailure, Policy, Recovery, Tries};
 use rlaunch_wire::transport::Transport;
+use serde::{Deserialize, Serialize};
 
 use super::MachineId;
 use super::lines::Route;
 use super::network::{Firewall, Path};
+use super::stored::{FirewallForm, RecoveryForm, RouteForm, optional_seconds, seconds};
 
 /// Machines that are not in the DVM until they are added.
 pub(super) const SPARE_HOSTS: usize = 3;
@@ -23,7 +22,7 @@ pub(super) const FIRST_CTL_SIGNAL: u8 = 40;
 /// In bytes a second. At these, one job's largest message takes several link timeouts.
 const RATES: std::ops::Range<u64> = 100_000..500_000;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Scenario {
     pub(super) seed: u64,
     pub(super) hosts: usize,
@@ -39,7 +38,7 @@ pub struct Scenario {
 }
 
 /// What the fence command does, if the settings have one.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Fence {
     /// It succeeds if the host is off.
     Asks,
@@ -48,13 +47,17 @@ pub(super) enum Fence {
     CutsPower,
 }
 
-#[derive(Clone, Debug)]
+/// Stored scenarios use the names here and in the types below.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Step {
     Submit(Box<JobPlan>),
-    Drain(MachineId, Option<(Duration, Eviction)>),
+    Drain(MachineId, Option<DrainDeadline>),
     Add(MachineId),
     Uncordon(MachineId),
-    Signal(JobId, Signal),
+    Signal {
+        job: u64,
+        signal: u8,
+    },
     /// SIGTERM to the ranks there, as when the machine shuts down.
     Terminate(MachineId),
     KillDaemon(MachineId),
@@ -63,13 +66,13 @@ pub(super) enum Step {
     /// Its connections carry nothing more, and nobody is told.
     HangAgent(MachineId),
     /// The agents of front ends are killed, and no new one gets through for this long.
-    EndSessions(Duration),
-    Filter(MachineId, Firewall),
+    EndSessions(#[serde(with = "seconds")] Duration),
+    Filter(MachineId, #[serde(with = "FirewallForm")] Firewall),
     /// At one of its next few steps.
     KillHead,
     /// With how often to wait for a DVM that could not spare it.
     StrikeLeader(LeaderFault, u32),
-    Pause(MachineId, Duration),
+    Pause(MachineId, #[serde(with = "seconds")] Duration),
     PowerOff(MachineId),
     PowerOn(MachineId),
     /// Drops all packets.
@@ -84,24 +87,35 @@ pub(super) enum Step {
     Delay(u64),
 }
 
+/// When a drain sends SIGTERM to the ranks that are left.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct DrainDeadline {
+    #[serde(with = "seconds")]
+    pub after: Duration,
+    /// Even if that ends a job.
+    pub force: bool,
+}
+
 /// What befalls whichever replica leads just then.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum LeaderFault {
     Drain,
     Sigterm,
-    Suspend(Duration),
-    PowerOff(Duration),
+    Suspend(#[serde(with = "seconds")] Duration),
+    PowerOff(#[serde(with = "seconds")] Duration),
     /// From all but these machines.
-    CutOff(Vec<MachineId>, Duration),
+    CutOff(Vec<MachineId>, #[serde(with = "seconds")] Duration),
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub(super) struct JobPlan {
     pub ranks: u32,
     /// Empty means any.
     pub hosts: Vec<MachineId>,
     pub lines: u64,
     pub line_bytes: usize,
+    /// The lines between two barriers. 0 means that it has none.
     pub barrier_every: u64,
     /// What each rank puts before its first barrier.
     pub put_bytes: usize,
@@ -112,6 +126,7 @@ pub(super) struct JobPlan {
     /// The longest that a rank takes for a line, and the reader for a batch, in milliseconds.
     pub pace: u64,
     pub reader_pace: u64,
+    #[serde(with = "RecoveryForm")]
     pub recovery: Recovery,
     pub spares: u32,
     /// In this many attempts every third rank fails halfway, by an exit code or else by hanging.
@@ -127,10 +142,12 @@ pub(super) struct JobPlan {
     pub unfit_host: Option<MachineId>,
     /// It is elastic, with one rank on each of this many to `ranks` hosts.
     pub min_hosts: Option<u32>,
+    #[serde(with = "optional_seconds")]
     pub timeout: Option<Duration>,
     pub detached: bool,
     /// After up to this many milliseconds.
     pub front_end_dies: Option<u64>,
+    #[serde(with = "RouteForm")]
     pub route: Route,
     /// Of files to preload.
     pub pieces: u64,
@@ -140,7 +157,7 @@ pub(super) struct JobPlan {
     pub tasks: Option<TaskPlan>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct TaskPlan {
     pub count: u32,
     /// The longest that most of them take, in milliseconds.
@@ -153,7 +170,8 @@ pub(super) struct TaskPlan {
 impl Scenario {
     pub fn random(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
-        let (hosts, gentle) = (rng.usize(2..=12), rng.u8(..3) == 0);
+        let hosts = rng.usize(2..=12);
+        let gentle = rng.u8(..3) == 0;
         let mut settings = default_settings(rng.u32(1..=3));
         let policy = &mut settings.policy;
         policy.lease = Duration::from_secs(rng.u64(7..=12));
@@ -170,7 +188,8 @@ impl Scenario {
         let span = |rng: &mut Rng, limit: Duration| {
             Duration::from_millis(rng.u64(..limit.as_millis() as u64))
         };
-        let (mut steps, onset) = (Vec::new(), span(rng, Duration::from_secs(2)));
+        let mut steps = Vec::new();
+        let onset = span(rng, Duration::from_secs(2));
         let is_slow = rng.u8(..4) == 0;
         if is_slow {
             for machine in [0, rng.usize(..=hosts), rng.usize(..=hosts)] {
@@ -186,15 +205,10 @@ impl Scenario {
                 0 => Step::Add(rng.usize(1..=hosts + SPARE_HOSTS)),
                 1 => Step::Drain(rng.usize(1..=hosts), None),
                 _ => {
-                    let eviction = Eviction {
-                        signal: Signal::TERM,
-                        grace: None,
-                        force: !gentle && rng.bool(),
-                    };
-                    Step::Drain(
-                        rng.usize(1..=hosts),
-                        Some((Duration::from_secs(rng.u64(..2)), eviction)),
-                    )
+                    let force = !gentle && rng.bool();
+                    let host = rng.usize(1..=hosts);
+                    let after = Duration::from_secs(rng.u64(..2));
+                    Step::Drain(host, Some(DrainDeadline { after, force }))
                 }
             };
             steps.push((span(rng, onset + window), step));
@@ -215,11 +229,12 @@ impl Scenario {
         }
         steps.push((onset + window + longest, Step::Delay(1)));
         for signal in FIRST_CTL_SIGNAL..FIRST_CTL_SIGNAL + rng.u8(..4) {
-            let step = Step::Signal(JobId(rng.u64(1..=3)), Signal(signal));
+            let step = Step::Signal { job: rng.u64(1..=3), signal };
             steps.push((span(rng, onset + window), step));
         }
         if !gentle && rng.u8(..4) == 0 {
-            let (host, notice) = (rng.usize(1..=hosts), span(rng, onset + window));
+            let host = rng.usize(1..=hosts);
+            let notice = span(rng, onset + window);
             let end = notice + span(rng, Duration::from_secs(2));
             steps.extend([(notice, Step::Terminate(host)), (end, Step::PowerOff(host))]);
             steps.push((end + span(rng, longest), Step::PowerOn(host)));
@@ -235,9 +250,10 @@ impl Scenario {
     /// The same with three or five heads, and more faults for the one that leads. In a gentle run only
     /// those are left, since a change of leader adds to any other.
     pub fn with_several_heads(seed: u64) -> Self {
-        let (mut scenario, rng) = (Self::random(seed), &mut Rng::with_seed(!seed));
+        let mut scenario = Self::random(seed);
+        let rng = &mut Rng::with_seed(!seed);
         let Self { settings, steps, gentle, hosts, firewalls, .. } = &mut scenario;
-        settings.replicas = if *hosts >= 4 && rng.bool() { 5 } else { 3 };
+        settings.mode = Mode::standing(if *hosts >= 4 && rng.bool() { 5 } else { 3 });
         (settings.takes_remote_calls, settings.policy.reconnects) = (true, Tries::Limited(100));
         // Heads need quic or tcp between them.
         firewalls.retain(|&(_, firewall)| firewall != Firewall::SshOnly);
@@ -333,7 +349,6 @@ impl Scenario {
             hosts: survivors.to_vec(),
             lines: 40,
             line_bytes: 80,
-            barrier_every: u64::MAX,
             stdin_chunks: 0,
             signals: 1,
             pace: 400,
@@ -347,6 +362,13 @@ impl Scenario {
             steps.push((Duration::from_secs(40), Step::PowerOn(victim)));
         }
         Self { seed, settings: default_settings(32), steps, gentle: false, ..Self::calm(hosts) }
+    }
+
+    /// The same steps with other delays. Timing 0 is the scenario's own.
+    pub fn with_timing(mut self, timing: u64) -> Self {
+        // The seed's parity decides whether daemons start on their agents' pipes.
+        self.seed += 2 * timing;
+        self
     }
 
     /// No faults, and all agents start at once.
@@ -388,8 +410,10 @@ pub(super) fn machine_named(name: &str) -> MachineId {
 
 /// The steps that begin a fault, and those that end it.
 fn fault(rng: &mut Rng, hosts: usize, lasting: Duration, gentle: bool) -> (Vec<Step>, Vec<Step>) {
-    let (host, one, other) =
-        (rng.usize(1..=hosts), Some(rng.usize(..=hosts)), Some(rng.usize(..=hosts)));
+    let host = rng.usize(1..=hosts);
+    let machine = rng.usize(..=hosts);
+    let one = Some(machine);
+    let other = Some(rng.usize(..=hosts));
     let blocks = match rng.u8(..if gentle { 9 } else { 13 }) {
         0 => vec![(one, other)],
         1 => vec![(one, other), (other, one)],
@@ -400,7 +424,7 @@ fn fault(rng: &mut Rng, hosts: usize, lasting: Duration, gentle: bool) -> (Vec<S
         6 => return (vec![Step::KillAgent(host)], vec![]),
         7 | 8 => {
             let path = [(None, one), (one, None), (one, other)][rng.usize(..3)];
-            let ends_session = rng.bool().then_some(Step::KillAgent(one.unwrap().max(1)));
+            let ends_session = rng.bool().then_some(Step::KillAgent(machine.max(1)));
             let causes = ends_session.into_iter().chain([Step::Reject(path)]);
             return (causes.collect(), vec![Step::Allow(path)]);
         }
@@ -439,8 +463,10 @@ impl JobPlan {
             host_failures: rng.u32(..3),
             grow_delay: Duration::from_millis(rng.u64(..3000)),
         };
-        let (ranks, pieces) = (rng.u32(1..=hosts as u32), rng.u64(..60).saturating_sub(40));
-        let (detached, front_end_dies) = (rng.u8(..5) == 0, (rng.u8(..8) == 0).then_some(3000));
+        let ranks = rng.u32(1..=hosts as u32);
+        let pieces = rng.u64(..60).saturating_sub(40);
+        let detached = rng.u8(..5) == 0;
+        let front_end_dies = (rng.u8(..8) == 0).then_some(3000);
         let has_front_end = !detached && front_end_dies.is_none();
         Self {
             recovery,
@@ -465,7 +491,7 @@ impl JobPlan {
             barrier_every: if matches!(on_failure, Abort | RestartJob) {
                 rng.u64(3..60)
             } else {
-                u64::MAX
+                0
             },
             stdin_chunks: rng.u64(..12),
             signals: if has_front_end && on_failure == Abort { rng.u32(..4) } else { 0 },
@@ -493,13 +519,12 @@ pub fn default_settings(fanout: u32) -> Settings {
         LaunchPolicy { concurrency: 64, timeout, attempts: Tries::Limited(3), min_hosts: None };
     Settings {
         name: "simulated".into(),
-        standing: true,
+        mode: Mode::standing(1),
         fanout,
         policy,
         launch,
         fabric: Default::default(),
         fence: Vec::new(),
-        replicas: 1,
         origin: name_of(0),
         takes_remote_calls: false,
         slurm_kill_wait: None,

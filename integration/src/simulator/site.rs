@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use rlaunch_core::daemon::{DaemonInput, Inquiry};
-use rlaunch_core::head::{FenceOrder, HeadInput};
+use rlaunch_core::head::{FenceError, FenceOrder, HeadInput};
 use rlaunch_core::stacks::StackFolder;
 use rlaunch_wire::DaemonId;
 use rlaunch_wire::inspection::{Place, StackGroup};
+use rlaunch_wire::job::ExitStatus;
 use rlaunch_wire::survey::{Inquirer, SurveyAnswer};
 
 use super::scenario::{Fence, Step, machine_named};
@@ -26,7 +27,8 @@ impl World {
     pub(super) fn start_fence(&mut self, head: Pid, daemon: DaemonId, order: &FenceOrder) {
         let needed =
             if self.scenario.fence == Fence::Hangs { Duration::MAX } else { self.up_to(2000) };
-        let (machine, epoch) = (machine_named(&order.host), self.journal.epoch);
+        let machine = machine_named(&order.host);
+        let epoch = self.journal.epoch;
         let run = FenceRun { head, daemon, machine, epoch, is_in_time: needed < order.timeout };
         self.schedule(needed.min(order.timeout), Event::FenceEnds(run));
     }
@@ -41,16 +43,21 @@ impl World {
             self.schedule(downtime, Event::Step(Step::PowerOn(machine)));
         }
         let is_off = self.machines[machine].is_off && is_in_time;
-        let result = if is_off { Ok(()) } else { Err("exited with code 1".into()) };
+        let failure = FenceError::Failed { status: ExitStatus::Code(1), last_line: None };
+        let result = if is_off { Ok(()) } else { Err(failure) };
         let delay = self.up_to(500);
-        self.schedule(delay, Event::In(head, Work::Head(epoch, HeadInput::Fenced(daemon, result))));
+        self.schedule(
+            delay,
+            Event::In(head, Work::Head(epoch, HeadInput::Fenced { daemon, result })),
+        );
     }
 
     /// As on a host that has no tool, and may be slow.
     pub(super) fn take_stacks(&mut self, pid: Pid, inquirer: Inquirer, inquiry: Inquiry) {
         let mut folder = StackFolder::default();
         for subject in inquiry.subjects {
-            let (has_joined, is_waiting) = (Some(subject.has_joined), subject.is_in_barrier);
+            let has_joined = Some(subject.has_joined);
+            let is_waiting = subject.is_in_barrier;
             let place =
                 Place { state: "sleeping".into(), has_joined, is_waiting, ..Place::default() };
             let silent = subject.is_silent.then_some(subject.rank).into_iter().collect();
@@ -61,7 +68,8 @@ impl World {
                 ..StackGroup::default()
             });
         }
-        let answer = DaemonInput::Answer(inquirer, SurveyAnswer::Stacks(folder.finish()));
+        let answer =
+            DaemonInput::Answer { inquirer, answer: SurveyAnswer::Stacks(folder.finish()) };
         let longest = [10, 500, 10_000][self.rng.usize(..3)];
         let delay = self.up_to(longest);
         self.schedule(delay, Event::In(pid, Work::Daemon(answer)));

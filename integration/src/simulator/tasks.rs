@@ -8,9 +8,11 @@ use rlaunch_core::daemon::JobInput;
 use rlaunch_core::farm::{Farm, FarmEvent, Finished};
 use rlaunch_wire::client::{JobControl, Outcome};
 use rlaunch_wire::job::ExitStatus;
-use rlaunch_wire::output::{Chunk, Stream};
-use rlaunch_wire::tasks::{Batch, RunnerNews, Task, TaskEnd, TaskRules};
-use rlaunch_wire::{AttemptId, Rank, exit, frame};
+use rlaunch_wire::output::{OutputItem, Stream};
+use rlaunch_wire::tasks::{
+    Batch, RunnerGroupNews, RunnerNews, RunnerReport, Task, TaskEnd, TaskRules,
+};
+use rlaunch_wire::{AttemptId, PartId, Rank, exit};
 
 use super::scenario::{TaskPlan, name_of};
 use super::{Event, Pid, Work, World};
@@ -19,6 +21,10 @@ use super::{Event, Pid, Work, World};
 pub(super) const FAILING: u32 = 100;
 /// One in this many takes fifty times as long.
 const SLOW: u32 = 37;
+/// A check of the farm walks all tasks that wait, which the benchmark's long list has no time for.
+const MAX_TASKS_CHECKED: u32 = 10_000;
+/// What each task prints.
+const LINE: &[u8] = b"line\n";
 
 /// What has really become of the one list that a run may have.
 #[derive(Default)]
@@ -36,12 +42,14 @@ pub(super) struct Runner {
     /// When the first of those began, and when it will end.
     span: Option<(Time, Time)>,
     patience_ends: Option<Time>,
+    /// The news and the output of its next report.
     news: Vec<RunnerNews>,
+    output: Vec<u8>,
 }
 
 /// A front end's run of the list.
 pub(super) struct TaskRun {
-    pub farm: Farm,
+    farm: Farm,
     plan: TaskPlan,
     unread: VecDeque<u32>,
     finished: BTreeSet<u32>,
@@ -62,6 +70,18 @@ impl TaskTruth {
 }
 
 impl TaskRun {
+    pub fn handle_runner_groups(&mut self, news: RunnerGroupNews) {
+        self.farm.handle_runner_groups(news);
+        self.check_invariants();
+    }
+
+    pub fn handle_output(&mut self, part: PartId, item: OutputItem) {
+        if let OutputItem::Runner { rank, report } = item {
+            self.farm.handle_report(part, rank, report);
+            self.check_invariants();
+        }
+    }
+
     /// Returns what to tell the head.
     pub fn advance(&mut self, truth: &mut TaskTruth) -> Vec<JobControl> {
         while self.farm.wants_tasks()
@@ -70,18 +90,33 @@ impl TaskRun {
             self.farm.add(Task { number, arguments: vec![number.to_string().into()] });
         }
         self.farm.dispatch();
+        self.check_invariants();
+
         let mut controls = Vec::new();
         while let Some(event) = self.farm.poll_event() {
             match event {
                 FarmEvent::Tell(control) => controls.push(control),
-                FarmEvent::Output(task, ..) => *self.output.entry(task).or_default() += 1,
-                FarmEvent::Void(task) => _ = self.output.remove(&task),
+                FarmEvent::Output { task, bytes, .. } => {
+                    assert_eq!(bytes, LINE, "tasks: output is cut in the wrong place");
+                    *self.output.entry(task).or_default() += 1;
+                }
+                FarmEvent::DiscardOutput(task) => {
+                    self.output.remove(&task);
+                }
                 FarmEvent::Leftovers(_) => {}
                 FarmEvent::Finished(finished) => self.check(finished, truth),
             }
         }
-        controls.extend(self.is_over().then(|| JobControl::Finish(self.outcome())));
+        if self.is_over() {
+            controls.push(JobControl::Finish(self.outcome()));
+        }
         controls
+    }
+
+    fn check_invariants(&self) {
+        if self.plan.count <= MAX_TASKS_CHECKED {
+            self.farm.check_invariants();
+        }
     }
 
     fn is_over(&self) -> bool {
@@ -132,9 +167,9 @@ impl World {
     pub(super) fn receive_batch(
         &mut self,
         at @ (pid, id, rank): (Pid, AttemptId, Rank),
-        mut bytes: &[u8],
+        batch: Batch,
     ) {
-        let (batch, now) = (frame::read::<Batch>(&mut bytes).unwrap(), self.now);
+        let now = self.now;
         let Some(runner) = self.runner(at) else { return };
         assert!(runner.tasks.is_empty(), "tasks: a runner has two batches");
         runner.tasks = batch.tasks.iter().map(|task| task.number).collect();
@@ -149,17 +184,23 @@ impl World {
         plan: TaskPlan,
         has_input: bool,
     ) -> Option<ExitStatus> {
-        let (now, is_sick) = (self.now, plan.sick_host == Some(self.processes[pid].machine));
+        let now = self.now;
+        let is_sick = plan.sick_host == Some(self.processes[pid].machine);
         let mut runner = std::mem::take(self.runner(at)?);
         if let Some((began, _)) = runner.span.take_if(|(_, end)| *end <= now) {
             let task = runner.tasks.pop_front().unwrap();
             let exit_code = u8::from(is_sick || task % FAILING == 0);
-            self.task_truth.completed.extend((exit_code == 0).then_some(task));
+            if exit_code == 0 {
+                self.task_truth.completed.insert(task);
+            }
             let end = TaskEnd { exit_code, started: SystemTime::UNIX_EPOCH, time: now - began };
-            runner.news.extend([
-                RunnerNews::Output(Stream::Stdout, "line\n".into()),
-                RunnerNews::Ended(end),
-            ]);
+            runner.output.extend(LINE);
+            runner.news.push(RunnerNews::Output {
+                task,
+                stream: Stream::Stdout,
+                length: LINE.len(),
+            });
+            runner.news.push(RunnerNews::Ended { task, end });
         }
         if let (None, Some(&task)) = (runner.span, runner.tasks.front()) {
             self.observe_task(task, at);
@@ -175,13 +216,17 @@ impl World {
             runner.span.is_some() && runner.patience_ends.take_if(|ends| *ends <= now).is_some();
         let leaves = runner.tasks.is_empty() && !has_input;
         if gives_back {
-            runner.tasks.truncate(1);
-            runner.news.push(RunnerNews::GivesBack);
+            let unbegun = runner.tasks.split_off(1);
+            runner.news.push(RunnerNews::GivesBack(unbegun.into()));
         }
-        runner.news.extend(leaves.then_some(RunnerNews::Leaves));
+        if leaves {
+            runner.news.push(RunnerNews::Leaves);
+        }
         if (gives_back || runner.tasks.is_empty()) && !runner.news.is_empty() {
-            let bytes = RunnerNews::encode(std::mem::take(&mut runner.news)).into();
-            self.tell_job(pid, id, JobInput::Output(Chunk { rank, stream: Stream::Stdout, bytes }));
+            let news = std::mem::take(&mut runner.news);
+            let output = std::mem::take(&mut runner.output).into();
+            let report = RunnerReport { news, output };
+            self.tell_job(pid, id, JobInput::RunnerReport { rank, report });
         }
         *self.runner(at)? = runner;
         leaves.then_some(ExitStatus::Code(0))

@@ -31,19 +31,14 @@ pub struct Weight {
 /// `bytes_freed` is the allocator's running total.
 pub fn weigh(hosts: usize, bytes_freed: fn() -> usize) -> Weight {
     let mut world = World::new(Scenario::calm(hosts));
+    world.is_weighing = true;
     world.network.at_head = Some(Traffic::default());
     world.request(Request::AwaitStart);
     let start = world.traffic_until("the DVM starts", World::all_answered);
     let second = world.now + Duration::from_secs(1);
     let idle_second = world.traffic_until("a second passes", |world| world.now >= second);
-    let plan = JobPlan {
-        ranks: hosts as u32,
-        lines: 1,
-        line_bytes: 80,
-        barrier_every: u64::MAX,
-        pace: 5,
-        ..JobPlan::default()
-    };
+    let plan =
+        JobPlan { ranks: hosts as u32, lines: 1, line_bytes: 80, pace: 5, ..JobPlan::default() };
     world.submit(JobPlan { hosts: (1..=hosts).collect(), ..plan.clone() });
     let job = world.traffic_until("the job ends", World::all_answered);
 
@@ -58,6 +53,7 @@ pub fn weigh(hosts: usize, bytes_freed: fn() -> usize) -> Weight {
 /// What the head takes to hand out this many tasks of a millisecond, from their submission to their end.
 pub fn weigh_tasks(hosts: usize, count: u32) -> Traffic {
     let mut world = World::new(Scenario::calm(hosts));
+    world.is_weighing = true;
     world.request(Request::AwaitStart);
     world.run_until("the DVM starts", World::all_answered);
     world.network.at_head = Some(Traffic::default());

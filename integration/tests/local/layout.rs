@@ -1,12 +1,9 @@
-//! What each crate and each file may not know.
-
-mod imports;
+//! What each crate may not know.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::process::Command;
 
-use rlaunch_integration::{Launch, Sandbox};
+use rlaunch_integration::Launch;
 use serde_json::Value;
 
 fn packages() -> Vec<Value> {
@@ -55,42 +52,14 @@ fn the_core_and_the_wire_know_no_runtime() {
 #[test]
 fn imports_go_one_way() {
     for (package, forbidden) in [
-        ("rlaunch-actors", &["bincode", "rlaunch", "rlaunch-integration"][..]),
+        (
+            "rlaunch-os",
+            &["actix", "quinn", "rlaunch", "rlaunch-actors", "rlaunch-integration", "tokio"][..],
+        ),
+        ("rlaunch-actors", &["bincode", "rlaunch", "rlaunch-integration"]),
         ("rlaunch", &["actix", "bincode", "quinn", "rlaunch-integration", "tokio"]),
     ] {
         let dependencies = dependencies_of(package);
         assert!(forbidden.iter().all(|name| !dependencies.contains(*name)), "{dependencies:?}");
     }
-}
-
-#[test]
-fn no_files_import_each_other_in_a_circle() {
-    let mut circular = Vec::new();
-    for package in packages() {
-        for target in package["targets"].as_array().unwrap() {
-            let mut imports = imports::of_crate(Path::new(target["src_path"].as_str().unwrap()));
-            // The simulator is one `World`, whose methods are spread over its folder.
-            imports
-                .retain(|file, _| !file.to_string_lossy().contains("integration/src/simulator/"));
-            circular.extend(imports::in_circles(&imports));
-        }
-    }
-    assert!(circular.is_empty(), "these imports form circles:\n{}", circular.join("\n"));
-}
-
-#[test]
-fn a_circle_is_found_through_re_exports_and_macros_and_not_through_declarations() {
-    let sandbox = Sandbox::default();
-    let circular_imports = |b: &str| {
-        sandbox.write(
-            "lib.rs",
-            "mod a; mod b; pub use a::*; pub use self::b::{B as Bee}; struct Top;",
-        );
-        sandbox.write("a.rs", "use super::{Bee, Top}; pub struct A;");
-        sandbox.write("b/mod.rs", format!("pub struct B; {b}"));
-        imports::in_circles(&imports::of_crate(&sandbox.path("lib.rs"))).len()
-    };
-    assert_eq!(circular_imports("use crate::Top; mod tests { use super::*; } // crate::A"), 0);
-    assert_eq!(circular_imports("use crate::A;"), 2);
-    assert_eq!(circular_imports("fn f() { dbg!(super::a::A); }"), 2);
 }

@@ -4,3 +4,4 @@ mod arguments;
 mod fetching;
 mod reading;
 mod resuming;
+mod runners;

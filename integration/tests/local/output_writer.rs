@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 
 use rlaunch_integration::{Dvm, Launch, PATIENCE, Sandbox};
 use rlaunch_wire::client::{Bookmark, Greeting, JobControl, Reply, Request};
-use rlaunch_wire::output::{Chunk, Stream};
+use rlaunch_wire::output::{Chunk, OutputItem, Stream};
 use rlaunch_wire::transcript::Transcript;
 use rlaunch_wire::{AttemptId, JobId, PROTOCOL, PartId, Position, frame};
 
@@ -24,7 +24,7 @@ fn output_is_saved_though_a_pulse_comes_right_behind_it() {
         frame::encode(&PROTOCOL),
         frame::encode(&Greeting::default()),
         frame::encode(&Reply::Transcript { transcript, umask: 0, ends_dvm: false, bookmark }),
-        frame::encode(&Reply::Output(part, 0, chunk)),
+        frame::encode(&Reply::Output { part, number: 0, item: OutputItem::Printed(chunk) }),
         frame::encode(&Reply::Pulse(PATIENCE * 2)),
     ];
     head.write_all(&frames.concat()).unwrap();

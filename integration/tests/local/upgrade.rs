@@ -1,8 +1,6 @@
 //! A newer rlaunch, and a DVM that an older release has started.
 
-use std::os::unix::net::UnixListener;
-
-use rlaunch_integration::{Dvm, Launch, Sandbox};
+use rlaunch_integration::{Launch, Sandbox};
 
 #[test]
 fn commands_for_another_releases_dvm_go_to_its_heads_own_binary_even_if_that_was_removed() {
@@ -28,17 +26,6 @@ fn commands_for_another_releases_dvm_go_to_its_heads_own_binary_even_if_that_was
     let listed = output("dvm list").stdout;
     let versions = listed.lines().skip(1).filter_map(|line| line.split(' ').next_back());
     assert_eq!(Vec::from_iter(versions), [env!("CARGO_PKG_VERSION"), "0.1.0"]);
-}
-
-#[test]
-fn a_socket_of_an_older_release_that_may_be_another_machines_is_left_alone() {
-    let sandbox = Sandbox::default();
-    sandbox.shell("mkdir -m 700 state; echo theirs >state/default.journal").run().succeeds();
-    drop(UnixListener::bind(sandbox.path("state/default.sock")).unwrap());
-    let dvm = Dvm::start(&sandbox, "-H a");
-    dvm.job("true").run().succeeds();
-    dvm.stop();
-    assert_eq!(sandbox.read("state/default.journal"), "theirs\n");
 }
 
 /// The fixture is what release 0.2.0 stored, and is never rewritten.

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -10,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use rlaunch_core::leftovers;
 use rlaunch_core::lines::MAX_LINE_BYTES;
-use rlaunch_wire::client::{Outcome, Reply};
+use rlaunch_wire::client::{JobStatus, Outcome, Reply};
 use rlaunch_wire::output::Stream;
 use rlaunch_wire::{JobId, Rank};
 
@@ -23,25 +24,40 @@ use crate::transcript::left_files;
 /// As long as an unfinished line waits anyway. A job of many ranks is looked at less often, so
 /// that looking takes at most a fifth of the time.
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
+/// One file of the job's output.
 struct Followed {
     stream: Stream,
     path: PathBuf,
+    /// How many of the file's bytes have been shown or skipped.
     shown: u64,
-    /// Its length at the last look.
+    /// The file's length at the last look.
     seen: u64,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Selection {
     pub rank: Option<Rank>,
-    /// How many of the lines that each file has at first.
+    /// Of the lines that each file has at first, only this many are shown.
     pub tail: Option<usize>,
     pub follows: bool,
 }
 
 impl Selection {
     pub const ALL: Self = Self { rank: None, tail: None, follows: true };
+
+    fn ranks_of(self, job: &JobStatus) -> Result<Range<Rank>, Failure> {
+        let all = job.size + job.added_ranks;
+        match self.rank {
+            None => Ok(0..all),
+            Some(rank) if rank < all => Ok(rank..rank + 1),
+            Some(rank) => Err(Failure::usage(format!(
+                "job {} has no rank {rank}: it has {all}, counted from 0",
+                job.id
+            ))),
+        }
+    }
 }
 
 /// Returns the job's outcome, if it has followed it to its end.
@@ -50,15 +66,21 @@ pub(super) fn follow(
     job: JobId,
     selection: Selection,
 ) -> Result<Outcome, Failure> {
-    let (mut replies, (sender, received)) = (outcomes::wait(dvm, job)?, mpsc::channel());
+    let mut replies = outcomes::wait(dvm, job)?;
+    let (sender, received) = mpsc::channel();
     start_thread(move || replies.try_for_each(|reply| sender.send(reply).ok()))?;
-    let (mut followed, mut pause) = (Vec::<Followed>::new(), LOOK_AGAIN);
+    let mut followed = Vec::<Followed>::new();
+    let mut pause = LOOK_AGAIN;
     let mut announcer = left_files::Announcer::default();
     loop {
-        let (reply, began) = (received.recv_timeout(pause), Instant::now());
+        let reply = received.recv_timeout(pause);
+        let began = Instant::now();
         let is_over = matches!(reply, Ok(Reply::Done(_)) | Err(RecvTimeoutError::Disconnected));
-        followed.iter_mut().try_for_each(|file| file.catch_up(is_over))?;
-        pause = LOOK_AGAIN.max(began.elapsed() * 4).min(Duration::from_secs(2));
+        for file in &mut followed {
+            file.catch_up(is_over)?;
+        }
+        pause = (began.elapsed() * 4).clamp(LOOK_AGAIN, LONGEST_PAUSE);
+
         if let Ok(Reply::Job(status)) = &reply {
             announcer.hear(status);
         }
@@ -67,26 +89,15 @@ pub(super) fn follow(
                 if followed.is_empty() {
                     locate(job, directory.as_ref(), &status.output_places)?;
                 }
-                let ranks = match (selection.rank, status.size + status.added_ranks) {
-                    (None, all) => 0..all,
-                    (Some(rank), all) if rank < all => rank..rank + 1,
-                    (Some(rank), all) => {
-                        return Err(Failure::usage(format!(
-                            "job {job} has no rank {rank}: it has {all}, counted from 0"
-                        )));
-                    }
-                };
+                let ranks = selection.ranks_of(status)?;
+                // Spawned ranks add files while the job runs.
                 for (stream, path) in files(directory.as_ref(), ranks).skip(followed.len()) {
-                    let shown = selection.tail.map_or(Ok(0), |lines| start_of_tail(&path, lines));
-                    followed.push(Followed {
-                        stream,
-                        shown: shown.map_err(|error| naming(&path, &error))?,
-                        path,
-                        seen: 0,
-                    });
+                    followed.push(Followed::open(stream, path, selection.tail)?);
                 }
                 if !selection.follows {
-                    followed.iter_mut().try_for_each(|file| file.catch_up(true))?;
+                    for file in &mut followed {
+                        file.catch_up(true)?;
+                    }
                     return Ok(Outcome::default());
                 }
             }
@@ -107,12 +118,14 @@ pub(super) fn follow(
     }
 }
 
-/// It reads backwards, since the file may be huge.
+/// Where the file's last lines begin. It reads backwards, since the file may be huge.
 fn start_of_tail(path: &Path, lines: usize) -> io::Result<u64> {
     let file = File::open(path)?;
-    let (length, mut block) = (file.metadata()?.len(), vec![0; 64 << 10]);
+    let length = file.metadata()?.len();
+    let mut block = vec![0; 64 << 10];
     // The last byte ends a line, or is within one.
-    let (mut end, mut wanted) = (length.saturating_sub(1), lines);
+    let mut end = length.saturating_sub(1);
+    let mut wanted = lines;
     while end > 0 && wanted > 0 {
         let start = end.saturating_sub(block.len() as u64);
         let block = &mut block[..(end - start) as usize];
@@ -130,20 +143,29 @@ fn start_of_tail(path: &Path, lines: usize) -> io::Result<u64> {
 
 /// Says where the files are, if that is not simply here.
 fn locate(job: JobId, directory: &Path, places: &[(String, OsString)]) -> Result<(), Failure> {
-    let listed = places.iter().map(|(host, directory)| format!("{host}:{}", directory.display()));
-    let listed =
-        format!("the output of job {job} is in {}", Vec::from_iter(listed).join(", and then in "));
+    let names = places.iter().map(|(host, directory)| format!("{host}:{}", directory.display()));
+    let names = Vec::from_iter(names).join(", and then in ");
+    let listed = format!("the output of job {job} is in {names}");
     if !places.is_empty() && !directory.exists() {
         return Err(Failure::usage(format!(
             "{listed}\nthis machine cannot see it, so attach there"
         )));
-    } else if places.len() > 1 {
+    }
+    if places.len() > 1 {
         say(&format!("{listed}\nonly what this machine can see follows"));
     }
     Ok(())
 }
 
 impl Followed {
+    fn open(stream: Stream, path: PathBuf, tail: Option<usize>) -> io::Result<Self> {
+        let shown = match tail {
+            Some(lines) => start_of_tail(&path, lines).map_err(|error| naming(&path, &error))?,
+            None => 0,
+        };
+        Ok(Self { stream, path, shown, seen: 0 })
+    }
+
     /// An unfinished line is held back until the file has stopped growing.
     fn catch_up(&mut self, is_over: bool) -> io::Result<()> {
         let length = match self.path.metadata() {
@@ -151,29 +173,35 @@ impl Followed {
             Err(error) if error.kind() == io::ErrorKind::NotFound && !is_over => 0,
             file => file.map_err(|error| naming(&self.path, &error))?.len(),
         };
-        let is_quiet = std::mem::replace(&mut self.seen, length) == length || is_over;
+        let has_stopped_growing = is_over || self.seen == length;
+        self.seen = length;
         while self.shown < length {
             let mut bytes = self.read().map_err(|error| naming(&self.path, &error))?;
-            let lines = bytes.iter().rposition(|&byte| byte == b'\n').map(|newline| newline + 1);
-            let is_shown_anyway = is_quiet || bytes.len() > MAX_LINE_BYTES;
-            bytes.truncate(lines.unwrap_or(if is_shown_anyway { bytes.len() } else { 0 }));
+            match memchr::memrchr(b'\n', &bytes) {
+                Some(newline) => bytes.truncate(newline + 1),
+                None if has_stopped_growing || bytes.len() > MAX_LINE_BYTES => {}
+                None => break,
+            }
             if bytes.is_empty() {
                 break;
             }
             self.shown += bytes.len() as u64;
             match self.stream {
                 Stream::Stdout => {
-                    io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush())?
+                    io::stdout().write_all(&bytes)?;
+                    io::stdout().flush()?;
                 }
-                _ => io::stderr().write_all(&bytes)?,
+                Stream::Stderr => io::stderr().write_all(&bytes)?,
             }
         }
         Ok(())
     }
 
     fn read(&self) -> io::Result<Vec<u8>> {
-        let (mut file, mut bytes) = (File::open(&self.path)?, Vec::new());
+        let mut file = File::open(&self.path)?;
+        let mut bytes = Vec::new();
         file.seek(SeekFrom::Start(self.shown))?;
-        file.take(MAX_LINE_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+        file.take(MAX_LINE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        Ok(bytes)
     }
 }

@@ -4,10 +4,10 @@ use rlaunch_core::text::{likely, name_jobs};
 use rlaunch_wire::JobId;
 use rlaunch_wire::client::{JobState, JobStatus};
 
-use crate::cli::commands::JobChoice;
 use crate::failure::{Failure, quote};
 use crate::outcomes;
 use crate::queries::status_of;
+use crate::settings::commands::JobChoice;
 
 /// A name means the job that has not ended, or else the newest.
 pub(super) fn resolve(dvm: Option<&str>, choice: &JobChoice) -> Result<JobId, Failure> {
@@ -19,22 +19,21 @@ pub(super) fn resolve(dvm: Option<&str>, choice: &JobChoice) -> Result<JobId, Fa
         Ok(status) => status.jobs,
         Err(failure) => return outcomes::find_named(dvm, name)?.ok_or(failure),
     };
-    let named = jobs.iter().filter(|job| job.name.as_ref() == Some(name));
-    let unfinished = Vec::from_iter(named.clone().filter(|job| job.exit_code.is_none()));
+    let named = Vec::from_iter(jobs.iter().filter(|job| job.name.as_ref() == Some(name)));
+    let unfinished = Vec::from_iter(named.iter().copied().filter(|job| job.exit_code.is_none()));
     if unfinished.len() > 1 {
-        return Err(Failure::usage(format!(
-            "{} are all named {}; give an id",
-            list(&unfinished),
-            quote(name)
-        )));
+        let jobs = list(&unfinished);
+        return Err(Failure::usage(format!("{jobs} are all named {}; give an id", quote(name))));
     }
-    unfinished.into_iter().chain(named.rev()).next().map(|job| job.id).ok_or_else(|| {
-        let hint = match likely(name, jobs.iter().filter_map(|job| job.name.as_deref())) {
-            Some(known) => format!("did you mean {known}?"),
-            None => "`rlaunch ctl jobs` lists them".into(),
-        };
-        Failure::usage(format!("this DVM has no job named {}; {hint}", quote(name)))
-    })
+    if let Some(job) = unfinished.first().or(named.last()) {
+        return Ok(job.id);
+    }
+
+    let hint = match likely(name, jobs.iter().filter_map(|job| job.name.as_deref())) {
+        Some(known) => format!("did you mean {known}?"),
+        None => "`rlaunch ctl jobs` lists them".into(),
+    };
+    Err(Failure::usage(format!("this DVM has no job named {}; {hint}", quote(name))))
 }
 
 pub(super) fn only_running(dvm: Option<&str>) -> Result<JobId, Failure> {

@@ -7,6 +7,7 @@ use rlaunch_wire::client::{Cause, Event, FailureEntry, HostStatus, JobStatus, St
 use rlaunch_wire::inspection::{StackGroup, Vitals};
 use rlaunch_wire::pmix::ProcessEntry;
 use rlaunch_wire::results::LeftFiles;
+use rlaunch_wire::tasks::Tally;
 use serde_json::{Value, json};
 
 pub fn status(status: &Status) -> Value {
@@ -53,7 +54,7 @@ pub fn job(job: &JobStatus) -> Value {
         "on_failure": job.on_failure.to_string(),
         "output_dir": job.output_dir.as_ref().map(|path| path.to_string_lossy()),
         "output_places": Value::from_iter(job.output_places.iter().map(place)),
-        "tasks": job.tasks.map(|it| json!({ "total": it.total, "succeeded": it.succeeded, "failed": it.failed, "skipped": it.skipped })),
+        "tasks": job.tasks.map(tally),
         "name": job.name,
         "submitted": history.submitted.map(date),
         "started": history.started.map(date),
@@ -67,6 +68,15 @@ pub fn job(job: &JobStatus) -> Value {
         object["left_files"] = job.left_files.iter().map(left_files).collect();
     }
     object
+}
+
+fn tally(tally: Tally) -> Value {
+    json!({
+        "total": tally.total,
+        "succeeded": tally.succeeded,
+        "failed": tally.failed,
+        "skipped": tally.skipped,
+    })
 }
 
 fn left_files(place: &LeftFiles) -> Value {
@@ -98,16 +108,17 @@ fn failure(failure: &FailureEntry) -> Value {
 }
 
 pub fn stacks(groups: &[StackGroup]) -> Value {
-    let group = |StackGroup { place, ranks, hosts, .. }: &StackGroup| {
-        json!({
-            "ranks": ranks,
-            "hosts": hosts,
-            "state": place.state,
-            "function": place.function,
-            "frames": place.frames,
-        })
-    };
-    groups.iter().map(group).collect()
+    groups.iter().map(stack_group).collect()
+}
+
+fn stack_group(group: &StackGroup) -> Value {
+    json!({
+        "ranks": group.ranks,
+        "hosts": group.hosts,
+        "state": group.place.state,
+        "function": group.place.function,
+        "frames": group.place.frames,
+    })
 }
 
 fn date(time: SystemTime) -> String {

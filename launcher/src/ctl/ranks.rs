@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use rlaunch_core::stacks::{self, StackFolder, TOOL_TIME};
 use rlaunch_core::text::{rough_span, size};
-use rlaunch_wire::JobId;
 use rlaunch_wire::client::{Reply, Request};
 use rlaunch_wire::inspection::Vitals;
 use rlaunch_wire::pmix::ProcessEntry;
 use rlaunch_wire::survey::{Question, SurveyAnswer};
+use rlaunch_wire::{JobId, Rank};
 use serde_json::Value;
 
 use super::{json, table};
@@ -17,37 +17,49 @@ use crate::connection::HeadConnection;
 use crate::failure::{Failure, say};
 use crate::queries::survey;
 
+type ByRank<T> = BTreeMap<(JobId, Rank), T>;
+
 pub(super) fn processes(
     dvm: Option<&str>,
     job: Option<JobId>,
     as_json: bool,
 ) -> Result<String, Failure> {
-    // By job and rank, which also drops what a new head repeats.
-    let (mut all, mut vitals) = (BTreeMap::new(), BTreeMap::new());
+    let processes = list_processes(dvm, job)?;
+    let vitals = if processes.is_empty() { BTreeMap::new() } else { survey_vitals(dvm, job) };
+    let rows = processes.iter().map(|(key, process)| (process, vitals.get(key)));
+    if as_json {
+        let objects = rows.map(|(process, vitals)| json::process(process, vitals));
+        return Ok(format!("{}\n", Value::from_iter(objects)));
+    }
+    let header = ["JOB", "RANK", "HOST", "PID", "STATE", "CPU", "MEMORY", "SILENT", "PROGRAM"];
+    Ok(table::render(header, rows.map(|(process, vitals)| row(process, vitals))))
+}
+
+/// Keying by job and rank also drops what a new head repeats.
+fn list_processes(dvm: Option<&str>, job: Option<JobId>) -> Result<ByRank<ProcessEntry>, Failure> {
+    let mut processes = BTreeMap::new();
     HeadConnection::open(dvm, &Request::Processes(job))?.finish(|reply| {
-        if let Reply::Processes(some) = reply {
-            all.extend(
-                some.into_iter().map(|process| ((process.world.job, process.rank), process)),
-            );
+        if let Reply::Processes(page) = reply {
+            for process in page {
+                processes.insert((process.world.job, process.rank), process);
+            }
         }
         Ok(())
     })?;
-    // A DVM that is ending answers no survey, and its ranks are listed all the same.
-    let answers = (!all.is_empty()).then(|| survey(dvm, Question::Vitals(job)).ok()).flatten();
-    for answer in answers.unwrap_or_default().into_values() {
-        if let SurveyAnswer::Vitals(some) = answer {
-            vitals.extend(some.into_iter().map(|vitals| ((vitals.job, vitals.rank), vitals)));
+    Ok(processes)
+}
+
+/// A DVM that is ending answers no survey, and its ranks are listed all the same.
+fn survey_vitals(dvm: Option<&str>, job: Option<JobId>) -> ByRank<Vitals> {
+    let answers = survey(dvm, Question::Vitals(job)).unwrap_or_default();
+    let mut all = BTreeMap::new();
+    for answer in answers.into_values() {
+        let SurveyAnswer::Vitals(of_host) = answer else { continue };
+        for vitals in of_host {
+            all.insert((vitals.job, vitals.rank), vitals);
         }
     }
-    let rows = all.iter().map(|(key, process)| (process, vitals.get(key)));
-    let header = ["JOB", "RANK", "HOST", "PID", "STATE", "CPU", "MEMORY", "SILENT", "PROGRAM"];
-    Ok(match as_json {
-        true => format!(
-            "{}\n",
-            Value::from_iter(rows.map(|(process, vitals)| json::process(process, vitals)))
-        ),
-        false => table::render(header, rows.map(|(process, vitals)| row(process, vitals))),
-    })
+    all
 }
 
 fn row(process: &ProcessEntry, vitals: Option<&Vitals>) -> [String; 9] {
@@ -67,14 +79,16 @@ fn row(process: &ProcessEntry, vitals: Option<&Vitals>) -> [String; 9] {
 
 pub(super) fn stacks(dvm: Option<&str>, job: JobId, as_json: bool) -> Result<String, Failure> {
     let mut folder = StackFolder::default();
-    for (host, answer) in survey(dvm, Question::Stacks(job, TOOL_TIME))? {
+    for (host, answer) in survey(dvm, Question::Stacks { job, time_limit: TOOL_TIME })? {
         if let SurveyAnswer::Stacks(stacks) = answer {
             folder.merge(&host, stacks);
         }
     }
     let stacks = folder.finish();
     if as_json {
-        stacks.advice.iter().for_each(|advice| say(advice));
+        for advice in &stacks.advice {
+            say(advice);
+        }
         return Ok(format!("{}\n", json::stacks(&stacks.groups)));
     }
     Ok(format!("{}\n", stacks::render(&stacks)))

@@ -1,89 +1,63 @@
-//! Draws a DVM's tree and its jobs.
+//! What `ctl status` and `ctl jobs` print.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use rlaunch_core::text::{count, fold, fold_messages, span};
-use rlaunch_wire::client::{
-    HostState, HostStatus, JobStatus, LINK_DROPS_WINDOW, Status, UNSTABLE_LINK_DROPS,
-};
+use rlaunch_core::text::{fold, fold_messages, span};
+use rlaunch_wire::client::{HostStatus, JobStatus, LINK_DROPS_WINDOW, Status, UNSTABLE_LINK_DROPS};
 
 use super::table;
+use super::tree::{self, Branch, Leaves, census};
 
 /// Up to this many hosts, each has a line. Beyond it, leaves that are alike share one.
 const MAX_UNFOLDED_HOSTS: usize = 24;
-/// A chain of hosts would otherwise run off the screen.
-const MAX_INDENT_CHARS: usize = 30;
-
-/// One line of the tree.
-pub struct Branch<'a> {
-    /// With the drawing to its left.
-    pub label: String,
-    /// All in one state. There are none for a head whose machine is not listed.
-    pub hosts: Vec<&'a HostStatus>,
-}
-
-impl<'a> Branch<'a> {
-    fn new(drawing: &str, hosts: Vec<&'a HostStatus>) -> Self {
-        Self {
-            label: format!("{drawing}{}", fold(hosts.iter().map(|host| host.name.as_str()))),
-            hosts,
-        }
-    }
-
-    /// The label, the state and the slots in use.
-    pub fn cells(&self) -> [String; 3] {
-        let sum = |each: fn(&HostStatus) -> u32| {
-            self.hosts.iter().map(|host| u64::from(each(host))).sum::<u64>()
-        };
-        let (label, slots) =
-            (self.label.clone(), format!("{}/{}", sum(|host| host.used), sum(|host| host.slots)));
-        match self.hosts.first() {
-            Some(host) => [label, host.state.to_string(), slots],
-            None => [label, "head".into(), String::new()],
-        }
-    }
-}
-
-/// `7 hosts: 6 up, 1 lost`.
-pub fn census(hosts: &[HostStatus]) -> String {
-    let states = by_state(hosts.iter())
-        .into_iter()
-        .map(|alike| format!("{} {}", alike.len(), alike[0].state));
-    format!("{}: {}", count(hosts.len(), "host"), Vec::from_iter(states).join(", "))
-}
 
 pub(super) fn render(status: &Status) -> String {
-    let Status { dvm, head_host, head_pid, heads, version, hosts, jobs, .. } = status;
-    let copies = match &heads[..] {
-        [_, others @ ..] if !others.is_empty() => {
-            format!(" with copies on {}", fold(others.iter().map(|it| &**it)))
-        }
-        _ => String::new(),
-    };
-    let mut text = format!(
-        "DVM {dvm} (rlaunch {version}), head on {head_host} (pid {head_pid}){copies}, {}\n\n",
-        census(hosts)
-    );
-    let branches = tree(status, hosts.len() > MAX_UNFOLDED_HOSTS);
-    let rows = branches.iter().map(|branch| {
-        let [label, state, slots] = branch.cells();
-        let transports = BTreeSet::from_iter(branch.hosts.iter().filter_map(|host| host.transport));
-        [label, state, slots, Vec::from_iter(transports.iter().map(ToString::to_string)).join(", ")]
-    });
+    let hosts = &status.hosts;
+    let mut text = format!("{}\n\n", headline(status));
+
+    let leaves = if hosts.len() > MAX_UNFOLDED_HOSTS { Leaves::Folded } else { Leaves::Apart };
+    let branches = tree::branches(status, leaves);
+    let rows = branches.iter().map(host_row);
     text += &table::render(["HOST", "STATE", "SLOTS USED", "TRANSPORT"], rows);
+
     let reasons = hosts.iter().filter_map(|host| Some((&*host.name, host.reason.as_deref()?)));
-    text.extend(fold_messages(reasons).iter().map(|reason| format!("\n{reason}\n")));
-    let unstable = hosts.iter().filter(|host| host.link_drops >= UNSTABLE_LINK_DROPS);
-    if let Some(most) = unstable.clone().map(|host| host.link_drops).max() {
-        let (names, window) = (fold(unstable.map(|host| &*host.name)), span(LINK_DROPS_WINDOW));
-        text +=
-            &format!("\n{names}: unstable link, lost up to {most} times in the last {window}\n");
+    for reason in fold_messages(reasons) {
+        text += &format!("\n{reason}\n");
     }
-    let unfinished = jobs.iter().filter(|job| job.exit_code.is_none());
-    if unfinished.clone().next().is_some() {
-        text += &format!("\n{}", render_jobs(unfinished));
+    if let Some(warning) = describe_unstable_links(hosts) {
+        text += &format!("\n{warning}\n");
+    }
+
+    let unfinished = Vec::from_iter(status.jobs.iter().filter(|job| job.exit_code.is_none()));
+    if !unfinished.is_empty() {
+        text += &format!("\n{}", render_jobs(unfinished.into_iter()));
     }
     text
+}
+
+fn headline(status: &Status) -> String {
+    let Status { dvm, head_host, head_pid, heads, version, hosts, .. } = status;
+    let mut line = format!("DVM {dvm} (rlaunch {version}), head on {head_host} (pid {head_pid})");
+    if heads.len() > 1 {
+        let followers = fold(heads[1..].iter().map(String::as_str));
+        line += &format!(" with copies on {followers}");
+    }
+    format!("{line}, {}", census(hosts))
+}
+
+fn host_row(branch: &Branch) -> [String; 4] {
+    let [label, state, slots] = branch.cells();
+    let transports = BTreeSet::from_iter(branch.hosts.iter().filter_map(|host| host.transport));
+    let transports = Vec::from_iter(transports.iter().map(ToString::to_string));
+    [label, state, slots, transports.join(", ")]
+}
+
+fn describe_unstable_links(hosts: &[HostStatus]) -> Option<String> {
+    let unstable = hosts.iter().filter(|host| host.link_drops >= UNSTABLE_LINK_DROPS);
+    let most = unstable.clone().map(|host| host.link_drops).max()?;
+    let names = fold(unstable.map(|host| host.name.as_str()));
+    let window = span(LINK_DROPS_WINDOW);
+    Some(format!("{names}: unstable link, lost up to {most} times in the last {window}"))
 }
 
 pub(super) fn render_jobs<'a>(jobs: impl Iterator<Item = &'a JobStatus>) -> String {
@@ -102,59 +76,18 @@ pub(super) fn render_jobs<'a>(jobs: impl Iterator<Item = &'a JobStatus>) -> Stri
     table::render(["JOB", "STATE", "RANKS", "ATTEMPT", "EXIT", "COMMAND", "CAUSE"], rows)
 }
 
-/// Its command, after how far it has come if it is a task list.
+/// The job's command. A task list's progress comes before it.
 pub fn describe_work(job: &JobStatus) -> String {
-    let progress = job.tasks.map(|tally| format!("[{tally}] ")).unwrap_or_default();
-    progress + &job.command.replace(char::is_control, " ")
-}
-
-pub fn tree(status: &Status, folding: bool) -> Vec<Branch<'_>> {
-    // The head may outlive its machine's daemon.
-    let is_root =
-        |host: &&HostStatus| host.name == status.head_host && host.state != HostState::Drained;
-    let (root, others): (Vec<_>, Vec<_>) = status.hosts.iter().partition(is_root);
-    let mut children = BTreeMap::<_, Vec<_>>::new();
-    for host in others {
-        children.entry(host.parent.as_deref()).or_default().push(host);
+    let command = job.command.replace(char::is_control, " ");
+    match job.tasks {
+        Some(tally) => format!("[{tally}] {command}"),
+        None => command,
     }
-    let mut rows = vec![Branch { label: status.head_host.clone(), hosts: root }];
-    // Each entry is a line's hosts, the drawing to the left of its branch, and whether it is last.
-    let mut pending = Vec::new();
-    let (mut parent, mut indent) = (status.head_host.as_str(), String::new());
-    loop {
-        let below = children.remove(&Some(parent)).unwrap_or_default();
-        let stands_alone =
-            |host: &&HostStatus| !folding || children.contains_key(&Some(&*host.name));
-        let (alone, leaves): (Vec<_>, Vec<_>) = below.into_iter().partition(stands_alone);
-        let lines = alone.into_iter().map(|host| vec![host]).chain(by_state(leaves.into_iter()));
-        pending.extend(
-            lines.rev().enumerate().map(|(from_end, hosts)| (hosts, indent.clone(), from_end == 0)),
-        );
-
-        let Some((hosts, left, is_last)) = pending.pop() else { break };
-        parent = &hosts[0].name;
-        rows.push(Branch::new(&format!("{left}{}", if is_last { "└─ " } else { "├─ " }), hosts));
-        indent = left
-            .chars()
-            .chain(if is_last { "   " } else { "│  " }.chars())
-            .take(MAX_INDENT_CHARS)
-            .collect();
-    }
-    // Hosts with no daemon, and orphans that have yet to find a parent.
-    rows.extend(
-        by_state(children.into_values().flatten()).into_iter().map(|hosts| Branch::new("", hosts)),
-    );
-    rows
-}
-
-fn by_state<'a>(hosts: impl Iterator<Item = &'a HostStatus>) -> Vec<Vec<&'a HostStatus>> {
-    let mut groups = BTreeMap::<HostState, Vec<_>>::new();
-    hosts.for_each(|host| groups.entry(host.state).or_default().push(host));
-    groups.into_values().collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use rlaunch_wire::client::HostState;
     use rlaunch_wire::transport::Transport::{Local, Quic};
 
     use super::*;
@@ -206,8 +139,8 @@ n5        lost   0/2
     fn a_drained_host_is_not_the_root_though_the_head_is_on_its_machine() {
         let mut status = dvm(2, 2, 9);
         status.hosts[0].state = HostState::Drained;
-        let rows =
-            Vec::from_iter(tree(&status, false).iter().map(|branch| branch.cells()[..2].join(" ")));
+        let branches = tree::branches(&status, Leaves::Apart);
+        let rows = Vec::from_iter(branches.iter().map(|branch| branch.cells()[..2].join(" ")));
         assert_eq!(rows, ["n0 head", "└─ n1 up", "n0 drained"]);
     }
 

@@ -7,14 +7,24 @@ pub fn render<const N: usize>(
     header: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> String {
-    let rows = Vec::from_iter([header.map(String::from)].into_iter().chain(rows));
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        let widths = rows.iter().map(|row| row[column].chars().count());
-        widths.filter(|&width| width <= MAX_COLUMN_WIDTH).max().unwrap_or_default()
-    });
-    let lines = rows.iter().map(|row| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
-        format!("{}\n", String::from_iter(cells).trim_end())
-    });
-    lines.collect()
+    let mut lines = vec![header.map(String::from)];
+    lines.extend(rows);
+
+    let mut widths = [0; N];
+    for line in &lines {
+        for (cell, width) in line.iter().zip(&mut widths) {
+            let chars = cell.chars().count();
+            if chars <= MAX_COLUMN_WIDTH {
+                *width = chars.max(*width);
+            }
+        }
+    }
+
+    let mut text = String::new();
+    for line in &lines {
+        let cells = line.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        text += String::from_iter(cells).trim_end();
+        text.push('\n');
+    }
+    text
 }

@@ -11,7 +11,7 @@ pub(super) enum FrontEndEvent {
     Cancelled,
     Status(Box<JobStatus>),
     Done(Outcome),
-    AllWritten { are_last_words_in_view: bool },
+    AllWritten { is_stderr_tail_in_view: bool },
     WriteFailed(io::Error),
     StdinFailed(Failure),
 }

@@ -8,22 +8,24 @@ pub mod sink;
 pub mod stdin;
 pub mod terminal;
 
+mod ending;
 mod event;
 mod writer;
 
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::unistd::Pid;
-use rlaunch_actors::os;
 use rlaunch_core::output_client::front_end_outcome;
-use rlaunch_wire::client::{JobControl, JobStatus, Outcome, Reply};
+use rlaunch_os as os;
+use rlaunch_wire::client::{Cause, JobControl, JobStatus, Outcome, Reply};
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::transcript::Transcript;
 use rlaunch_wire::{Rank, exit};
 use signal_hook::consts::{SIGINT, SIGSTOP, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
 
+use self::ending::Ending;
 use self::event::FrontEndEvent;
 use self::sink::{Sink, Waker};
 use self::writer::Writer;
@@ -35,12 +37,10 @@ use crate::verbosity;
 
 /// How long a reader may hold up the end of a job that was told to stop.
 const READER_PATIENCE: Duration = Duration::from_millis(500);
-/// How long a second Ctrl-C waits to hear that the ranks are dead.
-const KILL_PATIENCE: Duration = Duration::from_secs(3);
-/// How long the head may take to say that it has heard of a stop, before it is not waited for.
-const HEAD_PATIENCE: Duration = Duration::from_secs(10);
 
-/// `terminal_rank` is the one under `--pty`, and `own_head` the head of a DVM that was made for this job.
+/// Follows the job to its end, and fails as it has.
+///
+/// `terminal_rank` is the rank under `--pty`, and `own_head` the head of a DVM that was made for this job.
 pub fn follow(
     connection: HeadConnection,
     transcript: &Transcript,
@@ -52,43 +52,17 @@ pub fn follow(
     let control = connection.control();
     let (writer, happened) = start_threads(connection, transcript, terminal_rank, make_sink)
         .inspect_err(|Failure(why)| {
-            control.say(|_| JobControl::Stop(Signal::KILL, why.clone()));
+            control.send(JobControl::Stop { signal: Signal::KILL, outcome: why.clone() });
         })?;
-    let mut session =
-        FrontEnd { control: control.clone(), writer, status: None, ending: Ending::default() };
-    session.wait(&happened);
+    let mut front_end = FrontEnd { control, writer, status: None, ending: Ending::default() };
+    front_end.wait(&happened);
+
     terminal::restore();
     fetched::remove_partial_files();
-    if let Some(head) = own_head.filter(|_| session.ending.outcome.is_some()) {
-        let has_job_ended = session.status.as_ref().is_some_and(|job| job.exit_code.is_some());
-        if control.is_direct() {
-            // It exits right after its last word, and nothing may be left when we return.
-            let _ = nix::sys::wait::waitpid(head, None);
-        } else if has_job_ended {
-            // Another head has ended the DVM. One that was cut off would look for it for minutes.
-            let _ = nix::sys::signal::kill(head, nix::sys::signal::SIGTERM);
-        }
+    if let Some(head) = own_head {
+        front_end.see_head_out(head);
     }
-    let mut outcome = session.ending.into_outcome();
-    if let Some(status) = &session.status {
-        outcome = front_end_outcome(status, outcome);
-    }
-    let cause = session.status.as_ref().and_then(|status| status.cause.as_ref());
-    let is_expected = verbosity::expects_failures()
-        && cause.is_some_and(|cause| cause.rank.is_some())
-        && !(exit::TIMEOUT..=exit::NOT_FOUND).contains(&outcome.exit_code);
-    session.writer.say_last(outcome.message.clone().filter(|_| !is_expected), READER_PATIENCE);
-    if let Some(status) = session.status.map(|status| result_file::concluded(status, &outcome)) {
-        session.writer.say_last(left_files::render(&status), READER_PATIENCE);
-        session
-            .writer
-            .say_last(transcript.has_summary.then(|| summary::render(&status)), READER_PATIENCE);
-        transcript
-            .result_file
-            .iter()
-            .try_for_each(|path| result_file::write(path.as_ref(), &status))?;
-    }
-    Failure::check(Outcome { message: None, ..outcome })
+    front_end.conclude(transcript)
 }
 
 fn start_threads(
@@ -99,23 +73,34 @@ fn start_threads(
 ) -> Result<(Writer, Receiver<FrontEndEvent>), Failure> {
     let directory = transcript.output_dir.as_ref().map(|path| OutputDirectory::new(path.into()));
     let mut output = Output::new(transcript, directory, connection.control());
-    output.terminal_rank = terminal_rank;
+    output.printer.terminal_rank = terminal_rank;
     let is_interactive = terminal_rank.is_some();
     let (events, happened) = mpsc::channel();
     watch_signals(events.clone(), is_interactive)?;
     let writer = Writer::start(|waker| make_sink(output, waker), events.clone())?;
-    let (stdin, to_writer) = (stdin::StdinForwarder::start(connection.control())?, writer.sender());
+    let stdin = stdin::StdinForwarder::start(connection.control())?;
+    let to_writer = writer.sender();
     start_thread(move || dispatch(connection, &stdin, is_interactive, &to_writer, &events))?;
     Ok((writer, happened))
 }
 
 fn watch_signals(events: Sender<FrontEndEvent>, is_interactive: bool) -> Result<(), Failure> {
-    let all = signals::FOR_THE_JOB.map(|signal| signal as i32);
-    let all = all.into_iter().chain(is_interactive.then_some(SIGWINCH));
-    let mut signals = signals::catch(all.filter(|&signal| !os::is_ignored(signal)))?;
-    start_thread(move || signals.forever().try_for_each(|n| events.send(FrontEndEvent::Signal(n))))
+    let mut wanted = Vec::from(signals::FOR_THE_JOB.map(|signal| signal as i32));
+    if is_interactive {
+        wanted.push(SIGWINCH);
+    }
+    wanted.retain(|&signal| !os::is_ignored(signal));
+    let mut signals = signals::catch(wanted)?;
+    start_thread(move || {
+        for signal in signals.forever() {
+            if events.send(FrontEndEvent::Signal(signal)).is_err() {
+                return;
+            }
+        }
+    })
 }
 
+/// Gives each of the head's replies to the thread that it is for, until the last or until that thread is gone.
 fn dispatch(
     mut connection: HeadConnection,
     stdin: &stdin::StdinForwarder,
@@ -159,110 +144,129 @@ struct FrontEnd {
     ending: Ending,
 }
 
-/// How far the job's end has come.
-#[derive(Default)]
-struct Ending {
-    /// Why this front end stopped the job, which outranks whatever the ranks then did.
-    own_reason: Option<Outcome>,
-    cancelled: bool,
-    kill_deadline: Option<Instant>,
-    /// Set until the head has confirmed that it stops the job.
-    head_deadline: Option<Instant>,
-    outcome: Option<Outcome>,
-    /// All output has been written, or what is left has been given up.
-    output_settled: bool,
-}
-
 impl FrontEnd {
     fn wait(&mut self, happened: &Receiver<FrontEndEvent>) {
         while !self.ending.is_complete() {
-            let patience = if self.ending.cancelled { READER_PATIENCE / 4 } else { Duration::MAX };
+            // Only a job that was told to stop has deadlines to look at.
+            let patience =
+                if self.ending.is_cancelled() { READER_PATIENCE / 4 } else { Duration::MAX };
             match happened.recv_timeout(patience) {
-                Ok(FrontEndEvent::Signal(signal)) => self.handle_signal(signal),
-                Ok(FrontEndEvent::Cancelled) => {
-                    (self.ending.cancelled, self.ending.head_deadline) = (true, None)
-                }
-                Ok(FrontEndEvent::Status(status)) => self.status = Some(*status),
-                Ok(FrontEndEvent::Done(outcome)) => {
-                    (self.ending.outcome, self.ending.head_deadline) = (Some(outcome), None)
-                }
-                Ok(FrontEndEvent::AllWritten { are_last_words_in_view }) => {
-                    self.ending.output_settled = true;
-                    let cause = self.status.as_ref().and_then(|status| status.cause.as_ref());
-                    if let Some((outcome, cause)) = self.ending.outcome.as_mut().zip(cause)
-                        && are_last_words_in_view
-                    {
-                        outcome.message = Some(cause.message.clone());
-                    }
-                }
-                Ok(FrontEndEvent::WriteFailed(error)) => self.handle_write_failure(error),
-                Ok(FrontEndEvent::StdinFailed(failure)) => self.stop(Signal::TERM, failure),
+                Ok(event) => self.handle(event),
                 Err(_) if self.writer.is_stuck(READER_PATIENCE) => self.drop_output(),
                 Err(_) => {}
             }
         }
     }
 
+    fn handle(&mut self, event: FrontEndEvent) {
+        match event {
+            FrontEndEvent::Signal(signal) => self.handle_signal(signal),
+            FrontEndEvent::Cancelled => self.ending.hear_cancelled(),
+            FrontEndEvent::Status(status) => self.status = Some(*status),
+            FrontEndEvent::Done(outcome) => self.ending.hear_outcome(outcome),
+            FrontEndEvent::AllWritten { is_stderr_tail_in_view } => {
+                self.ending.settle_output();
+                // The head's message would repeat the end of the rank's stderr.
+                if is_stderr_tail_in_view && let Some(cause) = self.cause() {
+                    self.ending.reword(cause.message.clone());
+                }
+            }
+            FrontEndEvent::WriteFailed(error) => {
+                self.stop(Signal::TERM, Failure::unwritable(error));
+                self.drop_output();
+            }
+            FrontEndEvent::StdinFailed(failure) => self.stop(Signal::TERM, failure),
+        }
+    }
+
     fn handle_signal(&mut self, number: i32) {
         let signal = Signal(number as u8);
         match number {
-            SIGUSR1 | SIGUSR2 => self.control.say(|replay| replay.signal(signal)),
+            SIGUSR1 | SIGUSR2 => self.control.send_signal(signal),
             SIGWINCH => {
-                self.control.say(|_| os::terminal_size(io::stdin()).map(JobControl::Resize))
+                if let Some(size) = os::terminal_size(io::stdin()) {
+                    self.control.send(JobControl::Resize(size));
+                }
             }
             SIGTSTP => {
                 // Ranks have no terminal, and the kernel drops a SIGTSTP for such processes.
-                self.control.say(|replay| replay.signal(Signal::STOP));
+                self.control.send_signal(Signal::STOP);
                 let _ = signal_hook::low_level::raise(SIGSTOP);
-                self.control.say(|replay| replay.signal(Signal::CONT));
+                self.control.send_signal(Signal::CONT);
             }
-            SIGINT if self.ending.own_reason.is_some() => {
+            SIGINT if self.ending.was_stopped_here() => {
                 let Failure(outcome) = Failure::silent(exit::by_signal(signal));
-                self.control.say(|replay| replay.for_good(JobControl::Stop(Signal::KILL, outcome)));
-                self.ending.kill_deadline.get_or_insert(Instant::now() + KILL_PATIENCE);
+                self.control.send_for_good(JobControl::Stop { signal: Signal::KILL, outcome });
+                self.ending.await_kill();
                 self.drop_output();
             }
             _ => self.stop(signal, Failure::silent(exit::by_signal(signal))),
         }
     }
 
-    fn handle_write_failure(&mut self, error: io::Error) {
-        self.stop(Signal::TERM, Failure::unwritable(error));
-        self.drop_output();
-    }
-
     fn stop(&mut self, signal: Signal, Failure(reason): Failure) {
-        if self.ending.own_reason.is_none() {
-            self.ending.own_reason = Some(reason.clone());
-            self.ending.cancelled = true;
-            self.ending.head_deadline =
-                self.ending.outcome.is_none().then(|| Instant::now() + HEAD_PATIENCE);
-            self.control.say(|replay| replay.for_good(JobControl::Stop(signal, reason)));
+        if self.ending.was_stopped_here() {
+            return;
         }
+        self.ending.stop_here(reason.clone());
+        self.control.send_for_good(JobControl::Stop { signal, outcome: reason });
     }
 
     fn drop_output(&mut self) {
-        if !std::mem::replace(&mut self.ending.output_settled, true) {
-            self.writer.discard();
-            self.control.say(|replay| replay.for_good(JobControl::DiscardOutput));
+        if self.ending.is_output_settled() {
+            return;
         }
-    }
-}
-
-impl Ending {
-    fn is_complete(&self) -> bool {
-        let mut deadlines = self.kill_deadline.iter().chain(&self.head_deadline);
-        let out_of_patience = deadlines.any(|&deadline| deadline <= Instant::now());
-        out_of_patience || (self.outcome.is_some() && self.output_settled)
+        self.ending.settle_output();
+        self.writer.discard();
+        self.control.send_for_good(JobControl::DiscardOutput);
     }
 
-    fn into_outcome(self) -> Outcome {
-        let mut outcome = self.own_reason.or(self.outcome).unwrap_or_default();
-        if self.head_deadline.is_some() {
-            let silence = "the head does not answer, so the job may run on\n\
-                 if its DVM is still there, `rlaunch ctl jobs` shows the job and `rlaunch ctl kill` ends it";
-            outcome.message.get_or_insert(silence.into());
+    fn cause(&self) -> Option<&Cause> {
+        self.status.as_ref()?.cause.as_ref()
+    }
+
+    /// For the head of a DVM that was made for this job.
+    fn see_head_out(&self, head: Pid) {
+        if !self.ending.has_outcome() {
+            return;
         }
-        outcome
+        let has_job_ended = self.status.as_ref().is_some_and(|job| job.exit_code.is_some());
+        if self.control.is_direct() {
+            // The head exits right after its last reply, and nothing may be left when we return.
+            let _ = nix::sys::wait::waitpid(head, None);
+        } else if has_job_ended {
+            // Another head has ended the DVM. One that was cut off would look for it for minutes.
+            let _ = nix::sys::signal::kill(head, nix::sys::signal::SIGTERM);
+        }
+    }
+
+    /// Says how the job has ended, and writes its result file.
+    fn conclude(self, transcript: &Transcript) -> Result<(), Failure> {
+        let has_rank_failed = self.cause().is_some_and(|cause| cause.rank.is_some());
+        let Self { writer, status, ending, .. } = self;
+        let mut outcome = ending.into_outcome();
+        if let Some(status) = &status {
+            outcome = front_end_outcome(status, outcome);
+        }
+
+        let is_own_exit_code = (exit::TIMEOUT..=exit::NOT_FOUND).contains(&outcome.exit_code);
+        let is_expected = verbosity::expects_failures() && has_rank_failed && !is_own_exit_code;
+        if !is_expected && let Some(message) = &outcome.message {
+            writer.say_last(message, READER_PATIENCE);
+        }
+
+        if let Some(status) = status {
+            let status = result_file::concluded(status, &outcome);
+            if let Some(places) = left_files::render(&status) {
+                writer.say_last(&places, READER_PATIENCE);
+            }
+            if transcript.has_summary {
+                writer.say_last(&summary::render(&status), READER_PATIENCE);
+            }
+            if let Some(path) = &transcript.result_file {
+                result_file::write(path.as_ref(), &status)?;
+            }
+        }
+        Failure::check(Outcome { message: None, ..outcome })
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use rlaunch_actors::os;
+use rlaunch_os as os;
 use rlaunch_wire::client::Reply;
 
 use crate::connection::HeadConnection;
@@ -51,14 +51,22 @@ impl ProgressLine {
 
     /// `None` takes the line away.
     pub fn show(&mut self, text: Option<&str>) {
-        let line = text.filter(|_| self.is_due()).and_then(|text| {
-            // A line that wraps could not be erased. Some terminals give their width as 0.
-            let columns = os::terminal_size(io::stderr())?.columns.checked_sub(1).unwrap_or(79);
-            Some(String::from_iter(format!("rlaunch: {text}").chars().take(columns.into())))
-        });
-        if std::mem::replace(&mut self.visible, line.is_some()) || self.visible {
-            let _ = io::stderr()
-                .write_all(format!("{ERASE_LINE}{}", line.unwrap_or_default()).as_bytes());
+        let line = if self.is_due() { text.and_then(fit_to_terminal) } else { None };
+        let was_visible = self.visible;
+        self.visible = line.is_some();
+        if was_visible || self.visible {
+            let drawing = format!("{ERASE_LINE}{}", line.unwrap_or_default());
+            let _ = io::stderr().write_all(drawing.as_bytes());
         }
     }
+}
+
+/// A line that wraps could not be erased. `None` if stderr is no terminal.
+fn fit_to_terminal(text: &str) -> Option<String> {
+    let columns = match os::terminal_size(io::stderr())?.columns {
+        // Some terminals do not know their width.
+        0 => 80,
+        columns => usize::from(columns),
+    };
+    Some(format!("rlaunch: {text}").chars().take(columns - 1).collect())
 }

@@ -11,11 +11,11 @@ use rlaunch_wire::client::Reply;
 pub trait Sink: Send {
     fn show(&mut self, reply: &Reply) -> io::Result<()>;
 
-    /// For when no reply waits, after many bytes, and after a [`Waker::wake`].
+    /// Called when no reply waits, after many bytes, and after a [`Waker::wake`].
     fn catch_up(&mut self) -> io::Result<()>;
 
-    /// Whether the user has the failed rank's last words before their eyes.
-    fn are_last_words_in_view(&mut self) -> bool {
+    /// Whether the end of the failed rank's stderr is on the user's screen.
+    fn is_stderr_tail_in_view(&mut self) -> bool {
         false
     }
 }
@@ -30,6 +30,10 @@ pub struct Waker {
 impl Waker {
     /// `None` if the sink is gone.
     pub fn wake(&self) -> Option<()> {
-        if self.is_woken.swap(true, SeqCst) { Some(()) } else { self.replies.send(None).ok() }
+        let was_woken = self.is_woken.swap(true, SeqCst);
+        if !was_woken {
+            self.replies.send(None).ok()?;
+        }
+        Some(())
     }
 }

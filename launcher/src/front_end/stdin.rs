@@ -13,8 +13,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::{SFlag, fstat, stat};
 use nix::sys::uio::pread;
 use nix::unistd::{Whence, getpgrp, lseek, tcgetpgrp};
-use rlaunch_actors::os;
 use rlaunch_core::stdin::{Lookup, MAX_REPLAY_BYTES, ReplayBuffer};
+use rlaunch_os as os;
 use rlaunch_wire::client::{JobControl, StdinChunk};
 use signal_hook::consts::SIGTTIN;
 
@@ -28,13 +28,13 @@ const FOREGROUND_CHECK: Duration = Duration::from_millis(100);
 pub struct StdinForwarder {
     control: Control,
     history: Arc<Mutex<History>>,
-    /// Each has the reading thread read one chunk.
+    /// Each request has the reading thread read one chunk.
     requests: Sender<()>,
 }
 
 struct History {
     buffer: ReplayBuffer,
-    /// One for each chunk, if standard input is a file.
+    /// Where each chunk came from, if standard input is a file.
     extents: Vec<Extent>,
     is_reading: bool,
 }
@@ -62,17 +62,17 @@ impl StdinForwarder {
                 match read(is_terminal) {
                     Ok(bytes) => {
                         let chunk = lock(&history).add(offset, bytes);
-                        control.say(|_| JobControl::Stdin(chunk));
+                        control.send(JobControl::Stdin(chunk));
                     }
                     // The chunk stays unanswered for good, so no rank sees an end.
-                    Err(why) => control.say(|replay| replay.for_good(JobControl::StdinLost(why))),
+                    Err(why) => control.send_for_good(JobControl::StdinLost(why)),
                 }
             }
         })?;
         // The head then knows that nothing is cut off, should this process die before a rank has started.
         if is_null_device() {
             let end = lock(&forwarder.history).add(None, Bytes::new());
-            forwarder.control.say(|replay| replay.for_good(JobControl::Stdin(end)));
+            forwarder.control.send_for_good(JobControl::Stdin(end));
         }
         Ok(forwarder)
     }
@@ -81,27 +81,29 @@ impl StdinForwarder {
         lock(&self.history).buffer.consume(chunks);
     }
 
-    /// Fails if a restarted rank wants what cannot be had again.
+    /// Sends this chunk, now or once it has been read. Fails if a restarted rank wants what cannot be had again.
     pub fn send(&self, number: u64) -> Result<(), Failure> {
         let mut history = lock(&self.history);
         let chunk = match history.buffer.look_up(number) {
             Lookup::Kept(chunk) => chunk,
             Lookup::Dropped => history.read_again(number)?,
-            Lookup::Unread if !std::mem::replace(&mut history.is_reading, true) => {
+            Lookup::Unread if history.is_reading => return Ok(()),
+            Lookup::Unread => {
+                history.is_reading = true;
                 return self.requests.send(()).map_err(Failure::internal);
             }
-            Lookup::Unread => return Ok(()),
         };
-        self.control.say(|_| JobControl::Stdin(chunk));
+        self.control.send(JobControl::Stdin(chunk));
         Ok(())
     }
 }
 
 impl History {
     fn add(&mut self, offset: Option<u64>, bytes: Bytes) -> StdinChunk {
-        let extent =
-            |offset| Extent { offset, length: bytes.len(), crc32: crc32fast::hash(&bytes) };
-        self.extents.extend(offset.map(extent));
+        if let Some(offset) = offset {
+            let crc32 = crc32fast::hash(&bytes);
+            self.extents.push(Extent { offset, length: bytes.len(), crc32 });
+        }
         self.is_reading = false;
         self.buffer.push(bytes)
     }
@@ -112,14 +114,13 @@ impl History {
                 "the restarted job cannot have its standard input again: {why}"
             ))
         };
-        let &Extent { offset, length, crc32 } =
-            self.extents.get(number as usize).ok_or_else(|| {
-                refusal(&format!(
-                    "it came through a pipe, and was over the limit of {} MiB\n\
-                 save it to a file, and give that with <",
-                    MAX_REPLAY_BYTES >> 20
-                ))
-            })?;
+        let Some(&Extent { offset, length, crc32 }) = self.extents.get(number as usize) else {
+            let limit = MAX_REPLAY_BYTES >> 20;
+            return Err(refusal(&format!(
+                "it came through a pipe, and was over the limit of {limit} MiB\n\
+                 save it to a file, and give that with <"
+            )));
+        };
         let mut bytes = vec![0; length];
         match pread(io::stdin(), &mut bytes, offset.cast_signed()) {
             Ok(read) if read == length && crc32fast::hash(&bytes) == crc32 => {

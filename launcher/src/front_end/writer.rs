@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rlaunch_wire::client::Reply;
-use rlaunch_wire::output::Stream;
+use rlaunch_wire::output::OutputItem;
 
 use super::event::FrontEndEvent;
 use super::sink::{Sink, Waker};
@@ -39,7 +39,8 @@ impl Writer {
         make_sink: impl FnOnce(Waker) -> Result<Box<dyn Sink>, Failure>,
         events: Sender<FrontEndEvent>,
     ) -> Result<Self, Failure> {
-        let ((replies, queued), shared) = (mpsc::channel(), Arc::<Shared>::default());
+        let (replies, queued) = mpsc::channel();
+        let shared = Arc::<Shared>::default();
         let sink =
             make_sink(Waker { replies: replies.clone(), is_woken: shared.is_woken.clone() })?;
         let theirs = shared.clone();
@@ -61,16 +62,15 @@ impl Writer {
     }
 
     /// If output was given up, stderr may be stuck too, and gets only so long.
-    pub fn say_last(&self, message: Option<String>, patience: Duration) {
-        let Some(message) = message else { return };
+    pub fn say_last(&self, message: &str, patience: Duration) {
         let (done, on_done) = mpsc::channel();
-        let copy = message.clone();
+        let copy = message.to_owned();
         let started = start_thread(move || {
             say(&copy);
             done.send(())
         });
         if started.is_err() {
-            return say(&message);
+            return say(message);
         }
         let discarding = self.shared.discarding.load(Relaxed);
         let _ = on_done.recv_timeout(if discarding { patience } else { Duration::MAX });
@@ -97,25 +97,29 @@ fn write_all(
     };
     let mut bytes = 0;
     loop {
-        let next = queued.try_recv();
-        if next.is_err() || bytes >= ACKNOWLEDGE_BYTES {
+        let waiting = queued.try_recv().ok();
+        if waiting.is_none() || bytes >= ACKNOWLEDGE_BYTES {
             attempt(Duration::ZERO, &mut || sink.catch_up())?;
             bytes = 0;
         }
-        let Some(reply) = next.or_else(|_| queued.recv()).ok()? else {
+        let next = match waiting {
+            Some(next) => next,
+            None => queued.recv().ok()?,
+        };
+        let Some(reply) = next else {
             shared.is_woken.store(false, SeqCst);
             continue;
         };
         let extra_time = match &reply {
-            Reply::Output(.., chunk) if chunk.stream == Stream::Files => DISK_PATIENCE,
+            Reply::Output { item: OutputItem::Fetched(_), .. } => DISK_PATIENCE,
             _ => Duration::ZERO,
         };
         attempt(extra_time, &mut || sink.show(&reply))?;
         match reply {
-            Reply::Output(.., chunk) => bytes += chunk.bytes.len(),
+            Reply::Output { item, .. } => bytes += item.payload_bytes(),
             Reply::Done(_) if !shared.discarding.load(Relaxed) => {
-                let are_last_words_in_view = sink.are_last_words_in_view();
-                return events.send(FrontEndEvent::AllWritten { are_last_words_in_view }).ok();
+                let is_stderr_tail_in_view = sink.is_stderr_tail_in_view();
+                return events.send(FrontEndEvent::AllWritten { is_stderr_tail_in_view }).ok();
             }
             _ => {}
         }

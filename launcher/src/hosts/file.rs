@@ -13,53 +13,87 @@ use crate::text_file::{check_decoded, read_text};
 pub(super) const MAX_FILE_BYTES: u64 = 256 << 20;
 const EXPECTED_KEYS: &str = "expected slots=N, max_slots=N, port=N or user=NAME";
 
-pub fn read(path: &Path, bare: Slots) -> Result<Listing, Failure> {
-    let listing = parse(&read_text(path, MAX_FILE_BYTES)?, bare).map_err(|(line, problem)| {
-        Failure::usage(format!("{}:{line}: {problem}", path.display()))
-    })?;
-    match listing.hosts.is_empty() {
-        true => Err(Failure::usage(format!("{} lists no host", path.display()))),
-        false => Ok(listing),
-    }
+/// What is wrong with a line.
+#[derive(Debug)]
+struct Mistake {
+    /// Counted from 1.
+    line: usize,
+    problem: String,
 }
 
-/// An error comes with its line's number.
-pub(super) fn parse(text: &str, bare: Slots) -> Result<Listing, (usize, String)> {
-    let (mut roster, mut comment_opened) = (Roster::default(), None);
+/// `bare` is the slots of a host that is named once, with no count.
+pub fn read(path: &Path, bare: Slots) -> Result<Listing, Failure> {
+    let text = read_text(path, MAX_FILE_BYTES)?;
+    let listing = parse(&text, bare).map_err(|Mistake { line, problem }| {
+        Failure::usage(format!("{}:{line}: {problem}", path.display()))
+    })?;
+    if listing.hosts.is_empty() {
+        return Err(Failure::usage(format!("{} lists no host", path.display())));
+    }
+    Ok(listing)
+}
+
+fn parse(text: &str, bare: Slots) -> Result<Listing, Mistake> {
+    let mut roster = Roster::default();
+    let mut comments = Comments::default();
     let lines = text.lines().flat_map(|line| line.split('\r'));
     for (number, line) in (1..).zip(lines) {
         // Files that were joined with `cat` have a byte order mark on more than the first line.
-        let line = strip_comments(line.trim_start_matches('\u{feff}'), number, &mut comment_opened);
-        parse_line(&line, &mut roster).map_err(|problem| (number, problem))?;
+        let line = comments.strip(line.trim_start_matches('\u{feff}'), number);
+        parse_line(&line, &mut roster).map_err(|problem| Mistake { line: number, problem })?;
     }
-    match comment_opened {
-        Some(number) => Err((number, "`/*`: expected a */ to close this comment".into())),
-        None => Ok(roster.finish(bare)),
+
+    if let Some(line) = comments.open_since {
+        return Err(Mistake { line, problem: "`/*`: expected a */ to close this comment".into() });
+    }
+    Ok(roster.finish(bare))
+}
+
+/// Removes `#`, `//` and `/* */` comments, line by line.
+#[derive(Default)]
+struct Comments {
+    /// The line of a `/*` that has not been closed yet.
+    open_since: Option<usize>,
+}
+
+impl Comments {
+    fn strip(&mut self, line: &str, number: usize) -> String {
+        let mut kept = String::new();
+        let mut rest = line;
+        loop {
+            if self.open_since.is_some() {
+                let Some((_, after)) = rest.split_once("*/") else { return kept };
+                self.open_since = None;
+                rest = after;
+            }
+
+            let (code, comment) = rest.split_at(start_of_comment(rest));
+            kept.push_str(code);
+            kept.push(' ');
+
+            let Some(inside) = comment.strip_prefix("/*") else { return kept };
+            self.open_since = Some(number);
+            rest = inside;
+        }
     }
 }
 
-fn strip_comments(mut rest: &str, number: usize, opened: &mut Option<usize>) -> String {
-    let mut kept = String::new();
-    loop {
-        if opened.is_some() {
-            let Some((_, after)) = rest.split_once("*/") else { return kept };
-            (rest, *opened) = (after, None);
+/// The text's length if it has no comment.
+fn start_of_comment(text: &str) -> usize {
+    for (offset, _) in text.match_indices(['#', '/']) {
+        if ["#", "//", "/*"].iter().any(|mark| text[offset..].starts_with(mark)) {
+            return offset;
         }
-        let mut starts = rest.match_indices(['#', '/']).map(|(at, _)| at);
-        let start = starts.find(|&at| ["#", "//", "/*"].iter().any(|s| rest[at..].starts_with(s)));
-        let (code, comment) = rest.split_at(start.unwrap_or(rest.len()));
-        kept.extend([code, " "]);
-        let Some(inside) = comment.strip_prefix("/*") else { return kept };
-        (rest, *opened) = (inside, Some(number));
     }
+    text.len()
 }
 
 fn parse_line(line: &str, roster: &mut Roster) -> Result<(), String> {
     check_decoded(line)?;
-    let tightened = ["=", ","].iter().fold(line.to_owned(), |line, mark| {
-        Vec::from_iter(line.split(mark).map(str::trim)).join(mark)
-    });
-    let mut words = tightened.split_whitespace();
+    let line = remove_spaces_round("=", line);
+    let line = remove_spaces_round(",", &line);
+
+    let mut words = line.split_whitespace();
     let Some(hosts) = words.next() else { return Ok(()) };
     let mut attributes = Attributes::default();
     for word in words {
@@ -69,6 +103,11 @@ fn parse_line(line: &str, roster: &mut Roster) -> Result<(), String> {
     roster.add_list(hosts, &attributes)
 }
 
+fn remove_spaces_round(mark: &str, line: &str) -> String {
+    let pieces: Vec<_> = line.split(mark).map(str::trim).collect();
+    pieces.join(mark)
+}
+
 fn parse_attribute<'a>(word: &'a str, attributes: &mut Attributes<'a>) -> Result<(), String> {
     let Some((key, value)) = word.split_once('=') else {
         return Err(format!(
@@ -76,8 +115,9 @@ fn parse_attribute<'a>(word: &'a str, attributes: &mut Attributes<'a>) -> Result
         ));
     };
     let key = key.to_ascii_lowercase();
+    let key_words: Vec<_> = key.split(['-', '_']).collect();
     let is_count = |word| matches!(word, "slots" | "cpu" | "count");
-    match Vec::from_iter(key.split(['-', '_']))[..] {
+    match key_words[..] {
         [count] if is_count(count) => {
             attributes.slots =
                 agree("number of slots", attributes.slots, Some(slot_count(value)?))?;
@@ -144,20 +184,24 @@ mod tests {
             ("a\n/* b\nc", 2, "`/*`: expected a */"),
         ] {
             let error = parse(text, Slots::One).unwrap_err();
-            assert!(error.0 == line && error.1.starts_with(expected), "{text:?}: {error:?}");
+            assert!(
+                error.line == line && error.problem.starts_with(expected),
+                "{text:?}: {error:?}"
+            );
         }
     }
 
     #[test]
     fn no_part_of_a_line_that_each_of_its_hosts_would_copy_can_be_long() {
-        let (long, wide) = ("u".repeat(100_000), "[1,0000000000000000001]".repeat(16));
+        let long = "u".repeat(100_000);
+        let wide = "[1,0000000000000000001]".repeat(16);
         for text in [
             format!("{long}@n[1-99999]"),
             format!("n[1-99999] user={long}"),
             format!("n[1-99999]{long}"),
             format!("n{wide}"),
         ] {
-            let (_, error) = parse(&text, Slots::One).unwrap_err();
+            let error = parse(&text, Slots::One).unwrap_err().problem;
             assert!(error.contains("has at most 25") && error.len() < 200, "{error}");
         }
     }

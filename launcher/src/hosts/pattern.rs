@@ -11,6 +11,8 @@ use crate::failure::quote;
 const MAX_NAME_BYTES: usize = 253;
 /// Linux's `LOGIN_NAME_MAX`, less its NUL.
 const MAX_USER_BYTES: usize = 255;
+/// Any number of this many digits fits in a `u64`.
+const MAX_DIGITS: usize = 19;
 
 #[derive(Debug)]
 pub(super) struct Pattern<'a> {
@@ -31,84 +33,105 @@ pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
 }
 
 pub(super) fn parse(item: &str) -> Result<Pattern<'_>, String> {
-    let parse = || {
-        let (excludes, rest) = item.strip_prefix('^').map_or((false, item), |rest| (true, rest));
-        let (user, rest) =
-            rest.rsplit_once('@').map_or((None, rest), |(user, rest)| (Some(user), rest));
-        let (names, slots) = names_and_count(rest)?;
-        let slots = slots.map(slot_count).transpose()?;
-        Ok(Pattern { excludes, user: user.map(check_user).transpose()?, names, slots })
-    };
-    parse().map_err(|expected: String| format!("{}: {expected}", quote(item)))
+    parse_parts(item).map_err(|expected| format!("{}: {expected}", quote(item)))
 }
 
-fn names_and_count(text: &str) -> Result<(Vec<String>, Option<&str>), String> {
-    if let Some(address) = ipv6(text) {
-        return Ok((vec![address], None));
-    }
-    let (name, count) = match text.rsplit_once(':') {
-        Some((name, count)) if !count.contains(']') => (name, Some(count)),
-        _ => (text, None),
+fn parse_parts(item: &str) -> Result<Pattern<'_>, String> {
+    let excludes = item.starts_with('^');
+    let rest = item.strip_prefix('^').unwrap_or(item);
+    let (user, rest) = match rest.rsplit_once('@') {
+        Some((user, rest)) => (Some(user), rest),
+        None => (None, rest),
     };
-    let bracketed = name.strip_prefix('[').and_then(|name| ipv6(name.strip_suffix(']')?));
-    Ok((bracketed.map_or_else(|| expand(name), |address| Ok(vec![address]))?, count))
+    let (name, count) = match rest.rsplit_once(':') {
+        Some((name, count)) if !is_ipv6(rest) && !count.contains(']') => (name, Some(count)),
+        _ => (rest, None),
+    };
+
+    let bracketed = name.strip_prefix('[').and_then(|name| name.strip_suffix(']'));
+    let names = match bracketed {
+        Some(address) if is_ipv6(address) => vec![address.to_owned()],
+        _ if is_ipv6(rest) => vec![rest.to_owned()],
+        _ => expand(name)?,
+    };
+    let slots = count.map(slot_count).transpose()?;
+    let user = user.map(check_user).transpose()?;
+    Ok(Pattern { excludes, user, names, slots })
 }
 
-fn ipv6(text: &str) -> Option<String> {
+/// With or without a zone, as in `fe80::1%ib0`.
+fn is_ipv6(text: &str) -> bool {
     let (address, zone) = text.split_once('%').unwrap_or((text, "0"));
-    (address.parse::<Ipv6Addr>().is_ok() && is_plain(zone) && text.len() <= MAX_NAME_BYTES)
-        .then(|| text.to_owned())
+    address.parse::<Ipv6Addr>().is_ok() && is_plain(zone) && text.len() <= MAX_NAME_BYTES
 }
 
+/// Every name that a pattern such as `r[1-2]n[01-16]` stands for.
 fn expand(pattern: &str) -> Result<Vec<String>, String> {
-    let too_long = || format!("a host's name has at most {MAX_NAME_BYTES} characters");
-    let (mut names, mut rest) = (vec![String::new()], pattern);
-    loop {
-        let (literal, ranges) = rest.split_once('[').map_or((rest, None), |(l, r)| (l, Some(r)));
-        if names.iter().map(String::len).max().unwrap_or_default() + literal.len() > MAX_NAME_BYTES
-        {
-            return Err(too_long());
-        }
-        names.iter_mut().for_each(|name| name.push_str(literal));
-        let Some(ranges) = ranges else { break };
-        let (ranges, after) = ranges.split_once(']').ok_or("expected a ] to close the [")?;
+    let mut names = vec![String::new()];
+    let mut rest = pattern;
+    while let Some((literal, bracketed)) = rest.split_once('[') {
+        append_to_each(&mut names, literal)?;
+        let (ranges, after) = bracketed.split_once(']').ok_or("expected a ] to close the [")?;
         let numbers = numbers(ranges, MAX_HOSTS / names.len())?;
-        names = names
-            .iter()
-            .flat_map(|name| numbers.iter().map(move |n| format!("{name}{n}")))
-            .collect();
+
+        let mut longer = Vec::with_capacity(names.len() * numbers.len());
+        for name in &names {
+            longer.extend(numbers.iter().map(|number| format!("{name}{number}")));
+        }
+        names = longer;
         rest = after;
     }
-    // This is what keeps a name from ever being taken for an option, or meaning something to a shell.
-    match is_plain(&names[0]) {
-        true => Ok(names),
-        false => Err(
+    append_to_each(&mut names, rest)?;
+
+    // This keeps a name from ever being taken for an option, or meaning something to a shell. The
+    // names differ only in their digits, so the first stands for all.
+    if !is_plain(&names[0]) {
+        return Err(
             "expected a host name: letters, digits, dots, underscores and, after the first, dashes"
                 .into(),
-        ),
+        );
     }
+    Ok(names)
 }
 
-/// `09-11,20`, each as wide as the first of its range.
+fn append_to_each(names: &mut [String], literal: &str) -> Result<(), String> {
+    let longest = names.iter().map(String::len).max().unwrap_or_default();
+    if longest + literal.len() > MAX_NAME_BYTES {
+        return Err(format!("a host's name has at most {MAX_NAME_BYTES} characters"));
+    }
+    for name in names {
+        name.push_str(literal);
+    }
+    Ok(())
+}
+
+/// At most `room` numbers, from ranges such as `09-11,20`. Each is as wide as the first of its range.
 fn numbers(ranges: &str, room: usize) -> Result<Vec<String>, String> {
+    const EXPECTED: &str =
+        "expected numbers and rising ranges between the brackets, as in [01-16,20]";
     let mut numbers = Vec::new();
     for range in ranges.split(',').map(str::trim) {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let number = |text: &str| {
-            text.parse::<u64>().ok().filter(|_| text.len() < 20 && !text.starts_with('+'))
-        };
-        let Some((low, high)) = number(first).zip(number(last)).filter(|(low, high)| low <= high)
-        else {
-            return Err(
-                "expected numbers and rising ranges between the brackets, as in [01-16,20]".into(),
-            );
-        };
+        let low = number(first).ok_or(EXPECTED)?;
+        let high = number(last).ok_or(EXPECTED)?;
+        if low > high {
+            return Err(EXPECTED.into());
+        }
         if high - low >= (room - numbers.len()) as u64 {
             return Err(format!("that is over the limit of {MAX_HOSTS} hosts"));
         }
-        numbers.extend((low..=high).map(|number| format!("{number:0width$}", width = first.len())));
+
+        let width = first.len();
+        numbers.extend((low..=high).map(|number| format!("{number:0width$}")));
     }
     Ok(numbers)
+}
+
+fn number(text: &str) -> Option<u64> {
+    if text.len() > MAX_DIGITS || text.starts_with('+') {
+        return None;
+    }
+    text.parse().ok()
 }
 
 fn is_plain(word: &str) -> bool {
@@ -116,18 +139,18 @@ fn is_plain(word: &str) -> bool {
     !word.is_empty() && !word.starts_with('-') && word.chars().all(allowed)
 }
 
-/// A directory service's names can hold an `@` of their own.
 pub(super) fn check_user(user: &str) -> Result<&str, String> {
-    match user.split('@').all(is_plain) {
-        _ if user.len() > MAX_USER_BYTES => {
-            Err(format!("a user's name has at most {MAX_USER_BYTES} characters"))
-        }
-        true => Ok(user),
-        false => Err(
+    if user.len() > MAX_USER_BYTES {
+        return Err(format!("a user's name has at most {MAX_USER_BYTES} characters"));
+    }
+    // A directory service's names can hold an `@` of their own.
+    if !user.split('@').all(is_plain) {
+        return Err(
             "expected a user name: letters, digits, dots, underscores and, after the first, dashes"
                 .into(),
-        ),
+        );
     }
+    Ok(user)
 }
 
 pub(super) fn slot_count(text: &str) -> Result<u32, String> {

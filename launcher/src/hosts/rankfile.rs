@@ -9,23 +9,26 @@ use rlaunch_wire::host::HostSpec;
 
 use super::file::MAX_FILE_BYTES;
 use super::pattern;
-use crate::cli::cpu_lists;
 use crate::failure::{Failure, quote};
+use crate::settings::values::cpu_lists;
 use crate::text_file::read_text;
 
-/// Each rank's host and CPUs. `+n2` names the third of the `listed` hosts.
-pub fn read(
-    path: &Path,
-    listed: &[HostSpec],
-    cpu: Level,
-) -> Result<Vec<(String, CpuList)>, Failure> {
+/// Where one rank runs.
+#[derive(Debug, PartialEq)]
+pub struct Place {
+    pub host: String,
+    pub cpus: CpuList,
+}
+
+/// Each rank's place, by rank. `+n2` names the third of the `listed` hosts.
+pub fn read(path: &Path, listed: &[HostSpec], cpu: Level) -> Result<Vec<Place>, Failure> {
     parse(&read_text(path, MAX_FILE_BYTES)?, listed, cpu)
         .map_err(|problem| Failure::usage(format!("{}{problem}", path.display())))
 }
 
 /// An error is worded to follow the file's name.
-fn parse(text: &str, listed: &[HostSpec], cpu: Level) -> Result<Vec<(String, CpuList)>, String> {
-    let mut ranks = BTreeMap::new();
+fn parse(text: &str, listed: &[HostSpec], cpu: Level) -> Result<Vec<Place>, String> {
+    let mut places = BTreeMap::new();
     for (number, line) in (1..).zip(text.lines()) {
         let line = line.split('#').next().unwrap_or_default().trim();
         if line.is_empty() {
@@ -33,37 +36,50 @@ fn parse(text: &str, listed: &[HostSpec], cpu: Level) -> Result<Vec<(String, Cpu
         }
         let (rank, place) =
             parse_line(line, listed, cpu).map_err(|why| format!(":{number}: {why}"))?;
-        if ranks.insert(rank, place).is_some() {
+        if places.insert(rank, place).is_some() {
             return Err(format!(":{number}: rank {rank} is listed twice"));
         }
     }
-    match (0..ranks.len().max(1) as Rank).find(|rank| !ranks.contains_key(rank)) {
+
+    // Even an empty file must have rank 0.
+    let size = places.len().max(1) as Rank;
+    match (0..size).find(|rank| !places.contains_key(rank)) {
         Some(missing) => Err(format!(" has no line for rank {missing}")),
-        None => Ok(ranks.into_values().collect()),
+        None => Ok(places.into_values().collect()),
     }
 }
 
-fn parse_line(
-    line: &str,
-    listed: &[HostSpec],
-    cpu: Level,
-) -> Result<(Rank, (String, CpuList)), String> {
+fn parse_line(line: &str, listed: &[HostSpec], cpu: Level) -> Result<(Rank, Place), String> {
     let expected = || format!("{}: expected `rank N=HOST slot=CORES`", quote(line));
-    let words = Vec::from_iter(line.split(['=', ' ', '\t']).filter(|word| !word.is_empty()));
-    let [keyword, rank, host, slot, ref cores @ ..] = words[..] else { return Err(expected()) };
-    let is_slot = ["slot", "slots"].contains(&&*slot.to_ascii_lowercase());
-    let rank = rank.parse().ok().filter(|_| keyword.eq_ignore_ascii_case("rank") && is_slot);
-    let host = match host.strip_prefix("+n").map(str::parse::<usize>) {
-        Some(Ok(index)) => listed
-            .get(index)
-            .map(|host| host.name.clone())
-            .ok_or(format!("{host}: only {} hosts are listed", listed.len()))?,
-        _ => match <[String; 1]>::try_from(pattern::parse(host)?.names) {
-            Ok([name]) => name,
-            Err(_) => return Err(expected()),
-        },
+    let words: Vec<_> = line.split(['=', ' ', '\t']).filter(|word| !word.is_empty()).collect();
+    let [rank_keyword, rank, host, slot_keyword, cores @ ..] = &words[..] else {
+        return Err(expected());
     };
-    Ok((rank.ok_or_else(expected)?, (host, cpu_lists::of_rankfile(&cores.concat(), cpu)?)))
+
+    let host = host_name(host, listed)?.ok_or_else(expected)?;
+    let has_keywords = rank_keyword.eq_ignore_ascii_case("rank")
+        && ["slot", "slots"].iter().any(|keyword| slot_keyword.eq_ignore_ascii_case(keyword));
+    if !has_keywords {
+        return Err(expected());
+    }
+    let rank = rank.parse().map_err(|_| expected())?;
+    let cpus = cpu_lists::of_rankfile(&cores.concat(), cpu)?;
+    Ok((rank, Place { host, cpus }))
+}
+
+/// `None` if the word stands for several hosts.
+fn host_name(word: &str, listed: &[HostSpec]) -> Result<Option<String>, String> {
+    if let Some(index) = word.strip_prefix("+n")
+        && let Ok(index) = index.parse::<usize>()
+    {
+        return match listed.get(index) {
+            Some(host) => Ok(Some(host.name.clone())),
+            None => Err(format!("{word}: only {} hosts are listed", listed.len())),
+        };
+    }
+
+    let mut names = pattern::parse(word)?.names;
+    Ok(if names.len() == 1 { names.pop() } else { None })
 }
 
 #[cfg(test)]

@@ -25,12 +25,21 @@ pub struct Listing {
     pub mentions: Vec<Mentions>,
 }
 
-/// Of one host, one after another.
+/// Mentions of one host that follow each other.
 #[derive(Clone, Debug)]
 pub struct Mentions {
     pub host: String,
     pub times: u32,
+    /// Of all these mentions together.
     pub slots: u32,
+}
+
+/// [`Mentions`] with an index for the name, which a file of millions of lines need not copy.
+#[derive(Debug)]
+struct Run {
+    host: usize,
+    times: u32,
+    slots: u32,
 }
 
 impl From<Vec<HostSpec>> for Listing {
@@ -47,8 +56,7 @@ pub(super) struct Roster {
     index: HashMap<String, usize>,
     excluded: HashSet<String>,
     names_read: usize,
-    /// Each as a host's index, and then as [`Mentions`] has it.
-    mentions: Vec<(usize, u32, u32)>,
+    runs: Vec<Run>,
 }
 
 impl Roster {
@@ -73,6 +81,7 @@ impl Roster {
         if max_slots.is_some_and(|max_slots| slots > Some(max_slots)) {
             return Err("its slots are more than its max_slots".into());
         }
+
         self.names_read += pattern.names.len();
         for name in pattern.names {
             if pattern.excludes {
@@ -87,6 +96,7 @@ impl Roster {
                 })?;
             }
         }
+
         if self.hosts.len().max(self.excluded.len()) > MAX_HOSTS {
             Err(format!("that is over the limit of {MAX_HOSTS} hosts"))
         } else if self.names_read > MAX_RANKS as usize {
@@ -97,40 +107,49 @@ impl Roster {
     }
 
     fn merge(&mut self, new: HostSpec) -> Result<(), String> {
-        let at = *self.index.entry(new.name.to_ascii_lowercase()).or_insert(self.hosts.len());
-        let (_, times, slots) = self.mentions.pop_if(|(last, ..)| *last == at).unwrap_or_default();
-        self.mentions.push((at, times + 1, slots.saturating_add(new.slots.count(1))));
-        let Some(host) = self.hosts.get_mut(at) else {
+        let index = *self.index.entry(new.name.to_ascii_lowercase()).or_insert(self.hosts.len());
+        let added_slots = new.slots.count(1);
+        match self.runs.last_mut() {
+            Some(run) if run.host == index => {
+                run.times += 1;
+                run.slots = run.slots.saturating_add(added_slots);
+            }
+            _ => self.runs.push(Run { host: index, times: 1, slots: added_slots }),
+        }
+
+        let Some(host) = self.hosts.get_mut(index) else {
             self.hosts.push(new);
             return Ok(());
         };
         host.user = agree("user", host.user.take(), new.user)?;
         host.port = agree("port", host.port, new.port)?;
-        let (had, adds) = (host.slots.count(1), new.slots.count(1));
-        host.slots = Slots::Declared(had.saturating_add(adds));
-        if host.max_slots.or(new.max_slots).is_some() {
-            host.max_slots =
-                Some(host.max_slots.unwrap_or(had).saturating_add(new.max_slots.unwrap_or(adds)));
+
+        let old_slots = host.slots.count(1);
+        host.slots = Slots::Declared(old_slots.saturating_add(added_slots));
+        if host.max_slots.is_some() || new.max_slots.is_some() {
+            let old_max = host.max_slots.unwrap_or(old_slots);
+            let added_max = new.max_slots.unwrap_or(added_slots);
+            host.max_slots = Some(old_max.saturating_add(added_max));
         }
         Ok(())
     }
 
-    /// `bare` is what a host has that was named once, with no count.
+    /// `bare` is the slots of a host that was named once, with no count.
     pub fn finish(mut self, bare: Slots) -> Listing {
-        let has_repeats = self.mentions.iter().map(|&(_, times, _)| times as usize).sum::<usize>()
-            > self.hosts.len();
-        let mentions = self.mentions.iter().filter(|_| has_repeats);
-        let mentions = mentions.map(|&(at, times, slots)| Mentions {
-            host: self.hosts[at].name.clone(),
-            times,
-            slots,
-        });
-        let mentions = mentions.collect();
+        let mut mentions = Vec::new();
+        let mention_count: usize = self.runs.iter().map(|run| run.times as usize).sum();
+        if mention_count > self.hosts.len() {
+            for Run { host, times, slots } in self.runs {
+                mentions.push(Mentions { host: self.hosts[host].name.clone(), times, slots });
+            }
+        }
+
         self.hosts.retain(|host| !self.excluded.contains(&host.name.to_ascii_lowercase()));
-        self.hosts
-            .iter_mut()
-            .filter(|host| host.slots == Slots::One)
-            .for_each(|host| host.slots = bare);
+        for host in &mut self.hosts {
+            if host.slots == Slots::One {
+                host.slots = bare;
+            }
+        }
         Listing { hosts: self.hosts, mentions }
     }
 }
@@ -150,6 +169,7 @@ fn refuse_number_after_name(list: &str) -> Result<(), String> {
     Ok(())
 }
 
+/// The value that either mention gives for `what`, unless they give two.
 pub(super) fn agree<T>(what: &str, one: Option<T>, other: Option<T>) -> Result<Option<T>, String>
 where
     T: PartialEq + std::fmt::Display,

@@ -11,33 +11,45 @@ pub fn slurm_gpus() -> BTreeMap<String, u32> {
     if !std::env::vars_os().any(|(name, _)| name.to_str().is_some_and(is_about_gpus)) {
         return BTreeMap::new();
     }
+
     let mut scontrol = Command::new("scontrol");
     scontrol.args(["--details", "show", "job"]).args(std::env::var_os("SLURM_JOB_ID"));
-    let details = scontrol.stdin(Stdio::null()).output().map(|output| output.stdout);
-    parse(&String::from_utf8_lossy(&details.unwrap_or_default()))
+    match scontrol.stdin(Stdio::null()).output() {
+        Ok(output) => parse(&String::from_utf8_lossy(&output.stdout)),
+        Err(_) => BTreeMap::new(),
+    }
 }
 
 fn parse(details: &str) -> BTreeMap<String, u32> {
-    let nodes = details.lines().filter_map(|line| {
+    let mut gpus = BTreeMap::new();
+    for line in details.lines() {
         let field = |name| line.split_whitespace().find_map(|word| word.strip_prefix(name));
-        let (nodes, gpus) = (field("Nodes=")?, count_gpus(field("GRES=")?));
-        let names = pattern::items(nodes).flat_map(pattern::parse).flat_map(|item| item.names);
-        Some(names.map(move |name| (name, gpus)))
-    });
-    let mut gpus = BTreeMap::from_iter(nodes.flatten());
+        let (Some(nodes), Some(resources)) = (field("Nodes="), field("GRES=")) else { continue };
+
+        let count = count_gpus(resources);
+        for item in pattern::items(nodes) {
+            let Ok(pattern) = pattern::parse(item) else { continue };
+            gpus.extend(pattern.names.into_iter().map(|name| (name, count)));
+        }
+    }
+
     if gpus.values().all(|&count| count == 0) {
         gpus.clear();
     }
     gpus
 }
 
-/// `gpu:a100:2(IDX:0,3),gpu:1(IDX:4),nic:1(IDX:0)`.
+/// `resources` is as in `gpu:a100:2(IDX:0,3),gpu:1(IDX:4),nic:1(IDX:0)`.
 fn count_gpus(resources: &str) -> u32 {
-    let each = resources.split(')').filter_map(|resource| {
-        let resource = resource.split('(').next()?.rsplit(',').next()?;
-        resource.strip_prefix("gpu:")?.rsplit(':').next()?.parse::<u32>().ok()
-    });
-    each.sum()
+    resources.split(')').filter_map(gpus_of_resource).sum()
+}
+
+/// `text` is as in `,gpu:a100:2(IDX:0,3`.
+fn gpus_of_resource(text: &str) -> Option<u32> {
+    let before_indexes = text.split('(').next()?;
+    let resource = before_indexes.rsplit(',').next()?;
+    let type_and_count = resource.strip_prefix("gpu:")?;
+    type_and_count.rsplit(':').next()?.parse().ok()
 }
 
 #[cfg(test)]

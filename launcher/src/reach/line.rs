@@ -17,16 +17,17 @@ pub struct Line {
     pub dvm: String,
     pub replies: BufReader<UnixStream>,
     pub greeting: Greeting,
-    /// It leads straight to a head on this machine.
+    /// The line leads straight to a head on this machine.
     pub is_direct: bool,
-    /// It runs through the agent.
+    /// The line runs through the agent.
     pub is_relayed: bool,
 }
 
-/// Why there is none.
+/// Why a call has not become a [`Line`].
 pub enum Obstacle {
     /// The head has not answered in time.
     Silence,
+    /// The head speaks another protocol.
     OtherRelease,
     /// There is no such DVM.
     Absent(Failure),

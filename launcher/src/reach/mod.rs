@@ -9,21 +9,27 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use rlaunch_actors::head::{Agent, Forwarding};
-use rlaunch_actors::state_dir::StateDir;
+use rlaunch_os::state_dir::StateDir;
 use rlaunch_wire::host::HostSpec;
 
 pub use self::line::{GREETING_WAIT, Line, Obstacle, read_greeting};
-use self::local::dvms_by_nearness;
+use self::local::nearest_dvms;
 pub use self::local::{all_dvms, dial_here};
 pub use self::proxies::PROXY_MARK;
 use self::proxies::{follow, race_proxies};
 use crate::failure::Failure;
 
-static VIA: OnceLock<(Agent, HostSpec)> = OnceLock::new();
+static VIA: OnceLock<Via> = OnceLock::new();
+
+/// The host that `--via` names, and the way there.
+struct Via {
+    agent: Agent,
+    host: HostSpec,
+}
 
 /// From here on, all DVMs are looked for on that host.
 pub fn set_via(agent: Agent, host: HostSpec) {
-    VIA.get_or_init(|| (agent, host));
+    VIA.get_or_init(|| Via { agent, host });
 }
 
 pub fn is_via() -> bool {
@@ -36,7 +42,7 @@ pub fn choose_dvm(name: Option<&str>) -> Result<String, Failure> {
     if name.is_some() || is_via() {
         return Ok(name.unwrap_or_default().to_owned());
     }
-    let mut names = dvms_by_nearness()?.find(|names| !names.is_empty()).unwrap_or_default();
+    let mut names = nearest_dvms()?;
     if names.len() > 1 {
         names.retain(|name| runs_elsewhere(name) != Some(false));
     }
@@ -63,19 +69,21 @@ pub fn runs_elsewhere(dvm: &str) -> Option<bool> {
 
 /// With an `identity`, no other DVM of that name will do.
 pub fn dial(dvm: &str, patience: Duration, identity: Option<u64>) -> Result<Line, Obstacle> {
-    if let Some((agent, host)) = VIA.get() {
+    if let Some(Via { agent, host }) = VIA.get() {
         return race_proxies(agent, std::slice::from_ref(host), dvm, identity);
     }
-    let forwarding = Forwarding::read(&StateDir::open()?, dvm);
-    let forwarding = forwarding.filter(|it| identity.is_none_or(|wanted| wanted == it.identity));
+    let forwarding = Forwarding::read(&StateDir::open()?, dvm)
+        .filter(|forwarding| identity.is_none_or(|wanted| wanted == forwarding.identity));
     let Some(forwarding) = forwarding else { return dial_here(dvm, patience, identity) };
-    match dial_here(dvm, GREETING_WAIT / 3, identity) {
-        Err(obstacle @ (Obstacle::Silence | Obstacle::Absent(_))) => {
-            follow(&forwarding, dvm, identity.is_some()).map_err(|other| match (other, obstacle) {
-                (Obstacle::Absent(_), obstacle) => obstacle,
-                (other, _) => other,
-            })
-        }
+
+    // The DVM has other heads, so this machine's is not waited for long.
+    let obstacle_here = match dial_here(dvm, GREETING_WAIT / 3, identity) {
+        Err(obstacle @ (Obstacle::Silence | Obstacle::Absent(_))) => obstacle,
+        result => return result,
+    };
+    let was_served = identity.is_some();
+    match follow(&forwarding, dvm, was_served) {
+        Err(Obstacle::Absent(_)) => Err(obstacle_here),
         result => result,
     }
 }

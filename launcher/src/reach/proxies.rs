@@ -4,14 +4,14 @@ use std::io::{BufRead, BufReader};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
 use nix::sys::signal::SigSet;
 use rlaunch_actors::head::{Agent, Forwarding};
-use rlaunch_actors::os;
 use rlaunch_core::text::{fold, last_lines};
+use rlaunch_os as os;
 use rlaunch_wire::exit;
 use rlaunch_wire::host::HostSpec;
 
@@ -55,7 +55,9 @@ pub(super) fn race_proxies(
     identity: Option<u64>,
 ) -> Result<Line, Obstacle> {
     let (report, results) = mpsc::channel();
-    let (mut waiting, mut running, mut obstacle) = (hosts.iter(), 0, None);
+    let mut waiting = hosts.iter();
+    let mut running = 0;
+    let mut obstacle = None;
     loop {
         if let Some(host) = waiting.next() {
             start_proxy(agent, host, dvm, report.clone())?;
@@ -63,36 +65,33 @@ pub(super) fn race_proxies(
         } else if running == 0 {
             return Err(obstacle.unwrap_or(Obstacle::Silence));
         }
-        let result = match results.recv_timeout(if waiting.len() > 0 {
-            PROXY_STAGGER
-        } else {
-            PROXY_WAIT
-        }) {
-            Ok(result) => result,
-            Err(_) if waiting.len() > 0 => continue,
-            Err(_) => {
-                let hosts = fold(hosts.iter().map(|host| &*host.name));
-                return Err(Failure::internal(format!(
-                    "{hosts}: the agent brought no answer in time"
-                ))
-                .into());
+        let has_more_hosts = waiting.len() > 0;
+        let patience = if has_more_hosts { PROXY_STAGGER } else { PROXY_WAIT };
+        let Ok(result) = results.recv_timeout(patience) else {
+            if has_more_hosts {
+                continue;
             }
+            let hosts = fold(hosts.iter().map(|host| &*host.name));
+            let message = format!("{hosts}: the agent brought no answer in time");
+            return Err(Obstacle::Failure(Failure::internal(message)));
         };
         running -= 1;
-        obstacle = match result {
+
+        let latest = match result {
             Ok(line) if identity.is_none_or(|wanted| wanted == line.greeting.identity) => {
                 return Ok(line);
             }
-            Ok(_) => {
-                obstacle.or(Some(Obstacle::Absent(Failure::usage(format!("DVM {dvm} has ended")))))
-            }
-            Err(absence @ Obstacle::Absent(_)) => obstacle.or(Some(absence)),
-            Err(other) => Some(other),
+            Ok(_) => Obstacle::Absent(Failure::usage(format!("DVM {dvm} has ended"))),
+            Err(latest) => latest,
         };
+        let is_absence = matches!(latest, Obstacle::Absent(_));
+        if obstacle.is_none() || !is_absence {
+            obstacle = Some(latest);
+        }
     }
 }
 
-/// The agent ends when its line is closed.
+/// Logs in to the host, and reports the line or what stood in its way. The agent ends when its line is closed.
 fn start_proxy(
     agent: &Agent,
     host: &HostSpec,
@@ -100,45 +99,60 @@ fn start_proxy(
     report: mpsc::Sender<Result<Line, Obstacle>>,
 ) -> Result<(), Failure> {
     let (stream, far_end) = UnixStream::pair()?;
-    let mut command = agent.start_proxy(host, Some(dvm).filter(|name| !name.is_empty()));
-    command
-        .stdin(OwnedFd::from(far_end.try_clone()?))
-        .stdout(OwnedFd::from(far_end))
-        .stderr(Stdio::piped());
+    let name = if dvm.is_empty() { None } else { Some(dvm) };
+    let mut command = agent.start_proxy(host, name);
+    command.stdin(OwnedFd::from(far_end.try_clone()?));
+    command.stdout(OwnedFd::from(far_end));
+    command.stderr(Stdio::piped());
     // Ctrl-C is for the job.
-    let child = command.process_group(0).spawn().map_err(|error| {
-        Failure::internal(format!(
-            "cannot run {}: {}",
-            command.get_program().display(),
-            os::diagnose(&error)
-        ))
+    command.process_group(0);
+    let login = command.spawn().map_err(|error| {
+        let program = command.get_program().display();
+        Failure::internal(format!("cannot run {program}: {}", os::diagnose(&error)))
     })?;
     let host = host.name.clone();
-    start_thread(move || {
-        // The main thread may hold signals back, and this one must not die of them in its place.
-        let _ = SigSet::all().thread_block();
-        let mut replies = BufReader::new(stream);
-        let mut lines = (&mut replies).split(b'\n').map_while(Result::ok);
-        if let Some(dvm) = lines
-            .find_map(|line| Some(str::from_utf8(&line).ok()?.strip_prefix(PROXY_MARK)?.to_owned()))
-        {
-            let greeting =
-                read_greeting(&mut replies).and_then(|greeting| greeting.ok_or(Obstacle::Silence));
-            let _ = report.send(greeting.map(|greeting| Line {
-                dvm,
-                replies,
-                greeting,
-                is_direct: false,
-                is_relayed: true,
-            }));
-            drop(report);
-            return drop(child.wait_with_output());
+    start_thread(move || watch_proxy(&host, login, stream, report))
+}
+
+fn watch_proxy(
+    host: &str,
+    login: Child,
+    stream: UnixStream,
+    report: mpsc::Sender<Result<Line, Obstacle>>,
+) {
+    // The main thread may hold signals back, and this one must not die of them in its place.
+    let _ = SigSet::all().thread_block();
+    let mut replies = BufReader::new(stream);
+    if let Some(dvm) = skip_to_mark(&mut replies) {
+        let _ = report.send(await_greeting(dvm, replies));
+        // A line that came too late is closed with the channel, and that ends its login.
+        drop(report);
+        let _ = login.wait_with_output();
+        return;
+    }
+
+    let Ok(output) = login.wait_with_output() else { return };
+    let message = format!("{host}: {}", last_lines(&output.stderr).replace("rlaunch: ", ""));
+    let obstacle = if output.status.code() == Some(exit::USAGE.into()) {
+        Obstacle::Absent(Failure::usage(message))
+    } else {
+        Obstacle::Failure(Failure::internal(message))
+    };
+    let _ = report.send(Err(obstacle));
+}
+
+/// Returns the name of the DVM that the proxy has reached.
+fn skip_to_mark(output: &mut impl BufRead) -> Option<String> {
+    for line in output.split(b'\n') {
+        let line = line.ok()?;
+        if let Some(dvm) = line.strip_prefix(PROXY_MARK.as_bytes()) {
+            return Some(String::from_utf8_lossy(dvm).into_owned());
         }
-        let Ok(output) = child.wait_with_output() else { return };
-        let message = format!("{host}: {}", last_lines(&output.stderr).replace("rlaunch: ", ""));
-        let _ = report.send(Err(match output.status.code() == Some(exit::USAGE.into()) {
-            true => Obstacle::Absent(Failure::usage(message)),
-            false => Failure::internal(message).into(),
-        }));
-    })
+    }
+    None
+}
+
+fn await_greeting(dvm: String, mut replies: BufReader<UnixStream>) -> Result<Line, Obstacle> {
+    let greeting = read_greeting(&mut replies)?.ok_or(Obstacle::Silence)?;
+    Ok(Line { dvm, replies, greeting, is_direct: false, is_relayed: true })
 }

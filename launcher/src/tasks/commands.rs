@@ -10,10 +10,10 @@ use super::shell_syntax::{self, Command, Statement};
 use crate::failure::{Failure, quote};
 
 pub(super) const BOURNE_SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"];
-/// Comments that are orders to another tool, or to a later release.
-const ORDERS: [&str; 2] = ["#DISBATCH", "#RLAUNCH"];
-/// These are followed by an option, which tells them from an ordinary comment.
-const BATCH_ORDERS: [&str; 6] = ["#SBATCH", "#PBS", "#BSUB", "#$", "#HQ", "#SWARM"];
+/// Comments that are directives to another tool, or to a later release.
+const DIRECTIVES: [&str; 2] = ["#DISBATCH", "#RLAUNCH"];
+/// A batch system's directive is followed by an option, which tells it from an ordinary comment.
+const BATCH_DIRECTIVES: [&str; 6] = ["#SBATCH", "#PBS", "#BSUB", "#$", "#HQ", "#SWARM"];
 /// How the variables begin by which other tools tell tasks apart. Here they would all be empty.
 const FOREIGN_VARIABLES: [&str; 4] =
     ["DISBATCH_", "PARALLEL_SEQ", "PARALLEL_JOBSLOT", "HQ_TASK_ID"];
@@ -37,6 +37,7 @@ impl Commands {
         }
     }
 
+    /// The next command, which may have many lines.
     pub fn read(&mut self) -> Result<Option<Vec<u8>>, Failure> {
         while let Some(line) = self.lines.read_value()? {
             let number = self.lines.number();
@@ -58,9 +59,9 @@ impl Commands {
         let mut words = comment.split_whitespace();
         let first = words.next().unwrap_or_default();
         let has_option = words.next().is_some_and(|word| word.starts_with('-'));
-        if ORDERS.iter().any(|order| order.eq_ignore_ascii_case(first))
-            || (BATCH_ORDERS.contains(&first) && has_option)
-        {
+        let is_directive = DIRECTIVES.iter().any(|directive| directive.eq_ignore_ascii_case(first));
+        let is_batch_directive = BATCH_DIRECTIVES.contains(&first) && has_option;
+        if is_directive || is_batch_directive {
             return Err(format!(
                 "{first} lines are not supported, and the tasks would run without this one\n\
                  say it with options or in each task, or put a space after the # to skip it"
@@ -88,7 +89,9 @@ impl Commands {
             );
             return Err(self.lines.refuse(line, problem));
         }
-        let problem = if matches!(&statement.commands[..], [only] if name_of(only) == b"wait") {
+
+        let is_wait = matches!(&statement.commands[..], [only] if name_of(only) == b"wait");
+        let problem = if is_wait {
             "`wait` would hold up none of the lines below, since all tasks run side by side\n\
              run what must come later as a list of its own"
                 .into()
@@ -100,16 +103,22 @@ impl Commands {
                 quote(&String::from_utf8_lossy(&statement.text))
             )
         } else {
-            return self.dependency.take().map_or(Ok(()), Err);
+            // An ordinary command, which must not follow such a line.
+            return match self.dependency.take() {
+                Some(refusal) => Err(refusal),
+                None => Ok(()),
+            };
         };
-        self.dependency.get_or_insert(self.lines.refuse(line, problem));
+        if self.dependency.is_none() {
+            self.dependency = Some(self.lines.refuse(line, problem));
+        }
         Ok(())
     }
 
     /// For a shell whose syntax is not known here.
     fn join_at_backslashes(&mut self, mut text: Vec<u8>) -> Result<Vec<u8>, Failure> {
         let first = self.lines.number();
-        while text.iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1 {
+        while ends_in_backslash(&text) {
             let Some(line) = self.lines.read()? else {
                 let problem = "this command goes on in the next line, and the list ends";
                 return Err(self.lines.refuse(first, problem));
@@ -125,6 +134,12 @@ impl Commands {
     }
 }
 
+/// A backslash that another escapes does not count.
+fn ends_in_backslash(text: &[u8]) -> bool {
+    let backslashes = text.iter().rev().take_while(|&&byte| byte == b'\\').count();
+    backslashes % 2 == 1
+}
+
 /// `interpreter` follows `#!`. A shell's options there, such as `-e`, would be lost.
 fn is_default_shell_enough(interpreter: &str) -> bool {
     let words = Vec::from_iter(interpreter.split_whitespace());
@@ -132,26 +147,29 @@ fn is_default_shell_enough(interpreter: &str) -> bool {
         || words.iter().any(|word| is_among(word, &["rlaunch"]))
 }
 
+/// Whether the program has one of these names, in whichever directory.
 pub(super) fn is_among(program: impl AsRef<Path>, names: &[&str]) -> bool {
     program.as_ref().file_name().is_some_and(|own| names.iter().any(|name| own == *name))
 }
 
-/// The first that the text uses, and that neither it nor the caller has set.
+/// The first of [`FOREIGN_VARIABLES`] that the text uses, and that neither it nor the caller has set.
 fn foreign_variable(text: &[u8]) -> Option<String> {
-    memchr::memchr_iter(b'$', text).find_map(|dollar| {
+    for dollar in memchr::memchr_iter(b'$', text) {
         let rest = &text[dollar + 1..];
         let name = leading_name(rest.strip_prefix(b"{").unwrap_or(rest));
         if !FOREIGN_VARIABLES.iter().any(|start| name.starts_with(start.as_bytes())) {
-            return None;
+            continue;
         }
         let name = String::from_utf8_lossy(name).into_owned();
-        let is_set = std::env::var_os(&name).is_some()
-            || memmem::find(text, format!("{name}=").as_bytes()).is_some();
-        (!is_set).then_some(name)
-    })
+        let is_set_in_text = memmem::find(text, format!("{name}=").as_bytes()).is_some();
+        if !is_set_in_text && std::env::var_os(&name).is_none() {
+            return Some(name);
+        }
+    }
+    None
 }
 
-/// Whether it changes its shell's state, and then does nothing that could use the change.
+/// Whether a statement changes its shell's state, and then does nothing that could use the change.
 fn only_prepares(commands: &[Command]) -> bool {
     let mut has_prepared = false;
     for (index, command) in commands.iter().enumerate() {
@@ -172,7 +190,9 @@ fn changes_state(command: &Command) -> bool {
     let Command::Simple(words) = command else { return *command == Command::FunctionDefinition };
     let arguments = &words[1..];
     let first_is = |choices: &[&str]| {
-        arguments.first().is_some_and(|first| choices.iter().any(|it| it.as_bytes() == first))
+        arguments
+            .first()
+            .is_some_and(|first| choices.iter().any(|choice| choice.as_bytes() == first))
     };
     // Without an operand, most of these only print the state.
     let has_operand = arguments.iter().any(|word| !word.starts_with(b"-")) && !first_is(&["-p"]);

@@ -4,21 +4,21 @@ use std::fmt::Display;
 use std::io::{self, BufRead, Cursor, Read};
 
 use encoding_rs::{Encoding, UTF_8};
-use rlaunch_actors::os::describe;
+use rlaunch_os::describe;
 
 use crate::failure::Failure;
 
 /// Linux takes no longer argument.
 pub(super) const MAX_TASK_BYTES: usize = (128 << 10) - 1;
 const UTF_8_MARK: &[u8] = "\u{feff}".as_bytes();
-/// With room for a byte order mark, a line's ending, and one byte too many.
+/// The longest task, with room for a byte order mark, a line's ending, and one byte too many.
 const MAX_READ_BYTES: u64 = MAX_TASK_BYTES as u64 + 6;
 
 pub(super) struct Lines {
     source: Box<dyn BufRead + Send>,
     /// What messages call the list.
     name: String,
-    /// Of the line that was read last.
+    /// The number of the line that was read last.
     number: u64,
 }
 
@@ -45,20 +45,15 @@ impl Lines {
             return Ok(None);
         }
         self.number += 1;
+
         // Lists that were joined with `cat` have a mark in the middle too.
         let line = line.strip_prefix(UTF_8_MARK).unwrap_or(&line);
         let line = line.strip_suffix(b"\n").unwrap_or(line);
         let line = line.strip_suffix(b"\r").unwrap_or(line);
-        let problem = if line.contains(&0) {
-            "it has a NUL byte; save the list as UTF-8, with one task on each line".into()
-        } else if line.contains(&b'\r') {
-            "it has a carriage return in the middle; end lines with LF or CRLF".into()
-        } else if line.len() > MAX_TASK_BYTES {
-            format!("it is over the limit of {MAX_TASK_BYTES} bytes; put it in a script")
-        } else {
-            return Ok(Some(line.to_vec()));
-        };
-        Err(self.refuse(self.number, problem))
+        match problem_with(line) {
+            Some(problem) => Err(self.refuse(self.number, problem)),
+            None => Ok(Some(line.to_vec())),
+        }
     }
 
     /// The next line that is not blank.
@@ -94,6 +89,18 @@ impl Lines {
         }
         self.source = Box::new(Cursor::new(text.into_owned()));
         Ok(())
+    }
+}
+
+fn problem_with(line: &[u8]) -> Option<String> {
+    if line.contains(&0) {
+        Some("it has a NUL byte; save the list as UTF-8, with one task on each line".into())
+    } else if line.contains(&b'\r') {
+        Some("it has a carriage return in the middle; end lines with LF or CRLF".into())
+    } else if line.len() > MAX_TASK_BYTES {
+        Some(format!("it is over the limit of {MAX_TASK_BYTES} bytes; put it in a script"))
+    } else {
+        None
     }
 }
 

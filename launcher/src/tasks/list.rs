@@ -10,8 +10,8 @@ use super::lines::Lines;
 use super::placeholders::Arguments;
 use super::resume::{History, Verdict};
 use super::source::{Items, Source};
-use crate::cli::tasks::{ListKind, TaskOptions};
 use crate::failure::Failure;
+use crate::settings::{ListKind, TaskOptions};
 
 pub(super) struct List {
     program: OsString,
@@ -20,9 +20,12 @@ pub(super) struct List {
     has_shell_commands: bool,
 }
 
-/// What is to be done about one line of the list.
+/// A step for each item of the list. It ends at the first failure.
+pub(super) type Steps = Box<dyn Iterator<Item = Result<Step, Failure>> + Send>;
+
+/// What is to be done about one item of the list.
 pub(super) enum Step {
-    /// It has succeeded in an earlier run.
+    /// The task has succeeded in an earlier run.
     Skip,
     Run {
         task: Task,
@@ -37,7 +40,9 @@ impl List {
         let kind = options.kind().map_err(Failure::usage)?;
         let has_shell_commands = matches!(kind, ListKind::Commands(_));
         let arguments = if has_shell_commands {
-            Arguments::ending_in_value(&[&argv[1..], &["-c".into()]].concat())
+            let mut shell_options = argv[1..].to_vec();
+            shell_options.push("-c".into());
+            Arguments::ending_in_value(&shell_options)
         } else {
             Arguments::parse(argv, options.replace.as_deref())?
         };
@@ -54,11 +59,12 @@ impl List {
         Ok((Self { program: argv[0].clone(), arguments, has_shell_commands }, source))
     }
 
-    /// For each item of the source in turn, from position 1.
+    /// Call it for each item of the source in turn, from position 1.
     pub fn step(&self, item: &[u8], position: u64, history: &mut History) -> Result<Step, Failure> {
         let too_many = || Failure::usage(format!("that is over the limit of {} tasks", u32::MAX));
         let position = u32::try_from(position).map_err(|_| too_many())?;
         self.arguments.check_stays_text(item)?;
+
         let pattern = || self.command(&self.arguments.fill(item, "{#}"));
         let verdict = if history.is_empty() {
             Verdict::RunsAs(position)
@@ -75,12 +81,12 @@ impl List {
         }
     }
 
-    /// As the log has it, and as a shell would take it.
+    /// A task's command as the log has it, and as a shell would take it.
     pub fn command(&self, arguments: &[OsString]) -> String {
         let bytes = match arguments.last() {
             Some(line) if self.has_shell_commands => line.as_bytes().to_vec(),
             _ => {
-                let words = [&self.program].into_iter().chain(arguments);
+                let words = std::iter::once(&self.program).chain(arguments);
                 shlex::bytes::try_join(words.map(|word| word.as_bytes()))
                     .expect("no line or argument has a NUL")
             }

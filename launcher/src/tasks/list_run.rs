@@ -3,18 +3,18 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 use rlaunch_core::farm::{Farm, FarmEvent, Finished};
 use rlaunch_wire::client::{JobControl, Outcome, Reply};
 use rlaunch_wire::exit;
-use rlaunch_wire::output::Stream;
-use rlaunch_wire::tasks::{CrewNews, Tally};
+use rlaunch_wire::output::OutputItem;
+use rlaunch_wire::tasks::{RunnerGroupNews, Tally, TaskNumber};
 
 use super::ensemble::Ensemble;
+use super::feed::Feed;
 use super::list::{List, Step};
-use super::log::{self, TaskLog};
+use super::log;
 use super::plan::TaskList;
 use super::report::Report;
 use super::results::Results;
@@ -26,20 +26,15 @@ use crate::transcript::Output;
 
 /// How often the terminal and the head hear of progress.
 const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
-const TASKS_IN_TRANSIT: usize = 256;
 
 pub struct ListRun {
     farm: Farm,
     list: Arc<List>,
-    /// `None` after the list's end.
-    incoming: Option<Receiver<Result<Step, Failure>>>,
+    feed: Feed,
     /// What the log is to know each unfinished task by, where that is not its command.
-    patterns: HashMap<u32, String>,
-    read: u64,
-    /// Whether the head has ever given it any.
-    has_slots: bool,
-    /// Why the list has ended early.
-    bad_line: Option<Failure>,
+    patterns: HashMap<TaskNumber, String>,
+    /// Whether the head has ever given the list a slot.
+    has_had_slots: bool,
     ensemble: Option<Ensemble>,
     spools: Spools,
     report: Report,
@@ -47,9 +42,10 @@ pub struct ListRun {
     /// Set when the head has said that all other hosts' files have been fetched.
     hosts_missing_files: Option<Vec<String>>,
     control: Control,
-    /// What the head last heard, and when the terminal last did.
-    told: (Tally, Instant),
-    /// What it has told the head once all tasks had finished.
+    /// What the head last heard of the list's progress.
+    told_tally: Tally,
+    progress_shown_at: Instant,
+    /// What the head was told once all tasks had finished.
     outcome: Option<Outcome>,
 }
 
@@ -61,89 +57,86 @@ impl ListRun {
         control: Control,
         waker: Waker,
     ) -> Result<Self, Failure> {
-        let TaskList {
-            list,
-            steps,
-            total,
-            mut log,
-            is_resumed,
-            fetches,
-            rules,
-            retries,
-            keeps_order,
-            template,
-        } = plan;
-        output.is_resumed = is_resumed;
-        output.job_size = total.and_then(|total| total.try_into().ok()).unwrap_or(0);
-        let ((sender, incoming), mut farm) =
-            (mpsc::sync_channel(TASKS_IN_TRANSIT), Farm::new(rules, retries));
-        farm.tally.total = total;
-        log.iter_mut().try_for_each(TaskLog::start_syncing)?;
-        let (reader, clock) = (waker.clone(), waker.clone());
-        start_thread(move || {
-            for step in steps {
-                let is_last = step.is_err();
-                if sender.send(step).is_err() || reader.wake().is_none() || is_last {
-                    break;
-                }
-            }
-            drop(sender);
-            reader.wake()
-        })?;
-        start_thread(move || {
-            while clock.wake().is_some() {
-                std::thread::sleep(PROGRESS_PERIOD)
-            }
-        })?;
+        output.printer.expect_tasks(plan.total);
+        if plan.is_resumed {
+            output.printer.keep_earlier_output();
+        }
+        let mut farm = Farm::new(plan.rules, plan.retries);
+        farm.tally.total = plan.total;
+
+        let mut log = plan.log;
+        if let Some(log) = &mut log {
+            log.start_syncing()?;
+        }
+        let mut results = Results::new(output, log)?;
+        if plan.fetches {
+            results.hold_lines_until_fetched();
+        }
+        let feed = Feed::start(plan.steps, waker.clone())?;
+        wake_for_progress(waker.clone())?;
+
         Ok(Self {
             farm,
-            list,
-            incoming: Some(incoming),
+            list: plan.list,
+            feed,
             patterns: HashMap::new(),
-            read: 0,
-            has_slots: false,
-            bad_line: None,
-            ensemble: template.map(|template| Ensemble::new(dvm, template, waker)),
-            spools: Spools::new(keeps_order),
-            report: Report::new(rules.timeout.is_some()),
-            results: Results::new(output, log, fetches)?,
+            has_had_slots: false,
+            ensemble: plan
+                .template
+                .map(|template| Ensemble::new(dvm, template, control.clone(), waker)),
+            spools: if plan.keeps_order { Spools::in_list_order() } else { Spools::default() },
+            report: Report::new(plan.rules),
+            results,
             hosts_missing_files: None,
             control,
-            told: (Tally::default(), Instant::now()),
+            told_tally: Tally::default(),
+            progress_shown_at: Instant::now(),
             outcome: None,
         })
     }
 
     fn read_list(&mut self) {
+        if self.feed.has_ended() {
+            return;
+        }
         while self.farm.wants_tasks()
-            && let Some(incoming) = &self.incoming
+            && let Some(step) = self.feed.take()
         {
-            match incoming.try_recv() {
-                Ok(Ok(Step::Skip)) => self.farm.tally.skipped += 1,
-                Ok(Ok(Step::Run { task, pattern })) => {
-                    self.patterns.extend(pattern.map(|pattern| (task.number, pattern)));
-                    self.read += 1;
+            match step {
+                Step::Skip => self.farm.tally.skipped += 1,
+                Step::Run { task, pattern } => {
+                    if let Some(pattern) = pattern {
+                        self.patterns.insert(task.number, pattern);
+                    }
                     self.spools.expect(task.number);
                     self.farm.add(task);
                 }
-                Ok(Err(failure)) => (self.bad_line, self.incoming) = (Some(failure), None),
-                Err(TryRecvError::Empty) => return,
-                Err(TryRecvError::Disconnected) => {
-                    self.farm.tally.total = Some(self.read + self.farm.tally.skipped);
-                    self.incoming = None;
-                }
             }
+        }
+        if let Some(total) = self.feed.total() {
+            self.farm.tally.total = Some(total);
+        }
+    }
+
+    fn handle_runner_groups(&mut self, news: &RunnerGroupNews) {
+        let has_no_groups = matches!(news, RunnerGroupNews::All(groups) if groups.is_empty());
+        if !has_no_groups {
+            self.has_had_slots = true;
+        }
+        match (news, &mut self.ensemble) {
+            (RunnerGroupNews::Slots(slots), Some(ensemble)) => ensemble.set_slots(*slots),
+            _ => self.farm.handle_runner_groups(news.clone()),
         }
     }
 
     fn carry_out_events(&mut self) -> io::Result<()> {
         while let Some(event) = self.farm.poll_event() {
             match event {
-                FarmEvent::Tell(control) => self.control.say(|_| control),
-                FarmEvent::Output(task, stream, bytes) => {
+                FarmEvent::Tell(control) => self.control.send(control),
+                FarmEvent::Output { task, stream, bytes } => {
                     self.spools.append(task, stream, &bytes)?
                 }
-                FarmEvent::Void(task) => self.spools.void(task),
+                FarmEvent::DiscardOutput(task) => self.spools.discard(task),
                 FarmEvent::Leftovers(notice) => {
                     self.results.output.show(&Reply::Leftovers(notice))?
                 }
@@ -154,42 +147,61 @@ impl ListRun {
     }
 
     fn record(&mut self, finished: Finished) -> io::Result<()> {
-        let (task, host) = (finished.task.number, finished.host.clone());
+        let number = finished.task.number;
         let command = self.list.command(&finished.task.arguments);
-        if finished.end.exit_code != 0 {
+        if !finished.end.is_success() {
             self.report.add_failure(&finished, &command);
         }
-        let pattern = self.patterns.remove(&task);
-        let line = self.results.log.is_some().then(|| log::line(finished, command, pattern));
-        self.spools.finish(task, &host, &line.unwrap_or_default(), &mut self.results)
+        let pattern = self.patterns.remove(&number);
+        let line = match self.results.log {
+            Some(_) => log::line(&finished, command, pattern),
+            None => Vec::new(),
+        };
+        self.spools.finish(number, &finished.host, &line, &mut self.results)
     }
 
-    fn tell_progress(&mut self, is_over: bool) -> io::Result<()> {
-        let tally = self.farm.tally;
-        if !is_over && self.told.1.elapsed() < PROGRESS_PERIOD / 2 {
+    fn show_progress(&mut self) -> io::Result<()> {
+        // Half the period, so that no wake-up of the clock's thread comes too soon to count.
+        if self.progress_shown_at.elapsed() < PROGRESS_PERIOD / 2 {
             return Ok(());
-        } else if std::mem::replace(&mut self.told, (tally, Instant::now())).0 != tally {
-            self.control.say(|_| JobControl::Tally(tally));
         }
-        self.results.output.show(&Reply::Progress((!is_over).then(|| self.report.progress(tally))))
+        self.progress_shown_at = Instant::now();
+        self.tell_tally();
+        let progress = self.report.progress(self.farm.tally);
+        self.results.output.show(&Reply::Progress(Some(progress)))
+    }
+
+    fn tell_tally(&mut self) {
+        if self.told_tally != self.farm.tally {
+            self.told_tally = self.farm.tally;
+            self.control.send(JobControl::Tally(self.farm.tally));
+        }
     }
 
     fn summary(&self) -> String {
-        self.report.summary(self.farm.tally, self.results.log.as_ref().map(|log| &*log.path))
+        let log_path = self.results.log.as_ref().map(|log| log.path.as_path());
+        self.report.summary(self.farm.tally, log_path)
     }
 
-    fn finish(&mut self) {
-        let outcome = match self.bad_line.take() {
-            Some(failure) => failure.followed_by(&self.summary()).0,
-            None if self.farm.tally.failed > 0 => {
-                Outcome::failure(exit::TASKS_FAILED, self.summary())
-            }
-            None => Outcome::default(),
+    /// Tells the head that all tasks have finished, and how the job is to end.
+    fn finish(&mut self) -> io::Result<()> {
+        self.tell_tally();
+        self.results.output.show(&Reply::Progress(None))?;
+
+        let outcome = if let Some(failure) = self.feed.bad_line.take() {
+            let Failure(outcome) = failure.followed_by(&self.summary());
+            outcome
+        } else if self.farm.tally.failed > 0 {
+            Outcome::failure(exit::TASKS_FAILED, self.summary())
+        } else {
+            Outcome::default()
         };
-        self.control.say(|replay| replay.for_good(JobControl::Finish(outcome.clone())));
+        self.control.send_for_good(JobControl::Finish(outcome.clone()));
         self.outcome = Some(outcome);
+        Ok(())
     }
 
+    /// Writes down all that has finished, now that the job has ended with this outcome.
     fn close(&mut self, outcome: &Outcome) -> io::Result<()> {
         if let Some(ensemble) = &mut self.ensemble {
             ensemble.await_jobs(&mut self.farm, &mut self.spools)?;
@@ -200,10 +212,13 @@ impl ListRun {
             self.results.log_fetched_tasks(missing_hosts)?;
         }
         self.results.commit()?;
-        self.results.log.iter().try_for_each(TaskLog::sync)?;
-        let has_begun = self.outcome.is_some() || self.has_slots;
-        let is_in_outcome = outcome.message.is_some() && self.outcome.as_ref() == Some(outcome);
-        if has_begun && !is_in_outcome {
+        if let Some(log) = &self.results.log {
+            log.sync()?;
+        }
+
+        let has_begun = self.outcome.is_some() || self.has_had_slots;
+        let has_summary = outcome.message.is_some() && self.outcome.as_ref() == Some(outcome);
+        if has_begun && !has_summary {
             self.results.output.show(&Reply::Note(self.summary()))?;
         }
         Ok(())
@@ -212,23 +227,23 @@ impl ListRun {
 
 impl Sink for ListRun {
     fn show(&mut self, reply: &Reply) -> io::Result<()> {
-        self.has_slots |= matches!(reply, Reply::Crews(news) if *news != CrewNews::All(Vec::new()));
-        match (reply, &mut self.ensemble) {
-            (Reply::Output(part, number, chunk), _) if chunk.stream == Stream::Stdout => {
-                if self.results.output.admit(*part, *number) {
-                    self.farm.handle_output(*part, chunk.rank, &chunk.bytes)?;
+        match reply {
+            Reply::Output { part, number, item: OutputItem::Runner { rank, report } } => {
+                let is_new = self.results.output.admit(*part, *number);
+                if is_new {
+                    self.farm.handle_report(*part, *rank, report.clone());
                 }
             }
-            (Reply::Crews(CrewNews::Slots(slots)), Some(ensemble)) => ensemble.set_slots(*slots),
-            (Reply::Crews(news), _) => self.farm.handle_crews(news.clone()),
-            (Reply::FilesFetched { missing_hosts }, _) => {
-                self.hosts_missing_files = Some(missing_hosts.clone())
+            Reply::RunnerGroups(news) => self.handle_runner_groups(news),
+            Reply::FilesFetched { missing_hosts } => {
+                self.hosts_missing_files = Some(missing_hosts.clone());
             }
-            (Reply::Cancelled, Some(ensemble)) => ensemble.stop(),
-            // Its ranks are runners, which need no files.
-            (Reply::Job(status), _) => self.results.output.narrate(status.id),
-            (Reply::Done(outcome), _) => {
-                self.close(outcome).and_then(|()| self.results.output.show(reply))?
+            Reply::Cancelled if let Some(ensemble) = &mut self.ensemble => ensemble.stop(),
+            // The job's ranks are runners, which need no files.
+            Reply::Job(status) => self.results.output.narrate(status.id),
+            Reply::Done(outcome) => {
+                self.close(outcome)?;
+                self.results.output.show(reply)?;
             }
             _ => self.results.output.show(reply)?,
         }
@@ -242,16 +257,27 @@ impl Sink for ListRun {
         self.read_list();
         self.farm.dispatch();
         self.carry_out_events()?;
-        while let Some(ensemble) = &mut self.ensemble
-            && ensemble
-                .submit_next(&mut self.farm)
-                .map_err(|it| io::Error::other(it.into_message()))?
-        {}
+        if let Some(ensemble) = &mut self.ensemble {
+            let submitted = ensemble.submit_jobs(&mut self.farm);
+            submitted.map_err(|failure| io::Error::other(failure.into_message()))?;
+        }
+
         if self.outcome.is_none() {
-            let is_over = self.incoming.is_none() && !self.farm.has_unfinished();
-            self.tell_progress(is_over)?;
-            is_over.then(|| self.finish());
+            if self.feed.has_ended() && !self.farm.has_unfinished() {
+                self.finish()?;
+            } else {
+                self.show_progress()?;
+            }
         }
         self.results.output.catch_up()
     }
+}
+
+/// The progress line has a rate and a time left, which change though no task ends.
+fn wake_for_progress(waker: Waker) -> Result<(), Failure> {
+    start_thread(move || {
+        while waker.wake().is_some() {
+            std::thread::sleep(PROGRESS_PERIOD);
+        }
+    })
 }

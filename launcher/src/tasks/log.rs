@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, SyncSender};
 use std::time::{Duration, Instant};
 
-use rlaunch_actors::os::describe;
 use rlaunch_core::farm::Finished;
+use rlaunch_os::describe;
 use serde::{Deserialize, Serialize};
 
 use crate::failure::{Failure, start_thread};
@@ -15,7 +15,7 @@ use crate::transcript::files::{naming, sync_directory};
 
 /// A crash of this machine costs at most about this much of the work.
 const SYNC_PERIOD: Duration = Duration::from_secs(1);
-/// For a run that was killed a moment ago, and whose head still holds the file.
+/// The head of a run that was killed a moment ago may hold the file's lock for this long.
 const LOCK_WAIT: Duration = Duration::from_secs(5);
 /// More than the longest command line takes, with each byte escaped.
 const MAX_LINE_BYTES: u64 = 32 << 20;
@@ -39,11 +39,12 @@ pub(super) struct TaskLog {
     pub path: PathBuf,
     file: File,
     unwritten: Vec<u8>,
+    /// Asks the thread in the background for a sync.
     syncs: Option<SyncSender<()>>,
 }
 
 impl TaskLog {
-    /// Shows `earlier` the entries that it has. Without that, it must have none.
+    /// Shows `earlier` each entry that the log has. Without `earlier`, the log must be empty.
     pub fn open(path: &Path, earlier: Option<&mut dyn FnMut(Entry)>) -> Result<Self, Failure> {
         let refuse = |why: &str| Failure::usage(format!("--task-log {}: {why}", path.display()));
         let unusable = |error| refuse(&describe(&error));
@@ -52,14 +53,10 @@ impl TaskLog {
         if !file.metadata().map_err(unusable)?.is_file() {
             return Err(refuse("it must be a plain file"));
         }
-        let began = Instant::now();
-        // Some cluster file systems have no locks.
-        while let Err(TryLockError::WouldBlock) = file.try_lock() {
-            if began.elapsed() > LOCK_WAIT {
-                return Err(refuse("another rlaunch is running with it; wait for that, or end it"));
-            }
-            std::thread::sleep(LOCK_WAIT / 100);
+        if !lock(&file) {
+            return Err(refuse("another rlaunch is running with it; wait for that, or end it"));
         }
+
         match earlier {
             Some(earlier) => read(&file, earlier).map_err(unusable)?,
             None if file.metadata().map_err(unusable)?.len() == 0 => {}
@@ -72,9 +69,10 @@ impl TaskLog {
         Ok(Self { path: path.into(), file, unwritten: Vec::new(), syncs: None })
     }
 
-    /// In the background, so that a slow disk holds no task up.
+    /// Syncs in the background from now on, so that a slow disk holds no task up.
     pub fn start_syncing(&mut self) -> Result<(), Failure> {
-        let ((syncs, requests), file) = (mpsc::sync_channel(1), self.file.try_clone()?);
+        let (syncs, requests) = mpsc::sync_channel(1);
+        let file = self.file.try_clone()?;
         self.syncs = Some(syncs);
         let directory = std::path::absolute(&self.path)?.with_file_name("");
         start_thread(move || {
@@ -89,7 +87,8 @@ impl TaskLog {
 
     /// Takes what [`line`] has made, and holds it until [`Self::flush`].
     pub fn add(&mut self, mut line: impl Read) -> io::Result<()> {
-        line.read_to_end(&mut self.unwritten).map(drop)
+        line.read_to_end(&mut self.unwritten)?;
+        Ok(())
     }
 
     pub fn is_flush_due(&self) -> bool {
@@ -97,11 +96,14 @@ impl TaskLog {
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        if !self.unwritten.is_empty() {
-            self.file
-                .write_all(&std::mem::take(&mut self.unwritten))
-                .map_err(|error| naming(&self.path, &error))?;
-            let _ = self.syncs.as_ref().map(|syncs| syncs.try_send(()));
+        if self.unwritten.is_empty() {
+            return Ok(());
+        }
+        let lines = std::mem::take(&mut self.unwritten);
+        self.file.write_all(&lines).map_err(|error| naming(&self.path, &error))?;
+        if let Some(syncs) = &self.syncs {
+            // If a request waits already, its sync will cover these lines.
+            let _ = syncs.try_send(());
         }
         Ok(())
     }
@@ -111,12 +113,30 @@ impl TaskLog {
     }
 }
 
-pub(super) fn line(finished: Finished, command: String, pattern: Option<String>) -> Vec<u8> {
+/// Returns false if another process keeps the lock. A file system that has no locks is no failure.
+fn lock(file: &File) -> bool {
+    let began = Instant::now();
+    while let Err(TryLockError::WouldBlock) = file.try_lock() {
+        if began.elapsed() > LOCK_WAIT {
+            return false;
+        }
+        std::thread::sleep(LOCK_WAIT / 100);
+    }
+    true
+}
+
+pub(super) fn line(finished: &Finished, command: String, pattern: Option<String>) -> Vec<u8> {
     let Finished { task, host, tries, end } = finished;
-    let started = humantime::format_rfc3339_millis(end.started).to_string();
-    let (task, exit_code) = (task.number, end.exit_code);
-    let seconds = end.time.as_micros() as f64 / 1e6;
-    let entry = Entry { task, command, pattern, exit_code, host, tries, started, seconds };
+    let entry = Entry {
+        task: task.number,
+        command,
+        pattern,
+        exit_code: end.exit_code,
+        host: host.clone(),
+        tries: *tries,
+        started: humantime::format_rfc3339_millis(end.started).to_string(),
+        seconds: end.time.as_micros() as f64 / 1e6,
+    };
     let mut line = serde_json::to_vec(&entry).expect("it has only strings and numbers");
     line.push(b'\n');
     line
@@ -154,10 +174,11 @@ fn read(mut file: &File, earlier: &mut dyn FnMut(Entry)) -> io::Result<()> {
 enum Line {
     Whole(Entry),
     Blank,
-    /// Of an entry, whose end was never written.
+    /// The beginning of an entry, whose end was never written.
     Beginning,
-    /// Of an entry, whose beginning a crash has left as NULs.
+    /// The end of an entry, whose beginning a crash has left as NULs.
     End,
+    /// No run of rlaunch has written this.
     Foreign,
 }
 

@@ -32,7 +32,7 @@ enum Piece {
 }
 
 impl Arguments {
-    /// With `only`, that string stands for the value, and all braces are text.
+    /// `only` is the string that `-I` names. It stands for the value, and all braces are then text.
     pub fn parse(argv: &[OsString], only: Option<&OsStr>) -> Result<Self, Failure> {
         let mut words = Vec::new();
         for word in argv {
@@ -41,15 +41,16 @@ impl Arguments {
                 None => split_at_braces(word.as_bytes())?,
             });
         }
-        let varies = |piece: &Piece| !matches!(piece, Piece::Text(_));
-        if words.remove(0).iter().any(varies) {
+
+        let program = words.remove(0);
+        if program.iter().any(Piece::varies) {
             return Err(Failure::usage(format!(
                 "the program {} must be the same for all tasks\n\
                  put `env` before it; for a shell command write sh -c 'wc <\"$1\" >\"$2\"' sh {{}} {{.}}.out",
                 quote(&argv[0].to_string_lossy())
             )));
         }
-        if !words.iter().flatten().any(varies) {
+        if !words.iter().flatten().any(Piece::varies) {
             words.push(vec![Piece::Value]);
         }
         // With `-I` the value goes in as it is, as under xargs.
@@ -59,8 +60,12 @@ impl Arguments {
 
     /// For a program that takes the value after all of `words`, which are text.
     pub fn ending_in_value(words: &[OsString]) -> Self {
-        let texts = words.iter().map(|word| vec![Piece::Text(word.as_bytes().into())]);
-        Self { words: texts.chain([vec![Piece::Value]]).collect(), script: None }
+        let mut pieces = Vec::new();
+        for word in words {
+            pieces.push(vec![Piece::Text(word.as_bytes().into())]);
+        }
+        pieces.push(vec![Piece::Value]);
+        Self { words: pieces, script: None }
     }
 
     pub fn have_task_number(&self) -> bool {
@@ -89,6 +94,7 @@ impl Arguments {
         Ok(())
     }
 
+    /// The arguments of one task.
     pub fn fill(&self, value: &[u8], task_number: &str) -> Vec<OsString> {
         let fill_word = |pieces: &Vec<Piece>| {
             let mut word = Vec::new();
@@ -102,6 +108,10 @@ impl Arguments {
 }
 
 impl Piece {
+    fn varies(&self) -> bool {
+        !matches!(self, Self::Text(_))
+    }
+
     fn fill<'a>(&'a self, value: &'a [u8], task_number: &'a str) -> &'a [u8] {
         match self {
             Self::Text(text) => text,
@@ -148,11 +158,13 @@ fn split_at_braces(word: &[u8]) -> Result<Vec<Piece>, Failure> {
         }
         let rest = &word[open + 1..];
         let Some(length) = memchr(b'}', rest) else { break };
-        if let Some(piece) = piece_named(&rest[..length]) {
+        let name = &rest[..length];
+        let end = open + length + "{}".len();
+        if let Some(piece) = piece_named(name) {
             pieces.extend([Piece::Text(word[text_start..open].into()), piece]);
-            text_start = open + length + 2;
-        } else if is_unsupported(&rest[..length]) {
-            return Err(refuse(&word[open..open + length + 2]));
+            text_start = end;
+        } else if is_unsupported(name) {
+            return Err(refuse(&word[open..end]));
         } else if is_perl(rest) {
             return Err(refuse(b"{= =}"));
         }
@@ -173,18 +185,20 @@ fn piece_named(name: &[u8]) -> Option<Piece> {
     }
 }
 
-/// That includes any name after the number of a source or column, as in `{1}` and `{2/.}`.
+/// Whether GNU parallel would replace this name in braces. That includes any name after
+/// the number of a source or column, as in `{1}` and `{2/.}`.
 fn is_unsupported(name: &[u8]) -> bool {
     let name = without_position(name);
     piece_named(name).is_some() || UNSUPPORTED.iter().any(|known| known.as_bytes() == name)
 }
 
-/// `rest` follows an opening brace.
+/// Whether what follows an opening brace is GNU parallel's `{= code =}`.
 fn is_perl(rest: &[u8]) -> bool {
     let code = without_position(rest).strip_prefix(b"=");
     code.is_some_and(|code| memmem::find(code, b"=}").is_some())
 }
 
+/// Strips the number of a source or column, which may be negative.
 fn without_position(name: &[u8]) -> &[u8] {
     let unsigned = name.strip_prefix(b"-").unwrap_or(name);
     match unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count() {
@@ -213,7 +227,7 @@ fn without_extension(path: &[u8]) -> &[u8] {
     &path[..path.len() - extension_bytes]
 }
 
-/// As the command of that name has it.
+/// As the `dirname` command has it.
 fn dirname(path: &[u8]) -> &[u8] {
     let named = without_last_slashes(path);
     let parent = without_last_slashes(&named[..named.len() - basename(named).len()]);

@@ -2,20 +2,23 @@
 
 use std::sync::Arc;
 
-use rlaunch_wire::job::{JobKind, JobRequest, Program, Stdin};
+use rlaunch_wire::job::{JobKind, JobRequest, Launch, Purpose, Stdin, TaskMode};
 use rlaunch_wire::policy::{NEVER, OnFailure, Tries};
 use rlaunch_wire::tasks::TaskRules;
+use rlaunch_wire::transcript::Transcript;
 
-use super::list::{List, Step};
+use super::list::{List, Steps};
 use super::log::{Entry, TaskLog};
 use super::resume::History;
-use super::source::Source;
-use crate::cli::tasks::TaskOptions;
+use super::source::Items;
 use crate::failure::Failure;
+use crate::settings::TaskOptions;
 
+/// A list that has been checked, and is ready to run.
 pub struct TaskList {
     pub(super) list: Arc<List>,
-    pub(super) steps: Box<dyn Iterator<Item = Result<Step, Failure>> + Send>,
+    pub(super) steps: Steps,
+    /// `None` for a list that is read as it comes.
     pub(super) total: Option<u64>,
     pub(super) log: Option<TaskLog>,
     /// Whether the log has any task of an earlier run.
@@ -31,46 +34,40 @@ pub struct TaskList {
 impl TaskList {
     /// Makes `request` the list's job.
     pub fn plan(options: &TaskOptions, request: &mut JobRequest) -> Result<Self, Failure> {
-        let (list, Source { items, total }) =
-            List::open(options, &request.launch.programs[0].argv)?;
+        let (list, source) = List::open(options, &request.launch.programs[0].argv)?;
         let list = Arc::new(list);
         let mut history = History::default();
-        let mut remember = |entry: Entry| {
-            let command = entry.pattern.unwrap_or(entry.command);
-            history.add(&command, entry.task, entry.exit_code == 0);
-        };
-        let earlier = options.resume.then_some(&mut remember as _);
-        let log = options.task_log.as_ref().map(|path| TaskLog::open(path, earlier)).transpose()?;
-        let is_resumed = !history.is_empty();
-        let steps = {
-            let list = list.clone();
-            (1..).zip(items).map(move |(position, item)| list.step(&item?, position, &mut history))
-        };
-        if !options.tasks.is_empty() {
-            prepare_shell(options, request);
-        }
+        let log = open_log(options, &mut history)?;
+
         let launch = &mut request.launch;
-        (launch.stdin, launch.terminal) = (Stdin::None, None);
-        let timeout = options.task_timeout.filter(|&timeout| timeout != NEVER);
+        if !options.tasks.is_empty() {
+            prepare_shell(options, launch);
+        }
+        launch.stdin = Stdin::None;
+        launch.terminal = None;
         let rules = TaskRules {
-            timeout,
+            timeout: options.task_timeout.filter(|&timeout| timeout != NEVER),
             grace: launch.kill_grace,
             linger: launch.linger,
             merges_stderr: launch.merge_stderr,
         };
-        let template = options.ranks_per_task.map(|ranks| {
+
+        let mut template = None;
+        if let Some(ranks) = options.ranks_per_task {
             request.layout.demands[0].ranks = Some(ranks);
-            template(request, rules)
-        });
-        request.launch.kind = if template.is_some() { JobKind::Ensemble } else { JobKind::Tasks };
-        (request.launch.merge_stderr, request.recovery.on_failure) =
-            (false, OnFailure::RestartRank);
+            template = Some(job_of_a_task(request, rules));
+            request.launch.kind = JobKind::Tasks(TaskMode::Jobs);
+        } else {
+            request.launch.kind = JobKind::Tasks(TaskMode::Runners);
+        }
+        // That option is for the tasks. A runner's own messages stay on stderr.
+        request.launch.merge_stderr = false;
         Ok(Self {
-            steps: Box::new(steps),
+            is_resumed: !history.is_empty(),
+            steps: steps(list.clone(), source.items, history),
             list,
-            total,
+            total: source.total,
             log,
-            is_resumed,
             fetches: request.launch.needs.fetches(),
             rules,
             retries: options.retries,
@@ -80,24 +77,46 @@ impl TaskList {
     }
 }
 
-fn prepare_shell(options: &TaskOptions, request: &mut JobRequest) {
-    let Program { argv, env, fallbacks, .. } = &mut request.launch.programs[0];
-    if options.shell.is_none() && argv.len() == 1 {
-        *fallbacks = vec!["/bin/bash".into(), "/bin/sh".into()];
+/// Under `--resume`, this fills `history` from the log.
+fn open_log(options: &TaskOptions, history: &mut History) -> Result<Option<TaskLog>, Failure> {
+    let Some(path) = &options.task_log else { return Ok(None) };
+    if !options.resume {
+        return TaskLog::open(path, None).map(Some);
     }
+    let mut remember = |entry: Entry| {
+        let command = entry.pattern.unwrap_or(entry.command);
+        history.add(&command, entry.task, entry.exit_code == 0);
+    };
+    TaskLog::open(path, Some(&mut remember)).map(Some)
+}
+
+fn steps(list: Arc<List>, items: Items, mut history: History) -> Steps {
+    let numbered = (1..).zip(items);
+    Box::new(numbered.map(move |(position, item)| list.step(&item?, position, &mut history)))
+}
+
+fn prepare_shell(options: &TaskOptions, launch: &mut Launch) {
+    let shell = &mut launch.programs[0];
+    if options.shell.is_none() && shell.argv.len() == 1 {
+        shell.fallbacks = vec!["/bin/bash".into(), "/bin/sh".into()];
+    }
+
     // A bash that is the outermost shell and sees sshd's variables reads ~/.bashrc, even under -c.
-    let level = request.launch.env.iter().find(|(name, _)| name == "SHLVL");
-    let level = level.and_then(|(_, level)| level.to_str()?.parse::<u32>().ok());
+    let variable = launch.env.iter().find(|(name, _)| name == "SHLVL");
+    let level = variable.and_then(|(_, level)| level.to_str()?.parse::<u32>().ok());
     if level.unwrap_or(0) == 0 {
-        env.insert(0, ("SHLVL".into(), "1".into()));
+        shell.env.insert(0, ("SHLVL".into(), "1".into()));
     }
 }
 
-/// Only a lost or drained host restarts it, since a failure is the list's to count.
-fn template(list: &JobRequest, rules: TaskRules) -> JobRequest {
-    let mut job = JobRequest { timeout: rules.timeout, name: None, ..list.clone() };
-    (job.recovery.on_failure, job.recovery.max_restarts) =
-        (OnFailure::RestartJob, Tries::Limited(0));
-    (job.launch.kind, job.transcript) = (JobKind::Task, Default::default());
+/// Only a lost or drained host restarts such a job, since a failure is the list's to count.
+fn job_of_a_task(list: &JobRequest, rules: TaskRules) -> JobRequest {
+    let mut job = list.clone();
+    job.name = None;
+    job.timeout = rules.timeout;
+    job.transcript = Transcript::default();
+    job.launch.kind = JobKind::Ranks(Purpose::Task);
+    job.recovery.on_failure = OnFailure::RestartJob;
+    job.recovery.max_restarts = Tries::Limited(0);
     job
 }

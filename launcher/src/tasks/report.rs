@@ -6,7 +6,7 @@ use std::time::Instant;
 use rlaunch_core::farm::Finished;
 use rlaunch_core::text::{count, rough_span};
 use rlaunch_wire::exit;
-use rlaunch_wire::tasks::Tally;
+use rlaunch_wire::tasks::{Tally, TaskNumber, TaskRules};
 
 use crate::failure::quote;
 
@@ -15,71 +15,97 @@ const FAILURES_SHOWN: usize = 5;
 pub(super) struct Report {
     began: Instant,
     has_timeout: bool,
-    /// The earliest in the list.
-    failures: Vec<(u32, String)>,
+    /// The failures that come first in the list.
+    failures: Vec<FailedTask>,
+}
+
+struct FailedTask {
+    number: TaskNumber,
+    line: String,
 }
 
 impl Report {
-    pub fn new(has_timeout: bool) -> Self {
-        Self { began: Instant::now(), has_timeout, failures: Vec::new() }
+    pub fn new(rules: TaskRules) -> Self {
+        Self { began: Instant::now(), has_timeout: rules.timeout.is_some(), failures: Vec::new() }
     }
 
     pub fn add_failure(&mut self, Finished { task, host, tries, end }: &Finished, command: &str) {
-        let how = match end.exit_code {
+        let number = task.number;
+        let mut how = match end.exit_code {
             exit::TIMEOUT if self.has_timeout => "timed out".into(),
             code => format!("exited with code {code}"),
         };
-        let tries = if *tries > 1 { format!(", in try {tries}") } else { String::new() };
-        self.failures.push((
-            task.number,
-            format!("task {} on {host} {how}{tries}: {}", task.number, quote(command)),
-        ));
-        self.failures.sort_unstable();
+        if *tries > 1 {
+            how += &format!(", in try {tries}");
+        }
+        let line = format!("task {number} on {host} {how}: {}", quote(command));
+
+        self.failures.push(FailedTask { number, line });
+        self.failures.sort_by_key(|failure| failure.number);
         self.failures.truncate(FAILURES_SHOWN);
     }
 
+    /// `120 of 500 tasks done, 12 a second, 32s left`.
     pub fn progress(&self, tally: Tally) -> String {
-        let (run, elapsed) = (tally.succeeded + tally.failed, self.began.elapsed());
-        let rate = match run as f64 / elapsed.as_secs_f64() {
-            0.0 => return tally.to_string(),
-            rate @ 1.0.. => format!("{rate:.0} a second"),
-            rate => format!("{:.1} a minute", rate * 60.0),
-        };
-        let left = tally
-            .total
-            .map(|total| elapsed.mul_f64(total.saturating_sub(tally.done()) as f64 / run as f64));
-        let left = left.map(|left| format!(", {} left", rough_span(left)));
-        format!("{tally}, {rate}{}", left.unwrap_or_default())
+        let mut line = tally.to_string();
+        let finished = (tally.succeeded + tally.failed) as f64;
+        if finished == 0.0 {
+            return line;
+        }
+
+        let elapsed = self.began.elapsed();
+        let rate = finished / elapsed.as_secs_f64();
+        if rate >= 1.0 {
+            line += &format!(", {rate:.0} a second");
+        } else {
+            line += &format!(", {:.1} a minute", rate * 60.0);
+        }
+        if let Some(unfinished) = unfinished(tally) {
+            let time_left = elapsed.mul_f64(unfinished as f64 / finished);
+            line += &format!(", {} left", rough_span(time_left));
+        }
+        line
     }
 
     pub fn summary(&self, tally: Tally, log: Option<&Path>) -> String {
-        let undone = tally.total.map(|total| total.saturating_sub(tally.done()));
+        let mut lines = Vec::new();
+        if tally.total == Some(0) {
+            lines.push("the list has no task, so nothing was run".into());
+        }
+        lines.push(self.counts(tally));
+        lines.extend(self.failures.iter().map(|failure| failure.line.clone()));
+
+        let is_whole = tally.failed == 0 && unfinished(tally) == Some(0);
+        if let Some(log) = log
+            && !is_whole
+        {
+            let log = log.display();
+            lines.push(format!(
+                "{log} has each result, and the same command with --resume does what is left"
+            ));
+        }
+        lines.join("\n")
+    }
+
+    /// `7 tasks succeeded in 3s, 1 failed, 2 did not finish`.
+    fn counts(&self, tally: Tally) -> String {
+        let time = rough_span(self.began.elapsed());
+        let mut line = format!("{} succeeded in {time}", count(tally.succeeded, "task"));
         let others = [
             (tally.failed, "failed"),
             (tally.skipped, "had succeeded before"),
-            (undone.unwrap_or(0), "did not finish"),
+            (unfinished(tally).unwrap_or(0), "did not finish"),
         ];
-        let others = others
-            .into_iter()
-            .filter(|&(tasks, _)| tasks > 0)
-            .map(|(tasks, how)| format!(", {tasks} {how}"));
-        let mut lines = vec![format!(
-            "{} succeeded in {}{}",
-            count(tally.succeeded, "task"),
-            rough_span(self.began.elapsed()),
-            String::from_iter(others)
-        )];
-        if tally.total == Some(0) {
-            lines.insert(0, "the list has no task, so nothing was run".into());
+        for (tasks, how) in others {
+            if tasks > 0 {
+                line += &format!(", {tasks} {how}");
+            }
         }
-        lines.extend(self.failures.iter().map(|(_, line)| line.clone()));
-        let is_whole = tally.failed == 0 && undone == Some(0);
-        lines.extend(log.filter(|_| !is_whole).map(|log| {
-            format!(
-                "{} has each result, and the same command with --resume does what is left",
-                log.display()
-            )
-        }));
-        lines.join("\n")
+        line
     }
+}
+
+/// `None` while the list's length is not known.
+fn unfinished(tally: Tally) -> Option<u64> {
+    Some(tally.total?.saturating_sub(tally.done()))
 }

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::fd::AsFd;
 
 use rlaunch_wire::output::Stream;
+use rlaunch_wire::tasks::TaskNumber;
 
 use super::log::TaskLog;
 use crate::transcript::Output;
@@ -14,7 +15,7 @@ pub(super) struct Results {
     pub log: Option<TaskLog>,
     /// Those of this process's stdout and stderr that are plain files.
     redirected: Vec<File>,
-    /// Since the last commit.
+    /// Some output has been written since the last commit.
     has_output: bool,
     /// Under `--fetch`, the lines for the log that wait for the files of their tasks.
     awaiting_files: Option<Vec<HeldLine>>,
@@ -26,7 +27,7 @@ struct HeldLine {
 }
 
 impl Results {
-    pub fn new(output: Output, log: Option<TaskLog>, fetches: bool) -> io::Result<Self> {
+    pub fn new(output: Output, log: Option<TaskLog>) -> io::Result<Self> {
         let mut redirected = Vec::new();
         for stream in [io::stdout().as_fd(), io::stderr().as_fd()] {
             let file = File::from(stream.try_clone_to_owned()?);
@@ -34,22 +35,28 @@ impl Results {
                 redirected.push(file);
             }
         }
-        let awaiting_files = (fetches && log.is_some()).then(Vec::new);
-        Ok(Self { output, log, redirected, has_output: false, awaiting_files })
+        Ok(Self { output, log, redirected, has_output: false, awaiting_files: None })
     }
 
-    pub fn begin_task(&mut self, task: u32, host: &str) -> io::Result<()> {
-        self.output.begin_task(task, host).inspect_err(|_| self.roll_back())
+    /// For `--fetch`: no task is logged before [`Self::log_fetched_tasks`].
+    pub fn hold_lines_until_fetched(&mut self) {
+        if self.log.is_some() {
+            self.awaiting_files = Some(Vec::new());
+        }
     }
 
-    pub fn write(&mut self, task: u32, stream: Stream, bytes: impl Read) -> io::Result<()> {
+    pub fn begin_task(&mut self, task: TaskNumber, host: &str) -> io::Result<()> {
+        self.output.printer.begin_task(task, host).inspect_err(|_| self.roll_back())
+    }
+
+    pub fn write(&mut self, task: TaskNumber, stream: Stream, bytes: impl Read) -> io::Result<()> {
         self.has_output = true;
         self.output.write_task(task, stream, bytes).inspect_err(|_| self.roll_back())
     }
 
-    /// `line` is the task's for the log.
+    /// `line` is what the log is to have of the task.
     pub fn end_task(&mut self, host: &str, mut line: impl Read) -> io::Result<()> {
-        let mut is_due = self.output.files.are_many();
+        let mut is_due = self.output.printer.files.are_many();
         if let Some(awaiting_files) = &mut self.awaiting_files {
             let mut held = HeldLine { host: host.to_owned(), line: Vec::new() };
             line.read_to_end(&mut held.line)?;
@@ -73,22 +80,29 @@ impl Results {
 
     /// One sync serves all the tasks that have ended since the last, so short tasks stay cheap.
     pub fn commit(&mut self) -> io::Result<()> {
-        if self.log.is_some() && std::mem::take(&mut self.has_output) {
+        if self.log.is_some() && self.has_output {
+            self.has_output = false;
             self.sync_output().inspect_err(|_| self.roll_back())?;
         }
-        self.output.files.close()?;
-        self.log.as_mut().map_or(Ok(()), TaskLog::flush)
+        self.output.printer.files.close()?;
+        if let Some(log) = &mut self.log {
+            log.flush()?;
+        }
+        Ok(())
     }
 
     fn sync_output(&self) -> io::Result<()> {
-        self.output.files.sync()?;
-        self.redirected.iter().try_for_each(File::sync_data)
+        self.output.printer.files.sync()?;
+        for file in &self.redirected {
+            file.sync_data()?;
+        }
+        Ok(())
     }
 
     /// The tasks that the log lacks run again, and half of their output must not come before the whole.
     fn roll_back(&mut self) {
         if self.log.is_some() {
-            self.output.files.roll_back();
+            self.output.printer.files.roll_back();
         }
     }
 }

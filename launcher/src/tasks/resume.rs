@@ -5,27 +5,41 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
+use std::ops::RangeInclusive;
 
 /// Stands for a command, however long that is.
 type Digest = [u64; 2];
 
+/// A task in the log.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Logged {
+    command: Digest,
+    number: u32,
+}
+
+impl Logged {
+    fn under_any_number(command: Digest) -> RangeInclusive<Self> {
+        Self { command, number: 0 }..=Self { command, number: u32::MAX }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct History {
     hasher: RandomState,
-    /// By command and number: how many successes no line has been excused by yet.
-    successes: BTreeMap<(Digest, u32), u32>,
-    failures: BTreeSet<(Digest, u32)>,
+    /// How many successes of each task have not yet been matched with a line of the list.
+    successes: BTreeMap<Logged, u32>,
+    failures: BTreeSet<Logged>,
     /// Each number in the log, and whether a success or a task of this run has it.
     is_taken: BTreeMap<u32, bool>,
     /// By their numbers, the successes that have gone to a line above the one with that position.
     loans: HashMap<u32, Loan>,
-    /// In the log, or in this run.
+    /// The highest in the log, or in this run.
     highest_number: u32,
 }
 
 struct Loan {
     command: Digest,
-    /// The position of the line that has been excused.
+    /// The position of the line that was skipped for this success.
     borrower: u32,
 }
 
@@ -38,7 +52,7 @@ pub(super) enum Verdict {
 
 impl History {
     pub fn add(&mut self, command: &str, number: u32, has_succeeded: bool) {
-        let key = (self.digest(command), number);
+        let key = Logged { command: self.digest(command), number };
         if has_succeeded {
             *self.successes.entry(key).or_default() += 1;
         } else {
@@ -52,18 +66,19 @@ impl History {
         self.is_taken.is_empty()
     }
 
-    /// For each line of the list in turn. Each success counts for one line.
+    /// Call it for each line of the list in turn. Each success counts for one line.
     pub fn judge(&mut self, command: &str, position: u32) -> Verdict {
         let command = self.digest(command);
         let loan = self.loans.remove(&position).filter(|loan| loan.command == command);
         if self.take_success(command, position) {
             return Verdict::HasSucceeded;
         }
-        // Lines that are the same may differ by `$RLAUNCH_TASK`. If one above has been excused by
+
+        // Lines that are the same may differ by `$RLAUNCH_TASK`. If one above was skipped for
         // this line's success, this line does that one's work.
         let position = loan.map_or(position, |loan| loan.borrower);
-        let other = self.successes.range((command, 0)..=(command, u32::MAX)).next();
-        if let Some((&(_, number), _)) = other {
+        let other = self.successes.range(Logged::under_any_number(command)).next();
+        if let Some((&Logged { number, .. }, _)) = other {
             self.take_success(command, number);
             if number > position {
                 self.loans.insert(number, Loan { command, borrower: position });
@@ -73,14 +88,16 @@ impl History {
         self.number_for(command, position).map_or(Verdict::NoNumberLeft, Verdict::RunsAs)
     }
 
+    /// A task keeps the number under which it has failed. A new one takes its position, if that is free.
     fn number_for(&mut self, command: Digest, position: u32) -> Option<u32> {
-        let is_gap = !self.is_taken.contains_key(&position)
-            && self.is_taken.last_key_value().is_some_and(|(&last, _)| position < last);
+        let is_below_last =
+            self.is_taken.last_key_value().is_some_and(|(&last, _)| position < last);
+        let is_gap = is_below_last && !self.is_taken.contains_key(&position);
         if is_gap || self.take_failure(command, position) {
             return Some(position);
         }
-        while let Some(&(_, number)) =
-            self.failures.range((command, 0)..=(command, u32::MAX)).next()
+        while let Some(&Logged { number, .. }) =
+            self.failures.range(Logged::under_any_number(command)).next()
         {
             if self.take_failure(command, number) {
                 return Some(number);
@@ -91,17 +108,21 @@ impl History {
     }
 
     fn take_success(&mut self, command: Digest, number: u32) -> bool {
-        let Some(count) = self.successes.remove(&(command, number)) else { return false };
+        let key = Logged { command, number };
+        let Some(count) = self.successes.remove(&key) else { return false };
         if count > 1 {
-            self.successes.insert((command, number), count - 1);
+            self.successes.insert(key, count - 1);
         }
         true
     }
 
     /// Returns whether the command has failed under this number, and may have it again.
     fn take_failure(&mut self, command: Digest, number: u32) -> bool {
-        self.failures.remove(&(command, number))
-            && self.is_taken.insert(number, true) == Some(false)
+        if !self.failures.remove(&Logged { command, number }) {
+            return false;
+        }
+        let was_taken = self.is_taken.insert(number, true);
+        was_taken == Some(false)
     }
 
     fn digest(&self, command: &str) -> Digest {

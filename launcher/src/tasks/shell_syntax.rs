@@ -2,20 +2,18 @@
 //!
 //! It judges no syntax: what is wrong in other ways is left for the shell to report.
 
+mod tokens;
+
 use super::lines::{Lines, MAX_TASK_BYTES};
 use crate::failure::Failure;
 
 /// Keeps the recursion within any thread's stack.
 const MAX_NESTING: usize = 100;
-/// Each comes before those that it begins with.
-const OPERATORS: [&str; 11] = [";;&", ";;", ";&", ";", "&&", "&", "||", "|&", "|", "(", ")"];
-const REDIRECTIONS: [&str; 12] =
-    ["<<<", "<<-", "<<", "<&", "<>", "<", ">>", ">&", ">|", ">", "&>>", "&>"];
 
 /// What a shell reads before it runs anything: whole lines, with nothing left open.
 pub(super) struct Statement {
     pub text: Vec<u8>,
-    /// Those at its top level, in order.
+    /// The commands at its top level, in order.
     pub commands: Vec<Command>,
 }
 
@@ -54,7 +52,7 @@ struct Parser<'a> {
     at: usize,
     /// What messages call each thing that has yet to be closed, the innermost last.
     open: Vec<&'static str>,
-    /// Their bodies begin after the next newline.
+    /// The here-documents whose bodies begin after the next newline.
     here_documents: Vec<HereDocument>,
 }
 
@@ -66,7 +64,7 @@ struct HereDocument {
 enum Token {
     Word(Vec<u8>),
     Operator(&'static str),
-    /// With its target.
+    /// An operator such as `>`, together with its target.
     Redirection,
     Newline,
 }
@@ -83,7 +81,8 @@ enum Place {
 
 /// Commands.
 impl Parser<'_> {
-    /// Reads up to one of `closers`, and returns that too. With none, it ends with a line.
+    /// Reads commands up to one of `closers`, and returns that too. With no closers, it stops at the
+    /// end of a line.
     fn list(&mut self, closers: &[&'static str]) -> Result<(Vec<Command>, &'static str), Failure> {
         let mut commands = Vec::new();
         let mut place = Place::BeforeCommand;
@@ -184,7 +183,10 @@ impl Parser<'_> {
     }
 
     fn block(&mut self, name: &'static str, closer: &'static str) -> Result<(), Failure> {
-        self.within(name, |parser| parser.list(&[closer]).map(drop))
+        self.within(name, |parser| {
+            parser.list(&[closer])?;
+            Ok(())
+        })
     }
 
     fn case(&mut self) -> Result<(), Failure> {
@@ -219,171 +221,6 @@ impl Parser<'_> {
     }
 }
 
-/// Tokens.
-impl Parser<'_> {
-    fn token(&mut self) -> Result<Token, Failure> {
-        self.skip_blanks()?;
-        if self.rest().starts_with(b"#") {
-            self.at = self.text.len() - 1;
-        }
-        if self.take("\n") {
-            for document in std::mem::take(&mut self.here_documents) {
-                self.within("a here-document", |parser| parser.skip_body(&document))?;
-            }
-            return Ok(Token::Newline);
-        }
-        let digits = self.rest().iter().take_while(|byte| byte.is_ascii_digit()).count();
-        if matches!(self.rest()[digits], b'<' | b'>') {
-            self.at += digits;
-        }
-        if !self.is_at_process_substitution()
-            && let Some(redirection) = self.take_any(&REDIRECTIONS)
-        {
-            self.skip_blanks()?;
-            let target = self.word()?;
-            if matches!(redirection, "<<" | "<<-") && !target.is_empty() {
-                let strips_tabs = redirection == "<<-";
-                self.here_documents.push(HereDocument { delimiter: unquote(&target), strips_tabs });
-            }
-            return Ok(Token::Redirection);
-        }
-        match self.take_any(&OPERATORS) {
-            Some(operator) => Ok(Token::Operator(operator)),
-            None => Ok(Token::Word(self.word()?)),
-        }
-    }
-
-    fn token_after_newlines(&mut self) -> Result<Token, Failure> {
-        loop {
-            let token = self.token()?;
-            if !matches!(token, Token::Newline) {
-                return Ok(token);
-            }
-        }
-    }
-
-    fn skip_tokens_to_parenthesis(&mut self) -> Result<(), Failure> {
-        while !matches!(self.token()?, Token::Operator(")")) {}
-        Ok(())
-    }
-
-    fn skip_blanks(&mut self) -> Result<(), Failure> {
-        while matches!(self.peek()?, b' ' | b'\t') || self.rest() == b"\\\n" {
-            self.piece()?;
-        }
-        Ok(())
-    }
-
-    fn skip_body(&mut self, document: &HereDocument) -> Result<(), Failure> {
-        loop {
-            self.peek()?;
-            let mut line = &self.text[self.at..self.text.len() - 1];
-            self.at = self.text.len();
-            while document.strips_tabs && line.starts_with(b"\t") {
-                line = &line[1..];
-            }
-            if line == document.delimiter {
-                return Ok(());
-            }
-        }
-    }
-
-    fn is_at_process_substitution(&self) -> bool {
-        matches!(self.rest(), [b'<' | b'>', b'(', ..])
-    }
-}
-
-/// Words.
-impl Parser<'_> {
-    fn word(&mut self) -> Result<Vec<u8>, Failure> {
-        let start = self.at;
-        loop {
-            let byte = self.peek()?;
-            let last = self.text[start..self.at].last();
-            if self.is_at_process_substitution() {
-                self.at += 2;
-                self.block("a `(`", ")")?;
-            } else if byte == b'(' && last == Some(&b'=') {
-                self.at += 1;
-                self.within("an array's `(`", Self::skip_tokens_to_parenthesis)?;
-            } else if byte == b'(' && last.is_some_and(|last| b"?*+@!".contains(last)) {
-                self.at += 1;
-                self.parentheses()?;
-            } else if ends_word(byte) {
-                return Ok(self.text[start..self.at].to_vec());
-            } else {
-                self.piece()?;
-            }
-        }
-    }
-
-    /// Skips one byte, or the whole quotation or substitution that begins with it.
-    fn piece(&mut self) -> Result<(), Failure> {
-        if self.take("'") {
-            self.within("a quote (')", |parser| parser.skip_to("'", Self::byte))
-        } else if self.take("$'") {
-            self.within("a quote (')", |parser| parser.skip_to("'", Self::escaped_byte))
-        } else if self.take("\"") {
-            self.within("a quote (\")", |parser| parser.skip_to("\"", Self::piece_in_quotes))
-        } else {
-            self.piece_in_quotes()
-        }
-    }
-
-    fn piece_in_quotes(&mut self) -> Result<(), Failure> {
-        if self.take("$$") {
-            Ok(())
-        } else if self.take("`") {
-            self.within("a backquote", |parser| parser.skip_to("`", Self::escaped_byte))
-        } else if self.take("${") {
-            self.within("a `${`", |parser| parser.skip_to("}", Self::piece))
-        } else if self.take("$[") {
-            self.within("a `$[`", |parser| parser.skip_to("]", Self::piece))
-        } else if self.rest().starts_with(b"$((") {
-            self.at += 2;
-            self.parentheses()
-        } else if self.take("$(") {
-            self.block("a `$(`", ")")
-        } else {
-            self.escaped_byte()
-        }
-    }
-
-    /// After the `(` of arithmetic or of a pattern, where `<<` and `#` begin nothing.
-    fn parentheses(&mut self) -> Result<(), Failure> {
-        self.within("a `(`", |parser| {
-            parser.skip_to(")", |parser| {
-                if parser.take("(") { parser.parentheses() } else { parser.piece() }
-            })
-        })
-    }
-
-    fn skip_to(
-        &mut self,
-        closer: &str,
-        skip: fn(&mut Self) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
-        loop {
-            self.peek()?;
-            if self.take(closer) {
-                return Ok(());
-            }
-            skip(self)?;
-        }
-    }
-
-    fn escaped_byte(&mut self) -> Result<(), Failure> {
-        self.take("\\");
-        self.byte()
-    }
-
-    fn byte(&mut self) -> Result<(), Failure> {
-        self.peek()?;
-        self.at += 1;
-        Ok(())
-    }
-}
-
 /// Input.
 impl Parser<'_> {
     /// The next byte, from a further line if this one is used up.
@@ -415,10 +252,12 @@ impl Parser<'_> {
         is_there
     }
 
+    /// Takes the first of these that comes next.
     fn take_any(&mut self, choices: &[&'static str]) -> Option<&'static str> {
         choices.iter().copied().find(|choice| self.take(choice))
     }
 
+    /// Runs `read` with one more thing open, which messages call `name`.
     fn within(
         &mut self,
         name: &'static str,
@@ -454,8 +293,4 @@ fn after_compound(place: Place, commands: &mut Vec<Command>) -> Place {
 
 fn ends_word(byte: u8) -> bool {
     b" \t\n;&|()<>".contains(&byte)
-}
-
-fn unquote(word: &[u8]) -> Vec<u8> {
-    word.iter().copied().filter(|byte| !b"'\"\\".contains(byte)).collect()
 }

@@ -32,12 +32,15 @@ impl Source {
         let before = file.metadata().map_err(cannot_read)?;
         let reader = BufReader::new(file.try_clone().map_err(cannot_read)?);
         let items = parse(Lines::new(reader, name.clone()));
+
         // Reading a directory fails, and had better do so before any host is started.
-        if !before.is_file() && !before.is_dir() {
+        let is_pipe = !before.is_file() && !before.is_dir();
+        if is_pipe {
             return Ok(Self { items, total: None });
         }
         let copy = Self::copy_of(items);
-        if has_changed(&before, &file.metadata().map_err(cannot_read)?) {
+        let after = file.metadata().map_err(cannot_read)?;
+        if has_changed(&before, &after) {
             return Err(Failure::usage(format!(
                 "{name} changed while it was read; start the list once it has been written"
             )));

@@ -1,23 +1,25 @@
 //! Holds each task's output until the task has finished, or until its turn.
 //!
-//! Its line for the log is held with it, so that no output is missing of a task that the log has.
+//! A task's line for the log is held with its output, so the log never has a task whose output is missing.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use rlaunch_wire::output::Stream;
+use rlaunch_wire::tasks::TaskNumber;
 use tempfile::SpooledTempFile;
 
 use super::results::Results;
+use crate::transcript::directory::STREAMS;
 use crate::transcript::files::naming;
 
 /// More of one stream goes to a temporary file.
 const MEMORY_BYTES: usize = 32 << 10;
-const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 
+#[derive(Default)]
 pub(super) struct Spools {
-    running: HashMap<(u32, Stream), SpooledTempFile>,
+    running: HashMap<(TaskNumber, Stream), SpooledTempFile>,
     /// Under `--keep-order`.
     order: Option<TaskOrder>,
 }
@@ -26,17 +28,17 @@ pub(super) struct Spools {
 #[derive(Default)]
 struct TaskOrder {
     /// Where in the list each unfinished task is. After an edit, its number does not tell.
-    turns: HashMap<u32, u64>,
+    turns: HashMap<TaskNumber, u64>,
     next_turn: u64,
     unfinished_turns: BTreeSet<u64>,
-    /// By their turns.
+    /// The finished tasks that wait for an earlier one, by their turns.
     held: BTreeMap<u64, HeldTask>,
     file: Option<File>,
 }
 
 /// From `start` on, the file has these four things one after another.
 struct HeldTask {
-    number: u32,
+    number: TaskNumber,
     start: u64,
     host_bytes: u64,
     stream_bytes: [u64; 2],
@@ -44,12 +46,13 @@ struct HeldTask {
 }
 
 impl Spools {
-    pub fn new(keeps_order: bool) -> Self {
-        Self { running: HashMap::new(), order: keeps_order.then(TaskOrder::default) }
+    /// For `--keep-order`.
+    pub fn in_list_order() -> Self {
+        Self { running: HashMap::new(), order: Some(TaskOrder::default()) }
     }
 
-    /// For each task, in the list's order.
-    pub fn expect(&mut self, task: u32) {
+    /// Call it for each task, in the list's order.
+    pub fn expect(&mut self, task: TaskNumber) {
         if let Some(order) = &mut self.order {
             order.turns.insert(task, order.next_turn);
             order.unfinished_turns.insert(order.next_turn);
@@ -57,7 +60,7 @@ impl Spools {
         }
     }
 
-    pub fn append(&mut self, task: u32, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+    pub fn append(&mut self, task: TaskNumber, stream: Stream, bytes: &[u8]) -> io::Result<()> {
         let spool = self
             .running
             .entry((task, stream))
@@ -65,31 +68,35 @@ impl Spools {
         spool.write_all(bytes).map_err(in_temp_dir)
     }
 
-    pub fn void(&mut self, task: u32) {
+    pub fn discard(&mut self, task: TaskNumber) {
         for stream in STREAMS {
             self.running.remove(&(task, stream));
         }
     }
 
+    /// Gives the task to `results`, now or when its turn comes. `line` is for the log.
     pub fn finish(
         &mut self,
-        task: u32,
+        task: TaskNumber,
         host: &str,
         line: &[u8],
         results: &mut Results,
     ) -> io::Result<()> {
         let mut spools = STREAMS.map(|stream| self.running.remove(&(task, stream)));
-        spools.iter_mut().flatten().try_for_each(Seek::rewind)?;
+        for spool in spools.iter_mut().flatten() {
+            spool.rewind()?;
+        }
         if let Some(order) = &mut self.order
             && let Some(turn) = order.turns.remove(&task)
         {
             order.unfinished_turns.remove(&turn);
-            if order.unfinished_turns.first().is_some_and(|&first| first < turn) {
+            if order.first_unfinished_turn() < turn {
                 let held = order.store(task, host, spools, line).map_err(in_temp_dir)?;
                 order.held.insert(turn, held);
                 return Ok(());
             }
         }
+
         results.begin_task(task, host)?;
         for (stream, spool) in STREAMS.into_iter().zip(spools) {
             if let Some(spool) = spool {
@@ -97,10 +104,13 @@ impl Spools {
             }
         }
         results.end_task(host, line)?;
-        self.order.as_mut().map_or(Ok(()), |order| order.release(results))
+        if let Some(order) = &mut self.order {
+            order.release(results)?;
+        }
+        Ok(())
     }
 
-    /// For a list that ends early, so that a resume need not run them again.
+    /// Gives up on the order of a list that ends early, so that a resume need not run the held tasks.
     pub fn release_all(&mut self, results: &mut Results) -> io::Result<()> {
         let Some(order) = &mut self.order else { return Ok(()) };
         order.unfinished_turns.clear();
@@ -109,9 +119,13 @@ impl Spools {
 }
 
 impl TaskOrder {
+    fn first_unfinished_turn(&self) -> u64 {
+        self.unfinished_turns.first().copied().unwrap_or(u64::MAX)
+    }
+
     fn store(
         &mut self,
-        number: u32,
+        number: TaskNumber,
         host: &str,
         spools: [Option<SpooledTempFile>; 2],
         line: &[u8],
@@ -133,9 +147,10 @@ impl TaskOrder {
         Ok(HeldTask { number, start, host_bytes, stream_bytes, line_bytes: line.len() as u64 })
     }
 
+    /// Gives `results` the held tasks whose turn has come.
     fn release(&mut self, results: &mut Results) -> io::Result<()> {
         let Some(mut file) = self.file.as_ref() else { return Ok(()) };
-        let next = self.unfinished_turns.first().copied().unwrap_or(u64::MAX);
+        let next = self.first_unfinished_turn();
         for (_, task) in self.held.extract_if(..next, |_, _| true) {
             file.seek(SeekFrom::Start(task.start))?;
             let host = io::read_to_string(file.take(task.host_bytes))?;

@@ -26,7 +26,7 @@ use crate::queries::{loads_of, status_of};
 const PERIOD: Duration = Duration::from_secs(1);
 
 enum Update {
-    Sample(Status, BTreeMap<String, Load>),
+    Sample { status: Status, loads: BTreeMap<String, Load> },
     Event(Event),
     Key(KeyEvent),
     Resized,
@@ -41,7 +41,8 @@ pub fn run(dvm: Option<&str>) -> Result<(), Failure> {
         ));
     }
     let status = status_of(dvm)?;
-    let (dvm, mut view) = (status.dvm.clone(), View::new(status));
+    let dvm = status.dvm.clone();
+    let mut view = View::new(status);
     let updates = start_threads(dvm.clone())?;
     let shown = show(&mut ratatui::try_init()?, &mut view, &updates);
     ratatui::restore();
@@ -53,7 +54,7 @@ pub fn run(dvm: Option<&str>) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Returns what has ended it.
+/// Draws until an update ends the view, and returns that update.
 fn show(
     terminal: &mut DefaultTerminal,
     view: &mut View,
@@ -61,11 +62,11 @@ fn show(
 ) -> io::Result<Update> {
     loop {
         terminal.draw(|frame| view.draw(frame))?;
-        for update in
-            [updates.recv().unwrap_or(Update::Ended)].into_iter().chain(updates.try_iter())
-        {
+        let first = updates.recv().unwrap_or(Update::Ended);
+        // All that has piled up is taken before the next drawing.
+        for update in std::iter::once(first).chain(updates.try_iter()) {
             match update {
-                Update::Sample(status, loads) => view.update(status, loads),
+                Update::Sample { status, loads } => view.update(status, loads),
                 Update::Event(event) => view.add_event(event),
                 Update::Key(key) if !is_quit(key) => view.press(key.code),
                 Update::Resized => {}
@@ -88,7 +89,7 @@ fn start_threads(dvm: String) -> Result<Receiver<Update>, Failure> {
     spawn(&updates, move |updates| {
         loop {
             match events.receive().ok()? {
-                Reply::Event(_, event) => updates.send(Update::Event(event)).ok()?,
+                Reply::Event { event, .. } => updates.send(Update::Event(event)).ok()?,
                 Reply::Done(_) => return None,
                 _ => {}
             }
@@ -96,8 +97,10 @@ fn start_threads(dvm: String) -> Result<Receiver<Update>, Failure> {
     })?;
     spawn(&updates, move |updates| {
         loop {
-            let (began, loads) = (Instant::now(), loads_of(Some(&dvm)).ok()?);
-            updates.send(Update::Sample(status_of(Some(&dvm)).ok()?, loads)).ok()?;
+            let began = Instant::now();
+            let loads = loads_of(Some(&dvm)).ok()?;
+            let status = status_of(Some(&dvm)).ok()?;
+            updates.send(Update::Sample { status, loads }).ok()?;
             thread::sleep(PERIOD.saturating_sub(began.elapsed()));
         }
     })?;
@@ -110,7 +113,8 @@ fn start_threads(dvm: String) -> Result<Receiver<Update>, Failure> {
     // So that the terminal is put back as it was.
     let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM])?;
     spawn(&updates, move |updates| {
-        updates.send(Update::Signal(Signal(signals.forever().next()? as u8))).ok()
+        let number = signals.forever().next()?;
+        updates.send(Update::Signal(Signal(number as u8))).ok()
     })?;
     Ok(updated)
 }
@@ -121,5 +125,9 @@ fn spawn(
     work: impl FnOnce(&Sender<Update>) -> Option<()> + Send + 'static,
 ) -> Result<(), Failure> {
     let updates = updates.clone();
-    start_thread(move || work(&updates).or_else(|| updates.send(Update::Ended).ok()))
+    start_thread(move || {
+        if work(&updates).is_none() {
+            let _ = updates.send(Update::Ended);
+        }
+    })
 }

@@ -14,7 +14,8 @@ use rlaunch_core::text::{fold, size};
 use rlaunch_wire::client::{Event, HostState, HostStatus, JobState, Status};
 use rlaunch_wire::survey::Load;
 
-use crate::ctl::status::{Branch, census, describe_work, tree};
+use crate::ctl::status::describe_work;
+use crate::ctl::tree::{self, Branch, Leaves, census};
 use crate::verbosity::subject;
 
 const EVENTS_KEPT: usize = 1000;
@@ -26,7 +27,7 @@ pub(super) struct View {
     busy: BTreeMap<String, f64>,
     /// Newest first.
     events: VecDeque<Event>,
-    /// `None` folds the tree if it does not fit.
+    /// Whether the user wants the tree folded. `None` folds it if it does not fit.
     folding: Option<bool>,
     is_folded: bool,
     first_row: usize,
@@ -36,20 +37,32 @@ pub(super) struct View {
 
 impl View {
     pub fn new(status: Status) -> Self {
-        let (loads, busy, events, folding, is_folded, first_row, page_rows) = Default::default();
-        let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-        Self { status, loads, busy, events, folding, is_folded, first_row, page_rows, has_colour }
+        Self {
+            status,
+            loads: BTreeMap::new(),
+            busy: BTreeMap::new(),
+            events: VecDeque::new(),
+            folding: None,
+            is_folded: false,
+            first_row: 0,
+            page_rows: 0,
+            has_colour: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
+        }
     }
 
     pub fn update(&mut self, status: Status, loads: BTreeMap<String, Load>) {
-        let shares = loads.iter().filter_map(|(host, new)| {
-            let old = self.loads.get(host)?;
-            let (busy, idle) =
-                (new.busy_seconds - old.busy_seconds, new.idle_seconds - old.idle_seconds);
-            (busy + idle > 0.0).then(|| (host.clone(), (busy / (busy + idle)).clamp(0.0, 1.0)))
-        });
-        self.busy = shares.collect();
-        (self.status, self.loads) = (status, loads);
+        self.busy.clear();
+        for (host, new) in &loads {
+            let Some(old) = self.loads.get(host) else { continue };
+            let busy = new.busy_seconds - old.busy_seconds;
+            let idle = new.idle_seconds - old.idle_seconds;
+            if busy + idle > 0.0 {
+                let share = busy / (busy + idle);
+                self.busy.insert(host.clone(), share.clamp(0.0, 1.0));
+            }
+        }
+        self.status = status;
+        self.loads = loads;
     }
 
     pub fn add_event(&mut self, event: Event) {
@@ -60,7 +73,10 @@ impl View {
     pub fn press(&mut self, key: KeyCode) {
         let page = self.page_rows as isize;
         let step = match key {
-            KeyCode::Char('f') => return self.folding = Some(!self.is_folded),
+            KeyCode::Char('f') => {
+                self.folding = Some(!self.is_folded);
+                return;
+            }
             KeyCode::Up | KeyCode::Char('k') => -1,
             KeyCode::Down | KeyCode::Char('j') => 1,
             KeyCode::PageUp => -page,
@@ -87,22 +103,18 @@ impl View {
         frame.render_widget(self.jobs(), jobs);
         frame.render_widget(self.events(), events);
         let fold = if self.is_folded { "unfold" } else { "fold" };
-        let shown = format!(
-            "{}-{} of {rows}",
-            self.first_row + 1,
-            rows.min(self.first_row + self.page_rows)
-        );
-        frame.render_widget(
-            Line::from(format!("q quit   f {fold}   arrows scroll   lines {shown}")).dim(),
-            keys,
-        );
+        let first = self.first_row + 1;
+        let last = rows.min(self.first_row + self.page_rows);
+        let help = format!("q quit   f {fold}   arrows scroll   lines {first}-{last} of {rows}");
+        frame.render_widget(Line::from(help).dim(), keys);
     }
 
     /// Returns how many lines the tree has.
     fn draw_hosts(&mut self, frame: &mut Frame, area: Rect) -> usize {
         self.page_rows = area.height.saturating_sub(1).into();
         self.is_folded = self.folding.unwrap_or(self.status.hosts.len() >= self.page_rows);
-        let mut branches = tree(&self.status, self.is_folded);
+        let leaves = if self.is_folded { Leaves::Folded } else { Leaves::Apart };
+        let mut branches = tree::branches(&self.status, leaves);
         // Hosts that have failed must not be scrolled out of sight. Below the root they would pass for it.
         let has_failed = |host: &&HostStatus| {
             host.parent.is_none()
@@ -134,7 +146,11 @@ impl View {
             mean(names().filter_map(|name| Some(bytes(self.loads.get(name)?) as f64)))
         };
         let used = memory(|load| load.memory_bytes.saturating_sub(load.available_bytes));
-        let memory = used.zip(memory(|load| load.memory_bytes));
+        let memory = match (used, memory(|load| load.memory_bytes)) {
+            (Some(used), Some(all)) => format!("{} / {}", size(used as u64), size(all as u64)),
+            _ => String::new(),
+        };
+        let cpu = cpu.map(|share| format!("{:3.0}%", share * 100.0)).unwrap_or_default();
         let colour = match branch.hosts.first().map(|host| host.state) {
             None | Some(HostState::Drained) => Color::Reset,
             Some(HostState::Up) => Color::Green,
@@ -142,19 +158,11 @@ impl View {
             Some(_) => Color::Yellow,
         };
         let [label, state, slots] = branch.cells();
-        Row::new([
-            label.into(),
-            self.coloured(state, colour),
-            slots.into(),
-            cpu.map(|share| format!("{:3.0}%", share * 100.0)).unwrap_or_default().into(),
-            memory
-                .map(|(used, all)| format!("{} / {}", size(used as u64), size(all as u64)))
-                .unwrap_or_default()
-                .into(),
-        ])
+        let state = self.coloured(state, colour);
+        Row::new([label.into(), state, slots.into(), cpu.into(), memory.into()])
     }
 
-    /// Those that have not ended, and then the newest of the rest.
+    /// The jobs that have not ended, and then the newest of the rest.
     fn jobs(&self) -> Table<'static> {
         let (live, ended): (Vec<_>, Vec<_>) =
             self.status.jobs.iter().partition(|job| job.exit_code.is_none());
@@ -186,14 +194,13 @@ impl View {
         let runs =
             events.chunk_by(|a, b| (a.kind, &a.message, a.job) == (b.kind, &b.message, b.job));
         let rows = runs.map(|run| {
-            let (event, hosts) = (run[0], fold(run.iter().flat_map(|event| event.host.as_deref())));
-            let subject = if event.job.is_none() && run.len() > 1 { hosts } else { subject(event) };
-            let ago =
-                match SystemTime::now().duration_since(event.time).unwrap_or_default().as_secs() {
-                    seconds @ ..120 => format!("{seconds}s"),
-                    seconds @ ..7200 => format!("{}m", seconds / 60),
-                    seconds => format!("{}h", seconds / 3600),
-                };
+            let event = run[0];
+            let subject = if event.job.is_none() && run.len() > 1 {
+                fold(run.iter().filter_map(|event| event.host.as_deref()))
+            } else {
+                subject(event)
+            };
+            let ago = age_of(event);
             let message = event.message.replace(char::is_control, " ");
             Row::new([ago, event.kind.to_string(), format!("{subject}: {message}")])
         });
@@ -213,7 +220,19 @@ fn table<const N: usize>(
     Table::new(rows, widths).header(Row::new(header).style(Style::new().reversed()))
 }
 
+fn age_of(event: &Event) -> String {
+    let seconds = SystemTime::now().duration_since(event.time).unwrap_or_default().as_secs();
+    match seconds {
+        0..120 => format!("{seconds}s"),
+        120..7200 => format!("{}m", seconds / 60),
+        _ => format!("{}h", seconds / 3600),
+    }
+}
+
 fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
-    (count > 0.0).then(|| sum / count)
+    let values = Vec::from_iter(values);
+    if values.is_empty() {
+        return None;
+    }
+    Some(values.iter().sum::<f64>() / values.len() as f64)
 }

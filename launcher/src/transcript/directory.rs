@@ -7,14 +7,17 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::dup2_stderr;
 use rlaunch_wire::Rank;
+use rlaunch_wire::client::JobStatus;
 use rlaunch_wire::output::Stream;
 
-use super::files::{append_to, keep_earlier, naming, set_aside};
+use super::files::{append_to, naming, set_aside};
 
 /// What rlaunch itself has to say about a detached job.
 const MESSAGES: &str = "rlaunch.log";
 /// How a detached job ended.
 pub const OUTCOME: &str = "rlaunch.json";
+
+pub const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 
 /// Who chose a directory's name.
 #[derive(PartialEq)]
@@ -33,12 +36,19 @@ pub struct OutputDirectory {
 
 /// Each rank's two files.
 pub fn files(directory: &Path, ranks: Range<Rank>) -> impl Iterator<Item = (Stream, PathBuf)> {
-    let streams = ranks.flat_map(|rank| [(rank, Stream::Stdout), (rank, Stream::Stderr)]);
-    streams.map(|(rank, stream)| (stream, file(directory, rank, stream)))
+    ranks.flat_map(|rank| files_of(directory, rank))
+}
+
+pub(super) fn files_of(directory: &Path, rank: Rank) -> [(Stream, PathBuf); 2] {
+    STREAMS.map(|stream| (stream, file(directory, rank, stream)))
 }
 
 pub(super) fn file(directory: &Path, rank: Rank, stream: Stream) -> PathBuf {
-    directory.join(format!("{rank}.{}", if stream == Stream::Stdout { "out" } else { "err" }))
+    let extension = match stream {
+        Stream::Stdout => "out",
+        Stream::Stderr => "err",
+    };
+    directory.join(format!("{rank}.{extension}"))
 }
 
 impl OutputDirectory {
@@ -46,46 +56,46 @@ impl OutputDirectory {
         Self { path, owner: Owner::User, is_detached: false, ranks: 0 }
     }
 
-    /// This process's stderr goes there too.
+    /// This process's stderr will go to a file in the directory too.
     pub fn of_detached_job(path: PathBuf, owner: Owner) -> Self {
         Self { owner, is_detached: true, ..Self::new(path) }
     }
 
-    /// For a task, which gets its files when it has finished.
-    pub(super) fn begin_task(&self, task: u32, is_resumed: bool) -> io::Result<()> {
-        for stream in [Stream::Stdout, Stream::Stderr] {
-            let path = file(&self.path, task, stream);
-            if is_resumed {
-                keep_earlier(&path)?;
-            }
-            File::create(&path).map_err(|error| naming(&path, &error))?;
-        }
-        Ok(())
-    }
-
-    /// Empties the files of ranks that are new, so that nothing is left of an earlier job. A job that
-    /// is not new here has done so for the ranks that it had.
-    pub(super) fn make_room(&mut self, ranks: u32, is_new: bool) -> io::Result<()> {
+    /// Makes the files of ranks that are new. They are emptied, so that nothing is left of an earlier
+    /// job, unless an earlier writer has done that for this job.
+    pub(super) fn make_room(&mut self, status: &JobStatus) -> io::Result<()> {
+        let ranks = status.size + status.added_ranks;
+        let known_ranks = self.ranks;
         // An elastic job may have had more ranks, whose files stay.
-        let known = self.ranks;
-        self.ranks = ranks.max(known);
-        if is_new && known == 0 && self.owner == Owner::Rlaunch && self.path.exists() {
-            // Job numbers begin again in each DVM, so a directory that rlaunch has named may be an old job's.
+        self.ranks = ranks.max(known_ranks);
+        let is_first_call = known_ranks == 0;
+        let is_taking_over = is_first_call && status.output_dir.is_some();
+        let is_beginning = is_first_call && !is_taking_over;
+
+        // Job numbers begin again in each DVM, so a directory that rlaunch has named may be an old job's.
+        if is_beginning && self.owner == Owner::Rlaunch && self.path.exists() {
             set_aside(&self.path)?;
         }
         fs::create_dir_all(&self.path).map_err(|error| naming(&self.path, &error))?;
-        let messages = (self.is_detached && known == 0).then(|| self.path.join(MESSAGES));
-        if is_new && messages.is_some() {
+        if is_beginning && self.is_detached {
             let _ = fs::remove_file(self.path.join(OUTCOME));
         }
-        for path in files(&self.path, known..ranks).map(|(_, path)| path).chain(messages.clone()) {
-            let made = if is_new || known > 0 {
-                File::create(&path)
+
+        let make = |path: &Path| {
+            if is_taking_over {
+                append_to(path)
             } else {
-                File::options().append(true).create(true).open(&path)
-            };
-            made.map_err(|error| naming(&path, &error))?;
+                File::create(path).map_err(|error| naming(path, &error))
+            }
+        };
+        for (_, path) in files(&self.path, known_ranks..ranks) {
+            make(&path)?;
         }
-        messages.map_or(Ok(()), |path| Ok(dup2_stderr(append_to(&path)?)?))
+        if is_first_call && self.is_detached {
+            let messages = self.path.join(MESSAGES);
+            make(&messages)?;
+            dup2_stderr(append_to(&messages)?)?;
+        }
+        Ok(())
     }
 }

@@ -12,15 +12,17 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use nix::fcntl::OFlag;
-use rlaunch_actors::os::{describe, random_seed};
 use rlaunch_core::text::count;
-use rlaunch_wire::frame;
+use rlaunch_os::{describe, random_seed};
 use rlaunch_wire::results::{Entry, Fetched, FilePiece, FileTime};
+
+/// How much of two files is compared at a time.
+const COMPARED_BYTES: usize = 256 << 10;
 
 /// The files that this process has begun and not finished. `None` once it has removed them.
 static PARTIAL_FILES: Mutex<Option<BTreeSet<PathBuf>>> = Mutex::new(Some(BTreeSet::new()));
 
-/// For when no more can come. The thread that stores files may still run, and then begins no other.
+/// Call it when no more can come. The thread that stores files may still run, and then begins no other.
 pub fn remove_partial_files() {
     for path in partial_files().take().unwrap_or_default() {
         let _ = fs::remove_file(path);
@@ -33,6 +35,7 @@ fn partial_files() -> MutexGuard<'static, Option<BTreeSet<PathBuf>>> {
 
 pub(super) struct FetchDirectory {
     root: PathBuf,
+    /// The files that this process has stored, which a later copy from the same place may replace.
     stored: HashMap<PathBuf, StoredCopy>,
     /// The directories with entries that may not be on the disk yet.
     unsynced: BTreeSet<PathBuf>,
@@ -63,13 +66,13 @@ impl FetchDirectory {
         Self { root, stored: HashMap::new(), unsynced: BTreeSet::new(), set_aside: Vec::new() }
     }
 
-    /// Takes the frame of a [`Fetched`]. May return a note for the user.
-    pub fn store(&mut self, host: &str, mut frame: &[u8]) -> io::Result<Option<String>> {
-        let Fetched::Entry { directory, path, entry } = frame::read(&mut frame)? else {
+    /// May return a note for the user.
+    pub fn store(&mut self, host: &str, fetched: &Fetched) -> io::Result<Option<String>> {
+        let Fetched::Entry { directory, path, entry } = fetched else {
             self.sync_directories()?;
             return Ok(self.tell_of_files_set_aside());
         };
-        self.store_entry(host, &directory, path.as_ref(), entry).map_err(|error| {
+        self.store_entry(host, directory, path.as_ref(), entry).map_err(|error| {
             io::Error::other(format!(
                 "cannot fetch {} from {host}: {}\nthe results stay in {} there",
                 path.display(),
@@ -85,25 +88,30 @@ impl FetchDirectory {
         host: &str,
         source: &OsStr,
         inner: &Path,
-        entry: Entry,
+        entry: &Entry,
     ) -> io::Result<()> {
         let path = self.make_parents(host.as_ref(), inner)?;
-        let partial = match entry {
-            Entry::File(piece) => write_piece(&path, &piece)?,
+        match entry {
+            Entry::File(piece) => {
+                if let Some(whole) = write_piece(&path, piece)? {
+                    self.put_in_place(&whole, path, source)?;
+                }
+            }
             Entry::Link(target) => {
                 let partial = partial_path(&path, random_seed());
                 begin_partial(&partial, || symlink(target, &partial))?;
-                Some(partial)
+                self.put_in_place(&partial, path, source)?;
             }
-            Entry::Directory { mode, modified } => {
+            &Entry::Directory { mode, modified } => {
                 make_directory(&path)?;
                 // One that was there may be another user's, and its files have come all the same.
                 let _ = fs::set_permissions(&path, Permissions::from_mode(mode & 0o777 | 0o700));
-                let _ = File::open(&path).and_then(|it| it.set_modified(modified.into()));
-                None
+                if let Ok(directory) = File::open(&path) {
+                    let _ = directory.set_modified(modified.into());
+                }
             }
-        };
-        partial.map_or(Ok(()), |partial| self.put_in_place(&partial, path, source))
+        }
+        Ok(())
     }
 
     /// Returns the whole path. Neither a name nor a link on the way can lead out of the root.
@@ -144,7 +152,7 @@ impl FetchDirectory {
         Ok(())
     }
 
-    /// With the name that `cp --backup=numbered` would give it.
+    /// Gives the file the name that `cp --backup=numbered` would give it.
     fn set_aside(&mut self, path: &Path) -> io::Result<()> {
         let mut names = (1..).map(|number| path.with_added_extension(format!("~{number}~")));
         let free = names.find(|name| name.symlink_metadata().is_err()).unwrap_or_default();
@@ -200,6 +208,7 @@ fn partial_path(path: &Path, transfer: u64) -> PathBuf {
     path.with_file_name(format!(".rlaunch-partial-{transfer:016x}"))
 }
 
+/// Runs `create` with the list of partial files locked, so that none is made after their removal.
 fn begin_partial<T>(path: &Path, create: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let mut partials = partial_files();
     let partials = partials.as_mut().ok_or(ErrorKind::Interrupted)?;
@@ -221,13 +230,16 @@ fn write_piece(path: &Path, piece: &FilePiece) -> io::Result<Option<PathBuf>> {
         }
         opened => opened?,
     };
+
     if file.metadata()?.len() < piece.offset {
         return Err(lost());
     }
     file.write_all_at(&piece.bytes, piece.offset)?;
-    if piece.offset + (piece.bytes.len() as u64) < piece.file_bytes {
+    let end = piece.offset + piece.bytes.len() as u64;
+    if end < piece.file_bytes {
         return Ok(None);
     }
+
     // The data first, since NFS sets the time anew when it writes them out.
     file.sync_data()?;
     file.set_permissions(Permissions::from_mode(piece.mode & 0o777))?;
@@ -246,10 +258,12 @@ fn have_same_contents(one: &Path, other: &Path) -> io::Result<bool> {
     let second = other.symlink_metadata()?;
     if first.file_type() != second.file_type() || first.len() != second.len() {
         return Ok(false);
-    } else if first.is_symlink() {
+    }
+    if first.is_symlink() {
         return Ok(fs::read_link(one)? == fs::read_link(other)?);
     }
-    let mut first = BufReader::with_capacity(256 << 10, File::open(one)?);
+
+    let mut first = BufReader::with_capacity(COMPARED_BYTES, File::open(one)?);
     let mut second = File::open(other)?;
     let mut same_block = Vec::new();
     while let block @ [_, ..] = first.fill_buf()? {
@@ -267,12 +281,12 @@ fn have_same_contents(one: &Path, other: &Path) -> io::Result<bool> {
 mod tests {
     use super::*;
 
-    fn piece(path: &str, transfer: u64, offset: u64, file_bytes: u64) -> Vec<u8> {
+    fn piece(path: &str, transfer: u64, offset: u64, file_bytes: u64) -> Fetched {
         let modified = FileTime { seconds: -5, nanoseconds: 7 };
         let bytes = vec![b'0' + offset as u8].into();
         let piece = FilePiece { transfer, offset, bytes, file_bytes, mode: 0o4755, modified };
         let entry = Entry::File(piece);
-        frame::encode(&Fetched::Entry { directory: "/d".into(), path: path.into(), entry }).to_vec()
+        Fetched::Entry { directory: "/d".into(), path: path.into(), entry }
     }
 
     #[test]

@@ -5,13 +5,15 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use rlaunch_actors::os::describe;
+use rlaunch_os::describe;
 
 /// Fits under any limit on open files that a job could run with.
 const MAX_OPEN_FILES: usize = 32;
 
 #[derive(Default)]
-pub struct OpenFiles(BTreeMap<PathBuf, OpenFile>);
+pub struct OpenFiles {
+    by_path: BTreeMap<PathBuf, OpenFile>,
+}
 
 struct OpenFile {
     file: File,
@@ -23,45 +25,57 @@ struct OpenFile {
 
 impl OpenFiles {
     pub fn append(&mut self, path: PathBuf, bytes: &[u8]) -> io::Result<()> {
-        if self.0.len() == MAX_OPEN_FILES
-            && !self.0.contains_key(&path)
-            && let Some((path, open)) = self.0.pop_first()
+        if self.by_path.len() == MAX_OPEN_FILES
+            && !self.by_path.contains_key(&path)
+            && let Some((path, open)) = self.by_path.pop_first()
         {
             open.close(&path)?;
         }
-        let mut open = self.0.remove(&path).map_or_else(|| OpenFile::new(&path), Ok)?;
+
+        let mut open = match self.by_path.remove(&path) {
+            Some(open) => open,
+            None => OpenFile::new(&path)?,
+        };
         open.appended_bytes += bytes.len() as u64;
         let written = open.file.write_all(bytes).map_err(|error| naming(&path, &error));
-        self.0.insert(path, open);
+        self.by_path.insert(path, open);
         written
     }
 
-    /// Whether a few more would push out one that has not been synced.
+    /// Whether a few more files would push out one that has not been synced.
     pub fn are_many(&self) -> bool {
-        self.0.len() >= MAX_OPEN_FILES * 3 / 4
+        self.by_path.len() >= MAX_OPEN_FILES * 3 / 4
     }
 
+    /// Puts the open files on the disk, with the names of those that are new.
     pub fn sync(&self) -> io::Result<()> {
         let mut directories = BTreeSet::new();
-        for (path, open) in &self.0 {
+        for (path, open) in &self.by_path {
             if open.first_length.is_some() {
                 open.file.sync_data().map_err(|error| naming(path, &error))?;
             }
-            if open.first_length == Some(0) {
-                directories.extend(path.parent());
+            if open.first_length == Some(0)
+                && let Some(directory) = path.parent()
+            {
+                directories.insert(directory);
             }
         }
-        directories.into_iter().for_each(sync_directory);
+        for directory in directories {
+            sync_directory(directory);
+        }
         Ok(())
     }
 
     pub fn close(&mut self) -> io::Result<()> {
-        std::mem::take(&mut self.0).into_iter().try_for_each(|(path, open)| open.close(&path))
+        for (path, open) in std::mem::take(&mut self.by_path) {
+            open.close(&path)?;
+        }
+        Ok(())
     }
 
     /// Takes back what has been appended to the open files, unless another program has added more.
     pub fn roll_back(&mut self) {
-        for open in std::mem::take(&mut self.0).into_values() {
+        for open in std::mem::take(&mut self.by_path).into_values() {
             if let Some(first_length) = open.first_length
                 && let Ok(metadata) = open.file.metadata()
                 && (first_length..=first_length + open.appended_bytes).contains(&metadata.len())
@@ -93,7 +107,9 @@ pub(super) fn append_to(path: &Path) -> io::Result<File> {
 
 /// A new file outlives a crash only if its name does. Not every file system can sync a directory.
 pub fn sync_directory(path: &Path) {
-    let _ = File::open(path).and_then(|directory| directory.sync_all());
+    if let Ok(directory) = File::open(path) {
+        let _ = directory.sync_all();
+    }
 }
 
 /// Gives what is there the first free name of `PATH.1`, `PATH.2` and so on.
@@ -109,6 +125,7 @@ pub(super) fn keep_earlier(path: &Path) -> io::Result<()> {
     if has_output { set_aside(path) } else { Ok(()) }
 }
 
+/// The error, with the path that it is about.
 pub fn naming(path: &Path, error: &io::Error) -> io::Error {
     io::Error::other(format!("{}: {}", path.display(), describe(error)))
 }

@@ -5,7 +5,7 @@ use rlaunch_wire::results::{FileSample, LeftFiles};
 
 use crate::failure::say;
 
-/// Says it at a job's end, and not again if the head tells of that end more than once.
+/// Says where results stay at a job's end, and not again if the head tells of that end more than once.
 #[derive(Default)]
 pub struct Announcer {
     said: Option<String>,
@@ -23,7 +23,7 @@ impl Announcer {
     }
 }
 
-/// `None` if nothing stays.
+/// The message. `None` if nothing stays.
 pub fn render(status: &JobStatus) -> Option<String> {
     if status.left_files.is_empty() {
         return None;

@@ -1,4 +1,7 @@
 //! Writes down what comes of a job, for its front end or its output writer.
+//!
+//! [`Output`] takes the head's replies. It gives what ranks have printed to `printer`, and fetched
+//! files to `fetched`.
 
 pub mod directory;
 pub mod fetched;
@@ -8,8 +11,10 @@ pub mod result_file;
 pub mod summary;
 
 mod bookmark;
+mod label;
 mod output;
 mod pattern;
+mod printer;
 mod screen;
 
 pub use output::Output;

@@ -1,20 +1,68 @@
-//! Fills in the patterns of labels and file names.
+//! Fills in the patterns of labels and file names. `wire/src/transcript.rs` lists their fields.
 
 use std::time::SystemTime;
 
 use rlaunch_wire::Rank;
 use rlaunch_wire::output::Stream;
 
-/// Where some output is from.
-pub(super) struct Provenance<'a> {
-    pub rank: Rank,
+/// What is known of where some output is from, besides its rank and its stream.
+#[derive(Default)]
+pub(super) struct Origin {
+    pub host: String,
+    /// The head says it only if a pattern asks for it. A task's is its number.
     pub local_rank: u32,
     /// torchrun's number for this machine. Each node before it has as many ranks as this job.
     pub node_rank: u32,
-    pub stream: Stream,
-    pub host: &'a str,
     pub attempt: u32,
+    /// How many ranks or tasks there are, or 0 if that is not known.
     pub job_size: u32,
+}
+
+impl Origin {
+    /// A `%` before a letter that names no field stays as it is.
+    pub fn fill(&self, pattern: &[u8], rank: Rank, stream: Stream) -> Vec<u8> {
+        let mut filled = Vec::new();
+        let mut rest = pattern;
+        while let Some((&byte, after)) = rest.split_first() {
+            rest = after;
+            if byte == b'%'
+                && let Some((&letter, after)) = rest.split_first()
+                && let Some(value) = self.field(letter, rank, stream)
+            {
+                filled.extend(value.bytes());
+                rest = after;
+            } else {
+                filled.push(byte);
+            }
+        }
+        filled
+    }
+
+    fn field(&self, letter: u8, rank: Rank, stream: Stream) -> Option<String> {
+        let value = match letter {
+            b'r' => rank.to_string(),
+            b'R' => {
+                let digits = self.job_size.to_string().len();
+                format!("{rank:0digits$}")
+            }
+            b'l' => self.local_rank.to_string(),
+            b'w' => {
+                let on_earlier_nodes = u64::from(self.node_rank) * u64::from(self.job_size);
+                (on_earlier_nodes + u64::from(rank)).to_string()
+            }
+            b'h' => self.host.clone(),
+            b'a' => self.attempt.to_string(),
+            b's' => match stream {
+                Stream::Stdout => "stdout".into(),
+                Stream::Stderr => "stderr".into(),
+            },
+            b't' => humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+            b'_' => " ".into(),
+            b'%' => "%".into(),
+            _ => return None,
+        };
+        Some(value)
+    }
 }
 
 /// Whether no two ranks share the file that the pattern names.
@@ -26,33 +74,4 @@ pub(super) fn names_rank(pattern: &[u8]) -> bool {
         }
     }
     false
-}
-
-/// A `%` before any other letter stays as it is.
-pub(super) fn fill(pattern: &[u8], from: &Provenance) -> Vec<u8> {
-    let (mut filled, mut bytes) = (Vec::new(), pattern.iter().peekable());
-    while let Some(&byte) = bytes.next() {
-        let value = match bytes.peek().filter(|_| byte == b'%') {
-            Some(b'r') => from.rank.to_string(),
-            Some(b'R') => format!("{:01$}", from.rank, from.job_size.to_string().len()),
-            Some(b'l') => from.local_rank.to_string(),
-            Some(b'w') => {
-                let earlier = u64::from(from.node_rank) * u64::from(from.job_size);
-                (earlier + u64::from(from.rank)).to_string()
-            }
-            Some(b'h') => from.host.to_owned(),
-            Some(b'a') => from.attempt.to_string(),
-            Some(b's') => if from.stream == Stream::Stdout { "stdout" } else { "stderr" }.into(),
-            Some(b't') => humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
-            Some(b'_') => " ".into(),
-            Some(b'%') => "%".into(),
-            _ => {
-                filled.push(byte);
-                continue;
-            }
-        };
-        bytes.next();
-        filled.extend(value.bytes());
-    }
-    filled
 }

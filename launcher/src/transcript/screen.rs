@@ -6,17 +6,21 @@ use std::collections::VecDeque;
 const SCREEN_BYTES: usize = 8 << 10;
 
 #[derive(Default)]
-pub(super) struct Screen(VecDeque<u8>);
+pub(super) struct Screen {
+    shown: VecDeque<u8>,
+}
 
 impl Screen {
     pub fn add(&mut self, bytes: &[u8]) {
-        self.0.extend(&bytes[bytes.len().saturating_sub(SCREEN_BYTES)..]);
-        self.0.drain(..self.0.len().saturating_sub(SCREEN_BYTES));
+        let out_of_sight = bytes.len().saturating_sub(SCREEN_BYTES);
+        self.shown.extend(&bytes[out_of_sight..]);
+        let scrolled_away = self.shown.len().saturating_sub(SCREEN_BYTES);
+        self.shown.drain(..scrolled_away);
     }
 
-    /// Other ranks' lines may lie between these.
+    /// Whether each of these lines is in view. Other ranks' lines may lie between them.
     pub fn has_all(&mut self, lines: &str) -> bool {
-        let screen = String::from_utf8_lossy(self.0.make_contiguous());
+        let screen = String::from_utf8_lossy(self.shown.make_contiguous());
         lines.lines().all(|line| screen.contains(line))
     }
 }

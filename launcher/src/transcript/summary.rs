@@ -1,41 +1,76 @@
-//! `--summary`.
+//! `--summary`: a few lines on how a job went.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rlaunch_core::text::{count, rough_span, size};
 use rlaunch_wire::client::{JobHistory, JobState, JobStatus};
 
 const FAILURES_SHOWN: usize = 10;
 
-/// For a job that has ended.
+/// The job must have ended.
 pub fn render(status: &JobStatus) -> String {
-    let JobHistory { submitted, started, ended, consumption, failures, failure_count } =
-        &status.history;
-    let between = |from: Option<SystemTime>, to: Option<SystemTime>| to?.duration_since(from?).ok();
-    let name = status.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
-    let was = if status.state == JobState::Cancelled { "was " } else { "" };
-    let mut text = format!("job {}{name} {was}{}", status.id, status.state);
-    text.extend(
-        status.exit_code.filter(|&code| code != 0).map(|code| format!(" with exit code {code}")),
-    );
-    text.extend(between(*started, *ended).map(|time| format!(" after {}", rough_span(time))));
-    let queued = between(*submitted, *started).filter(|time| time.as_secs() > 0);
-    text.extend(queued.map(|time| format!(", having waited {} to start", rough_span(time))));
-    let Some(attempt) = status.attempt else { return text };
-    text += &format!("\n{}, {}", count(status.size, "rank"), count(attempt + 1, "attempt"));
+    let mut lines = vec![headline(status)];
+    if let Some(last_attempt) = status.attempt {
+        lines.push(usage(status, last_attempt + 1));
+        lines.extend(failures(&status.history));
+    }
+    lines.join("\n")
+}
+
+/// `job 3 (train) failed with exit code 1 after 2m, having waited 5s to start`.
+fn headline(status: &JobStatus) -> String {
+    let JobHistory { submitted, started, ended, .. } = status.history;
+    let mut line = format!("job {}", status.id);
+    if let Some(name) = &status.name {
+        line += &format!(" ({name})");
+    }
+    if status.state == JobState::Cancelled {
+        line += " was";
+    }
+    line += &format!(" {}", status.state);
+    if let Some(code @ 1..) = status.exit_code {
+        line += &format!(" with exit code {code}");
+    }
+    if let Some(time) = time_between(started, ended) {
+        line += &format!(" after {}", rough_span(time));
+    }
+    if let Some(time) = time_between(submitted, started)
+        && time.as_secs() > 0
+    {
+        line += &format!(", having waited {} to start", rough_span(time));
+    }
+    line
+}
+
+fn usage(status: &JobStatus, attempts: u32) -> String {
+    let mut line = format!("{}, {}", count(status.size, "rank"), count(attempts, "attempt"));
+    let consumption = status.history.consumption;
     if consumption.max_rss_bytes > 0 {
-        let (time, memory) = (rough_span(consumption.cpu_time), size(consumption.max_rss_bytes));
-        text += &format!(", {time} of CPU time, and {memory} in the largest rank");
+        let time = rough_span(consumption.cpu_time);
+        let memory = size(consumption.max_rss_bytes);
+        line += &format!(", {time} of CPU time, and {memory} in the largest rank");
     }
-    let has_cause =
-        |attempt| failures.iter().any(|other| other.attempt == attempt && !other.is_echo);
-    let causes = failures.iter().filter(|failure| !failure.is_echo || !has_cause(failure.attempt));
-    let causes = Vec::from_iter(causes.take(FAILURES_SHOWN));
-    text.extend(
-        causes.iter().map(|cause| format!("\nattempt {}: {}", cause.attempt, cause.message)),
-    );
-    match failure_count - causes.len() as u64 {
-        0 => text,
-        more => format!("{text}\n{} not shown, such as echoes of these", count(more, "failure")),
+    line
+}
+
+/// An echo is shown only if no cause of its attempt's failure is known.
+fn failures(history: &JobHistory) -> Vec<String> {
+    let all = &history.failures;
+    let has_cause = |attempt| all.iter().any(|other| other.attempt == attempt && !other.is_echo);
+    let worth_showing =
+        all.iter().filter(|failure| !failure.is_echo || !has_cause(failure.attempt));
+
+    let mut lines = Vec::new();
+    for failure in worth_showing.take(FAILURES_SHOWN) {
+        lines.push(format!("attempt {}: {}", failure.attempt, failure.message));
     }
+    let others = history.failure_count - lines.len() as u64;
+    if others > 0 {
+        lines.push(format!("{} not shown, such as echoes of these", count(others, "failure")));
+    }
+    lines
+}
+
+fn time_between(from: Option<SystemTime>, to: Option<SystemTime>) -> Option<Duration> {
+    to?.duration_since(from?).ok()
 }

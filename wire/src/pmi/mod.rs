@@ -9,12 +9,14 @@ pub use self::spawn::parse_hosts;
 use crate::job::Program;
 use crate::layout::Demand;
 
+// The limits that ranks are told, in answer to `get_maxes`.
 const MAX_NAMESPACE_BYTES: usize = 256;
 const MAX_KEY_BYTES: usize = 64;
 pub const MAX_VALUE_BYTES: usize = 1024;
 /// Well above the longest `put`, and above MPICH's own line buffer.
 pub const MAX_LINE_BYTES: usize = 8192;
 
+/// What a rank asks, in PMI-1 or PMI-2.
 #[derive(Clone, Debug, PartialEq)]
 pub enum PmiRequest {
     Init {
@@ -31,12 +33,14 @@ pub enum PmiRequest {
     Get {
         key: Bytes,
     },
-    /// This and the next two are PMI-2's alone.
+    /// Only in PMI-2.
     GetIdentity,
+    /// Only in PMI-2. The key is for the ranks of this host, who see it with no barrier.
     PutOnHost {
         key: Bytes,
         value: Bytes,
     },
+    /// Only in PMI-2.
     GetOnHost {
         key: Bytes,
         wait: bool,
@@ -72,6 +76,7 @@ pub enum PmiReply {
     },
     Maxes,
     Appnum(usize),
+    /// 0 if there is no limit.
     UniverseSize(u32),
     Namespace(String),
     Put {
@@ -80,9 +85,13 @@ pub enum PmiReply {
     Get(Option<Bytes>),
     Barrier,
     Finalize,
-    /// These two hold the reply's name.
+    /// With the reply's name.
     Done(&'static str),
-    Failed(&'static str, &'static str),
+    Failed {
+        /// The reply's name.
+        command: &'static str,
+        reason: &'static str,
+    },
     Port(Bytes),
     Unsupported(&'static str),
 }
@@ -94,13 +103,10 @@ pub struct Parser {
 }
 
 impl Parser {
-    /// `line` comes without its newline.
+    /// `line` comes without its newline. `None` if the request goes on in the next line.
     pub fn parse(&mut self, line: &[u8]) -> Option<PmiRequest> {
         if self.spawn.is_open() || field(line, "mcmd").is_some() {
-            let programs = self.spawn.read(line)?;
-            return Some(
-                programs.map_or(PmiRequest::Unsupported("spawn_result"), PmiRequest::Spawn),
-            );
+            return self.spawn.read(line);
         }
         Some(parse_line(line).unwrap_or(PmiRequest::Unsupported("error")))
     }
@@ -129,8 +135,8 @@ fn parse_line(line: &[u8]) -> Option<PmiRequest> {
 
 /// A value may itself hold `=`.
 fn field<'a>(line: &'a [u8], name: &str) -> Option<&'a [u8]> {
-    line.split(|&byte| byte == b' ')
-        .find_map(|field| field.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+    let mut fields = line.split(|&byte| byte == b' ');
+    fields.find_map(|field| field.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
 }
 
 fn number<T: std::str::FromStr>(line: &[u8], name: &str) -> Option<T> {
@@ -138,41 +144,42 @@ fn number<T: std::str::FromStr>(line: &[u8], name: &str) -> Option<T> {
 }
 
 impl PmiReply {
+    /// As a line of PMI-1, with its newline.
     pub fn encode(&self) -> Vec<u8> {
-        let rc = |accepted| if accepted { 0 } else { -1 };
         let text = match self {
-            Self::Init(Some(2)) => {
-                "response_to_init pmi_version=2 pmi_subversion=0 rc=0".to_owned()
-            }
-            Self::Init(version) => {
-                format!(
-                    "response_to_init pmi_version=1 pmi_subversion=1 rc={}",
-                    rc(version.is_some())
-                )
-            }
+            Self::Init(Some(2)) => "response_to_init pmi_version=2 pmi_subversion=0 rc=0".into(),
+            Self::Init(Some(_)) => "response_to_init pmi_version=1 pmi_subversion=1 rc=0".into(),
+            Self::Init(None) => "response_to_init pmi_version=1 pmi_subversion=1 rc=-1".into(),
             Self::Identity { .. } => return Self::Unsupported("error").encode(),
             Self::Maxes => format!(
                 "maxes rc=0 kvsname_max={MAX_NAMESPACE_BYTES} keylen_max={MAX_KEY_BYTES} \
                  vallen_max={MAX_VALUE_BYTES}"
             ),
             Self::Appnum(appnum) => format!("appnum rc=0 appnum={appnum}"),
-            Self::UniverseSize(0) => "universe_size rc=0 size=-1".to_owned(),
+            Self::UniverseSize(0) => "universe_size rc=0 size=-1".into(),
             Self::UniverseSize(size) => format!("universe_size rc=0 size={size}"),
             Self::Namespace(name) => format!("my_kvsname rc=0 kvsname={name}"),
-            Self::Put { accepted } => format!("put_result rc={}", rc(*accepted)),
-            Self::Get(Some(value)) => {
-                return [b"cmd=get_result rc=0 value=", &value[..], b"\n"].concat();
-            }
-            Self::Get(None) => "get_result rc=-1 msg=not_found".to_owned(),
-            Self::Barrier => "barrier_out rc=0".to_owned(),
-            Self::Finalize => "finalize_ack rc=0".to_owned(),
+            Self::Put { accepted: true } => "put_result rc=0".into(),
+            Self::Put { accepted: false } => "put_result rc=-1".into(),
+            Self::Get(Some(value)) => return line("get_result rc=0 value=", value),
+            Self::Get(None) => "get_result rc=-1 msg=not_found".into(),
+            Self::Barrier => "barrier_out rc=0".into(),
+            Self::Finalize => "finalize_ack rc=0".into(),
             Self::Done(name) => format!("{name} rc=0 info=ok"),
-            Self::Failed(name, why) => format!("{name} rc=1 info={why} msg={why}"),
-            Self::Port(port) => {
-                return [b"cmd=lookup_result rc=0 info=ok port=", &port[..], b"\n"].concat();
+            Self::Failed { command, reason } => {
+                format!("{command} rc=1 info={reason} msg={reason}")
             }
+            Self::Port(port) => return line("lookup_result rc=0 info=ok port=", port),
             Self::Unsupported(name) => format!("{name} rc=-1 msg=not_supported_by_rlaunch"),
         };
-        format!("cmd={text}\n").into_bytes()
+        line(&text, b"")
     }
+}
+
+/// The `value` ends the line. It is a rank's, and need not be text.
+fn line(text: &str, value: &[u8]) -> Vec<u8> {
+    let mut line = format!("cmd={text}").into_bytes();
+    line.extend_from_slice(value);
+    line.push(b'\n');
+    line
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 
+use super::PmiRequest;
 use crate::env_edit::split_variable;
 use crate::job::{MAX_RANKS, Program};
 use crate::layout::{Demand, HostSlots};
@@ -14,38 +15,59 @@ use crate::layout::{Demand, HostSlots};
 /// As much as Linux lets one command line hold.
 const MAX_REQUEST_BYTES: usize = 2 << 20;
 
+/// One program's keys and values.
 type Block = BTreeMap<String, Bytes>;
 
 #[derive(Debug, Default)]
 pub(super) struct SpawnReader {
-    block: Option<Block>,
+    /// The block that has begun and not ended.
+    open: Option<Block>,
     finished: Vec<Block>,
+    /// The length of the whole request so far.
     bytes: usize,
 }
 
 impl SpawnReader {
     pub fn is_open(&self) -> bool {
-        self.block.is_some()
+        self.open.is_some()
     }
 
-    /// At the request's last line, returns its programs, unless it was malformed or too long.
-    pub fn read(&mut self, line: &[u8]) -> Option<Option<Vec<(Program, Demand)>>> {
+    /// `None` until the request's last line.
+    pub fn read(&mut self, line: &[u8]) -> Option<PmiRequest> {
         self.bytes += line.len();
         let fits = self.bytes <= MAX_REQUEST_BYTES;
-        let block = self.block.get_or_insert_default();
-        if let Some(equals) = line.iter().position(|&byte| byte == b'=') {
-            let key = String::from_utf8_lossy(&line[..equals]);
-            // The end of a request that is too long must still be found.
-            if fits || ["spawnssofar", "totspawns"].contains(&&*key) {
-                block.insert(key.into(), Bytes::copy_from_slice(&line[equals + 1..]));
+        let mut block = self.open.take().unwrap_or_default();
+        if line != b"endcmd" {
+            if let Some((key, value)) = split_line(line) {
+                // The end of a request that is too long must still be found.
+                if fits || key == "spawnssofar" || key == "totspawns" {
+                    block.insert(key, value);
+                }
             }
+            self.open = Some(block);
+            return None;
         }
-        let block = self.block.take_if(|_| line == b"endcmd")?;
+
         let is_last = number(&block, "spawnssofar") >= number(&block, "totspawns");
-        self.finished.extend(fits.then_some(block));
-        let blocks = is_last.then(|| std::mem::take(self).finished)?;
-        Some(blocks.iter().map(program).collect::<Option<_>>().filter(|_| fits))
+        if fits {
+            self.finished.push(block);
+        }
+        if !is_last {
+            return None;
+        }
+
+        let blocks = std::mem::take(self).finished;
+        match blocks.iter().map(program).collect() {
+            Some(programs) if fits => Some(PmiRequest::Spawn(programs)),
+            _ => Some(PmiRequest::Unsupported("spawn_result")),
+        }
     }
+}
+
+fn split_line(line: &[u8]) -> Option<(String, Bytes)> {
+    let equals = line.iter().position(|&byte| byte == b'=')?;
+    let key = String::from_utf8_lossy(&line[..equals]).into_owned();
+    Some((key, Bytes::copy_from_slice(&line[equals + 1..])))
 }
 
 fn number(block: &Block, key: &str) -> Option<u32> {
@@ -58,14 +80,18 @@ fn pairs(block: &Block, name: &str) -> impl Iterator<Item = (Bytes, Bytes)> {
     (0..).map_while(move |index| Some((item("key", index)?, item("val", index)?)))
 }
 
-/// An info key that is not known is only a hint, as MPI has it. One that chooses hosts, or
-/// names a file of such keys, is not.
+/// `None` if the block is malformed, or has an info key that chooses hosts in a way that is not
+/// served. Any other unknown info key is only a hint, as MPI has it.
 fn program(block: &Block) -> Option<(Program, Demand)> {
     let text = |bytes: &Bytes| OsString::from(OsStr::from_bytes(bytes));
     let ranks = number(block, "nprocs").filter(|ranks| (1..=MAX_RANKS).contains(ranks))?;
-    let arguments = (1..).map_while(|index| block.get(&format!("arg{index}")));
+    let mut argv = vec![text(block.get("execname")?)];
+    while let Some(argument) = block.get(&format!("arg{}", argv.len())) {
+        argv.push(text(argument));
+    }
+
     let mut program = Program {
-        argv: [block.get("execname")?].into_iter().chain(arguments).map(text).collect(),
+        argv,
         env: vec![("PMI_SPAWNED".into(), "1".into())],
         pmi_keys: pairs(block, "preput").collect(),
         ..Program::default()
@@ -90,8 +116,10 @@ pub fn parse_hosts(list: &str) -> Option<Vec<HostSlots>> {
     for entry in list.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
         hosts.push(match entry.split_once(':') {
             // An IPv6 address has several colons.
-            Some((name, slots)) if !slots.contains(':') => (name.into(), Some(slots.parse().ok()?)),
-            _ => (entry.into(), None),
+            Some((name, slots)) if !slots.contains(':') => {
+                HostSlots { name: name.into(), slots: Some(slots.parse().ok()?) }
+            }
+            _ => HostSlots::all_of(entry),
         });
     }
     Some(hosts)

@@ -6,12 +6,23 @@ use rlaunch_wire::Rank;
 use rlaunch_wire::cpus::{CpuList, CpuRange, DomainOrder, DomainSize, Level, Objects, Pinning};
 use rlaunch_wire::job::Share;
 
-use super::hardware::{Cpus, Hardware};
+use super::hardware::{CpuLocation, Cpus, Hardware};
 
-/// The CPUs of those of the share's ranks that are bound, or what the host lacks.
-pub fn pin(hardware: &Hardware, pinning: &Pinning, share: &Share) -> Result<Vec<Cpus>, String> {
+/// A pattern names CPUs of which the job has none on this host.
+#[derive(Debug)]
+pub struct MissingCpus {
+    pub wanted: CpuRange,
+    pub available: CpuLocation,
+}
+
+/// The CPUs of those of the share's ranks that are bound.
+pub fn pin(
+    hardware: &Hardware,
+    pinning: &Pinning,
+    share: &Share,
+) -> Result<Vec<Cpus>, MissingCpus> {
     let ranks = share.ranks().map(|(rank, _)| rank);
-    let local_ranks = (share.first_local_rank..).take(share.size() as usize);
+    let local_ranks = share.first_local_rank..share.first_local_rank + share.size();
     let in_turn =
         |lists: &[CpuList], turn: Rank| resolve(hardware, &lists[turn as usize % lists.len()]);
     match *pinning {
@@ -22,82 +33,130 @@ pub fn pin(hardware: &Hardware, pinning: &Pinning, share: &Share) -> Result<Vec<
             listed.map(|list| resolve(hardware, list)).collect()
         }
         Pinning::Strided { step, width } => {
-            let objects = [step, width].map(|objects| hardware.split(objects.level));
-            let counts = [step, width].map(|objects| objects.count as usize);
-            Ok(local_ranks.map(|rank| stride(&objects, counts, rank as usize)).collect())
+            let stride = Stride::new(hardware, step, width);
+            Ok(local_ranks.map(|rank| stride.cpus_of(rank as usize)).collect())
         }
-        Pinning::Domains(size, order) => {
+        Pinning::Domains { size, order } => {
             let domains = domains(hardware, size, order, share.local_size as usize);
             Ok(local_ranks.map(|rank| domains[rank as usize % domains.len()].clone()).collect())
         }
     }
 }
 
-fn resolve(hardware: &Hardware, list: &CpuList) -> Result<Cpus, String> {
+fn resolve(hardware: &Hardware, list: &CpuList) -> Result<Cpus, MissingCpus> {
     let mut cpus = Cpus::new();
     for range in list {
         let found = select(hardware, range);
         if found.is_empty() {
-            let noun = range.level.map_or("CPU".to_owned(), |level| level.to_string());
-            let socket = range.sockets.as_ref().map(|all| format!(" of socket {}", all.start()));
-            return Err(format!(
-                "cannot bind a rank to {noun} {}{}: the job has only {}\nlist others, or bind to none",
-                range.numbers.start(),
-                socket.unwrap_or_default(),
-                hardware.describe(&hardware.cpus().collect())
-            ));
+            let available = hardware.locate(&hardware.cpus().collect());
+            return Err(MissingCpus { wanted: range.clone(), available });
         }
         cpus.extend(found);
     }
     Ok(cpus)
 }
 
-fn select(hardware: &Hardware, CpuRange { level, sockets, numbers }: &CpuRange) -> Vec<u32> {
+fn select(hardware: &Hardware, range: &CpuRange) -> Vec<u32> {
+    let CpuRange { level, sockets, numbers } = range;
     if level.is_none() {
         return hardware.cpus().filter(|cpu| numbers.contains(cpu)).collect();
     }
-    let (objects, mut found) = (hardware.split(*level), Vec::new());
-    for (number, group) in (0..).zip(hardware.split(sockets.as_ref().map(|_| Level::Socket))) {
-        if sockets.as_ref().is_none_or(|sockets| sockets.contains(&number)) {
-            let inside = (0..).zip(objects.iter().filter(|cpus| group.contains(&cpus[0])));
-            found.extend(inside.filter(|(n, _)| numbers.contains(n)).flat_map(|(_, cpus)| cpus));
+
+    // Objects are numbered within each socket if the range names sockets, and else within the host.
+    let groups = hardware.split(sockets.is_some().then_some(Level::Socket));
+    let objects = hardware.split(*level);
+    let mut found = Vec::new();
+    for (socket, group) in (0..).zip(groups) {
+        if sockets.as_ref().is_some_and(|sockets| !sockets.contains(&socket)) {
+            continue;
+        }
+        let inside = objects.iter().filter(|object| group.contains(&object[0]));
+        for (number, object) in (0..).zip(inside) {
+            if numbers.contains(&number) {
+                found.extend(object);
+            }
         }
     }
     found
 }
 
-/// Both arrays have the step's first, and then the width's.
-fn stride([steps, widths]: &[Vec<Vec<u32>>; 2], [step, width]: [usize; 2], rank: usize) -> Cpus {
-    let period = (1..).find(|n| n * step % steps.len() == 0).unwrap_or(1);
-    let own = steps.iter().cycle().skip(rank * step % steps.len()).take(step.min(steps.len()));
-    let own = Vec::from_iter(own.flatten().copied());
-    let threads = widths[0].len() * width;
-    let is_narrower = threads < own.len();
-    let first = own[if is_narrower { rank / period * threads % own.len() } else { 0 }];
-    let objects = widths
-        .iter()
-        .filter(|cpus| !is_narrower || cpus.iter().any(|cpu| own.contains(cpu)))
-        .cycle();
-    let from_first = objects.take(2 * widths.len()).skip_while(|cpus| !cpus.contains(&first));
-    from_first.take(width.min(widths.len())).flatten().copied().chain([first]).collect()
+/// Each rank begins `step` objects after the last, and is bound to `width` objects, which may be of
+/// another level.
+struct Stride {
+    step: usize,
+    /// The CPUs of each object of the step's level.
+    step_objects: Vec<Vec<u32>>,
+    width: usize,
+    /// The CPUs of each object of the width's level.
+    width_objects: Vec<Vec<u32>>,
 }
 
-/// In the order in which ranks take them.
+impl Stride {
+    fn new(hardware: &Hardware, step: Objects, width: Objects) -> Self {
+        Self {
+            step: step.count as usize,
+            step_objects: hardware.split(step.level),
+            width: width.count as usize,
+            width_objects: hardware.split(width.level),
+        }
+    }
+
+    fn cpus_of(&self, local_rank: usize) -> Cpus {
+        let stepped_on = self.stepped_on(local_rank);
+        let width_in_cpus = self.width_objects[0].len() * self.width;
+
+        // Ranks that are narrower than the step stay inside it, and move on within it at each lap.
+        let mut objects = Vec::from_iter(&self.width_objects);
+        let mut first_cpu = stepped_on[0];
+        if width_in_cpus < stepped_on.len() {
+            objects.retain(|object| object.iter().any(|cpu| stepped_on.contains(cpu)));
+            let lap = local_rank / self.ranks_per_lap();
+            first_cpu = stepped_on[lap * width_in_cpus % stepped_on.len()];
+        }
+
+        let first_object = objects.iter().position(|object| object.contains(&first_cpu));
+        let from_first = objects.iter().cycle().skip(first_object.unwrap_or_default());
+        let mut cpus = Cpus::from([first_cpu]);
+        for &object in from_first.take(self.width.min(objects.len())) {
+            cpus.extend(object);
+        }
+        cpus
+    }
+
+    /// The CPUs from where this rank begins to where the next does.
+    fn stepped_on(&self, local_rank: usize) -> Vec<u32> {
+        let count = self.step_objects.len();
+        let from_first = self.step_objects.iter().cycle().skip(local_rank * self.step % count);
+        from_first.take(self.step.min(count)).flatten().copied().collect()
+    }
+
+    /// After this many ranks, one begins at the first object again.
+    fn ranks_per_lap(&self) -> usize {
+        let count = self.step_objects.len();
+        (1..count).find(|ranks| (ranks * self.step).is_multiple_of(count)).unwrap_or(count)
+    }
+}
+
+/// Intel MPI's domains, in the order in which ranks take them.
 fn domains(hardware: &Hardware, size: DomainSize, order: DomainOrder, ranks: usize) -> Vec<Cpus> {
     let mut domains = match size {
         DomainSize::EvenShare => divide(hardware, &hardware.in_order(), Level::ALL, ranks),
         DomainSize::Fixed(Objects { level, count }) => {
             let objects = hardware.split(level);
-            objects.chunks_exact(objects.len().min(count as usize)).map(<[_]>::concat).collect()
+            let objects_each = objects.len().min(count as usize);
+            objects.chunks_exact(objects_each).map(|objects| objects.concat()).collect()
         }
     };
     match order {
         DomainOrder::Compact => {}
         DomainOrder::Kernel => domains.sort_unstable(),
         DomainOrder::Scatter => {
-            Level::ALL[1..].iter().for_each(|&level| interleave(hardware, level, &mut domains))
+            for &level in &Level::ALL[1..] {
+                interleave(hardware, level, &mut domains);
+            }
         }
         DomainOrder::Bunch if domains.len() <= ranks => {}
+        // The ranks get the domains that scattering would give them, but in compact order.
         DomainOrder::Bunch => {
             let mut spread = domains.clone();
             interleave(hardware, Level::Numa, &mut spread);
@@ -111,26 +170,32 @@ fn domains(hardware: &Hardware, size: DomainSize, order: DomainOrder, ranks: usi
 /// Shares the ranks out among the largest objects by their size, and so on downwards. An object that
 /// gets none goes to the last rank before it.
 fn divide(hardware: &Hardware, cpus: &[u32], levels: &[Level], ranks: usize) -> Vec<Vec<u32>> {
-    let Some((&level, smaller)) = levels.split_last().filter(|_| ranks > 1) else {
-        return vec![cpus.to_vec(); ranks];
+    let (level, lower_levels) = match levels.split_last() {
+        Some((&level, lower_levels)) if ranks > 1 => (level, lower_levels),
+        _ => return vec![cpus.to_vec(); ranks],
     };
-    let (mut domains, mut passed) = (Vec::<Vec<u32>>::new(), 0);
+
+    let mut domains = Vec::<Vec<u32>>::new();
+    let mut cpus_so_far = 0;
     for object in cpus.chunk_by(|&a, &b| hardware.object(level, a) == hardware.object(level, b)) {
-        passed += object.len();
-        match ((passed * ranks).div_ceil(cpus.len()) - domains.len(), domains.last_mut()) {
-            (0, Some(last)) => last.extend(object),
-            (own, _) => domains.extend(divide(hardware, object, smaller, own)),
+        cpus_so_far += object.len();
+        let ranks_so_far = (cpus_so_far * ranks).div_ceil(cpus.len());
+        let ranks_here = ranks_so_far - domains.len();
+        match domains.last_mut() {
+            Some(last) if ranks_here == 0 => last.extend(object),
+            _ => domains.extend(divide(hardware, object, lower_levels, ranks_here)),
         }
     }
     domains
 }
 
-/// Takes one domain from each object in turn.
+/// Reorders the domains so as to take one from each object in turn.
 fn interleave(hardware: &Hardware, level: Level, domains: &mut [Vec<u32>]) {
-    let mut rounds = BTreeMap::new();
+    let mut seen_in_object = BTreeMap::new();
+    // The key is made once for each domain, in their present order.
     domains.sort_by_cached_key(|domain| {
-        let round = rounds.entry(hardware.object(level, domain[0])).or_insert(0);
-        *round += 1;
-        *round
+        let seen = seen_in_object.entry(hardware.object(level, domain[0])).or_insert(0);
+        *seen += 1;
+        *seen
     });
 }

@@ -7,6 +7,7 @@ use rlaunch_wire::cpus::{Binding, Level, LocalOrder};
 
 use super::hardware::{Cpus, Hardware};
 
+/// One rank's CPUs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Place {
     /// No other rank holds these, unless `is_shared`.
@@ -14,20 +15,8 @@ pub struct Place {
     /// Where the rank may run.
     pub bound: Cpus,
     pub is_shared: bool,
-    /// The local rank that it was chosen for, before any [`LocalOrder`].
+    /// The local rank that the place was chosen for, before any [`LocalOrder`].
     pub chosen_for: u32,
-}
-
-/// A core, or a hardware thread.
-struct Unit {
-    cpus: Cpus,
-    /// Its object at the level that ranks are mapped by.
-    object: u32,
-    /// And at the level that they are bound to.
-    surrounding: u32,
-    users: u32,
-    /// Another job has one of its core's threads.
-    is_crowded: bool,
 }
 
 /// A place for each rank, away from the CPUs that other jobs have `taken` if there is room.
@@ -37,99 +26,186 @@ pub fn assign(
     local_ranks: Range<u32>,
     taken: &Cpus,
 ) -> Vec<Place> {
-    let (mut units, mut residents) = (units(hardware, binding, taken), BTreeMap::new());
-    // A rank that starts again alone goes where its count had put it.
-    if let Some(each) = binding.ranks_per_object {
-        let objects = objects_in_order(&units);
-        for earlier in 0..local_ranks.start {
-            *residents.entry(objects[(earlier / each) as usize % objects.len()]).or_default() += 1;
-        }
-    }
-    let places = local_ranks.map(|chosen_for| {
-        let object = choose_object(binding, &units, &residents);
-        *residents.entry(object).or_default() += 1;
-        let mut neighbours = BTreeMap::<u32, u32>::new();
-        for unit in units.iter().filter(|_| binding.spreads) {
-            *neighbours.entry(unit.surrounding).or_default() += unit.users;
-        }
-        let mut chosen = Vec::from_iter(&mut units);
-        chosen.sort_by_key(|unit| {
-            let is_outside = unit.object != object;
-            // A count for each object is a promise. Otherwise any free core beats sharing.
-            let is_forbidden = is_outside && binding.ranks_per_object.is_some();
-            (
-                is_forbidden,
-                unit.users,
-                unit.is_crowded,
-                is_outside,
-                neighbours.get(&unit.surrounding),
-            )
-        });
-        chosen.truncate(binding.cpus_per_rank as usize);
-        let is_shared = chosen.iter().any(|unit| unit.users > 0);
-        chosen.iter_mut().for_each(|unit| unit.users += 1);
-        let held = Cpus::from_iter(chosen.iter().flat_map(|unit| &unit.cpus).copied());
-        let bound = match binding.bind_to.unwrap_or(Level::Socket) {
-            Level::HwThread => chosen.iter().flat_map(|unit| unit.cpus.first()).copied().collect(),
-            level => surround(hardware, &held, level, taken),
-        };
-        Place { held, bound, is_shared, chosen_for }
-    });
-    let places = Vec::from_iter(places);
-    reorder(hardware, binding.order, places)
-}
-
-fn reorder(hardware: &Hardware, order: LocalOrder, mut places: Vec<Place>) -> Vec<Place> {
-    let (LocalOrder::Fill(level) | LocalOrder::Deal(level)) = order else { return places };
-    let objects = hardware.split(Some(level));
-    let mut rounds = vec![0; objects.len()];
-    places.sort_by_cached_key(|place| {
-        let has_it = |cpus: &Vec<u32>| cpus.iter().any(|cpu| place.held.contains(cpu));
-        let object = objects.iter().position(has_it).unwrap_or_default();
-        rounds[object] += u32::from(order == LocalOrder::Deal(level));
-        (rounds[object], object)
-    });
+    let mut assigner = Assigner::new(hardware, binding, taken);
+    assigner.skip_ranks(local_ranks.start);
+    let mut places = Vec::from_iter(local_ranks.map(|rank| assigner.next_place(rank)));
+    reorder(hardware, binding.order, &mut places);
     places
 }
 
-fn units(hardware: &Hardware, binding: &Binding, taken: &Cpus) -> Vec<Unit> {
-    let crowded = hardware.objects(Level::Core, taken.iter().copied());
-    let unit_of = |cpu: &u32| hardware.object(binding.unit(), *cpu);
-    let cpus = hardware.in_order();
-    let units = cpus.chunk_by(|a, b| unit_of(a) == unit_of(b)).map(|cpus| Unit {
-        cpus: cpus.iter().copied().collect(),
-        object: hardware.object(binding.map_by, cpus[0]),
-        surrounding: hardware.object(binding.bind_to.unwrap_or(Level::Core), cpus[0]),
-        users: cpus.iter().any(|cpu| taken.contains(cpu)).into(),
-        is_crowded: crowded.contains(&hardware.object(Level::Core, cpus[0])),
-    });
-    units.collect()
+/// What ranks hold, whole or not at all: a core, or a hardware thread.
+struct Unit {
+    cpus: Cpus,
+    /// The unit's object at the level that ranks are mapped by.
+    object: u32,
+    /// The unit's object at the level that ranks are bound to.
+    surrounding: u32,
+    /// How many ranks hold the unit. All other jobs together count as one.
+    users: u32,
+    /// Another job has one of the threads of the unit's core.
+    is_crowded: bool,
 }
 
-/// All of the objects that `held` lies in, less what other jobs have.
-fn surround(hardware: &Hardware, held: &Cpus, level: Level, taken: &Cpus) -> Cpus {
-    let objects = hardware.objects(level, held.iter().copied());
-    let inside = hardware.cpus().filter(|&cpu| objects.contains(&hardware.object(level, cpu)));
-    inside.filter(|cpu| held.contains(cpu) || !taken.contains(cpu)).collect()
+/// What speaks against giving a unit to a rank. The fields are in order of weight.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct UnitCost {
+    /// It is outside the rank's object, and the user has set a number of ranks for each object.
+    is_forbidden: bool,
+    users: u32,
+    is_crowded: bool,
+    /// It is outside the rank's object. A free unit there is still better than sharing.
+    is_outside: bool,
+    /// The users of all units in its surrounding object, if ranks are to be spread.
+    neighbours: u32,
 }
 
-/// A NUMA node may span sockets that are not neighbours, so its units need not be together.
-fn objects_in_order(units: &[Unit]) -> Vec<u32> {
-    let mut seen = BTreeSet::new();
-    units.iter().map(|unit| unit.object).filter(|&object| seen.insert(object)).collect()
+struct Assigner<'a> {
+    hardware: &'a Hardware,
+    binding: &'a Binding,
+    taken: &'a Cpus,
+    units: Vec<Unit>,
+    /// The objects that ranks are mapped by, with neighbours together.
+    objects: Vec<u32>,
+    /// How many of the job's ranks each of those objects has so far.
+    residents: BTreeMap<u32, u32>,
 }
 
-/// `residents` is how many of the job's ranks each object has so far.
-fn choose_object(binding: &Binding, units: &[Unit], residents: &BTreeMap<u32, u32>) -> u32 {
-    let objects = objects_in_order(units).into_iter().map(|object| {
-        let units = Vec::from_iter(units.iter().filter(|unit| unit.object == object));
-        let free = units.iter().filter(|unit| unit.users == 0 && !unit.is_crowded).count();
-        let is_full = free < units.len().min(binding.cpus_per_rank as usize);
-        let cost = match binding.ranks_per_object {
-            Some(each) => (residents.get(&object).unwrap_or(&0) / each, is_full.into()),
-            None => (is_full.into(), units.iter().map(|unit| unit.users).sum::<u32>()),
+impl<'a> Assigner<'a> {
+    fn new(hardware: &'a Hardware, binding: &'a Binding, taken: &'a Cpus) -> Self {
+        let crowded_cores = hardware.objects(Level::Core, taken.iter().copied());
+        let unit_of = |&cpu: &u32| hardware.object(binding.unit(), cpu);
+        let mut units = Vec::new();
+        for cpus in hardware.in_order().chunk_by(|a, b| unit_of(a) == unit_of(b)) {
+            let is_taken = cpus.iter().any(|cpu| taken.contains(cpu));
+            units.push(Unit {
+                cpus: cpus.iter().copied().collect(),
+                object: hardware.object(binding.map_by, cpus[0]),
+                surrounding: hardware.object(binding.bind_to.unwrap_or(Level::Core), cpus[0]),
+                users: if is_taken { 1 } else { 0 },
+                is_crowded: crowded_cores.contains(&hardware.object(Level::Core, cpus[0])),
+            });
+        }
+
+        // A NUMA node may span sockets that are not neighbours, so its units need not be together.
+        let mut objects = Vec::from_iter(units.iter().map(|unit| unit.object));
+        let mut seen = BTreeSet::new();
+        objects.retain(|&object| seen.insert(object));
+
+        Self { hardware, binding, taken, units, objects, residents: BTreeMap::new() }
+    }
+
+    /// Counts the host's first ranks in, so that one which starts again alone returns to its object.
+    fn skip_ranks(&mut self, ranks: u32) {
+        let Some(ranks_each) = self.binding.ranks_per_object else { return };
+        for rank in 0..ranks {
+            let object = self.objects[(rank / ranks_each) as usize % self.objects.len()];
+            *self.residents.entry(object).or_default() += 1;
+        }
+    }
+
+    fn next_place(&mut self, local_rank: u32) -> Place {
+        let object = self.choose_object();
+        *self.residents.entry(object).or_default() += 1;
+
+        let mut held = Cpus::new();
+        let mut first_threads = Cpus::new();
+        let mut is_shared = false;
+        for index in self.choose_units(object) {
+            let unit = &mut self.units[index];
+            is_shared |= unit.users > 0;
+            unit.users += 1;
+            held.extend(&unit.cpus);
+            if let Some(&thread) = unit.cpus.first() {
+                first_threads.insert(thread);
+            }
+        }
+
+        let bound = match self.binding.bind_to.unwrap_or(Level::Socket) {
+            Level::HwThread => first_threads,
+            level => self.surround(&held, level),
         };
-        (cost, object)
+        Place { held, bound, is_shared, chosen_for: local_rank }
+    }
+
+    /// The first of the objects that suit the next rank best.
+    fn choose_object(&self) -> u32 {
+        let objects = self.objects.iter().copied();
+        let best = match self.binding.ranks_per_object {
+            Some(ranks_each) => objects.min_by_key(|object| {
+                let residents = self.residents.get(object).copied().unwrap_or(0);
+                (residents / ranks_each, self.is_full(*object))
+            }),
+            None => objects.min_by_key(|&object| {
+                let users: u32 = self.units_in(object).map(|unit| unit.users).sum();
+                (self.is_full(object), users)
+            }),
+        };
+        best.unwrap_or_default()
+    }
+
+    /// Whether the object has too few free units for a rank, though it might have had enough.
+    fn is_full(&self, object: u32) -> bool {
+        let free = self.units_in(object).filter(|unit| unit.users == 0 && !unit.is_crowded);
+        let needed = self.units_in(object).count().min(self.binding.cpus_per_rank as usize);
+        free.count() < needed
+    }
+
+    fn units_in(&self, object: u32) -> impl Iterator<Item = &Unit> {
+        self.units.iter().filter(move |unit| unit.object == object)
+    }
+
+    /// The indices of the units for a rank that is mapped to this object.
+    fn choose_units(&self, object: u32) -> Vec<usize> {
+        let mut neighbours = BTreeMap::<u32, u32>::new();
+        if self.binding.spreads {
+            for unit in &self.units {
+                *neighbours.entry(unit.surrounding).or_default() += unit.users;
+            }
+        }
+
+        let mut chosen = Vec::from_iter(0..self.units.len());
+        chosen.sort_by_key(|&index| {
+            let unit = &self.units[index];
+            let is_outside = unit.object != object;
+            UnitCost {
+                is_forbidden: is_outside && self.binding.ranks_per_object.is_some(),
+                users: unit.users,
+                is_crowded: unit.is_crowded,
+                is_outside,
+                neighbours: neighbours.get(&unit.surrounding).copied().unwrap_or(0),
+            }
+        });
+        chosen.truncate(self.binding.cpus_per_rank as usize);
+        chosen
+    }
+
+    /// All of the objects that `held` lies in, less what other jobs have.
+    fn surround(&self, held: &Cpus, level: Level) -> Cpus {
+        let hardware = self.hardware;
+        let objects = hardware.objects(level, held.iter().copied());
+        let inside = hardware.cpus().filter(|&cpu| objects.contains(&hardware.object(level, cpu)));
+        inside.filter(|cpu| held.contains(cpu) || !self.taken.contains(cpu)).collect()
+    }
+}
+
+/// Gives the places to the local ranks in another order.
+fn reorder(hardware: &Hardware, order: LocalOrder, places: &mut [Place]) {
+    let (LocalOrder::Fill(level) | LocalOrder::Deal(level)) = order else { return };
+    let objects = hardware.split(Some(level));
+    let object_of = |place: &Place| {
+        let has_place = |cpus: &Vec<u32>| cpus.iter().any(|cpu| place.held.contains(cpu));
+        objects.iter().position(has_place).unwrap_or_default()
+    };
+
+    if let LocalOrder::Fill(_) = order {
+        places.sort_by_cached_key(object_of);
+        return;
+    }
+    let mut seen_in_object = vec![0; objects.len()];
+    // The key is made once for each place, in their present order.
+    places.sort_by_cached_key(|place| {
+        let object = object_of(place);
+        seen_in_object[object] += 1;
+        (seen_in_object[object], object)
     });
-    objects.min_by_key(|&(cost, _)| cost).map_or(0, |(_, object)| object)
 }

@@ -63,8 +63,8 @@ fn ranks_are_dealt_round_the_objects_and_bound_as_asked() {
 
 #[test]
 fn neighbours_are_found_however_the_cpus_are_numbered() {
-    let (xeon, pairs) =
-        (xeon_x7550(), Binding { cpus_per_rank: 2, ..by(Level::Core, Level::Core) });
+    let xeon = xeon_x7550();
+    let pairs = Binding { cpus_per_rank: 2, ..by(Level::Core, Level::Core) };
     assert_eq!(spell(&xeon, pairs, 2, &[]), "0,4,32,36 8,12,40,44");
     assert_eq!(spell(&xeon, by(Level::Socket, Level::Core), 5, &[]), "0,32 1,33 2,34 3,35 4,36");
     assert_eq!(spell(&xeon, by(Level::Numa, Level::Core), 4, &[]), "0,32 1,33 4,36 5,37");
@@ -93,12 +93,15 @@ fn what_the_head_counts_on_fits_without_sharing() {
     for seed in 0..300 {
         let rng = &mut fastrand::Rng::with_seed(seed);
         let epyc = epyc_7451([0].into_iter().chain((1..96).filter(|_| rng.u8(..4) > 0)));
-        let (shape, mut taken) = (epyc.shape(0), Cpus::new());
+        let shape = epyc.shape(0);
+        let mut taken = Cpus::new();
         let mut free = shape.count(Level::Core);
         for _ in 0..4 {
-            let [map_by, bind_to] = [(); 2].map(|()| Level::ALL[rng.usize(1..5)]);
+            let map_by = Level::ALL[rng.usize(1..5)];
+            let bind_to = Level::ALL[rng.usize(1..5)];
             let binding = Binding { cpus_per_rank: rng.u32(1..8), ..by(map_by, bind_to) };
-            let (ranks, others) = (rng.u32(..=binding.ranks_on(free, shape)), taken.clone());
+            let ranks = rng.u32(..=binding.ranks_on(free, shape));
+            let others = taken.clone();
             for Place { held, bound, is_shared, .. } in assign(&epyc, &binding, 0..ranks, &others) {
                 assert!(!is_shared && bound.is_disjoint(&others), "seed {seed}");
                 assert!(bound.is_superset(&held) && held.iter().all(|&cpu| taken.insert(cpu)));

@@ -14,7 +14,8 @@ pub(super) enum Asker {
     /// With its own number for the call.
     PmixServer(u64),
     /// With the name of the PMI reply.
-    Rank(Rank, &'static str),
+    Rank { rank: Rank, reply_name: &'static str },
+    /// All of the ranks, in a PMI barrier that is carried out as a fence.
     Barrier,
 }
 
@@ -31,11 +32,13 @@ impl Calls {
     }
 
     pub fn make(&mut self, asker: Asker, request: PmixRequest, channel: &mut Channel) {
-        self.open.insert(self.made, asker);
-        channel.report_job(self.attempt, JobReport::Pmix(PmixReport::Request(self.made, request)));
+        let number = self.made;
         self.made += 1;
+        self.open.insert(number, asker);
+        channel.report_job(self.attempt, JobReport::Pmix(PmixReport::Request { number, request }));
     }
 
+    /// For a call that has been answered. `None` if it was answered before.
     pub fn close(&mut self, number: u64) -> Option<Asker> {
         self.open.remove(&number)
     }

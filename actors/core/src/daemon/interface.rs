@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rlaunch_wire::client::{CallerId, Greeting, Reply, Request};
-use rlaunch_wire::inspection::{Autopsy, Consumption};
+use rlaunch_wire::inspection::{Consumption, ExitDetails};
 use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, TerminalSize};
 use rlaunch_wire::leftovers::LeftoverNews;
 use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::output::Chunk;
 use rlaunch_wire::policy::Tries;
 use rlaunch_wire::replica::Roster;
-use rlaunch_wire::results::{Directories, FetchSummary, Survey};
+use rlaunch_wire::results::{Directories, FetchSummary, Fetched, Survey};
 use rlaunch_wire::survey::{Inquirer, Question, SurveyAnswer};
+use rlaunch_wire::tasks::{Delivery, RunnerReport};
 use rlaunch_wire::transport::{DialError, Transport};
 use rlaunch_wire::tree::{Contact, Down, ReplicaContact, Up};
 use rlaunch_wire::{AttemptId, JobId, Position, Rank, pmix};
@@ -26,13 +27,21 @@ use crate::Time;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LinkId(pub(super) u64);
 
+/// Something that has happened to a daemon.
 #[derive(Debug)]
 pub enum DaemonInput {
     Parent(LinkId, Down),
     /// This transport has won the dial, and its handshake is done.
-    Connected(LinkId, Transport),
+    Connected {
+        link: LinkId,
+        transport: Transport,
+    },
     /// One of the dial's transports is out. [`Self::ParentLost`] follows the last.
-    DialFailed(LinkId, Transport, DialError),
+    DialFailed {
+        link: LinkId,
+        transport: Transport,
+        error: DialError,
+    },
     /// Some of a message has come.
     ParentProgress(LinkId),
     ParentLost(LinkId),
@@ -40,19 +49,25 @@ pub enum DaemonInput {
     ChildLost(Position),
     Job(AttemptId, JobInput),
     Resources(JobId, ResourceInput),
-    Answer(Inquirer, SurveyAnswer),
+    Answer {
+        inquirer: Inquirer,
+        answer: SurveyAnswer,
+    },
     /// The head has dialled from here.
     HeadAt(SocketAddr),
     /// One of several heads has dialled, and has named them all.
     Replicas(Roster),
     /// From a front end on this host. `None` says that it has hung up.
-    Caller(CallerId, Option<Request>),
+    Caller {
+        caller: CallerId,
+        request: Option<Request>,
+    },
     /// Standard input has ended.
     Hangup(Hangup),
     /// The head has run the agent again, and its pipes are now the standard streams.
     Rejoined,
     KeeperGone,
-    /// From anybody but Slurm.
+    /// SIGTERM from anybody but Slurm.
     Sigterm,
     Slurm(SlurmSignal),
     Timeout,
@@ -67,6 +82,7 @@ pub enum SlurmSignal {
     Direct(Signal),
 }
 
+/// Who has closed the daemon's standard input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hangup {
     /// The agent is gone, as when ssh's connection breaks. That says nothing about the head.
@@ -75,28 +91,53 @@ pub enum Hangup {
     ByHead,
 }
 
+/// What the driver tells of one part.
 #[derive(Debug)]
 pub enum JobInput {
     /// The host has all that the job needs, and waits for [`JobAction::Go`].
     Prepared(Option<Rendezvous>),
+    /// Why the job would do better on another host.
     Unfit(String),
+    /// For the user.
     Notes(Vec<String>),
     Started {
         warnings: Vec<String>,
         pids: Vec<u32>,
     },
     Output(Chunk),
-    Pmi(Rank, rlaunch_wire::pmi::PmiRequest),
+    /// The next message about the files that the job fetches.
+    Fetched(Fetched),
+    /// From the runner of a task list that has this rank.
+    RunnerReport {
+        rank: Rank,
+        report: RunnerReport,
+    },
+    Pmi {
+        rank: Rank,
+        request: rlaunch_wire::pmi::PmiRequest,
+    },
     /// A rank has connected to the PMIx server, or has said that it is done with it.
-    PmixPresence(Rank, bool),
+    PmixPresence {
+        rank: Rank,
+        is_connected: bool,
+    },
     Pmix(pmix::PmixReport),
     /// What the host shows of a rank whose failure is about to be told.
-    Autopsy(Rank, Autopsy),
+    ExitDetails {
+        rank: Rank,
+        details: ExitDetails,
+    },
     /// The rank's first process has exited 0, and [`Self::Exited`] waits for what it has left running.
     Lingers(Rank),
-    Leftovers(Rank, LeftoverNews),
-    Exited(Rank, ExitStatus),
-    /// By all the ranks. It comes just before [`Self::Finished`].
+    Leftovers {
+        rank: Rank,
+        news: LeftoverNews,
+    },
+    Exited {
+        rank: Rank,
+        status: ExitStatus,
+    },
+    /// What all the ranks have used. It comes just before [`Self::Finished`].
     Consumed(Consumption),
     /// Every rank that reads stdin is done with the oldest [`JobAction::Stdin`].
     StdinConsumed,
@@ -112,36 +153,48 @@ pub enum JobInput {
     Swept(Rank),
     /// Where the ranks, which are about to start, will leave their results.
     Directories(Directories),
-    /// The last piece of the files that the job fetches has been handed over, as output.
+    /// The last piece of the files that the job fetches has been handed over.
     FilesSent(FetchSummary),
     FolderSurveyed(Survey),
     /// No process of the job is left, and all its output has been handed over.
     Finished,
 }
 
+/// What the driver tells of what a job keeps on this host.
 #[derive(Debug)]
 pub enum ResourceInput {
     /// The oldest [`ResourceAction::Store`] is done.
     Stored,
     /// The files could not be stored. Another attempt begins them afresh.
     Discarded,
-    Read(u64, Result<Bytes, String>),
-    /// With warnings.
+    Read {
+        number: u64,
+        piece: Result<Bytes, String>,
+    },
+    /// Answers [`ResourceAction::CleanUp`], with warnings for the user.
     CleanedUp(Vec<String>),
 }
 
+/// Something that the driver must do.
 #[derive(Debug)]
 pub enum DaemonAction {
     /// Races the transports, each with a head start on the next. The link takes messages at once, and
     /// sends them on the winner alone.
-    Dial(LinkId, Contact, Vec<Transport>),
+    Dial {
+        link: LinkId,
+        contact: Contact,
+        transports: Vec<Transport>,
+    },
     SendUp(LinkId, Up),
     HangUp(LinkId),
     SendDown(Position, Down),
     Job(AttemptId, JobAction),
     Resources(JobId, ResourceAction),
     /// [`DaemonInput::Answer`] must follow.
-    Ask(Inquirer, Inquiry),
+    Ask {
+        inquirer: Inquirer,
+        inquiry: Inquiry,
+    },
     /// The log is kept only if it has a warning.
     Log {
         is_warning: bool,
@@ -157,11 +210,15 @@ pub enum DaemonAction {
     ReplicasChanged(Vec<ReplicaContact>),
     /// Take the calls of front ends with this greeting, and hang up on those that have had another.
     Greet(Greeting),
-    Reply(CallerId, Box<Reply>),
+    Reply {
+        caller: CallerId,
+        reply: Box<Reply>,
+    },
     /// End every process, the keeper too.
     Exit(Departure),
 }
 
+/// A question about this host, with what the core knows towards its answer.
 #[derive(Debug)]
 pub struct Inquiry {
     pub question: Arc<Question>,
@@ -185,33 +242,48 @@ pub struct Subject {
     pub since_output: Duration,
 }
 
+/// What the driver must do with one part.
 #[derive(Debug)]
 pub enum JobAction {
-    Spawn(Arc<JobSpec>, Share),
+    Spawn {
+        spec: Arc<JobSpec>,
+        share: Share,
+    },
+    /// Every host is prepared, so the ranks may start.
     Go(Option<Rendezvous>),
     Signal(Signal),
     /// Start no more ranks, and signal those that run.
     Stop(Signal),
     /// As [`Self::Stop`], for ranks that have had this signal already.
     BeginGrace(Signal),
-    StopRank(Rank, Signal),
+    StopRank {
+        rank: Rank,
+        signal: Signal,
+    },
     /// End whatever a rank that has exited left behind.
     Sweep(Rank),
+    /// [`JobInput::Pulse`] must follow.
     TakePulse,
     /// Whether to stop reading the ranks' output.
     Throttle(bool),
+    /// Empty at the end of the input.
     Stdin(Bytes),
     /// Tell when a rank waits for standard input.
     WatchStdin,
-    /// For this runner's standard input.
-    Batch(Rank, Bytes),
+    Batch(Delivery),
+    /// The runners get no more batches, and are to leave.
+    RetireRunners,
     Resize(TerminalSize),
     /// Nobody would store the job's files.
     GiveUpFetch,
-    Pmi(Rank, rlaunch_wire::pmi::PmiReply),
+    Pmi {
+        rank: Rank,
+        reply: rlaunch_wire::pmi::PmiReply,
+    },
     Pmix(pmix::PmixMessage),
 }
 
+/// What the driver must do with what a job keeps on this host.
 #[derive(Debug)]
 pub enum ResourceAction {
     /// The next piece of the job's files.
@@ -220,15 +292,17 @@ pub enum ResourceAction {
     Read(u64),
     /// What this attempt has sent back is stored, so its copy here need not be kept.
     Fetched(AttemptId),
-    /// Also for a job that keeps nothing here.
+    /// Give up all that the job keeps here. It must be answered even if that is nothing.
     CleanUp,
 }
 
+/// Why a daemon exits.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Departure {
+    /// It was dismissed or drained, or has given up.
     Done,
     /// A replica on this host may be the head that is ending the DVM.
     DvmEnded,
     /// No parent ever answered, not even the head at these addresses, for these reasons.
-    NeverReached(Vec<SocketAddr>, Vec<(Transport, DialError)>),
+    NeverReached { addresses: Vec<SocketAddr>, errors: Vec<(Transport, DialError)> },
 }

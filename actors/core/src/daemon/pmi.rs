@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rlaunch_wire::inspection::Autopsy;
+use rlaunch_wire::inspection::ExitDetails;
 use rlaunch_wire::job::{Debugging, ExitStatus, JobSpec, Share};
 use rlaunch_wire::pmi::{PmiReply, PmiRequest};
 use rlaunch_wire::pmix::{
-    Answer, Call, Caller, Collective, MAX_DATA_BYTES, PmixRequest, Publication, Refusal,
+    Answer, Call, Caller, Collective, MAX_DATA_BYTES, Name, PmixRequest, Publication, Refusal,
     SpawnRequest, WorldRank,
 };
 use rlaunch_wire::tree::{JobReport, KeyValues, RankExit};
@@ -18,7 +18,7 @@ use super::calls::{Asker, Calls};
 use super::channel::Channel;
 use super::{DaemonAction, JobAction};
 
-/// MPICH 5 puts about 7 kB from each rank.
+/// Stops a rank that puts in a loop. MPICH 5 puts about 7 kB from each rank.
 const MAX_PUT_BYTES_PER_RANK: usize = 16 << 20;
 /// Keeps a message of the longest entries that PMI can carry to 2 MB.
 const ENTRIES_PER_MESSAGE: usize = 256;
@@ -29,9 +29,13 @@ pub(super) struct PmiServer {
     pub calls: Calls,
     /// The ranks that have not exited.
     clients: BTreeMap<Rank, Client>,
+    /// What this host's ranks have put, and what all others had put by the last barrier.
     store: BTreeMap<Bytes, Bytes>,
+    /// PMI-2's node attributes, which never leave the host.
     host_store: BTreeMap<Bytes, Bytes>,
+    /// What has been put here since the last barrier.
     unpublished: KeyValues,
+    /// The ranks that are in the current barrier.
     waiting: BTreeSet<Rank>,
     barriers_reported: u32,
     barriers_released: u32,
@@ -42,6 +46,7 @@ struct Client {
     program: usize,
     barriers: u32,
     put_bytes: usize,
+    /// It has initialized PMI or PMIx, and has not finalized.
     initialized: bool,
     /// It has spoken PMI or PMIx.
     has_joined: bool,
@@ -49,7 +54,7 @@ struct Client {
     has_aborted: bool,
     /// Stopped for a debugger, or due to be.
     is_held: bool,
-    /// It is served again when what it waits for may have happened.
+    /// A request that is served again when what it waits for may have happened.
     deferred: Option<PmiRequest>,
 }
 
@@ -63,11 +68,13 @@ impl Client {
 
 impl PmiServer {
     pub fn new(spec: Arc<JobSpec>) -> Self {
-        let mapping = spec.process_mapping.clone();
-        let mapping = mapping.map(|value| ("PMI_process_mapping".into(), value.into()));
         let from_parent = spec.launch.programs.iter().flat_map(|program| &program.pmi_keys);
+        let mut store = BTreeMap::from_iter(from_parent.cloned());
+        if let Some(mapping) = &spec.process_mapping {
+            store.insert("PMI_process_mapping".into(), mapping.clone().into());
+        }
         Self {
-            store: from_parent.cloned().chain(mapping).collect(),
+            store,
             calls: Calls::new(spec.id),
             spec,
             clients: BTreeMap::new(),
@@ -79,21 +86,31 @@ impl PmiServer {
         }
     }
 
+    /// These ranks are about to start.
     pub fn expect(&mut self, share: &Share) {
         let Debugging { stop_in_init, stop_on_exec, .. } = self.spec.launch.debugging;
         let is_held = stop_in_init || stop_on_exec;
-        let client = |(rank, program)| (rank, Client { program, is_held, ..Client::default() });
-        self.clients.extend(share.ranks().map(client));
+        for (rank, program) in share.ranks() {
+            self.clients.insert(rank, Client { program, is_held, ..Client::default() });
+        }
     }
 
     pub fn is_running(&self, rank: Rank) -> bool {
         self.clients.contains_key(&rank)
     }
 
-    /// Each rank that runs, with whether it has joined and whether it waits in a barrier.
-    pub fn standings(&self) -> impl Iterator<Item = (Rank, bool, bool)> {
-        let clients = self.clients.iter();
-        clients.map(|(&rank, client)| (rank, client.has_joined, self.waiting.contains(&rank)))
+    /// The ranks that have not exited.
+    pub fn running(&self) -> impl Iterator<Item = Rank> {
+        self.clients.keys().copied()
+    }
+
+    /// Whether the rank has spoken PMI or PMIx.
+    pub fn has_joined(&self, rank: Rank) -> bool {
+        self.clients.get(&rank).is_some_and(|client| client.has_joined)
+    }
+
+    pub fn is_in_barrier(&self, rank: Rank) -> bool {
+        self.waiting.contains(&rank)
     }
 
     /// Whether a rank waits for a debugger.
@@ -116,24 +133,33 @@ impl PmiServer {
         unheld.map(|(&rank, _)| rank).filter(|rank| !self.waiting.contains(rank))
     }
 
+    /// The rank has connected to its PMIx server, or has finalized there.
     pub fn note_pmix(&mut self, rank: Rank, is_present: bool) {
         if let Some(client) = self.clients.get_mut(&rank) {
-            (client.initialized, client.has_joined_pmix, client.has_joined) =
-                (is_present, true, true);
+            client.initialized = is_present;
+            client.has_joined = true;
+            client.has_joined_pmix = true;
         }
     }
 
+    /// These ranks, or all, need wait no longer for a debugger.
     pub fn let_go(&mut self, ranks: Option<&[Rank]>, channel: &mut Channel) {
         for (rank, client) in &mut self.clients {
-            client.is_held &= ranks.is_some_and(|ranks| !ranks.contains(rank));
+            if ranks.is_none_or(|ranks| ranks.contains(rank)) {
+                client.is_held = false;
+            }
         }
         self.serve_deferred(channel);
     }
 
     fn serve_deferred(&mut self, channel: &mut Channel) {
-        let deferred =
-            self.clients.iter_mut().filter_map(|(&rank, c)| Some((rank, c.deferred.take()?)));
-        for (rank, request) in Vec::from_iter(deferred) {
+        let mut deferred = Vec::new();
+        for (&rank, client) in &mut self.clients {
+            if let Some(request) = client.deferred.take() {
+                deferred.push((rank, request));
+            }
+        }
+        for (rank, request) in deferred {
             self.serve(rank, request, channel);
         }
     }
@@ -141,20 +167,27 @@ impl PmiServer {
     pub fn serve(&mut self, rank: Rank, request: PmiRequest, channel: &mut Channel) {
         let Some(client) = self.clients.get_mut(&rank) else { return };
         client.has_joined = true;
+        let must_wait = match &request {
+            PmiRequest::Init { .. } => client.is_held && self.spec.launch.debugging.stop_in_init,
+            PmiRequest::GetOnHost { key, wait } => *wait && !self.host_store.contains_key(key),
+            _ => false,
+        };
+        if must_wait {
+            client.deferred = Some(request);
+            return;
+        }
+
+        let rank_in_world = rank - self.spec.first_rank;
         let reply = match request {
-            PmiRequest::Init { .. }
-                if client.is_held && self.spec.launch.debugging.stop_in_init =>
-            {
-                return client.deferred = Some(request);
-            }
             PmiRequest::Init { version } => {
                 client.initialized = matches!(version, 1 | 2);
                 PmiReply::Init(client.initialized.then_some(version))
             }
-            PmiRequest::GetIdentity => {
-                let (rank, size) = (rank - self.spec.first_rank, self.spec.size);
-                PmiReply::Identity { rank, size, appnum: client.program }
-            }
+            PmiRequest::GetIdentity => PmiReply::Identity {
+                rank: rank_in_world,
+                size: self.spec.size,
+                appnum: client.program,
+            },
             PmiRequest::GetMaxes => PmiReply::Maxes,
             PmiRequest::GetAppnum => PmiReply::Appnum(client.program),
             PmiRequest::GetUniverseSize => PmiReply::UniverseSize(self.spec.universe_size),
@@ -170,38 +203,33 @@ impl PmiServer {
             PmiRequest::Get { key } => PmiReply::Get(self.store.get(&key).cloned()),
             PmiRequest::PutOnHost { key, value } => {
                 let accepted = client.charge(&key, &value);
-                self.host_store.extend(accepted.then_some((key, value)));
+                if accepted {
+                    self.host_store.insert(key, value);
+                }
                 self.serve_deferred(channel);
                 PmiReply::Put { accepted }
             }
-            PmiRequest::GetOnHost { ref key, wait } => match self.host_store.get(key) {
-                None if wait => return client.deferred = Some(request),
-                value => PmiReply::Get(value.cloned()),
-            },
+            PmiRequest::GetOnHost { key, .. } => PmiReply::Get(self.host_store.get(&key).cloned()),
             PmiRequest::Finalize => {
                 client.initialized = false;
                 PmiReply::Finalize
             }
             PmiRequest::Unsupported(name) => PmiReply::Unsupported(name),
             PmiRequest::Spawn(programs) => {
-                let parent = rank - self.spec.first_rank;
-                let call =
-                    Call::Spawn(SpawnRequest { parent, programs, ..SpawnRequest::default() });
-                return self.call(Asker::Rank(rank, "spawn_result"), call, channel);
+                let request =
+                    SpawnRequest { parent: rank_in_world, programs, ..Default::default() };
+                return self.call_for(rank, "spawn_result", Call::Spawn(request), channel);
             }
-            PmiRequest::Publish { service, port: value } => {
-                let owner = name_owner();
-                let port = Publication { owner, value, is_read_once: false, is_shared: true };
-                let call = Call::Publish(vec![(name_key(&service), port)]);
-                return self.call(Asker::Rank(rank, "publish_result"), call, channel);
+            PmiRequest::Publish { service, port } => {
+                return self.call_for(rank, "publish_result", publish(&service, port), channel);
             }
             PmiRequest::Unpublish { service } => {
                 let call = Call::Unpublish { owner: name_owner(), keys: vec![name_key(&service)] };
-                return self.call(Asker::Rank(rank, "unpublish_result"), call, channel);
+                return self.call_for(rank, "unpublish_result", call, channel);
             }
             PmiRequest::Lookup { service } => {
                 let call = Call::Lookup { keys: vec![name_key(&service)], wait: false };
-                return self.call(Asker::Rank(rank, "lookup_result"), call, channel);
+                return self.call_for(rank, "lookup_result", call, channel);
             }
             PmiRequest::Barrier => {
                 client.barriers += 1;
@@ -213,11 +241,23 @@ impl PmiServer {
                 return channel.report_job(self.spec.id, JobReport::Aborted { rank, code });
             }
         };
-        channel.act(DaemonAction::Job(self.spec.id, JobAction::Pmi(rank, reply)));
+        self.reply(rank, reply, channel);
     }
 
-    fn call(&mut self, asker: Asker, call: Call, channel: &mut Channel) {
-        self.calls.make(asker, PmixRequest { call, timeout: None }, channel);
+    fn reply(&self, rank: Rank, reply: PmiReply, channel: &mut Channel) {
+        channel.act(DaemonAction::Job(self.spec.id, JobAction::Pmi { rank, reply }));
+    }
+
+    /// Asks the head on the rank's behalf. The answer becomes the PMI reply of this name.
+    fn call_for(
+        &mut self,
+        rank: Rank,
+        reply_name: &'static str,
+        call: Call,
+        channel: &mut Channel,
+    ) {
+        let request = PmixRequest { call, timeout: None };
+        self.calls.make(Asker::Rank { rank, reply_name }, request, channel);
     }
 
     /// Returns whether the answer is for the PMIx server, whose own number the caller then has.
@@ -232,20 +272,10 @@ impl PmiServer {
                 caller.number = number;
                 return true;
             }
-            Some(Asker::Rank(rank, name)) => {
-                let reply = JobAction::Pmi(rank, reply_for(name, answer));
-                channel.act(DaemonAction::Job(self.spec.id, reply));
+            Some(Asker::Rank { rank, reply_name }) => {
+                self.reply(rank, reply_for(reply_name, answer), channel);
             }
-            Some(Asker::Barrier) => {
-                let Answer::Gathered(data, _) = answer else {
-                    self.open_barrier(&reply_for("barrier_out", answer), channel);
-                    return false;
-                };
-                let mut data = &data[..];
-                let hosts = std::iter::from_fn(|| frame::read::<KeyValues>(&mut data).ok());
-                self.store.extend(hosts.flatten());
-                self.open_barrier(&PmiReply::Barrier, channel);
-            }
+            Some(Asker::Barrier) => self.end_fence(answer, channel),
             None => {}
         }
         false
@@ -255,45 +285,66 @@ impl PmiServer {
         &mut self,
         rank: Rank,
         status: ExitStatus,
-        autopsy: Autopsy,
+        details: ExitDetails,
         channel: &mut Channel,
     ) {
-        let Some(Client { barriers, initialized, has_joined_pmix, .. }) =
-            self.clients.remove(&rank)
-        else {
-            return;
-        };
+        let Some(client) = self.clients.remove(&rank) else { return };
         self.waiting.remove(&rank);
-        let exit =
-            RankExit { rank, status, barriers, unfinalized: initialized, has_joined_pmix, autopsy };
+        let exit = RankExit {
+            rank,
+            status,
+            barriers: client.barriers,
+            unfinalized: client.initialized,
+            has_joined_pmix: client.has_joined_pmix,
+            details,
+        };
         channel.report_job(self.spec.id, JobReport::Exited(exit));
         // The head must learn that the others are waiting for a rank that will never come.
         self.report_barrier_once_full(channel);
     }
 
     fn report_barrier_once_full(&mut self, channel: &mut Channel) {
-        let full = !self.waiting.is_empty() && self.waiting.len() == self.clients.len();
-        if !full || self.barriers_reported != self.barriers_released {
+        let is_full = !self.waiting.is_empty() && self.waiting.len() == self.clients.len();
+        let is_reported = self.barriers_reported != self.barriers_released;
+        if !is_full || is_reported {
             return;
         }
-        let (id, ordinal) = (self.spec.id, self.barriers_reported);
-        let entries = std::mem::take(&mut self.unpublished);
+        let barrier = self.barriers_reported;
         self.barriers_reported += 1;
+        let entries = std::mem::take(&mut self.unpublished);
+
         // The head counts barriers for the job's own ranks alone. Any other world has a fence.
         if self.spec.first_rank > 0 {
-            let mut data = frame::encode(&entries);
-            // The head refuses anything over the limit, and this much still fits in a frame.
-            data.truncate(MAX_DATA_BYTES + 1);
-            let world = vec![WorldRank { world: id, rank: None }];
-            let fence = Call::Gather(Collective::Fence, world, data.into());
-            return self.call(Asker::Barrier, fence, channel);
+            return self.begin_fence(&entries, channel);
         }
-        for entries in entries.chunks(ENTRIES_PER_MESSAGE) {
-            channel.report_job(id, JobReport::Put(ordinal, entries.to_vec()));
+        for keys in entries.chunks(ENTRIES_PER_MESSAGE) {
+            channel.report_job(self.spec.id, JobReport::Put { barrier, keys: keys.to_vec() });
         }
-        channel.report_job(id, JobReport::Barrier(ordinal));
+        channel.report_job(self.spec.id, JobReport::Barrier(barrier));
     }
 
+    fn begin_fence(&mut self, entries: &KeyValues, channel: &mut Channel) {
+        let mut data = frame::encode(entries);
+        // The head refuses anything over the limit, and this much still fits in a frame.
+        data.truncate(MAX_DATA_BYTES + 1);
+        let members = vec![WorldRank { world: self.spec.id, rank: None }];
+        let call = Call::Gather { collective: Collective::Fence, members, data: data.into() };
+        self.calls.make(Asker::Barrier, PmixRequest { call, timeout: None }, channel);
+    }
+
+    fn end_fence(&mut self, answer: &Answer, channel: &mut Channel) {
+        let Answer::Gathered { data, .. } = answer else {
+            return self.open_barrier(&reply_for("barrier_out", answer), channel);
+        };
+        // It has one frame from each host.
+        let mut frames = &data[..];
+        while let Ok(entries) = frame::read::<KeyValues>(&mut frames) {
+            self.store.extend(entries);
+        }
+        self.open_barrier(&PmiReply::Barrier, channel);
+    }
+
+    /// Takes in keys that were put before this barrier. A new head repeats the last barrier's.
     pub fn publish(&mut self, ordinal: u32, entries: KeyValues) {
         if ordinal == self.barriers_released {
             self.store.extend(entries);
@@ -309,9 +360,15 @@ impl PmiServer {
     fn open_barrier(&mut self, reply: &PmiReply, channel: &mut Channel) {
         self.barriers_released += 1;
         for rank in std::mem::take(&mut self.waiting) {
-            channel.act(DaemonAction::Job(self.spec.id, JobAction::Pmi(rank, reply.clone())));
+            self.reply(rank, reply.clone(), channel);
         }
     }
+}
+
+fn publish(service: &str, port: Bytes) -> Call {
+    let owner = name_owner();
+    let publication = Publication { owner, value: port, is_read_once: false, is_shared: true };
+    Call::Publish(vec![(name_key(service), publication)])
 }
 
 /// PMIx clients could not unpack these values, so they have names of their own.
@@ -320,7 +377,7 @@ fn name_key(service: &str) -> String {
 }
 
 /// As under Hydra, any rank of a job may withdraw what another has published.
-fn name_owner() -> rlaunch_wire::pmix::Name {
+fn name_owner() -> Name {
     ("pmi".to_owned(), 0)
 }
 
@@ -330,7 +387,7 @@ fn reply_for(name: &'static str, answer: &Answer) -> PmiReply {
             PmiReply::Port(port.value.clone())
         }
         Answer::Refused(refusal) => {
-            let why = match refusal {
+            let reason = match refusal {
                 Refusal::NotFound => "service_not_found",
                 Refusal::Duplicate => "key_already_present",
                 Refusal::TimedOut => "timed_out",
@@ -341,7 +398,7 @@ fn reply_for(name: &'static str, answer: &Answer) -> PmiReply {
                 Refusal::NotExecutable => "program_not_executable",
                 Refusal::NotStarted => "not_started",
             };
-            PmiReply::Failed(name, why)
+            PmiReply::Failed { command: name, reason }
         }
         _ => PmiReply::Done(name),
     }

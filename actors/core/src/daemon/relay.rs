@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use bytes::Bytes;
-use rlaunch_wire::tree::{Down, Order, Payload, Renewal, Segment, ToDaemon, Up};
+use rlaunch_wire::stream::Segment;
+use rlaunch_wire::tree::{Down, Downward, Order, Renewal, ToDaemon, Up};
 use rlaunch_wire::{DaemonId, Position};
 
 use super::DaemonAction;
@@ -20,18 +20,22 @@ pub(super) struct Relay {
     renewals: BTreeMap<Position, Renewal>,
 }
 
-/// The part of a message that is for this daemon.
-pub(super) enum Mine {
-    Grant(u64),
+/// What a message from the parent has for this daemon itself.
+pub(super) enum OwnMessage {
+    Grant { stamp: u64 },
     Order(Segment<Arc<Order>>),
-    Piece(Payload, Segment<Bytes>),
+    Segment(Downward),
     Direct(ToDaemon),
 }
 
 impl Relay {
     pub fn new(position: Position) -> Self {
-        let (children, routes, renewals) = Default::default();
-        Self { position, children, routes, renewals }
+        Self {
+            position,
+            children: BTreeSet::new(),
+            routes: Routes::default(),
+            renewals: BTreeMap::new(),
+        }
     }
 
     pub fn has_no_children(&self) -> bool {
@@ -43,16 +47,16 @@ impl Relay {
     }
 
     pub fn up(&mut self, child: Position, message: Up, channel: &mut Channel) {
-        let attached = channel.uplink.link().is_some();
+        let has_parent = channel.uplink.link().is_some();
         match &message {
             // Parents come before their children, which rules out a cycle without any agreement.
-            Up::Attach if attached && self.position < child => {
+            Up::Attach if has_parent && self.position < child => {
                 self.children.insert(child);
                 channel.act(DaemonAction::SendDown(child, Down::Accept));
             }
             Up::Attach => channel.act(DaemonAction::SendDown(child, Down::Refuse)),
             // With no way up, silence sends the child to look for another parent.
-            _ if !attached => {}
+            _ if !has_parent => {}
             Up::Ping(renewal) => {
                 channel.act(DaemonAction::SendDown(child, Down::Pong));
                 if let Some(renewal) = *renewal {
@@ -61,10 +65,12 @@ impl Relay {
                 }
             }
             Up::Renewals(renewals) => {
-                renewals.iter().for_each(|renewal| self.routes.learn(renewal.origin, child));
+                for renewal in renewals {
+                    self.routes.learn(renewal.origin, child);
+                }
                 channel.send_up(message);
             }
-            Up::ToHead(origin, _) => {
+            Up::ToHead { origin, .. } => {
                 self.routes.learn(*origin, child);
                 channel.send_up(message);
             }
@@ -73,33 +79,47 @@ impl Relay {
 
     pub fn flush_renewals(&mut self, channel: &mut Channel) {
         if !self.renewals.is_empty() {
-            channel
-                .send_up(Up::Renewals(std::mem::take(&mut self.renewals).into_values().collect()));
+            let renewals = std::mem::take(&mut self.renewals);
+            channel.send_up(Up::Renewals(renewals.into_values().collect()));
         }
     }
 
-    pub fn down(&self, me: DaemonId, message: Down, channel: &mut Channel) -> Option<Mine> {
+    /// Passes on what is for the daemons below, and returns what is for this one.
+    pub fn down(&self, message: Down, channel: &mut Channel) -> Option<OwnMessage> {
+        let me = channel.origin.daemon;
         match message {
-            Down::Grants(grants) => self.share(me, grants, Down::Grants, channel).map(Mine::Grant),
-            Down::Order(targets, order) => {
-                let wrap = |targets| Down::Order(targets, order.clone());
-                let number = self.share(me, targets, wrap, channel)?;
-                Some(Mine::Order(Segment::Item(number, order)))
+            Down::Grants(grants) => {
+                let own_stamp = number_for(me, &grants);
+                for (child, grants) in self.routes.split(grants) {
+                    channel.act(DaemonAction::SendDown(child, Down::Grants(grants)));
+                }
+                own_stamp.map(|stamp| OwnMessage::Grant { stamp })
             }
-            Down::Piece(targets, payload, segment) => {
-                self.share(
-                    me,
-                    targets,
-                    |targets| Down::Piece(targets, payload, segment.clone()),
-                    channel,
-                )?;
-                Some(Mine::Piece(payload, segment))
+            Down::Order { recipients, order } => {
+                let own_number = number_for(me, &recipients);
+                for (child, recipients) in self.routes.split(recipients) {
+                    let message = Down::Order { recipients, order: order.clone() };
+                    channel.act(DaemonAction::SendDown(child, message));
+                }
+                own_number.map(|number| OwnMessage::Order(Segment::Item { number, item: order }))
             }
-            Down::ToDaemon(target, message) if target == me => Some(Mine::Direct(message)),
-            Down::ToDaemon(target, _) => {
-                channel.act(DaemonAction::SendDown(self.routes.child_towards(target)?, message));
+            Down::Segment { recipients, segment } if recipients == [me] => {
+                Some(OwnMessage::Segment(segment))
+            }
+            Down::Segment { recipients, segment } => {
+                let own_copy = recipients.contains(&me).then(|| segment.clone());
+                for (child, message) in self.routes.spread(recipients, segment) {
+                    channel.act(DaemonAction::SendDown(child, message));
+                }
+                own_copy.map(OwnMessage::Segment)
+            }
+            Down::ToDaemon { daemon, message } if daemon == me => Some(OwnMessage::Direct(message)),
+            Down::ToDaemon { daemon, .. } => {
+                let child = self.routes.child_towards(daemon)?;
+                channel.act(DaemonAction::SendDown(child, message));
                 None
             }
+            // These are about one link, and go no further.
             Down::Accept
             | Down::Refuse
             | Down::LeaderIs(_)
@@ -109,24 +129,20 @@ impl Relay {
         }
     }
 
-    /// Sends each child its targets, and returns this daemon's own number.
-    fn share<T: Copy>(
-        &self,
-        me: DaemonId,
-        targets: Vec<(DaemonId, T)>,
-        wrap: impl Fn(Vec<(DaemonId, T)>) -> Down,
-        channel: &mut Channel,
-    ) -> Option<T> {
-        let mine = targets.iter().rfind(|(target, _)| *target == me).map(|&(_, number)| number);
-        for (child, targets) in self.routes.split(targets) {
-            channel.act(DaemonAction::SendDown(child, wrap(targets)));
-        }
-        mine
-    }
-
     pub fn broadcast(&self, message: Down, channel: &mut Channel) {
         for &child in &self.children {
             channel.act(DaemonAction::SendDown(child, message.clone()));
         }
     }
+
+    pub fn check_invariants(&self) {
+        let are_all_below = self.children.iter().all(|&child| self.position < child);
+        assert!(are_all_below, "invariant: a child comes before its parent");
+    }
+}
+
+/// A batch of grants may have two for one daemon, of which the last is the newer.
+fn number_for(daemon: DaemonId, recipients: &[(DaemonId, u64)]) -> Option<u64> {
+    let &(_, number) = recipients.iter().rfind(|&&(recipient, _)| recipient == daemon)?;
+    Some(number)
 }

@@ -5,6 +5,7 @@
 
 use rlaunch_wire::replica::ReplicaId;
 
+/// Holds the head that runs on this host, if one does.
 #[derive(Debug)]
 pub struct ReplicaSlot<T> {
     newest: ReplicaId,
@@ -23,11 +24,12 @@ impl<T> ReplicaSlot<T> {
         if id < self.newest {
             return Err("a later leader has put a head there".into());
         }
-        (self.newest, self.occupant) = (id, None);
+        self.newest = id;
+        self.occupant = None;
         Ok(())
     }
 
-    /// It is dropped if a newer one was asked for while it started.
+    /// The head is dropped if a newer one was asked for while it started.
     pub fn fill(&mut self, id: ReplicaId, replica: T) {
         if id == self.newest {
             self.occupant = Some(replica);
@@ -45,7 +47,8 @@ mod tests {
 
     #[test]
     fn an_older_head_never_displaces_a_newer_one() {
-        let (mut slot, [old, new]) = (ReplicaSlot::default(), [5, 7].map(ReplicaId));
+        let mut slot = ReplicaSlot::default();
+        let [old, new] = [5, 7].map(ReplicaId);
         assert_eq!([slot.vacate_for(old), slot.vacate_for(new)], [Ok(()), Ok(())]);
         slot.fill(new, "new");
         slot.fill(old, "old");

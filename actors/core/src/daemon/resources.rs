@@ -5,64 +5,84 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use rlaunch_wire::JobId;
 use rlaunch_wire::job::JobSpec;
-use rlaunch_wire::tree::{Payload, Report, Segment, ToHead};
+use rlaunch_wire::stream::Segment;
+use rlaunch_wire::tree::{PreloadedPiece, Report, StreamId};
 
 use super::channel::Channel;
 use super::{DaemonAction, ResourceAction, ResourceInput};
-use crate::delivery::{Arrival, Inbox};
+use crate::stream::{Arrival, Inbox};
 
-/// Each with the pieces of its files, if it has any.
 #[derive(Debug, Default)]
-pub(super) struct JobResources(BTreeMap<JobId, Option<Inbox>>);
+pub(super) struct JobResources {
+    /// The jobs that keep something here, each with the stream of its preloaded files if it has any.
+    jobs: BTreeMap<JobId, Option<Inbox>>,
+}
 
 impl JobResources {
+    /// For each attempt. Tells the head how much of the job's files is here, which starts the rest.
     pub fn open(&mut self, spec: &JobSpec, channel: &mut Channel) {
-        let (id, needs) = (spec.id.job, &spec.launch.needs);
-        if needs.outlast_attempts() {
-            let pieces = self.0.entry(id).or_default();
-            if needs.preload.is_some() {
-                channel.send(ToHead::PiecesAck(
-                    Payload::Files(id),
-                    pieces.get_or_insert_default().ack(),
-                ));
-            }
+        let job = spec.id.job;
+        let needs = &spec.launch.needs;
+        if !needs.outlast_attempts() {
+            return;
+        }
+        let preload = self.jobs.entry(job).or_default();
+        if needs.preload.is_some() {
+            let inbox = preload.get_or_insert_default();
+            channel.acknowledge(StreamId::Preload(job), inbox.ack());
         }
     }
 
-    pub fn receive(&mut self, id: JobId, segment: Segment<Bytes>, channel: &mut Channel) {
-        let Some(Some(pieces)) = self.0.get_mut(&id) else { return };
-        match pieces.accept(segment) {
-            Arrival::Next(bytes) => {
-                channel.act(DaemonAction::Resources(id, ResourceAction::Store(bytes)))
+    pub fn receive(&mut self, job: JobId, segment: Segment<Bytes>, channel: &mut Channel) {
+        let Some(inbox) = self.preload_of(job) else { return };
+        match inbox.accept(segment) {
+            Arrival::Next(piece) => {
+                channel.act(DaemonAction::Resources(job, ResourceAction::Store(piece)));
             }
-            Arrival::Probed(ack) => channel.send(ToHead::PiecesAck(Payload::Files(id), ack)),
+            Arrival::Probed(ack) => channel.acknowledge(StreamId::Preload(job), ack),
             Arrival::OutOfTurn => {}
         }
     }
 
-    pub fn handle(&mut self, id: JobId, input: ResourceInput, channel: &mut Channel) {
-        match (input, self.0.get_mut(&id)) {
-            (ResourceInput::Stored, Some(Some(pieces))) => {
-                pieces.consume();
-                channel.send(ToHead::PiecesAck(Payload::Files(id), pieces.ack()));
+    /// For another host, which the head sends it on to.
+    pub fn read_piece(&self, job: JobId, number: u64, channel: &mut Channel) {
+        channel.act(DaemonAction::Resources(job, ResourceAction::Read(number)));
+    }
+
+    pub fn handle(&mut self, job: JobId, input: ResourceInput, channel: &mut Channel) {
+        match input {
+            ResourceInput::Stored => {
+                if let Some(inbox) = self.preload_of(job) {
+                    inbox.consume();
+                    channel.acknowledge(StreamId::Preload(job), inbox.ack());
+                }
             }
-            (ResourceInput::Discarded, Some(pieces)) => *pieces = None,
-            (ResourceInput::Read(number, piece), _) => {
-                channel.report(Report::Preloaded(id, number, piece))
+            ResourceInput::Discarded => {
+                if let Some(preload) = self.jobs.get_mut(&job) {
+                    *preload = None;
+                }
             }
-            (ResourceInput::CleanedUp(warnings), _) => {
-                channel.report(Report::CleanedUp(id, warnings))
+            ResourceInput::Read { number, piece } => {
+                channel.send_preloaded_piece(PreloadedPiece { job, number, bytes: piece });
             }
-            _ => {}
+            ResourceInput::CleanedUp(warnings) => {
+                channel.report(Report::CleanedUp { job, warnings });
+            }
         }
     }
 
-    pub fn clean_up(&mut self, id: JobId, channel: &mut Channel) {
-        self.0.remove(&id);
-        channel.act(DaemonAction::Resources(id, ResourceAction::CleanUp));
+    pub fn clean_up(&mut self, job: JobId, channel: &mut Channel) {
+        self.jobs.remove(&job);
+        channel.act(DaemonAction::Resources(job, ResourceAction::CleanUp));
     }
 
     pub fn clean_up_all(&mut self, channel: &mut Channel) {
-        std::mem::take(&mut self.0).into_keys().for_each(|id| self.clean_up(id, channel));
+        while let Some((&job, _)) = self.jobs.first_key_value() {
+            self.clean_up(job, channel);
+        }
+    }
+
+    fn preload_of(&mut self, job: JobId) -> Option<&mut Inbox> {
+        self.jobs.get_mut(&job)?.as_mut()
     }
 }

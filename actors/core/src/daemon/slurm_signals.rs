@@ -24,8 +24,7 @@ const PAIRING_TIME: Duration = Duration::from_secs(2);
 /// Call [`Self::poll`] until it returns `None` after each other call, and at [`Self::poll_timeout`].
 #[derive(Debug, Default)]
 pub(super) struct SlurmSignals {
-    /// Slurm has signalled this daemon itself, so it signals the ranks too.
-    reaches_ranks: bool,
+    reach: Reach,
     /// The signals that are due to the ranks, each with when.
     signals: VecDeque<(Time, Signal)>,
     /// The head's orders to signal or stop ranks, each with when it is due.
@@ -34,12 +33,22 @@ pub(super) struct SlurmSignals {
     unpaired: Vec<(Time, Delivery)>,
 }
 
+/// Which processes of the step Slurm signals.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Reach {
+    #[default]
+    TaskOnly,
+    /// Slurm has signalled this daemon itself, so it signals the ranks too.
+    EveryProcess,
+}
+
 #[derive(Debug, PartialEq)]
 pub(super) enum Due {
-    Signal { signal: Signal, has_reached_ranks: bool },
+    Signal { signal: Signal, reach: Reach },
     Order(Order),
 }
 
+/// One signal that one part has had, and from whom.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Delivery {
     pub part: AttemptId,
@@ -56,13 +65,13 @@ pub(super) enum Source {
 impl SlurmSignals {
     pub fn receive(&mut self, now: Time, signal: SlurmSignal) {
         match signal {
-            SlurmSignal::Relayed(_) if self.reaches_ranks => {}
+            SlurmSignal::Relayed(_) if self.reach == Reach::EveryProcess => {}
             SlurmSignal::Relayed(signal) => self.signals.push_back((now + HOLD_TIME, signal)),
             SlurmSignal::Direct(signal) => {
-                if !self.reaches_ranks {
-                    // Each of those is about to come directly as well.
+                if self.reach == Reach::TaskOnly {
+                    // Each of the held signals is about to come directly as well.
                     self.signals.clear();
-                    self.reaches_ranks = true;
+                    self.reach = Reach::EveryProcess;
                 }
                 self.signals.push_back((now, signal));
             }
@@ -85,9 +94,7 @@ impl SlurmSignals {
             return None;
         }
         match self.signals.pop_front() {
-            Some((_, signal)) => {
-                Some(Due::Signal { signal, has_reached_ranks: self.reaches_ranks })
-            }
+            Some((_, signal)) => Some(Due::Signal { signal, reach: self.reach }),
             None => self.orders.pop_front().map(|(_, order)| Due::Order(order)),
         }
     }
@@ -101,7 +108,9 @@ impl SlurmSignals {
                 && earlier.source != delivery.source
         });
         match first_copy {
-            Some(index) => _ = self.unpaired.remove(index),
+            Some(index) => {
+                self.unpaired.remove(index);
+            }
             None => self.unpaired.push((now, delivery)),
         }
         first_copy.is_some()

@@ -1,6 +1,7 @@
-use rlaunch_wire::JobId;
-use rlaunch_wire::job::{JobSpec, Launch, Run, Share, Stop};
+use rlaunch_wire::job::{JobSpec, Launch, Run, Share, Signal, Stop};
 use rlaunch_wire::output::{Chunk, Stream};
+use rlaunch_wire::tree::Order;
+use rlaunch_wire::{AttemptId, JobId};
 
 use super::slurm_signals::HOLD_TIME;
 use super::*;
@@ -43,7 +44,7 @@ impl Node {
         let share = Share { host_index: 0, first_local_rank: 0, local_size: 1, runs };
         let now = Time::default();
         daemon.obey(now, Order::Define(spec.into()));
-        daemon.obey(now, Order::Run(part, share));
+        daemon.obey(now, Order::Run { attempt: part, share });
         let mut node = Self { daemon, part, now, signals: Vec::new(), is_throttled: false };
         node.feed(DaemonInput::Job(
             part,
@@ -109,10 +110,11 @@ fn a_rank_gets_one_signal_in_whatever_order_its_copies_come() {
                         node.signals.push(signal);
                         node.feed(DaemonInput::Slurm(SlurmSignal::Direct(signal)));
                     }
-                    _ if signal == Signal::TERM => {
-                        node.order(Order::Stop(node.part, Stop { signal, grace: GRACE }))
-                    }
-                    _ => node.order(Order::Signal(node.part, number, signal)),
+                    _ if signal == Signal::TERM => node.order(Order::Stop {
+                        attempt: node.part,
+                        stop: Stop { signal, grace: GRACE },
+                    }),
+                    _ => node.order(Order::Signal { attempt: node.part, number, signal }),
                 }
                 node.wait(MILLISECOND * random.u32(..240));
             }
@@ -135,7 +137,10 @@ fn two_signals_from_one_source_are_both_passed_on() {
 fn only_the_grace_period_ends_ranks_once_slurm_has_ended_the_step() {
     let mut node = Node::new();
     assert!(node.daemon.policy.lease < GRACE);
-    node.order(Order::Stop(node.part, Stop { signal: Signal::KILL, grace: GRACE }));
+    node.order(Order::Stop {
+        attempt: node.part,
+        stop: Stop { signal: Signal::KILL, grace: GRACE },
+    });
     node.wait(MILLISECOND * 100);
     node.relay(Signal::TERM);
     node.wait(HOLD_TIME);

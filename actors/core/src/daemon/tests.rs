@@ -6,11 +6,21 @@ use crate::head::testing;
 
 /// One that takes calls.
 pub(super) fn member() -> Daemon {
-    let (id, policy) = (testing::renewal(1).origin.daemon, testing::settings().policy);
+    let id = testing::renewal(1).origin.daemon;
+    let policy = testing::settings().policy;
     let (head, replicas, ancestors, predecessor, starts_on_pipe) = Default::default();
     let respawns = policy.respawns;
-    let assignment =
-        Assignment { id, policy, respawns, head, replicas, ancestors, predecessor, starts_on_pipe };
+    let assignment = Assignment {
+        id,
+        policy,
+        respawns,
+        head,
+        replicas,
+        ancestors,
+        predecessor,
+        starts_on_pipe,
+        takes_calls: false,
+    };
     let mut daemon = Daemon::new(Time::default(), assignment, testing::profile(), 0);
     daemon.phase = Phase::Member;
     daemon.callers.greet(Greeting::default(), &mut daemon.channel);
@@ -20,7 +30,7 @@ pub(super) fn member() -> Daemon {
 /// The exit code and the message of each call that it has ended.
 fn outcomes(daemon: &mut Daemon) -> Vec<(u8, Option<String>)> {
     let outcome = |action| match action {
-        DaemonAction::Reply(_, ref reply) if let Reply::Done(outcome) = &**reply => {
+        DaemonAction::Reply { ref reply, .. } if let Reply::Done(outcome) = &**reply => {
             Some((outcome.exit_code, outcome.message.clone()))
         }
         _ => None,
@@ -47,7 +57,10 @@ fn the_dvms_end_is_a_success_only_for_a_call_that_waits_for_it() {
 fn a_request_that_comes_as_a_drained_daemon_leaves_gets_no_answer() {
     let mut daemon = member();
     daemon.channel.timers.set(DaemonTimer::Leave, Time::default());
-    let call = DaemonInput::Caller(CallerId { epoch: 0, number: 0 }, Some(Request::Status));
+    let call = DaemonInput::Caller {
+        caller: CallerId { epoch: 0, number: 0 },
+        request: Some(Request::Status),
+    };
     daemon.handle(Time::default(), call);
     assert_eq!((outcomes(&mut daemon), daemon.phase), (Vec::new(), Phase::Gone));
 }

@@ -1,10 +1,11 @@
 //! Tells a host that fails every task at once from tasks that fail anywhere.
 //!
-//! Quick failures do not count until their host has done better, or has nothing more to do. After
-//! several in a row it is paused. If another host then does better, they are tried again elsewhere
-//! at no cost, and the host stays aside unless they all fail there too.
+//! A quick failure is held back, and counts only once its host has done better or has nothing more
+//! to do. A host with several in a row is paused. If another host then does better, the paused one is
+//! suspected, and its failures are tried again elsewhere at no cost. If one of them succeeds there,
+//! the host is set aside. If they all fail there too, it serves again.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use rlaunch_wire::Position;
@@ -12,68 +13,91 @@ use rlaunch_wire::client::JobControl;
 use rlaunch_wire::tasks::TaskEnd;
 
 use super::backlog::Try;
+use super::runners::{BusyRunners, Runners};
 
+/// A task that fails sooner than this may never have got to its work.
 const QUICK: Duration = Duration::from_secs(1);
-/// It doubles whenever the tasks were to blame, so a list with many failures costs few extra tries.
+/// How many quick failures in a row pause a host. The limit doubles whenever the tasks were to
+/// blame, so a list with many failures costs few extra tries.
 const FIRST_STREAK_LIMIT: usize = 8;
+const MAX_STREAK_DOUBLINGS: u32 = 8;
 
+/// What the farm is to do about a task or a host.
+#[derive(Debug)]
 pub(super) enum Finding {
-    /// With its host's position and name.
-    Counts(Try, Position, String, TaskEnd),
-    Pardoned(Try, Position),
+    /// The try's result is the task's own doing.
+    Counts {
+        ended: Try,
+        host: Position,
+        host_name: String,
+        end: TaskEnd,
+    },
+    /// The task has failed on this host, which may be at fault.
+    FreeRetry {
+        ended: Try,
+        host: Position,
+    },
     ServesAgain(Position),
-    /// With what to tell the head.
+    /// A host is set aside, and the head is to be told this.
     Sick(JobControl),
 }
 
+/// A host that has runners is serving, paused or suspected. If it is none of them, it is set aside.
 #[derive(Debug, Default)]
 pub(super) struct HostHealth {
     all: BTreeMap<Position, Host>,
     serving: BTreeSet<Position>,
-    /// Each host's quick failures in a row.
-    streaks: BTreeMap<Position, Vec<(Try, TaskEnd)>>,
     paused: BTreeSet<Position>,
-    /// Those that are set aside, each with how many of its failures have yet to fail elsewhere.
+    /// Each with how many of its failures have yet to fail elsewhere.
     suspected: BTreeMap<Position, usize>,
+    /// The quick failures in a row that are held back, for each host that has any.
+    streaks: BTreeMap<Position, Vec<QuickFailure>>,
     streak_doublings: u32,
+    findings: VecDeque<Finding>,
 }
 
 #[derive(Debug)]
 struct Host {
     name: String,
     runners: usize,
-    /// Of its last quick failure.
+    /// The exit code of its last quick failure.
     exit_code: u8,
+}
+
+#[derive(Debug)]
+struct QuickFailure {
+    ended: Try,
+    end: TaskEnd,
 }
 
 impl HostHealth {
     pub fn add_runners(&mut self, at: Position, name: String, runners: usize) {
         let host = self.all.entry(at).or_insert(Host { name, runners: 0, exit_code: 0 });
-        self.serving.extend((host.runners == 0).then_some(at));
+        if host.runners == 0 {
+            self.serving.insert(at);
+        }
         host.runners += runners;
     }
 
-    /// A host that comes back begins afresh.
-    pub fn remove_runner(&mut self, at: Position) -> Vec<Finding> {
-        let Some(host) = self.all.get_mut(&at) else { return Vec::new() };
+    /// A host is forgotten with its last runner, so it begins afresh if it comes back.
+    pub fn remove_runner(&mut self, at: Position) {
+        let Some(host) = self.all.get_mut(&at) else { return };
         host.runners -= 1;
-        if host.runners > 0 {
-            return Vec::new();
+        if host.runners == 0 {
+            // A host that was going down may have caused its last failures.
+            self.retry_streak_elsewhere(at);
+            self.suspected.remove(&at);
+            self.serving.remove(&at);
+            self.all.remove(&at);
         }
-        // A host that is going down may have failed them.
-        let findings = self.pardon(at);
-        self.suspected.remove(&at);
-        self.serving.remove(&at);
-        self.all.remove(&at);
-        findings
     }
 
-    /// Of a host that has runners.
+    /// The host must have runners.
     pub fn name(&self, host: Position) -> &str {
         &self.all[&host].name
     }
 
-    pub fn serves(&self, host: Position) -> bool {
+    pub fn is_serving(&self, host: Position) -> bool {
         self.serving.contains(&host)
     }
 
@@ -81,92 +105,157 @@ impl HostHealth {
         self.serving.iter().any(|&other| other != host)
     }
 
-    /// For a new head: those that were found sick, and still have runners.
-    pub fn verdicts(&self) -> impl Iterator<Item = JobControl> {
-        let is_open =
-            |at| self.serves(at) || self.paused.contains(&at) || self.suspected.contains_key(&at);
-        let sick = self.all.iter().filter(move |&(&at, _)| !is_open(at));
-        sick.map(|(&at, host)| JobControl::SetAside(at, host.exit_code))
+    /// How many failed tasks are held back.
+    pub fn held(&self) -> usize {
+        self.streaks.values().map(Vec::len).sum()
     }
 
-    pub fn weigh(&mut self, at: Position, mut ended: Try, end: TaskEnd) -> Vec<Finding> {
-        let is_quick_failure = end.exit_code != 0 && end.time < QUICK;
-        let suspect = ended.suspect.take();
-        let mut findings = suspect.map_or(Vec::new(), |it| self.testify(it, end.exit_code != 0));
-        if is_quick_failure && !ended.is_pardoned && self.all.len() > 1 {
-            findings.extend(self.hold(at, ended, end));
-            return findings;
-        } else if !is_quick_failure {
-            if self.serves(at) || self.paused.contains(&at) {
-                findings.extend(self.release(at));
-            }
-            self.paused.clone().into_iter().for_each(|host| findings.extend(self.pardon(host)));
+    pub fn has_findings(&self) -> bool {
+        !self.findings.is_empty()
+    }
+
+    pub fn poll_finding(&mut self) -> Option<Finding> {
+        self.findings.pop_front()
+    }
+
+    /// What a new head must hear of the hosts that are set aside and still have runners.
+    pub fn set_aside(&self) -> impl Iterator<Item = JobControl> {
+        let is_set_aside = |at| !self.is_serving_or_paused(at) && !self.suspected.contains_key(&at);
+        let hosts = self.all.keys().copied().filter(move |&at| is_set_aside(at));
+        hosts.map(|at| self.order_to_set_aside(at))
+    }
+
+    pub fn record_end(&mut self, at: Position, mut ended: Try, end: TaskEnd) {
+        if let Some(suspect) = ended.suspect.take() {
+            self.record_evidence(suspect, end);
         }
-        findings.push(Finding::Counts(ended, at, self.all[&at].name.clone(), end));
-        findings
+
+        let is_quick_failure = !end.is_success() && end.time < QUICK;
+        if is_quick_failure && !ended.has_had_free_retry && self.all.len() > 1 {
+            self.hold(at, QuickFailure { ended, end });
+            return;
+        }
+        if !is_quick_failure {
+            if self.is_serving_or_paused(at) {
+                self.trust(at);
+            }
+            // This host has done better than those that are paused.
+            while let Some(&paused) = self.paused.first() {
+                self.retry_streak_elsewhere(paused);
+            }
+        }
+        self.count(at, ended, end);
     }
 
-    /// For hosts about which nothing more will be learned.
-    pub fn give_up_waiting(
-        &mut self,
-        is_busy: impl Fn(Position) -> bool,
-        is_any_busy: bool,
-    ) -> Vec<Finding> {
-        let is_stuck = self.serving.is_empty() || !is_any_busy;
-        let idle = self.streaks.keys().filter(|&&at| is_stuck || (self.serves(at) && !is_busy(at)));
-        let suspects = self.suspected.keys().filter(|_| is_stuck);
-        let hosts = Vec::from_iter(idle.chain(suspects).copied());
-        hosts.into_iter().flat_map(|host| self.release(host)).collect()
+    /// Trusts the hosts about which nothing more will be learned.
+    pub fn give_up_waiting(&mut self, busy: &BusyRunners) {
+        let is_stuck = self.serving.is_empty() || busy.is_empty();
+        let mut hosts = Vec::from_iter(self.streaks.keys().copied());
+        if is_stuck {
+            hosts.extend(self.suspected.keys());
+        } else {
+            hosts.retain(|at| self.serving.contains(at) && !busy.contains_key(at));
+        }
+        for host in hosts {
+            self.trust(host);
+        }
     }
 
-    fn hold(&mut self, at: Position, ended: Try, end: TaskEnd) -> Vec<Finding> {
-        self.all.entry(at).and_modify(|host| host.exit_code = end.exit_code);
+    pub fn check_invariants(&self, runners: &Runners) {
+        assert!(self.findings.is_empty(), "farm: a finding was not acted on");
+        let counted: usize = self.all.values().map(|host| host.runners).sum();
+        assert_eq!(counted, runners.count(), "farm: a runner has no host");
+        for (&at, host) in &self.all {
+            assert_eq!(host.runners, runners.count_on(at), "farm: a host's runners are miscounted");
+        }
+
+        for at in self.serving.iter().chain(&self.paused).chain(self.suspected.keys()) {
+            assert!(self.all.contains_key(at), "farm: a host is kept after its last runner");
+        }
+        for at in &self.paused {
+            assert!(!self.serving.contains(at), "farm: a paused host takes tasks");
+            assert!(self.streaks.contains_key(at), "farm: a host is paused for no failure");
+        }
+        for (&at, &awaited) in &self.suspected {
+            assert!(!self.is_serving_or_paused(at), "farm: a suspected host has two states");
+            assert!(awaited > 0, "farm: a host is suspected for no failure");
+        }
+        for (&at, streak) in &self.streaks {
+            assert!(
+                self.is_serving_or_paused(at),
+                "farm: failures are held that nothing will free"
+            );
+            assert!(!streak.is_empty(), "farm: a streak is empty");
+        }
+    }
+
+    fn is_serving_or_paused(&self, at: Position) -> bool {
+        self.serving.contains(&at) || self.paused.contains(&at)
+    }
+
+    fn order_to_set_aside(&self, at: Position) -> JobControl {
+        JobControl::SetAside { host: at, exit_code: self.all[&at].exit_code }
+    }
+
+    fn count(&mut self, host: Position, ended: Try, end: TaskEnd) {
+        let host_name = self.name(host).to_owned();
+        self.findings.push_back(Finding::Counts { ended, host, host_name, end });
+    }
+
+    fn hold(&mut self, at: Position, failure: QuickFailure) {
+        if let Some(host) = self.all.get_mut(&at) {
+            host.exit_code = failure.end.exit_code;
+        }
         let streak = self.streaks.entry(at).or_default();
-        streak.push((ended, end));
-        if !self.serving.contains(&at) && !self.paused.contains(&at) {
-            // It was on its way when the host was set aside.
-            return self.pardon(at);
-        } else if streak.len() >= FIRST_STREAK_LIMIT << self.streak_doublings {
+        streak.push(failure);
+        let is_at_limit = streak.len() >= FIRST_STREAK_LIMIT << self.streak_doublings;
+
+        if !self.is_serving_or_paused(at) {
+            // The task was on its way when the host came under suspicion.
+            self.retry_streak_elsewhere(at);
+        } else if is_at_limit {
             self.serving.remove(&at);
             self.paused.insert(at);
         }
-        Vec::new()
     }
 
-    /// Its failures count, and it takes tasks.
-    fn release(&mut self, at: Position) -> Vec<Finding> {
-        let (streak, name) = (self.streaks.remove(&at).unwrap_or_default(), &self.all[&at].name);
+    /// The host's failures count, and it takes tasks.
+    fn trust(&mut self, at: Position) {
         self.paused.remove(&at);
         self.suspected.remove(&at);
-        let failures =
-            streak.into_iter().map(|(it, end)| Finding::Counts(it, at, name.clone(), end));
-        failures.chain(self.serving.insert(at).then_some(Finding::ServesAgain(at))).collect()
+        for QuickFailure { ended, end } in self.streaks.remove(&at).unwrap_or_default() {
+            self.count(at, ended, end);
+        }
+        if self.serving.insert(at) {
+            self.findings.push_back(Finding::ServesAgain(at));
+        }
     }
 
-    fn pardon(&mut self, at: Position) -> Vec<Finding> {
-        let streak = self.streaks.remove(&at).unwrap_or_default();
-        let suspect = self.paused.remove(&at).then_some(at);
-        self.suspected.extend(suspect.zip(Some(streak.len())));
-        let tries =
-            streak.into_iter().map(|(ended, _)| Try { is_pardoned: true, suspect, ..ended });
-        tries.map(|it| Finding::Pardoned(it, at)).collect()
+    /// A host that was paused is suspected from now on, and these retries will decide about it.
+    fn retry_streak_elsewhere(&mut self, host: Position) {
+        let streak = self.streaks.remove(&host).unwrap_or_default();
+        let mut suspect = None;
+        if self.paused.remove(&host) {
+            self.suspected.insert(host, streak.len());
+            suspect = Some(host);
+        }
+        for failure in streak {
+            let ended = Try { has_had_free_retry: true, suspect, ..failure.ended };
+            self.findings.push_back(Finding::FreeRetry { ended, host });
+        }
     }
 
     /// A task that had failed on the suspect has ended elsewhere.
-    fn testify(&mut self, suspect: Position, has_failed_again: bool) -> Vec<Finding> {
-        match self.suspected.get_mut(&suspect) {
-            Some(_) if !has_failed_again => {
-                self.suspected.remove(&suspect);
-                vec![Finding::Sick(JobControl::SetAside(suspect, self.all[&suspect].exit_code))]
-            }
-            Some(1) => {
-                self.streak_doublings = (self.streak_doublings + 1).min(8);
-                self.release(suspect)
-            }
-            witnesses => {
-                witnesses.into_iter().for_each(|left| *left -= 1);
-                Vec::new()
-            }
+    fn record_evidence(&mut self, suspect: Position, end: TaskEnd) {
+        let Some(awaited) = self.suspected.get_mut(&suspect) else { return };
+        if end.is_success() {
+            self.suspected.remove(&suspect);
+            self.findings.push_back(Finding::Sick(self.order_to_set_aside(suspect)));
+        } else if *awaited > 1 {
+            *awaited -= 1;
+        } else {
+            self.streak_doublings = (self.streak_doublings + 1).min(MAX_STREAK_DOUBLINGS);
+            self.trust(suspect);
         }
     }
 }

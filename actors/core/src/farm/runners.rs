@@ -1,42 +1,71 @@
 //! What each runner has been given, and how much it can take.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::io;
 use std::time::Duration;
 
-use bytes::BytesMut;
-use rlaunch_wire::tasks::{Batch, Crew, Delivery, RunnerNews, TaskEnd, TaskRules};
-use rlaunch_wire::{PartId, Position, Rank, frame};
+use rlaunch_wire::client::JobControl;
+use rlaunch_wire::tasks::{Batch, Delivery, RunnerGroup, TaskEnd, TaskNumber, TaskRules};
+use rlaunch_wire::{PartId, Position, Rank};
 
 use super::backlog::Try;
 
 const MAX_BATCH_TASKS: usize = 64;
+/// A batch is at most this many times as large as the runner's last.
+const MAX_BATCH_GROWTH: f32 = 2.0;
 
-pub(super) type RunnerId = (PartId, Rank);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct RunnerId {
+    pub part: PartId,
+    pub rank: Rank,
+}
+
+impl RunnerId {
+    pub fn host(self) -> Position {
+        self.part.position
+    }
+}
+
+/// How many runners have tasks, on each host where any has.
+pub(super) type BusyRunners = BTreeMap<Position, usize>;
 
 #[derive(Debug, Default)]
 pub(super) struct Runners {
     rules: TaskRules,
     all: BTreeMap<RunnerId, Runner>,
-    /// A runner that has left must not come back with the next head's list of crews.
-    crews: BTreeSet<PartId>,
-    /// Longest idle first. Some may have left.
+    /// The groups that have joined and not left. A runner that has left one of them must not come
+    /// back when the next head lists it.
+    groups: BTreeSet<PartId>,
+    /// The runners without a task, longest idle first. Some may have left.
     idle: VecDeque<RunnerId>,
-    /// Those that are idle on a host which takes no tasks.
-    benched: BTreeMap<Position, Vec<RunnerId>>,
-    /// How many have tasks, on each host where any has.
-    busy: BTreeMap<Position, u32>,
+    /// The idle runners of hosts that take no tasks. Some may have left.
+    parked: BTreeMap<Position, Vec<RunnerId>>,
+    busy: BusyRunners,
 }
 
 #[derive(Debug, Default)]
 struct Runner {
+    /// What is left of its batch, in order.
     tasks: VecDeque<Try>,
+    /// How many batches it has been given.
     batches: u64,
-    /// Its batch, until it has said anything of it.
-    unanswered: Option<Delivery>,
-    /// How many tasks of its batch have ended, and how long they took.
-    progress: (usize, Duration),
-    unread: BytesMut,
+    /// It has sent no report since its last batch, which may therefore be lost.
+    is_unanswered: bool,
+    /// How many tasks of its last batch have ended, and how long they took in all.
+    ended: usize,
+    time_taken: Duration,
+}
+
+impl Runner {
+    fn batch(&self, id: RunnerId, rules: TaskRules) -> JobControl {
+        let tasks = self.tasks.iter().map(|held| held.task.clone()).collect();
+        let delivery =
+            Delivery { rank: id.rank, number: self.batches, batch: Batch { rules, tasks } };
+        JobControl::Batch { part: id.part, delivery }
+    }
+
+    fn index_of(&self, task: TaskNumber) -> Option<usize> {
+        self.tasks.iter().position(|held| held.task.number == task)
+    }
 }
 
 impl Runners {
@@ -48,123 +77,181 @@ impl Runners {
         self.all.len()
     }
 
-    /// Returns the crews that are new. Their runners take turns, so that a short list is spread.
-    pub fn enrol(&mut self, mut crews: Vec<Crew>) -> Vec<Crew> {
-        crews.retain(|crew| self.crews.insert(crew.part));
-        let turns =
-            crews.iter().flat_map(|it| (0..).zip(it.ranks.clone().map(|rank| (it.part, rank))));
-        for (_, id) in BTreeSet::<(u32, RunnerId)>::from_iter(turns) {
+    pub fn count_on(&self, host: Position) -> usize {
+        self.all.keys().filter(|id| id.host() == host).count()
+    }
+
+    /// How many tasks all runners have.
+    pub fn tasks(&self) -> usize {
+        self.all.values().map(|runner| runner.tasks.len()).sum()
+    }
+
+    pub fn busy(&self) -> &BusyRunners {
+        &self.busy
+    }
+
+    /// Returns the groups that are new.
+    pub fn add_groups(&mut self, mut groups: Vec<RunnerGroup>) -> Vec<RunnerGroup> {
+        groups.retain(|group| self.groups.insert(group.part));
+
+        // The groups take turns in the queue, so that a short list is spread over the hosts.
+        let mut by_turn = BTreeSet::new();
+        for group in &groups {
+            for (turn, rank) in group.ranks.clone().enumerate() {
+                by_turn.insert((turn, RunnerId { part: group.part, rank }));
+            }
+        }
+        for (_, id) in by_turn {
             self.all.insert(id, Runner::default());
             self.idle.push_back(id);
         }
-        crews
+        groups
     }
 
-    pub fn parts_other_than(&self, crews: &[Crew]) -> Vec<PartId> {
-        self.crews.difference(&crews.iter().map(|crew| crew.part).collect()).copied().collect()
+    pub fn parts_other_than(&self, groups: &[RunnerGroup]) -> Vec<PartId> {
+        let listed = groups.iter().map(|group| group.part).collect();
+        self.groups.difference(&listed).copied().collect()
     }
 
-    /// Returns its runners, each of which is yet to be removed.
-    pub fn disband(&mut self, part: PartId) -> Vec<RunnerId> {
-        self.crews.remove(&part);
-        self.all.range((part, 0)..=(part, Rank::MAX)).map(|(&id, _)| id).collect()
+    /// Forgets a group, and returns its runners for [`Self::remove`].
+    pub fn close_group(&mut self, part: PartId) -> Vec<RunnerId> {
+        self.groups.remove(&part);
+        let ids = RunnerId { part, rank: 0 }..=RunnerId { part, rank: Rank::MAX };
+        self.all.range(ids).map(|(&id, _)| id).collect()
     }
 
-    /// Returns its tasks.
+    /// Returns the runner's tasks, or `None` if it had left already.
     pub fn remove(&mut self, id: RunnerId) -> Option<Vec<Try>> {
         let tasks = self.all.remove(&id)?.tasks;
         if !tasks.is_empty() {
-            self.note_idle(id);
+            self.count_one_less_busy(id.host());
         }
         Some(tasks.into())
     }
 
-    /// With as many tasks as it would get through in half a batch's time, at most twice the last number.
-    pub fn next_idle(&mut self) -> Option<(RunnerId, usize)> {
-        let (id, runner) = std::iter::from_fn(|| self.idle.pop_front())
-            .find_map(|id| Some((id, self.all.get(&id)?)))?;
-        let (ended, time) = runner.progress;
-        let growth = (Batch::PATIENCE / 2).div_duration_f32(time).min(2.0);
-        Some((id, ((ended as f32 * growth) as usize).clamp(1, MAX_BATCH_TASKS)))
+    /// The caller must assign the runner a batch, park it, or put it back.
+    pub fn pop_idle(&mut self) -> Option<RunnerId> {
+        loop {
+            let id = self.idle.pop_front()?;
+            if self.all.contains_key(&id) {
+                return Some(id);
+            }
+        }
     }
 
-    pub fn keep_idle(&mut self, ids: Vec<RunnerId>) {
-        ids.into_iter().rev().for_each(|id| self.idle.push_front(id));
+    /// The runners keep their places at the front of the queue.
+    pub fn put_back_idle(&mut self, ids: Vec<RunnerId>) {
+        for id in ids.into_iter().rev() {
+            self.idle.push_front(id);
+        }
     }
 
-    pub fn bench(&mut self, id: RunnerId) {
-        self.benched.entry(id.0.position).or_default().push(id);
+    /// The runner gets no batch until [`Self::unpark`].
+    pub fn park(&mut self, id: RunnerId) {
+        self.parked.entry(id.host()).or_default().push(id);
     }
 
-    pub fn recall_benched(&mut self, host: Position) {
-        self.idle.extend(self.benched.remove(&host).unwrap_or_default());
+    pub fn unpark(&mut self, host: Position) {
+        if let Some(ids) = self.parked.remove(&host) {
+            self.idle.extend(ids);
+        }
     }
 
-    /// For one that [`Self::next_idle`] has just returned.
-    pub fn feed(&mut self, id @ (part, rank): RunnerId, tries: Vec<Try>) -> Delivery {
-        let runner = self.all.entry(id).or_default();
-        let batch =
-            Batch { rules: self.rules, tasks: tries.iter().map(|it| it.task.clone()).collect() };
-        (runner.tasks, runner.progress) = (tries.into(), Default::default());
-        runner.batches += 1;
-        *self.busy.entry(part.position).or_default() += 1;
-        let delivery =
-            Delivery { rank, number: runner.batches, frame: frame::encode(&batch).into() };
-        runner.unanswered.insert(delivery).clone()
+    /// As many tasks as the runner would get through in half of [`Batch::PATIENCE`].
+    pub fn batch_size(&self, id: RunnerId) -> usize {
+        let runner = &self.all[&id];
+        let growth = (Batch::PATIENCE / 2).div_duration_f32(runner.time_taken);
+        let size = runner.ended as f32 * growth.min(MAX_BATCH_GROWTH);
+        (size as usize).clamp(1, MAX_BATCH_TASKS)
     }
 
-    pub fn unanswered(&self) -> impl Iterator<Item = (PartId, Delivery)> {
-        self.all.iter().filter_map(|(&(part, _), runner)| Some((part, runner.unanswered.clone()?)))
-    }
-
-    pub fn read(&mut self, id: RunnerId, bytes: &[u8]) -> io::Result<Vec<RunnerNews>> {
-        let (Some(runner), mut all) = (self.all.get_mut(&id), Vec::new()) else {
-            return Ok(Vec::new());
+    /// Returns the message that carries the batch.
+    pub fn assign(&mut self, id: RunnerId, tries: Vec<Try>) -> JobControl {
+        let runner = self.all.get_mut(&id).expect("it has just been found idle");
+        *runner = Runner {
+            tasks: tries.into(),
+            batches: runner.batches + 1,
+            is_unanswered: true,
+            ended: 0,
+            time_taken: Duration::ZERO,
         };
-        runner.unanswered = None;
-        runner.unread.extend_from_slice(bytes);
-        while let Some(news) = RunnerNews::take(&mut runner.unread)? {
-            all.extend(news);
-        }
-        if runner.unread.is_empty() {
-            runner.unread = BytesMut::new();
-        }
-        Ok(all)
+        *self.busy.entry(id.host()).or_default() += 1;
+        runner.batch(id, self.rules)
     }
 
-    /// The number of the task that it is running.
-    pub fn current(&self, id: RunnerId) -> Option<u32> {
-        Some(self.all.get(&id)?.tasks.front()?.task.number)
+    pub fn note_answer(&mut self, id: RunnerId) {
+        if let Some(runner) = self.all.get_mut(&id) {
+            runner.is_unanswered = false;
+        }
     }
 
-    pub fn end_current(&mut self, id: RunnerId, end: TaskEnd) -> Option<Try> {
+    pub fn unanswered_batches(&self) -> impl Iterator<Item = JobControl> {
+        let unanswered = self.all.iter().filter(|(_, runner)| runner.is_unanswered);
+        unanswered.map(|(&id, runner)| runner.batch(id, self.rules))
+    }
+
+    pub fn has(&self, id: RunnerId, task: TaskNumber) -> bool {
+        self.all.get(&id).is_some_and(|runner| runner.index_of(task).is_some())
+    }
+
+    /// Takes a task that has ended from its runner.
+    pub fn end(&mut self, id: RunnerId, task: TaskNumber, end: TaskEnd) -> Option<Try> {
+        let ended = self.take(id, task)?;
         let runner = self.all.get_mut(&id)?;
-        let ended = runner.tasks.pop_front()?;
-        runner.progress = (runner.progress.0 + 1, runner.progress.1 + end.time);
-        if runner.tasks.is_empty() {
-            self.note_idle(id);
-            self.idle.push_back(id);
-        }
+        runner.ended += 1;
+        runner.time_taken += end.time;
         Some(ended)
     }
 
-    pub fn take_unbegun(&mut self, id: RunnerId) -> Vec<Try> {
-        let tasks = self.all.get_mut(&id).map(|it| it.tasks.split_off(it.tasks.len().min(1)));
-        tasks.unwrap_or_default().into()
+    /// Takes tasks that their runner will not begin.
+    pub fn take_back(&mut self, id: RunnerId, tasks: &[TaskNumber]) -> Vec<Try> {
+        tasks.iter().filter_map(|&task| self.take(id, task)).collect()
     }
 
-    pub fn is_any_busy(&self) -> bool {
-        !self.busy.is_empty()
+    pub fn check_invariants(&self) {
+        let mut busy = 0;
+        for (id, runner) in &self.all {
+            assert!(self.groups.contains(&id.part), "farm: a runner has outlived its group");
+            assert!(runner.tasks.len() <= MAX_BATCH_TASKS, "farm: a batch is too large");
+            if runner.tasks.is_empty() {
+                assert!(!runner.is_unanswered, "farm: an empty batch would be sent again");
+            } else {
+                busy += 1;
+            }
+        }
+
+        assert_eq!(self.busy.values().sum::<usize>(), busy, "farm: busy runners are miscounted");
+        for (&host, &count) in &self.busy {
+            let on_host = self.all.iter().filter(|(id, _)| id.host() == host);
+            let found = on_host.filter(|(_, runner)| !runner.tasks.is_empty()).count();
+            assert!(count > 0 && count == found, "farm: a host's busy runners are miscounted");
+        }
+
+        let mut queued = 0;
+        for id in self.idle.iter().chain(self.parked.values().flatten()) {
+            if let Some(runner) = self.all.get(id) {
+                assert!(runner.tasks.is_empty(), "farm: a busy runner could get a second batch");
+                queued += 1;
+            }
+        }
+        assert_eq!(queued + busy, self.all.len(), "farm: an idle runner is not queued once");
     }
 
-    pub fn is_busy_on(&self, host: Position) -> bool {
-        self.busy.contains_key(&host)
+    fn take(&mut self, id: RunnerId, task: TaskNumber) -> Option<Try> {
+        let runner = self.all.get_mut(&id)?;
+        let taken = runner.tasks.remove(runner.index_of(task)?)?;
+        if runner.tasks.is_empty() {
+            self.count_one_less_busy(id.host());
+            self.idle.push_back(id);
+        }
+        Some(taken)
     }
 
-    fn note_idle(&mut self, (part, _): RunnerId) {
-        match self.busy.get_mut(&part.position) {
-            Some(count @ 2..) => *count -= 1,
-            _ => _ = self.busy.remove(&part.position),
+    fn count_one_less_busy(&mut self, host: Position) {
+        let count = self.busy.get_mut(&host).expect("a runner with tasks is counted");
+        *count -= 1;
+        if *count == 0 {
+            self.busy.remove(&host);
         }
     }
 }

@@ -1,8 +1,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use rlaunch_wire::tasks::{Batch, Crew};
-use rlaunch_wire::{AttemptId, JobId, frame};
+use rlaunch_wire::{AttemptId, JobId};
 
 use super::*;
 
@@ -24,26 +23,25 @@ impl Bench {
     fn new(seed: u64, hosts: u32, tasks: u32, retries: u32) -> Self {
         let mut farm = Farm::new(TaskRules::default(), retries);
         (1..=tasks).for_each(|number| farm.add(Task { number, arguments: Vec::new() }));
-        let crews = (1..=hosts).map(|host| Crew {
+        let runner_groups = (1..=hosts).map(|host| RunnerGroup {
             part: part(host),
             host: format!("h{host}"),
             ranks: 0..2,
         });
-        farm.handle_crews(CrewNews::Joined(crews.collect()));
+        farm.handle_runner_groups(RunnerGroupNews::Joined(runner_groups.collect()));
         let (batches, runs, finished, set_aside) = Default::default();
         Self { farm, batches, runs, finished, set_aside, rng: fastrand::Rng::with_seed(seed) }
     }
 
     fn dispatch(&mut self) {
         self.farm.dispatch();
+        self.farm.check_invariants();
         while let Some(event) = self.farm.poll_event() {
             match event {
-                FarmEvent::Tell(JobControl::Batch(part, it)) => self.batches.push((
-                    part,
-                    it.rank,
-                    frame::read::<Batch>(&mut &it.frame[..]).unwrap().tasks,
-                )),
-                FarmEvent::Tell(JobControl::SetAside(Position(host), _)) => {
+                FarmEvent::Tell(JobControl::Batch { part, delivery }) => {
+                    self.batches.push((part, delivery.rank, delivery.batch.tasks))
+                }
+                FarmEvent::Tell(JobControl::SetAside { host: Position(host), .. }) => {
                     self.set_aside.push(host)
                 }
                 FarmEvent::Finished(it) => {
@@ -62,11 +60,15 @@ impl Bench {
                 self.batches.swap_remove(self.rng.usize(..self.batches.len()));
             let runs = Vec::from_iter(tasks.iter().map(|task| (task.number, part.position.0)));
             let news = runs.iter().map(|&(task, host)| {
-                let (exit_code, time) = (fails(task, host).into(), Duration::from_millis(1));
-                RunnerNews::Ended(TaskEnd { exit_code, started: SystemTime::UNIX_EPOCH, time })
+                let exit_code = fails(task, host).into();
+                let time = Duration::from_millis(1);
+                let end = TaskEnd { exit_code, started: SystemTime::UNIX_EPOCH, time };
+                RunnerNews::Ended { task, end }
             });
-            for piece in RunnerNews::encode(news.collect()).chunks(self.rng.usize(1..200)) {
-                self.farm.handle_output(part, rank, piece).unwrap();
+            for news in Vec::from_iter(news).chunks(self.rng.usize(1..20)) {
+                let report = RunnerReport { news: news.to_vec(), output: Bytes::new() };
+                self.farm.handle_report(part, rank, report);
+                self.farm.check_invariants();
             }
             self.runs.extend(runs);
             self.dispatch();
@@ -105,11 +107,11 @@ fn a_failed_task_is_tried_elsewhere_unless_there_is_only_one_host() {
 }
 
 #[test]
-fn a_new_head_is_sent_the_last_batches_again_and_a_crew_that_it_lacks_costs_no_try() {
+fn a_new_head_is_sent_the_last_batches_again_and_a_runner_group_that_it_lacks_costs_no_try() {
     let mut bench = Bench::new(0, 2, 4, 0);
     bench.dispatch();
     let mut earlier = std::mem::take(&mut bench.batches);
-    bench.farm.handle_crews(CrewNews::All(vec![Crew {
+    bench.farm.handle_runner_groups(RunnerGroupNews::All(vec![RunnerGroup {
         part: part(1),
         host: "h1".into(),
         ranks: 0..2,
@@ -118,4 +120,23 @@ fn a_new_head_is_sent_the_last_batches_again_and_a_crew_that_it_lacks_costs_no_t
     earlier.retain(|batch| batch.0 == part(1));
     assert_eq!(bench.batches, earlier);
     assert!(bench.run(|_, _| false).finished.values().all(|it| it.tries == 1 && it.host == "h1"));
+}
+
+#[test]
+fn each_piece_of_a_reports_output_goes_to_the_task_that_it_names() {
+    let mut bench = Bench::new(0, 1, 2, 0);
+    bench.dispatch();
+    let output = |task, stream, length| RunnerNews::Output { task, stream, length };
+    // Task 2 is the other runner's.
+    let news = vec![
+        output(1, Stream::Stdout, 3),
+        output(2, Stream::Stdout, 2),
+        output(1, Stream::Stderr, 3),
+    ];
+    bench.farm.handle_report(part(1), 0, RunnerReport { news, output: "out--err".into() });
+
+    let events = Vec::from_iter(std::iter::from_fn(|| bench.farm.poll_event()));
+    let event =
+        |stream, text: &'static str| FarmEvent::Output { task: 1, stream, bytes: text.into() };
+    assert_eq!(events, [event(Stream::Stdout, "out"), event(Stream::Stderr, "err")]);
 }

@@ -1,6 +1,7 @@
 //! What all of the head's components share: the time, the ledger, and the ways out.
 
 use std::collections::VecDeque;
+use std::fmt::Display;
 
 use rlaunch_wire::client::{Event, EventKind, Greeting, HostState, Reply};
 use rlaunch_wire::tree::ReplicaContact;
@@ -27,39 +28,55 @@ pub struct Context {
     pub ledger: JournaledLedger,
     pub links: Links,
     pub timers: Timers<HeadTimer>,
+    /// What the driver has yet to take. Messages for the tree wait in `links`.
     pub actions: VecDeque<HeadAction>,
+    /// What the components have yet to be told.
     events: Vec<HeadEvent>,
 }
 
 impl Context {
-    /// `ledger` is the last head's, if there was one.
-    pub fn new(reading: Time, settings: Settings, info: HeadInfo, ledger: Option<Ledger>) -> Self {
-        let epoch = ledger.as_ref().map_or(0, |ledger| ledger.head.epoch + 1);
-        let now = ledger.as_ref().map_or(Time::default(), |ledger| {
-            // This machine's date may be behind the last one's.
-            let date = ledger.events.back().map_or(info.date, |last| last.time.max(info.date));
-            // Release 0.1.0 used its machine's clock as it was.
-            ledger.clock.as_ref().map_or(reading, |last| last.carry_on(info.boot, reading, date))
-        });
-        let clock = Clock { boot: info.boot, reading, date: info.date, dvm_time: now };
-        let has_successors = settings.standing || settings.is_replicated();
-        let mut ledger = JournaledLedger::new(ledger.unwrap_or_default(), has_successors);
-        ledger.commit(Record::Head(Greeting { identity: info.identity, epoch }));
-        ledger.commit(Record::Clock(clock.clone()));
-        let mut timers = Timers::new();
-        timers.set(HeadTimer::Tick, now + settings.policy.tick());
-        let (links, actions, events) = (Links::new(epoch), VecDeque::new(), Vec::new());
-        Self { now, clock, settings, info, ledger, links, timers, actions, events }
+    /// For a DVM's first head. `reading` is the time by the driver's own clock.
+    pub fn first(reading: Time, settings: Settings, info: HeadInfo) -> Self {
+        let clock = info.clock(reading, Time::default());
+        Self::new(clock, settings, info, Ledger::default(), 0)
     }
 
+    /// For a head that takes over with its predecessor's ledger.
+    pub fn successor(clock: Clock, settings: Settings, info: HeadInfo, ledger: Ledger) -> Self {
+        let epoch = ledger.head.epoch + 1;
+        Self::new(clock, settings, info, ledger, epoch)
+    }
+
+    fn new(clock: Clock, settings: Settings, info: HeadInfo, ledger: Ledger, epoch: u32) -> Self {
+        let mut ledger = JournaledLedger::new(ledger, settings.mode);
+        ledger.commit(Record::Head(Greeting { identity: info.identity, epoch }));
+        ledger.commit(Record::Clock(clock.clone()));
+
+        let now = clock.dvm_time;
+        let mut timers = Timers::new();
+        timers.set(HeadTimer::Tick, now + settings.policy.tick());
+        Self {
+            now,
+            clock,
+            settings,
+            info,
+            ledger,
+            links: Links::new(epoch),
+            timers,
+            actions: VecDeque::new(),
+            events: Vec::new(),
+        }
+    }
+
+    /// Asks the driver to do something.
     pub fn act(&mut self, action: HeadAction) {
         self.actions.push_back(action);
     }
 
-    /// A job whose front end has gone has nobody to reply to.
+    /// `client` may be `None`, as for a job whose front end has gone. The reply is then dropped.
     pub fn reply(&mut self, client: impl Into<Option<ClientId>>, reply: Reply) {
         match client.into() {
-            Some(client) if is_remote(client) => self.links.reply(client, &reply),
+            Some(client) if is_remote(client) => self.links.reply(client, reply),
             Some(client) => self.act(HeadAction::Reply(client, reply)),
             None => {}
         }
@@ -70,7 +87,7 @@ impl Context {
         self.events.push(event);
     }
 
-    /// The ledger's come first, so that indexes are up to date when any other is handled.
+    /// The ledger's events come first, so that indexes are up to date when any other is handled.
     pub fn take_events(&mut self) -> Vec<HeadEvent> {
         let of_ledger = self.ledger.take_events().into_iter().map(HeadEvent::Ledger);
         of_ledger.chain(self.events.drain(..)).collect()
@@ -89,51 +106,63 @@ impl Context {
         self.ledger.commit(Record::Event(Event { time, kind, message, host, job }));
     }
 
-    pub fn log_host(&mut self, kind: EventKind, host: Position, message: impl Into<String>) {
-        self.log(kind, Some(host), None, message.into());
+    pub fn log_host(&mut self, kind: EventKind, host: Position, message: impl Display) {
+        self.log(kind, Some(host), None, message.to_string());
     }
 
-    pub fn log_job(&mut self, kind: EventKind, job: JobId, message: impl Into<String>) {
-        self.log(kind, None, Some(job), message.into());
+    pub fn log_job(&mut self, kind: EventKind, job: JobId, message: impl Display) {
+        self.log(kind, None, Some(job), message.to_string());
     }
 
+    /// Notes the date at which the job has come this far.
     pub fn mark(&mut self, job: JobId, milestone: Milestone) {
-        self.ledger.change_job(job, Change::Reached(milestone, self.clock.date_at(self.now)));
+        let date = self.clock.date_at(self.now);
+        self.ledger.change_job(job, Change::Reached(milestone, date));
     }
 
     pub fn is_running(&self) -> bool {
-        self.ledger.stage == DvmStage::Running
+        self.ledger.is_running()
     }
 
     /// Why the DVM is ending, if it is.
     pub fn end_reason(&self) -> Option<&str> {
-        if let DvmStage::Ending(reason) = &self.ledger.stage { Some(reason) } else { None }
+        match &self.ledger.stage {
+            DvmStage::Ending(reason) => Some(reason),
+            DvmStage::Starting | DvmStage::Running => None,
+        }
     }
 
-    /// Ends every job, and then the DVM. Only the first reason counts.
-    pub fn end_dvm(&mut self, reason: &str) {
+    /// Ends every job, and then the DVM. Only the first cause counts.
+    pub fn end_dvm(&mut self, cause: impl Display) {
         if self.end_reason().is_none() {
-            self.ledger.commit(Record::Stage(DvmStage::Ending(reason.to_owned())));
-            self.emit(HeadEvent::Dvm(DvmEvent::Ending(reason.to_owned())));
+            let reason = cause.to_string();
+            self.ledger.commit(Record::Stage(DvmStage::Ending(reason.clone())));
+            self.emit(HeadEvent::Dvm(DvmEvent::Ending(reason)));
         }
     }
 
     /// The job that a DVM which is not a standing one was made for, and ends with.
     pub fn own_job(&self) -> Option<JobId> {
-        (!self.settings.standing).then_some(JobId(1))
+        if self.settings.mode.is_standing() { None } else { Some(JobId(1)) }
     }
 
     pub fn host_state(&self, position: Position) -> HostState {
         let host = &self.ledger.hosts[position];
-        match (host.member.is_some(), host.intent, host.absence) {
-            (true, ..) if self.links.is_unreachable(position) => HostState::Unreachable,
-            (true, Intent::Serve, _) => HostState::Up,
-            (true, Intent::Cordon, _) => HostState::Cordoned,
-            (true, Intent::Drain(_), _) => HostState::Draining,
-            (false, _, Absence::Starting) => HostState::Starting,
-            (false, _, Absence::Returning | Absence::Lost) => HostState::Lost,
-            (false, _, Absence::Drained) => HostState::Drained,
-            (false, _, Absence::Quarantined) => HostState::Quarantined,
+        if host.member.is_none() {
+            return match host.absence {
+                Absence::Starting => HostState::Starting,
+                Absence::Returning | Absence::Lost => HostState::Lost,
+                Absence::Drained => HostState::Drained,
+                Absence::Quarantined => HostState::Quarantined,
+            };
+        }
+        if self.links.is_unreachable(position) {
+            return HostState::Unreachable;
+        }
+        match host.intent {
+            Intent::Serve => HostState::Up,
+            Intent::Cordon => HostState::Cordoned,
+            Intent::Drain(_) => HostState::Draining,
         }
     }
 
@@ -146,33 +175,32 @@ impl Context {
         self.ledger.replicas.get(self.info.replica).map_or(Position::ROOT, |own| own.host)
     }
 
-    /// A head goes by the name under which the user listed its machine.
+    /// The name under which the user listed the machine. The first machine may have none but its own.
     pub fn machine_name(&self, position: Position) -> &str {
         self.ledger.hosts.get(position).map_or(&self.settings.origin, |host| &host.spec.name)
     }
 
     pub fn peer_name(&self, peer: Peer) -> &str {
-        self.machine_name(if let Peer::Daemon(position) = peer {
-            position
-        } else {
-            self.own_host()
-        })
+        match peer {
+            Peer::Daemon(position) => self.machine_name(position),
+            Peer::Head => self.machine_name(self.own_host()),
+        }
     }
 
-    /// This one first, and then in the order in which it would hand over. Empty with one head.
+    /// This replica first, and then in the order in which it would hand over. Empty with one head.
     pub fn replica_contacts(&self) -> Vec<ReplicaContact> {
-        let mut replicas = Vec::from_iter(self.ledger.replicas.all());
-        replicas
-            .sort_by_key(|(id, it)| (*id != self.info.replica, it.stage != ReplicaStage::Serving));
-        replicas
-            .iter()
-            .map(|(_, it)| it.contact(&self.ledger.hosts, &self.settings.origin))
-            .collect()
+        let mut replicas: Vec<_> = self.ledger.replicas.all().collect();
+        replicas.sort_by_key(|(id, replica)| {
+            (*id != self.info.replica, replica.stage != ReplicaStage::Serving)
+        });
+        let origin = &self.settings.origin;
+        replicas.iter().map(|(_, replica)| self.ledger.contact_of(replica, origin)).collect()
     }
 
     /// Whether the DVM's fate hangs on this client: the front end that made it, for as long as no
     /// other head could go on without it.
     pub fn is_owner(&self, client: ClientId) -> bool {
-        client == ClientId::FIRST && !(self.settings.is_replicated() && self.is_running())
+        let could_go_on_elsewhere = self.settings.mode.head_can_move() && self.is_running();
+        client == ClientId::FIRST && !could_go_on_elsewhere
     }
 }

@@ -4,6 +4,7 @@ use rlaunch_wire::client::{EventKind, Greeting, Request, Status};
 use rlaunch_wire::host::HostSpec;
 
 use super::Head;
+use super::causes::{EndCause, HeadNote};
 use super::clients::{can_turn_away, dvm_status};
 use super::cluster::Cluster;
 use super::context::Context;
@@ -14,8 +15,9 @@ use super::scheduler::Scheduler;
 use crate::Time;
 
 impl Head {
+    /// A DVM's first head. `now` is by the driver's own clock, here and in all that follows.
     pub fn new(now: Time, settings: Settings, info: HeadInfo, hosts: Vec<HostSpec>) -> Self {
-        let mut head = Self::around(Context::new(now, settings, info, None));
+        let mut head = Self::with_context(Context::first(now, settings, info));
         head.replicas.start(&mut head.cx);
         head.cluster.start(&mut head.cx, hosts);
         head.advance();
@@ -24,31 +26,52 @@ impl Head {
 
     /// Takes over from a head that died, with the ledger that its records give.
     pub fn resume(now: Time, settings: Settings, info: HeadInfo, ledger: Ledger) -> Self {
-        let mut head = Self::around(Context::new(now, settings, info, Some(ledger)));
+        let dvm_time = ledger.dvm_time_at(info.boot, now, info.date);
+        Self::resume_at(now, dvm_time, settings, info, ledger)
+    }
+
+    /// As [`Self::resume`], for a driver that has followed the DVM's time by itself.
+    pub fn resume_at(
+        now: Time,
+        dvm_time: Time,
+        settings: Settings,
+        info: HeadInfo,
+        ledger: Ledger,
+    ) -> Self {
+        let clock = info.clock(now, dvm_time);
+        let mut head = Self::with_context(Context::successor(clock, settings, info, ledger));
         let Self { cx, cluster, scheduler, jobs, pmi, clients, .. } = &mut head;
-        if cx.settings.is_replicated() {
-            cx.log_host(EventKind::HeadElected, cx.own_host(), "its head now leads");
+        if cx.settings.mode.elects_leader() {
+            cx.log_host(EventKind::HeadElected, cx.own_host(), HeadNote::Elected);
         } else {
-            let message = "the head died, and a new one has taken over from its journal";
-            cx.log(EventKind::HeadRestarted, None, None, message.into());
+            cx.log(EventKind::HeadRestarted, None, None, HeadNote::Restarted.to_string());
         }
+
         clients.resume(cx);
         cluster.resume(cx);
         jobs.resume(cx);
         pmi.resume(cx, scheduler.usage());
+
         if let Some(reason) = cx.end_reason() {
             cx.emit(HeadEvent::Dvm(DvmEvent::Ending(reason.to_owned())));
         } else if !cx.is_running() {
-            cx.end_dvm("the first head was lost before the DVM had started");
+            cx.end_dvm(EndCause::FirstHeadLost);
         }
         head.advance();
         head
     }
 
-    pub(super) fn around(cx: Context) -> Self {
-        let (cluster, scheduler) = (Cluster::new(&cx), Scheduler::new(&cx));
-        let (replicas, jobs, pmi, clients, shutdown) = Default::default();
-        Self { cx, cluster, replicas, scheduler, jobs, pmi, clients, shutdown }
+    fn with_context(cx: Context) -> Self {
+        Self {
+            cluster: Cluster::new(&cx),
+            replicas: Default::default(),
+            scheduler: Scheduler::new(&cx),
+            jobs: Default::default(),
+            pmi: Default::default(),
+            clients: Default::default(),
+            shutdown: Default::default(),
+            cx,
+        }
     }
 
     /// What has been decided since the last call. The driver must journal it, all or nothing,
@@ -57,27 +80,29 @@ impl Head {
         self.cx.ledger.take_records()
     }
 
-    /// [`Ledger::length`], with all the records that have been taken.
-    pub fn ledger_length(&self) -> u64 {
-        self.cx.ledger.length()
+    /// The ledger, with all the records that have been taken.
+    pub fn ledger(&self) -> &Ledger {
+        &self.cx.ledger
     }
 
-    /// One record that stands for all that have been taken.
-    pub fn snapshot(&self) -> Record {
-        Record::Snapshot(Box::new((*self.cx.ledger).clone()))
+    /// The DVM's time, as of the last input.
+    pub fn dvm_time(&self) -> Time {
+        self.cx.now
     }
 
     pub fn poll_action(&mut self) -> Option<HeadAction> {
-        let send =
-            self.cx.links.down.poll().map(|(child, message)| HeadAction::SendDown(child, message));
-        send.or_else(|| self.cx.actions.pop_front())
+        if let Some((child, message)) = self.cx.links.down.poll() {
+            return Some(HeadAction::SendDown(child, message));
+        }
+        self.cx.actions.pop_front()
     }
 
-    /// By the driver's own clock.
+    /// When the head needs its next input, by the driver's own clock.
     pub fn poll_timeout(&self) -> Time {
         self.cx.clock.reading_at(self.cx.timers.next())
     }
 
+    /// What a client is told first.
     pub fn greeting(&self) -> Greeting {
         self.cx.ledger.head
     }

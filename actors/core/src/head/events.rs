@@ -8,7 +8,9 @@ use rlaunch_wire::client::{Eviction, JobStatus, Reply};
 use rlaunch_wire::pmix::WorldRank;
 use rlaunch_wire::{AttemptId, JobId, PartId, Position};
 
+use super::cluster::causes::{EvictionCause, FenceError, HostLoss};
 use super::ledger::{Culprit, LedgerEvent};
+use crate::cause::{Awaited, Failure, Reason, Stuck};
 
 #[derive(Debug)]
 pub enum HeadEvent {
@@ -19,7 +21,7 @@ pub enum HeadEvent {
     Host(Position, HostEvent),
     /// From the replicas: this machine no longer has one.
     ReplicaLeft(Position),
-    /// From them too: this machine's has become the last, so it cannot leave after all.
+    /// From the replicas: this machine's has become the last, so it cannot leave after all.
     ReplicaStays(Position),
     Queue(JobId, QueueEvent),
     Job(JobId, JobEvent),
@@ -32,7 +34,7 @@ pub enum DvmEvent {
     Started,
     /// Its jobs are to end, for this reason.
     Ending(String),
-    /// Some have not, and are waited for no longer.
+    /// Some jobs have not ended, and are waited for no longer.
     Overdue,
     /// Its daemons have been told to leave.
     Closing,
@@ -52,15 +54,13 @@ pub enum HostEvent {
     /// Its daemon has a new parent, or one child fewer.
     Rewired,
     /// Its daemon has been written off, and no rank runs there any more.
-    Lost {
-        reason: String,
-        /// Only the daemon has died, and the host is up.
-        is_crash: bool,
+    Lost(HostLoss),
+    /// A drain wants its ranks stopped.
+    Evicted {
+        eviction: Eviction,
+        cause: EvictionCause,
     },
-    /// A drain wants its ranks stopped. The words go at the end of what their jobs are told.
-    Evicted(Eviction, &'static str),
-    /// The fence command has failed, in these words.
-    FenceFailed(String),
+    FenceFailed(FenceError),
     /// No more is done to start a daemon there.
     LaunchFailed,
     AgentEnded,
@@ -71,10 +71,9 @@ pub enum HostEvent {
 pub enum QueueEvent {
     /// The ledger has the job's first start.
     Placed,
-    /// With what it waits for.
-    Waiting(String),
-    /// It would not fit even if nothing else ran.
-    Unplaceable(String),
+    Waiting(Awaited),
+    /// The job would not fit even if nothing else ran.
+    Unplaceable(Reason),
 }
 
 /// From the jobs.
@@ -83,37 +82,62 @@ pub enum JobEvent {
     WorldLaunched(AttemptId),
     PartStarted(PartId),
     /// One of the job's own ranks is gone, having entered this many PMI barriers.
-    RankLeft(Culprit, u32),
+    RankLeft {
+        culprit: Culprit,
+        barriers: u32,
+    },
     /// Under ULFM, these ranks have failed and the others must hear of it.
     RanksFailed(Vec<WorldRank>),
     /// The job's policy is to go on without some ranks.
-    RanksWrittenOff {
-        host: Position,
-        headline: String,
-        is_verdict: bool,
-    },
-    /// None of its ranks runs any more.
+    RanksWrittenOff(Box<WriteOff>),
+    /// None of the part's ranks runs any more.
     PartIdle(PartId),
     PartEnded(PartId),
     /// The host lacks what the job needs, or keeps failing it. With the reason.
-    HostUnfit(Position, String),
+    HostUnfit {
+        host: Position,
+        reason: String,
+    },
     /// The trouble was the job's own after all. With the reason.
-    HostAcquitted(Position, String),
+    HostCleared {
+        host: Position,
+        reason: String,
+    },
     /// For those who wait for the job.
     News(Box<Reply>),
     Ended(Box<JobStatus>),
 }
 
+/// Ranks that a job does without.
+#[derive(Debug)]
+pub struct WriteOff {
+    pub host: Position,
+    pub failure: Failure,
+    pub weight: Weight,
+}
+
+/// What a failure means for the result of a job that goes on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Weight {
+    /// The job will fail, and this is why.
+    Verdict,
+    /// The job has its verdict already.
+    Secondary,
+    /// Under ULFM, the job can still succeed.
+    Tolerated,
+}
+
 /// From PMI and PMIx.
 #[derive(Debug)]
 pub enum PmiEvent {
-    /// The job's ranks cannot go on together. The words say what this one did.
-    Stuck(Culprit, String),
+    /// The job's ranks cannot go on together, because of this one.
+    Stuck { culprit: Culprit, how: Stuck },
     /// A rank has connected to a PMIx server, so all the others of its world must too.
     WorldServed,
     /// The ledger has this new world, which is yet to be launched.
     Spawned(AttemptId),
     /// The time that the caller has allowed for this world's start is up.
     SpawnTimedOut(AttemptId),
+    /// In the words of the scheduler or of a PMIx server.
     SpawnRefused(String),
 }

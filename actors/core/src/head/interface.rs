@@ -14,18 +14,24 @@ use rlaunch_wire::job::JobRequest;
 use rlaunch_wire::needs::Fabric;
 use rlaunch_wire::notice::Notice;
 use rlaunch_wire::policy::{Policy, Tries};
-use rlaunch_wire::replica::{PeerMessage, ReplicaId, Roster};
-use rlaunch_wire::survey::Check;
+use rlaunch_wire::replica::{ReplicaId, Roster};
 use rlaunch_wire::transport::Transport;
 use rlaunch_wire::tree::{Contact, Down, Lane, Up};
 use rlaunch_wire::{DaemonId, JobId, Position};
 use serde::{Deserialize, Serialize};
 
+use super::causes::EndCause;
+use super::cluster::causes::{FenceError, LaunchError};
+use super::ledger::Clock;
+use super::mode::Mode;
+use crate::Time;
+
+/// What is fixed for the life of a DVM, and the same for all its heads.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
     pub name: String,
-    /// Otherwise the DVM ends with its first client's job.
-    pub standing: bool,
+    pub mode: Mode,
+    /// How many children each node of the tree has, while none is lost.
     pub fanout: u32,
     pub policy: Policy,
     pub launch: LaunchPolicy,
@@ -33,8 +39,6 @@ pub struct Settings {
     pub fabric: Fabric,
     /// The command that makes sure that a silent host is off. Empty if there is none.
     pub fence: Vec<String>,
-    /// How many machines are to hold the ledger.
-    pub replicas: u32,
     /// The name of the machine where the DVM was started.
     pub origin: String,
     /// Daemons take the calls of front ends on their hosts.
@@ -43,18 +47,15 @@ pub struct Settings {
     pub slurm_kill_wait: Option<Duration>,
 }
 
-impl Settings {
-    pub fn is_replicated(&self) -> bool {
-        self.replicas > 1
-    }
-}
-
+/// How daemons are started.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct LaunchPolicy {
+    /// How many hosts may be coming up at a time.
     pub concurrency: u32,
+    /// How long one host may take over it.
     pub timeout: Duration,
     pub attempts: Tries,
-    /// `None` means all.
+    /// How many hosts must be up for the DVM to start. `None` means all.
     pub min_hosts: Option<u32>,
 }
 
@@ -73,22 +74,38 @@ pub struct HeadInfo {
     pub replica: ReplicaId,
 }
 
-/// How a replica stands with the leader.
+impl HeadInfo {
+    /// The moment at which the head was made, given the driver's and the DVM's time then.
+    pub fn clock(&self, reading: Time, dvm_time: Time) -> Clock {
+        Clock { boot: self.boot, reading, date: self.date, dvm_time }
+    }
+}
+
+/// What the leader knows of one replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Standing {
-    /// Otherwise it is still being given the ledger.
+pub struct ReplicaHealth {
+    /// A replica has no vote while it is still being given the ledger.
     pub is_voter: bool,
     pub presence: Presence,
+}
+
+impl ReplicaHealth {
+    /// Whether it could take over from the leader now.
+    pub fn is_current(&self) -> bool {
+        self.is_voter && self.presence == Presence::Heard
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Presence {
     Heard,
+    /// Its answers are late, or it has yet to learn who the replicas are.
     Quiet,
-    /// For a whole link timeout.
+    /// Nothing has come from it for a whole link timeout.
     Silent,
 }
 
+/// One connection of a front end or an output writer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClientId(pub u64);
 
@@ -105,6 +122,7 @@ pub struct AgentId {
 }
 
 impl AgentId {
+    /// The range that holds every run for this host.
     pub(super) fn all_of(position: Position) -> RangeInclusive<Self> {
         Self { position, launch: 0 }..=Self { position, launch: u32::MAX }
     }
@@ -116,54 +134,55 @@ impl From<DaemonId> for AgentId {
     }
 }
 
-/// Why a daemon did not come up.
-#[derive(Clone, Debug)]
-pub struct LaunchError {
-    /// The step that failed.
-    pub check: Check,
-    pub reason: String,
-    pub retry: Retry,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Retry {
-    /// Another try would end the same way.
-    Useless,
-    Soon,
-    /// sshd has refused the login, and may ban an address that tries again at once.
-    AfterPenalty,
-}
-
 #[derive(Debug)]
 pub enum HeadInput {
+    /// A message from one of the head's children in the tree.
     Child(Position, Up),
+    /// The link to that child has ended.
     ChildLost(Position),
-    Notice(AgentId, Notice),
+    /// What a keeper has said through its agent.
+    Notice {
+        agent: AgentId,
+        notice: Notice,
+    },
     /// The agent has taken more of the rlaunch that is being copied to its host.
     Copying(AgentId),
     /// The error counts only if its daemon had not come up.
-    AgentEnded(AgentId, LaunchError),
+    AgentEnded {
+        agent: AgentId,
+        error: LaunchError,
+    },
     /// A probe was refused at all this daemon's addresses, by its host or by a firewall.
     Refused(DaemonId),
-    /// Answers [`HeadAction::Fence`]. An error is worded to follow the command's name.
-    Fenced(DaemonId, Result<(), String>),
+    /// Answers [`HeadAction::Fence`].
+    Fenced {
+        daemon: DaemonId,
+        result: Result<(), FenceError>,
+    },
     /// Where the head can be dialled now.
     Addresses(Vec<SocketAddr>),
     Client(ClientId, Request),
     ClientGone(ClientId),
     /// Answers [`HeadAction::ReadPiece`].
-    Piece(JobId, u64, Result<Bytes, String>),
+    Piece {
+        job: JobId,
+        number: u64,
+        piece: Result<Bytes, String>,
+    },
     /// Why the journal cannot be written, or that it can be again.
     Journal(Result<(), String>),
     /// Answers [`HeadAction::Recruit`] with where the replica listens.
-    Recruited(ReplicaId, Result<Vec<SocketAddr>, String>),
-    Peer(PeerMessage),
-    /// Of each replica that Raft knows, whenever any has changed.
-    Standings(BTreeMap<ReplicaId, Standing>),
-    /// This replica got SIGTERM.
-    Retire(ReplicaId),
-    /// The DVM is to end, for this reason.
-    End(&'static str),
+    Recruited {
+        replica: ReplicaId,
+        result: Result<Vec<SocketAddr>, String>,
+    },
+    /// Of each replica that is one of Raft's members, whenever any has changed.
+    ReplicaHealth(BTreeMap<ReplicaId, ReplicaHealth>),
+    /// The replica got SIGTERM, and asks to be replaced.
+    RetireReplica(ReplicaId),
+    /// The DVM is to end.
+    End(EndCause),
+    /// The time that [`Head::poll_timeout`](super::Head::poll_timeout) gave has come.
     Timeout,
 }
 
@@ -172,13 +191,14 @@ impl HeadInput {
     pub fn is_urgent(&self) -> bool {
         match self {
             Self::Child(_, message) => message.lane() == Lane::Lease,
-            Self::ChildLost(_) | Self::Notice(_, Notice::Rejoined(_)) => true,
-            Self::Peer(_) | Self::Timeout => true,
+            Self::ChildLost(_) | Self::Notice { notice: Notice::Rejoined(_), .. } => true,
+            Self::Timeout => true,
             _ => false,
         }
     }
 }
 
+/// One run of the site's fence command.
 #[derive(Debug)]
 pub struct FenceOrder {
     pub command: Vec<String>,
@@ -190,26 +210,36 @@ pub struct FenceOrder {
 #[derive(Debug)]
 pub enum HeadAction {
     SendDown(Position, Down),
-    StartAgent(HostSpec, Assignment),
+    StartAgent {
+        host: HostSpec,
+        assignment: Assignment,
+    },
     EndAgent(AgentId),
-    Probe(DaemonId, Vec<SocketAddr>, Transport, Roster),
+    /// Dial this daemon, to tell it where the heads are, and to see whether its port refuses.
+    Probe {
+        daemon: DaemonId,
+        addresses: Vec<SocketAddr>,
+        transport: Transport,
+        roster: Roster,
+    },
     /// Have this daemon start a replica.
-    Recruit(ReplicaId, Contact),
-    Peer(PeerMessage),
-    Fence(DaemonId, FenceOrder),
+    Recruit {
+        replica: ReplicaId,
+        contact: Contact,
+    },
+    Fence {
+        daemon: DaemonId,
+        order: FenceOrder,
+    },
     Reply(ClientId, Reply),
     StartOutputWriter(JobId),
-    /// The piece with this number of the files that the job preloads.
-    ReadPiece(JobId, Arc<JobRequest>, u64),
+    /// Read the piece with this number of the files that the job preloads.
+    ReadPiece {
+        job: JobId,
+        request: Arc<JobRequest>,
+        number: u64,
+    },
     /// New clients will find the DVM gone.
     StopListening,
     Exit,
-    /// This replica has begun to lead.
-    StepUp,
-    /// It no longer leads, so its clients must find the one that does.
-    StepDown,
-    /// Exit, and leave the agents running.
-    Resign,
-    /// The same for one that has found no leader for too long, but its sessions on other hosts end too.
-    GiveUp,
 }

@@ -3,18 +3,20 @@
 //! [`Head`] only routes. It gives each input to the component whose job it is, and each event that
 //! a component sends to all of them. What must outlive a head is in the [`Ledger`].
 
-mod clients;
-mod cluster;
+mod causes;
+pub(crate) mod clients;
+pub(crate) mod cluster;
 mod context;
 mod driver;
 mod events;
 mod interface;
+mod invariants;
 mod job;
 mod ledger;
 mod links;
+mod mode;
 mod pmi;
 mod replicas;
-mod replication;
 mod scheduler;
 mod shutdown;
 #[cfg(test)]
@@ -22,24 +24,30 @@ pub(crate) mod testing;
 mod timer;
 mod upstream;
 
+pub use self::causes::EndCause;
+pub(crate) use self::causes::{HeadNote, HeadShortage, PassedOver};
 use self::clients::Clients;
 use self::cluster::Cluster;
+pub use self::cluster::{AgentExit, CopyError, EvictionCause, FenceError, HostLoss, LaunchError};
 use self::context::Context;
 use self::events::HeadEvent;
 pub use self::interface::{
-    AgentId, ClientId, FenceOrder, HeadAction, HeadInfo, HeadInput, LaunchError, LaunchPolicy,
-    Presence, Retry, Settings, Standing,
+    AgentId, ClientId, FenceOrder, HeadAction, HeadInfo, HeadInput, LaunchPolicy, Presence,
+    ReplicaHealth, Settings,
 };
 use self::job::Jobs;
-pub use self::ledger::{Ledger, Record};
+pub use self::ledger::{Clock, Ledger, Record, Replica, ReplicaStage, ReplicaTable};
+pub use self::mode::Mode;
 use self::pmi::Pmi;
 use self::replicas::Replicas;
-pub use self::replication::ReplicatedHead;
 use self::scheduler::Scheduler;
 use self::shutdown::Shutdown;
 use self::timer::HeadTimer;
 use crate::Time;
 
+/// After each call of [`Self::handle`], its driver stores what [`Self::take_records`] returns, and
+/// only then carries out all that [`Self::poll_action`] does. It gives the head
+/// [`HeadInput::Timeout`] by [`Self::poll_timeout`] at the latest.
 #[derive(Debug)]
 pub struct Head {
     cx: Context,
@@ -57,29 +65,35 @@ impl Head {
     pub fn handle(&mut self, now: Time, input: HeadInput) {
         self.cx.now = self.cx.clock.dvm_time_at(now);
         self.handle_timers();
+        self.route(input);
+        self.advance();
+    }
+
+    fn route(&mut self, input: HeadInput) {
         let Self { cx, cluster, replicas, scheduler, jobs, clients, .. } = self;
         match input {
             HeadInput::Child(child, message) => self.receive(child, message),
-            HeadInput::ChildLost(child) => cx.links.down.detach(child),
-            HeadInput::Notice(agent, notice) => cluster.handle_notice(cx, agent, notice),
+            HeadInput::ChildLost(child) => cluster.handle_child_lost(cx, child),
+            HeadInput::Notice { agent, notice } => cluster.handle_notice(cx, agent, notice),
             HeadInput::Copying(agent) => cluster.handle_copying(cx, agent),
-            HeadInput::AgentEnded(agent, error) => cluster.handle_agent_end(cx, agent, error),
+            HeadInput::AgentEnded { agent, error } => cluster.handle_agent_end(cx, agent, error),
             HeadInput::Refused(daemon) => cluster.handle_refusal(cx, daemon),
-            HeadInput::Fenced(daemon, result) => cluster.handle_fenced(cx, daemon, result),
+            HeadInput::Fenced { daemon, result } => cluster.handle_fenced(cx, daemon, result),
             HeadInput::Addresses(addresses) => cluster.handle_addresses(cx, addresses),
             HeadInput::Client(client, request) => self.serve(client, request),
             HeadInput::ClientGone(client) => clients.handle_gone(cx, jobs, client),
-            HeadInput::Piece(id, number, piece) => {
-                _ = jobs.with(cx, id, |job, cx| job.handle_piece(cx, number, piece))
+            HeadInput::Piece { job: id, number, piece } => {
+                jobs.with(cx, id, |job, cx| job.handle_piece(cx, number, piece));
             }
             HeadInput::Journal(health) => scheduler.handle_journal(cx, health),
-            HeadInput::Recruited(id, result) => replicas.handle_recruited(cx, id, result),
-            HeadInput::Standings(standings) => replicas.handle_standings(cx, standings),
-            HeadInput::Retire(id) => replicas.handle_sigterm(cx, cluster, id),
-            HeadInput::End(reason) => cx.end_dvm(reason),
-            HeadInput::Peer(_) | HeadInput::Timeout => {}
+            HeadInput::Recruited { replica, result } => {
+                replicas.handle_recruited(cx, replica, result)
+            }
+            HeadInput::ReplicaHealth(health) => replicas.handle_health(cx, health),
+            HeadInput::RetireReplica(id) => replicas.handle_sigterm(cx, cluster, id),
+            HeadInput::End(cause) => cx.end_dvm(cause),
+            HeadInput::Timeout => {}
         }
-        self.advance();
     }
 
     fn handle_timers(&mut self) {
@@ -94,6 +108,7 @@ impl Head {
                 HeadTimer::Job(id, timer) => self.jobs.handle_timer(cx, id, timer, late),
                 HeadTimer::Call(caller) => self.pmi.time_out(cx, caller),
                 HeadTimer::Survey(client) => self.clients.wake(client),
+                // Files that are still coming back are worth the wait.
                 HeadTimer::Shutdown if self.jobs.is_any_fetching(cx) => {
                     cx.timers.set(HeadTimer::Shutdown, cx.now + job::CONFIRMATION_WAIT)
                 }
@@ -103,7 +118,7 @@ impl Head {
         }
     }
 
-    /// What one event leads to is handled before the next event, as it would be in a call.
+    /// Gives each event to every component. What one event leads to is handled before the next event, as it would be in a call.
     fn dispatch(&mut self) {
         for event in self.cx.take_events() {
             let Self { cx, cluster, scheduler, jobs, pmi, clients, .. } = self;

@@ -1,5 +1,5 @@
 //! Keeps the ledger on enough machines: picks hosts for new replicas, and lets go of those that are
-//! silent or drained. It only writes that down, and `replication/` makes Raft follow the ledger.
+//! silent or drained. It only writes that down, and [`crate::replicated`] makes Raft follow the ledger.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -9,41 +9,52 @@ use rlaunch_wire::replica::ReplicaId;
 use rlaunch_wire::tree::{Contact, Order};
 use rlaunch_wire::{Peer, Position};
 
+use super::causes::{EndCause, HeadNote, HeadShortage, PassedOver};
 use super::cluster::Cluster;
 use super::context::Context;
 use super::events::{HeadEvent, HostEvent};
-use super::interface::{HeadAction, Presence, Standing};
+use super::interface::{HeadAction, Presence, ReplicaHealth};
 use super::ledger::ReplicaStage::{self, Dismissed, Retiring, Serving};
 use super::ledger::{Record, Replica};
 use crate::Time;
-use crate::text::{count, fold_messages};
 
-/// For how many ticks a host is passed over on which no replica could be started.
-const RETRY_TICKS: u32 = 20;
+/// For how many ticks a host is passed over, after a replica has retired or failed to start there.
+const PASS_OVER_TICKS: u32 = 20;
 /// After this many such hosts, a DVM's start fails: the others are hardly different.
 const FAILURES_AT_START: usize = 4;
 
 #[derive(Debug, Default)]
 pub struct Replicas {
-    /// Empty with one head, and until Raft has told a new leader.
-    standings: BTreeMap<ReplicaId, Standing>,
-    recruit: Option<(ReplicaId, Position)>,
-    /// Until when each host is passed over, and why.
-    failures: BTreeMap<Position, (Time, String)>,
-    /// Users have been told that there are too few.
-    is_short: bool,
-    is_due: bool,
+    /// Of each of Raft's members. Empty with one head, and until Raft has told a new leader.
+    health: BTreeMap<ReplicaId, ReplicaHealth>,
+    /// The replica that a daemon has been asked to start. There is one at a time.
+    recruit: Option<Recruit>,
+    passed_over: BTreeMap<Position, Exclusion>,
+    /// Users have been told that there are too few heads.
+    has_reported_shortage: bool,
+    /// Something has changed that [`Self::step`] must look at.
+    is_review_due: bool,
+}
+
+#[derive(Debug)]
+struct Recruit {
+    id: ReplicaId,
+    host: Position,
+}
+
+#[derive(Debug)]
+struct Exclusion {
+    until: Time,
+    why: PassedOver,
 }
 
 impl Replicas {
+    /// Puts a new DVM's first head in the ledger.
     pub fn start(&mut self, cx: &mut Context) {
-        if cx.settings.is_replicated() {
+        if cx.settings.mode.elects_leader() {
             let addresses = cx.info.addresses.clone();
-            record(
-                cx,
-                cx.info.replica,
-                Some(Replica { host: Position::ROOT, addresses, stage: Serving }),
-            );
+            let first = Replica { host: Position::ROOT, addresses, stage: Serving };
+            record(cx, cx.info.replica, Some(first));
         }
     }
 
@@ -52,68 +63,53 @@ impl Replicas {
         let others = cx.ledger.replicas.all().filter(|&(id, replica)| {
             id != cx.info.replica && replica.stage == Serving && self.is_current(id)
         });
-        [cx.own_host()].into_iter().chain(others.map(|(_, replica)| replica.host))
+        std::iter::once(cx.own_host()).chain(others.map(|(_, replica)| replica.host))
     }
 
+    /// Whether as many machines hold a current copy as were asked for.
     pub fn are_complete(&self, cx: &Context) -> bool {
+        let mode = cx.settings.mode;
         let current = cx.ledger.replicas.at_stage(Serving).filter(|&id| self.is_current(id));
-        !cx.settings.is_replicated() || current.count() >= cx.settings.replicas as usize
-    }
-
-    fn is_current(&self, id: ReplicaId) -> bool {
-        self.standings.get(&id) == Some(&Standing { is_voter: true, presence: Presence::Heard })
-    }
-
-    fn is_silent(&self, id: ReplicaId) -> bool {
-        self.standings.get(&id).is_some_and(|standing| standing.presence == Presence::Silent)
+        !mode.elects_leader() || current.count() >= mode.heads() as usize
     }
 
     /// Whether the DVM would have a head without these machines.
     pub fn can_spare(&self, cx: &Context, cluster: &Cluster, machines: &[Position]) -> bool {
-        let serving =
-            cx.ledger.replicas.all().filter(|&(id, it)| it.stage == Serving && !self.is_silent(id));
-        let mut heirs =
-            serving.map(|(_, replica)| replica.host).chain(self.candidates(cx, cluster));
-        cx.settings.is_replicated() && heirs.any(|host| !machines.contains(&host))
+        if !cx.settings.mode.head_can_move() {
+            return false;
+        }
+        let stays = |host: Position| !machines.contains(&host);
+        self.serving(cx).any(|replica| stays(replica.host))
+            || self.candidates(cx, cluster).any(stays)
     }
 
     pub fn retire_on(&mut self, cx: &mut Context, host: Position) {
-        for id in Vec::from_iter(cx.ledger.replicas.on(host)) {
+        let replicas: Vec<ReplicaId> = cx.ledger.replicas.on(host).collect();
+        for id in replicas {
             self.retire(cx, id);
         }
     }
 
     pub fn handle_sigterm(&mut self, cx: &mut Context, cluster: &Cluster, id: ReplicaId) {
-        match id != cx.info.replica || self.can_spare(cx, cluster, &[cx.own_host()]) {
-            true => self.retire(cx, id),
-            false => cx.end_dvm("the head got SIGTERM"),
+        if id == cx.info.replica && !self.can_spare(cx, cluster, &[cx.own_host()]) {
+            cx.end_dvm(EndCause::Sigterm);
+        } else {
+            self.retire(cx, id);
         }
     }
 
-    fn retire(&mut self, cx: &mut Context, id: ReplicaId) {
-        if let Some(replica) = cx.ledger.replicas.get(id).filter(|it| it.stage == Serving) {
-            // Its machine is likely to be shutting down.
-            let until = cx.now + cx.settings.policy.tick() * RETRY_TICKS;
-            self.failures.insert(replica.host, (until, "a head there has just retired".into()));
-            set_stage(cx, id, Retiring);
-            self.is_due = true;
-        }
-    }
-
-    pub fn handle_standings(&mut self, cx: &mut Context, standings: BTreeMap<ReplicaId, Standing>) {
-        for (&id, standing) in &standings {
-            if standing.is_voter
-                && self.standings.get(&id).is_some_and(|old| !old.is_voter)
+    pub fn handle_health(&mut self, cx: &mut Context, health: BTreeMap<ReplicaId, ReplicaHealth>) {
+        for (&id, new) in &health {
+            let was_learner = self.health.get(&id).is_some_and(|old| !old.is_voter);
+            if was_learner
+                && new.is_voter
                 && let Some(replica) = cx.ledger.replicas.get(id)
             {
-                cx.log_host(
-                    EventKind::HeadAdded,
-                    replica.host,
-                    "it holds a copy of the ledger, and can lead",
-                );
+                cx.log_host(EventKind::HeadAdded, replica.host, HeadNote::Added);
             }
         }
-        (self.standings, self.is_due) = (standings, true);
+        self.health = health;
+        self.is_review_due = true;
     }
 
     pub fn handle_recruited(
@@ -122,167 +118,253 @@ impl Replicas {
         id: ReplicaId,
         result: Result<Vec<SocketAddr>, String>,
     ) {
-        let Some((_, host)) = self.recruit.take_if(|(awaited, _)| *awaited == id) else { return };
+        let Some(Recruit { host, .. }) = self.recruit.take_if(|recruit| recruit.id == id) else {
+            return;
+        };
         match result {
             Ok(addresses) => record(cx, id, Some(Replica { host, addresses, stage: Serving })),
-            Err(why) => {
-                let until = cx.now + cx.settings.policy.tick() * RETRY_TICKS;
-                self.failures.insert(host, (until, why));
-            }
+            Err(error) => self.pass_over(cx, host, PassedOver::RecruitFailed(error)),
         }
-        self.is_due = true;
+        self.is_review_due = true;
     }
 
     pub fn handle_event(&mut self, event: &HeadEvent) {
-        self.is_due |= matches!(
-            event,
-            HeadEvent::Tick(_) | HeadEvent::Host(_, HostEvent::Changed | HostEvent::Rewired)
-        );
+        if let HeadEvent::Tick(_) | HeadEvent::Host(_, HostEvent::Changed | HostEvent::Rewired) =
+            event
+        {
+            self.is_review_due = true;
+        }
     }
 
     /// Returns whether it has looked at anything.
     pub fn step(&mut self, cx: &mut Context, cluster: &Cluster) -> bool {
         // While hosts start, a busy head could pass for a dead one.
-        let is_wanted = !self.standings.is_empty() && !cluster.is_starting();
-        if !is_wanted || cx.links.down.is_shut_down() || !std::mem::take(&mut self.is_due) {
+        let is_too_early = self.health.is_empty() || cluster.is_starting();
+        if is_too_early || cx.links.down.is_shut_down() || !self.is_review_due {
             return false;
         }
-        self.follow_own_addresses(cx);
-        let has_doubts =
-            cx.ledger.replicas.all().any(|(id, it)| it.stage != Serving || self.is_silent(id));
-        let has_candidate =
-            (has_doubts || !self.are_complete(cx)) && self.candidates(cx, cluster).next().is_some();
-        for (id, replica) in
-            Vec::from_iter(cx.ledger.replicas.all().map(|(id, it)| (id, it.clone())))
-        {
-            self.review(cx, id, &replica, has_candidate);
+        self.is_review_due = false;
+        follow_own_addresses(cx);
+
+        // The search for a candidate looks at every host, so it is left out while all is well.
+        let is_sound =
+            |(id, replica): (_, &Replica)| replica.stage == Serving && !self.is_silent(id);
+        let is_all_well = cx.ledger.replicas.all().all(is_sound) && self.are_complete(cx);
+        let has_candidate = !is_all_well && self.candidates(cx, cluster).next().is_some();
+
+        let ids: Vec<ReplicaId> = cx.ledger.replicas.all().map(|(id, _)| id).collect();
+        for id in ids {
+            self.review(cx, id, has_candidate);
         }
-        let serving =
-            cx.ledger.replicas.at_stage(Serving).filter(|&id| !self.is_silent(id)).count();
-        if serving >= cx.settings.replicas as usize {
-            self.is_short = false;
-        } else if self.recruit.is_none() && cx.end_reason().is_none() {
-            // One that a new leader has yet to hear from may be the last leader's.
-            let is_in_touch = |&host: &Position| cluster.tree().parent_of(host).is_some();
-            let candidate = self.candidates(cx, cluster).find(is_in_touch);
-            if !has_candidate || (!cx.is_running() && self.failures.len() >= FAILURES_AT_START) {
-                self.report_shortage(cx, serving);
-            } else if let Some(host) = candidate {
-                self.enlist(cx, host);
-            }
-        }
+        self.fill_vacancy(cx, cluster, has_candidate);
         true
     }
 
-    fn follow_own_addresses(&self, cx: &mut Context) {
-        let (id, addresses) = (cx.info.replica, &cx.info.addresses);
-        if let Some(own) = cx.ledger.replicas.get(id).filter(|own| own.addresses != *addresses) {
-            let moved = Replica { addresses: addresses.clone(), ..own.clone() };
-            record(cx, id, Some(moved));
+    pub fn check_invariants(&self, cx: &Context) {
+        let table = &cx.ledger.replicas;
+        if !cx.settings.mode.elects_leader() {
+            let has_none = table.all().next().is_none() && self.health.is_empty();
+            assert!(has_none, "invariant: a DVM with one head has replicas");
+        }
+        if let Some(recruit) = &self.recruit {
+            assert!(recruit.id < table.next_id(), "invariant: a recruit's id could be used again");
+            assert!(table.get(recruit.id).is_none(), "invariant: a recruit has a place already");
         }
     }
 
-    /// Takes one replica a step further on its way out, if it is on that way.
-    fn review(&mut self, cx: &mut Context, id: ReplicaId, replica: &Replica, has_candidate: bool) {
-        let table = &cx.ledger.replicas;
-        let is_joining =
-            |id| !self.is_silent(id) && !self.standings.get(&id).is_some_and(|it| it.is_voter);
-        let may_be_replaced =
-            has_candidate || self.recruit.is_some() || table.at_stage(Serving).any(is_joining);
-        let why = match replica.stage {
-            Dismissed if !self.standings.contains_key(&id) => {
-                record(cx, id, None);
-                return cx.emit(HeadEvent::ReplicaLeft(replica.host));
-            }
-            // It was elected just as its predecessor let it go, and may now be the only one left.
-            Dismissed if id == cx.info.replica => {
-                self.is_due = true;
-                return set_stage(cx, id, Retiring);
-            }
-            Dismissed => return,
-            // With nobody to take its place it may as well keep it, unless the others need its vote gone.
-            _ if self.is_silent(id)
-                && (may_be_replaced || table.all().any(|(_, it)| it.stage != Serving)) =>
-            {
-                "its head has fallen silent"
-            }
-            Serving if cx.ledger.hosts.get(replica.host).is_some_and(|host| host.is_draining()) => {
-                return self.retire(cx, id);
-            }
-            Retiring
-                if id == cx.info.replica
-                    && !may_be_replaced
-                    && table.at_stage(Serving).next().is_none() =>
-            {
-                set_stage(cx, id, Serving);
-                return cx.emit(HeadEvent::ReplicaStays(replica.host));
-            }
-            // Its vote may be needed to remove one that is falling silent.
-            Retiring if self.standings.values().any(|it| it.presence == Presence::Quiet) => return,
-            Retiring if id != cx.info.replica && (self.are_complete(cx) || !may_be_replaced) => {
-                "its head has retired"
-            }
-            Serving | Retiring => return,
-        };
-        cx.log_host(EventKind::HeadRemoved, replica.host, why);
-        set_stage(cx, id, Dismissed);
-        self.is_due = true;
+    fn is_current(&self, id: ReplicaId) -> bool {
+        self.health.get(&id).is_some_and(ReplicaHealth::is_current)
     }
 
-    /// In the user's order.
+    fn is_silent(&self, id: ReplicaId) -> bool {
+        self.health.get(&id).is_some_and(|health| health.presence == Presence::Silent)
+    }
+
+    /// Whether it is on its way to having a vote.
+    fn is_joining(&self, id: ReplicaId) -> bool {
+        let is_voter = self.health.get(&id).is_some_and(|health| health.is_voter);
+        !is_voter && !self.is_silent(id)
+    }
+
+    /// The replicas that count towards the number wanted.
+    fn serving<'a>(&self, cx: &'a Context) -> impl Iterator<Item = &'a Replica> {
+        let all = cx.ledger.replicas.all();
+        all.filter(|&(id, replica)| replica.stage == Serving && !self.is_silent(id))
+            .map(|(_, replica)| replica)
+    }
+
+    fn retire(&mut self, cx: &mut Context, id: ReplicaId) {
+        if let Some(&Replica { host, stage: Serving, .. }) = cx.ledger.replicas.get(id) {
+            self.pass_over(cx, host, PassedOver::JustRetired);
+            self.set_stage(cx, id, Retiring);
+        }
+    }
+
+    fn pass_over(&mut self, cx: &Context, host: Position, why: PassedOver) {
+        let until = cx.now + cx.settings.policy.tick() * PASS_OVER_TICKS;
+        self.passed_over.insert(host, Exclusion { until, why });
+    }
+
+    /// Takes one replica a step further on its way out, if it is on that way.
+    fn review(&mut self, cx: &mut Context, id: ReplicaId, has_candidate: bool) {
+        let table = &cx.ledger.replicas;
+        let Some(&Replica { host, stage, .. }) = table.get(id) else { return };
+        let may_be_replaced = has_candidate
+            || self.recruit.is_some()
+            || table.at_stage(Serving).any(|other| self.is_joining(other));
+        // With nobody to take its place, a silent one keeps it, unless another is leaving: the rest
+        // might then be no majority.
+        let is_any_leaving = table.all().any(|(_, replica)| replica.stage != Serving);
+        let must_go = self.is_silent(id) && (may_be_replaced || is_any_leaving);
+        let is_draining = cx.ledger.hosts.get(host).is_some_and(|host| host.is_draining());
+
+        match stage {
+            Dismissed => self.review_dismissed(cx, id, host),
+            _ if must_go => self.dismiss(cx, id, host, HeadNote::FellSilent),
+            Serving if is_draining => self.retire(cx, id),
+            Serving => {}
+            Retiring => self.review_retiring(cx, id, host, may_be_replaced),
+        }
+    }
+
+    fn review_dismissed(&mut self, cx: &mut Context, id: ReplicaId, host: Position) {
+        let has_left_raft = !self.health.contains_key(&id);
+        if has_left_raft {
+            record(cx, id, None);
+            cx.emit(HeadEvent::ReplicaLeft(host));
+        } else if id == cx.info.replica {
+            // It was elected just as its predecessor let it go, and may now be the only one left.
+            self.set_stage(cx, id, Retiring);
+        }
+    }
+
+    fn review_retiring(
+        &mut self,
+        cx: &mut Context,
+        id: ReplicaId,
+        host: Position,
+        may_be_replaced: bool,
+    ) {
+        if id == cx.info.replica {
+            // A leader is dismissed only by its successor.
+            let is_last = cx.ledger.replicas.at_stage(Serving).next().is_none();
+            if is_last && !may_be_replaced {
+                change_stage(cx, id, Serving);
+                cx.emit(HeadEvent::ReplicaStays(host));
+            }
+            return;
+        }
+
+        // Its vote may be needed to remove one that is falling silent.
+        let is_any_quiet = self.health.values().any(|health| health.presence == Presence::Quiet);
+        let awaits_replacement = may_be_replaced && !self.are_complete(cx);
+        if !is_any_quiet && !awaits_replacement {
+            self.dismiss(cx, id, host, HeadNote::Retired);
+        }
+    }
+
+    fn dismiss(&mut self, cx: &mut Context, id: ReplicaId, host: Position, why: HeadNote) {
+        cx.log_host(EventKind::HeadRemoved, host, why);
+        self.set_stage(cx, id, Dismissed);
+    }
+
+    fn set_stage(&mut self, cx: &mut Context, id: ReplicaId, stage: ReplicaStage) {
+        change_stage(cx, id, stage);
+        self.is_review_due = true;
+    }
+
+    /// Recruits a replica if there are too few, or says that none can be had.
+    fn fill_vacancy(&mut self, cx: &mut Context, cluster: &Cluster, has_candidate: bool) {
+        let serving = self.serving(cx).count();
+        if serving >= cx.settings.mode.heads() as usize {
+            self.has_reported_shortage = false;
+            return;
+        }
+        if self.recruit.is_some() || cx.end_reason().is_some() {
+            return;
+        }
+        let has_start_failed = !cx.is_running() && self.passed_over.len() >= FAILURES_AT_START;
+        if !has_candidate || has_start_failed {
+            return self.report_shortage(cx, serving);
+        }
+
+        // A host that a new leader has yet to hear from may be the last leader's.
+        let is_in_touch = |&host: &Position| cluster.tree().parent_of(host).is_some();
+        let candidate = self.candidates(cx, cluster).find(is_in_touch);
+        if let Some(host) = candidate {
+            self.recruit_on(cx, host);
+        }
+    }
+
+    /// The hosts that could take a new replica, in the user's order.
     fn candidates<'a>(
         &'a self,
         cx: &'a Context,
         cluster: &'a Cluster,
     ) -> impl Iterator<Item = Position> {
-        let table = &cx.ledger.replicas;
-        let has_replica = move |host| table.on(host).any(|id| !self.is_silent(id));
         let fit = cx.ledger.hosts.listed().filter(move |&(position, host)| {
-            let machine = if host.spec.is_here { Position::ROOT } else { position };
+            let is_first_machine_again = host.spec.is_here && position != Position::ROOT;
+            let has_replica = || cx.ledger.replicas.on(position).any(|id| !self.is_silent(id));
+            let exclusion = self.passed_over.get(&position);
             cx.is_up(position)
-                && position == machine
-                && !has_replica(position)
+                && !is_first_machine_again
+                && !has_replica()
                 && !cluster.is_quiet(cx, position)
-                && self.failures.get(&position).is_none_or(|&(until, _)| until <= cx.now)
+                && exclusion.is_none_or(|exclusion| exclusion.until <= cx.now)
         });
         fit.map(|(position, _)| position)
     }
 
-    fn enlist(&mut self, cx: &mut Context, host: Position) {
-        let Some((_, profile)) = &cx.ledger.hosts[host].member else { return };
-        let contact = Contact { peer: Peer::Daemon(host), addresses: profile.addresses.clone() };
+    fn recruit_on(&mut self, cx: &mut Context, host: Position) {
+        let Some(member) = &cx.ledger.hosts[host].member else { return };
+        let contact =
+            Contact { peer: Peer::Daemon(host), addresses: member.profile.addresses.clone() };
         let id = cx.ledger.replicas.next_id();
         cx.ledger.commit(Record::Replica(id, None));
-        cx.act(HeadAction::Recruit(id, contact));
-        self.recruit = Some((id, host));
+        cx.act(HeadAction::Recruit { replica: id, contact });
+        self.recruit = Some(Recruit { id, host });
     }
 
     fn report_shortage(&mut self, cx: &mut Context, serving: usize) {
-        let failures =
-            self.failures.iter().filter(|(_, (until, _))| cx.now < *until || !cx.is_running());
-        let failures = failures.map(|(&host, (_, why))| (cx.machine_name(host), why.as_str()));
-        let mut lines = vec![format!(
-            "the DVM has {} of {}, and no other host can hold one",
-            serving,
-            count(cx.settings.replicas, "head")
-        )];
-        lines.extend(fold_messages(failures));
-        if !cx.is_running() {
-            cx.end_dvm(&lines.join("\n"));
-        } else if !std::mem::replace(&mut self.is_short, true) {
-            cx.log(EventKind::HeadMissing, None, None, lines.join("\n"));
+        if self.has_reported_shortage && cx.is_running() {
+            return;
+        }
+        let mut passed_over = Vec::new();
+        for (&host, exclusion) in &self.passed_over {
+            if cx.now < exclusion.until || !cx.is_running() {
+                passed_over.push((cx.machine_name(host).to_owned(), exclusion.why.clone()));
+            }
+        }
+        let shortage = HeadShortage { serving, wanted: cx.settings.mode.heads(), passed_over };
+
+        if cx.is_running() {
+            self.has_reported_shortage = true;
+            cx.log(EventKind::HeadMissing, None, None, shortage.to_string());
+        } else {
+            cx.end_dvm(EndCause::TooFewHeads(shortage));
         }
     }
 }
 
-fn set_stage(cx: &mut Context, id: ReplicaId, stage: ReplicaStage) {
+fn follow_own_addresses(cx: &mut Context) {
+    let id = cx.info.replica;
+    if let Some(own) = cx.ledger.replicas.get(id)
+        && own.addresses != cx.info.addresses
+    {
+        let moved = Replica { addresses: cx.info.addresses.clone(), ..own.clone() };
+        record(cx, id, Some(moved));
+    }
+}
+
+fn change_stage(cx: &mut Context, id: ReplicaId, stage: ReplicaStage) {
     let replica = cx.ledger.replicas.get(id).map(|replica| Replica { stage, ..replica.clone() });
     record(cx, id, replica);
 }
 
-/// Any of them may be the next leader, so every daemon is told.
+/// Any replica may be the next leader, so every daemon is told of each change.
 fn record(cx: &mut Context, id: ReplicaId, replica: Option<Replica>) {
     cx.ledger.commit(Record::Replica(id, replica));
-    let order = Order::Heads(cx.ledger.head, cx.replica_contacts());
-    cx.links.order(Vec::from_iter(cx.links.hosts()), order);
+    let order = Order::Heads { greeting: cx.ledger.head, replicas: cx.replica_contacts() };
+    let hosts: Vec<Position> = cx.links.hosts().collect();
+    cx.links.order(hosts, order);
 }

@@ -17,11 +17,13 @@ const CLOSING_WAIT: Duration = Duration::from_secs(2);
 pub enum Shutdown {
     #[default]
     NotBegun,
+    /// The jobs have been told to end.
     AwaitJobs,
     /// The jobs have had their time, and so have the front ends.
     Overdue,
+    /// The daemons have been told to leave.
     AwaitDaemons,
-    /// The other components are saying their last.
+    /// The other components send their last replies, and then the head exits.
     Closed,
     Exited,
 }
@@ -47,36 +49,13 @@ impl Shutdown {
         jobs: &Jobs,
         owes_answers: bool,
     ) -> bool {
-        let daemons_wait = jobs.release_time() + CLOSING_WAIT;
         match self {
-            Self::NotBegun if cx.end_reason().is_some() => {
-                *self = Self::AwaitJobs;
-                let graces =
-                    cx.ledger.jobs.unfinished().map(|(_, job)| job.request.launch.kill_grace);
-                let last_kill = cx.now + graces.max().unwrap_or_default();
-                let mut deadline = last_kill + CONFIRMATION_WAIT + daemons_wait;
-                // A front end that is out of touch could hear of its job's end from nobody else.
-                if owes_answers
-                    && cx.own_job().is_some_and(|job| cx.ledger.jobs.open(job).is_none())
-                {
-                    deadline = deadline.max(cx.now + time_to_return(cx.settings.policy.lease));
-                }
-                cx.timers.set(HeadTimer::Shutdown, deadline);
-            }
+            Self::NotBegun if cx.end_reason().is_some() => self.await_jobs(cx, jobs, owes_answers),
             Self::AwaitJobs if owes_answers => return false,
-            Self::AwaitJobs | Self::Overdue if cx.ledger.jobs.all_open().next().is_none() => {
-                *self = Self::AwaitDaemons;
-                cx.timers.set(HeadTimer::Shutdown, cx.now + daemons_wait);
-                cx.act(HeadAction::StopListening);
-                cx.links.down.shut_down();
-                cx.emit(HeadEvent::Dvm(DvmEvent::Closing));
+            Self::AwaitJobs | Self::Overdue if !cx.ledger.has_open_jobs() => {
+                self.await_daemons(cx, jobs);
             }
-            // They would not take the death of one head of several for the DVM's end.
-            Self::AwaitDaemons if cx.settings.is_replicated() && cx.links.down.has_children() => {
-                return false;
-            }
-            // An agent ends when its keeper has: nothing is left on that host.
-            Self::AwaitDaemons if !cluster.launches().has_agents() => self.close(cx),
+            Self::AwaitDaemons if are_daemons_gone(cx, cluster) => self.close(cx),
             Self::Closed => {
                 *self = Self::Exited;
                 cx.act(HeadAction::Exit);
@@ -86,10 +65,43 @@ impl Shutdown {
         true
     }
 
+    fn await_jobs(&mut self, cx: &mut Context, jobs: &Jobs, owes_answers: bool) {
+        *self = Self::AwaitJobs;
+        let graces = cx.ledger.jobs.unfinished().map(|(_, job)| job.request.launch.kill_grace);
+        let last_kill = cx.now + graces.max().unwrap_or_default();
+        let mut deadline = last_kill + CONFIRMATION_WAIT + time_for_daemons(jobs);
+
+        // A front end that is out of touch could hear of its job's end from nobody else.
+        let has_own_job_ended = cx.own_job().is_some_and(|job| cx.ledger.jobs.open(job).is_none());
+        if owes_answers && has_own_job_ended {
+            deadline = deadline.max(cx.now + time_to_return(cx.settings.policy.lease));
+        }
+        cx.timers.set(HeadTimer::Shutdown, deadline);
+    }
+
+    fn await_daemons(&mut self, cx: &mut Context, jobs: &Jobs) {
+        *self = Self::AwaitDaemons;
+        cx.timers.set(HeadTimer::Shutdown, cx.now + time_for_daemons(jobs));
+        cx.act(HeadAction::StopListening);
+        cx.links.down.shut_down();
+        cx.emit(HeadEvent::Dvm(DvmEvent::Closing));
+    }
+
     fn close(&mut self, cx: &mut Context) {
         *self = Self::Closed;
         cx.emit(HeadEvent::Dvm(DvmEvent::Closed));
     }
+}
+
+/// How long daemons have to give up what the jobs held, and to leave.
+fn time_for_daemons(jobs: &Jobs) -> Duration {
+    jobs.release_time() + CLOSING_WAIT
+}
+
+fn are_daemons_gone(cx: &Context, cluster: &Cluster) -> bool {
+    // A child would not take the death of one head of several for the DVM's end.
+    let must_outlast_children = cx.settings.mode.head_can_move() && cx.links.down.has_children();
+    !must_outlast_children && cluster.have_daemons_left()
 }
 
 #[cfg(test)]
@@ -97,21 +109,30 @@ mod tests {
     use rlaunch_wire::policy::OnFailure;
 
     use super::*;
-    use crate::head::ledger::Change;
+    use crate::head::ledger::{Change, Transition};
     use crate::head::testing;
 
     #[test]
     fn daemons_are_told_to_leave_only_once_the_jobs_have_ended() {
-        let (mut cx, mut shutdown) = (testing::running(1), Shutdown::default());
+        let mut cx = testing::running(1);
+        let mut shutdown = Shutdown::default();
         let job = testing::start(&mut cx, testing::request(1, OnFailure::Abort))[0].job();
-        let (cluster, jobs) = (Cluster::new(&cx), Jobs::default());
+        let cluster = Cluster::new(&cx);
+        let jobs = Jobs::default();
         cx.end_dvm("enough");
         while shutdown.step(&mut cx, &cluster, &jobs, false) {}
         assert!(!cx.links.down.is_shut_down());
         shutdown.handle_timer(&mut cx);
         assert!(matches!(testing::events(&mut cx)[..], [_, HeadEvent::Dvm(DvmEvent::Overdue)]));
 
-        cx.ledger.change_job(job, Change::Closed);
+        for transition in [
+            Transition::Stopped(None),
+            Transition::DeadlineSet(cx.now),
+            Transition::DeadlinePassed { fetch: Ok(()) },
+            Transition::Announced,
+        ] {
+            cx.ledger.change_job(job, Change::Phase(transition));
+        }
         while shutdown.step(&mut cx, &cluster, &jobs, false) {}
         assert!(cx.links.down.is_shut_down());
         assert!(matches!(

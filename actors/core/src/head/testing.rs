@@ -15,7 +15,8 @@ use rlaunch_wire::{DaemonId, Incarnation, JobId, PartId, Peer, Position};
 use super::context::Context;
 use super::events::HeadEvent;
 use super::interface::{ClientId, HeadAction, HeadInfo, LaunchPolicy, Settings};
-use super::ledger::{DvmStage, Ledger, Record};
+use super::ledger::{DvmStage, Ledger, Member, Record};
+use super::mode::Mode;
 use super::scheduler::Scheduler;
 use crate::Time;
 
@@ -36,13 +37,12 @@ pub fn settings() -> Settings {
         LaunchPolicy { concurrency: 2, timeout: SECOND * 30, attempts: tries, min_hosts: None };
     Settings {
         name: "test".into(),
-        standing: true,
+        mode: Mode::standing(1),
         fanout: 2,
         policy,
         launch,
         fabric: Default::default(),
         fence: Vec::new(),
-        replicas: 1,
         origin: "head".into(),
         takes_remote_calls: false,
         slurm_kill_wait: None,
@@ -51,13 +51,14 @@ pub fn settings() -> Settings {
 
 pub fn info(boot: u64, date: Duration) -> HeadInfo {
     let date = SystemTime::UNIX_EPOCH + date;
-    let (host, replica) = ("head".into(), ReplicaId::FIRST);
+    let host = "head".into();
+    let replica = ReplicaId::FIRST;
     HeadInfo { host, pid: 1, addresses: Vec::new(), date, boot, identity: 1, replica }
 }
 
 /// A DVM that is starting, and has no hosts.
 pub fn empty() -> Context {
-    Context::new(Time::default(), settings(), info(0, Duration::ZERO), None)
+    Context::first(Time::default(), settings(), info(0, Duration::ZERO))
 }
 
 /// `h1`, `h2` and so on, each with two slots.
@@ -79,15 +80,13 @@ pub fn renewal(host: u32) -> Renewal {
 }
 
 pub fn profile() -> Profile {
-    let (addresses, has_fabric, shape, log, process) = Default::default();
     Profile {
-        addresses,
+        addresses: Vec::new(),
         pid: 1,
-        cores: 2,
-        has_fabric,
-        shape,
-        log,
-        process,
+        has_fabric: false,
+        shape: rlaunch_wire::cpus::Shape::plain(2),
+        log: Default::default(),
+        process: Default::default(),
         transports: vec![Transport::Quic],
     }
 }
@@ -99,7 +98,8 @@ pub fn running(hosts: u32) -> Context {
         let position = cx.ledger.add_host(spec);
         let origin = renewal(position.0).origin;
         cx.ledger.change_host(position, |host| {
-            host.member = Some((origin.daemon.incarnation, profile()))
+            host.member =
+                Some(Member { incarnation: origin.daemon.incarnation, profile: profile() })
         });
         cx.links.open(origin.daemon, Order::Ancestors(Vec::new()));
         cx.links.down.learn(origin, position);
@@ -114,8 +114,10 @@ pub fn request(ranks: u32, on_failure: OnFailure) -> JobRequest {
     request.launch.programs = vec![Program { argv: vec!["app".into()], ..Program::default() }];
     request.layout.demands = vec![Demand { ranks: Some(ranks), ..Demand::default() }];
     let recovery = &mut request.recovery;
-    (recovery.on_failure, recovery.max_restarts) = (on_failure, Tries::Limited(2));
-    (recovery.window, recovery.timeout) = (SECOND * 600, SECOND * 60);
+    recovery.on_failure = on_failure;
+    recovery.max_restarts = Tries::Limited(2);
+    recovery.window = SECOND * 600;
+    recovery.timeout = SECOND * 60;
     request
 }
 
@@ -141,7 +143,7 @@ pub fn replay(cx: &mut Context) -> Ledger {
 pub fn orders(cx: &mut Context) -> Vec<(u32, Order)> {
     let sent = std::iter::from_fn(|| cx.links.down.poll());
     let orders = sent.filter_map(|(_, message)| match message {
-        Down::Order(to, order) => {
+        Down::Order { recipients: to, order } => {
             Some(to.into_iter().map(move |(to, _)| (to.position.0, (*order).clone())))
         }
         _ => None,

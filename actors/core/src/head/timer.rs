@@ -7,6 +7,7 @@ use super::interface::ClientId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum HeadTimer {
+    /// Recurs several times in each link timeout, for leases, probes and whatever is repeated.
     Tick,
     Cluster(ClusterTimer),
     Job(JobId, JobTimer),
@@ -14,6 +15,7 @@ pub enum HeadTimer {
     Call(Caller),
     /// Hosts have had their time to answer this client's question.
     Survey(ClientId),
+    /// The DVM's end has waited long enough for its jobs, or for its daemons.
     Shutdown,
 }
 
@@ -23,6 +25,7 @@ pub enum ClusterTimer {
     Launch(Position),
     /// A lease runs out before the next tick.
     Lease(Position),
+    /// A drain has waited long enough for the host's ranks.
     Eviction(Position),
     /// A draining host's children have had their time to move.
     Drain(Position),
@@ -32,6 +35,7 @@ pub enum ClusterTimer {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum JobTimer {
+    /// The job has run for as long as `--timeout` allows.
     Timeout,
     /// The job was called off, and has waited long enough for its hosts.
     Deadline,
@@ -39,18 +43,22 @@ pub enum JobTimer {
     Restart,
     /// No client has come to take the job's output.
     OutputClient,
+    /// Notes that were held back, to be folded with others, are due.
     Notes,
     /// The other ranks have outlived one that never finalized, or never joined them.
     Unfinalized,
     /// An echo has waited long enough for its cause.
     Echo,
+    /// The job's ranks may have hung.
     Silence,
     /// Hosts have had their time to say where the ranks are.
-    Inquest,
+    Stacks,
+    /// An elastic job or a task list may take more hosts now.
     Growth,
 }
 
 impl JobTimer {
+    /// For cancelling the timers of a job that has ended.
     pub const ALL: [Self; 10] = [
         Self::Timeout,
         Self::Deadline,
@@ -60,7 +68,7 @@ impl JobTimer {
         Self::Unfinalized,
         Self::Echo,
         Self::Silence,
-        Self::Inquest,
+        Self::Stacks,
         Self::Growth,
     ];
 }

@@ -1,11 +1,16 @@
 //! Routes what comes up the tree, and what clients ask.
 
 use rlaunch_wire::client::Request;
+use rlaunch_wire::stream::{Ack, Parcel, Segment};
 use rlaunch_wire::survey::Inquirer;
-use rlaunch_wire::tree::{Down, JobReport, Origin, Payload, Report, Segment, ToHead, Up};
-use rlaunch_wire::{PartId, Position};
+use rlaunch_wire::tree::{
+    CallerMessage, Down, JobReport, Origin, PreloadedPiece, Profile, Renewal, Report, StreamId,
+    ToHead, Up, Upward,
+};
+use rlaunch_wire::{PartId, Position, ProcessId};
 
 use super::Head;
+use super::causes::EndCause;
 use super::clients::ClientCommand;
 use super::interface::ClientId;
 
@@ -18,110 +23,179 @@ impl Head {
 
     pub(super) fn receive(&mut self, child: Position, message: Up) {
         let Self { cx, cluster, .. } = self;
+        if cx.links.down.is_shut_down() {
+            cx.links.down.send(child, Down::Shutdown);
+            return;
+        }
         match message {
-            _ if cx.links.down.is_shut_down() => cx.links.down.send(child, Down::Shutdown),
             Up::Attach => cx.links.down.attach(child),
             Up::Ping(renewal) => {
                 cx.links.down.send(child, Down::Pong);
                 cluster.renew(cx, child, renewal.into_iter().collect());
             }
             Up::Renewals(renewals) => cluster.renew(cx, child, renewals),
-            Up::ToHead(origin, message) => self.receive_from(child, origin, message),
+            Up::ToHead { origin, message } => self.receive_from(child, origin, message),
         }
     }
 
     fn receive_from(&mut self, child: Position, origin: Origin, message: ToHead) {
-        let Self { cx, cluster, jobs, .. } = self;
-        cx.links.down.learn(origin, child);
-        let (host, is_member) = (origin.daemon.position, cx.links.is_member(origin.daemon));
-        let part = |attempt| PartId { attempt, position: host };
+        self.cx.links.down.learn(origin, child);
+        let host = origin.daemon.position;
         match message {
-            ToHead::Join { renewal, .. } if cx.links.is_member(renewal.origin.daemon) => {
-                cluster.renew(cx, child, vec![renewal]);
-            }
             ToHead::Join { profile, renewal, outlived } => {
-                let room = cluster.make_room_for(cx, renewal.origin.daemon, outlived);
-                // The jobs must hear of the last daemon's end before orders can reach the new one.
-                self.dispatch();
-                match room {
-                    Ok(()) => self.cluster.admit(&mut self.cx, child, renewal, *profile),
-                    Err(refusal) => self.cx.links.down.send_to(renewal.origin.daemon, refusal),
-                }
+                self.receive_join(child, renewal, *profile, outlived);
             }
             // Nothing counts that comes from an incarnation that has been written off.
-            _ if !is_member => {}
-            ToHead::OrdersAck(ack) => cx.links.handle_orders_ack(host, ack),
-            ToHead::Report(segment) => self.receive_report(host, segment),
-            ToHead::Output(attempt, segment) => {
-                jobs.with(cx, attempt.job, |job, cx| job.handle_output(cx, part(attempt), segment));
-            }
+            _ if !self.cx.links.is_member(origin.daemon) => {}
+            ToHead::Segment(segment) => self.receive_segment(host, segment),
+            ToHead::Ack { stream, ack } => self.receive_ack(host, stream, ack),
+            ToHead::ReportsWait => self.jobs.reset_hang_timers_on(&mut self.cx, host),
             ToHead::OutputWaits { attempt, end } => {
-                jobs.with(cx, attempt.job, |job, cx| {
-                    job.handle_waiting_output(cx, part(attempt), end)
+                let part = PartId { attempt, position: host };
+                self.jobs.with(&mut self.cx, part.job(), |job, cx| {
+                    job.handle_waiting_output(cx, part, end)
                 });
             }
-            ToHead::StdinAck(attempt, ack) => {
-                jobs.with(cx, attempt.job, |job, cx| job.handle_stdin_ack(cx, part(attempt), ack));
+        }
+    }
+
+    fn receive_join(
+        &mut self,
+        child: Position,
+        renewal: Renewal,
+        profile: Profile,
+        outlived: Option<ProcessId>,
+    ) {
+        let daemon = renewal.origin.daemon;
+        if self.cx.links.is_member(daemon) {
+            self.cluster.renew(&mut self.cx, child, vec![renewal]);
+            return;
+        }
+        let room = self.cluster.make_room_for(&mut self.cx, daemon, outlived);
+        // The jobs must hear of the last daemon's end before orders can reach the new one.
+        self.dispatch();
+        match room {
+            Ok(()) => self.cluster.admit(&mut self.cx, child, renewal, profile),
+            Err(refusal) => self.cx.links.down.send_to(daemon, refusal),
+        }
+    }
+
+    /// Gives a segment to the receiving end of its stream.
+    fn receive_segment(&mut self, host: Position, segment: Upward) {
+        let Self { cx, jobs, .. } = self;
+        match segment {
+            Upward::Reports(segment) => self.receive_reports(host, segment),
+            Upward::Output { attempt, segment } => {
+                let part = PartId { attempt, position: host };
+                jobs.with(cx, part.job(), |job, cx| job.handle_output(cx, part, segment));
             }
-            ToHead::PiecesAck(Payload::Files(id), ack) => {
-                jobs.with(cx, id, |job, cx| job.handle_preload_ack(cx, host, ack));
+            Upward::PreloadedPieces(segment) => {
+                let pieces = cx.links.receive_preloaded_pieces(host, segment);
+                for PreloadedPiece { job, number, bytes } in pieces {
+                    jobs.with(cx, job, |job, cx| job.handle_piece(cx, number, bytes));
+                }
             }
-            ToHead::PiecesAck(Payload::Order(number), ack) => {
-                if let Some(attempt) = cx.links.handle_large_order_ack(number, host, ack) {
-                    jobs.with(cx, attempt.job, |job, cx| job.excuse(cx));
+            Upward::Requests { call, segment } => {
+                if let Some((client, messages)) = cx.links.receive_requests(host, call, segment) {
+                    self.handle_each(messages, |head, message| head.handle_caller(client, message));
                 }
             }
         }
     }
 
-    fn receive_report(&mut self, host: Position, segment: Segment<Report>) {
-        let Self { cx, cluster, scheduler, jobs, pmi, clients, .. } = self;
-        if let Segment::Item(_, Report::Piece { .. }) = segment {
-            jobs.excuse_ranks_on(cx, host);
+    /// Gives an acknowledgement to the sending end of its stream.
+    fn receive_ack(&mut self, host: Position, stream: StreamId, ack: Ack) {
+        let Self { cx, jobs, .. } = self;
+        match stream {
+            StreamId::Orders => cx.links.handle_orders_ack(host, ack),
+            StreamId::LargeOrder(number) => {
+                if let Some(attempt) = cx.links.handle_large_order_ack(number, host, ack) {
+                    jobs.with(cx, attempt.job, |job, cx| job.reset_hang_timer(cx));
+                }
+            }
+            StreamId::Stdin(attempt) => {
+                let part = PartId { attempt, position: host };
+                jobs.with(cx, part.job(), |job, cx| job.handle_stdin_ack(cx, part, ack));
+            }
+            StreamId::Preload(job) => {
+                jobs.with(cx, job, |job, cx| job.handle_preload_ack(cx, host, ack));
+            }
+            StreamId::Replies(call) => cx.links.handle_replies_ack(host, call, ack),
+            // These go up.
+            StreamId::Reports
+            | StreamId::Output(_)
+            | StreamId::PreloadedPieces
+            | StreamId::Requests(_) => {}
         }
-        match cx.links.receive_report(host, segment) {
-            Some(Report::Job(attempt, report)) => {
-                match (PartId { attempt, position: host }, report) {
-                    (part, _) if cx.ledger.jobs.part(part).is_none() => {}
-                    (
-                        part,
-                        report @ (JobReport::Put(..) | JobReport::Barrier(_) | JobReport::Pmix(_)),
-                    ) => {
-                        pmi.handle_report(cx, scheduler.usage(), part, report);
-                    }
-                    (part, report) => {
-                        _ = jobs
-                            .with(cx, attempt.job, |job, cx| job.handle_report(cx, part, report))
-                    }
-                }
+    }
+
+    /// One segment may release several messages. Each is handled as if it were an input of its own.
+    fn handle_each<M>(&mut self, messages: Vec<M>, handle: impl Fn(&mut Self, M)) {
+        for (index, message) in messages.into_iter().enumerate() {
+            if index > 0 {
+                self.advance();
             }
-            Some(Report::CleanedUp(id, warnings)) => {
-                jobs.with(cx, id, |job, cx| job.handle_cleaned_up(cx, host, warnings));
+            if self.cx.links.down.is_shut_down() {
+                return;
             }
-            Some(Report::Answer(Inquirer::Client(client), answer)) => {
-                clients.handle_answer(cx, ClientId(client), host, answer)
+            handle(self, message);
+        }
+    }
+
+    fn handle_caller(&mut self, client: ClientId, message: CallerMessage) {
+        match message {
+            CallerMessage::Request(request) => self.serve(client, request),
+            CallerMessage::HangUp => {
+                self.cx.links.callers.forget(client);
+                self.clients.handle_gone(&mut self.cx, &mut self.jobs, client);
             }
-            Some(Report::Answer(Inquirer::Job(id, number), answer)) => {
-                jobs.with(cx, id, |job, cx| job.handle_answer(cx, number, host, answer));
+        }
+    }
+
+    fn receive_reports(&mut self, host: Position, segment: Segment<Parcel<Report>>) {
+        let is_fragment = matches!(segment, Segment::Item { item: Parcel::Fragment(_), .. });
+        let reports = self.cx.links.receive_reports(host, segment);
+        // The signs of life of the host's ranks wait behind a large report.
+        if is_fragment || self.cx.links.are_reports_held_up(host) {
+            self.jobs.reset_hang_timers_on(&mut self.cx, host);
+        }
+        self.handle_each(reports, |head, report| head.handle_report(host, report));
+    }
+
+    fn handle_report(&mut self, host: Position, report: Report) {
+        let Self { cx, cluster, jobs, clients, .. } = self;
+        match report {
+            Report::Job { attempt, report } => {
+                self.handle_job_report(PartId { attempt, position: host }, report);
             }
-            Some(Report::Preloaded(id, number, piece)) => {
-                jobs.with(cx, id, |job, cx| job.handle_piece(cx, number, piece));
+            Report::CleanedUp { job, warnings } => {
+                jobs.with(cx, job, |job, cx| job.handle_cleaned_up(cx, host, warnings));
             }
-            Some(Report::Request(caller, _)) if caller.epoch != cx.ledger.head.epoch => {}
-            Some(Report::Request(caller, Some(request))) => {
-                let client = cx.links.callers.admit(host, caller);
-                self.serve(client, request);
+            Report::Answer { inquirer: Inquirer::Client(client), answer } => {
+                clients.handle_answer(cx, ClientId(client), host, answer);
             }
-            Some(Report::Request(caller, None)) => {
-                for client in cx.links.callers.forget(host, caller..=caller) {
-                    clients.handle_gone(cx, jobs, client);
-                }
+            Report::Answer { inquirer: Inquirer::Job { job, number }, answer } => {
+                jobs.with(cx, job, |job, cx| job.handle_answer(cx, number, host, answer));
             }
-            Some(Report::Retiring) => cluster.retire(cx, host),
-            Some(Report::SlurmStepEnds) => {
-                cx.end_dvm("stopped by Slurm's SIGTERM, as on scancel or at the time limit")
+            Report::Retiring => cluster.retire(cx, host),
+            Report::SlurmStepEnds => {
+                cx.end_dvm(EndCause::SlurmSigterm);
             }
-            Some(Report::Piece { .. }) | None => {}
+        }
+    }
+
+    fn handle_job_report(&mut self, part: PartId, report: JobReport) {
+        let Self { cx, scheduler, jobs, pmi, .. } = self;
+        if cx.ledger.jobs.part(part).is_none() {
+            return;
+        }
+        match report {
+            JobReport::Put { .. } | JobReport::Barrier(_) | JobReport::Pmix(_) => {
+                pmi.handle_report(cx, scheduler.usage(), part, report);
+            }
+            _ => {
+                jobs.with(cx, part.job(), |job, cx| job.handle_report(cx, part, report));
+            }
         }
     }
 }

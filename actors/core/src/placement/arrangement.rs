@@ -1,4 +1,7 @@
 //! Shares one program's ranks out among its seats, and numbers them.
+//!
+//! A seat goes by its index. An *order* has the seat of each rank, and *quotas*, *limits* and
+//! *counts* have a number of ranks for each seat.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -6,19 +9,34 @@ use std::iter;
 
 use rlaunch_wire::layout::{Demand, HostSlots, Layout, MapBy, RankBy};
 
-use super::error::{MAX_SLOTS, PlacementError, SLOTS};
+use super::error::{PlacementError, Resource};
 use super::seat::Seat;
 
+/// Arranges a job's programs, one after another.
 pub(super) struct Arranger<'a> {
     layout: &'a Layout,
-    /// The last program's cycle, and how many ranks have gone round it.
-    cycle: Option<(&'a Demand, usize)>,
+    last_cycle: Option<Cycle<'a>>,
+}
+
+/// How far ranks have gone round the hosts of one program, under [`MapBy::Cycle`].
+#[derive(Clone, Copy)]
+struct Cycle<'a> {
+    demand: &'a Demand,
+    ranks: usize,
+}
+
+impl Cycle<'_> {
+    /// A program that names the same hosts goes on where the last has stopped.
+    fn is_shared_by(&self, demand: &Demand) -> bool {
+        self.demand.turns == demand.turns && self.demand.hosts == demand.hosts
+    }
 }
 
 impl<'a> Arranger<'a> {
     /// `earlier` ranks have gone round the first program's cycle.
     pub fn new(layout: &'a Layout, earlier: u32) -> Self {
-        Self { layout, cycle: layout.demands.first().map(|first| (first, earlier as usize)) }
+        let first = layout.demands.first();
+        Self { layout, last_cycle: first.map(|demand| Cycle { demand, ranks: earlier as usize }) }
     }
 
     /// The seat of each of the program's ranks.
@@ -32,7 +50,10 @@ impl<'a> Arranger<'a> {
             MapBy::Cycle => self.go_round(demand, seats, ranks)?,
             _ => share_out(self.layout, seats, ranks)?,
         };
-        let (counts, no_overloads) = (tally(&order, seats), vec![0; seats.len()]);
+
+        // The number of ranks on each seat is settled now. `--rank-by` only numbers them anew.
+        let counts = tally(&order, seats);
+        let no_overloads = vec![0; seats.len()];
         Ok(match self.layout.rank_by {
             RankBy::AsMapped => order,
             RankBy::Slot => fill(&counts, ranks),
@@ -50,74 +71,102 @@ impl<'a> Arranger<'a> {
         seats: &[Seat],
         ranks: u32,
     ) -> Result<Vec<usize>, PlacementError> {
-        let is_same =
-            |(last, _): &(&Demand, _)| (&last.turns, &last.hosts) == (&demand.turns, &demand.hosts);
-        let earlier = self.cycle.filter(is_same).map_or(0, |(_, ranks)| ranks);
-        self.cycle = Some((demand, earlier + ranks as usize));
+        let earlier = match self.last_cycle {
+            Some(cycle) if cycle.is_shared_by(demand) => cycle.ranks,
+            _ => 0,
+        };
+        self.last_cycle = Some(Cycle { demand, ranks: earlier + ranks as usize });
+
         let turns = turns(&demand.turns, seats);
-        let round = turns.iter().flat_map(|&(seat, ranks)| iter::repeat_n(seat, ranks as usize));
+        let round = turns.iter().flat_map(|turn| iter::repeat_n(turn.seat, turn.ranks as usize));
         let order = Vec::from_iter(round.cycle().skip(earlier).take(ranks as usize));
-        let counts = tally(&order, seats);
-        let limits = Vec::from_iter(seats.iter().zip(counts).map(|(seat, n)| seat.limit.min(n)));
-        check_room(self.layout, seats, &limits, ranks).map(|()| order)
+
+        let counts = seats.iter().zip(tally(&order, seats));
+        let fitting = Vec::from_iter(counts.map(|(seat, count)| seat.limit.min(count)));
+        check_room(self.layout, seats, &fitting, ranks)?;
+        Ok(order)
     }
 }
 
-/// Each turn's seat and length. A spare has no seat, and so no turn.
-fn turns(named: &[HostSlots], seats: &[Seat]) -> Vec<(usize, u32)> {
-    let whole = |seat: usize| seats[seat].asked.unwrap_or(seats[seat].slots);
+/// Ranks in a row that one seat takes, each time that a cycle comes round.
+struct Turn {
+    seat: usize,
+    ranks: u32,
+}
+
+/// The turns that the user has `named`, or else one for each seat. A spare has no seat, and so no turn.
+fn turns(named: &[HostSlots], seats: &[Seat]) -> Vec<Turn> {
     if named.is_empty() {
-        return (0..seats.len()).map(|seat| (seat, whole(seat))).collect();
+        let seats = seats.iter().enumerate();
+        return seats.map(|(index, seat)| Turn { seat: index, ranks: seat.full_share() }).collect();
     }
+
     let names = seats.iter().map(|seat| seat.host.name.to_ascii_lowercase());
-    let by_name = BTreeMap::from_iter(names.zip(0..));
-    let turns = named.iter().filter_map(|(name, ranks)| {
-        let seat = *by_name.get(&name.to_ascii_lowercase())?;
-        Some((seat, ranks.unwrap_or(whole(seat))))
-    });
-    turns.collect()
+    let by_name = BTreeMap::from_iter(names.zip(0usize..));
+    let mut turns = Vec::new();
+    for HostSlots { name, slots } in named {
+        if let Some(&seat) = by_name.get(&name.to_ascii_lowercase()) {
+            turns.push(Turn { seat, ranks: slots.unwrap_or(seats[seat].full_share()) });
+        }
+    }
+    turns
 }
 
+/// How many ranks each seat has in this order.
 fn tally(order: &[usize], seats: &[Seat]) -> Vec<u32> {
     let mut counts = vec![0; seats.len()];
-    order.iter().for_each(|&seat| counts[seat] += 1);
+    for &seat in order {
+        counts[seat] += 1;
+    }
     counts
 }
 
+fn total(counts: &[u32]) -> u64 {
+    counts.iter().copied().map(u64::from).sum()
+}
+
+/// Fails unless the seats' `limits` add up to the `ranks`.
 fn check_room(
     layout: &Layout,
     seats: &[Seat],
     limits: &[u32],
     ranks: u32,
 ) -> Result<(), PlacementError> {
-    let room = total(limits, |&limit| limit);
-    if room >= ranks.into() {
+    let room = total(limits);
+    let ranks = u64::from(ranks);
+    if room >= ranks {
         return Ok(());
     }
-    let mut limits = seats.iter().zip(limits);
-    let lacks = limits.find_map(|(seat, &limit)| seat.lacks.filter(|_| seat.limit == limit));
-    let of = lacks.unwrap_or(if layout.oversubscribe { &MAX_SLOTS } else { &SLOTS });
-    Err(PlacementError::TooLittle { of, ranks: ranks.into(), room })
+
+    // Cores or GPUs are to blame if they set the limit of any seat that is full.
+    let mut full_seats = seats.iter().zip(limits).filter(|&(seat, &limit)| seat.limit == limit);
+    let hardware = full_seats.find_map(|(seat, _)| seat.lacks);
+    let slots = if layout.oversubscribe { Resource::MaxSlots } else { Resource::Slots };
+    Err(PlacementError::TooLittle { of: hardware.unwrap_or(slots), ranks, room })
 }
 
+/// The order for any `--map-by` but a cycle.
 fn share_out(layout: &Layout, seats: &[Seat], ranks: u32) -> Result<Vec<usize>, PlacementError> {
-    let first_choice = quotas(layout, seats, ranks)?;
-    let limits = Vec::from_iter(seats.iter().zip(&first_choice).map(|(seat, &quota)| {
-        if seat.asked.is_some() && !layout.oversubscribe { quota } else { seat.limit }
-    }));
+    let quotas = quotas(layout, seats, ranks)?;
+    let mut limits = Vec::with_capacity(seats.len());
+    for (seat, &quota) in seats.iter().zip(&quotas) {
+        let is_quota_binding = seat.asked.is_some() && !layout.oversubscribe;
+        limits.push(if is_quota_binding { quota } else { seat.limit });
+    }
     check_room(layout, seats, &limits, ranks)?;
-    let fits = total(&first_choice, |&quota| quota) >= ranks.into();
+
+    let fits_quotas = total(&quotas) >= u64::from(ranks);
     let overloads = Vec::from_iter(seats.iter().map(|seat| seat.overload));
     Ok(match layout.map_by {
-        MapBy::Node if fits => deal(&split_evenly(&first_choice, ranks), &overloads, |_| 1, ranks),
+        MapBy::Node if fits_quotas => deal(&split_evenly(&quotas, ranks), &overloads, |_| 1, ranks),
         MapBy::Node => deal(&limits, &overloads, |_| 1, ranks),
         MapBy::Span(level) => {
-            let quotas = if fits && !layout.oversubscribe { &first_choice } else { &limits };
-            deal(quotas, &overloads, |seat| seats[seat].shape.count(level), ranks)
+            let most = if fits_quotas && !layout.oversubscribe { &quotas } else { &limits };
+            deal(most, &overloads, |seat| seats[seat].shape.count(level), ranks)
         }
-        _ if fits => fill(&first_choice, ranks),
+        _ if fits_quotas => fill(&quotas, ranks),
         _ => {
-            let mut order = fill_and_wrap(&first_choice, &limits, &overloads, ranks);
+            let mut order = fill_and_wrap(&quotas, &limits, &overloads, ranks);
             if layout.oversubscribe {
                 order.sort_unstable();
             }
@@ -128,56 +177,85 @@ fn share_out(layout: &Layout, seats: &[Seat], ranks: u32) -> Result<Vec<usize>, 
 
 /// What each seat takes before any goes past its slots.
 fn quotas(layout: &Layout, seats: &[Seat], ranks: u32) -> Result<Vec<u32>, PlacementError> {
-    let mut left = ranks;
-    let quotas = seats.iter().map(|seat| {
-        let Some(per_host) = seat.asked else { return Ok(seat.free) };
-        let needed = per_host.min(left);
-        if seat.slots < needed && !layout.oversubscribe && !layout.slots_are_limits {
+    let must_fit_slots = !layout.oversubscribe && !layout.slots_are_limits;
+    let mut quotas = Vec::with_capacity(seats.len());
+    let mut ranks_left = ranks;
+    for seat in seats {
+        let Some(asked) = seat.asked else {
+            quotas.push(seat.free);
+            continue;
+        };
+        if must_fit_slots && seat.slots < asked.min(ranks_left) {
             let host = seat.host.name.clone();
-            return Err(PlacementError::HostTooSmall { host, ranks: per_host, room: seat.slots });
+            return Err(PlacementError::HostTooSmall { host, ranks: asked, room: seat.slots });
         }
-        let quota = per_host.min(seat.limit);
-        left -= quota.min(left);
-        Ok(quota)
-    });
-    quotas.collect()
+        let quota = asked.min(seat.limit);
+        ranks_left = ranks_left.saturating_sub(quota);
+        quotas.push(quota);
+    }
+    Ok(quotas)
 }
 
 /// Fills each seat to its quota before it turns to the next.
 fn fill(quotas: &[u32], ranks: u32) -> Vec<usize> {
-    let places = quotas.iter().enumerate().flat_map(|(seat, &n)| iter::repeat_n(seat, n as usize));
+    let quotas = quotas.iter().enumerate();
+    let places = quotas.flat_map(|(seat, &quota)| iter::repeat_n(seat, quota as usize));
     places.take(ranks as usize).collect()
 }
 
-/// Gives each seat a turn's worth of ranks, passing over those that have reached their quota. A seat
+/// A seat that waits to be dealt its next rank. The least goes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Waiting {
+    round: u32,
+    seat: usize,
+    dealt: u32,
+}
+
+/// Goes round the seats, and gives each `turn_length` ranks at a time until it has its quota. A seat
 /// sits out one round for each rank of its overload.
-fn deal(quotas: &[u32], overloads: &[u32], turn: impl Fn(usize) -> u32, ranks: u32) -> Vec<usize> {
+fn deal(
+    quotas: &[u32],
+    overloads: &[u32],
+    turn_length: impl Fn(usize) -> u32,
+    ranks: u32,
+) -> Vec<usize> {
     let open = (0..quotas.len()).filter(|&seat| quotas[seat] > 0);
-    let mut turns = BinaryHeap::from_iter(open.map(|seat| Reverse((overloads[seat], seat, 1))));
-    let next = || {
-        let Reverse((round, seat, dealt)) = turns.pop()?;
-        let round = round + u32::from(dealt % turn(seat) == 0);
-        turns.extend((dealt < quotas[seat]).then_some(Reverse((round, seat, dealt + 1))));
-        Some(seat)
-    };
-    iter::from_fn(next).take(ranks as usize).collect()
+    let waiting = open.map(|seat| Reverse(Waiting { round: overloads[seat], seat, dealt: 0 }));
+    let mut waiting = BinaryHeap::from_iter(waiting);
+
+    let mut order = Vec::new();
+    while order.len() < ranks as usize {
+        let Some(Reverse(mut next)) = waiting.pop() else { break };
+        order.push(next.seat);
+        next.dealt += 1;
+        if next.dealt % turn_length(next.seat) == 0 {
+            next.round += 1;
+        }
+        if next.dealt < quotas[next.seat] {
+            waiting.push(Reverse(next));
+        }
+    }
+    order
 }
 
 /// How many ranks each seat gets. What a seat has no room for is split again among those that took
 /// some, beginning with the first, so the result is not quite that of dealing ranks one by one.
-fn split_evenly(quotas: &[u32], mut ranks: u32) -> Vec<u32> {
+fn split_evenly(quotas: &[u32], ranks: u32) -> Vec<u32> {
     let mut counts = vec![0; quotas.len()];
     let mut open = Vec::from_iter((0..quotas.len()).filter(|&seat| quotas[seat] > 0));
-    while ranks > 0 {
+    let mut ranks_left = ranks;
+    while ranks_left > 0 {
+        // Seats that have just filled up still count among the sharers.
         let sharers = open.len() as u32;
-        let (each, extra) =
-            if ranks < sharers { (1, 0) } else { (ranks / sharers, ranks % sharers) };
+        let each = ranks_left / sharers;
+        let remainder = ranks_left % sharers;
         open.retain(|&seat| counts[seat] < quotas[seat]);
+
         for (turn, &seat) in (0..).zip(&open) {
-            let given =
-                (each + u32::from(turn < extra)).min(quotas[seat] - counts[seat]).min(ranks);
+            let share = if turn < remainder { each + 1 } else { each };
+            let given = share.min(quotas[seat] - counts[seat]).min(ranks_left);
             counts[seat] += given;
-            ranks -= given;
+            ranks_left -= given;
         }
     }
     counts
@@ -185,22 +263,20 @@ fn split_evenly(quotas: &[u32], mut ranks: u32) -> Vec<u32> {
 
 /// Fills every quota, then deals the rest: first to the seats that this program already uses.
 fn fill_and_wrap(quotas: &[u32], limits: &[u32], overloads: &[u32], ranks: u32) -> Vec<usize> {
+    let mut room_on_used = vec![0; quotas.len()];
+    let mut room_on_unused = vec![0; quotas.len()];
+    for (seat, (&quota, &limit)) in quotas.iter().zip(limits).enumerate() {
+        if quota > 0 {
+            room_on_used[seat] = limit - quota;
+        } else {
+            room_on_unused[seat] = limit;
+        }
+    }
+
     let mut order = fill(quotas, ranks);
-    for in_use in [true, false] {
-        let spare = quotas.iter().zip(limits).map(|(&quota, &limit)| match quota > 0 {
-            used if used == in_use => limit - quota,
-            _ => 0,
-        });
-        order.extend(deal(
-            &spare.collect::<Vec<_>>(),
-            overloads,
-            |_| 1,
-            ranks - order.len() as u32,
-        ));
+    for room in [room_on_used, room_on_unused] {
+        let ranks_left = ranks - order.len() as u32;
+        order.extend(deal(&room, overloads, |_| 1, ranks_left));
     }
     order
-}
-
-pub(super) fn total<T>(items: &[T], each: impl Fn(&T) -> u32) -> u64 {
-    items.iter().map(|item| u64::from(each(item))).sum()
 }

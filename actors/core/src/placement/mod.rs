@@ -1,4 +1,7 @@
 //! Which rank runs where. The rules are those of Open MPI's mpirun; docs/hostfiles.md has them.
+//!
+//! Each host makes an [`Offer`], and goes by its index among the offers. What one program can have
+//! of an offer is a seat, and `arrangement` shares the program's ranks out among its seats.
 
 mod arrangement;
 mod error;
@@ -6,21 +9,21 @@ mod offer;
 mod rooms;
 mod seat;
 mod shortfall;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 
-use rlaunch_wire::Rank;
 use rlaunch_wire::job::{MAX_RANKS, Run, Share, Stdin};
-use rlaunch_wire::layout::{HostCount, Layout, Processor};
+use rlaunch_wire::layout::{Demand, HostCount, Layout, Processor};
 use rlaunch_wire::pmi;
 
-use self::arrangement::{Arranger, total};
-use self::error::GPUS;
-pub use self::error::PlacementError;
+use self::arrangement::Arranger;
+pub use self::error::{PlacementError, Resource};
 pub use self::offer::{Offer, Use, slots};
 pub(crate) use self::rooms::Rooms;
-use self::seat::seats;
+use self::seat::{Seat, seats};
 pub(crate) use self::shortfall::Shortfall;
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -31,6 +34,7 @@ pub struct Placement {
     pub program_sizes: Vec<u32>,
 }
 
+/// Places a job's own ranks, among which must be the one that reads standard input.
 pub fn place_job(
     layout: &Layout,
     stdin: Stdin,
@@ -48,74 +52,97 @@ pub(crate) fn place(layout: &Layout, offers: &[Offer]) -> Result<Placement, Plac
     place_after(0, layout, offers)
 }
 
-/// Ranks that take turns go on where the `earlier` ones have stopped.
+/// Ranks that take turns on the hosts go on where this many `earlier` ones have stopped.
 pub(crate) fn place_after(
     earlier: u32,
     layout: &Layout,
     offers: &[Offer],
 ) -> Result<Placement, PlacementError> {
     let mut offers = offers.to_vec();
-    // Where other jobs leave room for only some of a host's ranks, there is none.
-    for offer in offers.iter_mut().filter(|offer| offer.used.slots > 0) {
-        let (slots, used) = (slots(layout, offer), offer.used.slots);
-        let room = slots.saturating_sub(used).min(offer.hardware_limit(layout).0);
-        if offer.ranks_asked(layout).is_some_and(|asked| asked > room) {
-            offer.used.slots = used.max(slots);
-        }
+    for offer in &mut offers {
+        offer.withdraw_if_crowded(layout);
     }
+    let spares = spares(layout, &offers)?;
+
     let mut placement = Placement::default();
-    let (spares, mut arranger) = (spares(layout, &offers)?, Arranger::new(layout, earlier));
+    let mut arranger = Arranger::new(layout, earlier);
     for demand in &layout.demands {
         let mut seats = seats(layout, demand, &offers)?;
         seats.retain(|seat| !spares.contains(&seat.offer));
-        let ranks = match demand.ranks {
-            Some(ranks) => ranks.into(),
-            None => total(&seats, |seat| seat.asked.unwrap_or(seat.slots)),
-        };
-        let size = placement.hosts.len() as u64 + ranks;
-        if ranks == 0 && layout.one_rank_per == Some(Processor::Gpu) {
-            return Err(PlacementError::TooLittle { of: &GPUS, ranks: 1, room: 0 });
-        } else if ranks == 0 {
-            return Err(PlacementError::NoSlots);
-        } else if size > MAX_RANKS.into() {
-            return Err(PlacementError::TooManyRanks(size));
+
+        let ranks = program_size(layout, demand, &seats)?;
+        let job_size = placement.hosts.len() as u64 + ranks;
+        if job_size > u64::from(MAX_RANKS) {
+            return Err(PlacementError::TooManyRanks(job_size));
         }
+
         for seat in arranger.arrange(demand, &seats, ranks as u32)? {
-            placement.hosts.push(seats[seat].offer);
-            offers[seats[seat].offer].occupy(1);
+            let offer = seats[seat].offer;
+            placement.hosts.push(offer);
+            offers[offer].occupy(1);
         }
         placement.program_sizes.push(ranks as u32);
     }
     Ok(placement)
 }
 
-/// The last of the hosts that the job may use. If it asks for a number of hosts, also those that
-/// other jobs leave too little of.
-fn spares(layout: &Layout, offers: &[Offer]) -> Result<BTreeSet<usize>, PlacementError> {
-    let (spares, mut usable) = (layout.spares, BTreeSet::new());
-    if spares == 0 && layout.host_count.is_none() {
-        return Ok(usable);
+/// A program that asks for no number of ranks fills its seats.
+fn program_size(layout: &Layout, demand: &Demand, seats: &[Seat]) -> Result<u64, PlacementError> {
+    let ranks = match demand.ranks {
+        Some(ranks) => u64::from(ranks),
+        None => seats.iter().map(|seat| u64::from(seat.full_share())).sum(),
+    };
+    if ranks > 0 {
+        Ok(ranks)
+    } else if layout.one_rank_per == Some(Processor::Gpu) {
+        Err(PlacementError::TooLittle { of: Resource::Gpus, ranks: 1, room: 0 })
+    } else {
+        Err(PlacementError::NoSlots)
     }
+}
+
+/// The offers that get no ranks: the last of those that the job may use. If the job asks for a
+/// number of hosts, also those that other jobs leave too little of.
+fn spares(layout: &Layout, offers: &[Offer]) -> Result<BTreeSet<usize>, PlacementError> {
+    if layout.spares == 0 && layout.host_count.is_none() {
+        return Ok(BTreeSet::new());
+    }
+
+    let mut usable = BTreeSet::new();
     let mut busy = BTreeSet::new();
     for demand in &layout.demands {
         for seat in seats(layout, demand, offers)? {
-            let wanted = seat.asked.or(demand.ranks.and(Some(1))).unwrap_or(seat.slots);
+            let wanted = match demand.ranks {
+                Some(_) => seat.asked.unwrap_or(1),
+                None => seat.full_share(),
+            };
             let is_busy = offers[seat.offer].used.slots > 0 && seat.limit < wanted;
-            if is_busy && layout.host_count.is_some() { &mut busy } else { &mut usable }
-                .insert(seat.offer);
+            if is_busy && layout.host_count.is_some() {
+                busy.insert(seat.offer);
+            } else {
+                usable.insert(seat.offer);
+            }
         }
     }
+    // A host that one program can use is not too busy for the job.
     busy.retain(|offer| !usable.contains(offer));
-    let hosts = usable.len();
-    let used = match (layout.host_count, hosts.saturating_sub(spares as usize)) {
-        (Some(HostCount { min, .. }), hosts) if hosts < min as usize => {
-            return Err(PlacementError::TooFewHosts { wanted: min, hosts });
-        }
-        (Some(HostCount { max, .. }), left) => left.min(max as usize),
-        (None, 0) => return Err(PlacementError::OnlySpares { spares, hosts }),
-        (None, left) => left,
-    };
+
+    let used = hosts_to_use(layout, usable.len())?;
     Ok(usable.into_iter().skip(used).chain(busy).collect())
+}
+
+fn hosts_to_use(layout: &Layout, usable: usize) -> Result<usize, PlacementError> {
+    let hosts = usable.saturating_sub(layout.spares as usize);
+    match layout.host_count {
+        Some(HostCount { min, .. }) if hosts < min as usize => {
+            Err(PlacementError::TooFewHosts { wanted: min, hosts })
+        }
+        Some(HostCount { max, .. }) => Ok(hosts.min(max as usize)),
+        None if hosts == 0 => {
+            Err(PlacementError::OnlySpares { spares: layout.spares, hosts: usable })
+        }
+        None => Ok(hosts),
+    }
 }
 
 impl Placement {
@@ -123,8 +150,9 @@ impl Placement {
     pub fn shares(&self) -> BTreeMap<usize, Share> {
         let sizes = (0..).zip(&self.program_sizes);
         let programs = sizes.flat_map(|(program, &size)| iter::repeat_n(program, size as usize));
+
         let mut shares = BTreeMap::new();
-        for ((rank, &host), program) in (0 as Rank..).zip(&self.hosts).zip(programs) {
+        for (rank, (&host, program)) in (0..).zip(self.hosts.iter().zip(programs)) {
             let host_index = shares.len() as u32;
             let share = shares.entry(host).or_insert(Share {
                 host_index,
@@ -141,26 +169,27 @@ impl Placement {
         shares
     }
 
-    /// `PMI_process_mapping`: blocks of (first host, host count, ranks per host). If it would be
-    /// too long, MPICH works the mapping out by itself.
+    /// `PMI_process_mapping`. `None` if it would be too long: MPICH then works it out by itself.
     pub fn process_mapping(&self, shares: &BTreeMap<usize, Share>) -> Option<String> {
-        let mut blocks: Vec<(u32, u32, usize)> = Vec::new();
-        for ranks in self.hosts.chunk_by(|a, b| a == b) {
-            let host = shares[&ranks[0]].host_index;
+        let mut blocks = Vec::<Block>::new();
+        for neighbours in self.hosts.chunk_by(|a, b| a == b) {
+            let host = shares[&neighbours[0]].host_index;
+            let ranks_each = neighbours.len();
             match blocks.last_mut() {
-                Some((first, hosts, each)) if (*first + *hosts, *each) == (host, ranks.len()) => {
-                    *hosts += 1;
+                Some(last) if last.next_host() == host && last.ranks_each == ranks_each => {
+                    last.hosts += 1;
                 }
-                _ => blocks.push((host, 1, ranks.len())),
+                _ => blocks.push(Block { first_host: host, hosts: 1, ranks_each }),
             }
         }
         // MPICH repeats the pattern, so ranks that are dealt round need only their first round.
         if blocks.iter().all(|block| *block == blocks[0]) {
             blocks.truncate(1);
         }
+
         let mut mapping = "(vector".to_owned();
-        for (first, hosts, each) in blocks {
-            mapping += &format!(",({first},{hosts},{each})");
+        for Block { first_host, hosts, ranks_each } in blocks {
+            mapping += &format!(",({first_host},{hosts},{ranks_each})");
             if mapping.len() + 1 >= pmi::MAX_VALUE_BYTES {
                 return None;
             }
@@ -169,5 +198,16 @@ impl Placement {
     }
 }
 
-#[cfg(test)]
-mod tests;
+/// Consecutive ranks on consecutive hosts, in `PMI_process_mapping`.
+#[derive(PartialEq)]
+struct Block {
+    first_host: u32,
+    hosts: u32,
+    ranks_each: usize,
+}
+
+impl Block {
+    fn next_host(&self) -> u32 {
+        self.first_host + self.hosts
+    }
+}

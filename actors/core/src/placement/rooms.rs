@@ -6,14 +6,40 @@ use std::collections::BTreeMap;
 use rlaunch_wire::layout::Layout;
 
 use super::offer::Offer;
-use super::seat::{Seat, Selection, select};
+use super::seat::{Seat, Selection};
 
 pub(crate) struct Rooms<'a> {
     layout: &'a Layout,
     offers: Vec<Offer<'a>>,
     /// How many of the job's ranks each offer has.
     own: Vec<u32>,
+    /// For each program.
     selections: Vec<Selection>,
+}
+
+/// What one program can still have of one host.
+struct Room<'a> {
+    seat: Seat<'a>,
+    /// How many more ranks the job has asked for there. `u32::MAX` if it has set no number.
+    wanted: u32,
+}
+
+impl Room<'_> {
+    fn free_slots(&self) -> u32 {
+        self.seat.free.min(self.wanted)
+    }
+}
+
+/// How well a host suits ranks that need a new one. Greater is better, and the fields are in order
+/// of weight.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Merit {
+    /// The job has no rank there, and all of the new ones fit.
+    is_spare: bool,
+    free_slots: u32,
+    /// Slots in use for each thousand that there are.
+    crowding: Reverse<u64>,
+    offer: Reverse<usize>,
 }
 
 impl<'a> Rooms<'a> {
@@ -24,70 +50,82 @@ impl<'a> Rooms<'a> {
         own: Vec<u32>,
         latecomers: &[usize],
     ) -> Self {
-        let selections = layout.demands.iter().map(|demand| {
-            let named = select(demand, &offers).0;
-            latecomers.iter().map(|&offer| (offer, None)).chain(named).collect()
-        });
-        Self { layout, selections: selections.collect(), offers, own }
+        let mut selections = Vec::new();
+        for demand in &layout.demands {
+            let mut selection = Selection::of(demand, &offers);
+            for &offer in latecomers {
+                selection.offers.entry(offer).or_insert(None);
+            }
+            selections.push(selection);
+        }
+        Self { layout, offers, own, selections }
     }
 
-    /// Puts ranks back where they were, unless other jobs have taken the room.
+    /// Puts ranks back where they were. Returns false if other jobs have taken the room.
     pub fn keep(&mut self, offer: usize, ranks: u32) -> bool {
-        let fits = Seat::new(self.layout, &self.offers, offer, None).limit >= ranks;
+        let fits = self.room(offer, None).seat.limit >= ranks;
         if fits {
             self.occupy(offer, ranks);
         }
         fits
     }
 
-    /// Returns an offer, and how many of the ranks it takes. The best is a spare that takes them
-    /// all, then the one with the most free slots, then the least crowded that can go past its own.
+    /// Returns the best offer for some of the program's `ranks`, and how many of them it takes.
     pub fn take(&mut self, program: usize, ranks: u32) -> Option<(usize, u32)> {
-        let candidates = self.selections[program].iter().filter_map(|(&offer, &selected)| {
-            let (seat, allowed) = self.seat(offer, selected);
-            let free = seat.free.min(allowed);
-            let is_spare = self.own[offer] == 0 && free >= ranks;
-            (seat.limit > 0 && (allowed > 0 || self.layout.oversubscribe)).then(|| {
-                let crowding =
-                    u64::from(self.offers[offer].used.slots) * 1000 / u64::from(seat.slots);
-                (is_spare, free, Reverse((crowding, offer)))
-            })
-        });
-        let (_, free, Reverse((_, offer))) = candidates.max()?;
-        let taken = free.clamp(1, ranks);
+        let best = self.rooms(program).filter_map(|room| self.merit(&room, ranks)).max()?;
+        let Reverse(offer) = best.offer;
+        // Past the slots, ranks are dealt one at a time.
+        let taken = best.free_slots.clamp(1, ranks);
         self.occupy(offer, taken);
         Some((offer, taken))
     }
 
-    /// For a task list: `wanted` more runners, or else one for each free slot. Returns how many each offer gets.
+    /// Places a task list's runners: `wanted` more, or else one for each free slot. Returns how
+    /// many each offer gets.
     pub fn fill(&mut self, wanted: Option<u32>) -> BTreeMap<usize, u32> {
+        let Some(wanted) = wanted else {
+            let vacant = self.rooms(0).filter(|room| room.free_slots() > 0);
+            return vacant.map(|room| (room.seat.offer, room.free_slots())).collect();
+        };
+
         let mut counts = BTreeMap::new();
-        if let Some(wanted) = wanted {
-            let taken = (0..wanted).map_while(|_| self.take(0, 1));
-            taken.for_each(|(offer, _)| *counts.entry(offer).or_default() += 1);
-        } else {
-            counts.extend(self.vacancies(0).filter(|&(_, free)| free > 0));
+        for _ in 0..wanted {
+            let Some((offer, _)) = self.take(0, 1) else { break };
+            *counts.entry(offer).or_default() += 1;
         }
         counts
     }
 
     /// How many more of the program's ranks would each have a slot.
     pub fn free_slots(&self, program: usize) -> u64 {
-        self.vacancies(program).map(|(_, free)| u64::from(free)).sum()
+        self.rooms(program).map(|room| u64::from(room.free_slots())).sum()
     }
 
-    fn vacancies(&self, program: usize) -> impl Iterator<Item = (usize, u32)> {
-        self.selections[program].iter().map(|(&offer, &slots)| {
-            let (seat, allowed) = self.seat(offer, slots);
-            (offer, seat.free.min(allowed))
+    /// `None` if the host cannot take any of the `ranks`.
+    fn merit(&self, room: &Room, ranks: u32) -> Option<Merit> {
+        let Seat { offer, limit, slots, .. } = room.seat;
+        if limit == 0 || (room.wanted == 0 && !self.layout.oversubscribe) {
+            return None;
+        }
+        Some(Merit {
+            is_spare: self.own[offer] == 0 && room.free_slots() >= ranks,
+            free_slots: room.free_slots(),
+            crowding: Reverse(u64::from(self.offers[offer].used.slots) * 1000 / u64::from(slots)),
+            offer: Reverse(offer),
         })
     }
 
-    /// With how many more ranks the job has asked for there.
-    fn seat(&self, offer: usize, selected: Option<u32>) -> (Seat<'a>, u32) {
-        let seat = Seat::new(self.layout, &self.offers, offer, selected);
-        let asked = selected.into_iter().chain(seat.asked).min();
-        (seat, asked.map_or(u32::MAX, |asked| asked.saturating_sub(self.own[offer])))
+    fn rooms(&self, program: usize) -> impl Iterator<Item = Room<'a>> {
+        self.selections[program].offers.iter().map(|(&offer, &slots)| self.room(offer, slots))
+    }
+
+    fn room(&self, offer: usize, selected: Option<u32>) -> Room<'a> {
+        let seat = Seat::new(self.layout, offer, &self.offers[offer], selected);
+        let wanted = match [selected, seat.asked].into_iter().flatten().min() {
+            Some(asked) => asked.saturating_sub(self.own[offer]),
+            None => u32::MAX,
+        };
+        Room { seat, wanted }
     }
 
     fn occupy(&mut self, offer: usize, ranks: u32) {

@@ -6,15 +6,17 @@ use rlaunch_wire::layout::{Layout, MapBy};
 
 use super::error::PlacementError;
 use super::offer::Offer;
-use super::seat::{Seat, select};
+use super::seat::{Seat, Selection};
 
 /// It may count room that the job cannot use, but never misses any.
 #[derive(Debug)]
 pub(crate) struct Shortfall {
+    /// How many ranks the job must find room for.
     needed: u64,
-    total_room: u64,
-    /// For each offer.
+    /// How many ranks each offer has room for.
     rooms: Vec<u64>,
+    /// The sum of `rooms`.
+    total_room: u64,
     /// By offer, the slots that each program which names that host asks for there.
     named: BTreeMap<usize, Vec<Option<u32>>>,
     /// How many programs name no host.
@@ -27,38 +29,53 @@ impl Shortfall {
         let asked = layout.demands.iter().filter_map(|demand| demand.ranks).map(u64::from).sum();
         let needed = match *error {
             PlacementError::TooLittle { ranks, .. } => ranks.max(asked),
-            // A host that it names is away, which no freed slot will mend.
+            // A host that the job names is away, which no freed slot will mend.
             PlacementError::UnknownHost { .. } => u64::MAX,
             _ => asked,
         };
-        let (mut named, mut unnamed) = (BTreeMap::<_, Vec<_>>::new(), 0);
+
+        let mut named = BTreeMap::<_, Vec<_>>::new();
+        let mut unnamed = 0;
         for demand in &layout.demands {
             if demand.hosts.is_empty() {
                 unnamed += 1;
                 continue;
             }
-            for (offer, slots) in select(demand, offers).0 {
+            for (offer, slots) in Selection::of(demand, offers).offers {
                 named.entry(offer).or_default().push(slots);
             }
         }
-        let mut shortfall =
-            Self { needed, total_room: 0, rooms: vec![0; offers.len()], named, unnamed };
-        offers.iter().enumerate().for_each(|(index, offer)| shortfall.update(layout, index, offer));
+
+        let rooms = vec![0; offers.len()];
+        let mut shortfall = Self { needed, rooms, total_room: 0, named, unnamed };
+        for (index, offer) in offers.iter().enumerate() {
+            shortfall.update(layout, index, offer);
+        }
         shortfall
     }
 
     /// What is in use of the offer with this index has changed.
     pub fn update(&mut self, layout: &Layout, index: usize, offer: &Offer) {
-        let room_for = |selected, programs: u64| {
-            let seat = Seat::new(layout, std::slice::from_ref(offer), 0, selected);
+        let room_for = |programs: u64, selected| {
+            let seat = Seat::new(layout, index, offer, selected);
+            let limit = u64::from(seat.limit);
             let is_capped = !layout.oversubscribe && layout.map_by != MapBy::Cycle;
-            let asked = seat.asked.filter(|_| is_capped).unwrap_or(u32::MAX);
-            u64::from(seat.limit).min(u64::from(asked) * programs)
+            let each = match seat.asked {
+                Some(asked) if is_capped => asked,
+                _ => u32::MAX,
+            };
+            limit.min(u64::from(each) * programs)
         };
-        let named = self.named.get(&index).into_iter().flatten();
-        let room =
-            room_for(None, self.unnamed) + named.map(|&slots| room_for(slots, 1)).sum::<u64>();
-        self.total_room = self.total_room - std::mem::replace(&mut self.rooms[index], room) + room;
+
+        let mut room = room_for(self.unnamed, None);
+        if let Some(named) = self.named.get(&index) {
+            for &selected in named {
+                room += room_for(1, selected);
+            }
+        }
+        self.total_room -= self.rooms[index];
+        self.total_room += room;
+        self.rooms[index] = room;
     }
 
     pub fn may_fit(&self) -> bool {

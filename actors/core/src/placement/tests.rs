@@ -2,8 +2,6 @@ use rlaunch_wire::cpus::{Level, Shape};
 use rlaunch_wire::host::{HostSpec, Slots};
 use rlaunch_wire::layout::{Demand, MapBy};
 
-use super::error::CORES;
-use super::offer::max_slots;
 use super::*;
 
 fn hosts(slots: &[Slots]) -> Vec<HostSpec> {
@@ -91,7 +89,9 @@ fn every_rank_gets_one_place_within_the_limits() {
         let kinds = (0..rng.usize(1..6))
             .map(|_| [Slots::One, Slots::PerCore, Slots::Declared(rng.u32(..5))][rng.usize(..3)]);
         let mut hosts = hosts(&kinds.collect::<Vec<_>>());
-        hosts.iter_mut().for_each(|host| host.max_slots = rng.bool().then(|| rng.u32(4..8)));
+        for host in &mut hosts {
+            host.max_slots = rng.bool().then(|| rng.u32(4..8));
+        }
         let sizes = Vec::from_iter((0..rng.usize(1..3)).map(|_| rng.u32(1..12)));
         let layout = Layout {
             oversubscribe: rng.bool(),
@@ -103,7 +103,7 @@ fn every_rank_gets_one_place_within_the_limits() {
         for (at, share) in placement.shares() {
             let limit = match hosts[at].slots {
                 Slots::Declared(slots) if !layout.oversubscribe => slots,
-                _ => max_slots(&hosts[at]),
+                _ => hosts[at].slot_limit(),
             };
             assert!(share.size() <= limit, "seed {seed}");
             ranks.extend(share.ranks().map(|(rank, _)| rank));
@@ -116,8 +116,8 @@ fn every_rank_gets_one_place_within_the_limits() {
 #[test]
 fn bound_ranks_go_only_where_there_are_free_cores() {
     use rlaunch_wire::cpus::Binding;
-    let (hosts, two_sockets) =
-        (hosts(&[Slots::PerCore; 2]), Shape { objects: [16, 8, 2, 2, 2], gpus: 0 });
+    let hosts = hosts(&[Slots::PerCore; 2]);
+    let two_sockets = Shape { objects: [16, 8, 2, 2, 2], gpus: 0 };
     let spell = |binding, ranks, cores| {
         let demands = vec![Demand { ranks, ..Demand::default() }];
         let layout = Layout { demands, binding: Some(binding), ..Layout::default() };
@@ -131,7 +131,7 @@ fn bound_ranks_go_only_where_there_are_free_cores() {
     assert_eq!(spell(quads, Some(2), 6).unwrap(), "bb");
     assert_eq!(
         spell(quads, Some(5), 0),
-        Err(PlacementError::TooLittle { of: &CORES, ranks: 5, room: 4 })
+        Err(PlacementError::TooLittle { of: Resource::Cores, ranks: 5, room: 4 })
     );
     assert_eq!(spell(Binding { may_overload: true, ..quads }, Some(5), 0).unwrap(), "aabba");
     assert_eq!(spell(Binding { map_by: Level::HwThread, ..quads }, None, 0).unwrap(), "aaaabbbb");

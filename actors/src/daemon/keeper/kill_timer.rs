@@ -12,7 +12,7 @@ use rlaunch_wire::policy::Policy;
 
 pub(in crate::daemon) struct KillTimer {
     timer: Timer,
-    /// After the keeper's deadline, and before the head's.
+    /// From the keeper's deadline to the kill, which must come before the head's deadline.
     delay: Duration,
 }
 
@@ -24,7 +24,8 @@ impl KillTimer {
     }
 
     pub fn set(&mut self, keepers_deadline: Time) {
-        let at = Expiration::OneShot((keepers_deadline + self.delay - Time::default()).into());
-        let _ = self.timer.set(at, TimerSetTimeFlags::TFD_TIMER_ABSTIME);
+        let since_boot = keepers_deadline + self.delay - Time::default();
+        let expiration = Expiration::OneShot(since_boot.into());
+        let _ = self.timer.set(expiration, TimerSetTimeFlags::TFD_TIMER_ABSTIME);
     }
 }

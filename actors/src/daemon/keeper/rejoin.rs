@@ -9,12 +9,10 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
-use nix::unistd::{Pid, dup2_stdin, dup2_stdout, geteuid};
-
-use crate::os::pipe::send_descriptor;
-use crate::os::process::{self, Process};
-use crate::os::receive_descriptor;
+use nix::unistd::{Pid, dup2_stdin, dup2_stdout};
+use rlaunch_os::process::{self, Process};
+use rlaunch_os::unix_socket::check_same_user;
+use rlaunch_os::{receive_descriptor, send_descriptor};
 
 /// The byte that goes with each descriptor.
 const INPUT: u8 = 1;
@@ -23,12 +21,18 @@ const OUTPUT: u8 = 2;
 /// Returns when the keeper has no more use for the agent, which lasts only as long as this process.
 pub(super) fn offer_pipes(daemon: Pid) -> io::Result<()> {
     nix::sys::prctl::set_name(c"rlaunch-rejoin")?;
-    let keeper = UnixStream::connect_addr(&address_of(Process::read(daemon)?.parent)?)?;
-    check_user(&keeper)?;
+    let keeper_pid = Process::read(daemon)?.parent;
+    let keeper = UnixStream::connect_addr(&address_of(keeper_pid)?)?;
+    check_same_user(&keeper)?;
     send_streams(&keeper)?;
+
+    // Wait until the keeper hangs up, or the agent does. What comes on standard input is the daemon's.
     let input = io::stdin();
-    let ends = [(keeper.as_fd(), PollFlags::POLLIN), (input.as_fd(), PollFlags::empty())];
-    poll(&mut ends.map(|(fd, events)| PollFd::new(fd, events)), PollTimeout::NONE)?;
+    let mut ends = [
+        PollFd::new(keeper.as_fd(), PollFlags::POLLIN),
+        PollFd::new(input.as_fd(), PollFlags::empty()),
+    ];
+    poll(&mut ends, PollTimeout::NONE)?;
     Ok(())
 }
 
@@ -40,13 +44,19 @@ pub(super) fn send_streams(socket: &UnixStream) -> io::Result<()> {
 /// Adopts one of the streams, without waiting. Returns whether that was the last.
 pub(in crate::daemon) fn receive_stream(socket: impl AsFd) -> io::Result<bool> {
     match receive_descriptor(socket)? {
-        (INPUT, Some(input)) => Ok(dup2_stdin(input).map(|()| false)?),
-        (OUTPUT, Some(output)) => Ok(dup2_stdout(output).map(|()| true)?),
+        (INPUT, Some(input)) => {
+            dup2_stdin(input)?;
+            Ok(false)
+        }
+        (OUTPUT, Some(output)) => {
+            dup2_stdout(output)?;
+            Ok(true)
+        }
         _ => Err(io::ErrorKind::UnexpectedEof.into()),
     }
 }
 
-/// A keeper's side.
+/// Where a keeper takes the calls of new agents.
 pub(super) struct Rejoins {
     /// `None` if another process has taken its address.
     listener: Option<UnixListener>,
@@ -56,37 +66,42 @@ pub(super) struct Rejoins {
 
 impl Rejoins {
     pub fn listen() -> Self {
-        let listener = address_of(Pid::this()).and_then(|at| UnixListener::bind_addr(&at)).ok();
-        Self { listener: listener.filter(|it| it.set_nonblocking(true).is_ok()), caller: None }
+        Self { listener: bind().ok(), caller: None }
     }
 
+    /// When one of these is readable, call [`Self::advance`].
     pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.listener.iter().map(AsFd::as_fd).chain(self.caller.iter().map(AsFd::as_fd))
     }
 
     /// Takes what has come, without waiting. Returns whether the standard streams are now a new agent's.
     pub fn advance(&mut self) -> bool {
-        let call = self.listener.as_ref().and_then(|listener| listener.accept().ok());
-        if let Some((caller, _)) = call.filter(|(caller, _)| check_user(caller).is_ok()) {
+        if let Some(listener) = &self.listener
+            && let Ok((caller, _)) = listener.accept()
+            && check_same_user(&caller).is_ok()
+        {
             self.caller = Some(caller);
         }
-        let received = self.caller.as_ref().map_or(Ok(false), receive_stream);
-        if received.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::WouldBlock) {
-            self.caller = None;
+
+        let Some(caller) = &self.caller else { return false };
+        match receive_stream(caller) {
+            Ok(was_last) => was_last,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => false,
+            Err(_) => {
+                self.caller = None;
+                false
+            }
         }
-        received.unwrap_or(false)
     }
 }
 
-/// It has no file, so it needs no directory and leaves nothing behind.
+fn bind() -> io::Result<UnixListener> {
+    let listener = UnixListener::bind_addr(&address_of(Pid::this())?)?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+/// An abstract address has no file, so it needs no directory and leaves nothing behind.
 fn address_of(keeper: Pid) -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(format!("rlaunch-keeper-{:x}-{keeper}", process::space()))
-}
-
-/// Any user can listen at such an address, or call it.
-fn check_user(socket: &UnixStream) -> io::Result<()> {
-    match getsockopt(socket, PeerCredentials)?.uid() == geteuid().as_raw() {
-        true => Ok(()),
-        false => Err(io::ErrorKind::PermissionDenied.into()),
-    }
 }

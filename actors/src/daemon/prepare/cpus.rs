@@ -10,73 +10,146 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use rlaunch_core::binding::{Cpus, Place, assign, pin};
+use rlaunch_os as os;
 use rlaunch_wire::cpus::Binding;
 use rlaunch_wire::job::{JobSpec, Share, StartError};
 use rlaunch_wire::{Rank, exit};
 
 use crate::daemon::host::HostInfo;
-use crate::os;
 
 /// Each lost race means that another job has won one, so this many are never needed.
 const MAX_RACES: usize = 100;
+/// A socket's address has room for 107 bytes.
+const MAX_HOST_CHARS: usize = 64;
 
+/// One rank's hold on its CPUs, with a socket for each.
 pub(super) type Claim = Vec<UnixDatagram>;
 
+/// How one job's ranks are bound on this host.
 #[derive(Default)]
 pub(super) struct Bound {
+    /// A rank that is not bound is not listed.
     pub cpus: BTreeMap<Rank, Cpus>,
+    /// Empty unless the binding numbers the ranks.
     pub local_ranks: BTreeMap<Rank, u32>,
     pub claims: BTreeMap<Rank, Claim>,
+    /// For the user.
     pub notes: Vec<String>,
 }
 
 pub(super) fn bind(host: &HostInfo, spec: &JobSpec, share: &Share) -> Result<Bound, StartError> {
-    let (ranks, mut bound) = (|| share.ranks().map(|(rank, _)| rank), Bound::default());
+    let ranks: Vec<Rank> = share.ranks().map(|(rank, _)| rank).collect();
     let local_ranks = share.first_local_rank..share.first_local_rank + share.size();
-    if let Some(binding) = spec.binding.filter(|binding| binding.numbers_as_chosen) {
-        let places = assign(&host.hardware, &binding, local_ranks.clone(), &Cpus::new());
-        bound.local_ranks.extend(ranks().zip(places.iter().map(|place| place.chosen_for)));
-    }
-    if let Some(pinning) = &spec.launch.pinning {
-        let cpus = pin(&host.hardware, pinning, share);
-        bound.cpus.extend(ranks().zip(cpus.map_err(|why| StartError::lasting(exit::USAGE, why))?));
-    } else if let Some(binding) = spec.binding.filter(|binding| binding.bind_to.is_some()) {
-        let (places, claims) = choose(host, &binding, local_ranks);
-        let is_short = !binding.may_overload && places.iter().any(|place| place.is_shared);
-        if !(is_short && binding.is_optional) {
-            let warning = "too few cores are free, so some ranks share theirs with others";
-            bound.notes.extend(is_short.then(|| warning.into()));
-            bound.claims.extend(ranks().zip(claims));
-            bound.cpus.extend(ranks().zip(places.into_iter().map(|place| place.bound)));
+    let mut bound = Bound::default();
+
+    if let Some(binding) = &spec.binding
+        && binding.numbers_as_chosen
+    {
+        let places = assign(&host.hardware, binding, local_ranks.clone(), &Cpus::new());
+        for (&rank, place) in ranks.iter().zip(places) {
+            bound.local_ranks.insert(rank, place.chosen_for);
         }
     }
+
+    if let Some(pinning) = &spec.launch.pinning {
+        let pinned = pin(&host.hardware, pinning, share)
+            .map_err(|missing| StartError::lasting(exit::USAGE, missing.to_string()))?;
+        bound.cpus = ranks.iter().copied().zip(pinned).collect();
+    } else if let Some(binding) = &spec.binding
+        && binding.bind_to.is_some()
+    {
+        bound.take(&ranks, binding, choose(host, binding, local_ranks));
+    }
+
     if spec.binding.is_some_and(|binding| binding.is_reported) {
-        bound.notes.extend(ranks().map(|rank| match bound.cpus.get(&rank) {
-            Some(cpus) => format!("rank {rank} is bound to {}", host.hardware.describe(cpus)),
-            None => format!("rank {rank} is not bound"),
-        }));
+        bound.report(&ranks, host);
     }
     Ok(bound)
 }
 
-fn choose(host: &HostInfo, binding: &Binding, ranks: Range<u32>) -> (Vec<Place>, Vec<Claim>) {
-    // Pretend hosts claim under their own names, so each has all of this machine's CPUs.
-    let is_real = !host.is_single_machine || [&os::host_name(), "localhost"].contains(&&*host.name);
-    let prefix: String = host.name.chars().take(if is_real { 0 } else { 64 }).collect();
-    let name = |cpu| SocketAddr::from_abstract_name(format!("rlaunch/{prefix}/cpu{cpu}"));
-    let is_taken =
-        |&cpu: &u32| name(cpu).and_then(|n| UnixDatagram::unbound()?.connect_addr(&n)).is_ok();
+impl Bound {
+    /// Binds the ranks as chosen, unless cores are short and the binding is optional.
+    fn take(&mut self, ranks: &[Rank], binding: &Binding, choice: Choice) {
+        let is_short = !binding.may_overload && choice.places.iter().any(|place| place.is_shared);
+        if is_short && binding.is_optional {
+            return;
+        }
+        if is_short {
+            self.notes
+                .push("too few cores are free, so some ranks share theirs with others".into());
+        }
+        self.claims = ranks.iter().copied().zip(choice.claims).collect();
+        for (&rank, place) in ranks.iter().zip(choice.places) {
+            self.cpus.insert(rank, place.bound);
+        }
+    }
+
+    fn report(&mut self, ranks: &[Rank], host: &HostInfo) {
+        for rank in ranks {
+            let note = match self.cpus.get(rank) {
+                Some(cpus) => format!("rank {rank} is bound to {}", host.hardware.describe(cpus)),
+                None => format!("rank {rank} is not bound"),
+            };
+            self.notes.push(note);
+        }
+    }
+}
+
+/// A place for each rank, in order.
+struct Choice {
+    places: Vec<Place>,
+    /// Empty if the sockets could not be had, as for want of descriptors.
+    claims: Vec<Claim>,
+}
+
+fn choose(host: &HostInfo, binding: &Binding, local_ranks: Range<u32>) -> Choice {
+    let sockets = CpuSockets::of(host);
     let mut races = 0;
     loop {
-        let taken = Cpus::from_iter(host.hardware.cpus().filter(is_taken));
-        let (places, mut held) = (assign(&host.hardware, binding, ranks.clone(), &taken), taken);
-        let claims = places.iter().map(|place| {
-            let free = place.held.iter().filter(|&&cpu| held.insert(cpu));
-            free.map(|&cpu| UnixDatagram::bind_addr(&name(cpu)?)).collect::<io::Result<Claim>>()
-        });
-        match claims.collect::<io::Result<_>>() {
+        let taken: Cpus = host.hardware.cpus().filter(|&cpu| sockets.probe(cpu).is_ok()).collect();
+        let places = assign(&host.hardware, binding, local_ranks.clone(), &taken);
+        match sockets.claim(&places, taken) {
             Err(error) if error.kind() == ErrorKind::AddrInUse && races < MAX_RACES => races += 1,
-            claims => return (places, claims.unwrap_or_default()),
+            claims => return Choice { places, claims: claims.unwrap_or_default() },
         }
+    }
+}
+
+/// The sockets that stand for one host's CPUs.
+struct CpuSockets {
+    /// Empty for a real host. Pretend hosts have their names here, so each has all of the machine's CPUs.
+    host: String,
+}
+
+impl CpuSockets {
+    fn of(host: &HostInfo) -> Self {
+        let is_pretend =
+            host.is_single_machine && host.name != "localhost" && host.name != os::host_name();
+        let name = if is_pretend { host.name.as_str() } else { "" };
+        Self { host: name.chars().take(MAX_HOST_CHARS).collect() }
+    }
+
+    fn address(&self, cpu: u32) -> io::Result<SocketAddr> {
+        SocketAddr::from_abstract_name(format!("rlaunch/{}/cpu{cpu}", self.host))
+    }
+
+    /// Succeeds if some job holds the CPU.
+    fn probe(&self, cpu: u32) -> io::Result<()> {
+        UnixDatagram::unbound()?.connect_addr(&self.address(cpu)?)
+    }
+
+    /// Claims each place's CPUs, but for those that are `taken` or that an earlier place has.
+    fn claim(&self, places: &[Place], mut taken: Cpus) -> io::Result<Vec<Claim>> {
+        let mut claims = Vec::new();
+        for place in places {
+            let mut claim = Claim::new();
+            for &cpu in &place.held {
+                if taken.insert(cpu) {
+                    claim.push(UnixDatagram::bind_addr(&self.address(cpu)?)?);
+                }
+            }
+            claims.push(claim);
+        }
+        Ok(claims)
     }
 }

@@ -1,7 +1,7 @@
 //! Writes a job's preloaded files into a folder of its own, and gives that up afterwards.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -12,18 +12,20 @@ use actix::Recipient;
 use bytes::Bytes;
 use rlaunch_core::daemon::{DaemonInput, ResourceInput};
 use rlaunch_core::text::size;
-use rlaunch_wire::AttemptId;
+use rlaunch_os as os;
 use rlaunch_wire::job::JobSpec;
 use rlaunch_wire::needs::{FileKind, Preload, PreloadedFile};
 use rlaunch_wire::results::{FileSample, Survey};
+use rlaunch_wire::{AttemptId, JobId};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::daemon::environment;
 use crate::daemon::inventory::{Inventory, Stamp};
 use crate::daemon::scratch::Scratch;
 use crate::driver::{Feed, off_thread};
-use crate::{os, preload};
+use crate::preload;
 
+/// `None` while pieces are still to come.
 type Completion = Option<Result<Folder, String>>;
 
 /// A folder that has all the job's preloaded files.
@@ -42,19 +44,23 @@ struct Copies {
 }
 
 impl Folder {
+    /// The attempt has sent these files back.
     pub fn note_sent(&self, attempt: AttemptId, files: Vec<Stamp>) {
         self.copies.send_modify(|copies| {
             copies.in_transit.insert(attempt, files);
         });
     }
 
+    /// What the attempt has sent back is now safe.
     pub fn note_stored(&self, attempt: AttemptId) {
         self.copies.send_modify(|copies| {
-            copies.safe.add(copies.in_transit.remove(&attempt).unwrap_or_default());
+            if let Some(files) = copies.in_transit.remove(&attempt) {
+                copies.safe.add(files);
+            }
         });
     }
 
-    /// It blocks. What is in transit counts as fetched, since the head knows if it is not.
+    /// Looks for results that are only here, and blocks meanwhile. What is in transit counts as fetched, since the head knows if it is not.
     pub fn survey(&self) -> Survey {
         let Copies { mut safe, in_transit } = self.copies.borrow().clone();
         safe.add(in_transit.into_values().flatten());
@@ -70,68 +76,55 @@ pub(super) struct Download {
     preload: Arc<Preload>,
     pieces: mpsc::UnboundedSender<Bytes>,
     completion: watch::Receiver<Completion>,
-    /// With the folder, if that stays.
+    /// What the thread returns: the folder, if that stays.
     ended: oneshot::Receiver<Option<PathBuf>>,
 }
 
 impl Download {
     pub fn start(
         spec: &JobSpec,
-        mut preload: Preload,
+        preload: Preload,
         daemon: Recipient<Feed<DaemonInput>>,
     ) -> io::Result<Self> {
-        let job = spec.id.job;
-        let listed = Arc::new(preload.clone());
-        let temporary = environment::of_program(spec, &spec.launch.programs[0], &[])
-            .remove(OsStr::new("TMPDIR"));
-        let (pieces, mut arrivals) = mpsc::unbounded_channel();
+        let preload = Arc::new(preload);
+        let mut env = environment::of_program(spec, &spec.launch.programs[0], &[]);
+        let (pieces, arrivals) = mpsc::unbounded_channel();
         let (complete, completion) = watch::channel(None);
-        let tell = move |input| daemon.do_send(Feed(DaemonInput::Resources(job, input)));
-        let hold_folder = move || {
-            preload.directory =
-                preload.directory.or(temporary.filter(|path| Path::new(path).is_dir()));
-            let pieces = std::iter::from_fn(|| arrivals.blocking_recv());
-            let (scratch, folder) = match receive(&preload, pieces, || tell(ResourceInput::Stored))
-            {
-                Ok(received) => received?,
-                Err(why) => {
-                    tell(ResourceInput::Discarded);
-                    complete.send_replace(Some(Err(why)));
-                    return None;
-                }
-            };
-            complete.send_replace(Some(Ok(folder.clone())));
-            while arrivals.blocking_recv().is_some() {}
-            let safe = folder.copies.borrow().safe.clone();
-            let is_gone = safe.remove_if_safe(&folder.path);
-            scratch.disown_preload_dir();
-            (!is_gone).then_some(folder.path)
+        let writer = FolderWriter {
+            job: spec.id.job,
+            preload: preload.clone(),
+            tmpdir: env.remove(OsStr::new("TMPDIR")),
+            arrivals,
+            piece: Bytes::new(),
+            daemon,
         };
         let (end, ended) = oneshot::channel();
-        std::thread::Builder::new().spawn(move || end.send(hold_folder()))?;
-        Ok(Self { preload: listed, pieces, completion, ended })
+        std::thread::Builder::new().spawn(move || end.send(writer.run(&complete)))?;
+        Ok(Self { preload, pieces, completion, ended })
     }
 
     pub fn store(&self, piece: Bytes) {
         let _ = self.pieces.send(piece);
     }
 
-    /// `None` until all is in it.
+    /// `None` until all files are in the folder.
     pub fn folder(&self) -> Option<Folder> {
         self.completion.borrow().clone()?.ok()
     }
 
-    /// Resolves to the folder, once all is in it.
+    /// Resolves to the folder, once all files are in it.
     pub fn completion(&self) -> impl Future<Output = Result<PathBuf, String>> + use<> {
         let mut completion = self.completion.clone();
         async move {
-            let outcome = completion.wait_for(Option::is_some).await.ok().and_then(|c| c.clone());
-            let folder = outcome.ok_or("its preloaded files were given up")??;
+            let Ok(outcome) = completion.wait_for(Option::is_some).await else {
+                return Err("its preloaded files were given up".into());
+            };
+            let folder = outcome.clone().expect("it has waited for one")?;
             Ok(folder.path)
         }
     }
 
-    /// From this host's copy, for another host.
+    /// Reads a piece from this host's copy, for another host.
     pub fn read(&self, number: u64) -> impl Future<Output = Result<Bytes, String>> + use<> {
         let files = self.preload.clone();
         let folder = self.completion();
@@ -150,60 +143,142 @@ impl Download {
     }
 }
 
-/// `None` if the pieces end before the files do.
-fn receive(
-    preload: &Preload,
-    mut pieces: impl Iterator<Item = Bytes>,
-    stored: impl Fn(),
-) -> Result<Option<(Scratch, Folder)>, String> {
-    let parent = preload.directory.clone().map_or_else(std::env::temp_dir, PathBuf::from);
-    let explain = |error: io::Error| {
-        format!(
-            "cannot store {} of preloaded files in {}: {}\n\
-             make room there, or set preload.directory",
-            size(preload.bytes()),
-            parent.display(),
-            os::describe(&error)
-        )
-    };
-    let mut scratch = Scratch::new("")
-        .map_err(|error| format!("cannot use /dev/shm: {}", os::describe(&error)))?;
-    let folder = scratch.add_preload_dir(&parent).map_err(explain)?;
-    let Some(mut piece) = pieces.next() else { return Ok(None) };
-    for listed in &preload.files {
-        let Some(mut file) = create(&folder, listed).map_err(explain)? else { continue };
+/// The state of a [`Download`]'s thread.
+struct FolderWriter {
+    job: JobId,
+    preload: Arc<Preload>,
+    /// The job's `TMPDIR`, which this host may lack.
+    tmpdir: Option<OsString>,
+    /// It closes when the job gives the folder up.
+    arrivals: mpsc::UnboundedReceiver<Bytes>,
+    /// What has yet to be written of the latest piece.
+    piece: Bytes,
+    daemon: Recipient<Feed<DaemonInput>>,
+}
+
+/// Why a folder was not filled.
+enum Unfilled {
+    GivenUp,
+    Io(io::Error),
+    /// In words for the user.
+    Failed(String),
+}
+
+impl From<io::Error> for Unfilled {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+impl FolderWriter {
+    /// Fills the folder, and holds it until it is given up. Returns the folder if that stays.
+    fn run(mut self, complete: &watch::Sender<Completion>) -> Option<PathBuf> {
+        let parent = self.parent();
+        let why = match self.fill(&parent) {
+            Ok((scratch, folder)) => {
+                complete.send_replace(Some(Ok(folder.clone())));
+                return self.hold(scratch, folder);
+            }
+            Err(Unfilled::GivenUp) => return None,
+            Err(Unfilled::Failed(why)) => why,
+            Err(Unfilled::Io(error)) => format!(
+                "cannot store {} of preloaded files in {}: {}\n\
+                 make room there, or set preload.directory",
+                size(self.preload.bytes()),
+                parent.display(),
+                os::describe(&error)
+            ),
+        };
+        self.tell(ResourceInput::Discarded);
+        complete.send_replace(Some(Err(why)));
+        None
+    }
+
+    fn tell(&self, input: ResourceInput) {
+        self.daemon.do_send(Feed(DaemonInput::Resources(self.job, input)));
+    }
+
+    /// The directory in which to make the folder.
+    fn parent(&self) -> PathBuf {
+        if let Some(chosen) = &self.preload.directory {
+            return chosen.into();
+        }
+        match &self.tmpdir {
+            Some(tmpdir) if Path::new(tmpdir).is_dir() => tmpdir.into(),
+            _ => std::env::temp_dir(),
+        }
+    }
+
+    /// The scratch directory lets a keeper find the folder, should this daemon die.
+    fn fill(&mut self, parent: &Path) -> Result<(Scratch, Folder), Unfilled> {
+        let mut scratch = Scratch::new("").map_err(|error| {
+            Unfilled::Failed(format!("cannot use /dev/shm: {}", os::describe(&error)))
+        })?;
+        let folder = scratch.add_preload_dir(parent)?;
+
+        let preload = self.preload.clone();
+        self.await_piece()?;
+        for listed in &preload.files {
+            if let Some(file) = create(&folder, listed)? {
+                self.write(file, listed)?;
+            }
+        }
+        check_links(&folder, &preload).map_err(Unfilled::Failed)?;
+        date_directories(&folder, &preload)?;
+
+        let safe = take_inventory(&folder, &preload)?;
+        scratch.record_inventory(&safe);
+        // The last piece counts as stored only now that the folder is complete.
+        self.tell(ResourceInput::Stored);
+        let copies = watch::Sender::new(Copies { safe, in_transit: BTreeMap::new() });
+        Ok((scratch, Folder { path: folder, copies }))
+    }
+
+    fn await_piece(&mut self) -> Result<(), Unfilled> {
+        self.piece = self.arrivals.blocking_recv().ok_or(Unfilled::GivenUp)?;
+        Ok(())
+    }
+
+    fn write(&mut self, mut file: File, listed: &PreloadedFile) -> Result<(), Unfilled> {
         let mut left = listed.bytes;
         let mut checksum = crc32fast::Hasher::new();
         while left > 0 {
-            if piece.is_empty() {
-                stored();
-                let Some(next) = pieces.next() else { return Ok(None) };
-                piece = next;
+            if self.piece.is_empty() {
+                self.tell(ResourceInput::Stored);
+                self.await_piece()?;
             }
-            let own = piece.split_to(left.min(piece.len() as u64) as usize);
-            file.write_all(&own).map_err(explain)?;
-            checksum.update(&own);
-            left -= own.len() as u64;
+            let length = left.min(self.piece.len() as u64);
+            let bytes = self.piece.split_to(length as usize);
+            file.write_all(&bytes)?;
+            checksum.update(&bytes);
+            left -= length;
         }
+
         if checksum.finalize() != listed.crc32 {
-            return Err(format!(
+            return Err(Unfilled::Failed(format!(
                 "{} arrived with the wrong checksum\nit must not change until the job has ended",
                 listed.source.display()
-            ));
+            )));
         }
-        file.set_permissions(Permissions::from_mode(listed.mode)).map_err(explain)?;
-        file.set_modified(listed.modified.into()).map_err(explain)?;
+        file.set_permissions(Permissions::from_mode(listed.mode))?;
+        file.set_modified(listed.modified.into())?;
+        Ok(())
     }
-    check_links(&folder, preload)?;
-    date_directories(&folder, preload).map_err(explain)?;
-    let safe = take_inventory(&folder, preload).map_err(explain)?;
-    scratch.record_inventory(&safe);
-    stored();
-    let copies = watch::Sender::new(Copies { safe, in_transit: BTreeMap::new() });
-    Ok(Some((scratch, Folder { path: folder, copies })))
+
+    /// Waits until the folder is given up, and then removes it unless it holds results.
+    fn hold(mut self, scratch: Scratch, folder: Folder) -> Option<PathBuf> {
+        // Or the last piece's memory would be kept for the whole job.
+        self.piece = Bytes::new();
+        while self.arrivals.blocking_recv().is_some() {}
+
+        let safe = folder.copies.borrow().safe.clone();
+        let is_gone = safe.remove_if_safe(&folder.path);
+        scratch.disown_preload_dir();
+        if is_gone { None } else { Some(folder.path) }
+    }
 }
 
-/// Returns a plain file, to be filled.
+/// Makes one entry of the folder. A plain file is returned, to be filled.
 fn create(folder: &Path, listed: &PreloadedFile) -> io::Result<Option<File>> {
     let path = folder.join(&listed.name);
     match &listed.kind {
@@ -228,7 +303,7 @@ fn check_links(folder: &Path, preload: &Preload) -> Result<(), String> {
             broken.push((&listed.name, Path::new(target)));
         }
     }
-    // The others may only lead to one that leads out of the folder.
+    // An absolute link is named first, since the others may be broken only because they lead to it.
     let Some((name, target)) = broken.iter().max_by_key(|(_, target)| target.is_absolute()) else {
         return Ok(());
     };
@@ -240,7 +315,7 @@ fn check_links(folder: &Path, preload: &Preload) -> Result<(), String> {
     ))
 }
 
-/// Only once they are full, since each new entry changes a directory's time.
+/// Sets the directories' times. That comes once they are full, since each new entry changes a directory's time.
 fn date_directories(folder: &Path, preload: &Preload) -> io::Result<()> {
     for listed in preload.files.iter().filter(|listed| listed.kind == FileKind::Directory) {
         File::open(folder.join(&listed.name))?.set_modified(listed.modified.into())?;

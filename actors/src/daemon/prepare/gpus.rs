@@ -6,20 +6,25 @@ use std::ffi::{OsStr, OsString};
 use std::rc::Rc;
 
 use rlaunch_core::text::count;
+use rlaunch_os::gpus::{self, CUDA, HIP, Installed, ROCR, VisibleGpus};
 use rlaunch_wire::Rank;
 use rlaunch_wire::job::{JobSpec, Share};
 
 use crate::daemon::environment;
-use crate::os::gpus::{self, CUDA, HIP, Installed, ROCR, VisibleGpus};
 
+/// The ids of the GPUs that this daemon's ranks hold.
+type Taken = Rc<RefCell<BTreeSet<String>>>;
+
+/// This host's GPUs.
 pub(in crate::daemon) struct Pool {
-    installed: Installed,
-    taken: Rc<RefCell<BTreeSet<String>>>,
+    installed: Option<Installed>,
+    taken: Taken,
 }
 
+/// One rank's hold on its GPUs. Dropping it frees them.
 pub(super) struct GpuClaim {
     ids: Vec<String>,
-    taken: Rc<RefCell<BTreeSet<String>>>,
+    taken: Taken,
 }
 
 impl Drop for GpuClaim {
@@ -28,7 +33,22 @@ impl Drop for GpuClaim {
     }
 }
 
-type Assigned = BTreeMap<Rank, VisibleGpus>;
+/// The GPUs of one job's ranks here.
+#[derive(Default)]
+pub(super) struct Assigned {
+    pub visible: BTreeMap<Rank, VisibleGpus>,
+    pub claims: BTreeMap<Rank, GpuClaim>,
+}
+
+impl Assigned {
+    /// Lets each rank see the GPUs of all, since torchrun's scripts pick their own by their local rank.
+    pub fn show_all_to_each(&mut self) {
+        let all: Vec<String> = self.visible.values().flat_map(|own| own.ids.clone()).collect();
+        for own in self.visible.values_mut() {
+            own.ids.clone_from(&all);
+        }
+    }
+}
 
 impl Pool {
     pub fn discover() -> Self {
@@ -37,54 +57,64 @@ impl Pool {
 
     /// How many GPUs a job may use that brings no list of its own.
     pub fn size(&self) -> u32 {
-        self.offer(&environment::of_this_host().collect()).ids.len() as u32
+        let env = environment::of_this_host().collect();
+        self.offer(&env).ids.len() as u32
     }
 
-    pub(super) fn claim(
-        &self,
-        spec: &JobSpec,
-        share: &Share,
-    ) -> Result<(Assigned, BTreeMap<Rank, GpuClaim>), String> {
-        let Some(each) = spec.launch.needs.gpus_per_rank else { return Ok(Default::default()) };
-        let programs = spec.launch.programs.iter();
-        let offers =
-            Vec::from_iter(programs.map(|p| self.offer(&environment::of_program(spec, p, &[]))));
-        let (mut assigned, mut claims) = (Assigned::new(), BTreeMap::new());
+    pub(super) fn assign(&self, spec: &JobSpec, share: &Share) -> Result<Assigned, String> {
+        let mut assigned = Assigned::default();
+        let Some(per_rank) = spec.launch.needs.gpus_per_rank else { return Ok(assigned) };
+        let per_rank = per_rank as usize;
+
+        let mut offers = Vec::new();
+        for program in &spec.launch.programs {
+            offers.push(self.offer(&environment::of_program(spec, program, &[])));
+        }
+
         for (rank, program) in share.ranks() {
             let VisibleGpus { variable, ids: offered } = &offers[program];
-            let free = offered.iter().filter(|&id| self.taken.borrow_mut().insert(id.clone()));
-            let ids = Vec::from_iter(free.take(each as usize).cloned());
-            claims.insert(rank, GpuClaim { ids: ids.clone(), taken: self.taken.clone() });
-            if ids.len() < each as usize {
+            let claim = self.claim(offered, per_rank);
+            if claim.ids.len() < per_rank {
                 let gpus = count(offered.len(), "GPU");
                 return Err(format!(
                     "too few of its {gpus} are free\nlook at {variable}, there and here"
                 ));
             }
-            assigned.insert(rank, VisibleGpus { variable, ids });
+            assigned.visible.insert(rank, VisibleGpus { variable, ids: claim.ids.clone() });
+            assigned.claims.insert(rank, claim);
         }
-        Ok((assigned, claims))
+        Ok(assigned)
     }
 
+    /// Takes up to `wanted` of the offered GPUs that are free.
+    fn claim(&self, offered: &[String], wanted: usize) -> GpuClaim {
+        let mut taken = self.taken.borrow_mut();
+        let mut ids = Vec::new();
+        for id in offered {
+            if ids.len() < wanted && taken.insert(id.clone()) {
+                ids.push(id.clone());
+            }
+        }
+        GpuClaim { ids, taken: self.taken.clone() }
+    }
+
+    /// The GPUs that a program with these variables may use: those that it lists, or else all.
     fn offer(&self, env: &BTreeMap<OsString, OsString>) -> VisibleGpus {
         // Slurm sets all of these, whoever made the GPUs.
-        let lists = match self.installed {
-            Some((CUDA, _)) => &[CUDA][..],
+        let variables: &[&'static str] = match self.installed {
+            Some(Installed { variable: CUDA, .. }) => &[CUDA],
             Some(_) => &[ROCR, HIP, CUDA],
             None => &[CUDA, ROCR, HIP],
         };
-        let listed =
-            lists.iter().find_map(|&name| Some((name, gpus::ids(env.get(OsStr::new(name))?))));
-        let (variable, all) =
-            self.installed.unwrap_or((listed.as_ref().map_or(CUDA, |(name, _)| name), 0));
-        let ids =
-            listed.map_or_else(|| (0..all).map(|id| id.to_string()).collect(), |(_, ids)| ids);
-        VisibleGpus { variable, ids }
-    }
-}
+        for &name in variables {
+            if let Some(list) = env.get(OsStr::new(name)) {
+                let variable = self.installed.map_or(name, |installed| installed.variable);
+                return VisibleGpus { variable, ids: gpus::ids(list) };
+            }
+        }
 
-/// torchrun's scripts pick their own among all, by their local rank.
-pub(super) fn share_all(assigned: &mut Assigned) {
-    let all = Vec::from_iter(assigned.values().flat_map(|own| own.ids.clone()));
-    assigned.values_mut().for_each(|own| own.ids.clone_from(&all));
+        let all = self.installed.unwrap_or(Installed { variable: CUDA, count: 0 });
+        let ids = (0..all.count).map(|id| id.to_string()).collect();
+        VisibleGpus { variable: all.variable, ids }
+    }
 }

@@ -15,14 +15,15 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use actix::{Addr, Recipient};
 use bytes::Bytes;
-use futures_util::future::{OptionFuture, join_all};
+use futures_util::future::join_all;
 use rlaunch_core::daemon::{DaemonInput, JobInput};
-use rlaunch_wire::job::{JobSpec, Share, StartError};
+use rlaunch_wire::job::{Environment, JobSpec, Share, StartError};
 use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::{AttemptId, JobId, Rank};
 use tokio::sync::oneshot;
@@ -32,11 +33,16 @@ use self::files::Download;
 pub(super) use self::files::Folder;
 pub(super) use self::topology::TopologyFile;
 use super::host::HostInfo;
-use super::log::HostLog;
 use super::processes::start_error::{no_thread, permanent};
-use super::processes::{ProcessRequest, Processes, Programs, RankResources, resolve_programs};
+use super::processes::{Processes, RankResources, resolve_programs};
 use super::reporter::Reporter;
 use crate::driver::{Feed, off_thread};
+
+/// All that a job's ranks need here.
+pub(super) struct Prepared {
+    pub resources: RankResources,
+    pub held: HeldResources,
+}
 
 /// The GPUs and CPUs that a job's ranks hold. Dropping an entry frees it for other ranks.
 #[derive(Default)]
@@ -47,6 +53,7 @@ pub(super) struct HeldResources {
 
 impl HeldResources {
     pub fn release(&mut self, ranks: RangeInclusive<Rank>) {
+        // Unlike `retain`, this does not visit the other ranks.
         self.gpus.extract_if(ranks.clone(), |_, _| true).for_each(drop);
         self.cpus.extract_if(ranks, |_, _| true).for_each(drop);
     }
@@ -88,73 +95,128 @@ impl Preparer {
         share: Share,
         reporter: Reporter,
         go: oneshot::Receiver<Option<Rendezvous>>,
-    ) -> impl Future<Output = Result<(RankResources, Programs, HeldResources), StartError>> {
-        let files = spec.launch.needs.preload.as_ref().map(|preload| {
-            let mut downloads = self.downloads.borrow_mut();
-            let download = match downloads.entry(spec.id.job) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(
-                    Download::start(&spec, preload.clone(), self.daemon.clone())
-                        .map_err(no_thread)?,
-                ),
-            };
-            Ok(download.completion())
-        });
+    ) -> impl Future<Output = Result<Prepared, StartError>> {
+        let folder = self.await_folder(&spec);
         async move {
-            let (needs, mut resources, mut claims) =
-                (&spec.launch.needs, RankResources::default(), HeldResources::default());
-            let fabric = async {
-                devices::await_all(&needs.fabric.devices, &reporter).await?;
-                health::check_all(&self.host.name, &spec, &self.processes, &reporter).await?;
-                self.credentials.fetch_all(&spec).await.map_err(permanent)
-            };
-            let files = OptionFuture::from(files.transpose()?);
-            let files = async { files.await.transpose().map_err(permanent) };
-            (resources.credentials, resources.folder) = tokio::try_join!(fabric, files)?;
-            (resources.gpus, claims.gpus) = self.gpus.claim(&spec, &share).map_err(permanent)?;
-            let mut reserved = None;
-            if needs.torch.is_some() && share.ranks().any(|(rank, _)| rank == 0) {
-                let host = self.host.clone();
-                let chosen = off_thread(move || rendezvous::choose(&host)).await;
-                reserved = Some(chosen.map_err(no_thread)?.map_err(permanent)?);
+            let mut resources = RankResources::default();
+            let mut held = HeldResources::default();
+
+            let (credentials, folder) =
+                tokio::try_join!(self.prepare_fabric(&spec, &reporter), folder?)?;
+            resources.credentials = credentials;
+            resources.folder = folder;
+
+            let mut gpus = self.gpus.assign(&spec, &share).map_err(permanent)?;
+            if spec.launch.needs.torch.is_some() {
+                gpus.show_all_to_each();
             }
-            if needs.are_any() {
-                reporter.tell(JobInput::Prepared(reserved.as_ref().map(|(at, _)| at.clone())));
-                resources.rendezvous = go.await.unwrap_or_default();
+            resources.gpus = gpus.visible;
+            held.gpus = gpus.claims;
+
+            if spec.launch.needs.are_any() {
+                resources.rendezvous = self.await_other_hosts(&spec, &share, &reporter, go).await?;
             }
-            drop(reserved);
-            if needs.torch.is_some() {
-                gpus::share_all(&mut resources.gpus);
-            }
+
             if spec.binding.is_some() || spec.launch.pinning.is_some() {
-                let (host, spec, share) = (self.host.clone(), spec.clone(), share.clone());
-                let bound = off_thread(move || cpus::bind(&host, &spec, &share));
-                let bound = bound.await.map_err(no_thread)??;
+                let bound = self.bind(spec.clone(), share.clone()).await?;
                 if !bound.notes.is_empty() {
                     reporter.tell(JobInput::Notes(bound.notes));
                 }
-                (resources.cpus, claims.cpus) = (bound.cpus, bound.claims);
+                resources.cpus = bound.cpus;
                 resources.local_ranks = bound.local_ranks;
+                held.cpus = bound.claims;
             }
-            let resolve = move || (resolve_programs(&spec, &share, &resources), resources);
-            let (programs, resources) = off_thread(resolve).await.map_err(no_thread)?;
-            Ok((resources, programs, claims))
+
+            let resolve = move || {
+                resources.programs = resolve_programs(&spec, &share, &resources);
+                resources
+            };
+            let resources = off_thread(resolve).await.map_err(no_thread)?;
+            Ok(Prepared { resources, held })
         }
     }
 
-    pub fn store(&self, job: JobId, piece: Bytes) {
-        self.downloads.borrow().get(&job).inspect(|download| download.store(piece));
+    /// Starts the job's download at once, unless an earlier attempt has. The future resolves to the
+    /// folder when all files are in it, or to `None` if the job preloads nothing.
+    fn await_folder(
+        &self,
+        spec: &JobSpec,
+    ) -> Result<impl Future<Output = Result<Option<PathBuf>, StartError>> + use<>, StartError> {
+        let mut completion = None;
+        if let Some(preload) = &spec.launch.needs.preload {
+            let mut downloads = self.downloads.borrow_mut();
+            let download = match downloads.entry(spec.id.job) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    let started = Download::start(spec, preload.clone(), self.daemon.clone());
+                    new.insert(started.map_err(no_thread)?)
+                }
+            };
+            completion = Some(download.completion());
+        }
+        Ok(async move {
+            let Some(completion) = completion else { return Ok(None) };
+            completion.await.map(Some).map_err(permanent)
+        })
     }
 
+    /// Waits for devices, checks the host's health, and returns the variables of the credentials.
+    async fn prepare_fabric(
+        &self,
+        spec: &Arc<JobSpec>,
+        reporter: &Reporter,
+    ) -> Result<Environment, StartError> {
+        devices::await_all(&spec.launch.needs.fabric.devices, reporter).await?;
+        health::check_all(&self.host.name, spec, &self.processes, reporter).await?;
+        self.credentials.fetch_all(spec).await.map_err(permanent)
+    }
+
+    /// Tells the head that this host is ready, and waits for its `go`. Returns where PyTorch's ranks
+    /// are to meet. Rank 0's host chooses that, and holds the port until then.
+    async fn await_other_hosts(
+        &self,
+        spec: &JobSpec,
+        share: &Share,
+        reporter: &Reporter,
+        go: oneshot::Receiver<Option<Rendezvous>>,
+    ) -> Result<Option<Rendezvous>, StartError> {
+        let mut reservation = None;
+        if spec.launch.needs.torch.is_some() && share.ranks().any(|(rank, _)| rank == 0) {
+            let host = self.host.clone();
+            let reserved =
+                off_thread(move || rendezvous::reserve(&host)).await.map_err(no_thread)?;
+            reservation = Some(reserved.map_err(permanent)?);
+        }
+        let offered = reservation.as_ref().map(|reserved| reserved.rendezvous.clone());
+        reporter.tell(JobInput::Prepared(offered));
+        Ok(go.await.unwrap_or_default())
+    }
+
+    async fn bind(&self, spec: Arc<JobSpec>, share: Share) -> Result<cpus::Bound, StartError> {
+        let host = self.host.clone();
+        off_thread(move || cpus::bind(&host, &spec, &share)).await.map_err(no_thread)?
+    }
+
+    /// Takes the next piece of a job's preloaded files.
+    pub fn store(&self, job: JobId, piece: Bytes) {
+        if let Some(download) = self.downloads.borrow().get(&job) {
+            download.store(piece);
+        }
+    }
+
+    /// Reads a piece of this host's copy of a job's preloaded files, for another host.
     pub fn read(
         &self,
         job: JobId,
         number: u64,
     ) -> impl Future<Output = Result<Bytes, String>> + use<> {
-        let piece = OptionFuture::from(self.downloads.borrow().get(&job).map(|it| it.read(number)));
+        let reading = self.downloads.borrow().get(&job).map(|download| download.read(number));
         let host = self.host.name.clone();
         async move {
-            let piece = piece.await.unwrap_or(Err("it has given the preloaded files up".into()));
+            let piece = match reading {
+                Some(reading) => reading.await,
+                None => Err("it has given the preloaded files up".into()),
+            };
             piece.map_err(|why| format!("{host}, which was to pass its copy on: {why}"))
         }
     }
@@ -164,7 +226,7 @@ impl Preparer {
         self.downloads.borrow().get(&job)?.folder()
     }
 
-    /// What the attempt has sent back is stored.
+    /// The files that the attempt has sent back are stored, so their copies here may go.
     pub fn note_fetched(&self, attempt: AttemptId) {
         if let Some(folder) = self.folder(attempt.job) {
             folder.note_stored(attempt);
@@ -175,11 +237,11 @@ impl Preparer {
         self.downloads.borrow_mut().remove(&job);
     }
 
-    /// Gives up what one job has here, or all that the daemon has. Resolves to warnings.
+    /// Gives up what one job has here, or with `None` all that the daemon has. Resolves to warnings.
     pub fn clean_up(&self, job: Option<JobId>) -> impl Future<Output = Vec<String>> + use<> {
         let mut downloads = self.downloads.borrow_mut();
         let downloads = downloads.extract_if(.., |&id, _| job.is_none_or(|job| job == id));
-        let folders = Vec::from_iter(downloads.map(|(_, download)| download.give_up()));
+        let folders: Vec<_> = downloads.map(|(_, download)| download.give_up()).collect();
         let processes = self.processes.clone();
         let releases = self.credentials.release(job);
         async move {
@@ -187,7 +249,7 @@ impl Preparer {
             // The job's status names them too, but its front end may have been killed.
             for folder in folders.into_iter().flatten() {
                 let message = format!("{} is kept, since it holds results", folder.display());
-                let _ = processes.send(ProcessRequest::Log(HostLog::entry(true, &message))).await;
+                Processes::log_warning(&processes, &message).await;
             }
             warnings
         }

@@ -24,17 +24,19 @@ impl CommandContext {
         let mut env = environment::of_program(spec, program, &[]);
         env.insert("RLAUNCH_HOST".into(), host.into());
         env.insert("RLAUNCH_DVM_ID".into(), format!("{:016x}", spec.dvm_identity).into());
-        env.extend(job.map(|job| ("RLAUNCH_JOB".into(), job.to_string().into())));
+        if let Some(job) = job {
+            env.insert("RLAUNCH_JOB".into(), job.to_string().into());
+        }
         Self { env, directory: program.directory.clone().into() }
     }
 
+    /// The command runs in `/` if this host lacks the job's directory.
     pub async fn command(&self, words: &[String]) -> Command {
         let directory = self.directory.clone();
-        let directory = off_thread(move || directory.is_dir().then_some(directory)).await;
-        let directory = directory.unwrap_or_else(|_| Some(self.directory.clone()));
+        let is_missing = matches!(off_thread(move || directory.is_dir()).await, Ok(false));
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env_clear().envs(&self.env).process_group(0);
-        command.current_dir(directory.as_deref().unwrap_or(Path::new("/")));
+        command.current_dir(if is_missing { Path::new("/") } else { &self.directory });
         command
     }
 }

@@ -7,10 +7,10 @@ use std::process::Command;
 use std::time::Duration;
 
 use actix::Addr;
+use rlaunch_os as os;
 use tokio::sync::OnceCell;
 
 use crate::daemon::processes::{Processes, helper};
-use crate::os;
 use crate::pmix::TOPOLOGY_FLAG;
 
 /// A host with many GPUs takes a second or two.
@@ -28,14 +28,19 @@ impl TopologyFile {
 
     /// `None` on a host without libhwloc, where each rank looks for itself.
     pub async fn path(&self) -> Option<String> {
-        self.file.get_or_init(|| self.discover()).await.as_ref().map(os::path_to_descriptor)
+        let file = self.file.get_or_init(|| self.discover()).await;
+        file.as_ref().map(os::path_to_descriptor)
     }
 
     async fn discover(&self) -> Option<File> {
         let mut command = Command::new(os::OWN_BINARY);
         command.arg0("rlaunch").arg(TOPOLOGY_FLAG).process_group(0);
         let result = helper::run(command, DISCOVERY_WAIT, &self.processes).await;
+        if result.failure.is_some() {
+            return None;
+        }
         let mut file = os::memory_file(c"topology").ok()?;
-        (result.failure.is_none() && file.write_all(&result.stdout).is_ok()).then_some(file)
+        file.write_all(&result.stdout).ok()?;
+        Some(file)
     }
 }

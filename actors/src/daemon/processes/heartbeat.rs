@@ -6,12 +6,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::UNIX_EPOCH;
 
-use crate::os;
+use rlaunch_os as os;
 
 #[derive(Debug)]
 pub struct Heartbeat {
     /// For the rank to touch. It has no name, so it needs no disk or cleanup, and cannot block.
     file: File,
+    /// The rank has printed since the last look.
     printed: AtomicBool,
 }
 
@@ -21,8 +22,9 @@ impl Heartbeat {
         Ok(Self { file, printed: AtomicBool::new(false) })
     }
 
+    /// The value of `RLAUNCH_HEARTBEAT`.
     pub fn path(&self) -> String {
-        crate::os::path_to_descriptor(&self.file)
+        os::path_to_descriptor(&self.file)
     }
 
     pub fn note_output(&self) {
@@ -31,12 +33,15 @@ impl Heartbeat {
 
     /// Whether the rank has printed or touched the file since the last call.
     pub fn take_activity(&self) -> bool {
+        // Each look sets the file's time back to the epoch, so any other time shows a touch.
         let modified = self.file.metadata().and_then(|file| file.modified());
         let touched = modified.is_ok_and(|modified| modified != UNIX_EPOCH);
         if touched {
             // A rank that appends to it would otherwise fill the memory.
-            let _ = self.file.set_len(0).and_then(|()| self.file.set_modified(UNIX_EPOCH));
+            let _ = self.file.set_len(0);
+            let _ = self.file.set_modified(UNIX_EPOCH);
         }
-        self.printed.swap(false, Relaxed) || touched
+        let printed = self.printed.swap(false, Relaxed);
+        printed || touched
     }
 }

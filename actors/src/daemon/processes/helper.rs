@@ -6,35 +6,36 @@ use std::time::Duration;
 
 use actix::Addr;
 use rlaunch_core::text::span;
+use rlaunch_os as os;
 use rlaunch_wire::job::ExitStatus;
 use tokio::sync::{oneshot, watch};
 
 use super::actor::Processes;
 use super::messages::ProcessRequest;
-use crate::os::{self, pipe::Source};
+use crate::async_fd::Source;
 
-/// Of each stream. Anything more is read and dropped.
+/// The most that is kept of each stream. Anything more is read and dropped.
 pub const MAX_OUTPUT_BYTES: usize = 16 << 20;
 
 pub struct HelperResult {
-    /// How it failed, worded to follow the command's name.
+    /// How the helper has failed, worded to follow the command's name.
     pub failure: Option<String>,
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
 }
 
-/// Dropping it kills the process, with its group.
+/// A running helper. Dropping it kills the process, with its group.
 pub struct Helper {
     pub exit: oneshot::Receiver<io::Result<ExitStatus>>,
     processes: Addr<Processes>,
 }
 
 impl Helper {
-    /// It is started by the thread that reaps.
+    /// The command must lead a process group. It is started by the thread that reaps.
     pub fn start(mut command: std::process::Command, processes: &Addr<Processes>) -> Self {
         os::unblock_signals_in(&mut command);
-        let (report_exit, exit) = oneshot::channel();
-        processes.do_send(ProcessRequest::StartHelper(command.into(), report_exit));
+        let (on_exit, exit) = oneshot::channel();
+        processes.do_send(ProcessRequest::StartHelper { command: command.into(), on_exit });
         Self { exit, processes: processes.clone() }
     }
 }
@@ -46,6 +47,7 @@ impl Drop for Helper {
     }
 }
 
+/// The helper is killed if it outlasts `timeout`, or if the future is dropped.
 pub async fn run(
     command: std::process::Command,
     timeout: Duration,
@@ -63,11 +65,14 @@ async fn try_run(
     timeout: Duration,
     processes: &Addr<Processes>,
 ) -> io::Result<HelperResult> {
-    let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
+    let (stdout, stdout_end) = io::pipe()?;
+    let (stderr, stderr_end) = io::pipe()?;
     command.stdin(Stdio::null()).stdout(stdout_end).stderr(stderr_end);
+
     let exited = watch::Sender::new(false);
     let stdout = Source::new(stdout.into(), exited.subscribe())?;
     let stderr = Source::new(stderr.into(), exited.subscribe())?;
+
     let mut running = Helper::start(command, processes);
     let wait = async {
         let exit = tokio::time::timeout(timeout, &mut running.exit).await;
@@ -75,10 +80,12 @@ async fn try_run(
         exit
     };
     let (exit, stdout, stderr) = tokio::join!(wait, collect(stdout), collect(stderr));
+
     let failure = match exit {
-        Ok(exit) => Some(exit.map_err(io::Error::other)??)
-            .filter(|status| *status != ExitStatus::Code(0))
-            .map(|status| status.to_string()),
+        Ok(report) => match report.map_err(io::Error::other)?? {
+            ExitStatus::Code(0) => None,
+            status => Some(status.to_string()),
+        },
         Err(_) => Some(format!("did not end within its timeout of {}", span(timeout))),
     };
     Ok(HelperResult { failure, stdout, stderr })

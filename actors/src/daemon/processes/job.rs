@@ -11,21 +11,28 @@ use nix::unistd::Pid;
 use rlaunch_core::Time;
 use rlaunch_core::daemon::JobInput;
 use rlaunch_core::linger::Linger;
+use rlaunch_os::{self as os, leftovers::Leftovers, process::Process};
 use rlaunch_wire::inspection::Consumption;
-use rlaunch_wire::job::{ExitStatus, JobKind, JobSpec, Share, Signal, StartError};
+use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, StartError};
 use rlaunch_wire::{AttemptId, Rank};
 
-use super::autopsy::Coroner;
+use super::exit_details::ExitInspector;
 use super::lingering::Lingering;
 use super::messages::{ProcessEvent, Scope, ServerEnded};
-use super::spawn::Spawner;
+use super::spawn::{Pipes, Spawned, Spawner};
 use super::{pmix_server, start_error, torch_signals};
 use crate::daemon::environment::{self, MpiConditions};
 use crate::daemon::host::HostInfo;
 use crate::daemon::scratch::Scratch;
-use crate::os::{self, leftovers::Leftovers, process::Process};
 
 pub(super) type Jobs = BTreeMap<AttemptId, JobProcesses>;
+
+/// Tells one pipe or terminal from all others.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct FileId {
+    pub device: u64,
+    pub inode: u64,
+}
 
 pub(super) struct JobProcesses {
     pub spec: Arc<JobSpec>,
@@ -38,28 +45,39 @@ pub(super) struct JobProcesses {
     pub lingering: Lingering,
     /// No process of the job is older than this.
     added: Time,
+    /// An orphan that shows no mark is put down to this rank, unless another lingers.
     pub last_exited: Option<Rank>,
     events: Recipient<ProcessEvent>,
+    /// The PMIx server must describe this host's real topology to the ranks.
     shares_topology: bool,
+    /// Without one the ranks still run, but can have no PMIx server.
     scratch: io::Result<Scratch>,
-    server: Option<(Pid, Recipient<ServerEnded>)>,
+    server: Option<Server>,
+    /// The first process of each rank that has not been reaped.
     running: BTreeMap<Rank, Pid>,
     /// Each rank leads a session, which outlives it and holds its descendants unless they leave.
     sessions: BTreeMap<Pid, Rank>,
-    /// By the device and inode of each pipe, which marks a descendant that has dropped all else.
-    outputs: BTreeMap<(u64, u64), Rank>,
+    /// Each rank's output pipes, which mark a descendant that has dropped all other marks.
+    outputs: BTreeMap<FileId, Rank>,
     /// The last order to stop that each scope has had.
     stops: BTreeMap<Scope, Signal>,
     /// The ranks that are in their grace period.
     in_grace: BTreeMap<Rank, Grace>,
-    coroner: Coroner,
+    inspector: ExitInspector,
+    /// What the ranks that have been reaped have used.
     consumption: Consumption,
+}
+
+/// The job's PMIx server.
+struct Server {
+    pid: Pid,
+    on_end: Recipient<ServerEnded>,
 }
 
 #[derive(Clone, Copy)]
 struct Grace {
     signal: Signal,
-    /// One from outside may have gone to the rank's first process alone.
+    /// Otherwise the signal has gone to the rank's first process alone.
     has_reached_group: bool,
 }
 
@@ -74,40 +92,37 @@ impl JobProcesses {
         other_ranks: u32,
     ) -> Self {
         let scratch = Scratch::new(&spec.namespace());
-        let ranks = other_ranks + if host.is_single_machine { spec.size } else { share.size() };
+        let scratch_path = scratch.as_ref().ok().map(|scratch| scratch.path.clone());
+        // Pretend hosts share one machine's cores.
+        let own_ranks = if host.is_single_machine { spec.size } else { share.size() };
         let conditions = MpiConditions {
             pmix_port: *port.as_ref().unwrap_or(&0),
-            scratch: scratch.as_ref().ok().map(|scratch| &*scratch.path),
-            is_oversubscribed: ranks > host.hardware.cores(),
+            scratch: scratch_path.as_deref(),
+            is_oversubscribed: own_ranks + other_ranks > host.hardware.cores(),
             is_single_machine: host.is_single_machine,
         };
-        let defaults = environment::for_mpi(&spec, &conditions);
-        let shares_topology = share.shares_topology();
-        let spawner = Some(Spawner::new(spec.clone(), share, defaults));
-        let error_directory = scratch.as_ref().ok().filter(|_| spec.launch.needs.torch.is_some());
-        let coroner = Coroner::new(error_directory.map(|scratch| scratch.path.clone()));
-        let (sweeping, awaited, server, running, sessions, in_grace, consumption) =
-            Default::default();
-        let lingering = Lingering::new(spec.launch.kind == JobKind::Exec, events.clone());
+        let mpi_defaults = environment::for_mpi(&spec, &conditions);
+        let error_directory = if spec.launch.needs.torch.is_some() { scratch_path } else { None };
+
         let mut job = Self {
-            spec,
-            spawner,
-            sweeping,
-            awaited,
-            lingering,
+            shares_topology: share.shares_topology(),
+            spawner: Some(Spawner::new(spec.clone(), share, mpi_defaults)),
+            sweeping: BTreeSet::new(),
+            awaited: BTreeMap::new(),
+            lingering: Lingering::new(spec.launch.kind, events.clone()),
             added: os::now(),
             last_exited: None,
             events,
-            shares_topology,
             scratch,
-            server,
-            running,
-            sessions,
+            server: None,
+            running: BTreeMap::new(),
+            sessions: BTreeMap::new(),
             outputs: BTreeMap::new(),
             stops: BTreeMap::new(),
-            in_grace,
-            coroner,
-            consumption,
+            in_grace: BTreeMap::new(),
+            inspector: ExitInspector::new(error_directory),
+            consumption: Consumption::default(),
+            spec,
         };
         if let Err(error) = port {
             job.fail_to_start(start_error::from_io("cannot listen on 127.0.0.1 for PMIx", &error));
@@ -121,29 +136,35 @@ impl JobProcesses {
 
     /// Returns the pid, if a rank was due to start and has.
     pub fn spawn_next(&mut self, host: &HostInfo) -> Option<Pid> {
-        match self
-            .spawner
-            .as_mut()
-            .filter(|spawner| spawner.is_ready())?
-            .spawn_next(host, &self.coroner)
-        {
-            Some((rank, Ok((pid, pipes)))) => {
-                self.running.insert(rank, pid);
-                self.sessions.insert(pid, rank);
-                for file in pipes.outputs.iter().flat_map(|(_, pipe)| fstat(pipe)) {
-                    self.outputs.insert((file.st_dev, file.st_ino), rank);
-                }
-                self.tell(ProcessEvent::Spawned(rank, pipes));
-                return Some(pid);
+        let spawner = self.spawner.as_mut().filter(|spawner| spawner.is_ready())?;
+        let Some((rank, result)) = spawner.spawn_next(host, &self.inspector) else {
+            // All ranks have started, so none gets this status.
+            self.stop_spawning(&ExitStatus::Code(0));
+            return None;
+        };
+        match result {
+            Ok(Spawned { pid, pipes }) => {
+                self.note_started(rank, pid, &pipes);
+                self.tell(ProcessEvent::Spawned { rank, pipes });
+                Some(pid)
             }
-            Some((rank, Err(error))) => {
+            Err(error) => {
                 let status = ExitStatus::NotStarted(error);
-                self.tell(ProcessEvent::Reaped(rank, status.clone()));
+                self.tell(ProcessEvent::Reaped { rank, status: status.clone() });
                 self.stop_spawning(&status);
+                None
             }
-            None => self.stop_spawning(&ExitStatus::Code(0)),
         }
-        None
+    }
+
+    fn note_started(&mut self, rank: Rank, pid: Pid, pipes: &Pipes) {
+        self.running.insert(rank, pid);
+        self.sessions.insert(pid, rank);
+        for (_, pipe) in &pipes.outputs {
+            if let Ok(file) = fstat(pipe) {
+                self.outputs.insert(FileId { device: file.st_dev, inode: file.st_ino }, rank);
+            }
+        }
     }
 
     pub fn fail_to_start(&mut self, error: StartError) {
@@ -155,7 +176,9 @@ impl JobProcesses {
         let Some(spawner) = self.spawner.take() else { return };
         let (started, unstarted) = spawner.finish();
         self.tell(ProcessEvent::Report(started));
-        unstarted.for_each(|rank| self.tell(ProcessEvent::Reaped(rank, status.clone())));
+        for rank in unstarted {
+            self.tell(ProcessEvent::Reaped { rank, status: status.clone() });
+        }
     }
 
     pub fn running(&self, scope: Scope) -> impl Iterator<Item = (Rank, Pid)> {
@@ -166,7 +189,7 @@ impl JobProcesses {
         self.sessions.get(&session).copied()
     }
 
-    pub fn rank_of_output(&self, file: (u64, u64)) -> Option<Rank> {
+    pub fn rank_of_output(&self, file: FileId) -> Option<Rank> {
         self.outputs.get(&file).copied()
     }
 
@@ -176,29 +199,28 @@ impl JobProcesses {
 
     /// A command of `ctl exec` leaves no orphan to the daemon.
     pub fn may_have_started(&self, orphan: &Process) -> bool {
-        self.spec.launch.kind != JobKind::Exec && orphan.may_have_started_after(self.added)
+        !self.spec.launch.kind.is_exec() && orphan.may_have_started_after(self.added)
     }
 
+    /// Whether any rank runs, or has yet to start.
     pub fn has_ranks_to_end(&self) -> bool {
         self.spawner.is_some() || !self.running.is_empty()
     }
 
-    /// For a signal that is no order to stop, which a runner knows by its being queued.
+    /// For a signal that is no order to stop.
     pub fn pass_on(&self, signal: Signal) {
-        if self.spec.launch.kind == JobKind::Tasks {
-            self.running(Scope::Job).for_each(|(_, runner)| os::queue_signal(runner, signal));
-        } else {
-            self.signal(Scope::Job, signal);
-        }
+        self.signal(Scope::Job, signal);
     }
 
-    /// Returns the ranks that have had it without the rest of their groups.
+    /// Returns the first processes that have had the signal without the rest of their groups.
     fn signal(&self, scope: Scope, signal: Signal) -> BTreeSet<Pid> {
         let ranks = self.running(scope).map(|(_, pid)| pid);
         if self.spec.launch.needs.torch.is_some() && !torch_signals::is_for_group(signal) {
             return torch_signals::signal_ranks(ranks, signal);
         }
-        ranks.for_each(|pid| os::signal_group(pid, signal));
+        for pid in ranks {
+            os::signal_group(pid, signal);
+        }
         BTreeSet::new()
     }
 
@@ -217,14 +239,16 @@ impl JobProcesses {
         self.note_stop(scope, signal);
         let signalled_alone = self.signal(scope, signal);
         if signal == Signal::KILL {
+            // Unlike `retain`, this does not visit the other ranks.
             self.in_grace.extract_if(scope.ranks(), |_, _| true).for_each(drop);
-        } else {
-            // A rank that was suspended could not act on it.
-            self.signal(scope, Signal::CONT);
-            for (&rank, pid) in self.running.range(scope.ranks()) {
-                let has_reached_group = !signalled_alone.contains(pid);
-                self.in_grace.insert(rank, Grace { signal, has_reached_group });
-            }
+            return;
+        }
+
+        // A rank that was suspended could not act on the signal.
+        self.signal(scope, Signal::CONT);
+        for (&rank, pid) in self.running.range(scope.ranks()) {
+            let has_reached_group = !signalled_alone.contains(pid);
+            self.in_grace.insert(rank, Grace { signal, has_reached_group });
         }
     }
 
@@ -238,9 +262,14 @@ impl JobProcesses {
     /// When the leftovers of a rank that has been ordered to stop are to be killed. The order to
     /// kill comes by itself, at the end of the grace period.
     fn kill_time_by_order(&self, now: Time, rank: Rank) -> Option<Time> {
-        let orders = [Scope::Job, Scope::Rank(rank)].map(|scope| self.stops.get(&scope).copied());
-        let time = |signal| if signal == Signal::KILL { now } else { Time::NEVER };
-        orders.into_iter().flatten().map(time).min()
+        let orders = [self.stops.get(&Scope::Job), self.stops.get(&Scope::Rank(rank))];
+        if orders.contains(&Some(&Signal::KILL)) {
+            Some(now)
+        } else if orders.iter().any(Option::is_some) {
+            Some(Time::NEVER)
+        } else {
+            None
+        }
     }
 
     /// For an orphan that could not be traced to its rank when that exited.
@@ -251,28 +280,32 @@ impl JobProcesses {
         let launch = &self.spec.launch;
         let linger = match self.kill_time_by_order(now, rank) {
             Some(kill_at) => Linger::after_failure(now, kill_at),
-            None if launch.kind == JobKind::Exec => return,
+            None if launch.kind.is_exec() => return,
             None => Linger::after_success(now, launch.linger, launch.kill_grace),
         };
         self.lingering.watch(rank, Leftovers::new(linger), None);
     }
 
+    /// Holds an exit with code 0 back while the rank may have leftovers, and tells of any other at once.
     fn watch_after_exit(&mut self, rank: Rank, group: Pid, status: ExitStatus) {
         let now = os::now();
         let launch = &self.spec.launch;
         let by_order = self.kill_time_by_order(now, rank);
-        let is_awaited = status == ExitStatus::Code(0) || launch.kind == JobKind::Exec;
+        let is_awaited = status == ExitStatus::Code(0) || launch.kind.is_exec();
         if is_awaited && by_order.is_none() {
             let linger = Linger::after_success(now, launch.linger, launch.kill_grace);
             return self.lingering.watch(rank, Leftovers::new(linger), Some(status));
         }
+
         let kill_at = by_order.unwrap_or(now + launch.kill_grace);
         let mut leftovers = Leftovers::new(Linger::after_failure(now, kill_at));
-        if let Some(grace) = self.in_grace.remove(&rank).filter(|grace| grace.has_reached_group) {
+        if let Some(grace) = self.in_grace.remove(&rank)
+            && grace.has_reached_group
+        {
             leftovers.note_signalled(group, grace.signal);
         }
         self.lingering.watch(rank, leftovers, None);
-        self.tell(ProcessEvent::Reaped(rank, status));
+        self.tell(ProcessEvent::Reaped { rank, status });
     }
 
     /// Lets these ranks, or all, go on that were to stop for a debugger at their exec.
@@ -291,47 +324,51 @@ impl JobProcesses {
 
     /// Does nothing unless this is the first process of one of its running ranks.
     pub fn end_rank(&mut self, pid: Pid, status: ExitStatus, consumption: Consumption) {
-        if let Some(rank) = self.rank_of_session(pid)
-            && self.running.get(&rank) == Some(&pid)
-        {
-            self.running.remove(&rank);
-            self.consumption.add(consumption);
-            self.last_exited = Some(rank);
-            if status != ExitStatus::Code(0) {
-                self.tell(ProcessEvent::Report(JobInput::Autopsy(
-                    rank,
-                    self.coroner.examine(rank, &status),
-                )));
-            }
-            self.watch_after_exit(rank, pid, status);
+        let Some(rank) = self.rank_of_session(pid) else { return };
+        if self.running.get(&rank) != Some(&pid) {
+            return;
+        }
+        self.running.remove(&rank);
+        self.consumption.add(consumption);
+        self.last_exited = Some(rank);
+
+        if status != ExitStatus::Code(0) {
+            let details = self.inspector.inspect(rank, &status);
+            self.tell(ProcessEvent::Report(JobInput::ExitDetails { rank, details }));
+        }
+        self.watch_after_exit(rank, pid, status);
+    }
+
+    pub fn start_server(&mut self, socket: OwnedFd, on_end: Recipient<ServerEnded>) {
+        match self.spawn_server(socket) {
+            Ok(pid) => self.server = Some(Server { pid, on_end }),
+            Err(why) => on_end.do_send(ServerEnded::NotStarted(why)),
         }
     }
 
-    pub fn start_server(&mut self, socket: OwnedFd, gateway: Recipient<ServerEnded>) {
-        let started = match &self.scratch {
-            Ok(scratch) => {
-                pmix_server::start(&self.spec, self.shares_topology, &scratch.path, socket).map_err(
-                    |error| format!("its server cannot be started: {}", os::diagnose(&error)),
-                )
-            }
-            Err(error) => Err(format!(
-                "its server cannot have a directory in /dev/shm or /tmp: {}",
-                os::describe(error)
-            )),
-        };
-        match started {
-            Ok(pid) => self.server = Some((pid, gateway)),
-            Err(why) => gateway.do_send(ServerEnded::NotStarted(why)),
-        }
+    fn spawn_server(&self, socket: OwnedFd) -> Result<Pid, String> {
+        let scratch = self.scratch.as_ref().map_err(|error| {
+            let why = os::describe(error);
+            format!("its server cannot have a directory in /dev/shm or /tmp: {why}")
+        })?;
+        pmix_server::start(&self.spec, self.shares_topology, &scratch.path, socket)
+            .map_err(|error| format!("its server cannot be started: {}", os::diagnose(&error)))
     }
 
-    /// Reports the exit, if this is its PMIx server and the job's own sweep did not kill it.
+    /// Reports the exit, if this is the job's PMIx server and its own sweep did not kill that.
     pub fn end_server(&mut self, reaped: Pid, status: &ExitStatus) {
-        if let Some((_, gateway)) = self.server.take_if(|(pid, _)| *pid == reaped)
-            && let (Ok(scratch), false) = (&self.scratch, self.sweeping.contains(&Scope::Job))
+        let Some(server) = self.server.take_if(|server| server.pid == reaped) else { return };
+        if let Ok(scratch) = &self.scratch
+            && !self.sweeping.contains(&Scope::Job)
         {
-            gateway.do_send(ServerEnded::Exited(pmix_server::explain_end(&scratch.path, status)));
+            let why = pmix_server::explain_end(&scratch.path, status);
+            server.on_end.do_send(ServerEnded::Exited(why));
         }
+    }
+
+    /// Whether somebody waits to hear what is left of some ranks.
+    pub fn needs_sweep(&self) -> bool {
+        !self.sweeping.is_empty() || self.lingering.has_any(Scope::Job)
     }
 
     /// Whether the job's last sweep has been asked for, and nothing of its ranks is waited for.
@@ -341,18 +378,21 @@ impl JobProcesses {
 
     /// Answers the sweeps that wait for no process. Returns whether nothing of the job is left.
     pub fn finish_sweeps(&mut self) -> bool {
-        let awaited = BTreeSet::from_iter(self.awaited.values().copied());
+        let awaited: BTreeSet<Rank> = self.awaited.values().copied().collect();
         let is_clean = |scope: &Scope| {
             awaited.range(scope.ranks()).next().is_none() && !self.lingering.has_any(*scope)
         };
-        let swept = Vec::from_iter(self.sweeping.extract_if(.., is_clean));
+        let swept: Vec<Scope> = self.sweeping.extract_if(.., is_clean).collect();
+
         let is_over = swept.contains(&Scope::Job);
         if is_over {
-            // This removes its files, which must be gone before anybody hears that the job is.
+            // Dropping the scratch directory removes the job's files, which must be gone before anybody hears that the job is.
             self.scratch = Err(io::ErrorKind::NotFound.into());
             self.tell(ProcessEvent::Report(JobInput::Consumed(self.consumption)));
         }
-        swept.into_iter().for_each(|scope| self.tell(ProcessEvent::Swept(scope)));
+        for scope in swept {
+            self.tell(ProcessEvent::Swept(scope));
+        }
         is_over
     }
 }

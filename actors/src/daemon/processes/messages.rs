@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::os::fd::OwnedFd;
 use std::process::Command;
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::{Message, Recipient};
 use rlaunch_core::daemon::JobInput;
@@ -12,7 +13,7 @@ use rlaunch_wire::job::{Environment, ExitStatus, JobSpec, Share, Signal, StartEr
 use rlaunch_wire::{AttemptId, Rank};
 use tokio::sync::oneshot;
 
-use super::program::{Programs, RankResources};
+use super::program::RankResources;
 use super::spawn::Pipes;
 
 /// Stands for the rank of a process that cannot be traced to one.
@@ -39,41 +40,62 @@ impl Scope {
 #[derive(Message)]
 #[rtype(result = "()")]
 pub enum ProcessRequest {
-    /// With the port of the job's gateway. No rank starts before [`Self::Prepared`].
-    AddJob(Arc<JobSpec>, Share, io::Result<u16>, Recipient<ProcessEvent>),
-    Prepared(AttemptId, Result<Box<(RankResources, Programs)>, StartError>),
-    /// With the variables that the PMIx server has made for each rank.
-    FabricReady(AttemptId, Vec<(Rank, Environment)>),
-    /// With the PMIx server's end of the socket to its gateway.
-    StartServer(AttemptId, OwnedFd, Recipient<ServerEnded>),
+    /// No rank starts before [`Self::Prepared`].
+    AddJob {
+        spec: Arc<JobSpec>,
+        share: Share,
+        gateway_port: io::Result<u16>,
+        events: Recipient<ProcessEvent>,
+    },
+    /// The host is ready for the job's ranks, or cannot be made so.
+    Prepared { attempt: AttemptId, result: Result<Box<RankResources>, StartError> },
+    /// The PMIx server has made these variables for each rank.
+    FabricReady { attempt: AttemptId, variables: Vec<(Rank, Environment)> },
+    /// Starts the job's PMIx server.
+    StartServer {
+        attempt: AttemptId,
+        /// The server's end of the socket to its gateway.
+        socket: OwnedFd,
+        on_end: Recipient<ServerEnded>,
+    },
     /// The command must lead a process group.
-    StartHelper(Box<Command>, ExitReport),
+    StartHelper { command: Box<Command>, on_exit: ExitReport },
     /// Kills the helpers whose exit nobody waits for any more.
     EndAbandonedHelpers,
-    /// Writes to the host's log, on this thread since a disk may be slow.
-    Log(String),
+    /// Writes the lines that wait for the host's log, on this thread since a disk may be slow.
+    FlushLog { after: Duration },
     /// These ranks, or all, are no longer to be stopped for a debugger.
-    Release(AttemptId, Option<Vec<Rank>>),
-    Signal(AttemptId, Signal),
-    Stop(AttemptId, Signal),
+    Release { attempt: AttemptId, ranks: Option<Vec<Rank>> },
+    /// A signal that is no order to stop.
+    Signal { attempt: AttemptId, signal: Signal },
+    /// Starts no more ranks, and signals those that run. Any signal but SIGKILL begins their grace period.
+    Stop { attempt: AttemptId, signal: Signal },
     /// As [`Self::Stop`], for ranks that have had this signal already.
-    BeginGrace(AttemptId, Signal),
-    StopRank(AttemptId, Rank, Signal),
+    BeginGrace { attempt: AttemptId, signal: Signal },
+    /// As [`Self::Stop`], for one rank.
+    StopRank { attempt: AttemptId, rank: Rank, signal: Signal },
     /// Nothing holds the output of this rank, which lingers, any more.
-    OutputClosed(AttemptId, Rank),
+    OutputClosed { attempt: AttemptId, rank: Rank },
     /// [`ProcessEvent::Swept`] answers, once nothing is left of these ranks, which have exited.
-    Sweep(AttemptId, Scope),
+    Sweep { attempt: AttemptId, scope: Scope },
+    /// Kills all of the daemon's descendants, before it exits.
     EndEverything,
 }
 
 #[derive(Message)]
 #[rtype(result = "()")]
 pub enum ProcessEvent {
-    Spawned(Rank, Pipes),
-    /// Its first process has exited, and [`Self::Reaped`] waits for others that it has left.
+    Spawned {
+        rank: Rank,
+        pipes: Pipes,
+    },
+    /// The rank's first process has exited, and [`Self::Reaped`] waits for others that it has left.
     Lingers(Rank),
-    /// Also for a rank that never started.
-    Reaped(Rank, ExitStatus),
+    /// The rank has ended, or will never start.
+    Reaped {
+        rank: Rank,
+        status: ExitStatus,
+    },
     Swept(Scope),
     /// For the daemon. It goes by way of the job, so that it keeps its place among the other events.
     Report(JobInput),

@@ -1,10 +1,15 @@
 //! Starts, signals and reaps the daemon's children: ranks, PMIx servers and helpers.
+//!
+//! - `actor` takes the requests in `messages`, and keeps a `job` for each attempt.
+//! - `program` finds what to run, and `spawn` starts each rank with its `streams` and variables.
+//! - `orphans` traces an inherited process to its rank, `lingering` waits for it, and `sweep` kills it.
+//! - `helper` runs a command of the daemon's own, and `pmix_server` a job's PMIx server.
 
 pub(super) mod helper;
 pub(super) mod start_error;
 
 mod actor;
-mod autopsy;
+mod exit_details;
 mod heartbeat;
 mod job;
 mod lingering;

@@ -5,13 +5,14 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use nix::unistd::{Pid, getsid};
+use rlaunch_os::children::HOLDER_NAME;
+use rlaunch_os::process::{self, Process};
 use rlaunch_wire::{AttemptId, Rank};
 
-use super::job::{JobProcesses, Jobs};
+use super::job::{FileId, JobProcesses, Jobs};
 use crate::daemon::environment::{NAMESPACE, RANK};
-use crate::os::children::HOLDER_NAME;
-use crate::os::process::{self, Process};
 
+/// Whose an orphan is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Origin {
     Rank(AttemptId, Rank),
@@ -19,9 +20,9 @@ pub(super) enum Origin {
     Server(AttemptId),
     /// What a health check or another helper of the daemon's has left.
     Helper,
-    /// It holds what an earlier `ctl exec` has left.
+    /// A process that holds what an earlier `ctl exec` has left.
     Holder,
-    /// It shows no mark of a rank, at least for now: in mid-exec a process has no variables.
+    /// The orphan shows no mark of a rank, at least for now: in mid-exec a process has no variables.
     Unknown,
 }
 
@@ -33,7 +34,9 @@ pub(super) struct Orphans {
 
 impl Orphans {
     pub fn origin_of(&mut self, pid: Pid, jobs: &Jobs) -> Origin {
-        if let Some(&(id, rank)) = self.ranks.get(&pid).filter(|(id, _)| jobs.contains_key(id)) {
+        if let Some(&(id, rank)) = self.ranks.get(&pid)
+            && jobs.contains_key(&id)
+        {
             return Origin::Rank(id, rank);
         }
         let origin = Process::read(pid).map_or(Origin::Unknown, |orphan| trace(&orphan, jobs));
@@ -48,19 +51,25 @@ impl Orphans {
     }
 }
 
+/// Tries the surest marks first.
 fn trace(orphan: &Process, jobs: &Jobs) -> Origin {
     if let Some(origin) = find_rank(jobs, |job| job.rank_of_session(orphan.session)) {
-        origin
-    } else if orphan.name == HOLDER_NAME {
-        Origin::Holder
-    } else if getsid(None) == Ok(orphan.session) {
-        job_by_variable(orphan, jobs).map_or(Origin::Helper, |job| Origin::Server(job.spec.id))
-    } else {
-        by_variables(orphan, jobs)
-            .or_else(|| by_output(orphan, jobs))
-            .or_else(|| by_elimination(orphan, jobs))
-            .unwrap_or(Origin::Unknown)
+        return origin;
     }
+    if orphan.name == HOLDER_NAME {
+        return Origin::Holder;
+    }
+    // Only servers and helpers stay in the daemon's own session.
+    if getsid(None) == Ok(orphan.session) {
+        return match job_by_variable(orphan, jobs) {
+            Some(job) => Origin::Server(job.spec.id),
+            None => Origin::Helper,
+        };
+    }
+    by_variables(orphan, jobs)
+        .or_else(|| by_output(orphan, jobs))
+        .or_else(|| by_elimination(orphan, jobs))
+        .unwrap_or(Origin::Unknown)
 }
 
 fn find_rank(jobs: &Jobs, rank_in: impl Fn(&JobProcesses) -> Option<Rank>) -> Option<Origin> {
@@ -80,15 +89,20 @@ fn by_variables(orphan: &Process, jobs: &Jobs) -> Option<Origin> {
 }
 
 fn by_output(orphan: &Process, jobs: &Jobs) -> Option<Origin> {
-    let streams = [1, 2].map(|fd| fs::metadata(format!("/proc/{}/fd/{fd}", orphan.pid)));
-    let mut files = streams.into_iter().flatten().map(|file| (file.dev(), file.ino()));
-    files.find_map(|file| find_rank(jobs, |job| job.rank_of_output(file)))
+    for fd in [libc::STDOUT_FILENO, libc::STDERR_FILENO] {
+        let Ok(file) = fs::metadata(format!("/proc/{}/fd/{fd}", orphan.pid)) else { continue };
+        let file = FileId { device: file.dev(), inode: file.ino() };
+        if let Some(origin) = find_rank(jobs, |job| job.rank_of_output(file)) {
+            return Some(origin);
+        }
+    }
+    None
 }
 
-/// Once only one job is left that may have started it, and all its ranks have exited.
+/// Succeeds once only one job is left that may have started the orphan, and all its ranks have exited.
 fn by_elimination(orphan: &Process, jobs: &Jobs) -> Option<Origin> {
-    let suspects = Vec::from_iter(jobs.values().filter(|job| job.may_have_started(orphan)));
-    let unfinished = Vec::from_iter(suspects.iter().filter(|job| !job.is_over()));
+    let suspects: Vec<_> = jobs.values().filter(|job| job.may_have_started(orphan)).collect();
+    let unfinished: Vec<_> = suspects.iter().filter(|job| !job.is_over()).collect();
     let job = match unfinished[..] {
         [] => suspects.last()?,
         [job] if !job.has_ranks_to_end() => job,

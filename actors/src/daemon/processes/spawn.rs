@@ -5,24 +5,27 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::Arc;
 use std::vec;
 
-use nix::sched::CpuSet;
-use nix::sys::resource::Resource;
 use nix::unistd::Pid;
 use rlaunch_core::daemon::JobInput;
+use rlaunch_os::limits::{self, Clipped};
+use rlaunch_os::{self as os, CpuMask, Executable, RankSetup};
 use rlaunch_wire::Rank;
-use rlaunch_wire::job::{Environment, JobKind, JobSpec, Setup, Share, StartError};
+use rlaunch_wire::job::{Environment, JobSpec, Setup, Share, StartError};
 use rlaunch_wire::output::Stream;
 
-use super::autopsy::Coroner;
+use super::exit_details::ExitInspector;
 use super::heartbeat::Heartbeat;
-use super::program::{Programs, RankResources};
-use super::{streams, torch};
-use crate::daemon::environment::{self, BOUND_AT_LAUNCH, HEARTBEAT, PMI_FD};
+use super::program::RankResources;
+use super::streams::Streams;
+use super::torch;
+use crate::daemon::environment::{
+    self, BOUND_AT_LAUNCH, HEARTBEAT, PMI_FD, RankNumbers, Variables,
+};
 use crate::daemon::host::HostInfo;
-use crate::os::{self, Executable, RankSetup, limits};
 
 /// What ranks must leave free, for links, sweeps, the log and other jobs' PMIx clients.
 const RESERVED_DESCRIPTORS: u64 = 32;
@@ -32,60 +35,61 @@ const RESERVED_DESCRIPTORS: u64 = 32;
 pub struct Pipes {
     pub stdin: Option<OwnedFd>,
     pub outputs: Vec<(Stream, OwnedFd)>,
-    /// Then its input and its one output are the master of that.
+    /// The rank has a controlling terminal, whose master is both `stdin` and the only output.
     pub has_terminal: bool,
+    /// The socket on which a rank speaks PMI, and a runner speaks of its tasks.
     pub pmi: OwnedFd,
     pub heartbeat: Option<Arc<Heartbeat>>,
 }
 
-type Spawned = Result<(Pid, Pipes), StartError>;
+/// A rank's first process.
+pub(super) struct Spawned {
+    pub pid: Pid,
+    pub pipes: Pipes,
+}
 
+/// Starts one job's ranks here, one at a time.
 pub(super) struct Spawner {
     spec: Arc<JobSpec>,
     share: Share,
-    /// Each rank with its program, in the order of their local ranks.
+    /// The ranks that have yet to start, each with its program, in the order of their local ranks.
     pending: vec::IntoIter<(Rank, usize)>,
     next_local_rank: u32,
-    limits: Vec<(Resource, u64, u64)>,
-    warnings: Vec<String>,
+    limits: Clipped,
     /// `None` while the host is being prepared.
-    pub resources: Option<(RankResources, Programs)>,
+    pub resources: Option<RankResources>,
     /// No rank starts while the job is suspended, as by Ctrl-Z.
     pub is_suspended: bool,
-    /// The job's own variables override these, and `fabric_env`.
-    defaults: Environment,
-    /// `None` while the PMIx server is preparing the fabric.
+    /// What lets any MPI start with no flag.
+    mpi_defaults: Environment,
+    /// Each rank's variables for the fabric. `None` while the PMIx server is preparing that.
     pub fabric_env: Option<BTreeMap<Rank, Environment>>,
     /// The ranks that are to stop before their first instruction.
     pub stop_on_exec: BTreeSet<Rank>,
+    /// The pids of the ranks that have started.
     pids: Vec<u32>,
 }
 
 impl Spawner {
-    pub fn new(spec: Arc<JobSpec>, share: Share, defaults: Environment) -> Self {
-        let (limits, warnings) = limits::clip(&spec.launch.limits);
-        let (pending, next_local_rank) =
-            (Vec::from_iter(share.ranks()).into_iter(), share.first_local_rank);
-        let fabric_env = (spec.launch.pmix.setup == Setup::Never).then(BTreeMap::new);
-        let stop_on_exec = share
-            .ranks()
-            .map(|(rank, _)| rank)
-            .filter(|_| spec.launch.debugging.stop_on_exec)
-            .collect();
-        let (resources, pids, is_suspended) = Default::default();
+    pub fn new(spec: Arc<JobSpec>, share: Share, mpi_defaults: Environment) -> Self {
+        let pending: Vec<(Rank, usize)> = share.ranks().collect();
+        let mut stop_on_exec = BTreeSet::new();
+        if spec.launch.debugging.stop_on_exec {
+            stop_on_exec.extend(pending.iter().map(|&(rank, _)| rank));
+        }
+        let awaits_fabric = spec.launch.pmix.setup != Setup::Never;
         Self {
+            pending: pending.into_iter(),
+            next_local_rank: share.first_local_rank,
+            limits: limits::clip(&spec.launch.limits),
+            resources: None,
+            is_suspended: false,
+            mpi_defaults,
+            fabric_env: if awaits_fabric { None } else { Some(BTreeMap::new()) },
+            stop_on_exec,
+            pids: Vec::new(),
             spec,
             share,
-            pending,
-            next_local_rank,
-            limits,
-            warnings,
-            resources,
-            is_suspended,
-            defaults,
-            fabric_env,
-            stop_on_exec,
-            pids,
         }
     }
 
@@ -93,105 +97,161 @@ impl Spawner {
         self.resources.is_some() && self.fabric_env.is_some() && !self.is_suspended
     }
 
-    /// What to tell the daemon, and the ranks that were never started.
+    /// Returns what to tell the daemon, and the ranks that were never started.
     pub fn finish(self) -> (JobInput, impl Iterator<Item = Rank>) {
-        let started = JobInput::Started { warnings: self.warnings, pids: self.pids };
+        let started = JobInput::Started { warnings: self.limits.warnings, pids: self.pids };
         (started, self.pending.map(|(rank, _)| rank))
     }
 
-    pub fn spawn_next(&mut self, host: &HostInfo, coroner: &Coroner) -> Option<(Rank, Spawned)> {
+    /// `None` once every rank has had its turn. Call it only while [`Self::is_ready`].
+    pub fn spawn_next(
+        &mut self,
+        host: &HostInfo,
+        inspector: &ExitInspector,
+    ) -> Option<(Rank, Result<Spawned, StartError>)> {
         let (rank, program) = self.pending.next()?;
+        let renumbered = self.resources().local_ranks.get(&rank).copied();
+        let numbers = RankNumbers { rank, local_rank: renumbered.unwrap_or(self.next_local_rank) };
         self.next_local_rank += 1;
-        let spawned = self.spawn(host, coroner, (rank, self.next_local_rank - 1), program);
-        self.pids.extend(spawned.as_ref().map(|(pid, _)| pid.as_raw().cast_unsigned()));
-        Some((rank, spawned))
+
+        let result = self.spawn(host, numbers, program, inspector.error_file(rank).as_deref());
+        if let Ok(spawned) = &result {
+            self.pids.push(spawned.pid.as_raw().cast_unsigned());
+        }
+        Some((rank, result))
+    }
+
+    fn resources(&self) -> &RankResources {
+        self.resources.as_ref().expect("it spawns only when it is ready")
+    }
+
+    /// A task, or a command of `ctl exec`, must not take itself for one of several ranks.
+    fn runs_alone(&self) -> bool {
+        let kind = self.spec.launch.kind;
+        kind.has_runners() || kind.is_exec()
     }
 
     fn spawn(
         &self,
         host: &HostInfo,
-        coroner: &Coroner,
-        (rank, local_rank): (Rank, u32),
-        index: usize,
-    ) -> Spawned {
-        let (resources, programs) =
-            self.resources.as_ref().expect("it spawns only when it is ready");
-        let program = programs[&index].as_ref().map_err(Clone::clone)?;
-        let numbers = (rank, resources.local_ranks.get(&rank).copied().unwrap_or(local_rank));
+        numbers: RankNumbers,
+        program: usize,
+        error_file: Option<&Path>,
+    ) -> Result<Spawned, StartError> {
+        let rank = numbers.rank;
+        let resources = self.resources();
+        let program = resources.programs[&program].as_ref().map_err(Clone::clone)?;
         let explain = |error| program.explain_failure(&error);
-        let patience = self.spec.launch.patience();
-        let heartbeat = patience.map(|_| Heartbeat::new().map(Arc::new)).transpose();
-        let heartbeat = heartbeat.map_err(explain)?;
-        let cpus = resources.cpus.get(&rank).map(os::hardware::mask_of);
-        let (torch, gpus) = (self.spec.launch.needs.torch.as_ref(), resources.gpus.get(&rank));
+        let torch = self.spec.launch.needs.torch.as_ref();
 
-        let torch_defaults =
-            torch.map(|_| torch::defaults(&self.share, resources.rendezvous.as_ref()));
-        let mut own = environment::of_rank(&self.spec, &self.share, host, numbers);
-        // A task, or a command of `ctl exec`, must not take itself for one of several ranks.
-        let is_alone = matches!(self.spec.launch.kind, JobKind::Tasks | JobKind::Exec);
-        own.retain(|(name, _)| !is_alone || environment::is_true_of_tasks(name));
-        own.extend(torch.iter().flat_map(|t| torch::of_rank(t, &self.spec, &self.share, numbers)));
-        own.extend(gpus.map(|gpus| (gpus.variable, gpus.ids.join(","))));
-        own.extend(cpus.map(|_| (BOUND_AT_LAUNCH, "1".into())));
-        // So that a program can touch it whether or not anybody is watching.
-        own.push((HEARTBEAT, heartbeat.as_ref().map_or("/dev/null".into(), |file| file.path())));
-        let error_file = coroner.error_file(rank).map(|path| ("TORCHELASTIC_ERROR_FILE", path));
-        let fabric_env = self.fabric_env.iter().filter_map(|all| all.get(&rank)).flatten();
-        // Later ones win.
-        let mut env = BTreeMap::from_iter(
-            (self.defaults.iter().filter(|_| !is_alone).chain(fabric_env).map(borrow))
-                .chain(torch_defaults.iter().flatten().map(borrow))
-                .chain(program.env.iter().map(|(name, value)| (&**name, &**value)))
-                .chain(own.iter().map(borrow))
-                .chain(error_file.iter().map(borrow)),
-        );
-        for name in gpus.iter().flat_map(|gpus| gpus.conflicts()) {
-            env.remove(OsStr::new(name));
+        let mut heartbeat = None;
+        if self.spec.launch.patience().is_some() {
+            heartbeat = Some(Arc::new(Heartbeat::new().map_err(explain)?));
         }
-        let mut executable = program.with(env);
-        let filled;
+        let own = self.own_variables(host, numbers, heartbeat.as_deref());
+        let torch_defaults = match torch {
+            Some(_) => torch::defaults(&self.share, resources.rendezvous.as_ref()),
+            None => Variables::new(),
+        };
+
+        // Of two variables with one name, the later wins.
+        let mut variables = Vec::new();
+        if !self.runs_alone() {
+            variables.extend(self.mpi_defaults.iter().map(borrow));
+        }
+        if let Some(for_fabric) = self.fabric_env.as_ref().and_then(|all| all.get(&rank)) {
+            variables.extend(for_fabric.iter().map(borrow));
+        }
+        variables.extend(torch_defaults.iter().map(borrow));
+        variables.extend(program.env.iter().map(|(name, value)| (&**name, &**value)));
+        variables.extend(own.iter().map(borrow));
+        if let Some(path) = error_file {
+            variables.push((OsStr::new("TORCHELASTIC_ERROR_FILE"), path.as_os_str()));
+        }
+        let mut env = BTreeMap::from_iter(variables);
+        if let Some(gpus) = resources.gpus.get(&rank) {
+            for name in gpus.conflicts() {
+                env.remove(OsStr::new(name));
+            }
+        }
+
+        let mut executable = program.with_env(env);
+        let filled_argv;
         if torch.is_some_and(|torch| torch.fills_arguments) {
-            filled = torch::fill_arguments(executable.argv, numbers.1);
-            executable.argv = &filled;
+            filled_argv = torch::fill_arguments(executable.argv, numbers.local_rank);
+            executable.argv = &filled_argv;
         }
-        self.wire_and_spawn(&executable, rank, cpus, heartbeat).map_err(explain)
+        self.start_process(&executable, rank, heartbeat).map_err(explain)
     }
 
-    fn wire_and_spawn(
+    /// The variables that describe one rank, which override any of the user's.
+    fn own_variables(
         &self,
-        program: &Executable,
+        host: &HostInfo,
+        numbers: RankNumbers,
+        heartbeat: Option<&Heartbeat>,
+    ) -> Variables {
+        let resources = self.resources();
+        let mut own = environment::of_rank(&self.spec, &self.share, host, numbers);
+        if self.runs_alone() {
+            own.retain(|(name, _)| environment::is_true_of_tasks(name));
+        }
+        if let Some(torch) = &self.spec.launch.needs.torch {
+            own.extend(torch::of_rank(torch, &self.spec, &self.share, numbers));
+        }
+        if let Some(gpus) = resources.gpus.get(&numbers.rank) {
+            own.push((gpus.variable, gpus.ids.join(",")));
+        }
+        if resources.cpus.contains_key(&numbers.rank) {
+            own.push((BOUND_AT_LAUNCH, "1".into()));
+        }
+        // It is always set, so that a program can touch it whether or not anybody is watching.
+        own.push((HEARTBEAT, heartbeat.map_or_else(|| "/dev/null".into(), Heartbeat::path)));
+        own
+    }
+
+    fn start_process(
+        &self,
+        executable: &Executable,
         rank: Rank,
-        cpus: Option<CpuSet>,
         heartbeat: Option<Arc<Heartbeat>>,
-    ) -> io::Result<(Pid, Pipes)> {
+    ) -> io::Result<Spawned> {
         let launch = &self.spec.launch;
         let has_terminal = launch.has_terminal_for(rank);
-        let (stdin, outputs, [rank_stdin, rank_stdout, rank_stderr]) =
-            match launch.terminal.filter(|_| has_terminal) {
-                Some(size) => streams::on_terminal(size)?,
-                None => streams::on_pipes(launch, rank)?,
-            };
+        let streams = match launch.terminal {
+            Some(size) if has_terminal => Streams::on_terminal(size)?,
+            _ => Streams::on_pipes(launch, rank)?,
+        };
         let (pmi, rank_pmi) = UnixStream::pair()?;
         limits::spare_descriptors(&rank_pmi, RESERVED_DESCRIPTORS)?;
-        let descriptors =
-            [(rank_stdin, 0), (rank_stdout, 1), (rank_stderr, 2), (rank_pmi.into(), PMI_FD)];
-        let is_debugged = launch.debugging.stop_in_init || launch.debugging.stop_on_exec;
-        let (limits, is_traced) = (&self.limits, self.stop_on_exec.contains(&rank));
+
         let setup = RankSetup {
-            descriptors,
+            descriptors: [
+                (streams.rank_stdin, libc::STDIN_FILENO),
+                (streams.rank_stdout, libc::STDOUT_FILENO),
+                (streams.rank_stderr, libc::STDERR_FILENO),
+                (rank_pmi.into(), PMI_FD),
+            ],
             umask: launch.umask,
-            cpus,
-            limits,
-            is_debugged,
-            is_traced,
+            cpus: self.resources().cpus.get(&rank).map(CpuMask::of),
+            limits: &self.limits.limits,
+            is_debugged: launch.debugging.stop_in_init || launch.debugging.stop_on_exec,
+            is_traced: self.stop_on_exec.contains(&rank),
             has_terminal,
         };
-        let pid = setup.spawn(program)?;
-        if is_traced {
+        let pid = setup.spawn(executable)?;
+        if setup.is_traced {
             os::leave_stopped(pid);
         }
-        Ok((pid, Pipes { stdin, outputs, has_terminal, pmi: pmi.into(), heartbeat }))
+
+        let pipes = Pipes {
+            stdin: streams.input,
+            outputs: streams.outputs,
+            has_terminal,
+            pmi: pmi.into(),
+            heartbeat,
+        };
+        Ok(Spawned { pid, pipes })
     }
 }
 

@@ -7,57 +7,88 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use nix::fcntl::OFlag;
 use nix::sys::termios::{InputFlags, OutputFlags, SetArg, Termios, tcgetattr, tcsetattr};
+use rlaunch_os as os;
 use rlaunch_wire::Rank;
-use rlaunch_wire::job::{JobKind, Launch, TerminalSize};
+use rlaunch_wire::job::{Launch, TerminalSize};
 use rlaunch_wire::output::Stream;
 
-use crate::os;
+/// Both ends of one rank's standard streams.
+pub(super) struct Streams {
+    /// Where the daemon writes the rank's input, if it is to have any.
+    pub input: Option<OwnedFd>,
+    /// Where the daemon reads the rank's output.
+    pub outputs: Vec<(Stream, OwnedFd)>,
+    pub rank_stdin: OwnedFd,
+    pub rank_stdout: OwnedFd,
+    pub rank_stderr: OwnedFd,
+}
 
-/// The daemon's end of its input, those of its outputs, and the rank's own three.
-type Streams = (Option<OwnedFd>, Vec<(Stream, OwnedFd)>, [OwnedFd; 3]);
+/// The ends of one pipe or pseudo-terminal.
+struct Ends {
+    daemon: OwnedFd,
+    rank: OwnedFd,
+}
 
-pub(super) fn on_pipes(launch: &Launch, rank: Rank) -> io::Result<Streams> {
-    let is_runner = launch.kind == JobKind::Tasks;
-    let (rank_stdin, stdin) =
-        (is_runner || launch.stdin.reaches(rank)).then(pipe).transpose()?.unzip();
-    let rank_stdin = rank_stdin.map_or_else(|| File::open("/dev/null").map(OwnedFd::from), Ok)?;
+impl Streams {
+    pub fn on_pipes(launch: &Launch, rank: Rank) -> io::Result<Self> {
+        let (input, rank_stdin) = if launch.stdin.reaches(rank) {
+            let (reader, writer) = io::pipe()?;
+            (Some(writer.into()), reader.into())
+        } else {
+            (None, File::open("/dev/null")?.into())
+        };
 
+        let stdout = standard_output(launch.terminal)?;
+        let mut outputs = vec![(Stream::Stdout, stdout.daemon)];
+        let rank_stderr = if launch.merge_stderr {
+            stdout.rank.try_clone()?
+        } else {
+            let stderr = output_pipe()?;
+            outputs.push((Stream::Stderr, stderr.daemon));
+            stderr.rank
+        };
+        Ok(Self { input, outputs, rank_stdin, rank_stdout: stdout.rank, rank_stderr })
+    }
+
+    /// For an interactive rank, whose three streams are one terminal.
+    pub fn on_terminal(size: TerminalSize) -> io::Result<Self> {
+        let ends = pseudo_terminal(size, |modes| modes.input_flags.insert(InputFlags::IUTF8))?;
+        Ok(Self {
+            rank_stdin: ends.rank.try_clone()?,
+            rank_stdout: ends.rank.try_clone()?,
+            rank_stderr: ends.rank,
+            input: Some(ends.daemon.try_clone()?),
+            outputs: vec![(Stream::Stdout, ends.daemon)],
+        })
+    }
+}
+
+/// A terminal makes a rank flush each line. A host has only so many, and past that ranks merely buffer more.
+fn standard_output(terminal: Option<TerminalSize>) -> io::Result<Ends> {
     let keep_bytes = |modes: &mut Termios| modes.output_flags.remove(OutputFlags::OPOST);
-    // A host has only so many pseudo-terminals. Past that, ranks merely buffer more.
-    let terminal = launch.terminal.and_then(|size| pseudo_terminal(size, keep_bytes).ok());
-    let (stdout, rank_stdout) = terminal.map_or_else(pipe, Ok)?;
-    let (stderr, rank_stderr) = (!launch.merge_stderr).then(pipe).transpose()?.unzip();
-    let rank_stderr = rank_stderr.map_or_else(|| rank_stdout.try_clone(), Ok)?;
-    let outputs =
-        [(Stream::Stdout, stdout)].into_iter().chain(stderr.map(|fd| (Stream::Stderr, fd)));
-    Ok((stdin, outputs.collect(), [rank_stdin, rank_stdout, rank_stderr]))
+    if let Some(size) = terminal
+        && let Ok(ends) = pseudo_terminal(size, keep_bytes)
+    {
+        return Ok(ends);
+    }
+    output_pipe()
 }
 
-pub(super) fn on_terminal(size: TerminalSize) -> io::Result<Streams> {
-    let (master, terminal) =
-        pseudo_terminal(size, |modes| modes.input_flags.insert(InputFlags::IUTF8))?;
-    let own = [terminal.try_clone()?, terminal.try_clone()?, terminal];
-    Ok((Some(master.try_clone()?), vec![(Stream::Stdout, master)], own))
+fn output_pipe() -> io::Result<Ends> {
+    let (reader, writer) = io::pipe()?;
+    Ok(Ends { daemon: reader.into(), rank: writer.into() })
 }
 
-/// The reading end, then the writing end.
-fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
-    io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))
-}
-
-/// The master, then the terminal.
-fn pseudo_terminal(
-    size: TerminalSize,
-    adjust: impl Fn(&mut Termios),
-) -> io::Result<(OwnedFd, OwnedFd)> {
+fn pseudo_terminal(size: TerminalSize, adjust: impl Fn(&mut Termios)) -> io::Result<Ends> {
     let master = nix::pty::posix_openpt(OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC)?;
     nix::pty::unlockpt(&master)?;
     let path = nix::pty::ptsname_r(&master)?;
     let terminal =
         File::options().read(true).write(true).custom_flags(libc::O_NOCTTY).open(path)?;
+
     let mut modes = tcgetattr(&terminal)?;
     adjust(&mut modes);
     tcsetattr(&terminal, SetArg::TCSANOW, &modes)?;
     os::set_terminal_size(&terminal, size);
-    Ok((master.into(), terminal.into()))
+    Ok(Ends { daemon: master.into(), rank: terminal.into() })
 }

@@ -8,6 +8,9 @@ use nix::unistd::Pid;
 use rlaunch_core::Time;
 use rlaunch_core::daemon::JobInput;
 use rlaunch_core::text::span;
+use rlaunch_os as os;
+use rlaunch_os::children::{self, DEATH_WAIT, SECOND_DEATH_WAIT};
+use rlaunch_os::process::Process;
 use rlaunch_wire::inspection::Consumption;
 use rlaunch_wire::job::{ExitStatus, Signal};
 use rlaunch_wire::{AttemptId, Rank};
@@ -16,9 +19,6 @@ use super::job::{JobProcesses, Jobs};
 use super::lingering::Found;
 use super::messages::{NO_RANK, ProcessEvent, Scope};
 use super::orphans::{Origin, Orphans};
-use crate::os;
-use crate::os::children::{self, DEATH_WAIT, SECOND_DEATH_WAIT};
-use crate::os::process::Process;
 
 /// After this long, the user hears which process the job is waiting for.
 const NAMED_AFTER: Duration = Duration::from_secs(2);
@@ -32,10 +32,17 @@ pub(super) struct Sweeper {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Dying {
+    /// It was killed at this time.
     Since(Time),
-    /// The user has been told of it.
+    /// The same, and the user has been told of it.
     Named(Time),
+    /// No job waits for it any more.
     GivenUp,
+}
+
+struct TracedOrphan {
+    pid: Pid,
+    origin: Origin,
 }
 
 impl Sweeper {
@@ -45,33 +52,42 @@ impl Sweeper {
         let mut traced = Vec::new();
         for pid in orphans {
             if self.dying.get(&pid) != Some(&Dying::GivenUp) {
-                traced.push((pid, self.orphans.origin_of(pid, jobs)));
+                traced.push(TracedOrphan { pid, origin: self.orphans.origin_of(pid, jobs) });
             }
         }
         let due = advance_lingering(jobs, &traced);
+
         // An orphan that cannot be traced is spared while any rank runs that may own it.
         let all_over = jobs.values().all(JobProcesses::is_over);
-        traced.retain(|(pid, _)| !self.dying.contains_key(pid));
-        for (pid, origin) in traced {
+        traced.retain(|orphan| !self.dying.contains_key(&orphan.pid));
+        for TracedOrphan { pid, origin } in traced {
             match origin {
                 Origin::Rank(id, rank) if due.contains(&(id, rank)) => {
                     self.kill(pid, rank, &[id], jobs)
                 }
                 Origin::Server(id) if jobs[&id].is_over() => self.kill(pid, NO_RANK, &[id], jobs),
                 Origin::Helper | Origin::Unknown if all_over => {
-                    self.kill(pid, NO_RANK, &Vec::from_iter(jobs.keys().copied()), jobs)
+                    let all_jobs: Vec<AttemptId> = jobs.keys().copied().collect();
+                    self.kill(pid, NO_RANK, &all_jobs, jobs);
                 }
                 _ => {}
             }
         }
-        jobs.retain(|_, job| !job.finish_sweeps());
+
+        jobs.retain(|_, job| {
+            let is_over = job.finish_sweeps();
+            !is_over
+        });
     }
 
+    /// Kills the first processes of these ranks.
     pub fn kill_ranks(&mut self, jobs: &mut Jobs, id: AttemptId, scope: Scope) {
-        let running = jobs.get(&id).into_iter().flat_map(|job| job.running(scope));
-        for (rank, pid) in Vec::from_iter(running.filter(|(_, pid)| !self.dying.contains_key(pid)))
-        {
-            self.kill(pid, rank, &[id], jobs);
+        let Some(job) = jobs.get(&id) else { return };
+        let running: Vec<(Rank, Pid)> = job.running(scope).collect();
+        for (rank, pid) in running {
+            if !self.dying.contains_key(&pid) {
+                self.kill(pid, rank, &[id], jobs);
+            }
         }
     }
 
@@ -79,20 +95,24 @@ impl Sweeper {
     fn kill(&mut self, pid: Pid, rank: Rank, waiting: &[AttemptId], jobs: &mut Jobs) {
         self.dying.insert(pid, Dying::Since(os::now()));
         for id in waiting {
-            jobs.entry(*id).and_modify(|job| _ = job.awaited.insert(pid, rank));
+            if let Some(job) = jobs.get_mut(id) {
+                job.awaited.insert(pid, rank);
+            }
         }
-        if !children::end(pid) && Process::read(pid).is_ok_and(|process| !process.is_zombie()) {
-            tell_of(pid, jobs, |_| {
-                "runs on: it has become another user's, and cannot be killed".into()
-            });
-            self.give_up_on(pid, true, jobs);
+
+        let was_killed = children::end(pid);
+        if !was_killed && Process::read(pid).is_ok_and(|process| !process.is_zombie()) {
+            report_survivor(pid, jobs);
+            self.give_up_on(pid, jobs);
         }
     }
 
     pub fn note_reaped(&mut self, pid: Pid, jobs: &mut Jobs) {
         self.dying.remove(&pid);
         self.orphans.note_reaped(pid);
-        jobs.values_mut().for_each(|job| _ = job.awaited.remove(&pid));
+        for job in jobs.values_mut() {
+            job.awaited.remove(&pid);
+        }
     }
 
     /// Whether [`Self::check_dying`] may yet have something to do.
@@ -107,27 +127,27 @@ impl Sweeper {
                 Dying::Since(since) if since + NAMED_AFTER <= os::now() => {
                     self.dying.insert(pid, Dying::Named(since));
                     tell_of(pid, jobs, |process| {
-                        let (obstacle, limit) = (obstacle(process), span(DEATH_WAIT));
+                        let obstacle = obstacle(process);
+                        let limit = span(DEATH_WAIT);
                         format!("was killed, but {obstacle}; the job waits up to {limit} for it")
                     });
                 }
                 Dying::Named(since) if since + DEATH_WAIT <= os::now() => {
-                    self.give_up_on(pid, false, jobs)
+                    self.give_up_on(pid, jobs)
                 }
                 _ => {}
             }
         }
     }
 
-    fn give_up_on(&mut self, pid: Pid, runs_on: bool, jobs: &mut Jobs) {
+    /// The jobs that wait for the process go on as if it had died.
+    fn give_up_on(&mut self, pid: Pid, jobs: &mut Jobs) {
         self.dying.insert(pid, Dying::GivenUp);
         children::end_descendants_of(pid);
         for job in jobs.values_mut() {
-            let Some(rank) = job.awaited.remove(&pid) else { continue };
-            if runs_on && rank != NO_RANK {
-                job.tell(ProcessEvent::Report(JobInput::Survivor(rank)));
+            if job.awaited.remove(&pid).is_some() {
+                job.end_rank(pid, ExitStatus::Signal(Signal::KILL), Consumption::default());
             }
-            job.end_rank(pid, ExitStatus::Signal(Signal::KILL), Consumption::default());
         }
     }
 
@@ -139,30 +159,45 @@ impl Sweeper {
 }
 
 /// Returns the ranks whose orphans are to be killed.
-fn advance_lingering(jobs: &mut Jobs, traced: &[(Pid, Origin)]) -> BTreeSet<(AttemptId, Rank)> {
+fn advance_lingering(jobs: &mut Jobs, traced: &[TracedOrphan]) -> BTreeSet<(AttemptId, Rank)> {
     let now = os::now();
-    let unknown = traced.iter().filter(|(_, origin)| *origin == Origin::Unknown);
-    let unknown = Vec::from_iter(unknown.map(|&(pid, _)| Process::read(pid)));
+    let unknown = traced.iter().filter(|orphan| orphan.origin == Origin::Unknown);
+    let is_any_unknown = unknown.clone().next().is_some();
+    let unknown: Vec<Process> =
+        unknown.filter_map(|orphan| Process::read(orphan.pid).ok()).collect();
+
     let mut due = BTreeSet::new();
     for (&id, job) in jobs {
-        let mut orphans = BTreeMap::<Rank, Vec<Pid>>::new();
-        for &(pid, origin) in traced {
-            if let Origin::Rank(owner, rank) = origin
+        let mut found = Found { orphans: BTreeMap::new(), is_any_unknown, strays: Vec::new() };
+        for orphan in traced {
+            if let Origin::Rank(owner, rank) = orphan.origin
                 && owner == id
             {
-                orphans.entry(rank).or_default().push(pid);
+                found.orphans.entry(rank).or_default().push(orphan.pid);
                 job.watch_if_exited(now, rank);
             }
         }
-        let mut found = Found { orphans, is_any_unknown: !unknown.is_empty(), strays: Vec::new() };
         if !job.has_ranks_to_end() {
-            let strays = unknown.iter().flatten().filter(|orphan| job.may_have_started(orphan));
-            found.strays.extend(strays.map(|orphan| orphan.pid));
+            let strays = unknown.iter().filter(|orphan| job.may_have_started(orphan));
+            found.strays = strays.map(|orphan| orphan.pid).collect();
         }
-        let ranks = job.lingering.advance(now, &found);
-        due.extend(ranks.into_iter().map(|rank| (id, rank)));
+        for rank in job.lingering.advance(now, &found) {
+            due.insert((id, rank));
+        }
     }
     due
+}
+
+/// Tells the jobs that wait for a process that it cannot be killed, so its rank may still be at work.
+fn report_survivor(pid: Pid, jobs: &Jobs) {
+    tell_of(pid, jobs, |_| "runs on: it has become another user's, and cannot be killed".into());
+    for job in jobs.values() {
+        if let Some(&rank) = job.awaited.get(&pid)
+            && rank != NO_RANK
+        {
+            job.tell(ProcessEvent::Report(JobInput::Survivor(rank)));
+        }
+    }
 }
 
 /// Names a process to the jobs that wait for it.

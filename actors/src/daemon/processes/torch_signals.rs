@@ -5,10 +5,9 @@ use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
 use nix::unistd::Pid;
+use rlaunch_os as os;
+use rlaunch_os::process::{self, Process};
 use rlaunch_wire::job::Signal;
-
-use crate::os;
-use crate::os::process::{self, Process};
 
 /// Whether a rank's whole group gets this signal all the same, since no handler answers it.
 pub(super) fn is_for_group(signal: Signal) -> bool {
@@ -18,7 +17,7 @@ pub(super) fn is_for_group(signal: Signal) -> bool {
 /// A rank that has no handler may be a script that has run the real program. The signal then goes
 /// down its group as far as the first handlers. Returns the ranks whose children were spared.
 pub(super) fn signal_ranks(ranks: impl Iterator<Item = Pid>, signal: Signal) -> BTreeSet<Pid> {
-    let all = LazyCell::new(|| Vec::from_iter(process::all().flat_map(Process::read)));
+    let all = LazyCell::new(|| process::read_all().collect::<Vec<_>>());
     let mut with_handlers = BTreeSet::new();
     for rank in ranks.flat_map(Process::read) {
         if handles(&rank, signal) {
@@ -46,7 +45,7 @@ fn signal_down_to_handlers(process: &Process, all: &[Process], signal: Signal) {
 
 /// A shell catches SIGINT only to wait for its command, which it expects to have had it too.
 fn handles(process: &Process, signal: Signal) -> bool {
-    let is_interrupt = i32::from(signal.0) == libc::SIGINT;
+    let is_interrupt = signal == Signal(libc::SIGINT as u8);
     process.catches(signal) && !(is_interrupt && is_shell(process))
 }
 

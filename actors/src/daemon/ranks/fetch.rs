@@ -10,10 +10,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rlaunch_core::daemon::JobInput;
+use rlaunch_os as os;
 use rlaunch_wire::job::{JobSpec, Share};
-use rlaunch_wire::output::{Chunk, Stream};
 use rlaunch_wire::results::{Directories, Entry, FetchSummary, Fetched, FilePiece, FileTime};
-use rlaunch_wire::{Rank, frame};
 use tokio::sync::{mpsc, watch};
 
 use self::selection::{Selection, is_absence};
@@ -22,17 +21,18 @@ use crate::daemon::prepare::{Folder, Preparer};
 use crate::daemon::processes::Programs;
 use crate::daemon::reporter::Reporter;
 use crate::driver::off_thread;
-use crate::os;
 
+/// As large as a piece of a preloaded file: a quarter of the largest output window.
 const PIECE_BYTES: u64 = 256 << 10;
+/// Of the files that cannot be read, the user is told of this many.
 const PROBLEMS_TOLD: usize = 3;
 
+/// The files of one part.
 pub(super) struct Fetch {
     patterns: Vec<String>,
-    /// Any of the part's.
-    rank: Rank,
     /// Where the ranks have started.
     directories: BTreeSet<PathBuf>,
+    /// The folder of preloaded files.
     folder: Option<Folder>,
 }
 
@@ -40,19 +40,18 @@ impl Fetch {
     /// `None` if the job neither fetches nor preloads.
     pub fn of(spec: &JobSpec, share: &Share) -> Option<Self> {
         let needs = &spec.launch.needs;
-        let (rank, _) = share.ranks().next()?;
-        (needs.fetches() || needs.preload.is_some()).then(|| Self {
-            patterns: needs.fetch.clone(),
-            rank,
-            directories: BTreeSet::new(),
-            folder: None,
-        })
+        let has_files = needs.fetches() || needs.preload.is_some();
+        if !has_files || share.size() == 0 {
+            return None;
+        }
+        Some(Self { patterns: needs.fetch.clone(), directories: BTreeSet::new(), folder: None })
     }
 
     /// For just before the ranks start, so that the head can name the place if this host is lost.
     pub fn begin(&mut self, programs: &Programs, preparer: &Preparer, reporter: &Reporter) {
         self.folder = preparer.folder(reporter.id.job);
-        self.directories = programs.values().flatten().map(|it| it.directory.clone()).collect();
+        self.directories =
+            programs.values().flatten().map(|program| program.directory.clone()).collect();
         if !self.has_begun() {
             return;
         }
@@ -64,11 +63,12 @@ impl Fetch {
         reporter.tell(JobInput::Directories(Directories { folder, fetch_from }));
     }
 
-    /// It has not if no rank could start.
+    /// False if no rank could start.
     pub fn has_begun(&self) -> bool {
         !self.directories.is_empty()
     }
 
+    /// For when the ranks have ended. It waits while the part's output is throttled.
     pub async fn run(self, reporter: Reporter, throttled: watch::Receiver<bool>) {
         if !self.patterns.is_empty() {
             let summary = self.send_files(&reporter, throttled).await;
@@ -87,26 +87,26 @@ impl Fetch {
         mut throttled: watch::Receiver<bool>,
     ) -> FetchSummary {
         let (messages, mut ready) = mpsc::channel(1);
-        let reader = Reader { messages, summary: FetchSummary::default(), sent: Vec::new() };
+        let reader = Reader { messages, sent: Sent::default() };
         let directories = self.directories.clone();
         let patterns = self.patterns.clone();
         let reading = off_thread(move || reader.read_all(&directories, &patterns));
         let sending = async {
             while let Some(message) = ready.recv().await {
                 let _ = throttled.wait_for(|&throttled| !throttled).await;
-                let bytes = frame::encode(&message).into();
-                let chunk = Chunk { rank: self.rank, stream: Stream::Files, bytes };
-                reporter.tell_and_wait(JobInput::Output(chunk)).await;
+                reporter.tell_and_wait(JobInput::Fetched(message)).await;
             }
         };
-        match tokio::join!(reading, sending) {
-            (Ok((summary, sent)), ()) => {
+        let (read, ()) = tokio::join!(reading, sending);
+
+        match read {
+            Ok(Sent { summary, stamps }) => {
                 if let Some(folder) = &self.folder {
-                    folder.note_sent(reporter.id, sent);
+                    folder.note_sent(reporter.id, stamps);
                 }
                 summary
             }
-            (Err(error), ()) => {
+            Err(error) => {
                 let problem = format!("any file: {}", os::diagnose(&error));
                 FetchSummary { matched: Vec::new(), problems: vec![problem] }
             }
@@ -117,24 +117,25 @@ impl Fetch {
 /// Reads the files on a thread of its own. One that it cannot read does not keep the others back.
 struct Reader {
     messages: mpsc::Sender<Fetched>,
+    sent: Sent,
+}
+
+#[derive(Default)]
+struct Sent {
     summary: FetchSummary,
     /// Each file as it was before it was read.
-    sent: Vec<Stamp>,
+    stamps: Vec<Stamp>,
 }
 
 impl Reader {
-    fn read_all(
-        mut self,
-        directories: &BTreeSet<PathBuf>,
-        patterns: &[String],
-    ) -> (FetchSummary, Vec<Stamp>) {
+    fn read_all(mut self, directories: &BTreeSet<PathBuf>, patterns: &[String]) -> Sent {
         // All are listed first: on the front end's machine, what is fetched may land among them.
         let mut selections = Vec::new();
         for directory in directories {
             let mut selection = Selection::default();
             for (pattern, index) in patterns.iter().zip(0..) {
                 if selection.add_matches(directory, pattern) {
-                    self.summary.matched.push(index);
+                    self.sent.summary.matched.push(index);
                 }
             }
             selections.push((directory, selection));
@@ -143,7 +144,7 @@ impl Reader {
             self.send_selection(directory, selection);
         }
         let _ = self.messages.blocking_send(Fetched::End);
-        (self.summary, self.sent)
+        self.sent
     }
 
     fn send_selection(&mut self, top: &Path, selection: &Selection) {
@@ -167,7 +168,7 @@ impl Reader {
                 return;
             }
             match send(self, top, path) {
-                Ok(stamp) => self.sent.push(stamp),
+                Ok(stamp) => self.sent.stamps.push(stamp),
                 Err(error) => {
                     self.note_problem(top, path, &error);
                     continue;
@@ -177,7 +178,7 @@ impl Reader {
             if let Ok(link) = path.symlink_metadata()
                 && link.is_symlink()
             {
-                self.sent.push(Stamp::of(&link));
+                self.sent.stamps.push(Stamp::of(&link));
             }
         }
     }
@@ -186,6 +187,7 @@ impl Reader {
         let mut file = File::open(path)?;
         let metadata = file.metadata()?;
         let transfer = os::random_seed();
+        // An empty file has one piece too.
         for offset in (0..metadata.len().max(1)).step_by(PIECE_BYTES as usize) {
             let mut bytes = vec![0; PIECE_BYTES.min(metadata.len() - offset) as usize];
             file.read_exact(&mut bytes)?;
@@ -222,13 +224,15 @@ impl Reader {
     }
 
     fn note_problem(&mut self, top: &Path, path: &Path, error: &io::Error) {
+        if is_absence(error) {
+            return;
+        }
         let why = match error.kind() {
-            _ if is_absence(error) => return,
             io::ErrorKind::UnexpectedEof => "it became shorter while it was read".to_owned(),
             _ => os::diagnose(error),
         };
         let problem = format!("{}: {why}", path.strip_prefix(top).unwrap_or(path).display());
-        let problems = &mut self.summary.problems;
+        let problems = &mut self.sent.summary.problems;
         if problems.len() < PROBLEMS_TOLD && !problems.contains(&problem) {
             problems.push(problem);
         }

@@ -1,4 +1,6 @@
-//! The actor for one job on this host. It knows when nothing of the job is left.
+//! The actor for one part: a job's ranks on this host. It knows when nothing of the part is left.
+
+mod ending;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -9,21 +11,25 @@ use actix::prelude::*;
 use rlaunch_core::binding::Cpus;
 use rlaunch_core::daemon::{JobAction, JobInput};
 use rlaunch_core::text::ranges_of;
+use rlaunch_os::signals;
 use rlaunch_wire::Rank;
-use rlaunch_wire::job::{ExitStatus, JobSpec, Share, StartError};
+use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, StartError};
 use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::pmix::PmixMessage;
+use rlaunch_wire::tasks::RunnerOrder;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
+use self::ending::JobStage;
+use super::context::RankContext;
 use super::fetch::Fetch;
-use super::rank::{RankActor, RankContext, RankEvent, RankMessage, SharedStdin};
+use super::rank::{RankActor, RankEvent, RankMessage};
+use super::stdin::SharedStdin;
 use super::stdin_watch::StdinWatch;
 use crate::daemon::gateway::{Gateway, GatewayMessage};
-use crate::daemon::prepare::{HeldResources, Preparer, TopologyFile};
+use crate::daemon::prepare::{HeldResources, Prepared, Preparer};
 use crate::daemon::processes::{
-    Heartbeat, Pipes, ProcessEvent, ProcessRequest, Processes, Programs, RankResources, Scope,
-    start_error,
+    Heartbeat, Pipes, ProcessEvent, ProcessRequest, Processes, Scope, start_error,
 };
 use crate::daemon::reporter::Reporter;
 use crate::pmix::{BoundCpus, ServerConfig};
@@ -48,49 +54,23 @@ impl JobHandle {
         preparer: &Rc<Preparer>,
     ) -> Self {
         let throttled = watch::Sender::new(false);
-        let job = JobActor::create(|ctx| {
-            let running = share.size();
-            let host = preparer.host.name.clone();
-            let config = ServerConfig {
-                host,
-                spec: spec.clone(),
-                share: share.clone(),
-                cpus: BTreeMap::new(),
-            };
-            let (gateway, port) = match Gateway::open(config, reporter.clone(), processes.clone()) {
-                Ok((gateway, port)) => (Some(gateway), Ok(port)),
-                Err(error) => (None, Err(error)),
-            };
-            let go = Some(JobActor::prepare(&spec, &share, preparer, &reporter, ctx));
-            let fetch = Fetch::of(&spec, &share);
-            let topology = share.shares_topology().then(|| preparer.topology.clone());
-            processes.do_send(ProcessRequest::AddJob(spec, share, port, ctx.address().recipient()));
-            JobActor {
-                reporter,
-                throttled: throttled.subscribe(),
-                processes,
-                gateway,
-                preparer: preparer.clone(),
-                topology,
-                ranks: BTreeMap::new(),
-                running,
-                writing: BTreeMap::new(),
-                heartbeats: BTreeMap::new(),
-                stdin_watch: StdinWatch::default(),
-                lingering: BTreeSet::new(),
-                endings: BTreeMap::new(),
-                go,
-                claims: HeldResources::default(),
-                fetch,
-                fetching: None,
-            }
-        });
+        let context = RankContext {
+            reporter,
+            throttled: throttled.subscribe(),
+            topology: share.shares_topology().then(|| preparer.topology.clone()),
+            has_runners: spec.launch.kind.has_runners(),
+        };
+        let preparer = preparer.clone();
+        let job =
+            JobActor::create(|ctx| JobActor::new(spec, share, context, processes, preparer, ctx));
         Self { job, throttled }
     }
 
     pub fn perform(&self, action: JobAction) {
         match action {
-            JobAction::Throttle(throttled) => drop(self.throttled.send_replace(throttled)),
+            JobAction::Throttle(throttled) => {
+                self.throttled.send_replace(throttled);
+            }
             action => self.job.do_send(Perform(action)),
         }
     }
@@ -101,12 +81,11 @@ impl JobHandle {
 struct Perform(JobAction);
 
 struct JobActor {
-    reporter: Reporter,
-    throttled: watch::Receiver<bool>,
+    context: RankContext,
     processes: Addr<Processes>,
     gateway: Option<Addr<Gateway>>,
     preparer: Rc<Preparer>,
-    topology: Option<Rc<TopologyFile>>,
+    /// The ranks that have started and have not been reaped.
     ranks: BTreeMap<Rank, Addr<RankActor>>,
     /// How many ranks' exits the daemon has yet to hear of.
     running: u32,
@@ -117,20 +96,12 @@ struct JobActor {
     /// The ranks whose first process has exited, and whose others are waited for.
     lingering: BTreeSet<Rank>,
     endings: BTreeMap<Scope, JobStage>,
+    /// Lets the ranks start, once all the job's hosts are prepared.
     go: Option<oneshot::Sender<Option<Rendezvous>>>,
     claims: HeldResources,
     /// `None` once there is no use in sending files back.
     fetch: Option<Fetch>,
     fetching: Option<SpawnHandle>,
-}
-
-/// How far the cleaning up after ranks that have exited has come.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum JobStage {
-    Sweeping,
-    Draining,
-    Fetching,
-    Finished,
 }
 
 impl Actor for JobActor {
@@ -151,31 +122,15 @@ impl Handler<ProcessEvent> for JobActor {
 
     fn handle(&mut self, event: ProcessEvent, ctx: &mut Context<Self>) {
         match event {
-            ProcessEvent::Spawned(rank, pipes) => self.adopt(rank, pipes, ctx),
-            ProcessEvent::Report(input) => self.reporter.tell(input),
+            ProcessEvent::Spawned { rank, pipes } => self.adopt(rank, pipes, ctx),
+            ProcessEvent::Report(input) => self.report(input),
             ProcessEvent::Lingers(rank) => {
                 self.lingering.insert(rank);
-                self.reporter.tell(JobInput::Lingers(rank));
+                self.report(JobInput::Lingers(rank));
                 self.tell_if_output_closed(rank);
             }
-            ProcessEvent::Reaped(rank, status) => {
-                self.lingering.remove(&rank);
-                match self.ranks.remove(&rank) {
-                    Some(actor) => actor.do_send(RankMessage::Reaped(status)),
-                    None => {
-                        self.reporter.tell(JobInput::Exited(rank, status));
-                        self.running -= 1;
-                    }
-                }
-            }
-            ProcessEvent::Swept(scope) => {
-                self.endings.insert(scope, JobStage::Draining);
-                self.claims.release(scope.ranks());
-                self.writing
-                    .range(scope.ranks())
-                    .for_each(|(_, swept)| _ = swept.send_replace(true));
-                self.advance(scope, ctx);
-            }
+            ProcessEvent::Reaped { rank, status } => self.handle_exit(rank, status),
+            ProcessEvent::Swept(scope) => self.handle_sweep(scope, ctx),
         }
         self.end_if_all_exited(ctx);
     }
@@ -188,7 +143,7 @@ impl Handler<RankEvent> for JobActor {
         match event {
             RankEvent::ExitReported => self.running -= 1,
             RankEvent::OutputEnded(rank) => {
-                self.reporter.tell(JobInput::OutputEnded(rank));
+                self.report(JobInput::OutputEnded(rank));
                 self.writing.remove(&rank);
                 self.tell_if_output_closed(rank);
                 self.advance(Scope::Rank(rank), ctx);
@@ -199,130 +154,212 @@ impl Handler<RankEvent> for JobActor {
 }
 
 impl JobActor {
-    /// Returns the sender for the head's `Go`, which lets the ranks start.
-    fn prepare(
-        spec: &Arc<JobSpec>,
-        share: &Share,
-        preparer: &Rc<Preparer>,
-        reporter: &Reporter,
+    fn new(
+        spec: Arc<JobSpec>,
+        share: Share,
+        context: RankContext,
+        processes: Addr<Processes>,
+        preparer: Rc<Preparer>,
         ctx: &mut Context<Self>,
-    ) -> oneshot::Sender<Option<Rendezvous>> {
+    ) -> Self {
+        let config = ServerConfig {
+            host: preparer.host.name.clone(),
+            spec: spec.clone(),
+            share: share.clone(),
+            cpus: BTreeMap::new(),
+        };
+        let opened = Gateway::open(config, context.reporter.clone(), processes.clone());
+        let (gateway, gateway_port) = match opened {
+            Ok((gateway, port)) => (Some(gateway), Ok(port)),
+            Err(error) => (None, Err(error)),
+        };
+        let mut job = Self {
+            context,
+            processes,
+            gateway,
+            preparer,
+            ranks: BTreeMap::new(),
+            running: share.size(),
+            writing: BTreeMap::new(),
+            heartbeats: BTreeMap::new(),
+            stdin_watch: StdinWatch::default(),
+            lingering: BTreeSet::new(),
+            endings: BTreeMap::new(),
+            go: None,
+            claims: HeldResources::default(),
+            fetch: Fetch::of(&spec, &share),
+            fetching: None,
+        };
+        job.prepare(&spec, &share, ctx);
+        let events = ctx.address().recipient();
+        job.request(ProcessRequest::AddJob { spec, share, gateway_port, events });
+        job
+    }
+
+    fn report(&self, input: JobInput) {
+        self.context.reporter.tell(input);
+    }
+
+    fn request(&self, request: ProcessRequest) {
+        self.processes.do_send(request);
+    }
+
+    fn tell_rank(&self, rank: Rank, message: RankMessage) {
+        if let Some(actor) = self.ranks.get(&rank) {
+            actor.do_send(message);
+        }
+    }
+
+    fn tell_all_ranks(&self, message: impl Fn() -> RankMessage) {
+        for actor in self.ranks.values() {
+            actor.do_send(message());
+        }
+    }
+
+    fn tell_gateway(&self, message: GatewayMessage) {
+        if let Some(gateway) = &self.gateway {
+            gateway.do_send(message);
+        }
+    }
+
+    fn prepare(&mut self, spec: &Arc<JobSpec>, share: &Share, ctx: &mut Context<Self>) {
         let (go, on_go) = oneshot::channel();
-        let prepared =
-            preparer.clone().prepare(spec.clone(), share.clone(), reporter.clone(), on_go);
-        let mut prepared = Box::pin(prepared);
+        self.go = Some(go);
+        let reporter = self.context.reporter.clone();
+        let preparation =
+            self.preparer.clone().prepare(spec.clone(), share.clone(), reporter, on_go);
+        let mut preparation = Box::pin(preparation);
+
         // A job with needs waits for the head's `Go`, so its mailbox must stay open.
         if spec.launch.needs.are_any() {
-            ctx.spawn(fut::wrap_future(prepared).map(Self::finish_preparing));
-        } else {
-            let soon = async { timeout(LOOKUP_WAIT, &mut prepared).await.map_err(|_| prepared) };
-            ctx.wait(fut::wrap_future(soon).map(|soon, job: &mut Self, ctx| match soon {
-                Ok(prepared) => Self::finish_preparing(prepared, job, ctx),
-                Err(later) => _ = ctx.spawn(fut::wrap_future(later).map(Self::finish_preparing)),
-            }));
+            ctx.spawn(fut::wrap_future(preparation).map(Self::finish_preparing));
+            return;
         }
-        go
+        let first_moments = async {
+            match timeout(LOOKUP_WAIT, &mut preparation).await {
+                Ok(prepared) => Ok(prepared),
+                Err(_) => Err(preparation),
+            }
+        };
+        ctx.wait(first_moments.into_actor(self).map(|outcome, job, ctx| match outcome {
+            Ok(prepared) => Self::finish_preparing(prepared, job, ctx),
+            Err(unfinished) => {
+                ctx.spawn(fut::wrap_future(unfinished).map(Self::finish_preparing));
+            }
+        }));
     }
 
     fn finish_preparing(
-        prepared: Result<(RankResources, Programs, HeldResources), StartError>,
+        prepared: Result<Prepared, StartError>,
         job: &mut Self,
         _: &mut Context<Self>,
     ) {
-        let resources = prepared.map(|(resources, programs, claims)| {
-            job.claims = claims;
-            job.tell_gateway(&resources.cpus);
-            if let Some(fetch) = &mut job.fetch {
-                fetch.begin(&programs, &job.preparer, &job.reporter);
+        let result = match prepared {
+            Ok(Prepared { resources, held }) => {
+                job.claims = held;
+                job.describe_binding(&resources.cpus);
+                if let Some(fetch) = &mut job.fetch {
+                    fetch.begin(&resources.programs, &job.preparer, &job.context.reporter);
+                }
+                Ok(Box::new(resources))
             }
-            (resources, programs).into()
-        });
-        job.processes.do_send(ProcessRequest::Prepared(job.reporter.id, resources));
+            Err(error) => Err(error),
+        };
+        job.request(ProcessRequest::Prepared { attempt: job.context.reporter.id, result });
     }
 
-    fn tell_gateway(&self, bound: &BTreeMap<Rank, Cpus>) {
+    /// Tells the PMIx server which CPUs each rank has.
+    fn describe_binding(&self, bound: &BTreeMap<Rank, Cpus>) {
         let described = bound.iter().map(|(&rank, cpus)| {
             let locality = self.preparer.host.hardware.locality(cpus);
             (rank, BoundCpus { cpuset: format!("hwloc:{}", ranges_of(cpus)), locality })
         });
-        if let Some(gateway) = &self.gateway {
-            gateway.do_send(GatewayMessage::Bound(described.collect()));
-        }
+        self.tell_gateway(GatewayMessage::Bound(described.collect()));
     }
 
     fn perform(&mut self, action: JobAction, ctx: &mut Context<Self>) {
-        let id = self.reporter.id;
+        let attempt = self.context.reporter.id;
         match action {
-            JobAction::Go(rendezvous) => drop(self.go.take().map(|go| go.send(rendezvous))),
-            JobAction::Signal(signal) => self.processes.do_send(ProcessRequest::Signal(id, signal)),
-            JobAction::Stop(signal) => self.processes.do_send(ProcessRequest::Stop(id, signal)),
-            JobAction::BeginGrace(signal) => {
-                self.processes.do_send(ProcessRequest::BeginGrace(id, signal))
+            JobAction::Go(rendezvous) => {
+                if let Some(go) = self.go.take() {
+                    let _ = go.send(rendezvous);
+                }
             }
-            JobAction::StopRank(rank, signal) => {
-                self.processes.do_send(ProcessRequest::StopRank(id, rank, signal))
+            JobAction::Signal(signal) => self.pass_on(signal),
+            JobAction::Stop(signal) => self.request(ProcessRequest::Stop { attempt, signal }),
+            JobAction::BeginGrace(signal) => {
+                self.request(ProcessRequest::BeginGrace { attempt, signal })
+            }
+            JobAction::StopRank { rank, signal } => {
+                self.request(ProcessRequest::StopRank { attempt, rank, signal })
             }
             JobAction::Sweep(rank) => self.sweep(Scope::Rank(rank)),
-            JobAction::TakePulse => {
-                let alive =
-                    self.heartbeats.iter().filter(|(_, heartbeat)| heartbeat.take_activity());
-                // A rank that lingers has done its part, so its silence is no hang.
-                let alive = alive.map(|(rank, _)| rank).chain(&self.lingering);
-                self.reporter.tell(JobInput::Pulse(alive.copied().collect()));
-            }
+            JobAction::TakePulse => self.report_pulse(),
             JobAction::Stdin(bytes) => {
-                let chunk = Arc::new(SharedStdin { bytes, reporter: Some(self.reporter.clone()) });
-                self.ranks
-                    .values()
-                    .for_each(|rank| rank.do_send(RankMessage::Stdin(chunk.clone())));
+                let chunk =
+                    Arc::new(SharedStdin { bytes, reporter: self.context.reporter.clone() });
+                self.tell_all_ranks(|| RankMessage::Stdin(chunk.clone()));
             }
             JobAction::WatchStdin => {
-                ctx.spawn(fut::wrap_future(self.stdin_watch.clone().run(self.reporter.clone())));
+                let watch = self.stdin_watch.clone().run(self.context.reporter.clone());
+                ctx.spawn(fut::wrap_future(watch));
             }
-            JobAction::Batch(rank, bytes) => {
-                let batch = RankMessage::Stdin(SharedStdin { bytes, reporter: None }.into());
-                if let Some(runner) = self.ranks.get(&rank) {
-                    runner.do_send(batch);
-                }
+            JobAction::Batch(delivery) => {
+                self.tell_rank(
+                    delivery.rank,
+                    RankMessage::Runner(RunnerOrder::Run(delivery.batch)),
+                );
             }
-            JobAction::Resize(size) => {
-                self.ranks.values().for_each(|rank| rank.do_send(RankMessage::Resize(size)))
+            JobAction::RetireRunners => {
+                self.tell_all_ranks(|| RankMessage::Runner(RunnerOrder::Retire))
             }
-            JobAction::GiveUpFetch => {
-                self.fetch = None;
-                if let Some(fetching) = self.fetching.take() {
-                    ctx.cancel_future(fetching);
-                    self.finish(ctx);
-                }
-            }
-            JobAction::Pmi(rank, reply) => {
-                if let Some(rank) = self.ranks.get(&rank) {
-                    rank.do_send(RankMessage::Pmi(reply));
-                }
-            }
+            JobAction::Resize(size) => self.tell_all_ranks(|| RankMessage::Resize(size)),
+            JobAction::GiveUpFetch => self.give_up_fetch(ctx),
+            JobAction::Pmi { rank, reply } => self.tell_rank(rank, RankMessage::Pmi(reply)),
             JobAction::Pmix(message) => {
                 if let PmixMessage::Release(ranks) = &message {
-                    self.processes.do_send(ProcessRequest::Release(id, ranks.clone()));
+                    self.request(ProcessRequest::Release { attempt, ranks: ranks.clone() });
                 }
-                self.gateway
-                    .iter()
-                    .for_each(|gateway| gateway.do_send(GatewayMessage::ToServer(message.clone())));
+                self.tell_gateway(GatewayMessage::ToServer(message));
             }
-            JobAction::Spawn(..) | JobAction::Throttle(_) => {}
+            // `JobHandle` is made for the one, and carries out the other.
+            JobAction::Spawn { .. } | JobAction::Throttle(_) => {}
         }
     }
 
+    /// A runner is asked to pass on any signal that it could catch. The others act on the runner
+    /// itself, so that Ctrl-Z lets its task go on and starts no more.
+    fn pass_on(&self, signal: Signal) {
+        let is_for_tasks = self.context.has_runners
+            && signals::request_numbers().any(|number| number == i32::from(signal.0));
+        if is_for_tasks {
+            self.tell_all_ranks(|| RankMessage::Runner(RunnerOrder::PassOn(signal)));
+        } else {
+            self.request(ProcessRequest::Signal { attempt: self.context.reporter.id, signal });
+        }
+    }
+
+    fn report_pulse(&self) {
+        // A rank that lingers has done its part, so its silence is no hang.
+        let mut alive = self.lingering.clone();
+        for (&rank, heartbeat) in &self.heartbeats {
+            if heartbeat.take_activity() {
+                alive.insert(rank);
+            }
+        }
+        self.report(JobInput::Pulse(alive));
+    }
+
     fn adopt(&mut self, rank: Rank, pipes: Pipes, ctx: &Context<Self>) {
+        if let Some(heartbeat) = &pipes.heartbeat {
+            self.heartbeats.insert(rank, heartbeat.clone());
+        }
+        if let Some(stdin) = &pipes.stdin {
+            self.stdin_watch.add(stdin);
+        }
         let swept = watch::Sender::new(false);
-        self.heartbeats.extend(pipes.heartbeat.clone().map(|heartbeat| (rank, heartbeat)));
-        self.stdin_watch.add(pipes.stdin.as_ref());
-        let context = RankContext {
-            reporter: self.reporter.clone(),
-            job: ctx.address().recipient(),
-            throttled: self.throttled.clone(),
-            topology: self.topology.clone(),
-        };
-        match RankActor::launch(rank, pipes, &swept, context) {
+        let events = ctx.address().recipient();
+        match RankActor::launch(rank, pipes, &swept, self.context.clone(), events) {
             Ok(actor) => {
                 self.ranks.insert(rank, actor);
                 self.writing.insert(rank, swept);
@@ -330,58 +367,24 @@ impl JobActor {
             // This fails the job, which ends the rank's process; its second exit is ignored.
             Err(error) => {
                 let error = start_error::from_io("cannot read a rank's output", &error);
-                self.reporter.tell(JobInput::Exited(rank, ExitStatus::NotStarted(error)));
+                self.report(JobInput::Exited { rank, status: ExitStatus::NotStarted(error) });
             }
+        }
+    }
+
+    fn handle_exit(&mut self, rank: Rank, status: ExitStatus) {
+        self.lingering.remove(&rank);
+        if let Some(actor) = self.ranks.remove(&rank) {
+            actor.do_send(RankMessage::Reaped(status));
+        } else {
+            self.report(JobInput::Exited { rank, status });
+            self.running -= 1;
         }
     }
 
     fn tell_if_output_closed(&self, rank: Rank) {
         if self.lingering.contains(&rank) && !self.writing.contains_key(&rank) {
-            self.processes.do_send(ProcessRequest::OutputClosed(self.reporter.id, rank));
+            self.request(ProcessRequest::OutputClosed { attempt: self.context.reporter.id, rank });
         }
-    }
-
-    fn end_if_all_exited(&mut self, ctx: &mut Context<Self>) {
-        if self.running == 0 {
-            if !self.endings.contains_key(&Scope::Job) {
-                self.sweep(Scope::Job);
-            }
-            self.advance(Scope::Job, ctx);
-        }
-    }
-
-    fn advance(&mut self, scope: Scope, ctx: &mut Context<Self>) {
-        let is_quiet = self.writing.range(scope.ranks()).next().is_none();
-        match (self.endings.get(&scope), scope) {
-            (Some(JobStage::Draining), Scope::Rank(rank)) if is_quiet => {
-                self.endings.remove(&scope);
-                self.reporter.tell(JobInput::Swept(rank));
-            }
-            (Some(JobStage::Draining), Scope::Job) if is_quiet => {
-                match self.fetch.take().filter(Fetch::has_begun) {
-                    Some(fetch) => self.send_files(fetch, ctx),
-                    None => self.finish(ctx),
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn send_files(&mut self, fetch: Fetch, ctx: &mut Context<Self>) {
-        self.endings.insert(Scope::Job, JobStage::Fetching);
-        let sent = fetch.run(self.reporter.clone(), self.throttled.clone()).into_actor(self);
-        self.fetching = Some(ctx.spawn(sent.map(|(), job, ctx| job.finish(ctx))));
-    }
-
-    fn finish(&mut self, ctx: &mut Context<Self>) {
-        self.endings.insert(Scope::Job, JobStage::Finished);
-        self.reporter.tell(JobInput::Finished);
-        self.gateway.iter().for_each(|gateway| gateway.do_send(GatewayMessage::Close));
-        ctx.stop();
-    }
-
-    fn sweep(&mut self, scope: Scope) {
-        self.endings.insert(scope, JobStage::Sweeping);
-        self.processes.do_send(ProcessRequest::Sweep(self.reporter.id, scope));
     }
 }

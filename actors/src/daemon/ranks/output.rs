@@ -9,11 +9,12 @@ use rlaunch_core::daemon::JobInput;
 use rlaunch_core::lines::LineBuffer;
 use rlaunch_wire::Rank;
 use rlaunch_wire::output::{Chunk, Stream};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
+use super::context::RankContext;
+use crate::async_fd::Source;
 use crate::daemon::processes::Heartbeat;
-use crate::daemon::reporter::Reporter;
-use crate::os::pipe::Source;
 
 /// Asks for all that has been written so far. It is dropped once the daemon has that.
 pub(super) type CatchUp = oneshot::Sender<()>;
@@ -26,47 +27,60 @@ pub(super) struct OutputForwarder {
     /// Somebody waits for each character.
     pub is_interactive: bool,
     pub heartbeat: Option<Arc<Heartbeat>>,
-    pub reporter: Reporter,
-    pub throttled: watch::Receiver<bool>,
+    pub context: RankContext,
+}
+
+/// What one read has made ready to be shown.
+struct Read {
+    lines: Option<Bytes>,
+    is_last: bool,
 }
 
 impl OutputForwarder {
     /// Returns at the end of the stream.
     pub async fn run(mut self, catch_up: oneshot::Receiver<CatchUp>) {
-        let (mut catch_up, mut is_open) = (catch_up.fuse(), true);
-        while is_open {
+        let mut catch_up = catch_up.fuse();
+        loop {
             tokio::select! {
                 biased;
                 Ok(_request) = &mut catch_up => self.catch_up().await,
-                (lines, has_more) = self.read_lines() => {
-                    is_open = has_more;
-                    self.pass_on(lines).await;
+                read = self.read() => {
+                    self.pass_on(read.lines).await;
+                    if read.is_last {
+                        return;
+                    }
                 }
             }
         }
     }
 
-    /// What can be shown now, and whether the stream goes on. Safe to cancel.
-    async fn read_lines(&mut self) -> (Option<Bytes>, bool) {
-        // A full pipe then holds the rank up, which is what bounds the memory.
-        let _ = self.throttled.wait_for(|&throttled| !throttled).await;
-        let (asked, patience) = (Instant::now(), self.lines.patience());
+    /// Safe to cancel.
+    async fn read(&mut self) -> Read {
+        self.context.wait_for_room().await;
+        let asked = Instant::now();
+        let patience = self.lines.patience();
         let read = self.source.read(self.lines.space());
         let has_more = match patience {
-            Some(patience) => tokio::time::timeout(patience, read).await,
-            None => Ok(read.await),
+            None => read.await,
+            Some(patience) => match timeout(patience, read).await {
+                Ok(has_more) => has_more,
+                // The rank has paused in the middle of a line, as at a prompt.
+                Err(_) => return Read { lines: self.lines.flush(), is_last: false },
+            },
         };
-        match has_more {
-            Ok(true) => {
-                self.heartbeat.as_deref().map(Heartbeat::note_output);
-                match self.is_interactive {
-                    true => (self.lines.flush(), true),
-                    false => (self.lines.take_lines(asked.elapsed()), true),
-                }
-            }
-            Ok(false) => (self.lines.flush(), false),
-            Err(_) => (self.lines.flush(), true),
+        if !has_more {
+            return Read { lines: self.lines.flush(), is_last: true };
         }
+
+        if let Some(heartbeat) = &self.heartbeat {
+            heartbeat.note_output();
+        }
+        let lines = if self.is_interactive {
+            self.lines.flush()
+        } else {
+            self.lines.take_lines(asked.elapsed())
+        };
+        Read { lines, is_last: false }
     }
 
     /// It takes one pipeful at most, so it need not heed the throttle.
@@ -79,7 +93,7 @@ impl OutputForwarder {
     async fn pass_on(&self, lines: Option<Bytes>) {
         if let Some(bytes) = lines {
             let chunk = Chunk { rank: self.rank, stream: self.stream, bytes };
-            self.reporter.tell_and_wait(JobInput::Output(chunk)).await;
+            self.context.reporter.tell_and_wait(JobInput::Output(chunk)).await;
         }
     }
 }

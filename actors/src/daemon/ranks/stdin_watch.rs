@@ -14,10 +14,10 @@ use std::time::Duration;
 use nix::sys::stat::fstat;
 use nix::unistd::Pid;
 use rlaunch_core::daemon::JobInput;
+use rlaunch_os as os;
 
 use crate::daemon::reporter::Reporter;
 use crate::driver::off_thread;
-use crate::os;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 /// A job may run for days without reading, and each look costs a `stat` for every process of the host.
@@ -26,7 +26,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const READING_CALLS: [libc::c_long; 4] =
     [libc::SYS_read, libc::SYS_readv, libc::SYS_splice, libc::SYS_tee];
 
-/// Both ends of a pipe have the same.
+/// What both ends of a pipe have in common.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct PipeId {
     device: u64,
@@ -38,8 +38,8 @@ struct PipeId {
 pub(super) struct StdinWatch(Rc<RefCell<BTreeSet<PipeId>>>);
 
 impl StdinWatch {
-    pub fn add(&self, pipe: Option<&OwnedFd>) {
-        if let Some(Ok(stat)) = pipe.map(fstat) {
+    pub fn add(&self, pipe: &OwnedFd) {
+        if let Ok(stat) = fstat(pipe) {
             self.0.borrow_mut().insert(PipeId { device: stat.st_dev, inode: stat.st_ino });
         }
     }
@@ -53,7 +53,8 @@ impl StdinWatch {
             let pipes = self.0.borrow().clone();
             let look = move || os::process::all().any(|pid| is_waiting(pid, &pipes));
             if let Ok(true) = off_thread(look).await {
-                return reporter.tell(JobInput::WaitsForStdin);
+                reporter.tell(JobInput::WaitsForStdin);
+                return;
             }
         }
     }
@@ -67,9 +68,11 @@ fn is_waiting(pid: Pid, pipes: &BTreeSet<PipeId>) -> bool {
     if !is_watched(0) {
         return false;
     }
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let calls = threads.filter_map(|thread| fs::read_to_string(thread.path().join("syscall")).ok());
-    calls.filter_map(|call| descriptor_being_read(&call)).any(is_watched)
+    let Ok(threads) = fs::read_dir(format!("/proc/{pid}/task")) else { return false };
+    threads.flatten().any(|thread| {
+        let call = fs::read_to_string(thread.path().join("syscall")).unwrap_or_default();
+        descriptor_being_read(&call).is_some_and(is_watched)
+    })
 }
 
 /// proc_pid_syscall(5): a blocked call's number, and then its arguments in hexadecimal.

@@ -14,42 +14,66 @@ use crate::net::Endpoint;
 /// Long enough for several lost handshakes.
 const DIAL_WAIT: Duration = Duration::from_secs(3);
 
-/// `parents` are nearest first.
+/// One try to reach one parent by one transport.
+struct Dial<'a> {
+    parent: &'a str,
+    transport: Transport,
+    error: Option<DialError>,
+}
+
+/// `parents` are nearest first, and `transports` best first.
 pub(super) async fn check(
     endpoint: &Endpoint,
     parents: &[(String, Contact)],
     transports: &[Transport],
 ) -> [Finding; 2] {
-    let dial = async |contact, transport| {
-        let dialled = timeout(DIAL_WAIT, endpoint.dial_by(contact, transport)).await;
-        dialled.unwrap_or(Err(DialError::TimedOut)).map(drop)
+    let mut dials = Vec::new();
+    for (parent, contact) in parents {
+        // A pipe is not dialled, since that would end the link which it may be carrying.
+        for &transport in transports.iter().take_while(|transport| !transport.is_pipe()) {
+            dials.push(dial(endpoint, parent, contact, transport));
+        }
+    }
+    let dials = join_all(dials).await;
+    [check_udp(&dials, transports), check_transport(&dials, transports)]
+}
+
+async fn dial<'a>(
+    endpoint: &Endpoint,
+    parent: &'a str,
+    contact: &Contact,
+    transport: Transport,
+) -> Dial<'a> {
+    let error = match timeout(DIAL_WAIT, endpoint.dial_by(contact, transport)).await {
+        Ok(dialled) => dialled.err(),
+        Err(_) => Some(DialError::TimedOut),
     };
-    // A pipe is not dialled, since that would end the link which it may be carrying.
-    let dialled = Vec::from_iter(transports.iter().copied().take_while(|it| !it.is_pipe()));
-    let results = join_all(parents.iter().map(|(_, contact)| {
-        join_all(dialled.iter().map(async |&transport| (transport, dial(contact, transport).await)))
-    }))
-    .await;
-    let working = results.iter().flatten().find(|(_, result)| result.is_ok());
-    let best = working.map(|&(transport, _)| transport).or(transports.get(dialled.len()).copied());
-    let failures = parents.iter().zip(&results).filter_map(|((name, _), results)| {
-        let (_, result) = results.iter().find(|(transport, _)| *transport == Transport::Quic)?;
-        Some((name.as_str(), result.as_ref().err()?))
-    });
-    let udp = match failures.clone().next() {
-        None => Check::Udp.found(Verdict::Ok, ""),
-        Some((_, why)) => Check::Udp.found(
-            if transports.len() > 1 { Verdict::Warning } else { Verdict::Failed },
-            format!(
-                "no UDP packet got through to {} and back ({why})\n\
-                 for QUIC, open a range of UDP ports between all hosts, and set network.ports",
-                fold(failures.map(|(name, _)| name)),
-            ),
-        ),
+    Dial { parent, transport, error }
+}
+
+fn check_udp(dials: &[Dial], transports: &[Transport]) -> Finding {
+    let by_quic = dials.iter().filter(|dial| dial.transport == Transport::Quic);
+    let failed: Vec<&Dial> = by_quic.filter(|dial| dial.error.is_some()).collect();
+    let Some(why) = failed.first().and_then(|dial| dial.error.as_ref()) else {
+        return Check::Udp.found(Verdict::Ok, "");
     };
-    let transport = match best {
+
+    let has_fallback = transports.len() > 1;
+    let verdict = if has_fallback { Verdict::Warning } else { Verdict::Failed };
+    let parents = fold(failed.iter().map(|dial| dial.parent));
+    let message = format!(
+        "no UDP packet got through to {parents} and back ({why})\n\
+         for QUIC, open a range of UDP ports between all hosts, and set network.ports"
+    );
+    Check::Udp.found(verdict, message)
+}
+
+/// Names the transport that the daemon's link would have.
+fn check_transport(dials: &[Dial], transports: &[Transport]) -> Finding {
+    let working = dials.iter().find(|dial| dial.error.is_none()).map(|dial| dial.transport);
+    let pipe = transports.iter().copied().find(|transport| transport.is_pipe());
+    match working.or(pipe) {
         Some(best) => Check::Transport.found(Verdict::Ok, best.to_string()),
         None => Check::Transport.found(Verdict::Failed, "none of network.transports gets through"),
-    };
-    [udp, transport]
+    }
 }

@@ -5,31 +5,39 @@ use rlaunch_wire::inspection::Place;
 use super::tools::Frame;
 
 const MAX_FRAMES: usize = 64;
+/// Stands for a function whose name is not known.
+const UNNAMED: &str = "??";
 
-/// `known` is what can be said without a stack.
+/// `known` is what can be said without a stack. `frames` are innermost first.
 pub(super) fn locate(known: Place, mut frames: Vec<Frame>) -> Place {
     while frames.pop_if(|frame| is_start_up(frame)).is_some() {}
-    let is_named = |frame: &Frame| frame.function.is_some();
-    let call = frames.iter().rposition(is_collective);
-    let own = frames.iter().position(|frame| frame.is_own && is_named(frame));
+
+    let is_running = known.state == "running";
+    let collective = frames.iter().rposition(is_collective);
+    let own = frames.iter().position(|frame| frame.is_own && frame.function.is_some());
     // Without a name of the program's own, a rank that waits is known by the call that it waits in.
-    let innermost = || frames.iter().position(is_named).filter(|_| known.state != "running");
-    let Some(named) = call.or(own).or_else(innermost) else { return known };
+    let innermost =
+        if is_running { None } else { frames.iter().position(|frame| frame.function.is_some()) };
+    let Some(named) = collective.or(own).or(innermost) else { return known };
+
     // Further in, a rank that runs or polls is somewhere else at each look.
-    let first = if call.is_some() || known.state == "running" { named } else { 0 };
-    let mut shown = Vec::from_iter(frames[first..].iter().map(describe));
-    shown.dedup_by(|a, b| a == b && a == "??");
+    let is_in_collective = collective.is_some();
+    let first_shown = if is_in_collective || is_running { named } else { 0 };
+    let mut shown: Vec<String> = frames[first_shown..].iter().map(describe).collect();
+    shown.dedup_by(|a, b| a == b && a == UNNAMED);
     shown.truncate(MAX_FRAMES);
-    let is_polling = call.is_some() && matches!(&*known.state, "running" | "sleeping");
+
+    let is_polling = is_in_collective && (is_running || known.state == "sleeping");
     Place {
         state: if is_polling { "waiting".into() } else { known.state },
         function: frames[named].function.clone(),
         frames: shown,
-        is_waiting: known.is_waiting || call.is_some(),
+        is_waiting: known.is_waiting || is_in_collective,
         ..known
     }
 }
 
+/// Whether an outermost frame is one that comes before `main`.
 fn is_start_up(frame: &Frame) -> bool {
     frame.function.as_ref().is_none_or(|name| name == "_start" || name.starts_with("__libc_start"))
 }
@@ -37,17 +45,18 @@ fn is_start_up(frame: &Frame) -> bool {
 /// Whether it is a call into MPI, from C or Fortran, or into PyTorch's collectives.
 fn is_collective(frame: &Frame) -> bool {
     let name = frame.function.as_deref().unwrap_or_default();
-    match &frame.source {
-        Some(source) => source.contains("distributed_c10d.py"),
-        None => {
-            !frame.is_own && ["MPI_", "mpi_", "pmpi_"].iter().any(|start| name.starts_with(start))
-        }
+    if let Some(source) = &frame.source {
+        return source.contains("distributed_c10d.py");
     }
+    !frame.is_own && ["MPI_", "mpi_", "pmpi_"].iter().any(|prefix| name.starts_with(prefix))
 }
 
-fn describe(Frame { function, source, .. }: &Frame) -> String {
-    let function = function.as_deref().unwrap_or("??");
-    source.as_ref().map_or(function.into(), |source| format!("{function} ({source})"))
+fn describe(frame: &Frame) -> String {
+    let function = frame.function.as_deref().unwrap_or(UNNAMED);
+    match &frame.source {
+        Some(source) => format!("{function} ({source})"),
+        None => function.to_owned(),
+    }
 }
 
 #[cfg(test)]

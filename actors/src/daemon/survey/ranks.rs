@@ -5,43 +5,49 @@ use std::fs;
 
 use nix::unistd::Pid;
 use rlaunch_core::daemon::Subject;
+use rlaunch_os::process::{self, Process};
 use rlaunch_wire::inspection::Vitals;
-
-use crate::os::process::{self, Process};
 
 /// Where the kernel has a process that waits for a child. The last is how `timeout` and some shells do.
 const WAITS_FOR_CHILD: [&str; 3] = ["do_wait", "kernel_wait4", "sigsuspend"];
 
+/// The vitals of those subjects that still run.
+pub(super) fn measure(subjects: &[Subject]) -> Vec<Vitals> {
+    let sessions = Sessions::read();
+    subjects.iter().filter_map(|subject| sessions.vitals_of(subject)).collect()
+}
+
 /// The host's processes, by session. Each rank leads one.
-pub(super) struct Sessions(BTreeMap<Pid, Vec<Process>>);
+pub(super) struct Sessions {
+    by_leader: BTreeMap<Pid, Vec<Process>>,
+}
 
 impl Sessions {
     pub fn read() -> Self {
-        let mut sessions = BTreeMap::<_, Vec<_>>::new();
-        for process in process::all().flat_map(Process::read) {
-            sessions.entry(process.session).or_default().push(process);
+        let mut by_leader = BTreeMap::<Pid, Vec<Process>>::new();
+        for process in process::read_all() {
+            by_leader.entry(process.session).or_default().push(process);
         }
-        Self(sessions)
+        Self { by_leader }
     }
 
     /// The process that does the rank's work: its first, unless that is a script waiting for another.
     pub fn worker_of(&self, subject: &Subject) -> Option<&Process> {
         let all = self.of(subject);
         // The pid may have been reaped and used again.
-        let first = all.iter().find(|one| one.pid == one.session && one.parent == Pid::this())?;
-        let newest_child = |parent: &&Process| {
-            let channel = wait_channel(parent)?;
-            WAITS_FOR_CHILD.iter().find(|name| channel.contains(*name))?;
-            let children =
-                all.iter().filter(|child| child.parent == parent.pid && !child.is_zombie());
-            // Of a pipeline, the program is the largest.
-            children.max_by_key(|child| (child.rss_bytes, child.started))
-        };
-        std::iter::successors(Some(first), newest_child).take(all.len()).last()
+        let mut worker =
+            all.iter().find(|one| one.pid == one.session && one.parent == Pid::this())?;
+        // The bound holds even if pids that were used again make a circle.
+        for _ in 1..all.len() {
+            let Some(child) = awaited_child(worker, all) else { break };
+            worker = child;
+        }
+        Some(worker)
     }
 
-    pub fn vitals_of(&self, subject: &Subject) -> Option<Vitals> {
-        let (&Subject { job, rank, since_output, .. }, all) = (subject, self.of(subject));
+    fn vitals_of(&self, subject: &Subject) -> Option<Vitals> {
+        let &Subject { job, rank, since_output, .. } = subject;
+        let all = self.of(subject);
         Some(Vitals {
             job,
             rank,
@@ -53,9 +59,21 @@ impl Sessions {
     }
 
     fn of(&self, subject: &Subject) -> &[Process] {
-        let session = subject.pid.and_then(|pid| self.0.get(&Pid::from_raw(pid.cast_signed())));
-        session.map_or(&[], Vec::as_slice)
+        let Some(pid) = subject.pid else { return &[] };
+        let leader = Pid::from_raw(pid.cast_signed());
+        self.by_leader.get(&leader).map_or(&[], Vec::as_slice)
     }
+}
+
+/// `None` unless the parent sleeps until a child ends.
+fn awaited_child<'a>(parent: &Process, all: &'a [Process]) -> Option<&'a Process> {
+    let channel = wait_channel(parent)?;
+    if !WAITS_FOR_CHILD.iter().any(|name| channel.contains(name)) {
+        return None;
+    }
+    let children = all.iter().filter(|child| child.parent == parent.pid && !child.is_zombie());
+    // Of a pipeline, the program is the largest.
+    children.max_by_key(|child| (child.rss_bytes, child.started))
 }
 
 pub(super) fn state_of(process: &Process) -> &'static str {
@@ -69,9 +87,12 @@ pub(super) fn state_of(process: &Process) -> &'static str {
     }
 }
 
-/// The function in which it sleeps in the kernel.
+/// The function in which the process sleeps in the kernel.
 pub(super) fn wait_channel(process: &Process) -> Option<String> {
     let channel = fs::read_to_string(format!("/proc/{}/wchan", process.pid)).ok()?;
-    // A compiler may have added such as `.isra.0`.
-    channel.split('.').next().filter(|name| !matches!(*name, "" | "0")).map(String::from)
+    // A compiler may have added a suffix such as `.isra.0`.
+    match channel.split('.').next()? {
+        "" | "0" => None,
+        name => Some(name.to_owned()),
+    }
 }

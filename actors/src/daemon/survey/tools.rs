@@ -8,6 +8,15 @@ use nix::unistd::Pid;
 
 /// C++ names can run to pages.
 const MAX_NAME_CHARS: usize = 160;
+/// With these gdb loads no scripts or separate symbols, writes nothing, and prints one line a frame.
+const GDB_SETTINGS: [&str; 6] = [
+    "auto-load off",
+    "debug-file-directory",
+    "may-write-memory off",
+    "may-insert-breakpoints off",
+    "print frame-arguments none",
+    "width 0",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Tool {
@@ -38,71 +47,81 @@ impl Tool {
     /// It reads the first thread's stack, writes nothing to the process, and asks no server for symbols.
     pub fn command(self, path: &Path, pid: Pid) -> Command {
         let mut command = Command::new(path);
-        let gdb_settings = [
-            "auto-load off",
-            "debug-file-directory",
-            "may-write-memory off",
-            "may-insert-breakpoints off",
-            "print frame-arguments none",
-            "width 0",
-        ];
         match self {
             Self::PySpy => command.args(["dump", "--nonblocking", "--pid"]),
             Self::EuStack => command.args(["-1", "--module", "--debuginfo-path=", "--pid"]),
             Self::Gdb => command
-                .args(gdb_settings.map(|setting| format!("-iex=set {setting}")))
+                .args(GDB_SETTINGS.map(|setting| format!("-iex=set {setting}")))
                 .args(["-nx", "-batch", "-ex=backtrace 256", "-p"]),
         };
-        command
-            .arg(pid.to_string())
-            .env_remove("DEBUGINFOD_URLS")
-            .current_dir("/")
-            .process_group(0);
+        command.arg(pid.to_string());
+        command.env_remove("DEBUGINFOD_URLS").current_dir("/").process_group(0);
         command
     }
 
     /// Innermost first. `program` is the process's executable.
     pub fn parse(self, output: &str, program: &Path) -> Vec<Frame> {
-        if self == Self::PySpy {
-            return parse_python(output);
+        match self {
+            Self::PySpy => parse_python(output),
+            Self::EuStack => {
+                native_frames(output).map(|line| parse_eu_stack(line, program)).collect()
+            }
+            Self::Gdb => native_frames(output).map(parse_gdb).collect(),
         }
-        let lines = output.lines().filter_map(|line| line.strip_prefix('#')?.split_once(' '));
-        let frames = lines.map(|(_, line)| {
-            let line = line.trim_start();
-            let line = line
-                .split_once(' ')
-                .filter(|_| line.starts_with("0x"))
-                .map_or(line, |(_, rest)| rest);
-            let (name, is_own) = if self == Self::Gdb {
-                let (call, library) = line.rsplit_once(") from ").unzip();
-                let call = call.unwrap_or(line).trim_start_matches("in ");
-                (call.rsplit_once(" (").map_or(call, |(name, _)| name), library.is_none())
-            } else {
-                let (name, module) = line.split_once("- ").unwrap_or((line, ""));
-                (name, Path::new(module) == program)
-            };
-            Frame { function: tidy(name), source: None, is_own }
-        });
-        frames.collect()
     }
+}
+
+/// The rest of each line that begins with a frame's number and perhaps its address: `#3  0x5504 `.
+fn native_frames(output: &str) -> impl Iterator<Item = &str> {
+    output.lines().filter_map(|line| {
+        let (_number, frame) = line.strip_prefix('#')?.split_once(' ')?;
+        let frame = frame.trim_start();
+        match frame.split_once(' ') {
+            Some((address, rest)) if address.starts_with("0x") => Some(rest),
+            _ => Some(frame),
+        }
+    })
+}
+
+/// `poll@@GLIBC_2.2.5 - /lib/libc.so.6`.
+fn parse_eu_stack(line: &str, program: &Path) -> Frame {
+    let (name, module) = line.split_once("- ").unwrap_or((line, ""));
+    Frame { function: tidy(name), source: None, is_own: Path::new(module) == program }
+}
+
+/// `in poll () from /lib/libc.so.6`, or `solve (n=...) at app.c:9`.
+fn parse_gdb(line: &str) -> Frame {
+    let (call, is_own) = match line.rsplit_once(") from ") {
+        Some((call, _library)) => (call, false),
+        None => (line, true),
+    };
+    let call = call.trim_start_matches("in ");
+    let name = call.rsplit_once(" (").map_or(call, |(name, _arguments)| name);
+    Frame { function: tidy(name), source: None, is_own }
 }
 
 /// py-spy prints the main thread first.
 fn parse_python(output: &str) -> Vec<Frame> {
-    let lines = output.lines().skip_while(|line| !line.starts_with("Thread ")).skip(1);
-    let frames =
-        lines.map_while(|line| line.strip_prefix("    ")?.strip_suffix(')')?.split_once(" ("));
-    frames
-        .map(|(name, source)| Frame { function: tidy(name), source: tidy(source), is_own: true })
-        .collect()
+    let after_heading = output.lines().skip_while(|line| !line.starts_with("Thread ")).skip(1);
+    after_heading.map_while(parse_python_frame).collect()
 }
 
-/// Without a symbol's version, and by the name that programs call an MPI function.
+/// `    solve (a.py:2)`.
+fn parse_python_frame(line: &str) -> Option<Frame> {
+    let (name, source) = line.strip_prefix("    ")?.strip_suffix(')')?.split_once(" (")?;
+    Some(Frame { function: tidy(name), source: tidy(source), is_own: true })
+}
+
+/// A name without its symbol's version, and as programs write it if it is an MPI function's.
 fn tidy(name: &str) -> Option<String> {
-    let name = name.split('@').next()?.trim();
-    let name = name.strip_prefix('P').filter(|name| name.starts_with("MPI_")).unwrap_or(name);
-    let shown = name.chars().filter(|c| !c.is_control()).take(MAX_NAME_CHARS);
-    (!matches!(name, "" | "??")).then(|| shown.collect())
+    let mut name = name.split('@').next()?.trim();
+    if name.starts_with("PMPI_") {
+        name = &name[1..];
+    }
+    if name.is_empty() || name == "??" {
+        return None;
+    }
+    Some(name.chars().filter(|c| !c.is_control()).take(MAX_NAME_CHARS).collect())
 }
 
 #[cfg(test)]

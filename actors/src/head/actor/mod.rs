@@ -2,55 +2,58 @@
 
 mod actions;
 mod start;
+mod upkeep;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use actix::prelude::*;
 use rlaunch_core::head::{ClientId, Head, HeadInput, Settings};
+use rlaunch_core::replicated::ReplicaInput;
+use rlaunch_os as os;
 use rlaunch_wire::client::Request;
 use rlaunch_wire::policy::Network;
+use rlaunch_wire::replica::PeerMessage;
 use rlaunch_wire::transport::Transport;
 
 use super::agent::{Agent, AgentRequest, Agents};
 use super::client::{ClientHandle, Connected};
-use super::core::Core;
 use super::event_log::EventLog;
 use super::files::HeadFiles;
 use super::input_queue::InputQueue;
-use super::journal::Journal;
 use super::peers::Peers;
-use super::self_check;
-use crate::driver::{Alarm, Feed, off_thread};
+use super::state_machine::StateMachine;
+use crate::driver::{Alarm, Feed};
 use crate::net::Endpoint;
 use crate::net::child::{LinkChange, LinkEvent};
 use crate::net::children::{ChildDialled, Children};
 use crate::net::tls::Authority;
-use crate::os;
-
-/// How often a journal that could not be written is tried again.
-const JOURNAL_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) struct HeadActor {
-    core: Core,
+    machine: StateMachine,
     queue: InputQueue,
     alarm: Alarm,
     event_log: EventLog,
     /// `None` on other machines than the first, and once the DVM has given up its name there.
     files: Option<HeadFiles>,
+
     endpoint: Rc<Endpoint>,
     children: Children,
     peers: Rc<Peers>,
     agents: Addr<Agents>,
+    clients: BTreeMap<ClientId, ClientHandle>,
+    next_client: ClientId,
+
+    /// What [`Agents`] was last told: that the DVM runs on with no daemon left.
     is_deserted: bool,
+    /// This head is ending the DVM, and must outlast its host's daemon to do so.
     is_closing: bool,
     has_resigned: bool,
-    clients: BTreeMap<ClientId, ClientHandle>,
-    clients_seen: u64,
+
     identity: u64,
     settings: Settings,
     agent: Agent,
@@ -64,19 +67,8 @@ impl Actor for HeadActor {
 }
 
 impl HeadActor {
-    fn follow_events(&mut self, ctx: &mut Context<Self>) {
-        if let Some(request) = self.event_log.subscription() {
-            self.feed(request, ctx);
-        }
-    }
-
-    fn admit(&mut self, client: UnixStream, ctx: &mut Context<Self>) -> io::Result<()> {
-        client.set_nonblocking(true)?;
-        Handler::handle(self, Connected(client.try_into()?), ctx);
-        Ok(())
-    }
-
-    fn receive(&mut self, input: HeadInput, ctx: &mut Context<Self>) {
+    /// Handles an urgent input now, and any other in its turn.
+    fn receive(&mut self, input: ReplicaInput, ctx: &mut Context<Self>) {
         if input.is_urgent() {
             self.feed(input, ctx);
         } else {
@@ -89,7 +81,9 @@ impl HeadActor {
         while let Some(input) = self.queue.pop() {
             let began = Instant::now();
             self.feed(input, ctx);
-            if self.queue.charge(began.elapsed()) {
+            self.queue.charge(began.elapsed());
+
+            if self.queue.is_slice_used_up() {
                 let me = ctx.address();
                 actix::spawn(async move {
                     tokio::task::yield_now().await;
@@ -99,84 +93,90 @@ impl HeadActor {
         }
     }
 
-    fn feed(&mut self, input: HeadInput, ctx: &mut Context<Self>) {
-        if let HeadInput::Client(id, request) = &input
-            && let Some(client) = self.clients.get(id)
-            && client.is_turned_away(request, || {
-                self.core.head().is_some_and(|head| head.can_turn_away(request))
-            })
-        {
-            return;
+    fn feed_head(&mut self, input: HeadInput, ctx: &mut Context<Self>) {
+        self.feed(ReplicaInput::Head(input), ctx);
+    }
+
+    /// Gives the state machine one input, journals what it decides, and then carries that out.
+    fn feed(&mut self, input: ReplicaInput, ctx: &mut Context<Self>) {
+        if let ReplicaInput::Head(input) = &input {
+            if self.turn_away(input) {
+                return;
+            }
+            self.prepare_for(input, ctx);
         }
+        self.machine.handle(os::now(), input);
+        self.append_to_journal(ctx);
+        while let Some(action) = self.machine.poll_action() {
+            self.perform(action, ctx);
+        }
+
+        self.follow_desertion();
+        self.alarm.set(self.machine.poll_timeout(), ctx, |actor, ctx| {
+            actor.alarm.rang();
+            actor.feed_head(HeadInput::Timeout, ctx);
+        });
+    }
+
+    /// Refuses a request whose connection the head has no descriptors to keep. Returns whether it did.
+    fn turn_away(&self, input: &HeadInput) -> bool {
+        let HeadInput::Client(id, request) = input else { return false };
+        let Some(client) = self.clients.get(id) else { return false };
+        let is_refused = !client.has_room_for(request, self.machine.head());
+        if is_refused {
+            client.refuse();
+        }
+        is_refused
+    }
+
+    fn prepare_for(&mut self, input: &HeadInput, ctx: &mut Context<Self>) {
         match input {
-            HeadInput::ClientGone(client) => drop(self.clients.remove(&client)),
+            HeadInput::ClientGone(client) => {
+                self.clients.remove(client);
+            }
+            // A job is taken only if the journal has room for it.
             HeadInput::Client(_, Request::Submit(_)) => self.check_journal(ctx),
             _ => {}
         }
-        self.event_log.input(&input);
-        self.core.handle(os::now(), input);
-        if let Some(Err(trouble)) = self.with_journal(Journal::append) {
-            self.core.handle(os::now(), HeadInput::Journal(Err(trouble)));
-            ctx.run_later(JOURNAL_RETRY, Self::repair_journal);
-        }
-        while let Some(action) = self.core.poll_action() {
-            self.perform(action, ctx);
-        }
-        let is_deserted = self.core.head().is_some_and(Head::is_deserted);
-        if std::mem::replace(&mut self.is_deserted, is_deserted) != is_deserted {
-            self.agents.do_send(AgentRequest::Deserted(self.is_deserted));
-        }
-        self.alarm.set(self.core.poll_timeout(), ctx, |head, ctx| {
-            head.alarm.rang();
-            head.feed(HeadInput::Timeout, ctx);
-        });
+        self.event_log.log_input(input);
     }
 
-    fn journal(&self) -> Option<&Journal> {
-        self.files.as_ref()?.journal.as_ref()
-    }
-
-    fn with_journal<T>(&mut self, act: fn(&mut Journal, &mut Head) -> T) -> Option<T> {
-        Some(act(self.files.as_mut()?.journal.as_mut()?, self.core.sole()?))
-    }
-
-    fn check_journal(&mut self, ctx: &mut Context<Self>) {
-        if let Some(health) = self.with_journal(Journal::check) {
-            self.feed(HeadInput::Journal(health), ctx);
+    fn follow_desertion(&mut self) {
+        let is_deserted = self.machine.head().is_some_and(Head::is_deserted);
+        if self.is_deserted != is_deserted {
+            self.is_deserted = is_deserted;
+            self.agents.do_send(AgentRequest::Deserted(is_deserted));
         }
     }
 
-    fn repair_journal(&mut self, ctx: &mut Context<Self>) {
-        self.check_journal(ctx);
-        if self.journal().is_some_and(Journal::is_broken) {
-            ctx.run_later(JOURNAL_RETRY, Self::repair_journal);
+    /// Has a new `Head` send its events to the log.
+    fn follow_events(&mut self, ctx: &mut Context<Self>) {
+        if let Some(request) = self.event_log.subscription() {
+            self.feed_head(request, ctx);
         }
     }
 
-    fn inspect(&mut self, ctx: &mut Context<Self>) {
-        let registration = self.files.as_ref().map(|files| files.registration.clone());
-        let (written, network, port) =
-            (self.journal().map_or(0, Journal::length), self.network.clone(), self.port);
-        let findings = off_thread(move || {
-            self_check::inspect(registration.as_deref(), written, &network, port)
-        });
-        ctx.spawn(fut::wrap_future(findings).map(|findings, head: &mut Self, ctx| {
-            if let Ok(self_check::Findings { addresses, damaged }) = findings {
-                addresses.into_iter().for_each(|now| head.feed(HeadInput::Addresses(now), ctx));
-                // If this fails, the next inspection tries again.
-                if let Some(Ok(())) =
-                    head.files.as_mut().zip(damaged).map(|(files, now)| files.restore(now))
-                {
-                    head.repair_journal(ctx);
-                }
-            }
-            ctx.run_later(self_check::PERIOD, Self::inspect);
-        }));
+    /// Takes a client whose connection did not come through the control socket.
+    fn admit(&mut self, client: UnixStream, ctx: &mut Context<Self>) -> io::Result<()> {
+        client.set_nonblocking(true)?;
+        self.connect(client.try_into()?, ctx);
+        Ok(())
+    }
+
+    /// A follower hangs up, and the front end then looks for the leader.
+    fn connect(&mut self, stream: tokio::net::UnixStream, ctx: &mut Context<Self>) {
+        let Some(greeting) = self.machine.head().map(Head::greeting) else { return };
+        let id = self.next_client;
+        self.next_client = ClientId(id.0 + 1);
+
+        let me = ctx.address().recipient();
+        let client = ClientHandle::start(id, stream, greeting, me, self.agent.clone());
+        self.clients.insert(id, client);
     }
 }
 
 /// The transports by which a head can dial.
-fn dialled(network: &Network) -> Vec<Transport> {
+fn dialled_transports(network: &Network) -> Vec<Transport> {
     network.transports.iter().copied().filter(|transport| !transport.is_pipe()).collect()
 }
 
@@ -184,10 +184,31 @@ impl Handler<Feed<HeadInput>> for HeadActor {
     type Result = ();
 
     fn handle(&mut self, Feed(input): Feed<HeadInput>, ctx: &mut Context<Self>) {
-        self.receive(input, ctx);
+        self.receive(ReplicaInput::Head(input), ctx);
     }
 }
 
+impl Handler<Feed<PeerMessage>> for HeadActor {
+    type Result = ();
+
+    fn handle(&mut self, Feed(message): Feed<PeerMessage>, ctx: &mut Context<Self>) {
+        self.receive(ReplicaInput::Peer(message), ctx);
+    }
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+struct Sigterm;
+
+impl Handler<Sigterm> for HeadActor {
+    type Result = ();
+
+    fn handle(&mut self, _: Sigterm, ctx: &mut Context<Self>) {
+        self.receive(self.machine.input_for_sigterm(), ctx);
+    }
+}
+
+/// The sockets have had their turn, and the queue's work goes on.
 #[derive(Message)]
 #[rtype(result = "()")]
 struct NextSlice;
@@ -206,8 +227,8 @@ impl Handler<ChildDialled> for HeadActor {
 
     fn handle(&mut self, dialled: ChildDialled, ctx: &mut Context<Self>) {
         let me = ctx.address();
-        self.children
-            .connect(dialled, move |child, up| me.do_send(Feed(HeadInput::Child(child, up))));
+        let deliver = move |child, message| me.do_send(Feed(HeadInput::Child(child, message)));
+        self.children.connect(dialled, deliver);
     }
 }
 
@@ -216,9 +237,9 @@ impl Handler<LinkEvent> for HeadActor {
 
     fn handle(&mut self, event: LinkEvent, ctx: &mut Context<Self>) {
         self.children.note(&event);
-        self.event_log.link_event(&event);
+        self.event_log.log_link_event(&event);
         if let LinkChange::Lost(_) = event.change {
-            self.receive(HeadInput::ChildLost(event.child), ctx);
+            self.receive(ReplicaInput::Head(HeadInput::ChildLost(event.child)), ctx);
         }
     }
 }
@@ -227,9 +248,6 @@ impl Handler<Connected> for HeadActor {
     type Result = ();
 
     fn handle(&mut self, Connected(stream): Connected, ctx: &mut Context<Self>) {
-        let Some(greeting) = self.core.head().map(Head::greeting) else { return };
-        let (id, me) = (ClientId(self.clients_seen), ctx.address().recipient());
-        self.clients_seen += 1;
-        self.clients.insert(id, ClientHandle::start(id, stream, greeting, me, self.agent.clone()));
+        self.connect(stream, ctx);
     }
 }

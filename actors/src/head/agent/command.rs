@@ -5,18 +5,21 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use rlaunch_os::{self as os, state_dir};
 use rlaunch_wire::host::HostSpec;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 use crate::daemon::{DAEMON_FLAG, environment};
-use crate::os;
 
 /// The first argument with which a front end runs rlaunch on another host, to reach a DVM from there.
 /// The DVM's name may follow.
 pub const PROXY_FLAG: &str = "--proxy";
+/// The same, for a front end with a state directory of its own choice, which comes before the name.
+pub const PROXY_IN_FLAG: &str = "--proxy-in";
 
-/// How to start a daemon on another host.
+/// How to start a daemon on another host. A DVM with several heads stores this in a file by the
+/// fields' names, which must therefore stay.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Agent {
     pub kind: AgentKind,
@@ -36,17 +39,26 @@ pub enum AgentKind {
     Local,
     Ssh,
     Slurm,
+    /// A program of the user's, which takes a host and a shell line as ssh does.
     Command,
 }
 
 impl Agent {
     /// Under Slurm even this machine's daemon belongs in the step, with its limits and accounting.
     pub(super) fn is_needed_for(&self, host: &HostSpec) -> bool {
-        self.kind == AgentKind::Slurm || (self.kind != AgentKind::Local && !host.is_here)
+        match self.kind {
+            AgentKind::Local => false,
+            AgentKind::Ssh | AgentKind::Command => !host.is_here,
+            AgentKind::Slurm => true,
+        }
     }
 
+    /// The program that starts this host's daemon.
     pub(super) fn name_for(&self, host: &HostSpec) -> &str {
-        self.command.first().filter(|_| self.is_needed_for(host)).map_or("rlaunch", String::as_str)
+        match self.command.first() {
+            Some(program) if self.is_needed_for(host) => program,
+            _ => "rlaunch",
+        }
     }
 
     pub(super) fn start_daemon(&self, host: &HostSpec, ssh_options: &[&str]) -> Command {
@@ -58,24 +70,33 @@ impl Agent {
         command
     }
 
-    /// Its standard streams lead to the DVM, or to the only one on that host.
+    /// A command whose standard streams lead to this DVM, or to the only one on that host.
     pub fn start_proxy(&self, host: &HostSpec, dvm: Option<&str>) -> std::process::Command {
-        let arguments = Vec::from_iter([PROXY_FLAG].into_iter().chain(dvm));
+        // A login does not pass the variable on, and the host may be the one that the head is on.
+        let mut arguments: Vec<OsString> = match state_dir::from_environment() {
+            Some(directory) => vec![PROXY_IN_FLAG.into(), directory.into()],
+            None => vec![PROXY_FLAG.into()],
+        };
+        if let Some(dvm) = dvm {
+            arguments.push(dvm.into());
+        }
         if self.kind == AgentKind::Local {
             let mut command = std::process::Command::new(os::OWN_BINARY);
             command.args(arguments);
             return command;
         }
-        let (options, line) =
-            (["ConnectTimeout=5", "ServerAliveInterval=5"], self.line(&arguments));
+        let options = ["ConnectTimeout=5", "ServerAliveInterval=5"];
+        let line = self.line(&arguments);
         self.reach(host, &options, &line).into_std()
     }
 
-    /// Runs a line for the shell there.
+    /// A command that runs the `line` in a shell on the host.
     pub(super) fn reach(&self, host: &HostSpec, ssh_options: &[&str], line: &OsStr) -> Command {
         let mut command = Command::new(self.name_for(host));
         // ssh keeps the first value that it sees: the host's own, the user's, then ours.
-        if let Some(user) = host.user.as_ref().filter(|_| self.kind == AgentKind::Ssh) {
+        if self.kind == AgentKind::Ssh
+            && let Some(user) = &host.user
+        {
             command.args(["-l", user]);
         }
         if let Some(port) = host.port {
@@ -84,7 +105,9 @@ impl Agent {
         command.args(self.command.iter().skip(1));
         if self.kind == AgentKind::Ssh {
             command.args(["-T", "-x", "-o", "BatchMode=yes"]);
-            command.args(ssh_options.iter().flat_map(|option| ["-o", option]));
+            for option in ssh_options {
+                command.args(["-o", option]);
+            }
         }
         command.arg(match &host.user {
             Some(user) => format!("{user}@{}", host.name),
@@ -98,31 +121,35 @@ impl Agent {
         self.line(&[DAEMON_FLAG])
     }
 
-    /// It means the same to sh, csh and fish, and takes no process but rlaunch's own.
-    pub(super) fn line(&self, arguments: &[&str]) -> OsString {
+    /// The shell line that runs rlaunch with these arguments. It means the same to sh, csh and fish,
+    /// and takes no process but rlaunch's own.
+    pub(super) fn line(&self, arguments: &[impl AsRef<OsStr>]) -> OsString {
         let arguments = Vec::from_iter(arguments.iter().map(quote)).join(OsStr::new(" "));
-        let exec = |path: &OsStr| words([OsStr::new("exec"), path, &arguments]);
-        let installed = exec(&quote_path(&self.binary));
-        let Some(cache) = &self.cache else { return installed };
-        // Another user's file is never run, whoever can write to the cache.
+        let run_installed = words(&[&"exec", &quote_path(&self.binary), &arguments]);
+        let Some(cache) = &self.cache else { return run_installed };
+
         let copy = quote_path(&cache.join(os::build_id()));
-        words(["test -O".as_ref(), &*copy, "&&".as_ref(), &exec(&copy), "||".as_ref(), &installed])
+        // Another user's file is never run, whoever can write to the cache.
+        words(&[&"test -O", &copy, &"&& exec", &copy, &arguments, &"||", &run_installed])
     }
 }
 
-pub(super) fn words<const N: usize>(words: [&OsStr; N]) -> OsString {
+/// Joins the words with spaces.
+pub(super) fn words(words: &[&dyn AsRef<OsStr>]) -> OsString {
+    let words = Vec::from_iter(words.iter().map(|word| word.as_ref()));
     words.join(OsStr::new(" "))
 }
 
 pub(super) fn quote(word: impl AsRef<OsStr>) -> OsString {
     let quoter = shlex::bytes::Quoter::new().allow_nul(true);
-    OsString::from_vec(quoter.quote(word.as_ref().as_bytes()).unwrap_or_default().into())
+    let quoted = quoter.quote(word.as_ref().as_bytes()).unwrap_or_default();
+    OsString::from_vec(quoted.into())
 }
 
-/// A leading `~` is the home directory there.
+/// A leading `~` is left for the remote shell to expand.
 pub(super) fn quote_path(path: &Path) -> OsString {
-    match path.strip_prefix("~") {
-        Ok(rest) => [OsStr::new("~"), &quote(rest)].join(OsStr::new("/")),
-        Err(_) => quote(path),
-    }
+    let Ok(below_home) = path.strip_prefix("~") else { return quote(path) };
+    let mut quoted = OsString::from("~/");
+    quoted.push(quote(below_home));
+    quoted
 }

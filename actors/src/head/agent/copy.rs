@@ -6,11 +6,13 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use bytes::Bytes;
+use rlaunch_core::head::CopyError;
+use rlaunch_os as os;
 use rlaunch_wire::job::ExitStatus;
 
 use super::command::{quote, quote_path, words};
-use crate::os;
 
+// The exit codes of `SCRIPT`.
 const OTHER_MACHINE: u8 = 91;
 const NO_CACHE: u8 = 92;
 const CANNOT_RUN: u8 = 93;
@@ -28,55 +30,58 @@ const SCRIPT: &str = r#"cache=$1 copy=$1/$2 machine=$3 bytes=$4 draft=; umask 07
     ln "$draft" "$copy" 2>/dev/null || { [ -O "$copy" ] && cmp -s "$draft" "$copy"; } ||
     mv -f "$draft" "$copy" || exit 92"#;
 
+/// Read once, and shared by all copies.
 pub(super) fn own_binary() -> io::Result<Bytes> {
     static BINARY: OnceLock<Bytes> = OnceLock::new();
-    if BINARY.get().is_none() {
-        let _ = BINARY.set(std::fs::read(os::OWN_BINARY)?.into());
+    if let Some(binary) = BINARY.get() {
+        return Ok(binary.clone());
     }
-    Ok(BINARY.get().cloned().unwrap_or_default())
+    let binary = Bytes::from(std::fs::read(os::OWN_BINARY)?);
+    Ok(BINARY.get_or_init(|| binary).clone())
 }
 
+/// The shell line that stores a binary of this many `bytes` from its standard input.
 pub(super) fn line(cache: &Path, bytes: usize) -> OsString {
-    let script = quote(Vec::from_iter(SCRIPT.lines().map(str::trim)).join(" "));
-    let facts = format!("{} '{}' {bytes}", os::build_id(), machine());
-    words(["exec sh -c".as_ref(), &script, "sh".as_ref(), &quote_path(cache), facts.as_ref()])
+    let script = Vec::from_iter(SCRIPT.lines().map(str::trim)).join(" ");
+    let cache = quote_path(cache);
+    let other_arguments = format!("{} '{}' {bytes}", os::build_id(), machine());
+    words(&[&"exec sh -c", &quote(script), &"sh", &cache, &other_arguments])
 }
 
+/// What `uname -sm` prints here.
 fn machine() -> String {
     let machine = nix::sys::utsname::uname().map(|names| names.machine().to_owned());
     format!("Linux {}", machine.unwrap_or_default().display())
 }
 
-/// `None` unless the script itself has refused. `said` is the last that it printed.
-pub(super) fn explain(status: &ExitStatus, said: &[String], cache: &Path) -> Option<String> {
-    let (cache, last, said) =
-        (cache.display(), said.last().map_or("", |line| line), said.join("\n"));
-    let own_build =
-        "build rlaunch there, and set launch.binary to a path that each host has its own at";
-    let why = match *status {
+/// `None` unless the script itself has refused. `last_lines` are the last that it printed.
+pub(super) fn explain(
+    status: &ExitStatus,
+    last_lines: &[String],
+    cache: &Path,
+) -> Option<CopyError> {
+    let last_line = last_lines.last().cloned().unwrap_or_default();
+    match *status {
         ExitStatus::Code(OTHER_MACHINE) => {
-            format!("it is {last}, and this rlaunch is built for {}\n{own_build}", machine())
+            Some(CopyError::OtherMachine { theirs: last_line, ours: machine() })
         }
-        ExitStatus::Code(CANNOT_RUN) if said.contains("Permission denied") => format!(
-            "a copy of rlaunch cannot run from {cache}, which may be mounted noexec\n\
-             set launch.cache to a directory that allows programs"
-        ),
-        ExitStatus::Code(CANNOT_RUN) if said.contains("GLIBC_") => {
-            let needed = said
-                .split(['`', '\''])
-                .rfind(|word| word.starts_with("GLIBC_"))
-                .unwrap_or_default();
-            format!(
-                "its libc is older than the {needed} that this rlaunch needs\nbuild rlaunch on the oldest host"
-            )
+        ExitStatus::Code(NO_CACHE) => {
+            Some(CopyError::CannotWrite { cache: cache.into(), error: last_line })
         }
-        ExitStatus::Code(CANNOT_RUN) => {
-            format!("a copy of this rlaunch cannot run there\n{said}\n{own_build}")
-        }
-        ExitStatus::Code(NO_CACHE) => format!(
-            "rlaunch cannot be copied into {cache}\n{last}\nmake room there, or set launch.cache"
-        ),
-        _ => return None,
-    };
-    Some(why)
+        ExitStatus::Code(CANNOT_RUN) => Some(explain_failed_run(last_lines.join("\n"), cache)),
+        _ => None,
+    }
+}
+
+/// `output` is what the shell or the dynamic linker said when the copy was tried.
+fn explain_failed_run(output: String, cache: &Path) -> CopyError {
+    if output.contains("Permission denied") {
+        return CopyError::NotExecutable { cache: cache.into() };
+    }
+    if !output.contains("GLIBC_") {
+        return CopyError::CannotRun { output };
+    }
+    // The linker says: version `GLIBC_2.34' not found.
+    let needed = output.split(['`', '\'']).rfind(|word| word.starts_with("GLIBC_"));
+    CopyError::OldLibc { needed: needed.unwrap_or_default().to_owned() }
 }

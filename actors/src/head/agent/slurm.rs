@@ -10,9 +10,11 @@ use std::time::Duration;
 
 use actix::Recipient;
 use futures_util::future::join_all;
-use rlaunch_core::head::HeadInput;
+use rlaunch_core::backoff;
+use rlaunch_core::head::{EndCause, HeadInput};
+use rlaunch_os as os;
 use rlaunch_wire::Position;
-use rlaunch_wire::bootstrap::{Assignment, Welcome};
+use rlaunch_wire::bootstrap::{Assignment, TaskEntry, Welcome};
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::job::ExitStatus;
 use tokio::process::Command;
@@ -21,10 +23,9 @@ use tokio::task::JoinHandle;
 
 use super::command::Agent;
 use super::context::{LaunchContext, Purpose};
-use super::process::{self, AGENT_FAILED};
+use super::process::{self, AGENT_FAILED, AgentInput};
 use crate::daemon::{EXIT_MARK, SLURM_TASK_FLAG, environment};
 use crate::driver::Feed;
-use crate::os;
 
 /// One task on each host in the order given, which shares the allocation with the user's own steps,
 /// and lives on whatever becomes of the others.
@@ -54,36 +55,81 @@ const PASSED_ON: &[&str] = &[
 ];
 /// A step starts once no host has asked for this long.
 const BATCH_WINDOW: Duration = Duration::from_millis(10);
-const ALLOCATION_CHECKS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
+/// The time between two looks at the allocation doubles from the first of these to the second.
+const FIRST_CHECK_DELAY: Duration = Duration::from_secs(1);
+const MAX_CHECK_DELAY: Duration = Duration::from_secs(60);
+/// The states of a Slurm job that still has its nodes.
+const LIVE_STATES: [&[u8]; 4] = [b"RUNNING", b"SUSPENDED", b"STOPPED", b"RESIZING"];
 
+/// The job steps that this head has started, or is about to.
 #[derive(Default)]
 pub(super) struct Steps {
+    /// The tasks of the steps that have not started yet.
     batches: RefCell<BTreeMap<StepKind, Vec<Task>>>,
     running: RefCell<Vec<JoinHandle<()>>>,
 }
 
 /// Only hosts that are alike in this can share a step.
-type StepKind = (Purpose, StepGpus);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct StepKind {
+    purpose: Purpose,
+    gpus: StepGpus,
+}
 
-/// The job's own way of asking, such as by task, is wrong for a step with one task on each node.
+/// How a step asks for GPUs. The job's own way, such as by task, is wrong for a step with one task
+/// on each node.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum StepGpus {
     Inherited,
     OnEach(u32),
     /// Slurm refuses a count for each node that is above the fewest on any node of the job, and
     /// shares a total out as it likes. So a node that has more gets a step to itself.
-    Alone(Position, u32),
+    Alone {
+        host: Position,
+        gpus: u32,
+    },
 }
 
+impl StepGpus {
+    fn for_host(agent: &Agent, name: &str, host: Position) -> Self {
+        let Some(&gpus) = agent.slurm_gpus.get(name) else { return Self::Inherited };
+        let has_fewest = agent.slurm_gpus.values().all(|&other| other >= gpus);
+        if has_fewest { Self::OnEach(gpus) } else { Self::Alone { host, gpus } }
+    }
+
+    fn srun_option(self) -> Option<String> {
+        match self {
+            Self::Inherited => None,
+            Self::OnEach(0) => Some("--gres=none".into()),
+            Self::OnEach(gpus) => Some(format!("--gres=gpu:{gpus}")),
+            Self::Alone { gpus, .. } => Some(format!("--gpus={gpus}")),
+        }
+    }
+}
+
+/// One host's share of a step.
 struct Task {
     host: String,
     assignment: Assignment,
+    /// Closed when the host's launch has no more use for the task.
     events: mpsc::UnboundedSender<TaskEvent>,
 }
 
 enum TaskEvent {
     Line(String),
     End(io::Result<ExitStatus>),
+}
+
+impl Task {
+    /// Passes on a line that the task has printed. A marked one has its exit code.
+    fn hear(&self, line: &str) {
+        let exit_code = line.strip_prefix(EXIT_MARK).and_then(|code| code.parse().ok());
+        let event = match exit_code {
+            Some(code) => TaskEvent::End(Ok(ExitStatus::Code(code))),
+            None => TaskEvent::Line(line.to_owned()),
+        };
+        let _ = self.events.send(event);
+    }
 }
 
 impl Steps {
@@ -98,17 +144,10 @@ impl Steps {
         stop: impl Future,
     ) -> io::Result<ExitStatus> {
         let (events, mut heard) = mpsc::unbounded_channel();
-        let of_job = &context.agent.slurm_gpus;
-        let gpus = match of_job.get(&host.name) {
-            None => StepGpus::Inherited,
-            Some(&gpus) if of_job.values().all(|&other| other >= gpus) => StepGpus::OnEach(gpus),
-            Some(&gpus) => StepGpus::Alone(assignment.id.position, gpus),
-        };
-        self.enlist(
-            context,
-            (purpose, gpus),
-            Task { host: host.name.clone(), assignment: assignment.clone(), events },
-        );
+        let gpus = StepGpus::for_host(&context.agent, &host.name, assignment.id.position);
+        let task = Task { host: host.name.clone(), assignment: assignment.clone(), events };
+        self.add_to_batch(context, StepKind { purpose, gpus }, task);
+
         let listened = async {
             loop {
                 match heard.recv().await {
@@ -124,93 +163,98 @@ impl Steps {
         }
     }
 
-    fn enlist(self: &Rc<Self>, context: &Rc<LaunchContext>, kind: StepKind, task: Task) {
-        let Self { batches, running } = &**self;
-        if !batches.borrow().contains_key(&kind) {
-            running.borrow_mut().retain(|step| !step.is_finished());
-            running.borrow_mut().push(actix::spawn(batch_and_run(
-                self.clone(),
-                context.clone(),
-                kind,
-            )));
-        }
-        batches.borrow_mut().entry(kind).or_default().push(task);
-    }
-
     pub async fn all_ended(&self) {
         join_all(self.running.take()).await;
     }
-}
 
-async fn batch_and_run(steps: Rc<Steps>, context: Rc<LaunchContext>, kind: StepKind) {
-    let (batches, mut count) = (&steps.batches, 0);
-    while std::mem::replace(&mut count, batches.borrow()[&kind].len()) < count {
-        tokio::time::sleep(BATCH_WINDOW).await;
+    fn add_to_batch(self: &Rc<Self>, context: &Rc<LaunchContext>, kind: StepKind, task: Task) {
+        let mut batches = self.batches.borrow_mut();
+        if !batches.contains_key(&kind) {
+            let mut running = self.running.borrow_mut();
+            running.retain(|step| !step.is_finished());
+            running.push(actix::spawn(self.clone().run_batch(context.clone(), kind)));
+        }
+        batches.entry(kind).or_default().push(task);
     }
-    let tasks = batches.borrow_mut().remove(&kind).unwrap_or_default();
-    let status = run_step(&context, kind, &tasks).await.map_err(|error| os::describe(&error));
-    for task in tasks {
-        let _ = task.events.send(TaskEvent::End(status.clone().map_err(io::Error::other)));
+
+    async fn run_batch(self: Rc<Self>, context: Rc<LaunchContext>, kind: StepKind) {
+        let tasks = self.await_whole_batch(kind).await;
+        let status = run_step(&context, kind, &tasks).await.map_err(|error| os::describe(&error));
+        for task in tasks {
+            let _ = task.events.send(TaskEvent::End(status.clone().map_err(io::Error::other)));
+        }
+    }
+
+    async fn await_whole_batch(&self, kind: StepKind) -> Vec<Task> {
+        let size = || self.batches.borrow()[&kind].len();
+        loop {
+            let size_before = size();
+            tokio::time::sleep(BATCH_WINDOW).await;
+            if size() == size_before {
+                return self.batches.borrow_mut().remove(&kind).unwrap_or_default();
+            }
+        }
     }
 }
 
 async fn run_step(
     context: &LaunchContext,
-    (purpose, gpus): StepKind,
+    kind: StepKind,
     tasks: &[Task],
 ) -> io::Result<ExitStatus> {
-    let (script, input) = match purpose {
+    let (script, input) = match kind.purpose {
+        Purpose::Start => (start_script(&context.agent), shared_welcome(context, tasks)?),
         Purpose::Copy => {
             let agents = tasks.iter().map(|task| task.assignment.id.into());
             let (line, input) = context.copying(agents.collect())?;
             (with_exit_mark(&line), input)
         }
-        Purpose::Start => {
-            let first = Assignment { ancestors: Vec::new(), ..tasks[0].assignment.clone() };
-            let mut model = context.bootstrap("", first);
-            model.credentials = Some(context.authority.delegate()?);
-            let roster = tasks.iter().map(|Task { host, assignment: own, .. }| {
-                (host.clone(), own.id, own.respawns, own.predecessor)
-            });
-            (
-                start_script(&context.agent),
-                context.input_for(&Welcome::Shared(model, roster.collect())),
-            )
-        }
     };
-    let hosts = Vec::from_iter(tasks.iter().map(|task| &*task.host)).join(",");
-    let mut srun = slurm_command(&context.agent.command[0]);
-    srun.args(OPTIONS).arg(format!("--ntasks={}", tasks.len())).arg(format!("--nodelist={hosts}"));
-    srun.args(match gpus {
-        StepGpus::Inherited => None,
-        StepGpus::OnEach(0) => Some("--gres=none".into()),
-        StepGpus::OnEach(gpus) => Some(format!("--gres=gpu:{gpus}")),
-        StepGpus::Alone(_, gpus) => Some(format!("--gpus={gpus}")),
-    });
-    srun.args(&context.agent.command[1..]).args(["/bin/sh", "-c"]).arg(script);
-    let hear = |line: &str| {
-        let labelled = line
-            .split_once(':')
-            .and_then(|(label, rest)| Some((label.trim().parse::<usize>().ok()?, rest.trim())));
-        let (listeners, text) = match labelled {
-            Some((task, text)) => (tasks.get(task..=task).unwrap_or_default(), text),
-            None => (tasks, line),
-        };
-        let code = text.strip_prefix(EXIT_MARK).and_then(|code| code.parse().ok());
-        let events = || {
-            code.map_or_else(
-                || TaskEvent::Line(text.into()),
-                |code| TaskEvent::End(Ok(ExitStatus::Code(code))),
-            )
-        };
-        listeners.iter().for_each(|task| drop(task.events.send(events())));
-    };
+    let srun = srun_command(&context.agent, kind.gpus, tasks, &script);
+    let hear = |line: &str| route_line(tasks, line);
     let unwanted = async {
         join_all(tasks.iter().map(|task| task.events.closed())).await;
         // Left to end by itself, the step is recorded as completed.
         tokio::time::sleep(process::END_GRACE).await;
     };
     process::run(&context.spawner, srun, || Ok(input), hear, unwanted).await
+}
+
+fn shared_welcome(context: &LaunchContext, tasks: &[Task]) -> io::Result<AgentInput> {
+    let common = Assignment { ancestors: Vec::new(), ..tasks[0].assignment.clone() };
+    let mut bootstrap = context.bootstrap("", common);
+    bootstrap.credentials = Some(context.authority.delegate()?);
+    let entries = tasks.iter().map(|task| TaskEntry::new(task.host.clone(), &task.assignment));
+    Ok(context.input_for(&Welcome::Shared { bootstrap, entries: entries.collect() }))
+}
+
+fn srun_command(agent: &Agent, gpus: StepGpus, tasks: &[Task], script: &OsStr) -> Command {
+    let hosts = Vec::from_iter(tasks.iter().map(|task| task.host.as_str()));
+    let mut srun = slurm_command(&agent.command[0]);
+    srun.args(OPTIONS);
+    srun.arg(format!("--ntasks={}", tasks.len()));
+    srun.arg(format!("--nodelist={}", hosts.join(",")));
+    if let Some(option) = gpus.srun_option() {
+        srun.arg(option);
+    }
+    srun.args(&agent.command[1..]);
+    srun.args(["/bin/sh", "-c"]).arg(script);
+    srun
+}
+
+/// srun labels a task's lines with the task's number. Its own lines concern all tasks.
+fn route_line(tasks: &[Task], line: &str) {
+    if let Some((label, text)) = line.split_once(':')
+        && let Ok(number) = label.trim().parse::<usize>()
+    {
+        if let Some(task) = tasks.get(number) {
+            task.hear(text.trim());
+        }
+    } else {
+        for task in tasks {
+            task.hear(line);
+        }
+    }
 }
 
 /// rlaunch takes the shell's place as the step's task, which Slurm's signals would kill. Where that
@@ -225,6 +269,7 @@ fn start_script(agent: &Agent) -> OsString {
     script
 }
 
+/// srun reports only one exit code for the whole step, so each task prints its own.
 fn with_exit_mark(line: &OsStr) -> OsString {
     let mut script = OsString::from("(");
     script.push(line);
@@ -241,22 +286,25 @@ fn slurm_command(program: &str) -> Command {
 
 /// A head that is not in the allocation's own processes would otherwise outlive it.
 pub(super) async fn end_with_allocation(head: Recipient<Feed<HeadInput>>) {
-    let job = format!("--jobs={}", std::env::var("SLURM_JOB_ID").unwrap_or_default());
     for checks in 1.. {
-        let mut squeue = slurm_command("squeue");
-        squeue.args([&job, "--noheader", "--format=%T"]).stdin(Stdio::null()).kill_on_drop(true);
-        let has_ended = squeue.output().await.is_ok_and(|output| match output.status.success() {
-            true => !matches!(
-                output.stdout.trim_ascii(),
-                b"RUNNING" | b"SUSPENDED" | b"STOPPED" | b"RESIZING"
-            ),
-            // Any other failure may be that of a controller which is restarting.
-            false => String::from_utf8_lossy(&output.stderr).contains("Invalid job id"),
-        });
-        if has_ended {
-            return head.do_send(Feed(HeadInput::End("its Slurm allocation has ended")));
+        if has_allocation_ended().await {
+            head.do_send(Feed(HeadInput::End(EndCause::AllocationEnded)));
+            return;
         }
-        let (first, longest) = ALLOCATION_CHECKS;
-        tokio::time::sleep(rlaunch_core::backoff::steady_delay(first, longest, checks)).await;
+        tokio::time::sleep(backoff::steady_delay(FIRST_CHECK_DELAY, MAX_CHECK_DELAY, checks)).await;
     }
+}
+
+async fn has_allocation_ended() -> bool {
+    let job = std::env::var("SLURM_JOB_ID").unwrap_or_default();
+    let mut squeue = slurm_command("squeue");
+    squeue.arg(format!("--jobs={job}")).args(["--noheader", "--format=%T"]);
+    squeue.stdin(Stdio::null()).kill_on_drop(true);
+
+    let Ok(output) = squeue.output().await else { return false };
+    if output.status.success() {
+        return !LIVE_STATES.contains(&output.stdout.trim_ascii());
+    }
+    // Any other failure may be that of a controller which is restarting.
+    String::from_utf8_lossy(&output.stderr).contains("Invalid job id")
 }

@@ -4,23 +4,33 @@ use std::cell::RefCell;
 use std::io;
 use std::sync::mpsc;
 
+use rlaunch_os as os;
 use tokio::process::{Child, Command};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use crate::os;
-
-type Request = (Command, oneshot::Sender<io::Result<Child>>);
-
 /// The thread begins with the first process that needs it.
 #[derive(Default)]
-pub(in crate::head) struct AgentSpawner(RefCell<Option<mpsc::Sender<Request>>>);
+pub(in crate::head) struct AgentSpawner {
+    thread: RefCell<Option<mpsc::Sender<Request>>>,
+}
+
+struct Request {
+    command: Command,
+    answer: oneshot::Sender<io::Result<Child>>,
+}
+
+impl Request {
+    fn serve(mut self) {
+        let _ = self.answer.send(self.command.spawn());
+    }
+}
 
 impl AgentSpawner {
-    /// The work begins at once.
+    /// The work begins at once, and not when the result is awaited.
     pub fn spawn(&self, command: Command) -> impl Future<Output = io::Result<Child>> + use<> {
         let (answer, answered) = oneshot::channel();
-        let sent = self.send((command, answer));
+        let sent = self.send(Request { command, answer });
         async move {
             sent?;
             answered.await.expect("a panic ends the process")
@@ -28,26 +38,29 @@ impl AgentSpawner {
     }
 
     fn send(&self, request: Request) -> io::Result<()> {
-        let requests = &mut *self.0.borrow_mut();
-        match requests {
-            Some(requests) => drop(requests.send(request)),
-            // It is in memory already, so its exec cannot be slow.
-            None if request.0.as_std().get_program() == os::OWN_BINARY => serve(request),
-            None => drop(requests.insert(start_thread()?).send(request)),
-        }
+        let mut thread = self.thread.borrow_mut();
+        let requests = match &*thread {
+            Some(requests) => requests,
+            // rlaunch itself is in memory already, so its exec cannot be slow.
+            None if request.command.as_std().get_program() == os::OWN_BINARY => {
+                request.serve();
+                return Ok(());
+            }
+            None => thread.insert(start_thread()?),
+        };
+        let _ = requests.send(request);
         Ok(())
     }
 }
 
 fn start_thread() -> io::Result<mpsc::Sender<Request>> {
-    let ((requests, received), runtime) = (mpsc::channel(), Handle::current());
+    let (requests, received) = mpsc::channel::<Request>();
+    let runtime = Handle::current();
     std::thread::Builder::new().name("rlaunch-spawn".into()).spawn(move || {
         let _entered = runtime.enter();
-        received.into_iter().for_each(serve);
+        for request in received {
+            request.serve();
+        }
     })?;
     Ok(requests)
-}
-
-fn serve((mut command, answer): Request) {
-    let _ = answer.send(command.spawn());
 }

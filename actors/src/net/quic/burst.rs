@@ -11,7 +11,7 @@ const MAX_BURST_PACKETS: usize = 64;
 
 #[derive(Debug, Default)]
 pub(super) struct Burst {
-    /// `None` while it is empty.
+    /// `None` while the burst is empty.
     envelope: Option<Envelope>,
     packets: Vec<u8>,
 }
@@ -22,7 +22,7 @@ struct Envelope {
     destination: SocketAddr,
     src_ip: Option<IpAddr>,
     ecn: Option<EcnCodepoint>,
-    /// Only the last may be shorter.
+    /// Only a burst's last packet may be shorter.
     packet_bytes: usize,
 }
 
@@ -39,24 +39,24 @@ impl Burst {
     }
 
     pub fn has_room_for(&self, transmit: &Transmit) -> bool {
-        self.envelope.is_none_or(|envelope| {
-            let room = MAX_BURST_BYTES.min(MAX_BURST_PACKETS * envelope.packet_bytes);
-            envelope == Envelope::of(transmit)
-                && self.packets.len().is_multiple_of(envelope.packet_bytes)
-                && self.packets.len() + transmit.contents.len() <= room
-        })
+        let Some(envelope) = self.envelope else { return true };
+        let ends_in_short_packet = !self.packets.len().is_multiple_of(envelope.packet_bytes);
+        let capacity = MAX_BURST_BYTES.min(MAX_BURST_PACKETS * envelope.packet_bytes);
+        let fits = self.packets.len() + transmit.contents.len() <= capacity;
+        envelope == Envelope::of(transmit) && !ends_in_short_packet && fits
     }
 
-    /// There must be room for it.
+    /// The burst must have room for the transmit.
     pub fn add(&mut self, transmit: &Transmit) {
         self.envelope = Some(Envelope::of(transmit));
         self.packets.extend_from_slice(transmit.contents);
     }
 
-    /// Empties it, unless `send` fails.
+    /// Empties the burst, unless `send` fails.
     pub fn flush<E>(&mut self, send: impl FnOnce(&Transmit) -> Result<(), E>) -> Result<(), E> {
         if let Some(Envelope { destination, src_ip, ecn, packet_bytes }) = self.envelope {
-            let (contents, segment_size) = (&self.packets[..], Some(packet_bytes));
+            let contents = &self.packets[..];
+            let segment_size = Some(packet_bytes);
             send(&Transmit { destination, src_ip, ecn, segment_size, contents })?;
             self.envelope = None;
             self.packets.clear();
@@ -78,8 +78,11 @@ mod tests {
     fn the_same_packets_leave_in_fewer_calls_even_if_some_calls_fail() {
         for seed in 0..20 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let (mut burst, mut given, mut sent) = (Burst::default(), Vec::new(), Vec::new());
-            let (mut calls, mut kernel) = (0, rng.fork());
+            let mut burst = Burst::default();
+            let mut given = Vec::new();
+            let mut sent = Vec::new();
+            let mut calls = 0;
+            let mut kernel = rng.fork();
             let mut send = |transmit: &Transmit| {
                 assert!(transmit.contents.len() <= MAX_BURST_BYTES, "seed {seed}");
                 assert!(packets(transmit).len() <= MAX_BURST_PACKETS, "seed {seed}");
@@ -92,7 +95,11 @@ mod tests {
             };
             let size = [100, 1200, 1472][rng.usize(..3)];
             for number in 0..100 {
-                let [elsewhere, unmarked, short, single] = [(); 4].map(|()| rng.u8(..20) == 0);
+                let mut rarely = || rng.u8(..20) == 0;
+                let elsewhere = rarely();
+                let unmarked = rarely();
+                let short = rarely();
+                let single = rarely();
                 let transmit = Transmit {
                     destination: ([127, 0, 0, 1], 1 + u16::from(elsewhere)).into(),
                     ecn: (!unmarked).then_some(EcnCodepoint::Ect0),

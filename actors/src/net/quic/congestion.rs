@@ -14,11 +14,13 @@ const MAX_STRAY_SHARE: f64 = 0.04;
 /// The share is that among about this many of the latest bytes.
 const MEMORY_BYTES: f64 = 256e3;
 
-pub(super) struct TolerantCubicConfig(pub Arc<CubicConfig>);
+pub(super) struct TolerantCubicConfig {
+    pub cubic: Arc<CubicConfig>,
+}
 
 impl ControllerFactory for TolerantCubicConfig {
     fn build(self: Arc<Self>, now: Instant, mtu: u16) -> Box<dyn Controller> {
-        Box::new(TolerantCubic { cubic: self.0.clone().build(now, mtu), path: Path::default() })
+        Box::new(TolerantCubic { cubic: self.cubic.clone().build(now, mtu), path: Path::default() })
     }
 }
 
@@ -29,14 +31,18 @@ struct TolerantCubic {
 
 #[derive(Clone, Copy, Default)]
 struct Path {
+    /// The round trip is half as long again as its least.
     has_queue: bool,
     loss_share: f64,
 }
 
 impl Path {
-    fn count(&mut self, bytes: u64, is_lost: bool) {
-        let weight = (bytes as f64 / MEMORY_BYTES).min(1.0);
-        self.loss_share += (f64::from(is_lost) - self.loss_share) * weight;
+    fn count_arrived(&mut self, bytes: u64) {
+        self.loss_share -= self.loss_share * weight(bytes);
+    }
+
+    fn count_lost(&mut self, bytes: u64) {
+        self.loss_share += (1.0 - self.loss_share) * weight(bytes);
     }
 
     fn is_congested(self) -> bool {
@@ -44,15 +50,20 @@ impl Path {
     }
 }
 
+/// How much these bytes count in the moving average.
+fn weight(bytes: u64) -> f64 {
+    (bytes as f64 / MEMORY_BYTES).min(1.0)
+}
+
 impl Controller for TolerantCubic {
     fn on_ack(&mut self, now: Instant, sent: Instant, bytes: u64, idle: bool, rtt: &RttEstimator) {
         self.path.has_queue = rtt.get() > rtt.min() * 3 / 2;
-        self.path.count(bytes, false);
+        self.path.count_arrived(bytes);
         self.cubic.on_ack(now, sent, bytes, idle, rtt);
     }
 
     fn on_congestion_event(&mut self, now: Instant, sent: Instant, is_lasting: bool, lost: u64) {
-        self.path.count(lost, true);
+        self.path.count_lost(lost);
         // With nothing lost, it is a router's own word, by ECN.
         if is_lasting || lost == 0 || self.path.is_congested() {
             self.cubic.on_congestion_event(now, sent, is_lasting, lost);
@@ -89,8 +100,12 @@ mod tests {
         let congested_losses = |period: u32| {
             let mut path = Path::default();
             let packets = (1..=10_000).filter(|number| {
-                path.count(1472, number % period == 0);
-                number % period == 0 && path.is_congested()
+                if number % period != 0 {
+                    path.count_arrived(1472);
+                    return false;
+                }
+                path.count_lost(1472);
+                path.is_congested()
             });
             packets.count()
         };
@@ -102,7 +117,8 @@ mod tests {
     fn a_mark_or_a_burst_of_losses_shrinks_the_window_and_one_lost_packet_does_not() {
         let now = Instant::now();
         let shrinks = |lost| {
-            let mut controller = Arc::new(TolerantCubicConfig(Arc::default())).build(now, 1472);
+            let mut controller =
+                Arc::new(TolerantCubicConfig { cubic: Arc::default() }).build(now, 1472);
             controller.on_congestion_event(now, now, false, lost);
             controller.window() < controller.initial_window()
         };

@@ -14,12 +14,15 @@ use crate::frames::QueuedFrames;
 use crate::net::addresses::canonical;
 use crate::net::link::{Incoming, LinkError, Outgoing, fit_to_link};
 
+/// The first size of a lane's buffer. It grows to fit a larger frame.
 const READ_BYTES: usize = 8 << 10;
 
 /// Dropping it closes the connection.
 pub(in crate::net) struct QuicConnection {
     quic: quinn::Connection,
+    /// The stream that [`Self::await_speech`] has accepted.
     first_stream: Option<RecvStream>,
+    /// Completes when the peer's port refuses a packet.
     refusal: BoxFuture<'static, ()>,
 }
 
@@ -32,19 +35,21 @@ impl QuicConnection {
         canonical(self.quic.remote_address())
     }
 
-    pub async fn await_speech(&mut self) -> Option<()> {
-        self.first_stream = Some(self.quic.accept_uni().await.ok()?);
-        Some(())
+    /// Returns false if the peer hangs up before it has opened a lane.
+    pub async fn await_speech(&mut self) -> bool {
+        self.first_stream = self.quic.accept_uni().await.ok();
+        self.first_stream.is_some()
     }
 
     pub async fn run<T: Message>(
         self,
-        Outgoing([lease, control, bulk]): Outgoing,
+        outgoing: Outgoing,
         deliver: impl Fn(T),
         progress: impl Fn(),
     ) -> LinkError {
         let Self { quic, first_stream, refusal } = self;
-        let lane = tokio::select! {
+        let [lease, control, bulk] = outgoing.lanes;
+        let lane_end = tokio::select! {
             // The lanes open in their order, so that they are also accepted and read in it.
             biased;
             ended = write(&quic, lease, 2) => ended,
@@ -63,7 +68,10 @@ impl QuicConnection {
             }
             Some(error) => LinkError::Protocol(error.to_string()),
             // A peer that drops its connection ends its streams first.
-            None => lane.map_or_else(LinkError::from, |()| LinkError::Closed),
+            None => match lane_end {
+                Ok(()) => LinkError::Closed,
+                Err(error) => error.into(),
+            },
         }
     }
 }
@@ -100,6 +108,7 @@ async fn read<T: Message>(
     lane.buffer.reserve(READ_BYTES);
     while stream.read_buf(&mut lane.buffer).await? > 0 {
         lane.pass_on(deliver, progress)?;
+        // A full buffer grows, or takes back the room of the frames that have gone.
         lane.buffer.reserve(1);
     }
     Ok(())

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
-use quinn::{ClientConfig, ConnectionError, EndpointConfig, ServerConfig, TransportConfig};
+use quinn::{
+    ClientConfig, ConnectionError, EndpointConfig, Incoming, ServerConfig, TransportConfig,
+};
 use quinn_proto::HashedConnectionIdGenerator;
 use ring::hmac;
 use ring::rand::SystemRandom;
@@ -28,7 +30,9 @@ const INITIAL_RTT: Duration = Duration::from_millis(20);
 /// With the same keys, a new process answers its predecessor's peers with QUIC's stateless reset,
 /// and they dial again at once instead of after a link timeout.
 pub(in crate::net) struct ResetKeys {
+    /// Signs the reset tokens.
     reset: [u8; 32],
+    /// Marks the connection ids as this port's own.
     ids: u64,
 }
 
@@ -36,11 +40,12 @@ impl ResetKeys {
     pub fn new() -> io::Result<Self> {
         let reset = ring::rand::generate(&SystemRandom::new());
         let reset = reset.map_err(|_| io::Error::other("the kernel gave no random bytes"))?;
-        Ok(Self { reset: reset.expose(), ids: crate::os::random_seed() })
+        Ok(Self { reset: reset.expose(), ids: rlaunch_os::random_seed() })
     }
 
     fn config(&self) -> EndpointConfig {
-        let (reset, ids) = (hmac::Key::new(hmac::HMAC_SHA256, &self.reset), self.ids);
+        let reset = hmac::Key::new(hmac::HMAC_SHA256, &self.reset);
+        let ids = self.ids;
         let mut config = EndpointConfig::new(Arc::new(reset));
         config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(ids)));
         // All the children come at once, and a stranger cannot make up an id that draws a reset.
@@ -75,7 +80,8 @@ impl QuicEndpoint {
             Socket::serve(io.clone())?,
             Arc::new(quinn::TokioRuntime),
         )?;
-        let (client, refusals) = (ClientConfig::new(Arc::new(client)), Refusals::watch(io)?);
+        let client = ClientConfig::new(Arc::new(client));
+        let refusals = Refusals::watch(io)?;
         Ok(Self { quic, server, client, idle_timeout, refusals })
     }
 
@@ -87,32 +93,33 @@ impl QuicEndpoint {
             .max_concurrent_bidi_streams(0u8.into())
             .max_concurrent_uni_streams(LANES.into())
             .datagram_receive_buffer_size(None);
-        route.inspect(|&route| size_packets(route, &mut transport));
+        if let Some(route) = route {
+            size_packets(route, &mut transport);
+        }
         transport.into()
     }
 
-    /// Returns the next handshake, or `None` once the endpoint is closed.
-    ///
-    /// After a pause, most of what waits is from dials that were given up long ago. A retry costs no
-    /// cryptography, and only those that still wait follow it, so a crowded endpoint asks for one.
-    pub async fn accept<F: Fn() -> bool>(
+    /// `None` once the endpoint is closed.
+    pub async fn next_call(&self) -> Option<Incoming> {
+        self.quic.accept().await
+    }
+
+    /// The result is `None` unless the caller proves that it belongs to the DVM.
+    pub fn answer(
         &self,
-        is_crowded: F,
-    ) -> Option<impl Future<Output = Option<(Peer, QuicConnection)>> + use<F>> {
-        let incoming = loop {
-            match self.quic.accept().await? {
-                call if is_crowded() && !call.remote_address_validated() => drop(call.retry()),
-                call => break call,
-            }
-        };
-        let (mut config, refusals) = (self.server.clone(), self.refusals.clone());
-        config.transport_config(self.transport(KernelRoute::find(incoming.remote_address())));
-        let handshake = incoming.accept_with(config.into());
-        Some(async move {
+        call: Incoming,
+    ) -> impl Future<Output = Option<(Peer, QuicConnection)>> + use<> {
+        let mut config = self.server.clone();
+        config.transport_config(self.transport(KernelRoute::find(call.remote_address())));
+        let handshake = call.accept_with(config.into());
+
+        let refusals = self.refusals.clone();
+        async move {
             let quic = handshake.ok()?.await.ok()?;
             let chain = quic.peer_identity()?.downcast::<Vec<CertificateDer>>().ok()?;
-            Some((tls::holder_of(&chain)?, QuicConnection::new(quic, &refusals)))
-        })
+            let peer = tls::holder_of(&chain)?;
+            Some((peer, QuicConnection::new(quic, &refusals)))
+        }
     }
 
     pub async fn dial(&self, peer: Peer, route: KernelRoute) -> Result<QuicConnection, DialError> {
@@ -136,7 +143,7 @@ impl QuicEndpoint {
     /// the word gets a refusal for its next packet.
     pub async fn close(&self) {
         self.quic.close(0u8.into(), b"");
-        // Each connection's task needs one turn to send it.
+        // Each connection's task needs one turn to send its last packet.
         tokio::task::yield_now().await;
     }
 }

@@ -13,8 +13,14 @@ use tokio::sync::broadcast;
 
 use crate::net::addresses::canonical;
 
+/// A listener that falls this far behind misses refusals, and notices the silence instead.
+const REFUSALS_KEPT: usize = 64;
+
+/// The addresses that refuse one socket's packets.
 #[derive(Clone, Debug)]
-pub(super) struct Refusals(broadcast::Sender<SocketAddr>);
+pub(super) struct Refusals {
+    listeners: broadcast::Sender<SocketAddr>,
+}
 
 impl Refusals {
     pub fn watch(socket: Arc<UdpSocket>) -> io::Result<Self> {
@@ -22,20 +28,24 @@ impl Refusals {
         if socket.local_addr()?.is_ipv6() {
             setsockopt(&socket, Ipv6RecvErr, &true)?;
         }
-        let refusals = Self(broadcast::Sender::new(64));
-        let listeners = refusals.0.clone();
-        tokio::spawn(async move {
-            while let Ok(refusal) = socket.async_io(Interest::ERROR, || next_error(&socket)).await {
-                refusal.map(|address| listeners.send(address));
-            }
-        });
-        Ok(refusals)
+        let listeners = broadcast::Sender::new(REFUSALS_KEPT);
+        tokio::spawn(broadcast_refusals(socket, listeners.clone()));
+        Ok(Self { listeners })
     }
 
     /// Completes when a packet sent to `address` from now on finds nobody there.
     pub fn of(&self, address: SocketAddr) -> impl Future<Output = ()> + use<> {
-        let (mut refusals, address) = (self.0.subscribe(), canonical(address));
+        let mut refusals = self.listeners.subscribe();
+        let address = canonical(address);
         async move { while refusals.recv().await != Ok(address) {} }
+    }
+}
+
+async fn broadcast_refusals(socket: Arc<UdpSocket>, listeners: broadcast::Sender<SocketAddr>) {
+    while let Ok(refusal) = socket.async_io(Interest::ERROR, || next_error(&socket)).await {
+        if let Some(address) = refusal {
+            let _ = listeners.send(address);
+        }
     }
 }
 
@@ -45,14 +55,27 @@ fn next_error(socket: &UdpSocket) -> io::Result<Option<SocketAddr>> {
     let mut control = [0; 512];
     let flags = MsgFlags::MSG_ERRQUEUE | MsgFlags::MSG_DONTWAIT;
     let entry = recvmsg::<SockaddrStorage>(socket.as_raw_fd(), &mut [], Some(&mut control), flags)?;
-    let refused = entry.cmsgs().into_iter().flatten().any(|message| match message {
+
+    let is_refused = entry.cmsgs().is_ok_and(|mut messages| messages.any(is_refusal));
+    match entry.address {
+        Some(destination) if is_refused => Ok(ip_address(&destination).map(canonical)),
+        _ => Ok(None),
+    }
+}
+
+fn is_refusal(message: ControlMessageOwned) -> bool {
+    match message {
         ControlMessageOwned::Ipv4RecvErr(error, _) | ControlMessageOwned::Ipv6RecvErr(error, _) => {
             error.ee_errno == libc::ECONNREFUSED as u32
         }
         _ => false,
-    });
-    Ok(entry.address.filter(|_| refused).and_then(|to| {
-        let v4 = to.as_sockaddr_in().map(|&to| SocketAddrV4::from(to).into());
-        v4.or(to.as_sockaddr_in6().map(|&to| SocketAddrV6::from(to).into())).map(canonical)
-    }))
+    }
+}
+
+fn ip_address(address: &SockaddrStorage) -> Option<SocketAddr> {
+    if let Some(&v4) = address.as_sockaddr_in() {
+        return Some(SocketAddrV4::from(v4).into());
+    }
+    let &v6 = address.as_sockaddr_in6()?;
+    Some(SocketAddrV6::from(v6).into())
 }

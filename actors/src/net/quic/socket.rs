@@ -42,7 +42,11 @@ impl Socket {
         loop {
             self.is_held.notified().await;
             tokio::task::yield_now().await;
-            while self.flush(&mut self.burst()).is_err() && self.io.writable().await.is_ok() {}
+            while self.flush(&mut self.burst()).is_err() {
+                if self.io.writable().await.is_err() {
+                    break;
+                }
+            }
         }
     }
 
@@ -59,9 +63,10 @@ impl Socket {
     /// The kernel reports an ICMP error by failing the next send, whoever that is for. With one try,
     /// a dead parent would cost the first packet to its successor, and a wait for the resend.
     fn send(&self, transmit: &Transmit) -> io::Result<()> {
-        self.state.try_send((&*self.io).into(), transmit).or_else(|_| {
-            self.io.try_io(Interest::WRITABLE, || self.state.send((&*self.io).into(), transmit))
-        })
+        if self.state.try_send((&*self.io).into(), transmit).is_ok() {
+            return Ok(());
+        }
+        self.io.try_io(Interest::WRITABLE, || self.state.send((&*self.io).into(), transmit))
     }
 }
 
@@ -71,14 +76,21 @@ impl AsyncUdpSocket for Socket {
         if !burst.has_room_for(transmit) {
             self.flush(burst)?;
         }
+
+        // If quinn has handed over all that it can at once, it most likely has more.
         let bytes = transmit.contents.len();
-        let more_may_follow = bytes <= MAX_BURST_BYTES / 2
-            && transmit.segment_size.is_some_and(|size| bytes == QUINN_PACKETS * size);
-        if burst.is_empty() && !more_may_follow {
+        let is_full_batch = transmit.segment_size.is_some_and(|size| bytes == QUINN_PACKETS * size);
+        if is_full_batch && bytes <= MAX_BURST_BYTES / 2 {
+            burst.add(transmit);
+            self.is_held.notify_one();
+            return Ok(());
+        }
+
+        if burst.is_empty() {
             return self.send(transmit);
         }
         burst.add(transmit);
-        if more_may_follow || self.flush(burst).is_err() {
+        if self.flush(burst).is_err() {
             self.is_held.notify_one();
         }
         Ok(())

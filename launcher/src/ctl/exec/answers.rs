@@ -31,7 +31,7 @@ impl Answers {
         }
         let by_host = match chunk.stream {
             Stream::Stderr => &mut self.stderr_by_host,
-            _ => &mut self.stdout_by_host,
+            Stream::Stdout => &mut self.stdout_by_host,
         };
         by_host.entry(host.to_owned()).or_default().extend(&chunk.bytes);
         Ok(())
@@ -73,9 +73,10 @@ pub(super) fn describe_failures(history: &JobHistory) -> Vec<String> {
         let fate = after_host.map_or(headline, |(_, fate)| fate);
         hosts_by_fate.entry(fate).or_default().push(host);
     }
-    let messages =
-        hosts_by_fate.into_iter().map(|(fate, hosts)| format!("{}: {fate}", fold(hosts)));
-    let mut messages = Vec::from_iter(messages);
+    let mut messages = Vec::new();
+    for (fate, hosts) in hosts_by_fate {
+        messages.push(format!("{}: {fate}", fold(hosts)));
+    }
     let unlisted = history.failure_count as usize - history.failures.len();
     if unlisted > 0 {
         messages.push(format!("it also failed on {}", count(unlisted, "other host")));

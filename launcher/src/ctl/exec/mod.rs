@@ -5,15 +5,16 @@ mod answers;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use rlaunch_actors::os;
 use rlaunch_core::leftovers;
 use rlaunch_core::output_client::Written;
 use rlaunch_core::text::fold;
+use rlaunch_os as os;
 use rlaunch_wire::client::{HostState, JobControl, JobStatus, Outcome, Reply, Request};
 use rlaunch_wire::exit;
-use rlaunch_wire::job::{JobKind, JobRequest, Launch, Program, Signal, Stdin};
-use rlaunch_wire::layout::{Demand, Layout};
+use rlaunch_wire::job::{JobKind, JobRequest, Launch, Program, Purpose, Signal, Stdin};
+use rlaunch_wire::layout::{Demand, HostSlots, Layout};
 use rlaunch_wire::needs::{FolderUse, When};
+use rlaunch_wire::output::OutputItem;
 use rlaunch_wire::policy::{NEVER, OnFailure, Recovery};
 use rlaunch_wire::transcript::Transcript;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -21,15 +22,14 @@ use signal_hook::flag::register_conditional_default;
 use signal_hook::iterator::Signals;
 
 use self::answers::{Answers, describe_failures};
-use crate::cli::commands::ExecOptions;
-use crate::cli::options::ConfigOptions;
-use crate::config::Layers;
 use crate::connection::{Control, HeadConnection};
 use crate::failure::{Failure, say, start_thread};
 use crate::front_end::stdin::StdinForwarder;
 use crate::hosts;
+use crate::plan::environment::{forwarded, working_directory};
 use crate::queries::status_of;
-use crate::run::environment::{forwarded, working_directory};
+use crate::settings;
+use crate::settings::commands::ExecOptions;
 
 pub(super) fn exec(dvm: Option<&str>, options: ExecOptions) -> Result<(), Failure> {
     let Targets { reachable, away } = choose_targets(dvm, &options.host)?;
@@ -116,7 +116,7 @@ fn stop_on_signal(mut signals: Signals, control: Control) -> Result<(), Failure>
 }
 
 fn stop(control: &Control, reason: Outcome) {
-    control.say(|replay| replay.for_good(JobControl::Stop(Signal::KILL, reason)));
+    control.send_for_good(JobControl::Stop { signal: Signal::KILL, outcome: reason });
 }
 
 /// Gives each host the input and gathers its output, until the head says how it all ended.
@@ -133,7 +133,9 @@ fn collect(
         let mut handled = Ok(());
         match connection.receive()? {
             Reply::Host(name) => host = name,
-            Reply::Output(part, number, chunk) if written.admit(part, number) => {
+            Reply::Output { part, number, item: OutputItem::Printed(chunk) }
+                if written.admit(part, number) =>
+            {
                 handled = answers.add(&host, &chunk);
             }
             Reply::StdinWanted(number) => handled = stdin.send(number),
@@ -144,24 +146,26 @@ fn collect(
             _ => {}
         }
         handled.inspect_err(|Failure(reason)| stop(&control, reason.clone()))?;
-        control.say(|_| written.news());
+        if let Some(news) = written.news() {
+            control.send(news);
+        }
     }
 }
 
 fn request(options: ExecOptions, hosts: Vec<String>) -> Result<JobRequest, Failure> {
-    let config = Layers::load(&ConfigOptions::default(), &[])?.finish()?;
+    let config = settings::load_own_config()?;
     let program = Program {
         argv: options.command,
         directory: working_directory(None)?.into(),
         folder: FolderUse { binary: None, as_directory: When::IfItsOwnIsMissing },
         ..Program::default()
     };
-    let hosts = hosts.into_iter().map(|name| (name, None)).collect();
+    let hosts = hosts.into_iter().map(HostSlots::all_of).collect();
     let demands = vec![Demand { hosts, ..Demand::default() }];
     Ok(JobRequest {
         ticket: os::random_seed(),
         launch: Launch {
-            kind: JobKind::Exec,
+            kind: JobKind::Ranks(Purpose::Exec),
             programs: vec![program],
             env: forwarded(&config.excluded_variables),
             umask: os::current_umask(),

@@ -1,11 +1,17 @@
 //! The front ends, of jobs and of `rlaunch ctl`: who is connected, and what each waits for.
+//!
+//! A client makes one request. That is carried out at once (`commands`), or leaves the client on the
+//! wait list with what is [`Pending`]. An event on its topic wakes it, and it is then looked at again.
 
+mod causes;
 mod commands;
+mod host_commands;
 mod pending;
 mod status;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod wait_list;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,26 +20,28 @@ use rlaunch_wire::job::Signal;
 use rlaunch_wire::survey::SurveyAnswer;
 use rlaunch_wire::{JobId, Position, exit};
 
+pub use self::causes::{DrainNote, Refusal};
 pub use self::commands::ClientCommand;
-use self::pending::{Pending, Topic};
+use self::pending::{Pending, Progress, Topic};
 pub use self::status::dvm_status;
+use self::wait_list::WaitList;
+use super::causes::EndCause;
 use super::cluster::Cluster;
 use super::context::Context;
 use super::events::{DvmEvent, HeadEvent, HostEvent, JobEvent};
 use super::interface::ClientId;
 use super::job::{Jobs, find_status};
 use super::ledger::{Ledger, LedgerEvent};
-use crate::text::fold;
+use crate::wording::requests;
 
 #[derive(Debug, Default)]
 pub struct Clients {
-    pending: BTreeMap<ClientId, (Pending, Option<Topic>)>,
     /// What each client that is connected has said of its call.
     calls: BTreeMap<ClientId, Call>,
-    by_topic: BTreeSet<(Topic, ClientId)>,
-    /// Those whose outcome may be at hand.
+    waiting: WaitList,
+    /// The clients whose outcome may be at hand.
     woken: BTreeSet<ClientId>,
-    /// Those that get each of the DVM's events as it happens.
+    /// The clients that get each of the DVM's events as it happens.
     followers: BTreeSet<ClientId>,
     /// The front end that made the DVM for its job has yet to find this head.
     awaits_owner: bool,
@@ -50,68 +58,96 @@ impl Clients {
         self.awaits_owner || cx.links.callers.is_any_answered()
     }
 
-    pub fn handle_request(&mut self, mut command: ClientCommand, request: Request) {
+    pub fn handle_request(&mut self, command: ClientCommand, request: Request) {
         let client = command.client;
-        match (self.pending.get(&client).map(|(pending, _)| pending), request) {
-            (_, Request::Call(call)) => _ = self.calls.insert(client, call),
-            // The DVM's first front end may have missed its first moments.
-            (Some(pending), Request::Job(JobControl::Watch)) => {
-                if client == ClientId::FIRST {
-                    send_past_events(command.cx, client);
-                } else if let &Pending::Output(job) = pending {
-                    send_past_events_of(command.cx, client, job);
-                }
-                self.followers.insert(client);
+        match request {
+            Request::Call(call) => {
+                self.calls.insert(client, call);
             }
-            (Some(&(Pending::Output(job) | Pending::Wait(job))), Request::Job(control)) => {
-                command
-                    .jobs
-                    .with(command.cx, job, |job, cx| job.handle_control(cx, client, control));
-            }
-            (Some(_), _) | (None, Request::Job(_)) => {}
-            (None, request) => {
-                self.awaits_owner &= !matches!(request, Request::Submit(_));
-                send_pulse(command.cx, client);
-                if let Request::Events { follow } = request {
-                    send_past_events(command.cx, client);
-                    self.followers.extend(follow.then_some(client));
-                }
-                let call = self.calls.get(&client).copied().unwrap_or_default();
-                match command.run(request, call) {
-                    Ok(Some(pending)) => self.park(client, pending),
-                    Ok(None) => self.conclude(command.cx, client, Outcome::default()),
-                    Err(outcome) => self.conclude(command.cx, client, outcome),
+            Request::Job(JobControl::Watch) => self.watch(command.cx, client),
+            Request::Job(control) => {
+                if let Some(id) = self.followed_job(client) {
+                    let ClientCommand { cx, jobs, .. } = command;
+                    jobs.with(cx, id, |job, cx| job.handle_control(cx, client, control));
                 }
             }
+            // A client makes one request at a time.
+            _ if self.waiting.get(client).is_some() => {}
+            request => self.serve(command, request),
         }
     }
 
-    pub fn handle_gone(&mut self, cx: &mut Context, jobs: &mut Jobs, client: ClientId) {
-        if self.calls.remove(&client).is_some_and(|call| call.is_relayed) {
-            return self.cut_off(cx, jobs, client);
+    fn serve(&mut self, mut command: ClientCommand, request: Request) {
+        let client = command.client;
+        send_pulse(command.cx, client);
+        match request {
+            Request::Submit(_) => self.awaits_owner = false,
+            Request::Events { follow } => {
+                send_past_events(command.cx, client, None);
+                if follow {
+                    self.followers.insert(client);
+                }
+            }
+            _ => {}
         }
-        self.followers.remove(&client);
-        let Some(pending) = self.take(client) else { return };
-        if let Pending::Output(job) = pending {
-            jobs.with(cx, job, |job, cx| job.handle_client_gone(cx, client));
+
+        let call = self.calls.get(&client).copied().unwrap_or_default();
+        match command.run(request, call) {
+            Ok(Some(pending)) => {
+                // A job's client must hear the job's news even before it has been looked at.
+                let topic = pending.followed_job().map_or(Topic::Dvm, Topic::Job);
+                self.waiting.insert(client, pending, topic);
+                self.wake(client);
+            }
+            Ok(None) => self.conclude(command.cx, client, Outcome::default()),
+            Err(outcome) => self.conclude(command.cx, client, outcome),
+        }
+    }
+
+    /// Sends a waiting client the DVM's events from now on, and first those that it has missed.
+    fn watch(&mut self, cx: &mut Context, client: ClientId) {
+        let Some(pending) = self.waiting.get(client) else { return };
+        if client == ClientId::FIRST {
+            send_past_events(cx, client, None);
+        } else if let Pending::Output(job) = *pending {
+            send_past_events(cx, client, Some(job));
+        }
+        self.followers.insert(client);
+    }
+
+    /// The client's connection has ended.
+    pub fn handle_gone(&mut self, cx: &mut Context, jobs: &mut Jobs, client: ClientId) {
+        // The end of a line through an agent does not prove that the front end has died.
+        if self.calls.get(&client).is_some_and(|call| call.is_relayed) {
+            self.cut_off(cx, jobs, client);
+            return;
+        }
+
+        let Some(pending) = self.forget(client) else { return };
+        if let Pending::Output(id) = pending {
+            jobs.with(cx, id, |job, cx| job.handle_client_gone(cx, client));
         }
         if cx.is_owner(client) {
-            let reason = "the front end died";
-            jobs.cancel_all(cx, Signal::KILL, reason);
-            cx.end_dvm(reason);
+            jobs.cancel_all(cx, Signal::KILL, &EndCause::FrontEndDied.to_string());
+            cx.end_dvm(EndCause::FrontEndDied);
         }
     }
 
-    /// Its daemon or its agent is gone, but it may yet find another way.
+    /// The client's daemon or agent is gone, but the client may yet find another way.
     fn cut_off(&mut self, cx: &mut Context, jobs: &mut Jobs, client: ClientId) {
+        if let Some(Pending::Output(id)) = self.forget(client) {
+            jobs.with(cx, id, |job, cx| job.await_return_of(cx, client));
+        }
+    }
+
+    /// Returns what the client was waiting for.
+    fn forget(&mut self, client: ClientId) -> Option<Pending> {
         self.calls.remove(&client);
         self.followers.remove(&client);
-        if let Some(Pending::Output(job)) = self.take(client) {
-            jobs.with(cx, job, |job, cx| job.await_return_of(cx, client));
-        }
+        self.waiting.remove(client)
     }
 
-    /// A host's answer to this client's survey.
+    /// Takes a host's answer to this client's survey.
     pub fn handle_answer(
         &mut self,
         cx: &mut Context,
@@ -119,68 +155,45 @@ impl Clients {
         host: Position,
         answer: SurveyAnswer,
     ) {
-        if let Some((Pending::Survey(survey), _)) = self.pending.get_mut(&client) {
+        if let Some(Pending::Survey(survey)) = self.waiting.get_mut(client) {
             survey.pass_on(cx, host, answer);
             self.wake(client);
         }
     }
 
+    /// Has the client looked at again.
     pub fn wake(&mut self, client: ClientId) {
         self.woken.insert(client);
     }
 
     pub fn handle_event(&mut self, cx: &mut Context, jobs: &mut Jobs, event: &HeadEvent) {
         match *event {
-            HeadEvent::Ledger(LedgerEvent::Logged(number, ref event)) => {
-                self.followers
-                    .iter()
-                    .for_each(|&client| cx.reply(client, Reply::Event(number, event.clone())));
+            HeadEvent::Ledger(LedgerEvent::Logged { number, ref event }) => {
+                for &client in &self.followers {
+                    cx.reply(client, Reply::Event { number, event: event.clone() });
+                }
             }
             HeadEvent::Host(host, ref event) => {
-                self.woken.extend(self.awaiting(Topic::Host(host)));
-                if let HostEvent::Lost { .. } = event {
-                    let callers = cx.links.callers.forget_all(host);
-                    callers.into_iter().for_each(|client| self.cut_off(cx, jobs, client));
+                self.woken.extend(self.waiting.awaiting(Topic::Host(host)));
+                if let HostEvent::Lost(_) = event {
+                    for client in cx.links.callers.forget_all(host) {
+                        self.cut_off(cx, jobs, client);
+                    }
                 }
             }
-            // A host also comes to rest when it has had its time to move.
             HeadEvent::Tick(_) => {
-                let on_hosts =
-                    self.by_topic.range((Topic::Host(Position::ROOT), ClientId::FIRST)..);
-                self.woken.extend(on_hosts.map(|&(_, client)| client));
-                if cx.settings.is_replicated() {
-                    self.pending.keys().for_each(|&client| send_pulse(cx, client));
-                }
+                // A host also comes to rest when it has had its time to move.
+                self.woken.extend(self.waiting.awaiting_any_host());
+                self.send_pulses(cx, jobs);
             }
-            HeadEvent::Job(job, JobEvent::News(ref reply)) => {
-                let waiters = self.awaiting(Topic::Job(job)).into_iter();
-                let waiters =
-                    waiters.filter(|client| matches!(self.pending[client].0, Pending::Wait(_)));
-                waiters.for_each(|client| cx.reply(client, (**reply).clone()));
-                let is_note = matches!(**reply, Reply::Note(_) | Reply::Leftovers(_));
-                if is_note && cx.ledger.jobs.open(job).is_some_and(|job| job.detached) {
-                    jobs.with(cx, job, |job, _| job.keep_for_writer((**reply).clone()));
-                }
-            }
-            HeadEvent::Job(_, JobEvent::Ended(ref status)) => {
-                self.awaits_owner &= !status.detached;
-                self.handle_job_end(cx, status);
-            }
+            HeadEvent::Job(job, JobEvent::News(ref news)) => self.pass_on_news(cx, jobs, job, news),
+            HeadEvent::Job(_, JobEvent::Ended(ref status)) => self.handle_job_end(cx, status),
             HeadEvent::Dvm(DvmEvent::Started) => {
                 // The DVM's first front end must know of the other heads before this one can be lost.
-                for &client in self.pending.keys() {
-                    send_pulse(cx, client);
-                }
-                self.woken.extend(self.pending.keys());
+                self.send_pulses(cx, jobs);
+                self.woken.extend(self.waiting.clients());
             }
-            HeadEvent::Dvm(DvmEvent::Ending(ref reason)) => {
-                self.woken.extend(self.pending.keys());
-                let let_down =
-                    self.pending.iter().filter(|(_, (pending, _))| pending.needs_running_dvm());
-                for client in Vec::from_iter(let_down.map(|(&client, _)| client)) {
-                    self.conclude(cx, client, Outcome::failure(exit::FAILED, reason));
-                }
-            }
+            HeadEvent::Dvm(DvmEvent::Ending(ref reason)) => self.handle_dvm_ending(cx, reason),
             HeadEvent::Dvm(DvmEvent::Closed) => self.dismiss_all(cx),
             _ => {}
         }
@@ -189,44 +202,58 @@ impl Clients {
     /// Looks at one client that was woken. Returns whether there was any.
     pub fn step(&mut self, cx: &mut Context, cluster: &Cluster) -> bool {
         let Some(client) = self.woken.pop_first() else { return false };
-        if let Some(mut pending) = self.take(client) {
-            match pending.outcome(cx, cluster, client) {
-                Ok(outcome) => self.conclude(cx, client, outcome),
-                Err(topic) => self.insert(client, pending, topic),
+        if let Some(mut pending) = self.waiting.remove(client) {
+            match pending.advance(cx, cluster, client) {
+                Progress::Done(outcome) => self.conclude(cx, client, outcome),
+                Progress::Awaits(topic) => self.waiting.insert(client, pending, topic),
             }
         }
         true
     }
 
-    /// A job's client must hear its news from the start, before it has been looked at.
-    fn park(&mut self, client: ClientId, pending: Pending) {
-        let topic = match pending {
-            Pending::Output(job) | Pending::Wait(job) => Some(Topic::Job(job)),
-            _ => None,
-        };
-        self.insert(client, pending, topic);
-        self.wake(client);
+    fn followed_job(&self, client: ClientId) -> Option<JobId> {
+        self.waiting.get(client)?.followed_job()
     }
 
-    fn insert(&mut self, client: ClientId, pending: Pending, topic: Option<Topic>) {
-        self.by_topic.extend(topic.map(|topic| (topic, client)));
-        self.pending.insert(client, (pending, topic));
+    /// A call that its front end has given up gets none. On a slow link those would pile up before
+    /// the pulses of its newest call, and bring about yet more calls.
+    fn send_pulses(&self, cx: &mut Context, jobs: &Jobs) {
+        if !cx.settings.mode.sends_pulses() {
+            return;
+        }
+        for client in self.waiting.clients() {
+            if !self.is_superseded(jobs, client) {
+                send_pulse(cx, client);
+            }
+        }
     }
 
-    fn take(&mut self, client: ClientId) -> Option<Pending> {
-        let (pending, topic) = self.pending.remove(&client)?;
-        topic.inspect(|&topic| _ = self.by_topic.remove(&(topic, client)));
-        Some(pending)
+    /// Whether a later call has taken the output of this client's job over.
+    fn is_superseded(&self, jobs: &Jobs, client: ClientId) -> bool {
+        let Some(&Pending::Output(id)) = self.waiting.get(client) else { return false };
+        jobs.output_client_of(id).is_some_and(|current| current != client)
     }
 
-    fn awaiting(&self, topic: Topic) -> Vec<ClientId> {
-        let all = (topic, ClientId::FIRST)..=(topic, ClientId(u64::MAX));
-        self.by_topic.range(all).map(|&(_, client)| client).collect()
+    /// The job tells its output client itself. This is for the others who wait for it.
+    fn pass_on_news(&self, cx: &mut Context, jobs: &mut Jobs, id: JobId, news: &Reply) {
+        for client in self.waiting.awaiting(Topic::Job(id)) {
+            if let Some(Pending::Wait(_)) = self.waiting.get(client) {
+                cx.reply(client, news.clone());
+            }
+        }
+
+        let is_note = matches!(news, Reply::Note(_) | Reply::Leftovers(_));
+        if is_note && cx.ledger.jobs.open(id).is_some_and(|job| job.output.is_detached) {
+            jobs.with(cx, id, |job, _| job.keep_for_writer(news.clone()));
+        }
     }
 
     fn handle_job_end(&mut self, cx: &mut Context, status: &JobStatus) {
-        for client in self.awaiting(Topic::Job(status.id)) {
-            if let (Pending::Output(_) | Pending::Wait(_), _) = self.pending[&client] {
+        if status.detached {
+            self.awaits_owner = false;
+        }
+        for client in self.waiting.awaiting(Topic::Job(status.id)) {
+            if self.followed_job(client).is_some() {
                 cx.reply(client, Reply::Job(status.clone().into()));
                 self.conclude(cx, client, status.outcome());
             } else {
@@ -235,30 +262,55 @@ impl Clients {
         }
     }
 
-    /// The front end that made a DVM for itself returns only when all of that DVM is gone.
+    fn handle_dvm_ending(&mut self, cx: &mut Context, reason: &str) {
+        for client in self.waiting.clients() {
+            self.wake(client);
+            if self.waiting.get(client).is_some_and(Pending::needs_running_dvm) {
+                self.conclude(cx, client, Outcome::failure(exit::FAILED, reason));
+            }
+        }
+    }
+
+    /// Gives the client its last answer. The front end that made a DVM for itself gets that only
+    /// when all of the DVM is gone.
     fn conclude(&mut self, cx: &mut Context, client: ClientId, outcome: Outcome) {
-        self.take(client);
+        self.waiting.remove(client);
         let has_purpose = cx.own_job().is_none_or(|job| cx.ledger.jobs.open(job).is_some());
-        if client == ClientId::FIRST && !(cx.is_running() && has_purpose) {
-            self.insert(client, Pending::DvmEnd(outcome), None);
-            cx.end_dvm("the job that this DVM was made for has ended");
+        let does_dvm_go_on = cx.is_running() && has_purpose;
+        if client == ClientId::FIRST && !does_dvm_go_on {
+            self.waiting.insert(client, Pending::DvmEnd(outcome), Topic::Dvm);
+            cx.end_dvm(EndCause::OwnJobEnded);
         } else {
             self.followers.remove(&client);
             cx.reply(client, Reply::Done(outcome));
         }
     }
 
+    /// Gives all clients their last answer, as the head exits.
     fn dismiss_all(&mut self, cx: &mut Context) {
-        let silent = cx.links.hosts().filter(|&host| cx.links.is_unreachable(host));
-        let silent = fold(silent.map(|host| cx.ledger.hosts.name(host)));
-        for (client, (pending, _)) in std::mem::take(self).pending {
-            if !silent.is_empty() && client != ClientId::FIRST {
-                let note = format!("{silent}: unreachable, so its daemon is left to end by itself");
-                cx.reply(client, Reply::Note(note));
+        let unreachable = cx.links.hosts().filter(|&host| cx.links.is_unreachable(host));
+        let unreachable = Vec::from_iter(unreachable.map(|host| cx.ledger.hosts.name(host)));
+        let note = (!unreachable.is_empty()).then(|| requests::left_to_end(&unreachable));
+
+        for (client, pending) in std::mem::take(self).waiting.into_pending() {
+            if let Some(note) = &note
+                && client != ClientId::FIRST
+            {
+                cx.reply(client, Reply::Note(note.clone()));
             }
-            let outcome =
-                if let Pending::DvmEnd(outcome) = pending { outcome } else { Outcome::default() };
+            let outcome = match pending {
+                Pending::DvmEnd(outcome) => outcome,
+                _ => Outcome::default(),
+            };
             cx.reply(client, Reply::Done(outcome));
+        }
+    }
+
+    pub fn check_invariants(&self, cx: &Context) {
+        self.waiting.check_invariants(cx);
+        assert!(self.woken.is_empty(), "invariant: each client that was woken has been looked at");
+        for &client in &self.followers {
+            assert!(self.waiting.get(client).is_some(), "invariant: follower {client:?} waits");
         }
     }
 }
@@ -269,7 +321,7 @@ pub fn can_turn_away(ledger: &Ledger, request: &Request) -> bool {
         Request::Submit(job) => !job.detached && ledger.jobs.with_ticket(job.ticket).is_none(),
         Request::Wait(job) => ledger.jobs.open(*job).is_some(),
         Request::Events { follow } => *follow,
-        Request::Drain(_, mode, _) => *mode == DrainMode::Wait,
+        Request::Drain { mode, .. } => *mode == DrainMode::Wait,
         Request::Add(_) => true,
         _ => false,
     }
@@ -277,24 +329,21 @@ pub fn can_turn_away(ledger: &Ledger, request: &Request) -> bool {
 
 /// Lets a front end tell a job that is quiet from a head that is stopped or deposed.
 fn send_pulse(cx: &mut Context, client: ClientId) {
-    if cx.settings.is_replicated() && cx.is_running() {
+    if cx.settings.mode.sends_pulses() && cx.is_running() {
         cx.reply(client, Reply::Pulse(cx.settings.policy.link_timeout.saturating_mul(2)));
     }
 }
 
-/// A job may have started before its output client asks to watch it.
-fn send_past_events_of(cx: &mut Context, client: ClientId, job: JobId) {
+/// Sends the events that the ledger has kept: all of them, or `only` one job's.
+fn send_past_events(cx: &mut Context, client: ClientId, only: Option<JobId>) {
     let first = cx.ledger.event_count + 1 - cx.ledger.events.len() as u64;
-    for (number, event) in (first..).zip(cx.ledger.events.clone()) {
-        if event.job == Some(job) {
-            cx.reply(client, Reply::Event(number, event));
+    let mut replies = Vec::new();
+    for (number, event) in (first..).zip(&cx.ledger.events) {
+        if only.is_none() || event.job == only {
+            replies.push(Reply::Event { number, event: event.clone() });
         }
     }
-}
-
-fn send_past_events(cx: &mut Context, client: ClientId) {
-    let first = cx.ledger.event_count + 1 - cx.ledger.events.len() as u64;
-    for (number, event) in (first..).zip(cx.ledger.events.clone()) {
-        cx.reply(client, Reply::Event(number, event));
+    for reply in replies {
+        cx.reply(client, reply);
     }
 }

@@ -4,121 +4,163 @@ use rlaunch_wire::client::{HostState, Outcome, Reply};
 use rlaunch_wire::{JobId, Position, exit};
 
 use super::survey::Survey;
-use crate::head::cluster::{Cluster, Unsettled, is_told_to_leave};
+use crate::head::cluster::{Cluster, Unsettled};
 use crate::head::context::Context;
 use crate::head::interface::ClientId;
 use crate::head::job::find_status;
 use crate::head::ledger::{Host, ReplicaStage};
+use crate::wording::{host_launches, requests};
 
+/// What a client waits for.
 #[derive(Debug)]
 pub(super) enum Pending {
-    /// It takes the job's output until the job ends.
+    /// The job's end. The client takes the job's output until then.
     Output(JobId),
-    /// It hears the job's news until the job ends.
+    /// The job's end. The client hears the job's news until then.
     Wait(JobId),
-    /// It has submitted a job that is detached from the start.
+    /// The start of a job that was submitted as a detached one.
     Submit(JobId),
+    /// The end of a job that the client has killed.
     Kill(JobId),
     DvmStart,
+    /// New hosts' daemons, and the tree's new shape.
     Add {
         added: Vec<Position>,
         unsettled: Unsettled,
     },
+    /// The departure of these machines.
     Drain(Vec<Position>),
     Survey(Survey),
-    /// With what to tell it then.
+    /// The DVM's end, when the client is given this outcome.
     DvmEnd(Outcome),
 }
 
-/// What a client is to be woken for. The DVM's start and end wake all.
+/// What a client is woken for. The DVM's start and end wake all clients.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Topic {
+    /// Nothing else, unless it is addressed to the client itself, as a survey's answers are.
+    Dvm,
     Job(JobId),
     Host(Position),
 }
 
-impl Pending {
-    /// Fails with what it still waits for.
-    pub fn outcome(
-        &mut self,
-        cx: &mut Context,
-        cluster: &Cluster,
-        client: ClientId,
-    ) -> Result<Outcome, Option<Topic>> {
-        let failure = match self {
-            Self::Kill(job) if cx.ledger.jobs.open(*job).is_none() => None,
-            Self::Submit(job) => {
-                return release_submitter(cx, client, *job).ok_or(Some(Topic::Job(*job)));
-            }
-            Self::Output(job) | Self::Wait(job) | Self::Kill(job) => {
-                return Err(Some(Topic::Job(*job)));
-            }
-            Self::DvmStart if cx.is_running() => None,
-            Self::DvmStart | Self::DvmEnd(_) => return Err(None),
-            Self::Survey(survey) => {
-                return survey.advance(cx, cluster.launches()).then(Outcome::default).ok_or(None);
-            }
-            Self::Add { added, unsettled } => {
-                if let Some(host) = unsettled.next(cx, cluster.tree(), cluster.launches()) {
-                    return Err(Some(Topic::Host(host)));
-                }
-                let errors = cluster.launches().describe_errors(cx, added);
-                (!errors.is_empty()).then(|| errors.join("\n\n"))
-            }
-            Self::Drain(hosts) => {
-                // Once a caller's own daemon has left, nothing could pass the answer on.
-                let own = cx.links.callers.host_of(client);
-                let is_done = |host| {
-                    has_left(cx, cluster, host) || (Some(host) == own && is_told_to_leave(cx, host))
-                };
-                while hosts.pop_if(|&mut host| is_done(host)).is_some() {}
-                match hosts.last() {
-                    Some(&host) if is_leaving(cx, host) => {
-                        return Err(Some(Topic::Host(host)));
-                    }
-                    Some(&host) => {
-                        Some(format!("the drain of {} was called off", cx.machine_name(host)))
-                    }
-                    None => None,
-                }
-            }
-        };
-        Ok(failure.map(|message| Outcome::failure(exit::FAILED, message)).unwrap_or_default())
+pub(super) enum Progress {
+    Done(Outcome),
+    Awaits(Topic),
+}
+
+impl Progress {
+    fn success() -> Self {
+        Self::Done(Outcome::default())
     }
 
-    /// Whether it fails when the DVM begins to end. The others are answered by a job's end, or the DVM's.
+    fn failure(message: String) -> Self {
+        Self::Done(Outcome::failure(exit::FAILED, message))
+    }
+}
+
+impl Pending {
+    /// Looks whether the client's wait is over.
+    pub fn advance(&mut self, cx: &mut Context, cluster: &Cluster, client: ClientId) -> Progress {
+        match self {
+            Self::Kill(job) if cx.ledger.jobs.open(*job).is_none() => Progress::success(),
+            Self::Output(job) | Self::Wait(job) | Self::Kill(job) => {
+                Progress::Awaits(Topic::Job(*job))
+            }
+            Self::Submit(job) => advance_submit(cx, client, *job),
+            Self::DvmStart if cx.is_running() => Progress::success(),
+            Self::DvmStart | Self::DvmEnd(_) => Progress::Awaits(Topic::Dvm),
+            Self::Survey(survey) => {
+                let is_over = survey.advance(cx, cluster.launches());
+                if is_over { Progress::success() } else { Progress::Awaits(Topic::Dvm) }
+            }
+            Self::Add { added, unsettled } => advance_add(cx, cluster, added, unsettled),
+            Self::Drain(machines) => advance_drain(cx, cluster, client, machines),
+        }
+    }
+
+    /// The job that the client may control, and whose result it gets.
+    pub fn followed_job(&self) -> Option<JobId> {
+        match *self {
+            Self::Output(job) | Self::Wait(job) => Some(job),
+            _ => None,
+        }
+    }
+
+    /// Whether the request fails when the DVM begins to end. The others are answered by a job's
+    /// end, or the DVM's.
     pub fn needs_running_dvm(&self) -> bool {
         matches!(self, Self::DvmStart | Self::Add { .. } | Self::Drain(_) | Self::Survey(_))
     }
 }
 
 /// In a DVM of its own, a job keeps its submitter until it has started, so that errors show.
-fn release_submitter(cx: &mut Context, client: ClientId, id: JobId) -> Option<Outcome> {
-    let status = find_status(&cx.ledger, id).ok()?;
-    match status.attempt {
-        None if status.exit_code.is_some() => Some(status.outcome()),
-        None if !cx.is_running() => None,
-        _ => {
-            cx.reply(client, Reply::Job(status.into()));
-            Some(Outcome::default())
+fn advance_submit(cx: &mut Context, client: ClientId, id: JobId) -> Progress {
+    let Ok(status) = find_status(&cx.ledger, id) else { return Progress::Awaits(Topic::Job(id)) };
+    let has_started = status.attempt.is_some();
+    if !has_started && status.exit_code.is_some() {
+        return Progress::Done(status.outcome());
+    }
+    if !has_started && !cx.is_running() {
+        return Progress::Awaits(Topic::Job(id));
+    }
+    cx.reply(client, Reply::Job(status.into()));
+    Progress::success()
+}
+
+fn advance_add(
+    cx: &Context,
+    cluster: &Cluster,
+    added: &[Position],
+    unsettled: &mut Unsettled,
+) -> Progress {
+    if let Some(host) = unsettled.next(cx, cluster.tree(), cluster.launches()) {
+        return Progress::Awaits(Topic::Host(host));
+    }
+    let errors = cluster.launches().errors_among(cx, added);
+    if errors.is_empty() {
+        Progress::success()
+    } else {
+        Progress::failure(host_launches::failures(&errors))
+    }
+}
+
+/// Takes the `machines` that have left off the list.
+fn advance_drain(
+    cx: &Context,
+    cluster: &Cluster,
+    client: ClientId,
+    machines: &mut Vec<Position>,
+) -> Progress {
+    let clients_host = cx.links.callers.host_of(client);
+    while let Some(&machine) = machines.last() {
+        // Once the client's own daemon has left, nothing could pass the answer on.
+        let is_last_chance = Some(machine) == clients_host
+            && cx.ledger.hosts.get(machine).is_some_and(Host::is_told_to_leave);
+        if is_last_chance || has_left(cx, cluster, machine) {
+            machines.pop();
+        } else if is_leaving(cx, machine) {
+            return Progress::Awaits(Topic::Host(machine));
+        } else {
+            return Progress::failure(requests::drain_called_off(cx.machine_name(machine)));
         }
     }
+    Progress::success()
 }
 
 fn is_leaving(cx: &Context, machine: Position) -> bool {
+    if let Some(host) = cx.ledger.hosts.get(machine) {
+        return host.is_leaving();
+    }
     let replicas = &cx.ledger.replicas;
-    let is_retiring =
-        || replicas.on(machine).any(|id| replicas.stage_of(id) != ReplicaStage::Serving);
-    cx.ledger.hosts.get(machine).map_or_else(is_retiring, Host::is_leaving)
+    replicas.on(machine).any(|id| replicas.stage_of(id) != ReplicaStage::Serving)
 }
 
-/// A keeper's last word comes a moment before its exit, which only its agent's end shows.
-fn has_left(cx: &Context, cluster: &Cluster, host: Position) -> bool {
-    match cx.ledger.hosts.get(host) {
-        Some(_) => {
-            cx.host_state(host) == HostState::Drained
-                && cluster.launches().agents_on(host).next().is_none()
-        }
-        None => cx.ledger.replicas.on(host).next().is_none(),
+fn has_left(cx: &Context, cluster: &Cluster, machine: Position) -> bool {
+    if cx.ledger.hosts.get(machine).is_none() {
+        return cx.ledger.replicas.on(machine).next().is_none();
     }
+    // A keeper's last notice comes a moment before its exit, which only its agent's end shows.
+    let has_agent = cluster.launches().agents_on(machine).next().is_some();
+    cx.host_state(machine) == HostState::Drained && !has_agent
 }

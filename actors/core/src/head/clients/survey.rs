@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rlaunch_wire::client::{HostState, Reply};
 use rlaunch_wire::needs::add_devices;
-use rlaunch_wire::survey::{Check, Finding, Inquirer, Question, SurveyAnswer, Verdict};
+use rlaunch_wire::survey::{Check, Checkup, Finding, Inquirer, Question, SurveyAnswer, Verdict};
 use rlaunch_wire::tree::{Contact, Order};
 use rlaunch_wire::{Peer, Position};
 
@@ -16,6 +16,7 @@ use crate::head::context::Context;
 use crate::head::interface::ClientId;
 use crate::head::job::unanswered;
 use crate::head::timer::HeadTimer;
+use crate::wording::host_launches;
 
 /// A display that is redrawn each second cannot wait longer.
 const LOAD_WAIT: Duration = Duration::from_millis(500);
@@ -23,13 +24,12 @@ const LOAD_WAIT: Duration = Duration::from_millis(500);
 const TRAVEL_TIME: Duration = Duration::from_millis(1500);
 /// Room for a check that waits for silence, and for one that loads a library from a slow disk.
 const CHECKUP_WAIT: Duration = Duration::from_secs(20);
-const AGENT_ADVICE: &str =
-    "\nthe agent must run a command there without asking anything: try it by hand";
 
 #[derive(Debug)]
 pub(super) struct Survey {
     client: ClientId,
     question: Question,
+    /// The hosts that have been asked, and have not answered.
     awaited: BTreeSet<Position>,
     /// `None` until the DVM has started, and the hosts have been asked.
     deadline: Option<Time>,
@@ -40,101 +40,128 @@ impl Survey {
         Self { client, question, awaited: BTreeSet::new(), deadline: None }
     }
 
-    /// Returns whether it is over.
+    /// Returns whether the survey is over.
     pub fn advance(&mut self, cx: &mut Context, launches: &Launches) -> bool {
         if self.deadline.is_none() && cx.is_running() {
-            self.ask(cx, launches);
+            self.begin(cx, launches);
         }
-        let is_over =
-            self.deadline.is_some_and(|deadline| self.awaited.is_empty() || deadline <= cx.now);
-        if is_over {
-            self.awaited.iter().for_each(|&host| self.answer_for(cx, launches, host));
+        let Some(deadline) = self.deadline else { return false };
+        if !self.awaited.is_empty() && cx.now < deadline {
+            return false;
         }
-        is_over
+        for &host in &self.awaited {
+            self.answer_for(cx, launches, host);
+        }
+        true
     }
 
+    /// Gives the client a host's answer, unless the host has answered before.
     pub fn pass_on(&mut self, cx: &mut Context, host: Position, answer: SurveyAnswer) {
         if self.awaited.remove(&host) {
-            cx.reply(self.client, Reply::Answer(cx.ledger.hosts.name(host).into(), answer));
+            self.reply(cx, host, answer);
         }
     }
 
-    fn ask(&mut self, cx: &mut Context, launches: &Launches) {
+    fn begin(&mut self, cx: &mut Context, launches: &Launches) {
         self.awaited = cx.links.hosts().filter(|&host| !cx.links.is_unreachable(host)).collect();
-        let client = Inquirer::Client(self.client.0);
-        let wait = match self.question.clone() {
+        let wait = match self.question {
             Question::Load => {
-                let order = Order::Ask(client, Question::Load.into(), Vec::new());
-                cx.links.order(self.awaited.iter().copied(), order);
+                self.ask_awaited(cx);
                 LOAD_WAIT
             }
-            question @ (Question::Vitals(_) | Question::Stacks(..)) => {
-                let jobs = cx.ledger.jobs.unfinished().filter(|&(id, _)| question.is_about(id));
-                let parts = jobs.flat_map(|(_, job)| job.parts.keys());
-                let hosts = BTreeSet::from_iter(parts.map(|part| part.position));
-                hosts
-                    .difference(&self.awaited)
-                    .for_each(|&host| self.answer_for(cx, launches, host));
-                self.awaited.retain(|host| hosts.contains(host));
-                let tool_time =
-                    if let Question::Stacks(_, time) = question { time } else { Duration::ZERO };
-                cx.links.order(
-                    self.awaited.iter().copied(),
-                    Order::Ask(client, question.into(), Vec::new()),
-                );
-                tool_time.saturating_add(TRAVEL_TIME)
+            Question::Vitals(_) => {
+                self.ask_hosts_with_ranks(cx, launches);
+                TRAVEL_TIME
             }
-            Question::Checkup(mut checkup) => {
-                add_devices(&mut checkup.devices, &cx.settings.fabric.devices);
-                let question = Arc::new(Question::Checkup(checkup));
-                for host in BTreeSet::from_iter(cx.ledger.hosts.positions()) {
-                    match self.awaited.contains(&host) {
-                        true => cx.links.order(
-                            [host],
-                            Order::Ask(client, question.clone(), parents_of(cx, host)),
-                        ),
-                        false => self.answer_for(cx, launches, host),
-                    }
-                }
+            Question::Stacks { time_limit, .. } => {
+                self.ask_hosts_with_ranks(cx, launches);
+                time_limit.saturating_add(TRAVEL_TIME)
+            }
+            Question::Checkup(ref checkup) => {
+                self.ask_for_checkups(cx, launches, checkup.clone());
                 CHECKUP_WAIT
             }
         };
-        self.deadline = Some(cx.now + wait);
-        cx.timers.set(HeadTimer::Survey(self.client), cx.now + wait);
+        let deadline = cx.now + wait;
+        self.deadline = Some(deadline);
+        cx.timers.set(HeadTimer::Survey(self.client), deadline);
     }
 
-    /// For a host that gives no answer of its own.
+    fn ask_awaited(&self, cx: &mut Context) {
+        let order = self.order(self.question.clone().into(), Vec::new());
+        cx.links.order(self.awaited.iter().copied(), order);
+    }
+
+    fn ask_hosts_with_ranks(&mut self, cx: &mut Context, launches: &Launches) {
+        let mut hosts = BTreeSet::new();
+        for (id, job) in cx.ledger.jobs.unfinished() {
+            if self.question.is_about(id) {
+                hosts.extend(job.parts.keys().map(|part| part.position));
+            }
+        }
+        for &unreachable in hosts.difference(&self.awaited) {
+            self.answer_for(cx, launches, unreachable);
+        }
+        self.awaited.retain(|host| hosts.contains(host));
+        self.ask_awaited(cx);
+    }
+
+    /// Each host gets an order of its own, since it is to dial its own parents.
+    fn ask_for_checkups(&self, cx: &mut Context, launches: &Launches, mut checkup: Box<Checkup>) {
+        add_devices(&mut checkup.devices, &cx.settings.fabric.devices);
+        let question = Arc::new(Question::Checkup(checkup));
+        for host in BTreeSet::from_iter(cx.ledger.hosts.positions()) {
+            if self.awaited.contains(&host) {
+                let order = self.order(question.clone(), parents_of(cx, host));
+                cx.links.order([host], order);
+            } else {
+                self.answer_for(cx, launches, host);
+            }
+        }
+    }
+
+    fn order(&self, question: Arc<Question>, parents: Vec<(String, Contact)>) -> Order {
+        let ClientId(client) = self.client;
+        Order::Ask { inquirer: Inquirer::Client(client), question, parents }
+    }
+
+    /// Answers in the place of a host that gives no answer of its own.
     fn answer_for(&self, cx: &mut Context, launches: &Launches, host: Position) {
         let answer = match self.question {
             Question::Load | Question::Vitals(_) => return,
             Question::Checkup(_) => SurveyAnswer::Findings(explain_absence(cx, launches, host)),
-            Question::Stacks(job, _) => SurveyAnswer::Stacks(unanswered(&cx.ledger, job, host)),
+            Question::Stacks { job, .. } => SurveyAnswer::Stacks(unanswered(&cx.ledger, job, host)),
         };
-        cx.reply(self.client, Reply::Answer(cx.ledger.hosts.name(host).to_owned(), answer));
+        self.reply(cx, host, answer);
+    }
+
+    fn reply(&self, cx: &mut Context, host: Position, answer: SurveyAnswer) {
+        let host = cx.ledger.hosts.name(host).to_owned();
+        cx.reply(self.client, Reply::Answer { host, answer });
     }
 }
 
 fn explain_absence(cx: &Context, launches: &Launches, host: Position) -> Vec<Finding> {
-    match (launches.error_on(host), cx.host_state(host)) {
-        (Some(error), _) => {
-            let passed =
-                [Check::Agent, Check::Binary].into_iter().filter(|&check| check < error.check);
-            let advice = if error.check == Check::Agent { AGENT_ADVICE } else { "" };
-            let failure = error.check.found(Verdict::Failed, error.reason.clone() + advice);
-            passed.map(|check| check.found(Verdict::Ok, "")).chain([failure]).collect()
-        }
-        (None, HostState::Drained) => Vec::new(),
-        (None, state) => {
-            let message =
-                format!("it is {state}, and gave no answer\n`rlaunch ctl events` may say why");
-            vec![Check::Agent.found(Verdict::Failed, message)]
+    let Some(error) = launches.error_on(host) else {
+        return match cx.host_state(host) {
+            HostState::Drained => Vec::new(),
+            state => vec![Check::Agent.found(Verdict::Failed, host_launches::no_answer(state))],
+        };
+    };
+
+    let mut findings = Vec::new();
+    for check in [Check::Agent, Check::Binary] {
+        if check < error.check() {
+            findings.push(check.found(Verdict::Ok, ""));
         }
     }
+    findings.push(error.check().found(Verdict::Failed, host_launches::diagnosis(error)));
+    findings
 }
 
 /// All that the host's daemon may have to dial, with their names.
 fn parents_of(cx: &Context, host: Position) -> Vec<(String, Contact)> {
-    let head = Contact { peer: Peer::Head, addresses: cx.info.addresses.clone() };
-    let parents = ancestors_of(cx, host).into_iter().chain([head]);
-    parents.map(|contact| (cx.peer_name(contact.peer).to_owned(), contact)).collect()
+    let mut parents = ancestors_of(cx, host);
+    parents.push(Contact { peer: Peer::Head, addresses: cx.info.addresses.clone() });
+    parents.into_iter().map(|contact| (cx.peer_name(contact.peer).to_owned(), contact)).collect()
 }

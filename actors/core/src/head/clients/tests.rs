@@ -22,7 +22,8 @@ impl Bench {
     }
 
     fn ask(&mut self, client: u64, request: Request) -> Vec<(u64, Reply)> {
-        let (Self { cx, cluster, clients }, client) = (&mut *self, ClientId(client));
+        let Self { cx, cluster, clients } = &mut *self;
+        let client = ClientId(client);
         let (replicas, scheduler, jobs) = &mut Default::default();
         clients.handle_request(
             ClientCommand { client, cx, cluster, replicas, scheduler, jobs },
@@ -38,26 +39,26 @@ impl Bench {
 
     fn settle(&mut self) -> Vec<(u64, Reply)> {
         let Self { cx, cluster, clients } = self;
-        cx.take_events()
-            .iter()
-            .for_each(|event| clients.handle_event(cx, &mut Jobs::default(), event));
+        for event in cx.take_events() {
+            clients.handle_event(cx, &mut Jobs::default(), &event);
+        }
         while clients.step(cx, cluster) {}
         testing::replies(cx).into_iter().map(|(client, reply)| (client.0, reply)).collect()
     }
 }
 
 fn drain(host: &str) -> Request {
-    Request::Drain(vec![host.into()], DrainMode::Wait, None)
+    Request::Drain { hosts: vec![host.into()], mode: DrainMode::Wait, deadline: None }
 }
 
 #[test]
 fn a_drain_is_answered_by_news_of_its_own_host() {
     let mut bench = Bench::new();
     assert_eq!(bench.ask(1, drain("h2")), []);
-    bench
-        .cx
-        .ledger
-        .change_host(Position(2), |host| (host.member, host.absence) = (None, Absence::Drained));
+    bench.cx.ledger.change_host(Position(2), |host| {
+        host.member = None;
+        host.absence = Absence::Drained;
+    });
     assert_eq!(bench.hear(HeadEvent::Host(Position(1), HostEvent::Changed)), []);
     assert_eq!(
         bench.hear(HeadEvent::Host(Position(2), HostEvent::Changed)),
@@ -87,8 +88,8 @@ fn a_follower_gets_past_events_and_then_new_ones_each_once() {
     bench.ask(1, Request::Cordon(vec!["h1".into()]));
     assert!(matches!(
         bench.ask(2, Request::Events { follow: true })[..],
-        [(2, Reply::Event(1, _))]
+        [(2, Reply::Event { number: 1, .. })]
     ));
     bench.cx.log_host(EventKind::Uncordon, Position(1), "");
-    assert!(matches!(bench.settle()[..], [(2, Reply::Event(2, _))]));
+    assert!(matches!(bench.settle()[..], [(2, Reply::Event { number: 2, .. })]));
 }

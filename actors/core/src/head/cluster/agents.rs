@@ -8,8 +8,9 @@ use crate::head::interface::AgentId;
 
 #[derive(Debug, Default)]
 pub(super) struct LiveAgents {
-    /// That of a daemon which came up lasts as long as its keeper, or its connection.
+    /// The agent of a daemon that came up lasts as long as its keeper, or its connection.
     all: BTreeSet<AgentId>,
+    /// Each host's latest rejoin.
     rejoins: BTreeMap<Position, Rejoin>,
 }
 
@@ -17,7 +18,7 @@ pub(super) struct LiveAgents {
 #[derive(Clone, Copy, Debug)]
 struct Rejoin {
     agent: AgentId,
-    /// The agent that started that keeper, by which its daemons go.
+    /// The agent that started the keeper. The keeper's daemons still carry its launch number.
     original: AgentId,
 }
 
@@ -38,6 +39,10 @@ impl LiveAgents {
         std::mem::take(&mut self.all)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = AgentId> {
+        self.all.iter().copied()
+    }
+
     pub fn on(&self, host: Position) -> impl Iterator<Item = AgentId> {
         self.all.range(AgentId::all_of(host)).copied()
     }
@@ -48,14 +53,19 @@ impl LiveAgents {
 
     /// The agent that started the keeper which speaks through this one.
     pub fn original_of(&self, agent: AgentId) -> AgentId {
-        let rejoin = self.rejoins.get(&agent.position).filter(|rejoin| rejoin.agent == agent);
-        rejoin.map_or(agent, |rejoin| rejoin.original)
+        match self.rejoins.get(&agent.position) {
+            Some(rejoin) if rejoin.agent == agent => rejoin.original,
+            _ => agent,
+        }
     }
 
-    /// Whether the daemon's pipes lead to this head, which then also hears of its end.
+    /// Whether the daemon's pipes lead to this head, which then also hears of the daemon's end.
     pub fn reaches(&self, daemon: DaemonId) -> bool {
-        let rejoin = self.rejoins.get(&daemon.position);
-        let rejoin = rejoin.filter(|rejoin| rejoin.original == daemon.into());
-        self.all.contains(&rejoin.map_or(daemon.into(), |rejoin| rejoin.agent))
+        let original = AgentId::from(daemon);
+        let current = match self.rejoins.get(&daemon.position) {
+            Some(rejoin) if rejoin.original == original => rejoin.agent,
+            _ => original,
+        };
+        self.all.contains(&current)
     }
 }

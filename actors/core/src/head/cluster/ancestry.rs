@@ -12,28 +12,48 @@ const KNOWN_ANCESTORS: usize = 4;
 
 /// The daemons that can relay for this host, nearest first.
 pub fn ancestors_of(cx: &Context, host: Position) -> Vec<Contact> {
-    let contacts = Topology { fanout: cx.settings.fanout }.ancestors(host).filter_map(|ancestor| {
-        let host = &cx.ledger.hosts[ancestor];
-        let (_, profile) = host.member.as_ref().filter(|_| host.can_relay())?;
-        Some(Contact { peer: Peer::Daemon(ancestor), addresses: profile.addresses.clone() })
-    });
-    contacts.take(KNOWN_ANCESTORS).collect()
+    let ancestors = topology(cx).ancestors(host);
+    ancestors.filter_map(|ancestor| relay_on(cx, ancestor)).take(KNOWN_ANCESTORS).collect()
+}
+
+/// Whether the head is this host's parent when every host is up.
+pub(super) fn is_child_of_head(cx: &Context, host: Position) -> bool {
+    topology(cx).ancestors(host).next().is_none()
 }
 
 /// The children that this host has when every host is up.
 pub fn children_at_home(cx: &Context, host: Position) -> impl Iterator<Item = Position> + use<> {
-    Topology { fanout: cx.settings.fanout }.children(host, cx.ledger.hosts.end())
+    topology(cx).children(host, cx.ledger.hosts.end())
 }
 
-/// The hosts whose ancestors change when the one at `top` begins or ceases to relay.
+/// The hosts whose known ancestors change when the one at `top` begins or ceases to relay.
 pub(super) fn descendants_that_know(cx: &Context, top: Position) -> Vec<Position> {
-    let (mut found, mut pending) = (Vec::new(), vec![(top, 0)]);
+    let mut found = Vec::new();
+    let mut pending = vec![(top, 0)];
     while let Some((parent, relays_between)) = pending.pop() {
         for child in children_at_home(cx, parent) {
             found.push(child);
-            let relays = relays_between + usize::from(cx.ledger.hosts[child].can_relay());
-            pending.extend((relays < KNOWN_ANCESTORS).then_some((child, relays)));
+            let mut relays = relays_between;
+            if cx.ledger.hosts[child].can_relay() {
+                relays += 1;
+            }
+            if relays < KNOWN_ANCESTORS {
+                pending.push((child, relays));
+            }
         }
     }
     found
+}
+
+fn relay_on(cx: &Context, position: Position) -> Option<Contact> {
+    let host = &cx.ledger.hosts[position];
+    if !host.can_relay() {
+        return None;
+    }
+    let addresses = host.member.as_ref()?.profile.addresses.clone();
+    Some(Contact { peer: Peer::Daemon(position), addresses })
+}
+
+fn topology(cx: &Context) -> Topology {
+    Topology { fanout: cx.settings.fanout }
 }

@@ -3,71 +3,105 @@
 //! The lease runs on meanwhile, so a command that fails or hangs costs nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
-use rlaunch_wire::client::EventKind;
+use rlaunch_wire::policy::Policy;
 use rlaunch_wire::{DaemonId, Peer, Position};
 
+use super::announce::{emit, log};
+use super::causes::{FenceError, HostLogEntry};
 use super::lease::Lease;
 use super::tree::Tree;
 use crate::Time;
 use crate::head::context::Context;
-use crate::head::events::{HeadEvent, HostEvent};
+use crate::head::events::HostEvent;
 use crate::head::interface::{FenceOrder, HeadAction};
+
+/// How many link timeouts a daemon may need to notice a silent parent and to find another.
+const TIMEOUTS_TO_REATTACH: u32 = 3;
 
 #[derive(Debug, Default)]
 pub(super) struct Fences {
     /// An entry goes when its host is heard from, or is lost.
     silences: BTreeMap<Position, Silence>,
+    /// The hosts for which the command is running.
     running: BTreeSet<Position>,
 }
 
 #[derive(Debug, Default)]
 struct Silence {
-    /// Its parent fell silent too, so it may only be looking for another.
+    /// The host's parent fell silent too, so the host may only be looking for another.
     may_be_orphan: bool,
+    /// How often the command has been started.
     runs: u32,
-    next_run: Time,
+    not_before: Time,
+}
+
+impl Silence {
+    /// When the command is to run for a host that was last `heard` below this `parent`.
+    fn due(&self, heard: Time, parent: Option<Peer>, policy: &Policy) -> Time {
+        let timeouts = if self.may_be_orphan { TIMEOUTS_TO_REATTACH } else { 1 };
+        let mut due = heard + policy.link_timeout.saturating_mul(timeouts);
+        // A relay holds a renewal for up to one tick.
+        if let Some(Peer::Daemon(_)) = parent {
+            due = due + policy.tick();
+        }
+        due.max(self.not_before)
+    }
 }
 
 impl Fences {
-    /// Once for each tick.
+    /// Starts the command for each host that has been silent for long enough. Called at each tick.
     pub fn run_due(&mut self, cx: &mut Context, leases: &BTreeMap<Position, Lease>, tree: &Tree) {
-        let (now, policy) = (cx.now, cx.settings.policy);
-        let quiet = leases.iter().filter(|(_, lease)| lease.is_quiet(now, &policy));
-        let quiet = BTreeMap::from_iter(quiet.map(|(&host, lease)| (host, lease)));
-        // Then it is more likely the head that is cut off.
-        let are_most_quiet = quiet.len() > 2 && quiet.len() * 2 > leases.len();
+        let now = cx.now;
+        let policy = cx.settings.policy;
         let own_host = cx.own_host();
-        for (&host, lease) in quiet.iter().filter(|(host, _)| **host != own_host) {
-            let (silence, parent) = (self.silences.entry(host).or_default(), tree.parent_of(host));
-            let (has_parent, relay_time) = match parent {
-                Some(Peer::Daemon(relay)) => {
-                    (leases.contains_key(&relay) && !quiet.contains_key(&relay), policy.tick())
-                }
-                _ => (parent.is_some(), Duration::ZERO),
-            };
-            silence.may_be_orphan |= !has_parent;
-            // Once that cut heals, hosts come back one by one, as their delays between dials end.
-            if are_most_quiet {
-                silence.next_run = now + policy.max_delay + policy.link_timeout.saturating_mul(3);
+        let quiet = leases.iter().filter(|(_, lease)| lease.is_quiet(now, &policy));
+        let quiet_count = quiet.clone().count();
+        // If most hosts are quiet, it is more likely the head that is cut off.
+        let is_head_cut_off = quiet_count > 2 && quiet_count * 2 > leases.len();
+
+        for (&host, lease) in quiet {
+            if host == own_host {
+                continue;
             }
-            let patience =
-                policy.link_timeout.saturating_mul(if silence.may_be_orphan { 3 } else { 1 });
-            let is_due = (lease.heard() + patience + relay_time).max(silence.next_run) <= now;
-            if is_due
-                && cx.ledger.jobs.parts_on(host).next().is_some()
-                && self.running.len() < cx.settings.launch.concurrency as usize
-                && let Some(daemon) = cx.links.daemon_on(host)
-                && self.running.insert(host)
-            {
-                silence.runs += 1;
-                let (command, host) =
-                    (cx.settings.fence.clone(), cx.ledger.hosts.name(host).into());
-                let timeout = lease.expiry(&policy) - now;
-                cx.act(HeadAction::Fence(daemon, FenceOrder { command, host, timeout }));
+            let parent = tree.parent_of(host);
+            let has_live_parent = match parent {
+                Some(Peer::Daemon(relay)) => {
+                    leases.get(&relay).is_some_and(|lease| !lease.is_quiet(now, &policy))
+                }
+                Some(Peer::Head) => true,
+                None => false,
+            };
+
+            let silence = self.silences.entry(host).or_default();
+            silence.may_be_orphan |= !has_live_parent;
+            if is_head_cut_off {
+                // Once the cut heals, hosts come back one by one, as their delays between dials end.
+                let time_to_reattach = policy.link_timeout.saturating_mul(TIMEOUTS_TO_REATTACH);
+                silence.not_before = now + policy.max_delay + time_to_reattach;
+            }
+            if silence.due(lease.heard(), parent, &policy) <= now {
+                self.run(cx, host, lease);
             }
         }
+    }
+
+    fn run(&mut self, cx: &mut Context, host: Position, lease: &Lease) {
+        let has_ranks = cx.ledger.jobs.parts_on(host).next().is_some();
+        let has_room = self.running.len() < cx.settings.launch.concurrency as usize;
+        if !has_ranks || !has_room || self.running.contains(&host) {
+            return;
+        }
+        let Some(daemon) = cx.links.daemon_on(host) else { return };
+
+        self.running.insert(host);
+        self.silences.entry(host).or_default().runs += 1;
+        let order = FenceOrder {
+            command: cx.settings.fence.clone(),
+            host: cx.ledger.hosts.name(host).to_owned(),
+            timeout: lease.expiry(&cx.settings.policy) - cx.now,
+        };
+        cx.act(HeadAction::Fence { daemon, order });
     }
 
     pub fn end_silence(&mut self, host: Position) {
@@ -79,21 +113,32 @@ impl Fences {
         &mut self,
         cx: &mut Context,
         daemon: DaemonId,
-        result: Result<(), String>,
+        result: Result<(), FenceError>,
     ) -> bool {
         let host = daemon.position;
         self.running.remove(&host);
         // A host that has been heard from since the command began was not off, whatever that says.
-        let silence = self.silences.get_mut(&host).filter(|silence| silence.runs > 0);
-        let Some(silence) = silence.filter(|_| cx.links.is_member(daemon)) else { return false };
-        let Err(how) = result else { return true };
-        silence.next_run = cx.now + cx.settings.policy.link_timeout;
+        let Some(silence) = self.silences.get_mut(&host) else { return false };
+        if silence.runs == 0 || !cx.links.is_member(daemon) {
+            return false;
+        }
+        let Err(error) = result else { return true };
+
+        silence.not_before = cx.now + cx.settings.policy.link_timeout;
         if silence.runs == 1 {
-            let message =
-                format!("reconnect.fence {how}\nit is tried again until the lease runs out");
-            cx.emit(HeadEvent::Host(host, HostEvent::FenceFailed(message.clone())));
-            cx.log_host(EventKind::FenceFailed, host, message);
+            log(cx, host, HostLogEntry::FenceFailed(&error));
+            emit(cx, host, HostEvent::FenceFailed(error));
         }
         false
+    }
+
+    pub fn check_invariants(&self, cx: &Context, leases: &BTreeMap<Position, Lease>) {
+        for host in self.silences.keys() {
+            assert!(leases.contains_key(host), "invariant: only a member is silent: {host:?}");
+        }
+        assert!(
+            self.running.len() <= cx.settings.launch.concurrency as usize,
+            "invariant: fence commands keep to launch.concurrency"
+        );
     }
 }

@@ -3,21 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use rlaunch_wire::bootstrap::{Assignment, Predecessor};
-use rlaunch_wire::client::EventKind;
-use rlaunch_wire::host::HostSpec;
-use rlaunch_wire::replica::ReplicaId;
-use rlaunch_wire::survey::Check;
-use rlaunch_wire::{DaemonId, Incarnation, Position};
+use rlaunch_wire::Position;
 
 use super::agents::LiveAgents;
-use super::ancestry::ancestors_of;
+use super::announce::{emit, log};
+use super::assignment::{assignment_for, spec_as_seen_from_here};
+use super::causes::{HostLogEntry, LaunchError, Retry};
 use crate::head::context::Context;
-use crate::head::events::{HeadEvent, HostEvent};
-use crate::head::interface::{AgentId, HeadAction, LaunchError, Retry};
+use crate::head::events::HostEvent;
+use crate::head::interface::{AgentId, HeadAction};
 use crate::head::ledger::Absence;
 use crate::head::timer::ClusterTimer;
-use crate::text::{count, fold_messages, span};
 use crate::{Time, backoff};
 
 const FIRST_DELAY: Duration = Duration::from_millis(200);
@@ -26,7 +22,7 @@ const MAX_DELAY: Duration = Duration::from_secs(5);
 /// up to a ban.
 const LOGIN_PENALTY: Duration = Duration::from_secs(5);
 
-/// An sshd with too many connections drops new ones at once, so those that fail this fast are
+/// An sshd with too many connections drops new ones at once, so launches that fail this fast are
 /// retried fewer at a time: first under sshd's default `MaxStartups` of 10, then nearly alone.
 const QUICK_FAILURE: Duration = Duration::from_secs(1);
 const CONCURRENCY_ON_RETRY: u32 = 8;
@@ -34,11 +30,13 @@ const CONCURRENCY_ON_LAST_RETRY: u32 = 2;
 
 #[derive(Debug)]
 pub struct Launches {
+    /// The hosts where a daemon is wanted, or where a quiet one is looked for.
     by_host: BTreeMap<Position, HostLaunch>,
     /// Why a host's last launch failed.
     errors: BTreeMap<Position, LaunchError>,
-    /// By their concurrency. A launch that was cancelled leaves its entry here.
+    /// The queued launches, by their concurrency. One that was cancelled leaves its entry here.
     queues: BTreeMap<u32, VecDeque<Position>>,
+    /// The launches that are [`LaunchState::Running`].
     running: BTreeSet<Position>,
     pub(super) agents: LiveAgents,
     rng: fastrand::Rng,
@@ -47,33 +45,43 @@ pub struct Launches {
 #[derive(Debug)]
 struct HostLaunch {
     failures: u32,
-    /// It starts only while fewer agents than this are starting.
+    /// The launch starts only while fewer than this many are running.
     concurrency: u32,
     state: LaunchState,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum LaunchState {
     BackingOff,
     Queued,
-    Running { since: Time },
+    /// The agent has been started, and its daemon has not come up yet.
+    Running {
+        since: Time,
+    },
 }
 
 impl Launches {
     pub(super) fn new(seed: u64) -> Self {
-        let (by_host, errors, queues, running, agents) = Default::default();
-        Self { by_host, errors, queues, running, agents, rng: fastrand::Rng::with_seed(seed) }
+        Self {
+            by_host: BTreeMap::new(),
+            errors: BTreeMap::new(),
+            queues: BTreeMap::new(),
+            running: BTreeSet::new(),
+            agents: LiveAgents::default(),
+            rng: fastrand::Rng::with_seed(seed),
+        }
     }
 
     pub fn is_planned(&self, host: Position) -> bool {
         self.by_host.contains_key(&host)
     }
 
+    /// Whether no agent is bringing a daemon up just now.
     pub fn is_idle(&self) -> bool {
         self.running.is_empty()
     }
 
-    pub fn has_agents(&self) -> bool {
+    pub(super) fn has_agents(&self) -> bool {
         !self.agents.is_empty()
     }
 
@@ -85,78 +93,129 @@ impl Launches {
         self.errors.get(&host)
     }
 
-    /// One message for all of these hosts that failed alike.
-    pub fn describe_errors(&self, cx: &Context, hosts: &[Position]) -> Vec<String> {
-        let named = |&host| Some((cx.ledger.hosts.name(host), &*self.error_on(host)?.reason));
-        fold_messages(hosts.iter().filter_map(named))
+    /// The name and the error of each of these hosts whose last launch failed.
+    pub fn errors_among<'a>(
+        &'a self,
+        cx: &'a Context,
+        hosts: &[Position],
+    ) -> Vec<(&'a str, &'a LaunchError)> {
+        let named_error = |&host| Some((cx.ledger.hosts.name(host), self.error_on(host)?));
+        hosts.iter().filter_map(named_error).collect()
+    }
+
+    /// Whether the keeper that speaks through this agent is that of the host's member.
+    pub(super) fn leads_to_member(&self, cx: &Context, agent: AgentId) -> bool {
+        let member = cx.links.daemon_on(agent.position);
+        member.map(AgentId::from) == Some(self.agents.original_of(agent))
     }
 
     pub(super) fn forget_error(&mut self, host: Position) {
         self.errors.remove(&host);
     }
 
+    /// Plans a launch with a fresh budget of tries, in place of any other for the host.
     pub(super) fn plan(&mut self, cx: &mut Context, host: Position, delay: Duration) {
         self.cancel(cx, host);
-        let (concurrency, state) = (cx.settings.launch.concurrency, LaunchState::BackingOff);
-        self.by_host.insert(host, HostLaunch { failures: 0, concurrency, state });
-        match delay {
-            Duration::ZERO => self.handle_timer(cx, host),
-            _ => set_timer(cx, host, delay),
+        let concurrency = cx.settings.launch.concurrency;
+        let launch = HostLaunch { failures: 0, concurrency, state: LaunchState::BackingOff };
+        self.by_host.insert(host, launch);
+        if delay.is_zero() {
+            self.enqueue(host);
+        } else {
+            set_timer(cx, host, delay);
         }
     }
 
-    /// An agent that has been started is left running.
+    pub(super) fn ensure_planned(&mut self, cx: &mut Context, host: Position) {
+        if !self.is_planned(host) {
+            self.plan(cx, host, Duration::ZERO);
+        }
+    }
+
+    /// Forgets the host's launch. An agent that has been started is left running.
     pub(super) fn cancel(&mut self, cx: &mut Context, host: Position) {
         cx.timers.cancel(ClusterTimer::Launch(host).into());
         self.running.remove(&host);
         self.by_host.remove(&host);
     }
 
-    /// Also ends the host's agents, but for those that lead to its daemon.
+    /// Forgets the host's launch, and ends those of its agents that do not lead to its member.
     pub(super) fn call_off(&mut self, cx: &mut Context, host: Position) {
         self.cancel(cx, host);
-        let in_use = cx.links.daemon_on(host).map(AgentId::from);
-        let spare =
-            self.agents_on(host).filter(|&agent| Some(self.agents.original_of(agent)) != in_use);
-        spare.for_each(|agent| cx.act(HeadAction::EndAgent(agent)));
-    }
-
-    pub(super) fn end_all_agents(&mut self, cx: &mut Context) {
-        self.agents.take_all().into_iter().for_each(|agent| cx.act(HeadAction::EndAgent(agent)));
-    }
-
-    pub(super) fn handle_timer(&mut self, cx: &mut Context, host: Position) {
-        let Some(launch) = self.by_host.get_mut(&host) else { return };
-        if launch.state == LaunchState::BackingOff {
-            launch.state = LaunchState::Queued;
-            self.queues.entry(launch.concurrency).or_default().push_back(host);
-        } else {
-            let agent = AgentId { position: host, launch: cx.ledger.hosts[host].launches_made };
-            let timeout = span(cx.settings.launch.timeout);
-            let reason = format!("no daemon came up within {timeout} (launch.timeout)");
-            cx.act(HeadAction::EndAgent(agent));
-            self.fail(cx, agent, LaunchError { check: Check::Agent, reason, retry: Retry::Soon });
+        for agent in self.agents.on(host) {
+            if !self.leads_to_member(cx, agent) {
+                cx.act(HeadAction::EndAgent(agent));
+            }
         }
     }
 
+    pub(super) fn call_off_if_planned(&mut self, cx: &mut Context, host: Position) {
+        if self.is_planned(host) {
+            self.call_off(cx, host);
+        }
+    }
+
+    pub(super) fn end_all_agents(&mut self, cx: &mut Context) {
+        for agent in self.agents.take_all() {
+            cx.act(HeadAction::EndAgent(agent));
+        }
+    }
+
+    /// The host's backoff is over, or its daemon has had its time to come up.
+    pub(super) fn handle_timer(&mut self, cx: &mut Context, host: Position) {
+        let Some(launch) = self.by_host.get(&host) else { return };
+        if launch.state == LaunchState::BackingOff {
+            self.enqueue(host);
+        } else {
+            let agent = newest_agent(cx, host);
+            cx.act(HeadAction::EndAgent(agent));
+            self.fail(cx, agent, LaunchError::TimedOut(cx.settings.launch.timeout));
+        }
+    }
+
+    fn enqueue(&mut self, host: Position) {
+        let Some(launch) = self.by_host.get_mut(&host) else { return };
+        launch.state = LaunchState::Queued;
+        self.queues.entry(launch.concurrency).or_default().push_back(host);
+    }
+
+    /// Starts as many of the queued launches as their concurrency allows.
     pub(super) fn start_agents(&mut self, cx: &mut Context) {
         while let Some(host) = self.next_in_queue() {
-            let launch = self.by_host.get_mut(&host);
-            let Some(launch) = launch.filter(|l| l.state == LaunchState::Queued) else { continue };
+            let Some(launch) = self.by_host.get_mut(&host) else { continue };
+            if launch.state != LaunchState::Queued {
+                continue;
+            }
             launch.state = LaunchState::Running { since: cx.now };
+            self.running.insert(host);
             cx.ledger.change_host(host, |host| host.launches_made += 1);
+
             let assignment = assignment_for(cx, host);
             self.agents.insert(assignment.id.into());
-            self.running.insert(host);
-            cx.act(HeadAction::StartAgent(as_seen_from_here(cx, host), assignment));
+            cx.act(HeadAction::StartAgent { host: spec_as_seen_from_here(cx, host), assignment });
             set_timer(cx, host, cx.settings.launch.timeout);
         }
     }
 
-    /// A copy of rlaunch to the host that is slow is given the time that it needs.
-    pub(super) fn extend(&mut self, cx: &mut Context, AgentId { position, launch }: AgentId) {
-        if self.running.contains(&position) && cx.ledger.hosts[position].launches_made == launch {
-            set_timer(cx, position, cx.settings.launch.timeout);
+    fn next_in_queue(&mut self) -> Option<Position> {
+        let least_concurrency = self.running.len() as u32 + 1;
+        let allowed = self.queues.range_mut(least_concurrency..);
+        allowed.rev().find_map(|(_, queue)| queue.pop_front())
+    }
+
+    /// Gives a slow copy of rlaunch to the agent's host the time that it needs.
+    pub(super) fn extend_timeout(&mut self, cx: &mut Context, agent: AgentId) {
+        let host = agent.position;
+        if self.running.contains(&host) && agent == newest_agent(cx, host) {
+            set_timer(cx, host, cx.settings.launch.timeout);
+        }
+    }
+
+    /// `agent` now leads to the keeper that the `launch` with this number has started.
+    pub(super) fn handle_rejoin(&mut self, cx: &mut Context, agent: AgentId, launch: u32) {
+        self.agents.note_rejoin(agent, AgentId { launch, ..agent });
+        if self.leads_to_member(cx, agent) {
+            self.call_off(cx, agent.position);
         }
     }
 
@@ -168,97 +227,133 @@ impl Launches {
     ) {
         self.agents.remove(agent);
         self.fail(cx, agent, error);
-        cx.emit(HeadEvent::Host(agent.position, HostEvent::AgentEnded));
+        emit(cx, agent.position, HostEvent::AgentEnded);
     }
 
-    /// Does nothing unless the head is still waiting for this agent's daemon.
+    /// Plans another try, or gives the host up. Does nothing unless the head is still waiting for
+    /// this agent's daemon.
     pub(super) fn fail(&mut self, cx: &mut Context, agent: AgentId, error: LaunchError) {
-        let (position, host) = (agent.position, &cx.ledger.hosts[agent.position]);
-        let launch = self.by_host.get_mut(&position).filter(|_| host.launches_made == agent.launch);
-        let Some(launch) = launch else { return };
+        let host = agent.position;
+        let Some(launch) = self.by_host.get_mut(&host) else { return };
         let LaunchState::Running { since } = launch.state else { return };
-        self.running.remove(&position);
+        if agent != newest_agent(cx, host) {
+            return;
+        }
+        self.running.remove(&host);
         launch.failures = launch.failures.saturating_add(1);
         launch.state = LaunchState::BackingOff;
-        let shortest = LOGIN_PENALTY * u32::from(error.retry == Retry::AfterPenalty);
-        if host.member.is_some() {
-            // It went to look for a daemon, and could neither rejoin it nor find it dead.
-            let longest = cx.settings.policy.max_delay.max(FIRST_DELAY);
-            let delay = backoff::delay(FIRST_DELAY, longest, launch.failures, &mut self.rng);
-            return set_timer(cx, position, delay.max(shortest));
-        }
-        let LaunchError { reason, retry, .. } = error.clone();
-        self.errors.insert(position, error);
+        let failures = launch.failures;
 
-        // For a host that was up before, the reconnect policy applies rather than the launch policy.
-        let (is_recovery, policy) = (host.absence == Absence::Returning, &cx.settings.policy);
-        let (tries, first_delay, max_delay) = match is_recovery {
-            true => (policy.reconnects, policy.initial_delay, policy.max_delay),
-            false => (cx.settings.launch.attempts, FIRST_DELAY, MAX_DELAY),
-        };
-        let left = tries.less(launch.failures);
-        // A host that is still booting can fail in any way.
-        if left.is_spent() || (retry == Retry::Useless && !is_recovery) {
-            let message = format!("gave up after {}: {reason}", count(launch.failures, "attempt"));
-            return self.give_up(cx, position, message);
+        if cx.ledger.hosts[host].member.is_some() {
+            // The agent went to look for a daemon, and could neither rejoin it nor find it dead.
+            // Only the lease ends that search.
+            let longest = cx.settings.policy.max_delay.max(FIRST_DELAY);
+            let delay = backoff::delay(FIRST_DELAY, longest, failures, &mut self.rng);
+            set_timer(cx, host, with_penalty(delay, &error));
+            return;
         }
-        let concurrency = match cx.now - since < QUICK_FAILURE && !is_recovery {
-            true if launch.failures > 1 || left.less(1).is_spent() => CONCURRENCY_ON_LAST_RETRY,
-            true => CONCURRENCY_ON_RETRY,
-            false => u32::MAX,
+
+        let delay = if cx.ledger.hosts[host].absence == Absence::Returning {
+            launch.retry_lost_host(cx, &mut self.rng)
+        } else {
+            launch.retry_new_host(cx, &error, cx.now - since, &mut self.rng)
         };
-        launch.concurrency = concurrency.min(cx.settings.launch.concurrency);
-        let delay =
-            backoff::delay(first_delay, max_delay, launch.failures, &mut self.rng).max(shortest);
-        set_timer(cx, position, delay);
-        let message = format!("trying again in {}: {reason}", span(delay));
-        cx.log_host(EventKind::LaunchRetry, position, message);
+        match delay {
+            Some(delay) => {
+                let delay = with_penalty(delay, &error);
+                set_timer(cx, host, delay);
+                log(cx, host, HostLogEntry::LaunchRetry { delay, error: &error });
+            }
+            None => self.give_up(cx, host, failures, &error),
+        }
+        self.errors.insert(host, error);
     }
 
-    fn give_up(&mut self, cx: &mut Context, host: Position, message: String) {
+    fn give_up(&mut self, cx: &mut Context, host: Position, attempts: u32, error: &LaunchError) {
         cx.ledger.change_host(host, |host| host.absence = Absence::Lost);
         self.cancel(cx, host);
-        cx.log_host(EventKind::LaunchFailed, host, message);
-        cx.emit(HeadEvent::Host(host, HostEvent::LaunchFailed));
-        cx.emit(HeadEvent::Host(host, HostEvent::Changed));
+        log(cx, host, HostLogEntry::LaunchFailed { attempts, error });
+        emit(cx, host, HostEvent::LaunchFailed);
+        emit(cx, host, HostEvent::Changed);
     }
 
-    fn next_in_queue(&mut self) -> Option<Position> {
-        let allowed = self.queues.range_mut(self.running.len() as u32 + 1..);
-        allowed.rev().find_map(|(_, queue)| queue.pop_front())
+    pub(super) fn check_invariants(&self, cx: &Context) {
+        let mut running = 0;
+        for (host, launch) in &self.by_host {
+            let has_timer = cx.timers.is_set(ClusterTimer::Launch(*host).into());
+            match launch.state {
+                LaunchState::BackingOff => {
+                    assert!(has_timer, "invariant: a launch's backoff ends: {host:?}");
+                }
+                LaunchState::Queued => {
+                    let is_queued = self.queues[&launch.concurrency].contains(host);
+                    assert!(is_queued, "invariant: a queued launch is in its queue: {host:?}");
+                }
+                LaunchState::Running { .. } => {
+                    assert!(has_timer, "invariant: a running launch times out: {host:?}");
+                    assert!(self.running.contains(host), "invariant: {host:?} counts as running");
+                    running += 1;
+                }
+            }
+        }
+        assert_eq!(running, self.running.len(), "invariant: only running launches count as such");
+        assert!(
+            running <= cx.settings.launch.concurrency as usize,
+            "invariant: launches keep to launch.concurrency"
+        );
+        for agent in self.agents.iter() {
+            let newest = newest_agent(cx, agent.position);
+            assert!(agent <= newest, "invariant: the ledger has counted {agent:?}");
+        }
     }
+}
+
+impl HostLaunch {
+    /// The delay before the next try, or `None` if the launch policy allows none.
+    fn retry_new_host(
+        &mut self,
+        cx: &Context,
+        error: &LaunchError,
+        time_taken: Duration,
+        rng: &mut fastrand::Rng,
+    ) -> Option<Duration> {
+        let policy = &cx.settings.launch;
+        let tries_left = policy.attempts.less(self.failures);
+        if tries_left.is_spent() || error.retry() == Retry::Useless {
+            return None;
+        }
+
+        let is_last_try = tries_left.less(1).is_spent();
+        self.concurrency = if time_taken >= QUICK_FAILURE {
+            policy.concurrency
+        } else if self.failures > 1 || is_last_try {
+            policy.concurrency.min(CONCURRENCY_ON_LAST_RETRY)
+        } else {
+            policy.concurrency.min(CONCURRENCY_ON_RETRY)
+        };
+        Some(backoff::delay(FIRST_DELAY, MAX_DELAY, self.failures, rng))
+    }
+
+    /// The same by the reconnect policy, for a host that was up before. No error is final, since a
+    /// host that is still booting can fail in any way.
+    fn retry_lost_host(&mut self, cx: &Context, rng: &mut fastrand::Rng) -> Option<Duration> {
+        let policy = &cx.settings.policy;
+        if policy.reconnects.less(self.failures).is_spent() {
+            return None;
+        }
+        self.concurrency = cx.settings.launch.concurrency;
+        Some(backoff::delay(policy.initial_delay, policy.max_delay, self.failures, rng))
+    }
+}
+
+fn with_penalty(delay: Duration, error: &LaunchError) -> Duration {
+    if error.retry() == Retry::AfterPenalty { delay.max(LOGIN_PENALTY) } else { delay }
+}
+
+fn newest_agent(cx: &Context, position: Position) -> AgentId {
+    AgentId { position, launch: cx.ledger.hosts[position].launches_made }
 }
 
 fn set_timer(cx: &mut Context, host: Position, delay: Duration) {
     cx.timers.set(ClusterTimer::Launch(host).into(), cx.now + delay);
-}
-
-/// The list was written on the first machine, where `localhost` meant that one.
-fn as_seen_from_here(cx: &Context, host: Position) -> HostSpec {
-    let spec = cx.ledger.hosts[host].spec.clone();
-    match spec.is_here && cx.info.replica != ReplicaId::FIRST {
-        true => HostSpec { name: cx.settings.origin.clone(), is_here: false, ..spec },
-        false => spec,
-    }
-}
-
-/// What the daemon of the host's newest launch is told.
-fn assignment_for(cx: &Context, position: Position) -> Assignment {
-    let (host, policy) = (&cx.ledger.hosts[position], cx.settings.policy);
-    let is_member = host.member.is_some();
-    let cost = (is_member || host.absence == Absence::Returning).into();
-    let process = host.process.or(is_member.then(Default::default));
-    let incarnation = Incarnation { launch: host.launches_made, ..Incarnation::default() };
-    Assignment {
-        id: DaemonId { position, incarnation },
-        policy,
-        respawns: host.respawns_left(cx.now, &policy).less(cost),
-        head: cx.info.addresses.clone(),
-        ancestors: ancestors_of(cx, position),
-        predecessor: process.map(|process| Predecessor { process, is_member }),
-        replicas: cx.replica_contacts(),
-        starts_on_pipe: !cx.settings.standing
-            && !cx.settings.is_replicated()
-            && position.0 <= cx.settings.fanout,
-    }
 }

@@ -8,6 +8,9 @@ use rlaunch_wire::policy::{Policy, Tries};
 
 use crate::Time;
 
+/// A daemon renews at each tick, and its relay may hold the renewal for another. After this many
+/// the renewal is late.
+const QUIET_TICKS: u32 = 3;
 /// How many ticks lie between two dials of a quiet daemon.
 const PROBE_TICKS: u32 = 4;
 
@@ -15,11 +18,24 @@ const PROBE_TICKS: u32 = 4;
 pub(super) struct Lease {
     heard: Time,
     next_probe: Time,
-    /// How often it has lost its link in all, and when it did so lately.
-    drops: Option<u32>,
-    recent_drops: VecDeque<(Time, u32)>,
-    /// How many respawns its keeper was last told that it has left.
+    /// The daemon's own count of the links that it has lost. `None` until the first renewal.
+    total_drops: Option<u32>,
+    recent_drops: VecDeque<LinkDrops>,
+    /// How many respawns the daemon's keeper was last told that it has left.
     pub respawns: Option<Tries>,
+}
+
+/// The lost links that one renewal told of.
+#[derive(Debug)]
+struct LinkDrops {
+    heard: Time,
+    count: u32,
+}
+
+impl LinkDrops {
+    fn is_recent(&self, now: Time) -> bool {
+        now < self.heard + LINK_DROPS_WINDOW
+    }
 }
 
 impl Lease {
@@ -27,7 +43,7 @@ impl Lease {
         Self {
             heard: now,
             next_probe: now,
-            drops: None,
+            total_drops: None,
             recent_drops: VecDeque::new(),
             respawns: None,
         }
@@ -37,20 +53,19 @@ impl Lease {
     pub fn renew(&mut self, now: Time, drops: u32) -> bool {
         self.heard = now;
         let was_stable = self.recent_drops(now) < UNSTABLE_LINK_DROPS;
-        // Drops from before this head first heard from it do not count.
-        let known = *self.drops.get_or_insert(drops);
+        // Drops from before this head first heard from the daemon do not count.
+        let known = *self.total_drops.get_or_insert(drops);
         if drops > known {
-            self.drops = Some(drops);
-            self.recent_drops.retain(|&(at, _)| now < at + LINK_DROPS_WINDOW);
-            self.recent_drops.push_back((now, drops - known));
+            self.total_drops = Some(drops);
+            self.recent_drops.retain(|drops| drops.is_recent(now));
+            self.recent_drops.push_back(LinkDrops { heard: now, count: drops - known });
         }
         was_stable && self.recent_drops(now) >= UNSTABLE_LINK_DROPS
     }
 
-    /// How long it has been silent, not counting a `pause` in which the head could hear nobody.
-    pub fn silence(&mut self, now: Time, pause: Duration) -> Duration {
+    /// Extends the lease by a `pause` in which the head could hear nobody.
+    pub fn allow_for_pause(&mut self, now: Time, pause: Duration) {
         self.heard = now.min(self.heard + pause);
-        now - self.heard
     }
 
     pub fn heard(&self) -> Time {
@@ -58,12 +73,17 @@ impl Lease {
     }
 
     pub fn was_never_renewed(&self) -> bool {
-        self.drops.is_none()
+        self.total_drops.is_none()
     }
 
-    /// Whether its renewals are late.
+    /// Whether the daemon's renewals are late.
     pub fn is_quiet(&self, now: Time, policy: &Policy) -> bool {
-        now - self.heard > policy.tick() * 3
+        now - self.heard > policy.tick() * QUIET_TICKS
+    }
+
+    /// Whether the daemon has been quiet for longer than it takes to notice a dead parent.
+    pub fn is_unreachable(&self, now: Time, policy: &Policy) -> bool {
+        now - self.heard > policy.link_timeout.saturating_add(policy.tick() * QUIET_TICKS)
     }
 
     /// By then the daemon has ended its ranks, unless it has been heard from.
@@ -71,6 +91,7 @@ impl Lease {
         self.heard + policy.lease + policy.head_margin()
     }
 
+    /// Returns whether the daemon may be dialled now. If so, the next turn is some ticks away.
     pub fn take_probe_turn(&mut self, now: Time, policy: &Policy) -> bool {
         let is_due = self.next_probe <= now;
         if is_due {
@@ -80,7 +101,7 @@ impl Lease {
     }
 
     pub fn recent_drops(&self, now: Time) -> u32 {
-        let recent = self.recent_drops.iter().filter(|&&(at, _)| now < at + LINK_DROPS_WINDOW);
-        recent.map(|&(_, drops)| drops).sum()
+        let recent = self.recent_drops.iter().filter(|drops| drops.is_recent(now));
+        recent.map(|drops| drops.count).sum()
     }
 }

@@ -11,15 +11,21 @@ use crate::head::events::{DvmEvent, HeadEvent};
 use crate::head::interface::ClientId;
 use crate::head::ledger::{DvmStage, Record};
 use crate::head::timer::ClusterTimer;
-use crate::text::fold;
+use crate::wording;
 
 /// How long a failed start waits for the other agents, so that one message can name every host.
 const STRAGGLER_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) enum StartUp {
-    Waiting { pending: Unsettled, failures_allowed: usize },
+    Waiting {
+        pending: Unsettled,
+        /// How many more hosts may be given up before too few are left.
+        failures_allowed: usize,
+    },
+    /// The hosts are up, and some of several heads are not.
     AwaitingHeads,
+    /// Too many hosts were given up, and other agents are still running.
     Failing,
     Over,
 }
@@ -27,11 +33,14 @@ pub(super) enum StartUp {
 impl StartUp {
     pub fn new(cx: &Context) -> Self {
         let hosts = cx.ledger.hosts.positions();
-        let needed = cx.settings.launch.min_hosts.map_or(usize::MAX, |hosts| hosts as usize);
-        let failures_allowed = hosts.len().saturating_sub(needed);
+        let failures_allowed = match cx.settings.launch.min_hosts {
+            Some(needed) => hosts.len().saturating_sub(needed as usize),
+            None => 0,
+        };
         Self::Waiting { pending: Unsettled::new(hosts), failures_allowed }
     }
 
+    /// One more host has been given up.
     pub fn count_failure(&mut self, cx: &mut Context) {
         match self {
             Self::Waiting { failures_allowed: 0, .. } => {
@@ -43,7 +52,7 @@ impl StartUp {
         }
     }
 
-    /// Returns whether it has come further.
+    /// Returns whether the start has come further.
     pub fn step(
         &mut self,
         cx: &mut Context,
@@ -51,35 +60,35 @@ impl StartUp {
         launches: &Launches,
         has_all_heads: bool,
     ) -> bool {
-        if let Self::Waiting { pending, .. } = self
-            && pending.next(cx, tree, launches).is_none()
-        {
-            *self = Self::AwaitingHeads;
-        } else if matches!(self, Self::AwaitingHeads) && has_all_heads {
-            self.succeed(cx, launches);
-        } else if matches!(self, Self::Failing) && launches.is_idle() {
-            self.fail(cx, launches);
-        } else {
-            return false;
+        match self {
+            Self::Waiting { pending, .. } => {
+                if pending.next(cx, tree, launches).is_some() {
+                    return false;
+                }
+                *self = Self::AwaitingHeads;
+            }
+            Self::AwaitingHeads if has_all_heads => self.succeed(cx, launches),
+            Self::Failing if launches.is_idle() => self.fail(cx, launches),
+            Self::AwaitingHeads | Self::Failing | Self::Over => return false,
         }
         true
     }
 
+    /// Ends the DVM, unless it has begun to end for another reason meanwhile.
     pub fn fail(&mut self, cx: &mut Context, launches: &Launches) {
-        if let Self::Failing = std::mem::replace(self, Self::Over) {
-            cx.end_dvm(&launches.describe_errors(cx, &cx.ledger.hosts.positions()).join("\n\n"));
-        }
+        let Self::Failing = self else { return };
+        *self = Self::Over;
+        let errors = launches.errors_among(cx, &cx.ledger.hosts.positions());
+        cx.end_dvm(wording::host_launches::failures(&errors));
     }
 
     pub fn show_progress(&self, cx: &mut Context, launches: &Launches) {
         let Self::Waiting { .. } = self else { return };
         let hosts = cx.ledger.hosts.listed();
-        let mut progress = format!("{} of {} hosts are up", cx.links.hosts().len(), hosts.len());
+        let total = hosts.len();
         let awaited = hosts.filter(|&(position, _)| launches.is_planned(position));
-        let awaited = fold(awaited.map(|(_, host)| &*host.spec.name));
-        if !awaited.is_empty() {
-            progress += &format!("; waiting for {awaited}");
-        }
+        let names = awaited.map(|(_, host)| host.spec.name.as_str());
+        let progress = wording::host_launches::progress(cx.links.hosts().len(), total, names);
         cx.reply(ClientId::FIRST, Reply::Progress(Some(progress)));
     }
 
@@ -88,8 +97,10 @@ impl StartUp {
         cx.ledger.commit(Record::Stage(DvmStage::Running));
         cx.emit(HeadEvent::Dvm(DvmEvent::Started));
         cx.reply(ClientId::FIRST, Reply::Progress(None));
-        for failure in launches.describe_errors(cx, &cx.ledger.hosts.positions()) {
-            cx.reply(ClientId::FIRST, Reply::Note(format!("going on without {failure}")));
+
+        let errors = launches.errors_among(cx, &cx.ledger.hosts.positions());
+        for note in wording::host_launches::going_on_without(&errors) {
+            cx.reply(ClientId::FIRST, Reply::Note(note));
         }
     }
 }

@@ -1,11 +1,9 @@
 use rlaunch_wire::Peer;
 use rlaunch_wire::client::HostState;
-use rlaunch_wire::notice::Notice;
-use rlaunch_wire::survey::Check;
+use rlaunch_wire::transport::Transport;
 use rlaunch_wire::tree::{Down, Origin, Renewal, ToDaemon};
 
 use super::*;
-use crate::head::Retry;
 use crate::head::interface::HeadAction;
 use crate::head::testing::{self, SECOND};
 
@@ -14,8 +12,11 @@ fn settle(cluster: &mut Cluster, cx: &mut Context) -> Vec<HeadEvent> {
     let mut all = Vec::new();
     loop {
         let events = testing::events(cx);
-        events.iter().for_each(|event| cluster.handle_event(cx, event));
+        for event in &events {
+            cluster.handle_event(cx, event);
+        }
         if events.is_empty() && !cluster.step(cx, true) {
+            cluster.check_invariants(cx);
             return all;
         }
         all.extend(events);
@@ -55,12 +56,11 @@ fn agent(host: u32) -> AgentId {
 fn only_so_many_agents_start_at_once_and_a_failed_start_names_all_its_hosts() {
     let (mut cluster, mut cx) = start(3);
     assert_eq!(
-        cx.actions.iter().filter(|action| matches!(action, HeadAction::StartAgent(..))).count(),
+        cx.actions.iter().filter(|action| matches!(action, HeadAction::StartAgent { .. })).count(),
         2
     );
     for host in [1, 2] {
-        let error =
-            LaunchError { check: Check::Agent, reason: "no route".into(), retry: Retry::Useless };
+        let error = LaunchError::DaemonFailed("no route".into());
         cluster.handle_agent_end(&mut cx, agent(host), error);
         settle(&mut cluster, &mut cx);
     }
@@ -85,9 +85,7 @@ fn a_refused_packet_starts_a_keeper_and_writes_nothing_off() {
     let (mut cluster, mut cx) = three_hosts();
     cluster.handle_refusal(&mut cx, testing::renewal(2).origin.daemon);
     let events = settle(&mut cluster, &mut cx);
-    assert!(
-        !events.iter().any(|event| matches!(event, HeadEvent::Host(_, HostEvent::Lost { .. })))
-    );
+    assert!(!events.iter().any(|event| matches!(event, HeadEvent::Host(_, HostEvent::Lost(_)))));
     assert_eq!(cluster.launches().agents_on(Position(2)).count(), 2);
 }
 
@@ -123,5 +121,48 @@ fn a_drained_daemon_that_lingers_is_dismissed_and_not_told_that_its_lease_is_los
 
     cluster.renew(&mut cx, Position(2), vec![testing::renewal(2)]);
     let last = std::iter::from_fn(|| cx.links.down.poll()).last();
-    assert!(matches!(last, Some((_, Down::ToDaemon(_, ToDaemon::Dismiss)))), "{last:?}");
+    assert!(
+        matches!(last, Some((_, Down::ToDaemon { message: ToDaemon::Dismiss, .. }))),
+        "{last:?}"
+    );
+}
+
+/// The cluster of a head that has taken over the same hosts, and so holds none of their agents.
+fn take_over(cx: &mut Context) -> Cluster {
+    cx.actions.clear();
+    let mut cluster = Cluster::new(cx);
+    cluster.resume(cx);
+    settle(&mut cluster, cx);
+    cluster
+}
+
+fn close(cluster: &mut Cluster, cx: &mut Context) {
+    cx.end_dvm("enough");
+    cx.emit(HeadEvent::Dvm(DvmEvent::Closing));
+    settle(cluster, cx);
+}
+
+#[test]
+fn a_head_without_agents_outlasts_its_children_unless_they_are_out_of_reach() {
+    let (_, mut cx) = three_hosts();
+    let mut cluster = take_over(&mut cx);
+    close(&mut cluster, &mut cx);
+    assert!(!cluster.have_daemons_left());
+
+    // h1 passes the order on to h3.
+    cluster.handle_child_lost(&mut cx, Position(1));
+    assert!(!cluster.have_daemons_left());
+
+    cluster.handle_refusal(&mut cx, testing::renewal(2).origin.daemon);
+    settle(&mut cluster, &mut cx);
+    assert!(cluster.have_daemons_left());
+}
+
+#[test]
+fn the_dvms_end_spares_an_agent_that_is_on_its_way_to_a_daemon_on_pipes() {
+    let (_, mut cx) = three_hosts();
+    cx.ledger.change_host(Position(2), |host| host.transport = Some(Transport::Agent));
+    let mut cluster = take_over(&mut cx);
+    close(&mut cluster, &mut cx);
+    assert!(matches!(cx.actions.make_contiguous(), [HeadAction::StartAgent { .. }]));
 }

@@ -8,12 +8,14 @@ use rlaunch_wire::{JobId, Position};
 
 use super::leftovers::LeftoverNotices;
 use super::status::status_of;
+use crate::cause::Awaited;
 use crate::head::context::Context;
 use crate::head::events::{HeadEvent, JobEvent};
 use crate::head::interface::{ClientId, HeadAction};
 use crate::head::timer::{HeadTimer, JobTimer};
 use crate::output_client::time_to_return;
 use crate::text::fold_messages;
+use crate::wording;
 
 /// How long a writer has to come.
 const ARRIVAL_WAIT: Duration = Duration::from_secs(10);
@@ -36,13 +38,14 @@ pub(super) struct Audience {
     notes: Vec<(Position, String)>,
     /// What was told while the job was detached and had no writer.
     notes_for_writer: Vec<Reply>,
-    /// These are told with the notes.
+    /// The user knows that the job waits for slots, be it to start or to restart.
+    is_wait_announced: bool,
+    /// Told along with the hosts' notes.
     pub leftovers: LeftoverNotices,
 }
 
 impl Audience {
     pub fn new(job: JobId) -> Self {
-        let leftovers = LeftoverNotices::new(job);
         Self {
             job,
             output_client: None,
@@ -50,7 +53,8 @@ impl Audience {
             is_recorded: false,
             notes: Vec::new(),
             notes_for_writer: Vec::new(),
-            leftovers,
+            is_wait_announced: false,
+            leftovers: LeftoverNotices::new(job),
         }
     }
 
@@ -92,7 +96,26 @@ impl Audience {
         self.tell(cx, Reply::Job(status_of(&cx.ledger, self.job).into()));
     }
 
-    /// Also adds it to the DVM's events.
+    /// Returns whether the user has yet to hear that the job waits.
+    pub fn begin_wait(&mut self) -> bool {
+        let is_news = !self.is_wait_announced;
+        self.is_wait_announced = true;
+        is_news
+    }
+
+    /// The next wait will be news again.
+    pub fn end_wait(&mut self) {
+        self.is_wait_announced = false;
+    }
+
+    /// Tells the output client once, and nobody else.
+    pub fn tell_of_wait(&mut self, cx: &mut Context, awaited: Awaited) {
+        if self.begin_wait() {
+            cx.reply(self.output_client, Reply::Note(wording::jobs::waiting(self.job, awaited)));
+        }
+    }
+
+    /// Tells the message as a note, and adds it to the DVM's events.
     pub fn announce(
         &self,
         cx: &mut Context,
@@ -104,7 +127,7 @@ impl Audience {
         cx.log(kind, host, Some(self.job), message);
     }
 
-    /// They are told with the next [`Self::tell_notes`].
+    /// The notes are told with the next [`Self::tell_notes`].
     pub fn hold_notes(&mut self, host: Position, notes: Vec<String>) {
         self.notes.extend(notes.into_iter().map(|note| (host, note)));
     }
@@ -120,17 +143,21 @@ impl Audience {
             self.tell(cx, Reply::Leftovers(notice.clone()));
             self.leftovers.log(cx, &notice);
         }
+
         let mut notes = std::mem::take(&mut self.notes);
         notes.sort_by_key(|&(host, _)| host);
-        let notes = notes.iter().map(|(host, text)| (cx.ledger.hosts.name(*host), &**text));
-        fold_messages(notes).into_iter().for_each(|note| self.tell(cx, Reply::Note(note)));
+        let notes = notes.iter().map(|(host, text)| (cx.ledger.hosts.name(*host), text.as_str()));
+        for note in fold_messages(notes) {
+            self.tell(cx, Reply::Note(note));
+        }
     }
 
     pub fn set_recorded(&mut self) {
         self.is_recorded = true;
     }
 
-    /// A detached job is not over until its writer has put all of it on disk. This asks it to.
+    /// A detached job is not over until its writer has put all of it on disk. Returns whether
+    /// that is done, and asks for it if not.
     pub fn ensure_recorded(&self, cx: &mut Context) -> bool {
         if self.is_recorded || !self.needs_writer(cx) {
             return true;
@@ -140,7 +167,7 @@ impl Audience {
         false
     }
 
-    /// Does nothing unless the job needs one, and has none on its way.
+    /// Does nothing unless the job needs a writer, and has none on its way.
     pub fn start_writer(&self, cx: &mut Context) {
         let is_served = self.output_client.is_some() || cx.timers.is_set(self.arrival_timer());
         if self.needs_writer(cx) && !is_served {
@@ -154,7 +181,7 @@ impl Audience {
     }
 
     pub fn await_output_client(&self, cx: &mut Context) {
-        if cx.ledger.jobs.open(self.job).is_some_and(|job| !job.detached) {
+        if cx.ledger.jobs.open(self.job).is_some_and(|job| !job.output.is_detached) {
             cx.timers.set(self.arrival_timer(), cx.now + time_to_return(cx.settings.policy.lease));
         } else if self.needs_writer(cx) {
             cx.timers.set(self.arrival_timer(), cx.now + ARRIVAL_WAIT);
@@ -163,8 +190,8 @@ impl Audience {
 
     fn needs_writer(&self, cx: &Context) -> bool {
         let job = &cx.ledger.jobs[self.job];
-        let owes_result = job.is_ending && job.request.transcript.result_file.is_some();
-        job.detached && !job.is_closed && (job.start.is_some() || owes_result)
+        let owes_result = job.phase.is_ending() && job.request.transcript.result_file.is_some();
+        job.output.is_detached && !job.phase.is_closed() && (job.start.is_some() || owes_result)
     }
 
     fn arrival_timer(&self) -> HeadTimer {

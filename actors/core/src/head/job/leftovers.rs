@@ -4,14 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use rlaunch_wire::client::EventKind;
-use rlaunch_wire::job::JobKind;
 use rlaunch_wire::leftovers::{Handling, LeftoverNews, LeftoverNotice, Owner};
 use rlaunch_wire::{JobId, Position, Rank};
 
 use crate::head::context::Context;
 use crate::head::timer::{HeadTimer, JobTimer};
-use crate::leftovers::describe;
 use crate::text::fold;
+use crate::wording::leftovers::describe;
 
 /// Ranks that end together do so within about this long, and then share one message.
 const FOLDING_DELAY: Duration = Duration::from_millis(300);
@@ -19,8 +18,14 @@ const FOLDING_DELAY: Duration = Duration::from_millis(300);
 #[derive(Debug)]
 pub(super) struct LeftoverNotices {
     job: JobId,
-    /// By what was done, and to which programs.
-    held: BTreeMap<(Handling, Vec<String>), Alike>,
+    held: BTreeMap<Likeness, Alike>,
+}
+
+/// What news must have in common to share a message.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Likeness {
+    handling: Handling,
+    programs: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -36,9 +41,10 @@ impl LeftoverNotices {
     }
 
     pub fn add(&mut self, cx: &mut Context, host: Position, rank: Rank, news: LeftoverNews) {
-        let key = (news.handling, news.processes.keys().cloned().collect());
+        let programs = news.processes.keys().cloned().collect();
+        let likeness = Likeness { handling: news.handling, programs };
         let new = Alike { ranks: BTreeSet::new(), hosts: BTreeSet::new(), first: news };
-        let alike = self.held.entry(key).or_insert(new);
+        let alike = self.held.entry(likeness).or_insert(new);
         alike.ranks.insert(rank);
         alike.hosts.insert(host);
         cx.timers.set_at_latest(HeadTimer::Job(self.job, JobTimer::Notes), cx.now + FOLDING_DELAY);
@@ -47,7 +53,7 @@ impl LeftoverNotices {
     pub fn take(&mut self, cx: &Context) -> Vec<LeftoverNotice> {
         let mut notices = Vec::new();
         for Alike { ranks, hosts, first } in std::mem::take(&mut self.held).into_values() {
-            let is_exec = cx.ledger.jobs[self.job].kind() == JobKind::Exec;
+            let is_exec = cx.ledger.jobs[self.job].kind().is_exec();
             let owner = if is_exec { Owner::Command } else { Owner::Ranks(ranks) };
             let hosts = fold(hosts.iter().map(|&host| cx.ledger.hosts.name(host)));
             notices.push(LeftoverNotice { owner, hosts, news: first });

@@ -4,29 +4,40 @@ use std::collections::BTreeMap;
 
 use rlaunch_wire::PartId;
 use rlaunch_wire::client::Reply;
-use rlaunch_wire::output::Chunk;
-use rlaunch_wire::tree::{Ack, Segment, ToDaemon};
+use rlaunch_wire::output::OutputItem;
+use rlaunch_wire::stream::{Ack, Segment};
+use rlaunch_wire::tree::StreamId;
 
-use crate::delivery::{Arrival, Inbox};
+use super::reader_pace::ReaderPace;
+use crate::Time;
 use crate::head::context::Context;
 use crate::head::interface::ClientId;
+use crate::head::ledger::Job;
+use crate::stream::{Arrival, Inbox};
 
+/// The receiving ends of a job's output streams, one for each part.
 #[derive(Debug, Default)]
 pub(super) struct OutputRelay {
     parts: BTreeMap<PartId, PartOutput>,
+    /// Nobody takes the output any more.
     is_discarding: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct PartOutput {
     inbox: Inbox,
+    /// `None` where replies go out at once. Any unwritten output then waits for the reader.
+    pace: Option<Box<ReaderPace>>,
     /// The front end has been asked whether it has received all of it.
     awaits_receipt: bool,
 }
 
 impl OutputRelay {
-    pub fn open(&mut self, part: PartId) {
-        self.parts.insert(part, PartOutput::default());
+    pub fn open(&mut self, cx: &Context, part: PartId, window_bytes: usize) {
+        let is_delayed = cx.settings.mode.delays_replies();
+        let pace = is_delayed.then(|| Box::new(ReaderPace::new(window_bytes)));
+        self.parts
+            .insert(part, PartOutput { inbox: Inbox::default(), pace, awaits_receipt: false });
     }
 
     pub fn close(&mut self, part: PartId) {
@@ -35,8 +46,14 @@ impl OutputRelay {
 
     /// Whether the output client has some that it has not written.
     pub fn is_client_behind(&self) -> bool {
-        let mut acks = self.parts.values().map(|output| output.inbox.ack());
-        !self.is_discarding && acks.any(|ack| ack.consumed < ack.received)
+        !self.is_discarding && self.parts.values().any(|output| output.inbox.is_reader_behind())
+    }
+
+    /// Whether it is the output client that holds the hosts up.
+    pub fn awaits_slow_client(&self, now: Time) -> bool {
+        let is_slow =
+            |output: &PartOutput| output.pace.as_ref().is_none_or(|pace| pace.is_slow(now));
+        self.is_client_behind() && self.parts.values().any(is_slow)
     }
 
     pub fn receive(
@@ -44,26 +61,28 @@ impl OutputRelay {
         cx: &mut Context,
         client: Option<ClientId>,
         part: PartId,
-        segment: Segment<Chunk>,
+        segment: Segment<OutputItem>,
     ) {
-        let Some(PartOutput { inbox, .. }) = self.parts.get_mut(&part) else { return };
-        match (inbox.accept(segment), client) {
-            _ if self.is_discarding => acknowledge(cx, part, Inbox::ACK_ALL),
-            (Arrival::Next(chunk), Some(client)) => {
-                if cx.ledger.jobs[part.job()].request.transcript.names_hosts() {
-                    cx.reply(client, Reply::Host(cx.ledger.hosts.name(part.position).to_owned()));
+        let Some(output) = self.parts.get_mut(&part) else { return };
+        let arrival = output.inbox.accept(segment);
+        if self.is_discarding {
+            acknowledge(cx, part, Ack::ALL);
+            return;
+        }
+        // With nobody to take it, it stays with its daemon until the next client rewinds.
+        let Some(client) = client else { return };
+
+        match arrival {
+            Arrival::Next(item) => {
+                tell_source(cx, client, part, &item);
+                let number = output.inbox.received() - 1;
+                if let Some(pace) = &mut output.pace {
+                    pace.note_passed_on(cx.now, number, &item);
                 }
-                if cx.ledger.jobs[part.job()].request.transcript.names_local_ranks()
-                    && let Some(own) =
-                        cx.ledger.jobs.part(part).and_then(|part| part.share.only(chunk.rank))
-                {
-                    cx.reply(client, Reply::LocalRank(own.first_local_rank));
-                }
-                cx.reply(client, Reply::Output(part, inbox.received() - 1, chunk));
+                cx.reply(client, Reply::Output { part, number, item });
             }
-            (Arrival::Probed(ack), Some(_)) => acknowledge(cx, part, ack),
-            // With nobody to take it, it stays with its daemon until the next client rewinds.
-            _ => {}
+            Arrival::Probed(ack) => acknowledge(cx, part, ack),
+            Arrival::OutOfTurn => {}
         }
     }
 
@@ -90,33 +109,69 @@ impl OutputRelay {
         }
     }
 
+    /// The output client has written this many items of each part.
     pub fn handle_written(
         &mut self,
         cx: &mut Context,
         counts: impl IntoIterator<Item = (PartId, u64)>,
     ) {
         for (part, count) in counts {
-            if let Some(PartOutput { inbox, .. }) = self.parts.get_mut(&part) {
+            if let Some(PartOutput { inbox, pace, .. }) = self.parts.get_mut(&part) {
                 inbox.consume_up_to(count);
+                if let Some(pace) = pace {
+                    pace.note_written(cx.now, count);
+                }
                 acknowledge(cx, part, inbox.ack());
             }
         }
     }
 
+    /// Lets the daemons drop all that they keep, and all that is still to come.
     pub fn discard(&mut self, cx: &mut Context) {
         self.is_discarding = true;
-        self.parts.keys().for_each(|&part| acknowledge(cx, part, Inbox::ACK_ALL));
+        for &part in self.parts.keys() {
+            acknowledge(cx, part, Ack::ALL);
+        }
     }
 
     /// For a new output client: it gets all that the last one had not written.
     pub fn rewind(&mut self, cx: &mut Context) {
         for (&part, output) in &mut self.parts {
             output.awaits_receipt = false;
+            if let Some(pace) = &mut output.pace {
+                pace.note_rewind(cx.now);
+            }
             acknowledge(cx, part, output.inbox.rewind());
+        }
+    }
+
+    pub fn check_invariants(&self, job: &Job) {
+        for (part, output) in &self.parts {
+            assert!(job.parts.contains_key(part), "invariant: {part:?} has ended, and has output");
+            output.inbox.check_invariants();
         }
     }
 }
 
+/// Says where the next item is from, as far as the job's transcript needs to know.
+fn tell_source(cx: &mut Context, client: ClientId, part: PartId, item: &OutputItem) {
+    let transcript = &cx.ledger.jobs[part.job()].request.transcript;
+    let names_hosts = transcript.names_hosts();
+    let names_local_ranks = transcript.names_local_ranks();
+
+    if names_hosts {
+        let host = cx.ledger.hosts.name(part.position).to_owned();
+        cx.reply(client, Reply::Host(host));
+    }
+    if names_local_ranks
+        && let OutputItem::Printed(chunk) = item
+        && let Some(part) = cx.ledger.jobs.part(part)
+        && let Some(own_share) = part.share.only(chunk.rank)
+    {
+        cx.reply(client, Reply::LocalRank(own_share.first_local_rank));
+    }
+}
+
 fn acknowledge(cx: &mut Context, part: PartId, ack: Ack) {
-    cx.links.send(part.position, ToDaemon::OutputAck(part.attempt, ack));
+    cx.links.acknowledge(part.position, StreamId::Output(part.attempt), ack);
 }

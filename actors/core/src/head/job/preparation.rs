@@ -11,17 +11,19 @@ use rlaunch_wire::{AttemptId, JobId, PartId, Position};
 
 use crate::Time;
 use crate::head::context::Context;
-use crate::head::ledger::Change;
+use crate::head::ledger::{Change, Job};
 
 #[derive(Debug, Default)]
 pub(super) struct Preparation {
+    /// The parts whose hosts have yet to say that they are prepared.
     awaited: BTreeSet<PartId>,
+    /// What one host of an attempt has found for all of them.
     rendezvous: Option<(AttemptId, Rendezvous)>,
     /// The hosts that may be keeping files or credentials for the job.
     holders: BTreeSet<Position>,
-    /// How long they may take to release its credentials.
+    /// How long a holder may take to release the job's credentials.
     release_time: Duration,
-    /// Once they have been told to clean up, when that time is up.
+    /// Once the holders have been told to clean up, when their time for that is up.
     cleanup_due: Option<Time>,
 }
 
@@ -31,10 +33,17 @@ impl Preparation {
     }
 
     pub fn begin(&mut self, part: PartId, needs: &Needs) {
-        let released = needs.fabric.credentials.iter().filter(|source| !source.release.is_empty());
-        self.release_time = released.map(|source| source.timeout).fold(self.release_time, Ord::max);
-        self.awaited.extend(needs.are_any().then_some(part));
-        self.holders.extend(needs.outlast_attempts().then_some(part.position));
+        for source in &needs.fabric.credentials {
+            if !source.release.is_empty() {
+                self.release_time = self.release_time.max(source.timeout);
+            }
+        }
+        if needs.are_any() {
+            self.awaited.insert(part);
+        }
+        if needs.outlast_attempts() {
+            self.holders.insert(part.position);
+        }
     }
 
     /// The last head may have run the job anywhere.
@@ -59,19 +68,28 @@ impl Preparation {
 
     /// The part is prepared, or has ended. If it was its attempt's last, the ranks may start.
     pub fn stop_awaiting(&mut self, cx: &mut Context, part: PartId) {
-        let (attempt, first) = (part.attempt, PartId { position: Position::ROOT, ..part });
-        if !self.awaited.remove(&part)
-            || self.awaited.range(first..).next().is_some_and(|other| other.attempt == attempt)
-        {
-            return;
+        if self.awaited.remove(&part) && !self.awaits_any_of(part.attempt) {
+            self.start_ranks(cx, part.attempt);
         }
+    }
+
+    fn awaits_any_of(&self, attempt: AttemptId) -> bool {
+        let first = PartId { attempt, position: Position::ROOT };
+        self.awaited.range(first..).next().is_some_and(|part| part.attempt == attempt)
+    }
+
+    fn start_ranks(&mut self, cx: &mut Context, attempt: AttemptId) {
         cx.ledger.change_job(attempt.job, Change::Prepared(attempt));
         let parts = || cx.ledger.jobs[attempt.job].parts_of(attempt);
-        let early = parts().find_map(|(_, part)| part.early_signals).unwrap_or_default();
-        let unstopped = parts().filter(|(_, part)| part.stop.is_none()).map(|(id, _)| id);
-        let rendezvous = self.rendezvous.take_if(|(of, _)| *of == attempt).map(|(_, at)| at);
-        cx.links
-            .order_parts(&Vec::from_iter(unstopped), |id| Order::Go(id, rendezvous.clone(), early));
+        let signals_to_skip = parts().find_map(|(_, part)| part.early_signals).unwrap_or_default();
+        let unstopped = parts().filter(|(_, part)| part.stop.is_none()).map(|(id, _)| id.position);
+
+        let found = self.rendezvous.take_if(|(found_for, _)| *found_for == attempt);
+        let rendezvous = found.map(|(_, rendezvous)| rendezvous);
+        let hosts = Vec::from_iter(unstopped);
+        if !hosts.is_empty() {
+            cx.links.order(hosts, Order::StartRanks { attempt, rendezvous, signals_to_skip });
+        }
     }
 
     /// For a job that is over. Returns whether all its hosts have cleaned up, and asks those that have not.
@@ -94,15 +112,17 @@ impl Preparation {
         self.holders.remove(&host)
     }
 
-    pub fn has_holders(&self) -> bool {
-        !self.holders.is_empty()
-    }
-
     /// The hosts that were told to clean up, and are out of time or out of reach.
     pub fn late_holders(&self, cx: &Context) -> impl Iterator<Item = Position> {
         let is_late = |host| {
             self.cleanup_due.is_some_and(|due| cx.now >= due || cx.links.is_unreachable(host))
         };
         self.holders.iter().copied().filter(move |&host| is_late(host))
+    }
+
+    pub fn check_invariants(&self, job: &Job) {
+        for part in &self.awaited {
+            assert!(job.parts.contains_key(part), "invariant: {part:?} has ended, and is awaited");
+        }
     }
 }

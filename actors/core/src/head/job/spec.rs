@@ -1,68 +1,91 @@
 //! What a daemon is told about an attempt before it starts any of its ranks.
 
-use rlaunch_wire::PartId;
 use rlaunch_wire::cpus::Binding;
-use rlaunch_wire::job::{Debugging, JobKind, JobSpec, Launch, Stdin};
+use rlaunch_wire::job::{Debugging, JobSpec, Launch, Stdin};
 use rlaunch_wire::pmix::Role;
+use rlaunch_wire::{AttemptId, PartId};
 
-use crate::head::ledger::Ledger;
+use crate::head::ledger::{Job, Ledger};
 
-/// The output that one job may have on its way is shared among its parts, within these bounds.
-/// One host needs about a megabyte to keep a fast link busy.
+/// The output that one job may have on its way, which is shared among its parts.
 const JOB_WINDOW_BYTES: u32 = 16 << 20;
-const PART_WINDOW_BYTES: (u32, u32) = (4 << 10, 1 << 20);
+const MIN_PART_WINDOW_BYTES: u32 = 4 << 10;
+/// One host needs about this much to keep a fast link busy.
+const MAX_PART_WINDOW_BYTES: u32 = 1 << 20;
 
+/// `None` for a job that has not started.
 pub(super) fn spec_of(ledger: &Ledger, part: PartId) -> Option<JobSpec> {
-    let (id, job) = (part.attempt, &ledger.jobs[part.job()]);
-    let (start, host_count) = (job.start.as_ref()?, job.homes_of(id).len() as u32);
-    let (size, sharers) = match job.kind() {
-        JobKind::Tasks => (job.next_rank(), job.parts.len() as u32),
-        _ if job.worlds.contains_key(&id) => (start.size, host_count),
-        _ => (start.size, start.size),
+    let id = part.attempt;
+    let job = &ledger.jobs[part.job()];
+    let start = job.start.as_ref()?;
+    let host_count = job.homes_of(id).len() as u32;
+
+    let (size, process_mapping) = match job.added_world(id) {
+        Some(world) => {
+            let size = world.homes.iter().map(|(_, share)| share.size()).sum();
+            (size, &world.process_mapping)
+        }
+        None if job.kind().has_runners() => (job.next_rank(), &start.process_mapping),
+        None => (start.size, &start.process_mapping),
     };
-    let added = job.added_world(id);
+    let parts_at_most = if job.kind().has_runners() {
+        job.parts.len() as u32
+    } else if job.worlds.contains_key(&id) {
+        host_count
+    } else {
+        // This rank restarts alone, and so may each of the others.
+        start.size
+    };
+    let window_bytes = JOB_WINDOW_BYTES / parts_at_most;
+
     Some(JobSpec {
         id,
         attempt: job.parts[&part].attempt,
         dvm_identity: ledger.head.identity,
-        launch: launch_of(ledger, part),
-        binding: match job.role_of(id) {
-            Role::Main => job.request.layout.binding,
-            Role::Spawned { .. } if added.is_some_and(|world| world.is_unbound) => None,
-            Role::Spawned { .. } => job.request.layout.binding.map(Binding::for_any_number),
-            Role::Debugger { .. } => None,
-        },
+        launch: launch_of(ledger, id),
+        binding: binding_of(job, id),
         first_rank: job.first_rank_of(id),
-        size: added.map_or(size, |world| world.homes.iter().map(|home| home.1.size()).sum()),
+        size,
         universe_size: start.universe_size,
         host_count,
-        process_mapping: added
-            .map_or(&start.process_mapping, |world| &world.process_mapping)
-            .clone(),
-        confirms_output: job.outlives_finished_ranks(),
-        output_window_bytes: (JOB_WINDOW_BYTES / sharers)
-            .clamp(PART_WINDOW_BYTES.0, PART_WINDOW_BYTES.1),
+        process_mapping: process_mapping.clone(),
+        confirms_output: job.restarts_ranks_alone(),
+        output_window_bytes: window_bytes.clamp(MIN_PART_WINDOW_BYTES, MAX_PART_WINDOW_BYTES),
     })
 }
 
-/// The job's own, less what does not apply to this part.
-fn launch_of(ledger: &Ledger, part: PartId) -> Launch {
-    let (id, job) = (part.attempt, &ledger.jobs[part.job()]);
-    let mut launch =
-        Launch { programs: job.programs_of(id).to_vec(), ..job.request.launch.clone() };
-    let is_added = job.added_world(id).is_some();
-    if (job.detached && job.is_input_empty) || is_added {
-        launch.stdin = Stdin::None;
+fn binding_of(job: &Job, id: AttemptId) -> Option<Binding> {
+    let binding = job.request.layout.binding;
+    let Some(world) = job.added_world(id) else { return binding };
+    match world.role {
+        Role::Spawned { .. } if !world.is_unbound => binding.map(Binding::for_any_number),
+        _ => None,
     }
-    // It was written for the job's own ranks.
-    launch.pinning.take_if(|_| is_added);
-    if job.is_released || is_added {
+}
+
+/// The job's own, less what does not apply to this attempt.
+fn launch_of(ledger: &Ledger, id: AttemptId) -> Launch {
+    let job = &ledger.jobs[id.job];
+    let mut launch = job.request.launch.clone();
+    launch.pmix.setup = job.setup_of(id, &ledger.hosts);
+
+    if let Some(world) = job.added_world(id) {
+        launch.programs.clone_from(&world.programs);
+        launch.needs = job.needs_of(id).into_owned();
+        // These are meant for the job's own ranks.
+        launch.stdin = Stdin::None;
+        launch.pinning = None;
         launch.debugging = Debugging::default();
     }
-    launch.pmix.setup = job.setup_of(id, &ledger.hosts);
-    launch.needs = job.needs_of(id).into_owned();
+    if job.output.is_detached && job.input.is_empty {
+        launch.stdin = Stdin::None;
+    }
+    if job.worlds.is_released {
+        launch.debugging = Debugging::default();
+    }
     if job.is_debugger(id) {
-        (launch.hang_timeout, launch.silence_timeout) = (None, None);
+        launch.hang_timeout = None;
+        launch.silence_timeout = None;
     }
     launch
 }

@@ -1,108 +1,126 @@
 //! How a job stands, as users are told.
 
-use rlaunch_wire::client::{Cause, JobState, JobStatus};
-use rlaunch_wire::job::JobKind;
-use rlaunch_wire::{JobId, exit};
+use rlaunch_wire::JobId;
+use rlaunch_wire::client::{JobState, JobStatus};
+use rlaunch_wire::policy::OnFailure;
+use rlaunch_wire::results::LeftFiles;
 
-use super::results;
-use crate::head::ledger::{Ledger, Verdict};
-use crate::text::{fold, fold_messages};
+use crate::head::ledger::{Job, Ledger};
+use crate::wording;
 
 /// Enough of a command line to know it by.
 const COMMAND_CHARS_KEPT: usize = 500;
 
-/// Also for a job that has ended.
+/// Also for a job that has ended. Fails with what the user who asked is to be told.
 pub fn find_status(ledger: &Ledger, id: JobId) -> Result<JobStatus, String> {
     let jobs = &ledger.jobs;
-    let unfinished = jobs.get(id).map(|_| status_of(ledger, id));
-    unfinished.or_else(|| jobs.finished().find(|status| status.id == id).cloned()).ok_or_else(
-        || match (JobId(1)..=jobs.newest()).contains(&id) {
-            true => format!("job {id} ended too long ago to be remembered"),
-            false => format!("this DVM has no job {id}; `rlaunch ctl jobs` lists them"),
-        },
-    )
+    if jobs.get(id).is_some() {
+        Ok(status_of(ledger, id))
+    } else if let Some(status) = jobs.finished().find(|status| status.id == id) {
+        Ok(status.clone())
+    } else if (JobId(1)..=jobs.newest()).contains(&id) {
+        Err(wording::jobs::forgotten(id))
+    } else {
+        Err(wording::jobs::unknown(id))
+    }
 }
 
 /// A job's result is held back until it is closed, since its files may not be complete before.
 pub fn all_statuses(ledger: &Ledger) -> Vec<JobStatus> {
     let mut all = Vec::from_iter(ledger.jobs.finished().cloned());
-    all.extend(ledger.jobs.unfinished().map(|(id, job)| match job.is_closed {
-        true => status_of(ledger, id),
-        false => status_without_result(ledger, id),
-    }));
+    for (id, job) in ledger.jobs.unfinished() {
+        if job.phase.is_closed() {
+            all.push(status_of(ledger, id));
+        } else {
+            all.push(status_without_result(ledger, id));
+        }
+    }
     all.sort_by_key(|job| job.id);
     all
 }
 
-pub fn status_of(ledger: &Ledger, id: JobId) -> JobStatus {
-    let status = status_without_result(ledger, id);
-    match ledger.jobs[id].verdict.clone() {
-        _ if !ledger.jobs.is_over(id) && !ledger.jobs[id].is_abandoned => status,
-        None => match results::fetch_failure(ledger, id) {
-            None => JobStatus { state: JobState::Succeeded, exit_code: Some(0), ..status },
-            Some(message) => JobStatus {
-                state: JobState::Failed,
-                exit_code: Some(exit::FAILED),
-                cause: Some(Cause::new(message)),
-                ..status
-            },
-        },
-        Some(Verdict { state, exit_code, mut cause, unstartable, .. }) => {
-            if !unstartable.is_empty() {
-                let failures =
-                    unstartable.iter().map(|&at| (ledger.hosts.name(at), &*cause.message));
-                cause.message = fold_messages(failures).concat();
-            }
-            JobStatus { state, exit_code: Some(exit_code), cause: Some(cause), ..status }
+pub(super) fn status_of(ledger: &Ledger, id: JobId) -> JobStatus {
+    let mut status = status_without_result(ledger, id);
+    match ledger.jobs[id].phase.result() {
+        None => {}
+        Some(Ok(())) => {
+            status.state = JobState::Succeeded;
+            status.exit_code = Some(0);
+        }
+        Some(Err(verdict)) => {
+            status.state = verdict.state();
+            status.exit_code = Some(verdict.exit_code());
+            status.cause = Some(wording::verdicts::cause(verdict));
         }
     }
+    status
 }
 
-/// Whoever cuts a `ctl exec` short needs to know which hosts it has not dealt with.
-pub(super) fn with_unfinished_hosts(ledger: &Ledger, id: JobId, reason: String) -> String {
-    let job = &ledger.jobs[id];
-    if job.kind() != JobKind::Exec || !job.has_work_left() {
-        return reason;
-    }
-    let busy = job.parts.iter().filter(|(_, part)| part.is_busy());
-    let hosts = fold(busy.map(|(part, _)| ledger.hosts.name(part.position)));
-    format!("{hosts}: had not finished: {reason}")
+/// A task list has no policy, and is shown with the one that comes closest to what it does.
+fn shown_policy(job: &Job) -> OnFailure {
+    if job.kind().is_task_list() { OnFailure::RestartRank } else { job.recovery.on_failure }
 }
 
 fn status_without_result(ledger: &Ledger, id: JobId) -> JobStatus {
     let job = &ledger.jobs[id];
-    let programs = job.request.launch.programs.iter();
-    let commands = Vec::from_iter(programs.map(|program| program.argv.join(" ".as_ref())));
-    let command = commands.join(" : ".as_ref());
-    let asked = job.request.layout.demands.iter().filter_map(|demand| demand.ranks);
-    let first_home =
-        job.start.iter().flat_map(|start| &start.homes).find(|(_, share)| share.host_index == 0);
+    let has_started = job.start.is_some();
+    let state = if !has_started {
+        JobState::Queued
+    } else if job.is_restarting() {
+        JobState::Restarting
+    } else {
+        JobState::Running
+    };
+    let first_home = job.homes().iter().find(|(_, share)| share.host_index == 0);
     JobStatus {
         id,
-        state: match job.start {
-            None => JobState::Queued,
-            Some(_) if job.is_restarting() => JobState::Restarting,
-            Some(_) => JobState::Running,
-        },
-        command: command.to_string_lossy().chars().take(COMMAND_CHARS_KEPT).collect(),
-        size: match &job.start {
-            _ if job.kind().is_task_list() => job.runners(),
-            Some(start) => start.size,
-            None => asked.fold(0, u32::saturating_add),
-        },
+        state,
+        command: command_of(job),
+        size: size_of(job),
         added_ranks: job.added_ranks,
-        attempt: job.start.as_ref().map(|_| job.attempt),
-        on_failure: job.recovery.on_failure,
-        detached: job.detached,
-        output_dir: job.output_dir.clone(),
+        attempt: has_started.then_some(job.attempt),
+        on_failure: shown_policy(job),
+        detached: job.output.is_detached,
+        output_dir: job.output.directory.clone(),
         exit_code: None,
         cause: None,
         name: job.request.name.clone(),
         history: job.history.clone(),
-        output_places: job.output_places.clone(),
+        output_places: job.output.places.clone(),
         tasks: job.kind().is_task_list().then_some(job.tally),
-        left_files: results::left_files(ledger, id),
-        is_exec: job.kind() == JobKind::Exec,
+        left_files: left_files(ledger, job),
+        is_exec: job.kind().is_exec(),
         first_host: first_home.map(|(host, _)| ledger.hosts.name(*host).to_owned()),
     }
+}
+
+fn command_of(job: &Job) -> String {
+    let programs = job.request.launch.programs.iter();
+    let commands = Vec::from_iter(programs.map(|program| program.argv.join(" ".as_ref())));
+    let command = commands.join(" : ".as_ref());
+    command.to_string_lossy().chars().take(COMMAND_CHARS_KEPT).collect()
+}
+
+/// The ranks or runners that the job has, or else the ranks that it asks for.
+fn size_of(job: &Job) -> u32 {
+    if job.kind().is_task_list() {
+        return job.slots();
+    }
+    if let Some(start) = &job.start {
+        return start.size;
+    }
+    let asked = job.request.layout.demands.iter().filter_map(|demand| demand.ranks);
+    asked.fold(0, u32::saturating_add)
+}
+
+fn left_files(ledger: &Ledger, job: &Job) -> Vec<LeftFiles> {
+    let mut left = Vec::new();
+    for ((host, directory), files) in job.results.places() {
+        left.push(LeftFiles {
+            host: ledger.hosts.name(host).to_owned(),
+            directory: directory.clone(),
+            files: files.cloned(),
+        });
+    }
+    left
 }

@@ -7,6 +7,7 @@ use rlaunch_wire::tree::{JobReport, Order, RankExit};
 use super::*;
 use crate::head::events::QueueEvent;
 use crate::head::interface::{ClientId, HeadAction};
+use crate::head::ledger::HeldSlots;
 use crate::head::scheduler::Scheduler;
 use crate::head::testing;
 
@@ -21,7 +22,8 @@ const JOB: JobId = JobId(1);
 
 impl Bench {
     fn new(request: JobRequest) -> Self {
-        let (mut cx, mut jobs) = (testing::running(2), Jobs::default());
+        let mut cx = testing::running(2);
+        let mut jobs = Jobs::default();
         let parts = testing::start(&mut cx, request);
         jobs.add(&cx, JOB);
         jobs.handle_event(&mut cx, &HeadEvent::Queue(JOB, QueueEvent::Placed));
@@ -35,6 +37,8 @@ impl Bench {
         jobs.with(cx, JOB, act);
         let scheduler = Scheduler::new(cx);
         while jobs.step(cx, scheduler.usage()) {}
+        cx.ledger.jobs.check_invariants();
+        jobs.check_invariants(cx);
         testing::events(cx).into_iter().find_map(|event| match event {
             HeadEvent::Job(_, JobEvent::Ended(status)) => Some(*status),
             _ => None,
@@ -54,7 +58,7 @@ impl Bench {
             barriers: 0,
             unfinalized: false,
             has_joined_pmix: false,
-            autopsy: Default::default(),
+            details: Default::default(),
         };
         self.report(rank as usize / 2, JobReport::Exited(exit));
     }
@@ -66,7 +70,7 @@ fn the_first_failure_stops_all_ranks_and_is_the_result_once_every_host_is_done()
     bench.exit(2, 7);
     assert!(matches!(
         testing::orders(&mut bench.cx)[..],
-        [(1, Order::Stop(..)), (2, Order::Stop(..))]
+        [(1, Order::Stop { .. }), (2, Order::Stop { .. })]
     ));
     bench.exit(0, 9);
     assert_eq!(bench.report(0, JobReport::Finished(Default::default())), None);
@@ -105,15 +109,16 @@ fn a_job_whose_front_end_goes_ends_only_when_a_writer_has_recorded_it() {
         [0, 1].map(|part| bench.report(part, JobReport::Finished(Default::default()))),
         [None, None]
     );
-    let result = bench.act(|job, cx| job.control(cx, JobControl::Recorded));
+    bench.act(|job, cx| job.attach(cx, ClientId(6)));
+    let result = bench.act(|job, cx| job.handle_control(cx, ClientId(6), JobControl::Recorded));
     assert_eq!(result.unwrap().state, JobState::Succeeded);
 }
 
 #[test]
 fn a_job_that_was_called_off_ends_at_its_deadline_and_keeps_its_slots() {
     let mut bench = Bench::new(testing::request(4, OnFailure::Abort));
-    bench.act(|job, cx| job.cancel(cx, Signal::KILL, 137, "killed".into()));
+    bench.act(|job, cx| job.kill(cx, Signal::KILL));
     let result = bench.act(|job, cx| job.handle_timer(cx, JobTimer::Deadline));
     assert_eq!(result.unwrap().state, JobState::Cancelled);
-    assert_eq!(bench.cx.ledger.jobs[JOB].slots_on(Position(1)), (2, 2));
+    assert_eq!(bench.cx.ledger.jobs[JOB].slots_on(Position(1)), HeldSlots { all: 2, own: 2 });
 }

@@ -12,9 +12,17 @@ use crate::Time;
 pub struct Clock {
     /// The boot of the machine to which `reading` belongs.
     pub boot: u64,
+    /// By the driver's own clock.
     pub reading: Time,
     pub date: SystemTime,
     pub dvm_time: Time,
+}
+
+impl Default for Clock {
+    fn default() -> Self {
+        let start = Time::default();
+        Self { boot: 0, reading: start, date: SystemTime::UNIX_EPOCH, dvm_time: start }
+    }
 }
 
 impl Clock {
@@ -31,10 +39,11 @@ impl Clock {
     }
 
     /// The DVM's time for a later head. A date can be set, so it counts only between boots.
-    pub fn carry_on(&self, boot: u64, reading: Time, date: SystemTime) -> Time {
-        match boot == self.boot {
-            true => self.dvm_time_at(reading),
-            false => self.dvm_time + date.duration_since(self.date).unwrap_or_default(),
+    pub(super) fn carry_on(&self, boot: u64, reading: Time, date: SystemTime) -> Time {
+        if boot == self.boot {
+            self.dvm_time_at(reading)
+        } else {
+            self.dvm_time + date.duration_since(self.date).unwrap_or_default()
         }
     }
 }

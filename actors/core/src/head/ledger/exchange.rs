@@ -9,23 +9,32 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Exchange {
-    /// How many requests each server has made.
-    pub heard: BTreeMap<PartId, u64>,
+    /// How many requests each part's server has made.
+    requests_heard: BTreeMap<PartId, u64>,
     pub unanswered: BTreeMap<Caller, PmixRequest>,
-    /// By its number, with the parts that have yet to confirm it.
-    #[serde(rename = "mail")]
-    pub messages: BTreeMap<u64, (BTreeSet<PartId>, Arc<PmixMessage>)>,
-    #[serde(rename = "mail_count")]
+    /// The messages that some server has yet to confirm, by their numbers.
+    pub messages: BTreeMap<u64, PostedMessage>,
+    /// The number of the last message that was posted.
     pub message_count: u64,
-    pub published: BTreeMap<(String, JobId), Publication>,
+    /// By key, and by the job that has published it.
+    published: BTreeMap<(String, JobId), Publication>,
     /// By the world that each is starting.
     pub spawns: BTreeMap<AttemptId, PendingSpawn>,
-    /// For the parts that a server has been told of.
+    /// The node rank of each part's first rank, for the parts that a server has been told of.
     pub first_node_ranks: BTreeMap<PartId, u32>,
+    /// An index of `messages`.
     #[serde(skip)]
     messages_by_part: BTreeSet<(PartId, u64)>,
+    /// An index of `published`.
     #[serde(skip)]
     keys_by_job: BTreeMap<JobId, BTreeSet<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PostedMessage {
+    pub message: Arc<PmixMessage>,
+    /// The parts whose servers have yet to confirm it.
+    pub unconfirmed: BTreeSet<PartId>,
 }
 
 /// A spawn whose ranks have neither all started nor all gone.
@@ -34,53 +43,72 @@ pub struct PendingSpawn {
     pub caller: Caller,
     /// The job's number for the rank that has called.
     pub parent: Rank,
-    /// Once it has one, its ranks are being stopped.
+    /// Once the spawn has failed, its ranks are being stopped.
     pub failure: Option<Refusal>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ExchangeStep {
-    Asked(Caller, PmixRequest),
-    Posted(BTreeSet<PartId>, Arc<PmixMessage>),
-    Received(PartId, u64),
-    Published((String, JobId), Publication),
-    Withdrawn((String, JobId)),
+    Asked { caller: Caller, request: PmixRequest },
+    Posted { parts: BTreeSet<PartId>, message: Arc<PmixMessage> },
+    Received { part: PartId, number: u64 },
+    Published { key: String, job: JobId, publication: Publication },
+    Withdrawn { key: String, job: JobId },
     SpawnBegun { world: AttemptId, caller: Caller, parent: Rank },
-    SpawnFailed(AttemptId, Refusal),
+    SpawnFailed { world: AttemptId, refusal: Refusal },
     SpawnSettled(AttemptId),
     NodeRanks(Vec<(PartId, u32)>),
 }
 
 impl Exchange {
+    /// Otherwise the server has sent this request again, to a new head.
+    pub fn is_new(&self, caller: Caller) -> bool {
+        self.requests_heard.get(&caller.part).is_none_or(|&heard| heard <= caller.number)
+    }
+
+    pub fn publication(&self, key: &str, job: JobId) -> Option<&Publication> {
+        self.published.get(&(key.to_owned(), job))
+    }
+
+    /// What any job has published under this key, the oldest job's first.
+    pub fn publications_of<'a>(
+        &'a self,
+        key: &str,
+    ) -> impl DoubleEndedIterator<Item = (JobId, &'a Publication)> + use<'a> {
+        let of_any_job = (key.to_owned(), JobId(0))..=(key.to_owned(), JobId(u64::MAX));
+        self.published.range(of_any_job).map(|((_, job), publication)| (*job, publication))
+    }
+
+    pub fn publication_count(&self) -> usize {
+        self.published.len()
+    }
+
+    pub fn keys_of(&self, job: JobId) -> impl Iterator<Item = &String> {
+        self.keys_by_job.get(&job).into_iter().flatten()
+    }
+
+    /// The parts that anything is kept for. One may come more than once.
+    pub fn known_parts(&self) -> impl Iterator<Item = PartId> {
+        self.requests_heard.keys().chain(self.first_node_ranks.keys()).copied()
+    }
+
     pub(super) fn apply(&mut self, step: ExchangeStep) {
         match step {
-            ExchangeStep::Asked(caller, request) => {
-                self.heard.insert(caller.part, caller.number + 1);
+            ExchangeStep::Asked { caller, request } => {
+                self.requests_heard.insert(caller.part, caller.number + 1);
                 self.unanswered.insert(caller, request);
             }
-            ExchangeStep::Posted(parts, message) => {
-                if let PmixMessage::Answer(callers, _) = &*message {
-                    callers.iter().for_each(|caller| drop(self.unanswered.remove(caller)));
-                }
-                self.message_count += 1;
-                self.messages_by_part.extend(parts.iter().map(|&part| (part, self.message_count)));
-                self.messages.insert(self.message_count, (parts, message));
+            ExchangeStep::Posted { parts, message } => self.post(parts, message),
+            ExchangeStep::Received { part, number } => self.confirm(part, number),
+            ExchangeStep::Published { key, job, publication } => {
+                self.keys_by_job.entry(job).or_default().insert(key.clone());
+                self.published.insert((key, job), publication);
             }
-            ExchangeStep::Received(part, number) => self.strike(part, number..=number),
-            ExchangeStep::Published(key, publication) => {
-                self.keys_by_job.entry(key.1).or_default().insert(key.0.clone());
-                self.published.insert(key, publication);
-            }
-            ExchangeStep::Withdrawn(key) => {
-                self.published.remove(&key);
-                let emptied =
-                    |_: &_, keys: &mut BTreeSet<_>| keys.remove(&key.0) && keys.is_empty();
-                self.keys_by_job.extract_if(key.1..=key.1, emptied).for_each(drop);
-            }
+            ExchangeStep::Withdrawn { key, job } => self.withdraw(key, job),
             ExchangeStep::SpawnBegun { world, caller, parent } => {
                 self.spawns.insert(world, PendingSpawn { caller, parent, failure: None });
             }
-            ExchangeStep::SpawnFailed(world, refusal) => {
+            ExchangeStep::SpawnFailed { world, refusal } => {
                 if let Some(spawn) = self.spawns.get_mut(&world) {
                     spawn.failure = Some(refusal);
                 }
@@ -92,26 +120,46 @@ impl Exchange {
         }
     }
 
-    pub(super) fn reindex(&mut self) {
-        let messages = self.messages.iter();
-        self.messages_by_part = messages
-            .flat_map(|(&number, (to, _))| to.iter().map(move |&part| (part, number)))
-            .collect();
-        for (key, job) in self.published.keys() {
-            self.keys_by_job.entry(*job).or_default().insert(key.clone());
+    fn post(&mut self, parts: BTreeSet<PartId>, message: Arc<PmixMessage>) {
+        if let PmixMessage::Answer { callers, .. } = &*message {
+            for caller in callers {
+                self.unanswered.remove(caller);
+            }
+        }
+        self.message_count += 1;
+        let number = self.message_count;
+        self.messages_by_part.extend(parts.iter().map(|&part| (part, number)));
+        self.messages.insert(number, PostedMessage { message, unconfirmed: parts });
+    }
+
+    fn confirm(&mut self, part: PartId, number: u64) {
+        self.messages_by_part.remove(&(part, number));
+        let Some(posted) = self.messages.get_mut(&number) else { return };
+        posted.unconfirmed.remove(&part);
+        if posted.unconfirmed.is_empty() {
+            self.messages.remove(&number);
         }
     }
 
-    pub fn keys_of(&self, job: JobId) -> impl Iterator<Item = &String> {
-        self.keys_by_job.get(&job).into_iter().flatten()
+    fn withdraw(&mut self, key: String, job: JobId) {
+        let Some(keys) = self.keys_by_job.get_mut(&job) else { return };
+        keys.remove(&key);
+        if keys.is_empty() {
+            self.keys_by_job.remove(&job);
+        }
+        self.published.remove(&(key, job));
     }
 
     pub(super) fn forget_part(&mut self, part: PartId) {
-        self.heard.remove(&part);
+        self.requests_heard.remove(&part);
         self.first_node_ranks.remove(&part);
-        let calls = Caller { part, number: 0 }..=Caller { part, number: u64::MAX };
-        self.unanswered.extract_if(calls, |_, _| true).for_each(drop);
-        self.strike(part, 0..=u64::MAX);
+        while let Some((&caller, _)) = self.unanswered.range(Caller::all_of(part)).next() {
+            self.unanswered.remove(&caller);
+        }
+        let its_messages = (part, 0)..=(part, u64::MAX);
+        while let Some(&(_, number)) = self.messages_by_part.range(its_messages.clone()).next() {
+            self.confirm(part, number);
+        }
     }
 
     pub(super) fn forget_publications(&mut self, job: JobId) {
@@ -120,11 +168,33 @@ impl Exchange {
         }
     }
 
-    fn strike(&mut self, part: PartId, numbers: std::ops::RangeInclusive<u64>) {
-        let struck = (part, *numbers.start())..=(part, *numbers.end());
-        for (_, number) in self.messages_by_part.extract_if(struck, |_| true) {
-            let is_last = |_: &_, (to, _): &mut (BTreeSet<_>, _)| to.remove(&part) && to.is_empty();
-            self.messages.extract_if(number..=number, is_last).for_each(drop);
+    /// Makes the indexes, which a snapshot lacks.
+    pub(super) fn reindex(&mut self) {
+        for (&number, posted) in &self.messages {
+            self.messages_by_part.extend(posted.unconfirmed.iter().map(|&part| (part, number)));
         }
+        for (key, job) in self.published.keys() {
+            self.keys_by_job.entry(*job).or_default().insert(key.clone());
+        }
+    }
+
+    pub fn check_invariants(&self) {
+        let mut unconfirmed = 0;
+        for (&number, posted) in &self.messages {
+            assert!(!posted.unconfirmed.is_empty(), "invariant: a PMIx message is kept for nobody");
+            for &part in &posted.unconfirmed {
+                let is_indexed = self.messages_by_part.contains(&(part, number));
+                assert!(is_indexed, "invariant: a PMIx message is not indexed");
+            }
+            unconfirmed += posted.unconfirmed.len();
+        }
+        assert_eq!(self.messages_by_part.len(), unconfirmed, "invariant: a stale PMIx message");
+
+        for (key, job) in self.published.keys() {
+            let is_indexed = self.keys_by_job.get(job).is_some_and(|keys| keys.contains(key));
+            assert!(is_indexed, "invariant: a published key is not indexed");
+        }
+        let indexed_keys: usize = self.keys_by_job.values().map(BTreeSet::len).sum();
+        assert_eq!(indexed_keys, self.published.len(), "invariant: a stale published key");
     }
 }

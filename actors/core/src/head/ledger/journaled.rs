@@ -10,34 +10,39 @@ use super::exchange::ExchangeStep;
 use super::hosts::Host;
 use super::job::{Change, World};
 use super::{Ledger, Record};
+use crate::head::mode::Mode;
 
 /// What a record has done, for those who keep an index of their own.
 #[derive(Debug)]
 pub enum LedgerEvent {
     /// The job may now hold more or fewer slots on these hosts.
-    Claims(JobId, Vec<Position>),
+    Claims { job: JobId, hosts: Vec<Position> },
     /// An event for users, with its number.
-    Logged(u64, Event),
+    Logged { number: u64, event: Event },
 }
 
 #[derive(Debug)]
 pub struct JournaledLedger {
     ledger: Ledger,
-    /// `None` if no other head will ever need them.
+    /// The records that the driver has yet to take. `None` if no other head will ever need them.
     unjournaled: Option<Vec<Record>>,
     events: Vec<LedgerEvent>,
 }
 
 impl JournaledLedger {
-    pub fn new(ledger: Ledger, has_journal: bool) -> Self {
-        Self { ledger, unjournaled: has_journal.then(Vec::new), events: Vec::new() }
+    pub fn new(ledger: Ledger, mode: Mode) -> Self {
+        let unjournaled = mode.survives_head().then(Vec::new);
+        Self { ledger, unjournaled, events: Vec::new() }
     }
 
+    /// Applies the record, and keeps it for the driver.
     pub fn commit(&mut self, record: Record) {
         if let Some(records) = &mut self.unjournaled {
             records.push(record.clone());
         }
-        self.events.extend(self.effect_of(&record));
+        if let Some(event) = self.effect_of(&record) {
+            self.events.push(event);
+        }
         self.ledger.apply(record);
     }
 
@@ -49,6 +54,7 @@ impl JournaledLedger {
         self.commit(Record::Exchange(step));
     }
 
+    /// Records the whole host, as `change` leaves it.
     pub fn change_host(&mut self, position: Position, change: impl FnOnce(&mut Host)) {
         let mut host = self.hosts[position].clone();
         change(&mut host);
@@ -63,9 +69,13 @@ impl JournaledLedger {
 
     /// The ranks in `homes` count from 0. They get the job's next numbers.
     pub fn add_world(&mut self, job: JobId, mut world: World) -> AttemptId {
-        let (id, first_rank) = (self.jobs.next_attempt(job), self.jobs[job].next_rank());
-        for run in world.homes.iter_mut().flat_map(|(_, share)| &mut share.runs) {
-            run.ranks = run.ranks.start + first_rank..run.ranks.end + first_rank;
+        let id = self.jobs.next_attempt(job);
+        let first_rank = self.jobs[job].next_rank();
+        for (_, share) in &mut world.homes {
+            for run in &mut share.runs {
+                run.ranks.start += first_rank;
+                run.ranks.end += first_rank;
+            }
         }
         self.change_job(job, Change::WorldAdded(id, World { first_rank, ..world }));
         id
@@ -79,33 +89,22 @@ impl JournaledLedger {
         std::mem::take(&mut self.events)
     }
 
-    /// For a record that is about to be applied.
+    /// What other components must hear of a record that is about to be applied.
     fn effect_of(&self, record: &Record) -> Option<LedgerEvent> {
-        let (id, change) = match record {
+        match record {
             Record::Event(event) => {
-                return Some(LedgerEvent::Logged(self.event_count + 1, event.clone()));
+                Some(LedgerEvent::Logged { number: self.event_count + 1, event: event.clone() })
             }
-            Record::Job(id, change) => (*id, Some(change)),
-            Record::Ended(status) => (status.id, None),
-            _ => return None,
-        };
-        let job = self.jobs.get(id)?;
-        let hosts = match change {
-            Some(Change::PartEnded(part)) => vec![part.position],
-            Some(Change::Reran(part, share)) => {
-                vec![part.position, job.reruns.get(&share.ranks().next()?.0)?.last.position]
+            Record::Job(id, change) => {
+                let hosts = self.jobs.get(*id)?.hosts_affected_by(change)?;
+                Some(LedgerEvent::Claims { job: *id, hosts })
             }
-            Some(Change::WorldAdded(_, world)) => world.homes.iter().map(|home| home.0).collect(),
-            Some(Change::Hired(_, homes)) => homes.iter().map(|home| home.0).collect(),
-            Some(Change::Started(start)) => {
-                job.claimed_hosts().chain(start.homes.iter().map(|home| home.0)).collect()
+            Record::Ended(status) => {
+                let hosts = self.jobs.get(status.id)?.claimed_hosts().collect();
+                Some(LedgerEvent::Claims { job: status.id, hosts })
             }
-            None | Some(Change::Recovery(_) | Change::Restart(_) | Change::Ending) => {
-                job.claimed_hosts().collect()
-            }
-            Some(_) => return None,
-        };
-        Some(LedgerEvent::Claims(id, hosts))
+            _ => None,
+        }
     }
 }
 

@@ -5,24 +5,14 @@ use std::net::SocketAddr;
 
 use rlaunch_wire::Position;
 use rlaunch_wire::replica::ReplicaId;
-use rlaunch_wire::tree::ReplicaContact;
 use serde::{Deserialize, Serialize};
 
-use super::hosts::Hosts;
-
+/// One of several heads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Replica {
     pub host: Position,
     pub addresses: Vec<SocketAddr>,
     pub stage: ReplicaStage,
-}
-
-impl Replica {
-    /// `origin` names the first machine, which need not be a host.
-    pub fn contact(&self, hosts: &Hosts, origin: &str) -> ReplicaContact {
-        let host = hosts.get(self.host).map_or(origin, |host| &host.spec.name).to_owned();
-        ReplicaContact { host, addresses: self.addresses.clone() }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +27,7 @@ pub enum ReplicaStage {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ReplicaTable {
     by_id: BTreeMap<ReplicaId, Replica>,
+    /// The highest id that was ever given out.
     ids_used: u64,
 }
 
@@ -69,8 +60,13 @@ impl ReplicaTable {
         self.all().filter(move |(_, replica)| replica.stage == stage).map(|(id, _)| id)
     }
 
-    /// One that is not in the table counts as dismissed.
+    /// A replica that is not in the table counts as dismissed.
     pub fn stage_of(&self, id: ReplicaId) -> ReplicaStage {
         self.get(id).map_or(ReplicaStage::Dismissed, |replica| replica.stage)
+    }
+
+    pub(super) fn check_invariants(&self) {
+        let newest = self.by_id.keys().next_back();
+        assert!(newest < Some(&self.next_id()), "invariant: a replica's id could be used again");
     }
 }

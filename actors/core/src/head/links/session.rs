@@ -1,22 +1,23 @@
-//! The two sequences between the head and one daemon.
+//! The streams that last as long as one daemon's membership.
 
 use std::sync::Arc;
 
-use rlaunch_wire::tree::{Ack, Order, Report, Segment};
-use rlaunch_wire::{DaemonId, frame};
+use rlaunch_wire::DaemonId;
+use rlaunch_wire::tree::{Order, PreloadedPiece, Report};
 
-use crate::delivery::{Arrival, Inbox, Outbox};
+use crate::stream::{MessageReceiver, Outbox};
 
 #[derive(Debug)]
 pub(super) struct Session {
     pub daemon: DaemonId,
     pub is_unreachable: bool,
-    /// The newest of the paths that it has spoken over.
+    /// The newest of the paths that the daemon has spoken over.
     pub path: u32,
     pub orders: Outbox<Arc<Order>>,
-    reports: Inbox,
-    /// The start of a large report's frame.
-    partial_report: Vec<u8>,
+    pub reports: MessageReceiver<Report>,
+    pub preloaded_pieces: MessageReceiver<PreloadedPiece>,
+    /// The daemon's calls with a lower serial number are open, or have ended.
+    pub calls_opened: u64,
 }
 
 impl Session {
@@ -26,30 +27,15 @@ impl Session {
             is_unreachable: false,
             path: 0,
             orders: Outbox::starting_at(first_order),
-            reports: Inbox::default(),
-            partial_report: Vec::new(),
+            reports: MessageReceiver::default(),
+            preloaded_pieces: MessageReceiver::default(),
+            calls_opened: 0,
         }
     }
 
-    /// Returns the report that is now whole, and the answer to send.
-    pub fn receive_report(&mut self, segment: Segment<Report>) -> (Option<Report>, Option<Ack>) {
-        if self.reports.is_skipped_by(&segment) {
-            self.partial_report = Vec::new();
-        }
-        let (report, wants_ack) = match self.reports.accept(segment) {
-            Arrival::Next(Report::Piece { bytes, is_last }) => {
-                self.partial_report.extend(bytes);
-                // Not consumed yet, so that the daemon keeps all its pieces for a new head.
-                if !is_last {
-                    return (None, Some(self.reports.ack()));
-                }
-                (frame::read(&mut &std::mem::take(&mut self.partial_report)[..]).ok(), true)
-            }
-            Arrival::Next(report) => (Some(report), false),
-            Arrival::Probed(ack) => return (None, Some(ack)),
-            Arrival::OutOfTurn => return (None, None),
-        };
-        self.reports.consume_up_to(self.reports.received());
-        (report, wants_ack.then(|| self.reports.ack()))
+    pub fn check_invariants(&self) {
+        self.orders.check_invariants();
+        self.reports.check_invariants();
+        self.preloaded_pieces.check_invariants();
     }
 }

@@ -6,87 +6,122 @@ use std::collections::{BTreeMap, BTreeSet};
 use rlaunch_wire::PartId;
 use rlaunch_wire::pmix::{Caller, Collective, WorldRank};
 
+type RoundId = u64;
+
 #[derive(Debug, Default)]
 pub(super) struct Collectives {
-    by_id: BTreeMap<u64, Round>,
-    /// Parts by name rather than a count, so that one that dies can be struck off.
-    awaited: BTreeSet<(PartId, u64)>,
-    joined: BTreeMap<Caller, u64>,
-    last_id: u64,
+    rounds: BTreeMap<RoundId, Round>,
+    /// The parts that each round waits for, by name, so that one that dies can be struck off.
+    awaited: BTreeSet<(PartId, RoundId)>,
+    joined: BTreeMap<Caller, RoundId>,
+    last_id: RoundId,
 }
 
 #[derive(Debug)]
 struct Round {
-    kind: Collective,
-    procs: Vec<WorldRank>,
-    callers: Vec<Caller>,
+    gathering: Gathering,
+    /// How many entries it has in [`Collectives::awaited`].
     missing: usize,
 }
 
-#[derive(Debug, PartialEq)]
-pub(super) struct Complete {
+/// One collective, and the calls that have joined it.
+#[derive(Debug)]
+pub(super) struct Gathering {
     pub kind: Collective,
-    pub procs: Vec<WorldRank>,
+    /// Sorted, so that callers who list them in different orders meet.
+    pub members: Vec<WorldRank>,
     pub callers: Vec<Caller>,
 }
 
 impl Collectives {
-    /// If the caller is the first, `members` says which parts must follow.
+    /// Returns the gathering if the caller is its last. If it is the first, `parts_of` says which
+    /// parts must follow.
     pub fn join(
         &mut self,
         caller: Caller,
         kind: Collective,
-        mut procs: Vec<WorldRank>,
-        members: impl FnOnce(&[WorldRank]) -> Vec<PartId>,
-    ) -> Option<Complete> {
-        procs.sort_unstable();
-        let is_it = |id: &u64| self.by_id[id].kind == kind && self.by_id[id].procs == procs;
-        let known = self.awaiting(caller.part).find(is_it);
-        let id = known.unwrap_or_else(|| {
-            self.last_id += 1;
-            let members = members(&procs);
-            self.awaited.extend(members.iter().map(|&part| (part, self.last_id)));
-            self.by_id.insert(
-                self.last_id,
-                Round { kind, procs, callers: Vec::new(), missing: members.len() },
-            );
-            self.last_id
+        mut members: Vec<WorldRank>,
+        parts_of: impl FnOnce(&[WorldRank]) -> Vec<PartId>,
+    ) -> Option<Gathering> {
+        members.sort_unstable();
+        let known = self.rounds_awaiting(caller.part).find(|id| {
+            let gathering = &self.rounds[id].gathering;
+            gathering.kind == kind && gathering.members == members
         });
-        self.by_id.get_mut(&id)?.callers.push(caller);
+        let id = known.unwrap_or_else(|| {
+            let parts = parts_of(&members);
+            self.open(Gathering { kind, members, callers: Vec::new() }, &parts)
+        });
+
+        self.rounds.get_mut(&id)?.gathering.callers.push(caller);
         self.joined.insert(caller, id);
         self.count_off(caller.part, id)
     }
 
-    /// The part will make no more calls.
-    pub fn strike(&mut self, part: PartId) -> Vec<Complete> {
-        let ids = Vec::from_iter(self.awaiting(part));
+    /// The part will make no more calls. Returns the gatherings that waited only for it.
+    pub fn strike(&mut self, part: PartId) -> Vec<Gathering> {
+        let ids = Vec::from_iter(self.rounds_awaiting(part));
         ids.into_iter().filter_map(|id| self.count_off(part, id)).collect()
     }
 
     /// The caller has run out of time, and may call again.
     pub fn withdraw(&mut self, caller: Caller) {
         let Some(id) = self.joined.remove(&caller) else { return };
-        let Some(round) = self.by_id.get_mut(&id) else { return };
-        round.callers.retain(|&known| known != caller);
-        round.missing += usize::from(self.awaited.insert((caller.part, id)));
-        if round.callers.is_empty() {
-            self.by_id.remove(&id);
-            self.awaited.retain(|&(_, of)| of != id);
+        let Some(round) = self.rounds.get_mut(&id) else { return };
+        round.gathering.callers.retain(|&known| known != caller);
+        if self.awaited.insert((caller.part, id)) {
+            round.missing += 1;
+        }
+
+        if round.gathering.callers.is_empty() {
+            self.rounds.remove(&id);
+            self.awaited.retain(|&(_, round)| round != id);
         }
     }
 
-    fn awaiting(&self, part: PartId) -> impl Iterator<Item = u64> {
-        self.awaited.range((part, 0)..=(part, u64::MAX)).map(|&(_, id)| id)
+    pub fn check_invariants(&self) {
+        let mut all_missing = 0;
+        let mut all_callers = 0;
+        for (id, round) in &self.rounds {
+            let awaited = self.awaited.iter().filter(|(_, round)| round == id).count();
+            assert_eq!(round.missing, awaited, "invariant: a collective miscounts its members");
+            assert!(round.missing > 0, "invariant: a complete collective is still under way");
+            for caller in &round.gathering.callers {
+                assert_eq!(self.joined.get(caller), Some(id), "invariant: a caller is not indexed");
+            }
+            all_missing += round.missing;
+            all_callers += round.gathering.callers.len();
+        }
+        assert_eq!(self.awaited.len(), all_missing, "invariant: a member outlives its collective");
+        assert_eq!(self.joined.len(), all_callers, "invariant: a caller outlives its collective");
     }
 
-    fn count_off(&mut self, part: PartId, id: u64) -> Option<Complete> {
-        let round = self.by_id.get_mut(&id)?;
-        round.missing -= usize::from(self.awaited.remove(&(part, id)));
+    fn open(&mut self, gathering: Gathering, parts: &[PartId]) -> RoundId {
+        self.last_id += 1;
+        let id = self.last_id;
+        self.awaited.extend(parts.iter().map(|&part| (part, id)));
+        self.rounds.insert(id, Round { gathering, missing: parts.len() });
+        id
+    }
+
+    fn rounds_awaiting(&self, part: PartId) -> impl Iterator<Item = RoundId> {
+        self.awaited.range((part, 0)..=(part, RoundId::MAX)).map(|&(_, id)| id)
+    }
+
+    /// Stops waiting for the part. Returns the gathering if that was the last.
+    fn count_off(&mut self, part: PartId, id: RoundId) -> Option<Gathering> {
+        let round = self.rounds.get_mut(&id)?;
+        if self.awaited.remove(&(part, id)) {
+            round.missing -= 1;
+        }
         if round.missing > 0 {
             return None;
         }
-        let Round { kind, procs, callers, .. } = self.by_id.remove(&id)?;
-        callers.iter().for_each(|caller| _ = self.joined.remove(caller));
-        Some(Complete { kind, procs, callers })
+
+        let gathering = self.rounds.remove(&id)?.gathering;
+        for caller in &gathering.callers {
+            self.joined.remove(caller);
+        }
+        Some(gathering)
     }
 }

@@ -11,6 +11,7 @@ use crate::head::context::Context;
 use crate::head::ledger::ExchangeStep;
 use crate::head::timer::HeadTimer;
 
+/// Records the message, and sends it to these parts' servers.
 pub(super) fn post(
     cx: &mut Context,
     parts: impl IntoIterator<Item = PartId>,
@@ -18,32 +19,34 @@ pub(super) fn post(
 ) {
     let parts = BTreeSet::from_iter(parts);
     if !parts.is_empty() {
-        cx.ledger.take_step(ExchangeStep::Posted(parts, Arc::new(message)));
+        cx.ledger.take_step(ExchangeStep::Posted { parts, message: Arc::new(message) });
         send(cx, cx.ledger.exchange.message_count);
     }
 }
 
-/// To those of the callers that have had no answer yet.
+/// Answers those of the callers that have had no answer yet.
 pub(super) fn respond(cx: &mut Context, callers: &[Caller], answer: Answer) {
-    let waiting =
-        callers.iter().filter(|caller| cx.ledger.exchange.unanswered.contains_key(caller));
-    let callers = Vec::from_iter(waiting.copied());
-    callers.iter().for_each(|&caller| cx.timers.cancel(HeadTimer::Call(caller)));
-    post(
-        cx,
-        Vec::from_iter(callers.iter().map(|caller| caller.part)),
-        PmixMessage::Answer(callers, answer),
-    );
+    let mut callers = callers.to_vec();
+    callers.retain(|caller| cx.ledger.exchange.unanswered.contains_key(caller));
+    for &caller in &callers {
+        cx.timers.cancel(HeadTimer::Call(caller));
+    }
+
+    let parts = Vec::from_iter(callers.iter().map(|caller| caller.part));
+    post(cx, parts, PmixMessage::Answer { callers, answer });
 }
 
+/// For a new head, which cannot know what has arrived.
 pub(super) fn repeat_all(cx: &mut Context) {
-    Vec::from_iter(cx.ledger.exchange.messages.keys().copied())
-        .into_iter()
-        .for_each(|number| send(cx, number));
+    let numbers = Vec::from_iter(cx.ledger.exchange.messages.keys().copied());
+    for number in numbers {
+        send(cx, number);
+    }
 }
 
 fn send(cx: &mut Context, number: u64) {
-    let (parts, message) = &cx.ledger.exchange.messages[&number];
-    let parts = Vec::from_iter(parts.iter().copied());
-    cx.links.order_parts(&parts, |attempt| Order::Pmix(attempt, number, message.clone()));
+    let posted = &cx.ledger.exchange.messages[&number];
+    let parts = Vec::from_iter(posted.unconfirmed.iter().copied());
+    let order = |attempt| Order::Pmix { attempt, number, message: posted.message.clone() };
+    cx.links.order_parts(&parts, order);
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rlaunch_wire::job::{JobKind, Program};
+use rlaunch_wire::job::Program;
 use rlaunch_wire::needs::When;
 use rlaunch_wire::pmix::{WorldHost, WorldLayout, WorldProgram, WorldRank};
 use rlaunch_wire::{AttemptId, PartId};
@@ -12,7 +12,8 @@ use crate::head::ledger::{ExchangeStep, Ledger, World};
 
 /// `None` if the world has ended.
 pub(super) fn describe(cx: &mut Context, id: AttemptId) -> Option<WorldLayout> {
-    let &World { role, first_rank, .. } = cx.ledger.jobs.get(id.job)?.worlds.get(&id)?;
+    let job = cx.ledger.jobs.get(id.job)?;
+    let &World { role, first_rank, .. } = job.worlds.get(&id)?;
     assign_node_ranks(cx, id);
 
     let job = &cx.ledger.jobs[id.job];
@@ -29,11 +30,13 @@ pub(super) fn describe(cx: &mut Context, id: AttemptId) -> Option<WorldLayout> {
         });
     }
     hosts.sort_by_key(|host| host.share.host_index);
+
+    let (_, any_part) = job.parts_of(id).next()?;
     Some(WorldLayout {
         id,
         role,
         first_rank,
-        attempt: job.parts_of(id).next()?.1.attempt,
+        attempt: any_part.attempt,
         universe_size: job.start.as_ref()?.universe_size,
         programs: job.programs_of(id).iter().map(describe_program).collect(),
         hosts,
@@ -61,12 +64,16 @@ fn assign_node_ranks(cx: &mut Context, world: AttemptId) {
     }
 }
 
+/// The start of the first gap among the host's node ranks that has room for `wanted` more.
 fn first_free_node_rank(ledger: &Ledger, part: PartId, wanted: u32) -> u32 {
-    let mut taken = Vec::from_iter(ledger.jobs.parts_on(part.position).filter_map(|other| {
-        let first = *ledger.exchange.first_node_ranks.get(&other)?;
-        Some(first..first + ledger.jobs.part(other)?.share.size())
-    }));
+    let mut taken = Vec::new();
+    for id in ledger.jobs.parts_on(part.position) {
+        let Some(&first) = ledger.exchange.first_node_ranks.get(&id) else { continue };
+        let Some(other) = ledger.jobs.part(id) else { continue };
+        taken.push(first..first + other.share.size());
+    }
     taken.sort_by_key(|range| range.start);
+
     let mut first = 0;
     for range in taken {
         if first + wanted <= range.start {
@@ -83,10 +90,11 @@ fn neighbours(ledger: &Ledger, part: PartId) -> Vec<WorldRank> {
     for other in ledger.jobs.parts_on(part.position).filter(|&other| other != part) {
         let job = &ledger.jobs[other.job()];
         let Some(world) = job.worlds.get(&other.attempt) else { continue };
-        if job.kind() != JobKind::Exec {
-            let ranks = job.parts[&other].running().map(|rank| rank - world.first_rank);
-            neighbours
-                .extend(ranks.map(|rank| WorldRank { world: other.attempt, rank: Some(rank) }));
+        if !job.kind().is_exec() {
+            for rank in job.parts[&other].running() {
+                let rank_in_world = rank - world.first_rank;
+                neighbours.push(WorldRank { world: other.attempt, rank: Some(rank_in_world) });
+            }
         }
     }
     neighbours

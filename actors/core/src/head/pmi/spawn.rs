@@ -3,21 +3,21 @@
 
 use std::path::Path;
 
-use rlaunch_wire::Rank;
 use rlaunch_wire::client::EventKind;
 use rlaunch_wire::cpus::Binding;
 use rlaunch_wire::env_edit::EnvEdit;
 use rlaunch_wire::job::{MAX_RANKS, Program};
-use rlaunch_wire::layout::{Demand, Layout, MapBy};
+use rlaunch_wire::layout::{Demand, HostSlots, Layout, MapBy};
 use rlaunch_wire::needs::{FolderUse, When};
 use rlaunch_wire::pmix::{Caller, Refusal, Role, SpawnRequest, WorldRank};
+use rlaunch_wire::{PartId, Rank};
 
 use crate::head::context::Context;
 use crate::head::events::{HeadEvent, PmiEvent};
-use crate::head::ledger::{ExchangeStep, World};
+use crate::head::ledger::{ExchangeStep, Job, World};
 use crate::head::scheduler::{Offers, Usage};
 use crate::placement::{self, PlacementError};
-use crate::text::count;
+use crate::wording;
 
 /// Adds the world to the ledger, and has it launched.
 pub(super) fn begin(
@@ -26,58 +26,78 @@ pub(super) fn begin(
     caller: Caller,
     request: SpawnRequest,
 ) -> Result<(), Refusal> {
-    let from = caller.part;
-    let id = from.job();
+    let id = caller.part.job();
     let job = &cx.ledger.jobs[id];
-    let parent = request.parent + job.first_rank_of(from.attempt);
-    let own = job.parts[&from].share.ranks().find(|&(rank, _)| rank == parent);
-    let (_, program) = own.filter(|_| !job.is_stopping()).ok_or(Refusal::NotStarted)?;
-    let model = &job.programs_of(from.attempt)[program];
+    if job.is_stopping() {
+        return Err(Refusal::NotStarted);
+    }
+    let parent_world = caller.part.attempt;
+    let parent = request.parent + job.first_rank_of(parent_world);
+    let parent_program = program_of(job, caller.part, parent).ok_or(Refusal::NotStarted)?;
 
     let layout = layout_for(cx, &job.request.layout, &request);
-    let placed = match place(cx, usage, &layout, job.next_rank()) {
-        Ok(placed) => placed,
-        Err(why) => {
-            let message = format!("rank {parent} could not spawn: {why}");
+    let mut world = match place(cx, usage, &layout, job.next_rank()) {
+        Ok(world) => world,
+        Err(error) => {
+            let message = wording::pmi::spawn_refused(parent, &error);
             cx.emit(HeadEvent::Pmi(id, PmiEvent::SpawnRefused(message)));
-            return Err(match why {
-                PlacementError::UnknownHost { .. } => Refusal::UnknownHost,
-                _ => Refusal::NoRoom,
-            });
+            return Err(refusal_for(&error));
         }
     };
-    let size: u32 = placed.homes.iter().map(|(_, share)| share.size()).sum();
-    let programs = request.programs.into_iter().map(|(program, _)| inherit_program(model, program));
-    let world = World {
-        role: Role::Spawned {
-            parent: WorldRank { world: from.attempt, rank: Some(request.parent) },
-        },
-        programs: programs.collect(),
-        is_unbound: request.is_unbound,
-        ..placed
-    };
-    cx.log_job(EventKind::JobSpawned, id, format!("rank {parent} spawned {}", count(size, "rank")));
+    let parent_in_world = WorldRank { world: parent_world, rank: Some(request.parent) };
+    world.role = Role::Spawned { parent: parent_in_world };
+    world.is_unbound = request.is_unbound;
+    for (program, _) in request.programs {
+        world.programs.push(inherit_program(parent_program, program));
+    }
+
+    let size = world.homes.iter().map(|(_, share)| share.size()).sum();
+    cx.log_job(EventKind::JobSpawned, id, wording::pmi::spawned(parent, size));
     let world = cx.ledger.add_world(id, world);
     cx.ledger.take_step(ExchangeStep::SpawnBegun { world, caller, parent });
     cx.emit(HeadEvent::Pmi(id, PmiEvent::Spawned(world)));
     Ok(())
 }
 
+/// `None` if the part has no such rank.
+fn program_of(job: &Job, part: PartId, wanted: Rank) -> Option<&Program> {
+    let (_, program) = job.parts[&part].share.ranks().find(|&(rank, _)| rank == wanted)?;
+    Some(&job.programs_of(part.attempt)[program])
+}
+
+fn refusal_for(error: &PlacementError) -> Refusal {
+    match error {
+        PlacementError::UnknownHost { .. } => Refusal::UnknownHost,
+        _ => Refusal::NoRoom,
+    }
+}
+
 /// What the request leaves open is as in the layout that the job was `given`.
 fn layout_for(cx: &Context, given: &Layout, request: &SpawnRequest) -> Layout {
-    let asked = || request.programs.iter().map(|(_, demand)| demand);
-    // As under Hydra, which goes on round its hosts.
-    let is_free = request.map_by.is_none() && asked().all(|demand| demand.hosts.is_empty());
+    // Hydra goes on round its hosts, unless the request says where its ranks are to run.
+    let names_hosts = request.programs.iter().any(|(_, demand)| !demand.hosts.is_empty());
+    let is_free = request.map_by.is_none() && !names_hosts;
     let takes_turns = is_free && given.map_by == MapBy::Cycle && given.oversubscribe;
-    let turns = given.demands.last().filter(|_| takes_turns).map_or(&[][..], |last| &last.turns);
-    let demands = asked().map(|demand| Demand { turns: turns.to_vec(), ..demand.clone() });
+    let turns = match given.demands.last() {
+        Some(last) if takes_turns => last.turns.clone(),
+        _ => Vec::new(),
+    };
+
+    let mut demands = Vec::new();
+    for (_, asked) in &request.programs {
+        let mut demand = Demand { turns: turns.clone(), ..asked.clone() };
+        if demand.hosts.is_empty() {
+            demand.hosts = inherited_hosts(cx, given);
+        }
+        demands.push(demand);
+    }
+
+    let inherits_mapping = takes_turns || given.map_by == MapBy::Node;
+    let default_mapping = if inherits_mapping { given.map_by } else { MapBy::Slot };
     let binding = given.binding.filter(|_| !request.is_unbound);
     Layout {
-        demands: demands.map(|demand| inherit_hosts(cx, given, demand)).collect(),
-        map_by: request.map_by.unwrap_or(match given.map_by {
-            inherited if takes_turns || inherited == MapBy::Node => inherited,
-            _ => MapBy::Slot,
-        }),
+        demands,
+        map_by: request.map_by.unwrap_or(default_mapping),
         slots_are_limits: given.slots_are_limits,
         oversubscribe: request.oversubscribe || given.oversubscribe,
         binding: binding.map(|binding| Binding { may_overload: true, ..binding.for_any_number() }),
@@ -85,6 +105,21 @@ fn layout_for(cx: &Context, given: &Layout, request: &SpawnRequest) -> Layout {
     }
 }
 
+/// A job that was confined to some hosts spawns on those of them that are up. Empty means any host.
+fn inherited_hosts(cx: &Context, given: &Layout) -> Vec<HostSlots> {
+    let mut hosts = Vec::new();
+    if given.demands.iter().any(|demand| demand.hosts.is_empty()) {
+        return hosts;
+    }
+    for HostSlots { name, .. } in given.demands.iter().flat_map(|demand| &demand.hosts) {
+        if cx.ledger.hosts.find(name).is_some_and(|host| cx.is_up(host)) {
+            hosts.push(HostSlots::all_of(name));
+        }
+    }
+    hosts
+}
+
+/// A world that has only its places.
 fn place(
     cx: &Context,
     usage: &Usage,
@@ -93,43 +128,41 @@ fn place(
 ) -> Result<World, PlacementError> {
     let mut hosts = Offers::new(cx, |host| usage.by_all(host));
     // Most of what is in use is this job's own.
-    hosts.offers.iter_mut().for_each(|offer| offer.rivals = 0);
-    let placement = placement::place_after(ranks_so_far, layout, &hosts.offers)?;
-    match placement.hosts.len() as u64 + u64::from(ranks_so_far) {
-        ranks if ranks > MAX_RANKS.into() => Err(PlacementError::TooManyRanks(ranks)),
-        _ => Ok(World {
-            homes: hosts.homes(&placement),
-            process_mapping: placement.process_mapping(&placement.shares()),
-            ..World::default()
-        }),
+    for offer in &mut hosts.offers {
+        offer.rivals = 0;
     }
+    let placement = placement::place_after(ranks_so_far, layout, &hosts.offers)?;
+
+    let ranks = placement.hosts.len() as u64 + u64::from(ranks_so_far);
+    if ranks > MAX_RANKS.into() {
+        return Err(PlacementError::TooManyRanks(ranks));
+    }
+    Ok(World {
+        homes: hosts.homes(&placement),
+        process_mapping: placement.process_mapping(&placement.shares()),
+        ..World::default()
+    })
 }
 
+/// The program that was asked for, with its parent's environment and directory beneath its own.
 fn inherit_program(parent: &Program, program: Program) -> Program {
     let as_directory = match parent.folder.as_directory {
         When::Always if !program.directory.is_empty() => When::Never,
         inherited => inherited,
     };
+
     // Edits come last, so the parent's would undo what the request sets.
     let is_kept = |edit: &&EnvEdit| program.env.iter().all(|(name, _)| *name != edit.name);
-    let inherited_edits = parent.env_edits.iter().filter(is_kept).cloned();
+    let mut env_edits = Vec::from_iter(parent.env_edits.iter().filter(is_kept).cloned());
+    env_edits.extend(program.env_edits);
+
+    let mut env = parent.env.clone();
+    env.extend(program.env);
     Program {
-        env_edits: inherited_edits.chain(program.env_edits).collect(),
-        argv: program.argv,
-        pmi_keys: program.pmi_keys,
-        fallbacks: program.fallbacks,
-        env: [parent.env.clone(), program.env].concat(),
+        env,
+        env_edits,
         directory: Path::new(&parent.directory).join(program.directory).into(),
         folder: FolderUse { as_directory, ..program.folder },
+        ..program
     }
-}
-
-/// A job that was confined to some hosts spawns on those.
-fn inherit_hosts(cx: &Context, job: &Layout, mut demand: Demand) -> Demand {
-    if demand.hosts.is_empty() && job.demands.iter().all(|own| !own.hosts.is_empty()) {
-        let hosts = job.demands.iter().flat_map(|own| &own.hosts).map(|(name, _)| name);
-        let up = hosts.filter(|name| cx.ledger.hosts.find(name).is_some_and(|at| cx.is_up(at)));
-        demand.hosts = up.map(|name| (name.clone(), None)).collect();
-    }
-    demand
 }

@@ -1,5 +1,5 @@
 use rlaunch_wire::job::JobRequest;
-use rlaunch_wire::pmix::Publication;
+use rlaunch_wire::pmix::{Call, Collective, PmixRequest, Publication, WorldRank};
 use rlaunch_wire::policy::OnFailure;
 use rlaunch_wire::tree::Order;
 
@@ -32,7 +32,10 @@ impl Bench {
     fn call(&mut self, part: usize, number: u64, call: Call) -> Vec<(u32, PmixMessage)> {
         self.report(
             part,
-            JobReport::Pmix(PmixReport::Request(number, PmixRequest { call, timeout: None })),
+            JobReport::Pmix(PmixReport::Request {
+                number,
+                request: PmixRequest { call, timeout: None },
+            }),
         );
         self.sent()
     }
@@ -56,7 +59,7 @@ impl Bench {
         let orders = testing::orders(&mut self.cx).into_iter();
         orders
             .filter_map(|(host, order)| match order {
-                Order::Pmix(.., message) => Some((host, (*message).clone())),
+                Order::Pmix { message, .. } => Some((host, (*message).clone())),
                 _ => None,
             })
             .collect()
@@ -70,15 +73,18 @@ impl Bench {
 #[test]
 fn a_fence_counts_each_request_once() {
     let mut bench = Bench::new();
-    let fence =
-        |data: &'static str| Call::Gather(Collective::Fence, vec![bench.proc(None)], data.into());
+    let fence = |data: &'static str| Call::Gather {
+        collective: Collective::Fence,
+        members: vec![bench.proc(None)],
+        data: data.into(),
+    };
     let [a, b, c] = ["a", "b", "c"].map(fence);
     for (part, call) in [(0, a.clone()), (0, a), (1, b)] {
         assert_eq!(bench.call(part, 0, call), []);
     }
     let answers = bench.call(2, 0, c);
     assert!(
-        matches!(&answers[..], [(1, PmixMessage::Answer(_, Answer::Gathered(data, _))), _, _] if data == "abc")
+        matches!(&answers[..], [(1, PmixMessage::Answer { answer: Answer::Gathered { data, .. }, .. }), _, _] if data == "abc")
     );
 }
 
@@ -89,15 +95,19 @@ fn a_fence_does_not_wait_for_a_part_that_has_ended_and_succeeds_only_under_ulfm(
         request.launch.pmix.ulfm = ulfm;
         let mut bench = Bench::of(request);
         for (part, data) in [(0, "a"), (1, "b")] {
-            let fence = Call::Gather(Collective::Fence, vec![bench.proc(None)], data.into());
+            let fence = Call::Gather {
+                collective: Collective::Fence,
+                members: vec![bench.proc(None)],
+                data: data.into(),
+            };
             assert_eq!(bench.call(part, 0, fence), []);
         }
         let answers = bench.end_part(2);
-        let [(1, PmixMessage::Answer(_, answer)), (2, _)] = &answers[..] else {
+        let [(1, PmixMessage::Answer { answer, .. }), (2, _)] = &answers[..] else {
             panic!("{answers:?}")
         };
         if ulfm {
-            assert!(matches!(answer, Answer::Gathered(data, _) if data == "ab"));
+            assert!(matches!(answer, Answer::Gathered { data, .. } if data == "ab"));
         } else {
             assert_eq!(*answer, Answer::Refused(Refusal::MemberMissing));
         }
@@ -109,13 +119,13 @@ fn a_fetch_goes_to_the_ranks_host_and_fails_only_when_that_part_ends() {
     let mut bench = Bench::new();
     assert!(matches!(
         bench.call(0, 0, Call::Fetch(bench.proc(Some(3))))[..],
-        [(2, PmixMessage::Fetch(_, 3))]
+        [(2, PmixMessage::Fetch { rank: 3, .. })]
     ));
     assert_eq!(bench.end_part(2), []);
     for refused in [bench.end_part(1), bench.call(0, 1, Call::Fetch(bench.proc(Some(6))))] {
         assert!(matches!(
             refused[..],
-            [(1, PmixMessage::Answer(_, Answer::Refused(Refusal::NotFound)))]
+            [(1, PmixMessage::Answer { answer: Answer::Refused(Refusal::NotFound), .. })]
         ));
     }
 }
@@ -134,7 +144,7 @@ fn a_lookup_that_waits_is_answered_when_all_its_keys_are_there() {
     assert_eq!(bench.call(1, 0, publish("a")).len(), 1);
     let answers = bench.call(1, 1, publish("b"));
     assert!(
-        matches!(&answers[0], (1, PmixMessage::Answer(_, Answer::Found(found))) if found.len() == 2)
+        matches!(&answers[0], (1, PmixMessage::Answer { answer: Answer::Found(found), .. }) if found.len() == 2)
     );
 }
 
@@ -142,11 +152,17 @@ fn a_lookup_that_waits_is_answered_when_all_its_keys_are_there() {
 fn a_barrier_opens_when_all_hosts_are_in_it_and_fails_if_a_rank_has_gone_without_it() {
     let mut bench = Bench::new();
     (0..3).for_each(|part| bench.report(part, JobReport::Barrier(0)));
-    let release = Order::Release(bench.parts[0].attempt, 0);
+    let release = Order::Release { attempt: bench.parts[0].attempt, barrier: 0 };
     assert_eq!(testing::orders(&mut bench.cx), [1, 2, 3].map(|host| (host, release.clone())));
-    bench.hear(JobEvent::RankLeft(Culprit { part: bench.parts[2], rank: 5 }, 1));
+    bench.hear(JobEvent::RankLeft {
+        culprit: Culprit { part: bench.parts[2], rank: 5 },
+        barriers: 1,
+    });
     assert!(testing::events(&mut bench.cx).is_empty());
     bench.report(0, JobReport::Barrier(1));
     let events = testing::events(&mut bench.cx);
-    assert!(matches!(events[..], [HeadEvent::Pmi(_, PmiEvent::Stuck(Culprit { rank: 5, .. }, _))]));
+    assert!(matches!(
+        events[..],
+        [HeadEvent::Pmi(_, PmiEvent::Stuck { culprit: Culprit { rank: 5, .. }, .. })]
+    ));
 }

@@ -3,7 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rlaunch_wire::PartId;
-use rlaunch_wire::pmix::Caller;
+use rlaunch_wire::pmix::{Answer, Caller};
+
+use crate::head::ledger::Ledger;
+
+/// How far serving a call has got.
+pub(super) enum Progress {
+    Done(Answer),
+    /// The call is to be served again when this may have happened.
+    Awaits(Awaited),
+    /// The call has joined a collective or begun a spawn, whose end will answer it.
+    UnderWay,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Awaited {
@@ -30,23 +41,42 @@ impl WaitingCalls {
 
     pub fn remove(&mut self, caller: Caller) {
         let Some(awaited) = self.by_caller.remove(&caller) else { return };
-        let is_last = |callers: &mut BTreeSet<_>| callers.remove(&caller) && callers.is_empty();
-        if self.by_awaited.get_mut(&awaited).is_some_and(is_last) {
+        let Some(callers) = self.by_awaited.get_mut(&awaited) else { return };
+        callers.remove(&caller);
+        if callers.is_empty() {
             self.by_awaited.remove(&awaited);
         }
     }
 
+    /// Removes and returns the calls that wait for this.
     pub fn take(&mut self, awaited: &Awaited) -> BTreeSet<Caller> {
         let callers = self.by_awaited.remove(awaited).unwrap_or_default();
-        callers.iter().for_each(|caller| _ = self.by_caller.remove(caller));
+        for caller in &callers {
+            self.by_caller.remove(caller);
+        }
         callers
     }
 
     pub fn forget_calls_of(&mut self, part: PartId) {
-        let calls =
-            self.by_caller.range(Caller { part, number: 0 }..=Caller { part, number: u64::MAX });
-        Vec::from_iter(calls.map(|(&caller, _)| caller))
-            .into_iter()
-            .for_each(|caller| self.remove(caller));
+        let calls = self.by_caller.range(Caller::all_of(part));
+        let callers = Vec::from_iter(calls.map(|(&caller, _)| caller));
+        for caller in callers {
+            self.remove(caller);
+        }
+    }
+
+    pub fn check_invariants(&self, ledger: &Ledger) {
+        let mut waiting = 0;
+        for (awaited, callers) in &self.by_awaited {
+            assert!(!callers.is_empty(), "invariant: nobody waits for {awaited:?}");
+            for caller in callers {
+                let indexed = self.by_caller.get(caller);
+                assert_eq!(indexed, Some(awaited), "invariant: a waiting call is not indexed");
+                let is_open = ledger.exchange.unanswered.contains_key(caller);
+                assert!(is_open, "invariant: a call waits though it has been answered");
+            }
+            waiting += callers.len();
+        }
+        assert_eq!(self.by_caller.len(), waiting, "invariant: a call waits for nothing");
     }
 }

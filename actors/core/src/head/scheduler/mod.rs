@@ -8,7 +8,7 @@ mod usage;
 use std::collections::BTreeMap;
 
 use rlaunch_wire::client::{EventKind, HostState, Outcome};
-use rlaunch_wire::job::{JobKind, JobRequest};
+use rlaunch_wire::job::JobRequest;
 use rlaunch_wire::{JobId, Position, exit};
 
 pub use self::offers::Offers;
@@ -16,8 +16,9 @@ pub use self::usage::Usage;
 use super::context::Context;
 use super::events::{HeadEvent, HostEvent, QueueEvent};
 use super::ledger::{Change, LedgerEvent, Milestone, Record, Start};
-use crate::placement::{Offer, Placement, Shortfall, Use};
-use crate::text::count;
+use crate::cause::{Awaited, Reason};
+use crate::placement::{Offer, Placement, PlacementError, Shortfall, Use};
+use crate::wording;
 
 /// Each holds its submitter's environment, in memory and in the journal.
 const MAX_UNFINISHED_JOBS: usize = 10_000;
@@ -39,7 +40,7 @@ struct Blocked {
     shortfall: Shortfall,
     /// Each host's index among the offers that the shortfall knows.
     offers: BTreeMap<Position, usize>,
-    /// Whether anything has been freed since it was last tried.
+    /// Whether enough may have been freed since the job was last tried.
     is_worth_a_try: bool,
 }
 
@@ -47,7 +48,9 @@ impl Scheduler {
     pub fn new(cx: &Context) -> Self {
         let mut scheduler = Self::default();
         for (id, job) in cx.ledger.jobs.unfinished() {
-            job.claimed_hosts().for_each(|host| scheduler.update_usage(cx, id, host));
+            for host in job.claimed_hosts() {
+                scheduler.update_usage(cx, id, host);
+            }
         }
         scheduler
     }
@@ -56,36 +59,22 @@ impl Scheduler {
         &self.usage
     }
 
+    /// Puts the job in the ledger, or fails with what its user is to be told.
     pub fn submit(&self, cx: &mut Context, mut request: JobRequest) -> Result<JobId, Outcome> {
-        request.launch.needs.fabric.complete_with(&cx.settings.fabric);
-        if let Some(kill_wait) = cx.settings.slurm_kill_wait
-            && request.launch.has_default_grace
-        {
-            request.launch.kill_grace = request.launch.kill_grace.max(kill_wait);
-        }
-        let (programs, debugger) = (&request.launch.programs, &request.launch.debugging.debugger);
-        let is_complete = !programs.is_empty()
-            && programs.len() == request.layout.demands.len()
-            && programs.iter().chain(debugger).all(|program| !program.argv.is_empty());
-        if !is_complete {
-            return Err(Outcome::failure(exit::USAGE, "the job does not say what to run"));
-        } else if cx.ledger.jobs.unfinished().len() >= MAX_UNFINISHED_JOBS {
-            let message = format!(
-                "this DVM is at its limit of {MAX_UNFINISHED_JOBS} unfinished jobs; wait for some to end"
-            );
-            return Err(Outcome::failure(exit::FAILED, message));
-        } else if let Some(error) = &self.journal_error {
-            return Err(Outcome::failure(exit::FAILED, format!("the job was not taken: {error}")));
-        }
+        add_dvm_settings(cx, &mut request);
+        self.check_admissible(cx, &request)?;
+
         // Until the hosts are up, nobody knows how many cores they have.
-        let is_exec = request.launch.kind == JobKind::Exec && cx.is_running();
-        if cx.is_running() && !is_exec {
-            check_feasible(cx, &request).map_err(|why| Outcome::failure(exit::USAGE, why))?;
+        let takes_slots = request.launch.kind.takes_slots();
+        if cx.is_running() && takes_slots {
+            check_feasible(cx, &request)
+                .map_err(|error| Outcome::failure(exit::USAGE, error.to_string()))?;
         }
+
         cx.ledger.commit(Record::Submitted(request.into()));
         let id = cx.ledger.jobs.newest();
         cx.mark(id, Milestone::Submitted);
-        if is_exec {
+        if cx.is_running() && !takes_slots {
             let event = start_at_once(cx, id);
             cx.emit(HeadEvent::Queue(id, event));
         }
@@ -95,30 +84,35 @@ impl Scheduler {
     /// Says how many jobs are ahead of this one, if it is queued behind any.
     pub fn tell_place_in_queue(&self, cx: &mut Context, id: JobId) {
         let queue = &cx.ledger.jobs.queued;
+        if !queue.contains(&id) {
+            return;
+        }
         // Counted from the back, which is where a job that has just come stands.
-        let ahead = if queue.contains(&id) { queue.len() - queue.range(id..).count() } else { 0 };
+        let ahead = queue.len() - queue.range(id..).count();
         if ahead > 0 {
-            let awaited = format!("{} ahead of it", count(ahead, "job"));
-            cx.emit(HeadEvent::Queue(id, QueueEvent::Waiting(awaited)));
+            cx.emit(HeadEvent::Queue(id, QueueEvent::Waiting(Awaited::JobsAhead(ahead))));
         }
     }
 
     /// Jobs that run are worth more than a journal, so they go on. New ones are refused.
     pub fn handle_journal(&mut self, cx: &mut Context, health: Result<(), String>) {
-        match (std::mem::replace(&mut self.journal_error, health.clone().err()), health) {
-            (None, Err(error)) => cx.log(EventKind::JournalFailed, None, None, error),
+        match (&self.journal_error, &health) {
+            (None, Err(error)) => cx.log(EventKind::JournalFailed, None, None, error.clone()),
             (Some(_), Ok(())) => {
-                let message = "the journal can be written again".into();
+                let message = wording::jobs::JOURNAL_RESTORED.into();
                 cx.log(EventKind::JournalRestored, None, None, message);
             }
             _ => {}
         }
+        self.journal_error = health.err();
     }
 
     pub fn handle_event(&mut self, cx: &Context, event: &HeadEvent) {
         match event {
-            HeadEvent::Ledger(LedgerEvent::Claims(job, hosts)) => {
-                hosts.iter().for_each(|&host| self.update_usage(cx, *job, host));
+            HeadEvent::Ledger(LedgerEvent::Claims { job, hosts }) => {
+                for &host in hosts {
+                    self.update_usage(cx, *job, host);
+                }
             }
             HeadEvent::Host(host, HostEvent::Changed) => {
                 self.usage.update_host(&cx.ledger, *host);
@@ -134,50 +128,74 @@ impl Scheduler {
         let Some(&id) = cx.ledger.jobs.queued.first().filter(|_| cx.is_running()) else {
             return false;
         };
-        let event = match &self.blocked {
-            _ if does_restart_wait => match self.told_of_restart.replace(id) == Some(id) {
-                true => return false,
-                false => QueueEvent::Waiting("an earlier job to restart".into()),
-            },
-            Some(blocked) if blocked.job == id && !blocked.is_worth_a_try => return false,
-            _ => self.try_to_place(cx, id),
+        let event = if does_restart_wait {
+            if self.told_of_restart == Some(id) {
+                return false;
+            }
+            self.told_of_restart = Some(id);
+            QueueEvent::Waiting(Awaited::EarlierRestart)
+        } else if self.is_still_blocked(id) {
+            return false;
+        } else {
+            self.try_to_place(cx, id)
         };
         cx.emit(HeadEvent::Queue(id, event));
         true
+    }
+
+    pub fn check_invariants(&self, cx: &Context) {
+        self.usage.check_invariants(&cx.ledger);
+    }
+
+    fn check_admissible(&self, cx: &Context, request: &JobRequest) -> Result<(), Outcome> {
+        if !says_what_to_run(request) {
+            Err(Outcome::failure(exit::USAGE, wording::jobs::NOTHING_TO_RUN))
+        } else if cx.ledger.jobs.unfinished().len() >= MAX_UNFINISHED_JOBS {
+            Err(Outcome::failure(exit::FAILED, wording::jobs::too_many_jobs(MAX_UNFINISHED_JOBS)))
+        } else if let Some(error) = &self.journal_error {
+            Err(Outcome::failure(exit::FAILED, wording::jobs::not_taken(error)))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn is_still_blocked(&self, job: JobId) -> bool {
+        self.blocked.as_ref().is_some_and(|blocked| blocked.job == job && !blocked.is_worth_a_try)
     }
 
     fn try_to_place(&mut self, cx: &mut Context, job: JobId) -> QueueEvent {
         let request = &cx.ledger.jobs[job].request;
         let hosts = Offers::new(cx, |host| self.usage.by_all(host));
         self.blocked = None;
-        let placement = match request.launch.kind.is_task_list() {
-            // It takes its slots as they fall free.
-            true if check_feasible(cx, request).is_ok() => Ok(Placement::default()),
-            _ => hosts.place(cx, request),
-        };
-        let error = match placement {
+
+        // A task list starts with no slot, and takes them as they fall free.
+        let needs_no_slot =
+            request.launch.kind.is_task_list() && check_feasible(cx, request).is_ok();
+        let placed =
+            if needs_no_slot { Ok(Placement::default()) } else { hosts.place(cx, request) };
+        let error = match placed {
             Ok(placement) => {
                 let start = hosts.start(cx, job, &placement);
                 return begin(cx, job, start);
             }
             Err(error) => error,
         };
-        match check_feasible(cx, request) {
-            Ok(()) => {
-                let shortfall = Shortfall::new(&request.layout, &hosts.offers, &error);
-                let offers = hosts.positions.into_iter().zip(0..).collect();
-                self.blocked = Some(Blocked { job, shortfall, offers, is_worth_a_try: false });
-                QueueEvent::Waiting("free slots on hosts that are up".into())
-            }
-            Err(why) if cx.settings.standing => QueueEvent::Unplaceable(format!(
-                "hosts have left the DVM since the job came: {why}"
-            )),
-            Err(why) => QueueEvent::Unplaceable(why),
+
+        if let Err(error) = check_feasible(cx, request) {
+            // A standing DVM took the job only because it was feasible then.
+            let have_hosts_left = cx.settings.mode.is_standing();
+            let why = error.to_string();
+            return QueueEvent::Unplaceable(Reason::Unplaceable { why, have_hosts_left });
         }
+        let shortfall = Shortfall::new(&request.layout, &hosts.offers, &error);
+        let offers = hosts.positions.into_iter().zip(0..).collect();
+        self.blocked = Some(Blocked { job, shortfall, offers, is_worth_a_try: false });
+        QueueEvent::Waiting(Awaited::Slots)
     }
 
     fn update_usage(&mut self, cx: &Context, job: JobId, position: Position) {
-        if self.usage.update(&cx.ledger, job, position)
+        let has_changed = self.usage.update(&cx.ledger, job, position);
+        if has_changed
             && let Some(blocked) = &mut self.blocked
             && let Some(&index) = blocked.offers.get(&position)
             && let Some(waiting) = cx.ledger.jobs.get(blocked.job)
@@ -190,6 +208,25 @@ impl Scheduler {
     }
 }
 
+/// Fills in what the request has left to the DVM.
+fn add_dvm_settings(cx: &Context, request: &mut JobRequest) {
+    let launch = &mut request.launch;
+    launch.needs.fabric.complete_with(&cx.settings.fabric);
+    if let Some(kill_wait) = cx.settings.slurm_kill_wait
+        && launch.has_default_grace
+    {
+        launch.kill_grace = launch.kill_grace.max(kill_wait);
+    }
+}
+
+fn says_what_to_run(request: &JobRequest) -> bool {
+    let programs = &request.launch.programs;
+    let debugger = &request.launch.debugging.debugger;
+    !programs.is_empty()
+        && programs.len() == request.layout.demands.len()
+        && programs.iter().chain(debugger).all(|program| !program.argv.is_empty())
+}
+
 fn begin(cx: &mut Context, job: JobId, start: Start) -> QueueEvent {
     cx.ledger.change_job(job, Change::Started(start));
     cx.mark(job, Milestone::Started);
@@ -200,13 +237,19 @@ fn begin(cx: &mut Context, job: JobId, start: Start) -> QueueEvent {
 fn start_at_once(cx: &mut Context, job: JobId) -> QueueEvent {
     let answers = |host| matches!(cx.host_state(host), HostState::Up | HostState::Cordoned);
     let hosts = Offers::of(cx, answers, |_| Use::default());
-    match hosts.place(cx, &cx.ledger.jobs[job].request).map(|it| hosts.start(cx, job, &it)) {
-        Ok(start) => begin(cx, job, start),
-        Err(error) => QueueEvent::Unplaceable(error.to_string()),
+    match hosts.place(cx, &cx.ledger.jobs[job].request) {
+        Ok(placement) => {
+            let start = hosts.start(cx, job, &placement);
+            begin(cx, job, start)
+        }
+        Err(error) => {
+            let why = error.to_string();
+            QueueEvent::Unplaceable(Reason::Unplaceable { why, have_hosts_left: false })
+        }
     }
 }
 
 /// Whether the job would fit if nothing else ran.
-fn check_feasible(cx: &Context, request: &JobRequest) -> Result<(), String> {
-    Offers::at_best(cx).place(cx, request).map(drop).map_err(|error| error.to_string())
+fn check_feasible(cx: &Context, request: &JobRequest) -> Result<(), PlacementError> {
+    Offers::at_best(cx).place(cx, request).map(drop)
 }

@@ -1,19 +1,20 @@
 //! Puts the DVM's hosts in the terms of [`crate::placement`], and a placement in the ledger's.
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
-use rlaunch_wire::job::{JobKind, JobRequest, MAX_RANKS, Share};
-use rlaunch_wire::layout::{HostSlots, Layout, UniverseSize};
+use rlaunch_wire::job::{JobRequest, MAX_RANKS, Share};
+use rlaunch_wire::layout::{Demand, HostSlots, Layout, UniverseSize};
 use rlaunch_wire::{JobId, Position};
 
 use crate::head::context::Context;
-use crate::head::ledger::Start;
-use crate::placement::{self, Offer, Placement, PlacementError, Use};
+use crate::head::ledger::{Job, Start};
+use crate::placement::{self, Offer, Placement, PlacementError, Rooms, Use};
 
 /// Hosts that may take ranks, in the user's order.
 pub struct Offers<'a> {
     pub positions: Vec<Position>,
+    /// One for each of `positions`.
     pub offers: Vec<Offer<'a>>,
 }
 
@@ -33,9 +34,14 @@ impl<'a> Offers<'a> {
         is_usable: impl Fn(Position) -> bool,
         used: impl Fn(Position) -> Use,
     ) -> Self {
-        let hosts = cx.ledger.hosts.listed().filter(|&(position, _)| is_usable(position));
-        let (positions, offers) =
-            hosts.map(|(at, host)| (at, Offer::new(&host.spec, host.shape(), used(at)))).unzip();
+        let mut positions = Vec::new();
+        let mut offers = Vec::new();
+        for (position, host) in cx.ledger.hosts.listed() {
+            if is_usable(position) {
+                positions.push(position);
+                offers.push(Offer::new(&host.spec, host.shape(), used(position)));
+            }
+        }
         Self { positions, offers }
     }
 
@@ -47,10 +53,18 @@ impl<'a> Offers<'a> {
     ) -> Result<Placement, PlacementError> {
         let mut layout = self.narrow(cx, &job.layout);
         // A task list takes what room there is.
-        if job.launch.kind == JobKind::Tasks {
+        if job.launch.kind.has_runners() {
             layout.to_mut().demands[0].ranks.get_or_insert(1);
         }
         placement::place_job(&layout, job.launch.stdin, &self.offers)
+    }
+
+    /// The room on these hosts for more ranks of a job that has `own_slots` there already.
+    pub fn rooms_for(&self, job: &'a Job, own_slots: impl Fn(Position) -> u32) -> Rooms<'a> {
+        let indexes = 0..self.positions.len();
+        let latecomers = Vec::from_iter(indexes.filter(|&at| job.is_latecomer(self.positions[at])));
+        let own = self.positions.iter().copied().map(own_slots).collect();
+        Rooms::new(&job.request.layout, self.offers.clone(), own, &latecomers)
     }
 
     /// The layout without its hosts that are away, if it can spare them. Each uses up a spare, so
@@ -60,22 +74,24 @@ impl<'a> Offers<'a> {
             return Cow::Borrowed(layout);
         }
         let away = self.away(cx, layout);
-        let absent = |(name, _): &HostSlots| {
-            cx.ledger.hosts.find(name).is_some_and(|host| away.contains(&host))
+        let is_away = |named: &HostSlots| {
+            cx.ledger.hosts.find(&named.name).is_some_and(|host| away.contains(&host))
         };
-        let is_named = layout.demands.iter().flat_map(|demand| &demand.hosts).any(absent);
-        let is_left_bare = (layout.demands.iter())
-            .any(|demand| !demand.hosts.is_empty() && demand.hosts.iter().all(absent));
-        if is_left_bare
-            || (layout.host_count.is_none() && is_named && away.len() > layout.spares as usize)
-        {
+
+        let loses_all =
+            |demand: &Demand| !demand.hosts.is_empty() && demand.hosts.iter().all(is_away);
+        let loses_any = |demand: &Demand| demand.hosts.iter().any(is_away);
+        let lacks_spares = layout.host_count.is_none() && away.len() > layout.spares as usize;
+        let demands = || layout.demands.iter();
+        if demands().any(loses_all) || (lacks_spares && demands().any(loses_any)) {
             return Cow::Borrowed(layout);
         }
-        let mut layout =
-            Layout { spares: layout.spares.saturating_sub(away.len() as u32), ..layout.clone() };
+
+        let mut layout = layout.clone();
+        layout.spares = layout.spares.saturating_sub(away.len() as u32);
         for demand in &mut layout.demands {
-            demand.hosts.retain(|host| !absent(host));
-            demand.turns.retain(|host| !absent(host));
+            demand.hosts.retain(|host| !is_away(host));
+            demand.turns.retain(|host| !is_away(host));
         }
         Cow::Owned(layout)
     }
@@ -83,38 +99,50 @@ impl<'a> Offers<'a> {
     /// The hosts that the job would count on, and that are not on offer. A drained one has left for
     /// good, unless the job names it.
     pub fn away(&self, cx: &Context, layout: &Layout) -> BTreeSet<Position> {
-        let (hosts, offered) = (&cx.ledger.hosts, BTreeSet::from_iter(&self.positions));
+        let hosts = &cx.ledger.hosts;
         let named = layout.demands.iter().flat_map(|demand| &demand.hosts);
-        let takes_any = layout.demands.iter().any(|demand| demand.hosts.is_empty());
-        let any =
-            hosts.listed().filter(|(_, host)| takes_any && !host.is_leaving()).map(|(at, _)| at);
-        let counted = named.filter_map(|(name, _)| hosts.find(name)).chain(any);
-        counted.filter(|host| !offered.contains(host)).collect()
+        let mut counted_on = BTreeSet::from_iter(named.filter_map(|host| hosts.find(&host.name)));
+        if layout.demands.iter().any(|demand| demand.hosts.is_empty()) {
+            let staying = hosts.listed().filter(|(_, host)| !host.is_leaving());
+            counted_on.extend(staying.map(|(position, _)| position));
+        }
+        for offered in &self.positions {
+            counted_on.remove(offered);
+        }
+        counted_on
     }
 
     pub fn homes(&self, placement: &Placement) -> Vec<(Position, Share)> {
-        placement.shares().into_iter().map(|(at, share)| (self.positions[at], share)).collect()
+        self.on_hosts(placement.shares())
     }
 
     /// The record that starts all the job's ranks in these places, for the first time or again.
     pub fn start(&self, cx: &Context, id: JobId, placement: &Placement) -> Start {
         let job = &cx.ledger.jobs[id];
-        let slots =
-            self.offers.iter().map(|offer| u64::from(placement::slots(&job.request.layout, offer)));
-        let (shares, size) = (placement.shares(), placement.hosts.len() as u32);
-        let slots = slots.sum::<u64>().clamp(size.into(), MAX_RANKS.into()) as u32;
+        let shares = placement.shares();
+        let size = placement.hosts.len() as u32;
         Start {
             attempt: cx.ledger.jobs.next_attempt(id),
             since: job.start.as_ref().map_or(cx.now, |last| last.since),
             size,
-            universe_size: match job.request.layout.universe_size {
-                UniverseSize::Slots => slots,
-                UniverseSize::Fixed(size) => size,
-            },
+            universe_size: self.universe_size(&job.request.layout, size),
             process_mapping: placement.process_mapping(&shares),
-            homes: shares.into_iter().map(|(at, share)| (self.positions[at], share)).collect(),
-            charges: VecDeque::new(),
-            omen: None,
+            homes: self.on_hosts(shares),
         }
+    }
+
+    fn universe_size(&self, layout: &Layout, ranks: u32) -> u32 {
+        match layout.universe_size {
+            UniverseSize::Fixed(size) => size,
+            UniverseSize::Slots => {
+                let slots = self.offers.iter().map(|offer| placement::slots(layout, offer));
+                slots.fold(0, u32::saturating_add).clamp(ranks, MAX_RANKS)
+            }
+        }
+    }
+
+    /// The shares are keyed by the index of their offer.
+    fn on_hosts(&self, shares: BTreeMap<usize, Share>) -> Vec<(Position, Share)> {
+        shares.into_iter().map(|(offer, share)| (self.positions[offer], share)).collect()
     }
 }

@@ -1,10 +1,10 @@
 use rlaunch_wire::cpus::Shape;
 use rlaunch_wire::host::Slots;
-use rlaunch_wire::layout::{Demand, Layout, MapBy};
+use rlaunch_wire::layout::{Demand, HostSlots, Layout, MapBy};
 use rlaunch_wire::policy::OnFailure;
 
 use super::*;
-use crate::head::ledger::{DrainStep, Intent};
+use crate::head::ledger::{DrainStep, Intent, Transition};
 use crate::head::testing;
 use crate::placement;
 use crate::placement::Use;
@@ -12,7 +12,20 @@ use crate::placement::Use;
 /// What the scheduler decides, once it has heard of all changes.
 fn decide(scheduler: &mut Scheduler, cx: &mut Context, does_restart_wait: bool) -> Option<String> {
     cx.take_events().iter().for_each(|event| scheduler.handle_event(cx, event));
-    scheduler.step(cx, does_restart_wait).then(|| format!("{:?}", testing::events(cx)))
+    if !scheduler.step(cx, does_restart_wait) {
+        return None;
+    }
+    let events = testing::events(cx);
+    let words = match &events[..] {
+        [HeadEvent::Queue(job, QueueEvent::Waiting(awaited))] => {
+            wording::jobs::waiting(*job, *awaited)
+        }
+        [HeadEvent::Queue(_, QueueEvent::Unplaceable(reason))] => {
+            wording::verdicts::describe(reason)
+        }
+        _ => String::new(),
+    };
+    Some(format!("{events:?}{words}"))
 }
 
 #[test]
@@ -34,7 +47,9 @@ fn a_job_that_may_restart_keeps_its_slots_until_it_ends() {
     let mut cx = testing::running(1);
     let part = testing::start(&mut cx, testing::request(2, OnFailure::RestartJob))[0];
     let mut scheduler = Scheduler::new(&cx);
-    for (change, slots) in [(Change::PartEnded(part), 2), (Change::Ending, 0)] {
+    for (change, slots) in
+        [(Change::PartEnded(part), 2), (Change::Phase(Transition::Stopped(None)), 0)]
+    {
         cx.ledger.change_job(part.job(), change);
         decide(&mut scheduler, &mut cx, false);
         assert_eq!(scheduler.usage().by_all(part.position).slots, slots);
@@ -58,7 +73,8 @@ fn a_job_waits_for_a_cordoned_host_but_not_for_one_that_leaves() {
 fn a_shortfall_never_holds_back_a_job_that_fits() {
     let mut fitted = 0;
     for seed in 0..20_000 {
-        let (mut rng, mut specs) = (fastrand::Rng::with_seed(seed), testing::specs(3));
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut specs = testing::specs(3);
         for spec in &mut specs {
             let declared = Slots::Declared(rng.u32(1..5));
             spec.slots = if rng.u8(..4) > 0 { declared } else { Slots::PerCore };
@@ -66,7 +82,10 @@ fn a_shortfall_never_holds_back_a_job_that_fits() {
         }
         let demands = Vec::from_iter((0..rng.u8(1..3)).map(|_| {
             let named = Vec::from_iter(specs.iter().filter(|_| rng.u8(..4) == 0)).into_iter();
-            let named = named.map(|spec| (spec.name.clone(), rng.bool().then(|| rng.u32(1..5))));
+            let named = named.map(|spec| HostSlots {
+                name: spec.name.clone(),
+                slots: rng.bool().then(|| rng.u32(1..5)),
+            });
             Demand {
                 hosts: named.collect(),
                 ranks: rng.bool().then(|| rng.u32(1..7)),

@@ -7,67 +7,125 @@ use rlaunch_wire::{JobId, Position};
 use crate::head::ledger::Ledger;
 use crate::placement::Use;
 
+/// An index of the ledger, which the scheduler keeps up as it hears of claims.
 #[derive(Debug, Default)]
-pub struct Usage(BTreeMap<Position, HostUsage>);
+pub struct Usage {
+    by_host: BTreeMap<Position, HostUsage>,
+}
 
 #[derive(Debug, Default)]
 struct HostUsage {
+    /// Has no entry for a job that holds nothing.
     by_job: BTreeMap<JobId, Use>,
-    /// Slots, cores and GPUs. These are wider than a job's, so that no sum overflows.
-    totals: [u64; 3],
+    total: Total,
+}
+
+/// A sum of [`Use`]s. It is wider than one job's, so that it cannot overflow.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Total {
+    slots: u64,
+    cores: u64,
+    gpus: u64,
 }
 
 impl Usage {
     pub fn by_all(&self, host: Position) -> Use {
-        self.0.get(&host).map_or(Use::default(), |usage| narrow(usage.totals))
+        self.total_on(host).as_use()
     }
 
     pub fn by_job(&self, job: JobId, host: Position) -> Use {
-        self.0.get(&host).and_then(|usage| usage.by_job.get(&job)).copied().unwrap_or_default()
+        self.by_host
+            .get(&host)
+            .and_then(|usage| usage.by_job.get(&job))
+            .copied()
+            .unwrap_or_default()
     }
 
     pub fn by_others(&self, job: JobId, host: Position) -> Use {
-        let totals = self.0.get(&host).map_or([0; 3], |usage| usage.totals);
-        let own = widen(self.by_job(job, host));
-        narrow(std::array::from_fn(|kind| totals[kind] - own[kind]))
+        self.total_on(host).minus(self.by_job(job, host)).as_use()
     }
 
     /// Reads again what the job holds on the host. Returns whether that has changed.
     pub(super) fn update(&mut self, ledger: &Ledger, job: JobId, host: Position) -> bool {
-        let (new, usage) = (held(ledger, job, host), self.0.entry(host).or_default());
-        let old = match new == Use::default() {
-            true => usage.by_job.remove(&job),
-            false => usage.by_job.insert(job, new),
-        };
-        let [old, new] = [old.unwrap_or_default(), new].map(widen);
-        usage.totals = std::array::from_fn(|kind| usage.totals[kind] - old[kind] + new[kind]);
+        let new = held(ledger, job, host);
+        let usage = self.by_host.entry(host).or_default();
+        let old = usage.by_job.remove(&job).unwrap_or_default();
+        if new != Use::default() {
+            usage.by_job.insert(job, new);
+        }
+        usage.total = usage.total.minus(old).plus(new);
         old != new
     }
 
     /// A host that comes back may have other cores than it had.
     pub(super) fn update_host(&mut self, ledger: &Ledger, host: Position) {
-        let jobs = self.0.get(&host).into_iter().flat_map(|usage| usage.by_job.keys().copied());
-        Vec::from_iter(jobs).into_iter().for_each(|job| _ = self.update(ledger, job, host));
+        let Some(usage) = self.by_host.get(&host) else { return };
+        for job in Vec::from_iter(usage.by_job.keys().copied()) {
+            self.update(ledger, job, host);
+        }
+    }
+
+    pub(super) fn check_invariants(&self, ledger: &Ledger) {
+        for (&host, usage) in &self.by_host {
+            let mut total = Total::default();
+            for (&job, &known) in &usage.by_job {
+                let held = held(ledger, job, host);
+                assert_eq!(known, held, "invariant: what job {job} uses on {host:?}");
+                total = total.plus(known);
+            }
+            assert_eq!(usage.total, total, "invariant: the total use on {host:?}");
+        }
+        for &id in &ledger.jobs.started {
+            let job = &ledger.jobs[id];
+            for host in job.claimed_hosts() {
+                let known = self.by_job(id, host).slots;
+                assert_eq!(
+                    known,
+                    job.slots_on(host).all,
+                    "invariant: job {id}'s slots on {host:?}"
+                );
+            }
+        }
+    }
+
+    fn total_on(&self, host: Position) -> Total {
+        self.by_host.get(&host).map_or(Total::default(), |usage| usage.total)
+    }
+}
+
+impl Total {
+    fn plus(self, other: Use) -> Self {
+        Self {
+            slots: self.slots + u64::from(other.slots),
+            cores: self.cores + u64::from(other.cores),
+            gpus: self.gpus + u64::from(other.gpus),
+        }
+    }
+
+    fn minus(self, other: Use) -> Self {
+        Self {
+            slots: self.slots - u64::from(other.slots),
+            cores: self.cores - u64::from(other.cores),
+            gpus: self.gpus - u64::from(other.gpus),
+        }
+    }
+
+    fn as_use(self) -> Use {
+        let narrow = |total: u64| total.try_into().unwrap_or(u32::MAX);
+        Use { slots: narrow(self.slots), cores: narrow(self.cores), gpus: narrow(self.gpus) }
     }
 }
 
 fn held(ledger: &Ledger, job: JobId, host: Position) -> Use {
     let Some(job) = ledger.jobs.get(job) else { return Use::default() };
-    let ((slots, own_slots), layout) = (job.slots_on(host), &job.request.layout);
-    let binding = layout.binding.filter(|_| slots > 0);
-    Use {
-        slots,
-        cores: binding
-            .map_or(0, |binding| binding.cores_held_by(slots, ledger.hosts[host].shape())),
-        gpus: layout.gpus.map_or(0, |gpus| own_slots.saturating_mul(gpus.per_rank)),
-    }
-}
-
-fn widen(Use { slots, cores, gpus }: Use) -> [u64; 3] {
-    [slots, cores, gpus].map(u64::from)
-}
-
-fn narrow(totals: [u64; 3]) -> Use {
-    let [slots, cores, gpus] = totals.map(|total| total.try_into().unwrap_or(u32::MAX));
-    Use { slots, cores, gpus }
+    let slots = job.slots_on(host);
+    let layout = &job.request.layout;
+    let cores = match layout.binding {
+        Some(binding) if slots.all > 0 => {
+            binding.cores_held_by(slots.all, ledger.hosts[host].shape())
+        }
+        _ => 0,
+    };
+    let gpus = layout.gpus.map_or(0, |gpus| slots.own.saturating_mul(gpus.per_rank));
+    Use { slots: slots.all, cores, gpus }
 }

@@ -11,13 +11,14 @@ use crate::daemon::inventory::entries_of;
 
 const ANY_DEPTH: &str = "**";
 
+/// All that the patterns name in one directory.
 #[derive(Debug, Default)]
 pub(super) struct Selection {
     /// Plain files, and links that lead to one.
     pub files: BTreeSet<PathBuf>,
     /// The links that come back as links.
     pub links: BTreeSet<PathBuf>,
-    /// Those that come back whole.
+    /// The directories that come back whole.
     pub directories: BTreeSet<PathBuf>,
     /// What could not be looked at.
     pub errors: Vec<(PathBuf, io::Error)>,
@@ -48,12 +49,13 @@ impl Selection {
         has_match
     }
 
-    /// Returns whether it is there to be fetched.
+    /// For a path that a pattern names. Returns whether it is there to be fetched.
     fn add_named(&mut self, path: PathBuf) -> bool {
         if path.is_file() {
             self.files.insert(path);
             return true;
-        } else if !path.is_dir() {
+        }
+        if !path.is_dir() {
             // A link that leads nowhere is not the result that was asked for.
             self.add_inner(path);
             return false;
@@ -89,17 +91,24 @@ impl Selection {
 
     /// Whether some pattern has gone through this link, which then comes back as a directory.
     pub fn is_followed(&self, link: &Path) -> bool {
-        [&self.files, &self.links, &self.directories].into_iter().any(|paths| {
-            let mut later = paths.range(link.to_owned()..).filter(|path| *path != link);
-            later.next().is_some_and(|path| path.starts_with(link))
-        }) || self.directories.contains(link)
+        // What is below a path sorts right after it.
+        let has_path_below = |paths: &BTreeSet<PathBuf>| {
+            let next = paths.range(link.to_owned()..).find(|path| *path != link);
+            next.is_some_and(|path| path.starts_with(link))
+        };
+        self.directories.contains(link)
+            || has_path_below(&self.files)
+            || has_path_below(&self.links)
+            || has_path_below(&self.directories)
     }
 
+    /// `top` and every directory below it.
     fn directories_from(&mut self, top: &Path) -> Vec<PathBuf> {
         let mut found = Vec::new();
         let mut pending = vec![top.to_owned()];
         while let Some(directory) = pending.pop() {
-            pending.extend(self.entries(&directory).into_iter().filter(|it| is_real_directory(it)));
+            let entries = self.entries(&directory);
+            pending.extend(entries.into_iter().filter(|entry| is_real_directory(entry)));
             found.push(directory);
         }
         found

@@ -1,226 +1,198 @@
 //! How each [`Change`] alters a job, and the indexes that follow it.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 
-use rlaunch_wire::client::Bookmark;
-use rlaunch_wire::job::{JobKind, Share};
-use rlaunch_wire::{AttemptId, PartId};
+use rlaunch_wire::job::Share;
+use rlaunch_wire::{AttemptId, PartId, Position};
 
-use super::change::Change;
-use super::facts::{Barrier, Culprit, Milestone, Part, Rerun, SentSignal, Start, World};
-use super::{Job, parts_in};
-
-/// Far more than anybody sends while one head gives way to the next.
-const SIGNALS_KEPT: usize = 32;
+use super::Job;
+use super::change::{Change, Milestone};
+use super::claims::{Claims, Holder};
+use super::parts::{Culprit, Part};
+use super::phase::Transition;
+use super::restarts::{Rerun, Retry, Start};
+use super::worlds::{Barrier, World};
 
 impl Job {
-    /// `None` if the change concerns something that is gone.
-    pub fn apply(&mut self, change: Change) -> Option<()> {
+    /// A change that concerns something which is gone does nothing.
+    pub fn apply(&mut self, change: Change) {
         match change {
-            Change::Recovery(recovery) => self.recovery = recovery,
-            Change::Detached => self.detached = true,
-            Change::OutputDir(directory) => self.output_dir = Some(directory),
-            Change::Signalled(count) => self.signals = self.ctl_signals + count,
-            Change::SignalSent(signal, ticket) => {
-                self.ctl_signals += u32::from(ticket.is_some());
-                self.signals += u32::from(ticket.is_some());
-                if self.recent_signals.len() == SIGNALS_KEPT {
-                    self.recent_signals.pop_front();
-                }
-                self.recent_signals.push_back(SentSignal { number: self.signals, signal, ticket });
+            Change::Phase(transition) => self.advance(transition),
+            Change::PolicyChanged(recovery) => self.recovery = recovery,
+            Change::Signalled { signal, sender } => self.signals.add(signal, sender),
+
+            Change::Started(start) => self.begin(start),
+            Change::RerunOrdered { culprit, retry } => self.order_rerun(culprit, retry),
+            Change::RerunStarted { part, share } => self.start_rerun(part, share),
+            Change::WorldAdded(attempt, world) => self.add_world(attempt, world),
+            Change::RunnersAdded { attempt, homes } => self.add_ranks(attempt, homes),
+
+            Change::Prepared(attempt) => self.parts.mark_prepared(attempt, self.signals.count()),
+            Change::Part(part, change) => self.parts.apply(part, change),
+            Change::AllPartsStopped(stop) => self.parts.stop_all(stop),
+            Change::PartEnded(part) => self.remove_part(part),
+
+            Change::Restarts(change) => self.restarts.apply(change),
+            Change::Worlds(change) => self.worlds.apply(change),
+            Change::Barrier(change) => self.barrier.apply(change),
+            Change::Input(change) => self.input.apply(change),
+            Change::Output(change) => {
+                self.output.apply(change, |part| self.parts.contains_key(&part));
             }
+            Change::Results(part, report) => self.results.apply(part, report),
+
             Change::Reached(Milestone::Submitted, date) => self.history.submitted = Some(date),
             Change::Reached(Milestone::Started, date) => self.history.started = Some(date),
             Change::Reached(Milestone::Ended, date) => self.history.ended = Some(date),
             Change::Consumed(consumption) => self.history.consumption.add(consumption),
-            Change::Results(part, report) => self.results.apply(part, report),
-            Change::Failure(failure) => self.history.add_failure(failure),
-            Change::AwaitsCause(awaits_cause) => self.awaits_cause = awaits_cause,
-            Change::Suspicion(step) => self.suspicion.apply(step),
-            Change::Grows(count, at) => self.growths = (count, at),
-            Change::OutputSaved(news, host) => self.move_bookmark(news, host),
-            Change::Hired(attempt, homes) => {
-                for (position, share) in homes {
-                    self.added_ranks += share.size();
-                    self.insert_part(PartId { attempt, position }, self.new_part(share, 0));
-                }
-            }
+            Change::FailureSeen(failure) => self.history.add_failure(failure),
             Change::Tallied(tally) => self.tally = tally,
-            Change::Suspended(is_suspended) => self.is_suspended = is_suspended,
-            Change::Started(start) => self.begin(start),
-            Change::PartStarted(part) => self.parts.get_mut(&part)?.has_started = true,
-            Change::Fate(part, ranks, fate) => {
-                let part = self.parts.get_mut(&part)?;
-                let was_busy = part.is_busy();
-                part.fates.extend(ranks.into_iter().map(|rank| (rank, fate)));
-                self.busy_parts -= usize::from(was_busy && !part.is_busy());
-            }
-            Change::Stop(Some(part), stop) => self.parts.get_mut(&part)?.stop = Some(stop),
-            Change::Stop(None, stop) => {
-                self.parts.values_mut().for_each(|part| part.stop = Some(stop))
-            }
-            Change::PartEnded(part) => self.remove_part(part)?,
-            Change::Restart(mut retry) => {
-                retry.inherit(mem::take(&mut self.start.as_mut()?.charges));
-                // A rank that had failed for good gets another chance with the rest.
-                (self.restart, self.verdict, self.awaits_cause) = (Some(retry), None, false);
-                self.cancel_reruns();
-            }
-            Change::Rerun(Culprit { part: last, rank }, mut retry) => {
-                let part = self.parts.get_mut(&last)?;
-                let (share, attempt) = (part.share.only(rank)?, part.attempt + 1);
-                // Only a part of one rank has charges.
-                retry.inherit(mem::take(&mut part.charges));
-                part.slots -= 1;
-                self.reruns.insert(rank, Rerun { last, share, attempt, retry });
-            }
-            Change::Reran(id, share) => {
-                let rerun = self.reruns.remove(&share.ranks().next()?.0)?;
-                self.claims.change(rerun.last.position, |claim| claim.own -= 1);
-                self.attempt = self.attempt.max(rerun.attempt);
-                let part = self.new_part(share, rerun.attempt);
-                self.insert_part(
-                    id,
-                    Part { charges: rerun.retry.charges, omen: rerun.retry.omen, ..part },
-                );
-            }
-            Change::Put(entries) => self.barrier.entries.extend(entries),
-            Change::Arrived(position) => drop(self.barrier.arrived.insert(position)),
-            Change::BarrierReleased => {
-                self.barrier.released = mem::take(&mut self.barrier.entries);
-                self.barrier.arrived.clear();
-                self.barrier.ordinal += 1;
-            }
-            Change::Left(entered, culprit) => {
-                self.barrier.first_to_leave = Some((entered, culprit))
-            }
-            Change::Unfinalized(culprit) => self.unfinalized = Some(culprit),
-            Change::Verdict(verdict) => self.verdict = Some(verdict),
-            Change::AlsoUnstartable(position) => self.verdict.as_mut()?.unstartable.push(position),
-            Change::Pids(part, pids) => self.parts.get_mut(&part)?.pids = pids,
-            Change::WorldAdded(attempt, world) => self.add_world(attempt, world),
-            Change::Served(world) => self.worlds.get_mut(&world)?.is_served = true,
-            Change::Serving(part, server) => self.parts.get_mut(&part)?.server = Some(server),
-            Change::Absent(culprit) => {
-                self.worlds.get_mut(&culprit.part.attempt)?.absentee = Some(culprit);
-            }
-            Change::Casualties(ranks) => self.casualties += ranks,
-            Change::ReleasedByUser => self.is_released = true,
-            Change::Prepared(attempt) => {
-                for (_, part) in self.parts.range_mut(parts_in(attempt)) {
-                    part.early_signals.get_or_insert(self.signals);
-                }
-            }
-            Change::InputGiven => self.has_had_input = true,
-            Change::InputIsEmpty => self.is_input_empty = true,
-            Change::OutputDelivered(Culprit { part, rank }) => {
-                self.parts.get_mut(&part)?.delivered.insert(rank);
-            }
-            Change::InputLost(why) => self.input_loss = Some(why),
-            Change::InputDelivered(part) => self.parts.get_mut(&part)?.is_owed_input = false,
-            Change::Survivor(culprit) => self.survivor = Some(culprit),
-            Change::Deadline(deadline) => self.deadline = Some(deadline),
-            Change::Abandoned => self.is_abandoned = true,
-            Change::Closed => self.is_closed = true,
-            Change::Ending => {
-                (self.is_ending, self.restart, self.awaits_cause) = (true, None, false);
-                self.cancel_reruns();
-            }
         }
-        Some(())
+    }
+
+    /// For a change that is about to be applied: the hosts where it may alter [`Self::slots_on`].
+    /// `None` if it is not of a kind that does.
+    pub fn hosts_affected_by(&self, change: &Change) -> Option<Vec<Position>> {
+        let hosts_of = |homes: &[(Position, Share)]| -> Vec<Position> {
+            homes.iter().map(|&(host, _)| host).collect()
+        };
+        Some(match change {
+            Change::PartEnded(part) => vec![part.position],
+            Change::RerunStarted { part, share } => {
+                let (rank, _) = share.ranks().next()?;
+                vec![part.position, self.restarts.reruns.get(&rank)?.last.position]
+            }
+            Change::WorldAdded(_, World { homes, .. }) | Change::RunnersAdded { homes, .. } => {
+                hosts_of(homes)
+            }
+            Change::Started(start) => self.claimed_hosts().chain(hosts_of(&start.homes)).collect(),
+            Change::PolicyChanged(_)
+            | Change::Phase(
+                Transition::RestartOrdered(_)
+                | Transition::Stopped(_)
+                | Transition::DeadlinePassed { .. },
+            ) => self.claimed_hosts().collect(),
+            _ => return None,
+        })
     }
 
     /// For a job that comes from a snapshot, which has no indexes.
     pub fn reindex(&mut self) {
-        (self.claims, self.busy_parts) = Default::default();
-        mem::take(&mut self.parts).into_iter().for_each(|(id, part)| self.insert_part(id, part));
-        for rerun in self.reruns.values() {
-            self.claims.change(rerun.last.position, |claim| claim.own += 1);
+        self.parts.reindex();
+
+        let mut claims = Claims::default();
+        for (id, part) in self.parts.iter() {
+            claims.take(id.position, self.holder_of(id.attempt), part.slots);
         }
-        self.claims.set_homes(self.start.as_ref().map_or(&[], |start| &start.homes));
+        for rerun in self.restarts.reruns.values() {
+            claims.take(rerun.last.position, Holder::OwnRanks, 1);
+        }
+        claims.set_homes(self.homes());
+        self.claims = claims;
     }
 
-    fn begin(&mut self, mut start: Start) {
+    fn advance(&mut self, transition: Transition) {
+        match mem::take(&mut self.phase).after(transition) {
+            Ok(next) => self.phase = next,
+            Err(same) => {
+                self.phase = same;
+                self.has_had_illegal_transition = true;
+            }
+        }
+        if self.is_stopping() {
+            self.cancel_reruns();
+        }
+    }
+
+    fn begin(&mut self, start: Start) {
         self.attempt = self.next_attempt();
+        if let Some(retry) = self.phase.retry() {
+            self.restarts.track.add(retry);
+        }
+        self.advance(Transition::Started);
+
         self.results.start_over();
-        (start.charges, start.omen) =
-            self.restart.take().map(|retry| (retry.charges, retry.omen)).unwrap_or_default();
-        (self.barrier, self.unfinalized) = (Barrier::default(), None);
+        self.worlds.start_over(start.attempt);
+        self.barrier = Barrier::default();
         self.claims.set_homes(&start.homes);
         for (position, share) in start.homes.iter().cloned() {
-            let part = self.new_part(share, self.attempt);
+            let part = self.new_own_part(share, self.attempt);
             self.insert_part(PartId { attempt: start.attempt, position }, part);
         }
-        self.worlds.insert(start.attempt, World::default());
-        (self.start, self.casualties) = (Some(start), 0);
+        self.start = Some(start);
+    }
+
+    /// The rank's slot stays claimed, and passes from its part to the rerun.
+    fn order_rerun(&mut self, Culprit { part: last, rank }: Culprit, retry: Retry) {
+        let Some(part) = self.parts.get_mut(last) else { return };
+        let Some(share) = part.share.only(rank) else { return };
+        part.slots -= 1;
+        // Only a part of one rank has a track.
+        let track = mem::take(&mut part.track);
+        let rerun = Rerun { last, share, attempt: part.attempt + 1, track, retry };
+        self.restarts.reruns.insert(rank, rerun);
+    }
+
+    fn start_rerun(&mut self, id: PartId, share: Share) {
+        let Some((rank, _)) = share.ranks().next() else { return };
+        let Some(rerun) = self.restarts.reruns.remove(&rank) else { return };
+        self.claims.release(rerun.last.position, Holder::OwnRanks, 1);
+        self.attempt = self.attempt.max(rerun.attempt);
+
+        let mut part = self.new_own_part(share, rerun.attempt);
+        part.track = rerun.track;
+        part.track.add(&rerun.retry);
+        self.insert_part(id, part);
+    }
+
+    fn cancel_reruns(&mut self) {
+        for rerun in mem::take(&mut self.restarts.reruns).into_values() {
+            self.claims.release(rerun.last.position, Holder::OwnRanks, 1);
+        }
     }
 
     fn add_world(&mut self, attempt: AttemptId, world: World) {
         let homes = world.homes.clone();
         self.worlds.insert(attempt, world);
+        self.add_ranks(attempt, homes);
+    }
+
+    fn add_ranks(&mut self, attempt: AttemptId, homes: Vec<(Position, Share)>) {
         for (position, share) in homes {
             self.added_ranks += share.size();
-            let slots = if self.is_debugger(attempt) { 0 } else { share.size() };
-            let part = Part { slots, is_owed_input: false, ..self.new_part(share, self.attempt) };
+            let mut part = Part::new(share, self.attempt, self.signals.count());
+            if self.is_debugger(attempt) {
+                part.slots = 0;
+            }
             self.insert_part(PartId { attempt, position }, part);
         }
     }
 
-    fn new_part(&self, share: Share, attempt: u32) -> Part {
-        let reads = |(rank, _)| self.request.launch.stdin.reaches(rank);
-        let is_owed_input = share.ranks().any(reads);
-        Part {
-            slots: if self.kind() == JobKind::Exec { 0 } else { share.size() },
-            share,
-            attempt,
-            charges: VecDeque::new(),
-            signals_before: self.signals,
-            has_started: false,
-            fates: BTreeMap::new(),
-            stop: None,
-            pids: Vec::new(),
-            server: None,
-            early_signals: None,
-            is_owed_input,
-            delivered: BTreeSet::new(),
-            omen: None,
+    fn new_own_part(&self, share: Share, attempt: u32) -> Part {
+        let stdin = self.request.launch.stdin;
+        let mut part = Part::new(share, attempt, self.signals.count());
+        part.is_owed_input = part.share.ranks().any(|(rank, _)| stdin.reaches(rank));
+        if !self.kind().takes_slots() {
+            part.slots = 0;
         }
+        part
     }
 
     fn insert_part(&mut self, id: PartId, part: Part) {
-        let is_added = self.added_world(id.attempt).is_some();
-        self.claims.change(id.position, |claim| *claim.of_world(is_added) += part.slots);
-        self.busy_parts += usize::from(part.is_busy());
+        self.claims.take(id.position, self.holder_of(id.attempt), part.slots);
         self.parts.insert(id, part);
     }
 
-    fn remove_part(&mut self, id: PartId) -> Option<()> {
-        let (part, is_added) = (self.parts.remove(&id)?, self.added_world(id.attempt).is_some());
-        self.claims.change(id.position, |claim| *claim.of_world(is_added) -= part.slots);
-        self.busy_parts -= usize::from(part.is_busy());
-        self.bookmark.chunks.remove(&id);
-        // It has given a slot up to each rank that starts again.
-        self.results.end_part(id, part.slots == 0);
+    fn remove_part(&mut self, id: PartId) {
+        let Some(part) = self.parts.remove(id) else { return };
+        self.claims.release(id.position, self.holder_of(id.attempt), part.slots);
+        self.output.bookmark.chunks.remove(&id);
+        // It has given a slot up to each rank that starts again, and so makes its files again.
+        if part.slots > 0 {
+            self.results.give_up_on(id);
+        }
         if self.parts_of(id.attempt).next().is_none() {
-            self.worlds.remove(&id.attempt);
-        }
-        Some(())
-    }
-
-    fn move_bookmark(&mut self, Bookmark { token, chunks, lengths }: Bookmark, host: String) {
-        if mem::replace(&mut self.bookmark.token, token) != token {
-            self.bookmark.lengths.clear();
-            self.output_places.push((host, self.output_dir.clone().unwrap_or_default()));
-        }
-        let running = chunks.into_iter().filter(|(part, _)| self.parts.contains_key(part));
-        self.bookmark.chunks.extend(running);
-        self.bookmark.lengths.extend(lengths);
-    }
-
-    fn cancel_reruns(&mut self) {
-        for rerun in mem::take(&mut self.reruns).into_values() {
-            self.claims.change(rerun.last.position, |claim| claim.own -= 1);
+            self.worlds.remove(id.attempt);
         }
     }
 }

@@ -1,81 +1,86 @@
-//! What can happen to a job's entry in the ledger.
+//! What can happen to a job's entry in the ledger. Each group of its fields has records of its own.
 
-use std::ffi::OsString;
 use std::time::SystemTime;
 
-use rlaunch_wire::client::{Bookmark, FailureEntry};
+use rlaunch_wire::client::FailureEntry;
 use rlaunch_wire::inspection::Consumption;
 use rlaunch_wire::job::{Share, Signal, Stop};
-use rlaunch_wire::pmix::ServerContact;
 use rlaunch_wire::policy::Recovery;
 use rlaunch_wire::results::ResultsReport;
 use rlaunch_wire::tasks::Tally;
-use rlaunch_wire::tree::KeyValues;
-use rlaunch_wire::{AttemptId, PartId, Position, Rank};
+use rlaunch_wire::{AttemptId, PartId, Position};
 use serde::{Deserialize, Serialize};
 
-use super::facts::{Culprit, Fate, Milestone, Retry, Start, Verdict, World};
-use super::suspicion::SuspicionStep;
-use crate::Time;
+use super::parts::{Culprit, PartChange};
+use super::phase::Transition;
+use super::restarts::{RestartChange, Retry, Start};
+use super::signals::Sender;
+use super::stdio::{InputChange, OutputChange};
+use super::worlds::{BarrierChange, World, WorldChange};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Change {
-    Recovery(Recovery),
-    Detached,
-    OutputDir(OsString),
-    /// The front end has sent this many.
-    Signalled(u32),
-    Suspended(bool),
+    Phase(Transition),
+    PolicyChanged(Recovery),
+    Signalled {
+        signal: Signal,
+        sender: Sender,
+    },
+
+    /// All its ranks have been placed. This makes their parts, and is [`Transition::Started`].
     Started(Start),
-    PartStarted(PartId),
-    Fate(PartId, Vec<Rank>, Fate),
-    /// One part, or all.
-    Stop(Option<PartId>, Stop),
-    PartEnded(PartId),
-    Restart(Retry),
-    Rerun(Culprit, Retry),
-    Reran(PartId, Share),
-    Put(KeyValues),
-    Arrived(Position),
-    #[serde(rename = "Released")]
-    BarrierReleased,
-    Left(u32, Culprit),
-    Unfinalized(Culprit),
-    Verdict(Verdict),
-    AlsoUnstartable(Position),
-    Pids(PartId, Vec<u32>),
+    /// One rank is to start again alone.
+    RerunOrdered {
+        culprit: Culprit,
+        retry: Retry,
+    },
+    /// That rank has been placed, as this part.
+    RerunStarted {
+        part: PartId,
+        share: Share,
+    },
     WorldAdded(AttemptId, World),
-    Served(AttemptId),
-    Serving(PartId, ServerContact),
-    Absent(Culprit),
-    Casualties(u32),
-    #[serde(rename = "LetGo")]
-    ReleasedByUser,
-    Ending,
+    RunnersAdded {
+        attempt: AttemptId,
+        homes: Vec<(Position, Share)>,
+    },
+
+    /// All hosts of the attempt are ready for its ranks.
     Prepared(AttemptId),
-    InputGiven,
-    InputIsEmpty,
-    /// This part's host has all of standard input.
-    InputDelivered(PartId),
-    InputLost(String),
-    OutputDelivered(Culprit),
-    Survivor(Culprit),
-    Deadline(Time),
-    Abandoned,
-    Closed,
-    /// Without a ticket, it is the one that [`Self::Signalled`] has just counted.
-    SignalSent(Signal, Option<u64>),
+    Part(PartId, PartChange),
+    AllPartsStopped(Stop),
+    PartEnded(PartId),
+
+    Restarts(RestartChange),
+    Worlds(WorldChange),
+    Barrier(BarrierChange),
+    Input(InputChange),
+    Output(OutputChange),
+    Results(PartId, ResultsReport),
+
     Reached(Milestone, SystemTime),
     Consumed(Consumption),
-    Results(PartId, ResultsReport),
-    Failure(FailureEntry),
-    AwaitsCause(bool),
-    Suspicion(SuspicionStep),
-    /// It restarts to take more hosts, for this many times in a row.
-    Grows(u32, Time),
-    /// With the host that has written it.
-    OutputSaved(Bookmark, String),
-    /// More runners for a task list.
-    Hired(AttemptId, Vec<(Position, Share)>),
+    FailureSeen(FailureEntry),
+    /// A task list's front end has counted its tasks.
     Tallied(Tally),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Milestone {
+    Submitted,
+    Started,
+    Ended,
+}
+
+impl Change {
+    /// The attempt that this change makes the parts of, if it makes any.
+    pub fn new_attempt(&self) -> Option<AttemptId> {
+        match *self {
+            Self::Started(Start { attempt, .. })
+            | Self::RerunStarted { part: PartId { attempt, .. }, .. }
+            | Self::WorldAdded(attempt, _)
+            | Self::RunnersAdded { attempt, .. } => Some(attempt),
+            _ => None,
+        }
+    }
 }

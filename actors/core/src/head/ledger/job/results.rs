@@ -27,10 +27,12 @@ impl Results {
             ResultsReport::Directories(directories) => *unsettled = directories,
             ResultsReport::Surveyed(Survey { folder, unsent }) => {
                 unsettled.folder = None;
-                match unsent {
-                    Some(files) => self.kept.insert((part.position, folder), files),
-                    None => self.kept.remove(&(part.position, folder)),
-                };
+                let place = (part.position, folder);
+                if let Some(files) = unsent {
+                    self.kept.insert(place, files);
+                } else {
+                    self.kept.remove(&place);
+                }
             }
             ResultsReport::Fetched(summary) => {
                 self.matched.extend(summary.matched);
@@ -46,9 +48,9 @@ impl Results {
         }
     }
 
-    /// If all its ranks start again, they make their files again.
-    pub(super) fn end_part(&mut self, part: PartId, do_all_ranks_rerun: bool) {
-        if self.awaits_fetch(part) && !do_all_ranks_rerun {
+    /// The part has ended, and its ranks will not all make their files again.
+    pub(super) fn give_up_on(&mut self, part: PartId) {
+        if self.awaits_fetch(part) {
             self.missing.entry(part.position).or_default();
         }
     }
@@ -60,11 +62,6 @@ impl Results {
 
     pub fn awaits_fetch(&self, part: PartId) -> bool {
         self.unsettled.get(&part).is_some_and(|directories| !directories.fetch_from.is_empty())
-    }
-
-    /// The hosts that have not sent all that is to be fetched, whether or not they still can.
-    pub fn unfetched_hosts(&self) -> impl Iterator<Item = Position> {
-        self.unsettled.keys().filter(|&&part| self.awaits_fetch(part)).map(|part| part.position)
     }
 
     pub fn missing(&self) -> &BTreeMap<Position, Vec<String>> {

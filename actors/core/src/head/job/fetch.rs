@@ -1,0 +1,94 @@
+//! Judges whether the files that `--fetch` asks for have come back.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use rlaunch_wire::client::Reply;
+use rlaunch_wire::{JobId, Position};
+
+use crate::Time;
+use crate::cause::{FetchFailure, MissingFiles, Reason};
+use crate::head::ledger::{Job, JobResult, Ledger};
+
+/// How long a fetch may bring nothing before a job that was called off stops waiting for it. In
+/// this time a link of 70 kbit/s carries one piece of a file.
+pub(super) const STALL_TIME: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Default)]
+pub(super) struct FetchProgress {
+    /// When the last piece came, or word that a host's files are stored.
+    pub last_piece: Option<Time>,
+    /// The user knows that the job's end waits for the fetch.
+    pub is_announced: bool,
+}
+
+/// The hosts where ranks have ended whose files have not all come.
+pub(super) fn sending_hosts(job: &Job) -> BTreeSet<Position> {
+    let mut hosts = BTreeSet::new();
+    for (&id, part) in job.parts.iter() {
+        if !part.is_busy() && job.results.awaits_fetch(id) {
+            hosts.insert(id.position);
+        }
+    }
+    hosts
+}
+
+/// For a job that waits for no more files.
+#[expect(clippy::result_large_err, reason = "it is called once, at a job's end")]
+pub(super) fn result(ledger: &Ledger, id: JobId) -> JobResult {
+    let missing = missing_files(ledger, id);
+    let unmatched = unmatched_patterns(&ledger.jobs[id]);
+    let failure = if !missing.is_empty() {
+        FetchFailure::Incomplete(missing)
+    } else if !unmatched.is_empty() {
+        FetchFailure::Unmatched(unmatched)
+    } else {
+        return Ok(());
+    };
+    Err(Reason::FetchFailed(failure).into())
+}
+
+/// For a job that has ended. A task list logs its tasks only when it hears this.
+pub(super) fn receipt(ledger: &Ledger, id: JobId) -> Option<Reply> {
+    let job = &ledger.jobs[id];
+    if !job.request.launch.needs.fetches() || !unmatched_patterns(job).is_empty() {
+        return None;
+    }
+    let missing_hosts = missing_files(ledger, id).into_iter().map(|files| files.host).collect();
+    Some(Reply::FilesFetched { missing_hosts })
+}
+
+/// Why a task list that has lost this host cannot succeed, if that is so. Tasks that have finished
+/// do not run again, and a host's files are fetched only as it leaves.
+pub(super) fn loss_with_host(job: &Job, host: &str) -> Option<Reason> {
+    let fetches = job.request.launch.needs.fetches();
+    fetches.then(|| Reason::FetchFailed(FetchFailure::HostLost(host.to_owned())))
+}
+
+/// Those of parts that have ended, and then those of parts that the job has given up waiting for.
+fn missing_files(ledger: &Ledger, id: JobId) -> Vec<MissingFiles> {
+    let job = &ledger.jobs[id];
+    let name = |host| ledger.hosts.name(host).to_owned();
+    let mut missing = Vec::new();
+    for (&host, unreadable) in job.results.missing() {
+        missing.push(MissingFiles { host: name(host), unreadable: unreadable.clone() });
+    }
+    for part in job.parts.keys().filter(|&&part| job.results.awaits_fetch(part)) {
+        missing.push(MissingFiles { host: name(part.position), unreadable: Vec::new() });
+    }
+    missing
+}
+
+fn unmatched_patterns(job: &Job) -> Vec<String> {
+    // The tasks that a resumed list has skipped may be those that make the files.
+    if job.kind().is_task_list() && (job.tally.skipped > 0 || job.tally.succeeded == 0) {
+        return Vec::new();
+    }
+    let mut unmatched = Vec::new();
+    for (pattern, index) in job.request.launch.needs.fetch.iter().zip(0..) {
+        if !job.results.has_matched(index) {
+            unmatched.push(pattern.to_string());
+        }
+    }
+    unmatched
+}

@@ -1,0 +1,63 @@
+//! The hosts on which a task list starts no more runners.
+
+use std::collections::BTreeMap;
+
+use rlaunch_wire::Position;
+
+use crate::cause::{Exclusion, Failure, Fault};
+
+/// A host gets no more runners once this many runner groups have failed there.
+const MAX_FAILURES: u32 = 3;
+
+#[derive(Debug, Default)]
+pub(super) struct Exclusions {
+    troubles: BTreeMap<Position, Trouble>,
+}
+
+/// What has gone wrong on one host.
+#[derive(Debug)]
+struct Trouble {
+    failures: u32,
+    last: Exclusion,
+}
+
+impl Exclusions {
+    /// A runner group has failed on the host.
+    pub fn add_failure(&mut self, host: Position, failure: Failure) {
+        let weight = match failure.fault {
+            // Another try would end the same way.
+            Fault::Unstartable(_) | Fault::UnfitHost { .. } => MAX_FAILURES,
+            Fault::Drain { .. } => 0,
+            _ => 1,
+        };
+        self.add(host, weight, Exclusion::RunnersFail(failure.into()));
+    }
+
+    pub fn set_aside(&mut self, host: Position, name: &str, exit_code: u8) {
+        self.add(host, MAX_FAILURES, Exclusion::TasksFail { host: name.to_owned(), exit_code });
+    }
+
+    pub fn forget(&mut self, host: Position) {
+        self.troubles.remove(&host);
+    }
+
+    pub fn contains(&self, host: Position) -> bool {
+        self.troubles.get(&host).is_some_and(Trouble::excludes)
+    }
+
+    pub fn all(&self) -> Vec<Exclusion> {
+        let excluding = self.troubles.values().filter(|trouble| trouble.excludes());
+        excluding.map(|trouble| trouble.last.clone()).collect()
+    }
+
+    fn add(&mut self, host: Position, weight: u32, last: Exclusion) {
+        let earlier = self.troubles.get(&host).map_or(0, |trouble| trouble.failures);
+        self.troubles.insert(host, Trouble { failures: earlier + weight, last });
+    }
+}
+
+impl Trouble {
+    fn excludes(&self) -> bool {
+        self.failures >= MAX_FAILURES
+    }
+}

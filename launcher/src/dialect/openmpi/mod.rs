@@ -1,5 +1,0 @@
-//! Open MPI's mpirun, in versions 4 and 5.
-
-pub mod defaults;
-pub mod mca;
-pub mod options;

@@ -1,0 +1,58 @@
+//! The job request, put together from its parts.
+
+use rlaunch_os as os;
+use rlaunch_wire::host::HostSpec;
+use rlaunch_wire::job::JobRequest;
+use rlaunch_wire::layout::Layout;
+
+use super::layout::{self, Placing};
+use super::torch::TorchPlan;
+use super::{launch, transcript};
+use crate::failure::Failure;
+use crate::settings::{JobSettings, Options};
+
+pub struct Plan {
+    pub request: JobRequest,
+    /// The hosts of a DVM that is made for this job.
+    pub hosts: Vec<HostSpec>,
+    /// How many of them must be up before the job starts. `None` means all.
+    pub min_hosts: Option<u32>,
+}
+
+impl Plan {
+    pub fn new(settings: &JobSettings) -> Result<Self, Failure> {
+        let JobSettings { options, config, .. } = settings;
+
+        let torch = TorchPlan::new(options, config)?;
+        let Placing { hosts, layout, pinning } = layout::plan(options, config)?;
+        let launch = launch::plan(settings, torch.as_ref(), pinning)?;
+        let layout = layout::with_gpus(layout, &launch)?;
+        let transcript = transcript::plan(options, torch.as_ref())?;
+        let min_hosts = config.launch.min_hosts.or(hosts_needed(options, &layout, &hosts));
+
+        let request = JobRequest {
+            ticket: os::random_seed(),
+            launch,
+            layout,
+            timeout: settings.timeout,
+            recovery: config.recovery,
+            detached: options.job.detach,
+            transcript,
+            name: options.job.job_name.clone(),
+        };
+        Ok(Self { request, hosts, min_hosts })
+    }
+}
+
+/// A task list can start on one host, and any other job with as many down as it has to spare.
+fn hosts_needed(options: &Options, layout: &Layout, hosts: &[HostSpec]) -> Option<u32> {
+    let listed = hosts.len() as u32;
+    let needed = if options.tasks.has_list() {
+        1
+    } else if let Some(count) = layout.host_count {
+        count.min
+    } else {
+        listed.saturating_sub(layout.spares)
+    };
+    (needed < listed).then_some(needed)
+}

@@ -1,0 +1,7 @@
+//! Settings that cannot go together. Nothing that the user has asked for is dropped in silence.
+
+pub mod conflicts;
+pub mod failure_policy;
+pub mod programs;
+pub mod refusals;
+pub mod repeats;

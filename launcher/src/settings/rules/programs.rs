@@ -1,0 +1,32 @@
+//! What a job's programs must be, given its options.
+
+use crate::failure::Failure;
+use crate::settings::options::Options;
+
+pub fn check(options: &Options) -> Result<(), Failure> {
+    let Options { programs, tasks, .. } = options;
+    if tasks.has_list() && programs.len() > 1 {
+        return Err(Failure::usage(
+            "a task list has one program; put -- before it to pass a colon on",
+        ));
+    }
+
+    let all_are_named = programs.iter().all(|program| !program.argv.is_empty());
+    let runs_commands = tasks.shell_program().is_some();
+    if runs_commands && all_are_named {
+        return Err(Failure::usage(
+            "--tasks takes no program, since each line is a command; --each gives lines to a program",
+        ));
+    }
+    if !runs_commands && !all_are_named {
+        return Err(Failure::usage("a program to run is missing; see `rlaunch --help`"));
+    }
+
+    // The caller's environment travels once, for all programs.
+    if options.forwards_environment() && options.of_each_program().any(|program| program.envnone) {
+        return Err(Failure::usage(
+            "-envnone and -envlist must stand before every program, or none; or use -genvlist and -env",
+        ));
+    }
+    Ok(())
+}

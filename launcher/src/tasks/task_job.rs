@@ -1,0 +1,118 @@
+//! Follows the job of one task of an ensemble, as a front end would, on a thread of its own.
+
+use std::sync::mpsc::SyncSender;
+use std::time::{Instant, SystemTime};
+
+use bytes::Bytes;
+use rlaunch_core::output_client::Written;
+use rlaunch_core::text::format_message;
+use rlaunch_wire::client::{JobStatus, Outcome, Reply};
+use rlaunch_wire::leftovers::LeftoverNotice;
+use rlaunch_wire::output::{Chunk, OutputItem, Stream};
+use rlaunch_wire::tasks::{TaskEnd, TaskNumber};
+
+use crate::connection::HeadConnection;
+use crate::failure::Failure;
+use crate::front_end::sink::Waker;
+use crate::transcript::left_files;
+use crate::verbosity;
+
+pub(super) enum JobNews {
+    Output {
+        stream: Stream,
+        bytes: Bytes,
+    },
+    Leftovers(LeftoverNotice),
+    /// The head has started the job again, so its output so far counts for nothing.
+    Restarted,
+    Ended {
+        /// The host of rank 0. It is empty if the job never started.
+        first_host: String,
+        end: TaskEnd,
+    },
+}
+
+/// Each method returns `None` once nobody takes its news.
+pub(super) struct TaskJob {
+    task: TaskNumber,
+    news: SyncSender<(TaskNumber, JobNews)>,
+    waker: Waker,
+    /// The last that the head has sent.
+    status: Option<JobStatus>,
+    /// When the current attempt began, by the date and by the monotonic clock.
+    started: SystemTime,
+    began: Instant,
+}
+
+impl TaskJob {
+    pub fn new(task: TaskNumber, news: SyncSender<(TaskNumber, JobNews)>, waker: Waker) -> Self {
+        Self { task, news, waker, status: None, started: SystemTime::now(), began: Instant::now() }
+    }
+
+    pub fn follow(mut self, mut connection: HeadConnection) -> Option<()> {
+        let control = connection.control();
+        let mut written = Written::default();
+        loop {
+            match connection.receive() {
+                Ok(Reply::Output { part, number, item: OutputItem::Printed(chunk) }) => {
+                    if written.admit(part, number) {
+                        let Chunk { stream, bytes, .. } = chunk;
+                        self.tell(JobNews::Output { stream, bytes })?;
+                    }
+                    if let Some(news) = written.news() {
+                        control.send(news);
+                    }
+                }
+                Ok(Reply::Note(note)) if !verbosity::is_quiet() => self.say(&note)?,
+                Ok(Reply::Leftovers(notice)) => self.tell(JobNews::Leftovers(notice))?,
+                Ok(Reply::Job(status)) => self.handle_status(*status)?,
+                Ok(Reply::Done(outcome)) | Err(Failure(outcome)) => return self.end(outcome),
+                Ok(_) => {}
+            }
+        }
+    }
+
+    fn handle_status(&mut self, status: JobStatus) -> Option<()> {
+        let last_attempt = self.status.as_ref().and_then(|last| last.attempt);
+        if status.attempt > last_attempt {
+            self.started = SystemTime::now();
+            self.began = Instant::now();
+            if last_attempt.is_some() {
+                self.tell(JobNews::Restarted)?;
+            }
+        }
+        self.status = Some(status);
+        Some(())
+    }
+
+    fn end(&mut self, outcome: Outcome) -> Option<()> {
+        let mut why = outcome.message;
+        let mut first_host = String::new();
+        if let Some(status) = self.status.take() {
+            if let Some(places) = left_files::render(&status) {
+                self.say(&places)?;
+            }
+            if let Some(cause) = status.cause {
+                why = Some(cause.message);
+            }
+            first_host = status.first_host.unwrap_or_default();
+        }
+        if let Some(why) = why {
+            self.say(&why)?;
+        }
+
+        let time = self.began.elapsed();
+        let end = TaskEnd { exit_code: outcome.exit_code, started: self.started, time };
+        self.tell(JobNews::Ended { first_host, end })
+    }
+
+    /// rlaunch's messages about the job go into the task's stderr.
+    fn say(&self, message: &str) -> Option<()> {
+        self.tell(JobNews::Output { stream: Stream::Stderr, bytes: format_message(message).into() })
+    }
+
+    fn tell(&self, news: JobNews) -> Option<()> {
+        self.news.send((self.task, news)).ok()?;
+        self.waker.wake()
+    }
+}
