@@ -320,6 +320,8 @@ pub enum Reason {
     FrontEndGone,
     /// With the DVM's own reason.
     DvmEnds(String),
+    /// The head has tried a transition that the job's phase does not allow, which is a bug.
+    IllegalTransition,
 }
 
 /// The failure that a job's end is put down to.
@@ -399,7 +401,8 @@ impl Verdict {
             | Reason::FetchFailed(_)
             | Reason::NoHostInTime { .. }
             | Reason::FrontEndGone
-            | Reason::DvmEnds(_) => exit::FAILED,
+            | Reason::DvmEnds(_)
+            | Reason::IllegalTransition => exit::FAILED,
         }
     }
 }

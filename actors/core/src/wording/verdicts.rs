@@ -73,6 +73,9 @@ pub fn describe(reason: &Reason) -> String {
             format!("job {job} was ended by `rlaunch ctl kill`, with {signal}")
         }
         Reason::FrontEndGone => "its front end is gone".into(),
+        Reason::IllegalTransition => "the head has lost track of this job, and has ended it\n\
+             that is a bug in rlaunch; run the job again"
+            .into(),
         Reason::Unplaceable { why: text, have_hosts_left: false }
         | Reason::PreloadFailed(text)
         | Reason::FrontEndFailed { message: text, .. }

@@ -107,6 +107,7 @@ impl Jobs {
     ) -> Option<T> {
         let supervisor = self.supervisors.get_mut(&id)?;
         let result = act(supervisor, cx);
+        supervisor.stop_after_illegal_transition(cx);
 
         let due = supervisor.take_due();
         if due.finish {

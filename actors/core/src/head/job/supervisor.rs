@@ -295,6 +295,14 @@ impl Supervisor {
         stop::call_off(&mut self.common, cx, signal, reason);
     }
 
+    /// What was refused may have been a failure. A panic would end every other job too.
+    pub(super) fn stop_after_illegal_transition(&mut self, cx: &mut Context) {
+        let Some(job) = cx.ledger.jobs.get(self.common.id) else { return };
+        if job.has_had_illegal_transition() && !job.phase.was_stopped() {
+            self.call_off(cx, Signal::TERM, Reason::IllegalTransition);
+        }
+    }
+
     pub(super) fn take_due(&mut self) -> Due {
         std::mem::take(&mut self.common.due)
     }

@@ -7,7 +7,7 @@ use rlaunch_wire::tree::{JobReport, Order, RankExit};
 use super::*;
 use crate::head::events::QueueEvent;
 use crate::head::interface::{ClientId, HeadAction};
-use crate::head::ledger::HeldSlots;
+use crate::head::ledger::{Change, HeldSlots, Transition};
 use crate::head::scheduler::Scheduler;
 use crate::head::testing;
 
@@ -78,6 +78,25 @@ fn the_first_failure_stops_all_ranks_and_is_the_result_once_every_host_is_done()
         bench.report(1, JobReport::Finished(Default::default())).unwrap().exit_code,
         Some(7)
     );
+}
+
+#[test]
+fn a_transition_that_the_phase_does_not_allow_fails_the_job() {
+    let Bench { mut cx, mut jobs, parts } = Bench::new(testing::request(4, OnFailure::Abort));
+    jobs.with(&mut cx, JOB, |_, cx| {
+        cx.ledger.change_job(JOB, Change::Phase(Transition::Announced))
+    });
+    let orders = testing::orders(&mut cx);
+    assert!(matches!(orders[..], [(1, Order::Stop { .. }), (2, Order::Stop { .. })]));
+
+    for part in parts {
+        let finished = JobReport::Finished(Default::default());
+        jobs.with(&mut cx, JOB, |job, cx| job.handle_report(cx, part, finished));
+    }
+    jobs.with(&mut cx, JOB, Supervisor::finish_if_done);
+    let outcome = find_status(&cx.ledger, JOB).unwrap().outcome();
+    assert_eq!(outcome.exit_code, rlaunch_wire::exit::FAILED);
+    assert!(outcome.message.unwrap().contains("a bug in rlaunch"));
 }
 
 #[test]

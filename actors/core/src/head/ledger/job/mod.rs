@@ -77,7 +77,7 @@ pub struct Job {
 
     #[serde(skip)]
     claims: Claims,
-    /// A transition came that its phase does not allow, and was ignored. That is a bug in the head.
+    /// A transition came that its phase does not allow. That is a bug in the head, and ends the job.
     has_had_illegal_transition: bool,
 }
 
