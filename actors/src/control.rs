@@ -4,8 +4,8 @@ use std::io;
 
 use rlaunch_core::stream::Splitter;
 use rlaunch_os::{limits, unix_socket};
-use rlaunch_wire::client::{Greeting, Reply};
-use rlaunch_wire::{PROTOCOL, frame};
+use rlaunch_wire::client::{Opening, Reply};
+use rlaunch_wire::frame;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::OwnedWriteHalf;
 use tokio::net::{UnixListener, UnixStream};
@@ -52,10 +52,9 @@ pub(crate) struct ReplyWriter {
 }
 
 impl ReplyWriter {
-    pub fn start(mut writer: OwnedWriteHalf, greeting: Greeting) -> Self {
+    pub fn start(mut writer: OwnedWriteHalf, opening: &Opening) -> Self {
         let (replies, backlog) = frames::queue();
-        let mut opening = frame::encode(&PROTOCOL);
-        opening.extend(frame::encode(&greeting));
+        let opening = opening.encode();
         let written = actix::spawn(async move {
             // A failed write means that the front end is gone, which its reader finds too.
             if writer.write_all(&opening).await.is_ok() {

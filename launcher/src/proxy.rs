@@ -11,7 +11,7 @@ use std::process::Command;
 use rlaunch_actors::head::{Forwarding, PROXY_FLAG};
 use rlaunch_os::OWN_BINARY;
 use rlaunch_os::state_dir::{self, StateDir};
-use rlaunch_wire::{PROTOCOL, frame};
+use rlaunch_wire::client::Opening;
 
 use crate::connection::explain_silence;
 use crate::failure::{Failure, start_thread};
@@ -49,7 +49,11 @@ pub fn run(dvm: Option<&OsString>) -> Result<(), Failure> {
         Ok(line) => line,
         Err(Obstacle::OtherRelease) => return Err(hand_over(&dvm)),
         Err(Obstacle::Silence) => return Err(Failure::internal(explain_silence(&dvm))),
-        Err(Obstacle::Absent(failure) | Obstacle::Failure(failure)) => return Err(failure),
+        Err(
+            Obstacle::Absent(failure) | Obstacle::Refused(failure) | Obstacle::Failure(failure),
+        ) => {
+            return Err(failure);
+        }
     };
     replies.get_ref().set_read_timeout(None)?;
     let mut requests = replies.get_ref().try_clone()?;
@@ -60,8 +64,7 @@ pub fn run(dvm: Option<&OsString>) -> Result<(), Failure> {
     // Not through `stdout()`, which would hold back what follows the last newline.
     let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     let mut opening = format!("\n{PROXY_MARK}{dvm}\n").into_bytes();
-    opening.extend(frame::encode(&PROTOCOL));
-    opening.extend(frame::encode(&greeting));
+    opening.extend(Opening::Greeting(greeting).encode());
     output.write_all(&opening)?;
     Ok(pass_on(replies, &mut output)?)
 }

@@ -111,3 +111,55 @@ impl Written {
         std::mem::take(&mut self.untold)
     }
 }
+
+/// How long a front end bears the silence of one of several heads, before it calls again.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PulseWait {
+    /// What the head asks for. `None` until a pulse has shown that it is one of several.
+    usual: Option<Duration>,
+    /// Zero unless the last line was given up for its silence.
+    prolonged: Duration,
+}
+
+impl PulseWait {
+    pub fn limit(self) -> Option<Duration> {
+        self.usual.map(|usual| usual.max(self.prolonged))
+    }
+
+    pub fn hear_pulse(&mut self, patience: Duration) {
+        self.usual = Some(patience);
+    }
+
+    /// For a line that has fallen silent. It may only have been slow, and each call has the job's
+    /// output sent anew, so calls at a fixed rate could keep a slow link full for ever.
+    pub fn back_off(&mut self, time_to_return: Duration) {
+        let doubled = self.limit().unwrap_or_default().saturating_mul(2);
+        self.prolonged = doubled.min(time_to_return / 2);
+    }
+
+    /// For a line that has ended in any other way, and for a new head.
+    pub fn reset(&mut self) {
+        self.prolonged = Duration::ZERO;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wait_for_a_pulse_doubles_while_it_leaves_time_to_return() {
+        let seconds = Duration::from_secs;
+        let mut wait = PulseWait::default();
+        wait.back_off(seconds(40));
+        assert_eq!(wait.limit(), None);
+
+        wait.hear_pulse(seconds(4));
+        for expected in [8, 16, 20, 20] {
+            wait.back_off(seconds(40));
+            assert_eq!(wait.limit(), Some(seconds(expected)));
+        }
+        wait.reset();
+        assert_eq!(wait.limit(), Some(seconds(4)));
+    }
+}

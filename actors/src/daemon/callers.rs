@@ -11,7 +11,8 @@ use actix::Recipient;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use rlaunch_core::daemon::DaemonInput;
-use rlaunch_wire::client::{CallerId, Greeting, Reply};
+use rlaunch_wire::client::{CallerId, Opening, Reply};
+use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::net::unix::OwnedWriteHalf;
 
@@ -30,17 +31,17 @@ pub(super) struct CallerSockets {
 }
 
 struct State {
-    greeting: Greeting,
+    opening: Opening,
     calls: BTreeMap<CallerId, ReplyWriter>,
     calls_taken: u64,
 }
 
 impl State {
-    /// Greets a new caller.
-    fn add(&mut self, writer: OwnedWriteHalf) -> CallerId {
+    /// Greets a new caller for the head of this epoch.
+    fn add(&mut self, writer: OwnedWriteHalf, epoch: u32) -> CallerId {
         self.calls_taken += 1;
-        let caller = CallerId { epoch: self.greeting.epoch, number: self.calls_taken };
-        self.calls.insert(caller, ReplyWriter::start(writer, self.greeting));
+        let caller = CallerId { epoch, number: self.calls_taken };
+        self.calls.insert(caller, ReplyWriter::start(writer, &self.opening));
         caller
     }
 }
@@ -48,10 +49,10 @@ impl State {
 impl CallerSockets {
     pub fn accept(
         listener: UnixListener,
-        greeting: Greeting,
+        opening: Opening,
         daemon: Recipient<Feed<DaemonInput>>,
     ) -> io::Result<Self> {
-        let state = State { greeting, calls: BTreeMap::new(), calls_taken: 0 };
+        let state = State { opening, calls: BTreeMap::new(), calls_taken: 0 };
         let callers = Self { state: Rc::new(RefCell::new(state)), daemon };
         let me = callers.clone();
         control::accept(listener, move |stream| {
@@ -60,9 +61,15 @@ impl CallerSockets {
         Ok(callers)
     }
 
-    async fn serve(self, stream: UnixStream) {
+    async fn serve(self, mut stream: UnixStream) {
+        let opening = self.state.borrow().opening.clone();
+        let Opening::Greeting(greeting) = opening else {
+            // A failed write means that the front end has stopped waiting.
+            let _ = stream.write_all(&opening.encode()).await;
+            return;
+        };
         let (reader, writer) = stream.into_split();
-        let caller = self.state.borrow_mut().add(writer);
+        let caller = self.state.borrow_mut().add(writer, greeting.epoch);
 
         let mut requests = frames::read(reader);
         while let Some(Ok(request)) = requests.next().await {
@@ -73,10 +80,10 @@ impl CallerSockets {
         self.daemon.do_send(Feed(DaemonInput::Caller { caller, request: None }));
     }
 
-    /// For a new head, to which those that have called must call again.
-    pub fn greet(&self, greeting: Greeting) {
+    /// Those that have had the last opening must call again.
+    pub fn open_with(&self, opening: Opening) {
         let state = &mut *self.state.borrow_mut();
-        state.greeting = greeting;
+        state.opening = opening;
         for call in std::mem::take(&mut state.calls).values() {
             call.hang_up();
         }

@@ -5,7 +5,7 @@ use std::io;
 use actix::prelude::*;
 use rlaunch_core::head::{ClientId, Head, HeadInput};
 use rlaunch_os::limits;
-use rlaunch_wire::client::{Greeting, Outcome, Reply, Request};
+use rlaunch_wire::client::{Greeting, Opening, Outcome, Reply, Request};
 use rlaunch_wire::exit;
 use rlaunch_wire::host::HostSpec;
 use tokio::net::UnixStream;
@@ -49,7 +49,8 @@ impl ClientHandle {
             ctx.add_stream(frames::read::<Request, _>(reader));
             ClientActor { id, head, agent }
         });
-        Self { replies: ReplyWriter::start(writer, greeting), may_stay, may_record }
+        let replies = ReplyWriter::start(writer, &Opening::Greeting(greeting));
+        Self { replies, may_stay, may_record }
     }
 
     /// Whether `ctl` could still get in, with this client connected for as long as the request takes.

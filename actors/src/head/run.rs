@@ -5,8 +5,8 @@ use std::os::unix::net::UnixStream;
 
 use rlaunch_os as os;
 use rlaunch_os::state_dir::StateDir;
-use rlaunch_wire::client::{Greeting, Outcome, Reply};
-use rlaunch_wire::{PROTOCOL, exit, frame};
+use rlaunch_wire::client::{Greeting, Opening, Outcome, Reply};
+use rlaunch_wire::{exit, frame};
 
 use super::actor::HeadActor;
 use super::locate;
@@ -39,8 +39,7 @@ pub(super) fn become_head(resources: HeadResources, mut origin: Origin) -> ! {
 /// Tells the front end that started the DVM why there is none, as a head would answer it.
 pub(super) fn fail_to_start(error: &io::Error, mut client: &UnixStream) -> ! {
     let message = format!("{}: {}", os::host_name(), os::diagnose(error));
-    let mut answer = frame::encode(&PROTOCOL);
-    answer.extend(frame::encode(&Greeting::default()));
+    let mut answer = Opening::Greeting(Greeting::default()).encode();
     answer.extend(frame::encode(&Reply::Done(Outcome::failure(exit::FAILED, message))));
 
     // The socket is closed by now, so listing the DVMs clears this one's files away, or its keeper will.

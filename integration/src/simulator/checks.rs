@@ -243,9 +243,6 @@ impl World {
         use EventKind::{Cordon, Drain, HostLost, HostUnreachable};
         self.trace(event);
         self.notice_event(event);
-        if let Some(host) = &event.host {
-            self.lines.observe_host(machine_named(host), event.kind);
-        }
         if let (HostLost | HostUnreachable | Drain | Cordon, Some(host)) = (event.kind, &event.host)
         {
             self.truth.disturbed.insert(machine_named(host));

@@ -347,14 +347,6 @@ impl World {
     }
 
     fn conclude(&mut self, id: FrontEndId, outcome: Outcome) {
-        // That is its daemon's word, and not the head's.
-        if outcome
-            .message
-            .as_ref()
-            .is_some_and(|text| text.contains("this host has lost its lease"))
-        {
-            return self.give_up_on_job(id);
-        }
         self.read_output(id);
         self.exit_front_end(id);
         let front_end = &mut self.front_ends.all[id];

@@ -1,13 +1,13 @@
 //! The lines of front ends that call through a daemon. They break and are made again, as `HeadConnection` does it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rlaunch_core::Time;
 use rlaunch_core::daemon::DaemonInput;
-use rlaunch_core::output_client::time_to_return;
+use rlaunch_core::output_client::{PulseWait, time_to_return};
 use rlaunch_wire::JobId;
-use rlaunch_wire::client::{Call, CallerId, EventKind, Greeting, Reply, Request};
+use rlaunch_wire::client::{Call, CallerId, Opening, Reply, Request};
 
 use super::front_ends::FrontEndId;
 use super::{Event, MachineId, Pid, Work, World};
@@ -48,13 +48,17 @@ pub(super) struct Lines {
     dialers: BTreeMap<FrontEndId, Dialer>,
     /// Whose each line is, until it is given up.
     owners: BTreeMap<Line, FrontEndId>,
-    /// Of the daemons that take calls.
-    greetings: BTreeMap<Pid, Greeting>,
-    /// A daemon that has missed the order to leave stays on such a host until its lease ends.
-    drained: BTreeSet<MachineId>,
+    /// Of the daemons that listen for calls.
+    sockets: BTreeMap<Pid, Socket>,
     made: u64,
     /// No login works before this.
     sessions_return: Time,
+}
+
+struct Socket {
+    opening: Opening,
+    /// The daemon has hung up on its lines up to this number.
+    last_ended: u64,
 }
 
 /// One front end's end of its lines.
@@ -67,9 +71,10 @@ struct Dialer {
     calls: u64,
     /// When it last heard anything, called, or lost its line.
     since: Time,
-    /// For how long one of several heads may be silent.
-    pulse: Option<Duration>,
-    /// It has once found no daemon to call on a host that is in the DVM, as after a drain.
+    pulse_wait: PulseWait,
+    /// That of the head which had its last call.
+    epoch: u32,
+    /// It has once found no daemon that would take its call, as after a drain.
     was_stranded: bool,
 }
 
@@ -86,16 +91,12 @@ impl Lines {
         self.dialers.get(&id).is_some_and(|dialer| dialer.was_stranded)
     }
 
-    pub fn observe_host(&mut self, machine: MachineId, kind: EventKind) {
-        if kind == EventKind::Drained {
-            self.drained.insert(machine);
-        } else if kind == EventKind::HostUp {
-            self.drained.remove(&machine);
-        }
+    pub fn open_with(&mut self, daemon: Pid, opening: Opening) {
+        self.sockets.insert(daemon, Socket { opening, last_ended: self.made });
     }
 
-    pub fn greet(&mut self, daemon: Pid, greeting: Greeting) {
-        self.greetings.insert(daemon, greeting);
+    fn refuses(&self, daemon: Pid) -> bool {
+        matches!(self.sockets.get(&daemon), Some(Socket { opening: Opening::Refusal(_), .. }))
     }
 }
 
@@ -114,11 +115,12 @@ impl World {
         if !self.front_ends.is_running(id) {
             return;
         }
-        let Dialer { line, since, pulse, .. } = self.lines.dialers[&id];
+        let Dialer { line, since, pulse_wait, .. } = self.lines.dialers[&id];
+        let time_to_return = time_to_return(self.scenario.settings.policy.lease);
         if let Some(line) = line {
             let has_ended = self.is_dead(line.daemon)
-                || self.lines.greetings[&line.daemon].epoch != line.caller.epoch;
-            let is_silent = pulse.is_some_and(|pulse| since + pulse <= self.now);
+                || line.caller.number <= self.lines.sockets[&line.daemon].last_ended;
+            let is_silent = pulse_wait.limit().is_some_and(|limit| since + limit <= self.now);
             if has_ended || is_silent {
                 // What the daemon has written before is still read.
                 self.hear(id);
@@ -127,11 +129,15 @@ impl World {
                 }
                 self.drop_line(id);
                 self.dialer(id).abandoned.push(line);
+                if has_ended {
+                    self.dialer(id).pulse_wait.reset();
+                } else {
+                    self.dialer(id).pulse_wait.back_off(time_to_return);
+                }
             }
         }
         if self.dialer(id).line.is_none() && !self.call_daemon(id) {
-            let deadline =
-                self.dialer(id).since + time_to_return(self.scenario.settings.policy.lease);
+            let deadline = self.dialer(id).since + time_to_return;
             if deadline <= self.now {
                 return self.give_up_on_job(id);
             }
@@ -157,19 +163,18 @@ impl World {
             Route::OnHost(machine) | Route::Via(machine) => self.daemons_on(machine),
             _ => (1..self.machines.len()).flat_map(|machine| self.daemons_on(machine)).collect(),
         };
-        let has_left = |&pid: &Pid| self.lines.drained.contains(&self.processes[pid].machine);
-        let is_stranded = daemons.iter().all(has_left);
-        self.dialer(id).was_stranded |= is_stranded;
+        daemons.retain(|&pid| !self.lines.refuses(pid));
+        self.dialer(id).was_stranded |= daemons.is_empty();
         daemons.retain(|pid| {
-            self.lines.greetings.contains_key(pid) && self.processes[*pid].paused.is_none()
+            self.lines.sockets.contains_key(pid) && self.processes[*pid].paused.is_none()
         });
         if route.is_relayed() && self.now < self.lines.sessions_return {
             return false;
         }
         let Some(daemon) = self.rng.choice(daemons) else { return false };
+        let Opening::Greeting(greeting) = self.lines.sockets[&daemon].opening else { return false };
         self.lines.made += 1;
-        let caller =
-            CallerId { epoch: self.lines.greetings[&daemon].epoch, number: self.lines.made };
+        let caller = CallerId { epoch: greeting.epoch, number: self.lines.made };
         let line = Line { daemon, caller };
         self.lines.owners.insert(line, id);
 
@@ -179,6 +184,9 @@ impl World {
         dialer.line = Some(line);
         dialer.since = now;
         dialer.calls += 1;
+        if std::mem::replace(&mut dialer.epoch, greeting.epoch) != greeting.epoch {
+            dialer.pulse_wait.reset();
+        }
         let call = Call { number: dialer.calls, is_relayed: route.is_relayed(), job };
         self.summary.redials += u32::from(call.number > 1);
         self.send_on_line(id, Request::Call(call));
@@ -200,7 +208,7 @@ impl World {
         let dialer = self.dialer(id);
         dialer.since = now;
         if let Reply::Pulse(patience) = reply {
-            dialer.pulse = Some(patience);
+            dialer.pulse_wait.hear_pulse(patience);
         }
         // A note may be the daemon's own.
         if !matches!(reply, Reply::Note(_)) {

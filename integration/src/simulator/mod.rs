@@ -474,7 +474,7 @@ impl World {
                 self.take_stacks(pid, inquirer, inquiry)
             }
             daemon::DaemonAction::ReplicasChanged(replicas) => self.tell_keeper_of(pid, replicas),
-            daemon::DaemonAction::Greet(greeting) => self.lines.greet(pid, greeting),
+            daemon::DaemonAction::OpenCallsWith(opening) => self.lines.open_with(pid, opening),
             daemon::DaemonAction::Reply { caller, reply } => {
                 self.reply_on_line(pid, caller, *reply)
             }

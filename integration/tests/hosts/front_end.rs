@@ -62,6 +62,36 @@ fn a_front_end_keeps_its_job_when_the_daemon_that_it_calls_is_killed() {
     }
 }
 
+#[test]
+#[ignore = "needs root and sshd"]
+fn a_front_end_keeps_its_job_when_the_host_that_it_calls_loses_its_lease_and_rejoins() {
+    let bed = Testbed::new(4);
+    let dvm = Dvm::start(&bed, "-H host2,host3 --set link.timeout=1s --set reconnect.lease=4s");
+    bed.script("producer", "seq 3; await go; seq 4 50");
+    wait_until("host3 takes calls", || bed.dvm_from(3).ctl("status").code == 0);
+    let jobs = [(3, ""), (4, "--via host3")].map(|(host, via)| {
+        bed.shell_on(host, &format!("producer | rlaunch --dvm default {via} -H host2 cat")).start()
+    });
+    for job in &jobs {
+        job.await_lines(3);
+    }
+
+    bed.cut(3);
+    bed.write("go", "");
+    // The first is under way as the lease ends, and the second comes after that.
+    for _ in 0..2 {
+        bed.dvm_from(3).ctl("status").ends(125, &["this host has lost its lease"]);
+    }
+    let list = bed.shell_on(3, "rlaunch dvm list").run();
+    list.ends(0, &["lost its lease", "DVM default is not listed"]);
+    bed.heal(3);
+
+    for job in jobs {
+        assert_eq!(job.finish().ends(0, &[]).stdout, numbers(50));
+    }
+    assert!(dvm.events("job_detached").is_empty());
+}
+
 /// The first machine has a daemon in one DVM, and reaches the other by ssh. Plain ssh rides the cut out too.
 #[test]
 #[ignore = "needs root and sshd"]

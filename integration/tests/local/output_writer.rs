@@ -5,10 +5,10 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use rlaunch_integration::{Dvm, Launch, PATIENCE, Sandbox};
-use rlaunch_wire::client::{Bookmark, Greeting, JobControl, Reply, Request};
+use rlaunch_wire::client::{Bookmark, Greeting, JobControl, Opening, Reply, Request};
 use rlaunch_wire::output::{Chunk, OutputItem, Stream};
 use rlaunch_wire::transcript::Transcript;
-use rlaunch_wire::{AttemptId, JobId, PROTOCOL, PartId, Position, frame};
+use rlaunch_wire::{AttemptId, JobId, PartId, Position, frame};
 
 /// The test plays the head, since a real one sends both in one write only now and then.
 #[test]
@@ -21,8 +21,7 @@ fn output_is_saved_though_a_pulse_comes_right_behind_it() {
     let bookmark = Some(Bookmark::default());
     let chunk = Chunk { rank: 0, stream: Stream::Stdout, bytes: "last\n".into() };
     let frames = [
-        frame::encode(&PROTOCOL),
-        frame::encode(&Greeting::default()),
+        Opening::Greeting(Greeting::default()).encode(),
         frame::encode(&Reply::Transcript { transcript, umask: 0, ends_dvm: false, bookmark }),
         frame::encode(&Reply::Output { part, number: 0, item: OutputItem::Printed(chunk) }),
         frame::encode(&Reply::Pulse(PATIENCE * 2)),

@@ -10,7 +10,7 @@ use quinn::ConnectionError;
 use quinn::crypto::rustls::QuicClientConfig;
 use rlaunch_integration::{Counter, Dvm, Launch, PATIENCE, Sandbox};
 use rlaunch_wire::bootstrap::{Bootstrap, Credentials, Welcome};
-use rlaunch_wire::client::Greeting;
+use rlaunch_wire::client::Opening;
 use rlaunch_wire::tree::{Down, Up};
 use rlaunch_wire::{ProcessId, frame};
 use rustls::pki_types::PrivateKeyDer;
@@ -118,7 +118,7 @@ fn the_control_socket_hangs_up_on_garbage() {
         socket.read_to_end(&mut answer).unwrap();
         let mut answer = &answer[..];
         assert_eq!(frame::read::<u32>(&mut answer).unwrap(), rlaunch_wire::PROTOCOL);
-        frame::read::<Greeting>(&mut answer).unwrap();
+        frame::read::<Opening>(&mut answer).unwrap();
         assert_eq!(answer, b"");
     }
     counter.finish();

@@ -19,7 +19,7 @@ fn layout() -> BTreeSet<String> {
     tracer.explore::<tree::Up>();
     tracer.explore::<tree::Down>();
     // Between a head and a front end.
-    tracer.explore::<client::Greeting>();
+    tracer.explore::<client::Opening>();
     tracer.explore::<client::Request>();
     tracer.explore::<client::Reply>();
     // Among heads. Raft's entries and its snapshot hold the ledger's records.

@@ -130,3 +130,18 @@ fn a_front_end_does_not_call_again_and_again_while_its_output_is_on_the_way() {
     let summary = run(Scenario::stored("pulses-behind-output"));
     assert!(summary.redials < 30, "{summary:?}");
 }
+
+/// Pulses take longer to come than a front end first waits for them, and each new call adds to the queue.
+#[test]
+fn a_front_ends_calls_do_not_keep_a_slow_link_full() {
+    for summary in runs_of("calls-fill-slow-link").take(3) {
+        assert!(summary.redials < 30, "{summary:?}");
+    }
+}
+
+/// The daemon has missed the order to leave, and takes calls until its lease ends.
+#[test]
+fn a_front_end_that_a_drained_hosts_daemon_turns_away_calls_again() {
+    let summary = run(Scenario::stored("drained-daemon-takes-call"));
+    assert!(summary.jobs_kept > 0 && summary.front_ends_lost == 0, "{summary:?}");
+}

@@ -7,7 +7,7 @@ use std::io::{self, BufReader, ErrorKind};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use rlaunch_core::output_client::time_to_return;
+use rlaunch_core::output_client::{PulseWait, time_to_return};
 use rlaunch_core::stream::Joiner;
 use rlaunch_core::text::span;
 use rlaunch_wire::client::{Call, Greeting, JobControl, Reply, Request};
@@ -47,8 +47,7 @@ pub struct HeadConnection {
     time_to_return: Duration,
     /// The last note, while nothing else has come. A daemon with no head repeats it to each call.
     last_note: Option<String>,
-    /// The head has said that it is one of several.
-    has_pulse: bool,
+    pulse_wait: PulseWait,
     may_redial: bool,
 }
 
@@ -68,7 +67,7 @@ impl HeadConnection {
             job: None,
             time_to_return: time_to_return(USUAL_LEASE),
             last_note: None,
-            has_pulse: false,
+            pulse_wait: PulseWait::default(),
             may_redial: true,
         })
     }
@@ -193,13 +192,18 @@ impl HeadConnection {
     }
 
     fn expect_pulses(&mut self, patience: Duration) -> io::Result<()> {
-        if self.has_pulse {
+        if self.pulse_wait.limit().is_some() {
             return Ok(());
         }
-        self.has_pulse = true;
-        self.replies.get_ref().set_read_timeout(Some(patience))?;
+        self.pulse_wait.hear_pulse(patience);
+        self.limit_silence()
+    }
+
+    fn limit_silence(&self) -> io::Result<()> {
+        let stream = self.replies.get_ref();
+        stream.set_read_timeout(self.pulse_wait.limit())?;
         // A thread that is stuck writing to a stopped head would hold the lock for ever.
-        self.replies.get_ref().set_write_timeout(Some(patience))
+        stream.set_write_timeout(self.pulse_wait.limit())
     }
 
     /// Shows the head's notes and hands over its other replies, until it is done.
@@ -218,19 +222,22 @@ impl HeadConnection {
 
     /// Calls the DVM until a head has the request again. `loss` is how the last line ended.
     fn redial(&mut self, loss: &io::Error) -> Result<(), Failure> {
-        let was_silent = loss.kind() == ErrorKind::WouldBlock;
+        let was_silent = loss.kind() == ErrorKind::WouldBlock || self.control.is_stalled();
         let began = Instant::now();
         let was_direct = self.is_direct();
         let mut has_warned = false;
         while self.may_redial {
             let obstacle = match reach::dial(&self.dvm, GREETING_WAIT, self.identity()) {
                 Ok(line) => {
-                    let is_same_head =
-                        line.is_direct && was_direct && self.greeting == Some(line.greeting);
-                    let has_hung_up = !was_silent && !self.control.is_stalled();
+                    let is_same_head = self.greeting == Some(line.greeting);
                     // A head that still lives has hung up on purpose.
-                    if is_same_head && has_hung_up {
+                    if is_same_head && was_direct && line.is_direct && !was_silent {
                         break;
+                    }
+                    if is_same_head && was_silent {
+                        self.pulse_wait.back_off(self.time_to_return);
+                    } else {
+                        self.pulse_wait.reset();
                     }
                     return Ok(self.ask(line)?);
                 }
@@ -239,7 +246,7 @@ impl HeadConnection {
             };
             let patience = self.patience_with(&obstacle);
             if began.elapsed() >= patience {
-                if let Obstacle::Failure(failure) = obstacle {
+                if let Obstacle::Refused(failure) | Obstacle::Failure(failure) = obstacle {
                     return Err(failure.followed_by(&self.explain_loss()));
                 }
                 break;
@@ -263,6 +270,7 @@ impl HeadConnection {
             Obstacle::Absent(_) if self.is_with_sole_head() => Duration::ZERO,
             // The head may be bringing the host's daemon back, which only a job is worth waiting for.
             Obstacle::Absent(_) if self.is_direct() || self.job.is_none() => GREETING_WAIT,
+            Obstacle::Refused(_) if self.job.is_none() => Duration::ZERO,
             _ => self.time_to_return,
         }
     }
@@ -272,9 +280,7 @@ impl HeadConnection {
         let Line { replies, greeting, is_direct, is_relayed, .. } = line;
         let stream = replies.get_ref().try_clone()?;
         let old = std::mem::replace(&mut self.replies, replies).into_inner();
-        let patience = if self.has_pulse { old.read_timeout()? } else { None };
-        stream.set_read_timeout(patience)?;
-        stream.set_write_timeout(patience)?;
+        self.limit_silence()?;
 
         if self.greeting.is_some() {
             self.abandoned.push_back(old);
@@ -309,7 +315,7 @@ impl HeadConnection {
 
     /// Whether the line leads straight to a DVM's only head.
     fn is_with_sole_head(&self) -> bool {
-        self.is_direct() && !self.has_pulse
+        self.is_direct() && self.pulse_wait.limit().is_none()
     }
 }
 
@@ -326,7 +332,9 @@ pub fn await_line(dvm: Option<&str>) -> Result<Line, Failure> {
                 log::warn!("{}; waiting for it", explain_silence(&dvm));
             }
             Err(Obstacle::OtherRelease) => return Err(hand_over(&dvm)),
-            Err(Obstacle::Absent(failure) | Obstacle::Failure(failure)) => return Err(failure),
+            Err(
+                Obstacle::Absent(failure) | Obstacle::Refused(failure) | Obstacle::Failure(failure),
+            ) => return Err(failure),
         }
     }
 }

@@ -40,6 +40,10 @@ fn status_of(name: &str) -> Option<Value> {
             say(&explain_silence(name));
             None
         }
+        Err(Obstacle::Refused(failure)) => {
+            failure.followed_by(&format!("so DVM {name} is not listed")).report();
+            None
+        }
         // A DVM that ends while it is being asked is not worth an error.
         Err(Obstacle::Absent(_) | Obstacle::Failure(_)) => None,
     }

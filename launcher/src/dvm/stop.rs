@@ -37,7 +37,9 @@ pub(super) fn stop(name: &str, force: bool) -> Result<(), Failure> {
                  if it still runs, `rlaunch dvm stop --via HOST {name}` ends it"
             )));
         }
-        Err(Obstacle::Absent(failure) | Obstacle::Failure(failure)) => return Err(failure),
+        Err(
+            Obstacle::Absent(failure) | Obstacle::Refused(failure) | Obstacle::Failure(failure),
+        ) => return Err(failure),
     }
 
     let began = Instant::now();

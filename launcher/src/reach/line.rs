@@ -4,7 +4,7 @@ use std::io::{BufReader, ErrorKind};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use rlaunch_wire::client::Greeting;
+use rlaunch_wire::client::{Greeting, Opening};
 use rlaunch_wire::{PROTOCOL, frame};
 
 use crate::failure::Failure;
@@ -31,6 +31,8 @@ pub enum Obstacle {
     OtherRelease,
     /// There is no such DVM.
     Absent(Failure),
+    /// The daemon on this host has no lease.
+    Refused(Failure),
     Failure(Failure),
 }
 
@@ -43,7 +45,11 @@ impl<T: Into<Failure>> From<T> for Obstacle {
 /// `None` if the other end has hung up first.
 pub fn read_greeting(replies: &mut BufReader<UnixStream>) -> Result<Option<Greeting>, Obstacle> {
     match frame::read(replies) {
-        Ok(PROTOCOL) => Ok(frame::read(replies).ok()),
+        Ok(PROTOCOL) => match frame::read(replies) {
+            Ok(Opening::Greeting(greeting)) => Ok(Some(greeting)),
+            Ok(Opening::Refusal(why)) => Err(Obstacle::Refused(Failure::internal(why))),
+            Err(_) => Ok(None),
+        },
         Ok(_) => Err(Obstacle::OtherRelease),
         Err(error) if error.kind() == ErrorKind::WouldBlock => Err(Obstacle::Silence),
         Err(_) => Ok(None),

@@ -64,15 +64,21 @@ pub fn dial_here(dvm: &str, patience: Duration, identity: Option<u64>) -> Result
              if it was started with RLAUNCH_STATE_DIR, set that too"
         ))));
     }
+    // Several daemons of one DVM can share a machine, and another may have its lease.
+    let mut refusal = None;
     for socket in sockets {
         match call(dvm, identity, || socket.connect(GREETING_WAIT)) {
             Ok(Some(line)) => return Ok(line),
             Ok(None) => {}
             Err(Obstacle::Silence) => has_met_silence = true,
+            Err(Obstacle::Refused(failure)) => refusal = Some(failure),
             Err(obstacle) => return Err(obstacle),
         }
     }
 
+    if let Some(failure) = refusal {
+        return Err(Obstacle::Refused(failure));
+    }
     if has_met_silence {
         return Err(Obstacle::Silence);
     }

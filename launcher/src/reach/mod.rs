@@ -78,7 +78,9 @@ pub fn dial(dvm: &str, patience: Duration, identity: Option<u64>) -> Result<Line
 
     // The DVM has other heads, so this machine's is not waited for long.
     let obstacle_here = match dial_here(dvm, GREETING_WAIT / 3, identity) {
-        Err(obstacle @ (Obstacle::Silence | Obstacle::Absent(_))) => obstacle,
+        Err(obstacle @ (Obstacle::Silence | Obstacle::Absent(_) | Obstacle::Refused(_))) => {
+            obstacle
+        }
         result => return result,
     };
     let was_served = identity.is_some();

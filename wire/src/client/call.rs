@@ -2,9 +2,26 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::JobId;
+use crate::{JobId, PROTOCOL, frame};
 
-/// What a head says first to each call.
+/// The first answer to each call.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Opening {
+    Greeting(Greeting),
+    /// Why this daemon cannot pass calls on. Another host may, and so may this one later.
+    Refusal(String),
+}
+
+impl Opening {
+    /// Its frame follows one with the protocol's number, which every release can read.
+    pub fn encode(&self) -> Vec<u8> {
+        let mut frames = frame::encode(&PROTOCOL);
+        frames.extend(frame::encode(self));
+        frames
+    }
+}
+
+/// Which head has taken a call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Greeting {
     /// Tells this DVM from any other that has had its name.

@@ -1,10 +1,10 @@
 //! The front ends on this host. Each call is a stream of requests and a stream of replies, so it
-//! rides out any rewiring. It ends with the head that it was made to.
+//! rides out any rewiring. It ends with the head that it was made to, and with this daemon's lease.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rlaunch_wire::client::{CallerId, Greeting, Outcome, Reply, Request};
+use rlaunch_wire::client::{CallerId, Greeting, Opening, Outcome, Reply, Request};
 use rlaunch_wire::exit;
 use rlaunch_wire::stream::{Ack, Parcel, Segment};
 use rlaunch_wire::tree::{CallId, CallerMessage, StreamId, Upward};
@@ -17,6 +17,8 @@ use crate::text::fold;
 #[derive(Debug, Default)]
 pub(super) struct LocalCallers {
     /// That of the last head whose orders have come.
+    epoch: u32,
+    /// That head's. `None` until this incarnation has had one, and no call is taken without.
     greeting: Option<Greeting>,
     /// A call stays until the head has heard that its front end has hung up.
     calls: BTreeMap<CallId, Call>,
@@ -57,7 +59,7 @@ impl LocalCallers {
 
     /// That of the last head whose orders have come.
     pub fn epoch(&self) -> u32 {
-        self.greeting.map_or(0, |greeting| greeting.epoch)
+        self.epoch
     }
 
     pub fn kept_bytes(&self) -> usize {
@@ -67,8 +69,8 @@ impl LocalCallers {
     /// A new head's greeting ends the calls to the last one. The driver hangs up on them.
     pub fn greet(&mut self, greeting: Greeting, channel: &mut Channel) {
         if self.greeting != Some(greeting) {
-            *self = Self { greeting: Some(greeting), ..Self::default() };
-            channel.act(DaemonAction::Greet(greeting));
+            *self = Self { epoch: greeting.epoch, greeting: Some(greeting), ..Self::default() };
+            channel.act(DaemonAction::OpenCallsWith(Opening::Greeting(greeting)));
         }
     }
 
@@ -149,12 +151,14 @@ impl LocalCallers {
         }
     }
 
-    /// The daemon has lost its lease, so the head has written its callers off.
+    /// The daemon has lost its lease. Its front ends call again: by another host, or by this one
+    /// once it has rejoined.
     pub fn turn_all_away(&mut self, channel: &mut Channel) {
-        for &caller in self.connected.keys() {
-            turn_away(caller, channel);
+        if self.greeting.is_some() {
+            let why = format!("this host has lost its lease: {}", explain_silence(channel));
+            channel.act(DaemonAction::OpenCallsWith(Opening::Refusal(why)));
         }
-        *self = Self { greeting: self.greeting, ..Self::default() };
+        *self = Self { epoch: self.epoch, ..Self::default() };
     }
 
     /// The DVM has ended.
@@ -218,11 +222,6 @@ fn pulse_in(segment: &Segment<Parcel<Box<Reply>>>) -> Option<Duration> {
     let Segment::Item { item: Parcel::Whole(reply), .. } = segment else { return None };
     let Reply::Pulse(patience) = **reply else { return None };
     Some(patience)
-}
-
-pub(super) fn turn_away(caller: CallerId, channel: &mut Channel) {
-    let message = format!("this host has lost its lease: {}", explain_silence(channel));
-    answer(caller, Reply::Done(Outcome::failure(exit::FAILED, message)), channel);
 }
 
 fn answer(caller: CallerId, reply: Reply, channel: &mut Channel) {

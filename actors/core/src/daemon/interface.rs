@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use rlaunch_wire::client::{CallerId, Greeting, Reply, Request};
+use rlaunch_wire::client::{CallerId, Opening, Reply, Request};
 use rlaunch_wire::inspection::{Consumption, ExitDetails};
 use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, TerminalSize};
 use rlaunch_wire::leftovers::LeftoverNews;
@@ -208,8 +208,8 @@ pub enum DaemonAction {
     /// The keeper's next daemon must know where the head is now.
     HeadMoved(SocketAddr),
     ReplicasChanged(Vec<ReplicaContact>),
-    /// Take the calls of front ends with this greeting, and hang up on those that have had another.
-    Greet(Greeting),
+    /// Hang up on the front ends that are calling, and give each new call this answer.
+    OpenCallsWith(Opening),
     Reply {
         caller: CallerId,
         reply: Box<Reply>,

@@ -231,15 +231,9 @@ impl Daemon {
 
     /// `None` says that the front end has hung up.
     fn take_call(&mut self, caller: CallerId, request: Option<Request>) {
-        match self.phase {
-            Phase::Member => self.callers.pass_up(caller, request, &mut self.channel),
-            Phase::ShuttingDown => {
-                self.callers.pass_up(caller, request, &mut self.channel);
-                self.callers.dismiss_all(&mut self.channel);
-            }
-            Phase::Joining | Phase::Fencing | Phase::Gone => {
-                callers::turn_away(caller, &mut self.channel);
-            }
+        self.callers.pass_up(caller, request, &mut self.channel);
+        if self.phase == Phase::ShuttingDown {
+            self.callers.dismiss_all(&mut self.channel);
         }
     }
 

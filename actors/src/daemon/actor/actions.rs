@@ -5,7 +5,7 @@ use std::io;
 use actix::prelude::*;
 use rlaunch_core::daemon::{DaemonAction, DaemonInput, JobAction, ResourceAction, ResourceInput};
 use rlaunch_os as os;
-use rlaunch_wire::client::Greeting;
+use rlaunch_wire::client::Opening;
 use rlaunch_wire::{AttemptId, JobId};
 
 use super::DaemonActor;
@@ -39,8 +39,8 @@ impl DaemonActor {
                 self.keeper.tell(&ToKeeper::Replicas(replicas));
             }
 
-            DaemonAction::Greet(greeting) => {
-                if let Err(error) = self.greet(greeting, ctx) {
+            DaemonAction::OpenCallsWith(opening) => {
+                if let Err(error) = self.open_calls_with(opening, ctx) {
                     log::warn!("cannot take calls: {}", os::diagnose(&error));
                 }
             }
@@ -95,17 +95,17 @@ impl DaemonActor {
         }
     }
 
-    /// With the first greeting, the daemon begins to take the calls of front ends.
-    fn greet(&mut self, greeting: Greeting, ctx: &Context<Self>) -> io::Result<()> {
+    /// With the first opening, the daemon begins to take the calls of front ends.
+    fn open_calls_with(&mut self, opening: Opening, ctx: &Context<Self>) -> io::Result<()> {
         if let Some(callers) = &self.callers {
-            callers.greet(greeting);
+            callers.open_with(opening);
             return Ok(());
         }
         let listener = match self.early_listener.take() {
             Some(listener) => listener,
             None => self.dvm.listen()?,
         };
-        self.callers = Some(CallerSockets::accept(listener, greeting, ctx.address().recipient())?);
+        self.callers = Some(CallerSockets::accept(listener, opening, ctx.address().recipient())?);
         Ok(())
     }
 }

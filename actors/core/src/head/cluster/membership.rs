@@ -88,7 +88,7 @@ impl Cluster {
 
     /// Answers the renewals that have come by way of the head's `child`.
     pub fn renew(&mut self, cx: &mut Context, child: Position, renewals: Vec<Renewal>) {
-        // An evicted daemon fails its callers. Those of a drained one should find another way.
+        // An evicted daemon tries to join again, which one on a drained host must not.
         let refusal = |host| {
             let is_leaving = cx.ledger.hosts.get(host).is_some_and(Host::is_leaving);
             if is_leaving { ToDaemon::Dismiss } else { ToDaemon::Evict }
