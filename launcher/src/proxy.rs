@@ -49,11 +49,11 @@ pub fn run(dvm: Option<&OsString>) -> Result<(), Failure> {
         Ok(line) => line,
         Err(Obstacle::OtherRelease) => return Err(hand_over(&dvm)),
         Err(Obstacle::Silence) => return Err(Failure::internal(explain_silence(&dvm))),
-        Err(
-            Obstacle::Absent(failure) | Obstacle::Refused(failure) | Obstacle::Failure(failure),
-        ) => {
-            return Err(failure);
+        Err(Obstacle::Refused(refusal)) => {
+            open_output(&dvm, &Opening::Refusal(refusal))?;
+            return Ok(());
         }
+        Err(Obstacle::Absent(failure) | Obstacle::Failure(failure)) => return Err(failure),
     };
     replies.get_ref().set_read_timeout(None)?;
     let mut requests = replies.get_ref().try_clone()?;
@@ -61,12 +61,18 @@ pub fn run(dvm: Option<&OsString>) -> Result<(), Failure> {
         let _ = pass_on(io::stdin().lock(), &mut requests);
         requests.shutdown(std::net::Shutdown::Both)
     })?;
+    let mut output = open_output(&dvm, &Opening::Greeting(greeting))?;
+    Ok(pass_on(replies, &mut output)?)
+}
+
+/// Tells the front end where the DVM's answer begins, and how it does.
+fn open_output(dvm: &str, opening: &Opening) -> io::Result<File> {
     // Not through `stdout()`, which would hold back what follows the last newline.
     let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    let mut opening = format!("\n{PROXY_MARK}{dvm}\n").into_bytes();
-    opening.extend(Opening::Greeting(greeting).encode());
-    output.write_all(&opening)?;
-    Ok(pass_on(replies, &mut output)?)
+    let mut bytes = format!("\n{PROXY_MARK}{dvm}\n").into_bytes();
+    bytes.extend(opening.encode());
+    output.write_all(&bytes)?;
+    Ok(output)
 }
 
 /// `io::copy` would splice, and a splice that waits for a socket keeps the pipe's reader waiting too.

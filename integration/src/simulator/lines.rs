@@ -239,6 +239,7 @@ impl World {
         let relayed = self.lines.dialers.iter().filter(|(_, dialer)| dialer.route.is_relayed());
         for id in Vec::from_iter(relayed.map(|(&id, _)| id)) {
             if let Some(line) = self.drop_line(id) {
+                self.dialer(id).pulse_wait.reset();
                 let delay = self.up_to(HANG_UP_MS).mul_f32(self.rng.f32().powi(4));
                 self.close_line(line, delay);
             }

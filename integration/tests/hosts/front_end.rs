@@ -78,6 +78,7 @@ fn a_front_end_keeps_its_job_when_the_host_that_it_calls_loses_its_lease_and_rej
 
     bed.cut(3);
     bed.write("go", "");
+    let late = bed.shell_on(3, "rlaunch --dvm default -H host2 -n 1 echo late").start();
     // The first is under way as the lease ends, and the second comes after that.
     for _ in 0..2 {
         bed.dvm_from(3).ctl("status").ends(125, &["this host has lost its lease"]);
@@ -89,6 +90,7 @@ fn a_front_end_keeps_its_job_when_the_host_that_it_calls_loses_its_lease_and_rej
     for job in jobs {
         assert_eq!(job.finish().ends(0, &[]).stdout, numbers(50));
     }
+    assert_eq!(late.finish().ends(0, &[]).stdout, "late\n");
     assert!(dvm.events("job_detached").is_empty());
 }
 

@@ -1,7 +1,7 @@
-//! `--via` the machine that the head is on. The test hosts' commands have `RLAUNCH_STATE_DIR` set,
-//! and a login by ssh does not.
+//! `--via` a host of the DVM, or the machine that the head is on. The test hosts' commands have
+//! `RLAUNCH_STATE_DIR` set, and a login by ssh does not.
 
-use rlaunch_integration::{Dvm, Launch, Testbed};
+use rlaunch_integration::{Dvm, Launch, Signal, Testbed, wait_until};
 
 #[test]
 #[ignore = "needs root and sshd"]
@@ -50,4 +50,24 @@ fn two_dvms_of_one_name_are_told_apart_by_their_state_directories_or_refused() {
     bed.shell_on(3, &format!("{other} dvm stop --via host1")).run().succeeds();
     assert_eq!(first.status()["hosts"].as_array().unwrap().len(), 1);
     first.stop();
+}
+
+#[test]
+#[ignore = "needs root and sshd"]
+fn a_host_that_has_lost_its_lease_says_so_until_it_has_rejoined() {
+    let bed = Testbed::new(3);
+    let dvm = Dvm::start(&bed, "-H host2 --set link.timeout=1s --set reconnect.lease=4s");
+    let status = || bed.dvm_from(3).ctl("--via host2 status");
+    wait_until("host2 takes calls", || status().code == 0);
+
+    let head = dvm.head();
+    head.signal(Signal::SIGSTOP);
+    // The first is under way as the lease ends, and the second comes after that.
+    for _ in 0..2 {
+        let refused = status().ends(125, &["host2: this host has lost its lease"]);
+        assert!(!refused.stderr.contains("trying for"), "{}", refused.stderr);
+    }
+    head.signal(Signal::SIGCONT);
+    wait_until("host2 takes calls again", || status().code == 0);
+    dvm.stop();
 }

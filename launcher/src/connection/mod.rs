@@ -44,6 +44,10 @@ pub struct HeadConnection {
     calls: u64,
     /// The job that a head has told this front end about.
     job: Option<JobId>,
+    /// The request submits a job, which a head may have though none has said so.
+    is_submission: bool,
+    /// It has given up calling a DVM that may still run.
+    is_cut_off: bool,
     time_to_return: Duration,
     /// The last note, while nothing else has come. A daemon with no head repeats it to each call.
     last_note: Option<String>,
@@ -65,6 +69,8 @@ impl HeadConnection {
             abandoned: VecDeque::new(),
             calls: 0,
             job: None,
+            is_submission: false,
+            is_cut_off: false,
             time_to_return: time_to_return(USUAL_LEASE),
             last_note: None,
             pulse_wait: PulseWait::default(),
@@ -84,6 +90,7 @@ impl HeadConnection {
     pub fn open_on(line: Line, request: &Request) -> io::Result<Self> {
         let stream = line.replies.get_ref().try_clone()?;
         let mut connection = Self::adopt(&line.dvm, stream, frame::encode(request))?;
+        connection.is_submission = matches!(request, Request::Submit(_));
         connection.ask(line)?;
         Ok(connection)
     }
@@ -102,6 +109,10 @@ impl HeadConnection {
 
     pub fn is_direct(&self) -> bool {
         self.control.is_direct()
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        self.is_cut_off
     }
 
     pub fn dvm(&self) -> &str {
@@ -246,18 +257,22 @@ impl HeadConnection {
             };
             let patience = self.patience_with(&obstacle);
             if began.elapsed() >= patience {
-                if let Obstacle::Refused(failure) | Obstacle::Failure(failure) = obstacle {
-                    return Err(failure.followed_by(&self.explain_loss()));
-                }
-                break;
+                let failure = match obstacle {
+                    Obstacle::Refused(refusal) => refusal.into(),
+                    Obstacle::Failure(failure) => failure,
+                    _ => break,
+                };
+                self.is_cut_off = true;
+                return Err(failure.followed_by(&self.explain_loss()));
             }
             if began.elapsed() >= GREETING_WAIT && !has_warned {
                 has_warned = true;
                 let dvm = &self.dvm;
                 log::warn!("DVM {dvm} is out of reach; trying for {} in all", span(patience));
             }
-            let logs_in = reach::is_via() || matches!(obstacle, Obstacle::Failure(_));
-            std::thread::sleep(if logs_in { LOGIN_DELAY } else { REDIAL_DELAY });
+            let may_log_in =
+                reach::is_via() || matches!(obstacle, Obstacle::Refused(_) | Obstacle::Failure(_));
+            std::thread::sleep(if may_log_in { LOGIN_DELAY } else { REDIAL_DELAY });
         }
         Err(self.head_gone())
     }
@@ -266,11 +281,11 @@ impl HeadConnection {
     fn patience_with(&self, obstacle: &Obstacle) -> Duration {
         match obstacle {
             Obstacle::OtherRelease => Duration::ZERO,
-            // A sole head's socket takes calls even between two heads, so there a refusal is final.
+            // A sole head's socket takes calls even between two heads, so there its absence is final.
             Obstacle::Absent(_) if self.is_with_sole_head() => Duration::ZERO,
             // The head may be bringing the host's daemon back, which only a job is worth waiting for.
             Obstacle::Absent(_) if self.is_direct() || self.job.is_none() => GREETING_WAIT,
-            Obstacle::Refused(_) if self.job.is_none() => Duration::ZERO,
+            Obstacle::Refused(_) if self.job.is_none() && !self.is_submission => Duration::ZERO,
             _ => self.time_to_return,
         }
     }
@@ -332,9 +347,8 @@ pub fn await_line(dvm: Option<&str>) -> Result<Line, Failure> {
                 log::warn!("{}; waiting for it", explain_silence(&dvm));
             }
             Err(Obstacle::OtherRelease) => return Err(hand_over(&dvm)),
-            Err(
-                Obstacle::Absent(failure) | Obstacle::Refused(failure) | Obstacle::Failure(failure),
-            ) => return Err(failure),
+            Err(Obstacle::Refused(refusal)) => return Err(refusal.into()),
+            Err(Obstacle::Absent(failure) | Obstacle::Failure(failure)) => return Err(failure),
         }
     }
 }

@@ -40,8 +40,8 @@ fn status_of(name: &str) -> Option<Value> {
             say(&explain_silence(name));
             None
         }
-        Err(Obstacle::Refused(failure)) => {
-            failure.followed_by(&format!("so DVM {name} is not listed")).report();
+        Err(Obstacle::Refused(refusal)) => {
+            say(&format!("DVM {name} is not listed: {}", refusal.why));
             None
         }
         // A DVM that ends while it is being asked is not worth an error.

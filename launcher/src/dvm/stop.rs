@@ -37,9 +37,8 @@ pub(super) fn stop(name: &str, force: bool) -> Result<(), Failure> {
                  if it still runs, `rlaunch dvm stop --via HOST {name}` ends it"
             )));
         }
-        Err(
-            Obstacle::Absent(failure) | Obstacle::Refused(failure) | Obstacle::Failure(failure),
-        ) => return Err(failure),
+        Err(Obstacle::Refused(refusal)) => return Err(refusal.into()),
+        Err(Obstacle::Absent(failure) | Obstacle::Failure(failure)) => return Err(failure),
     }
 
     let began = Instant::now();
@@ -56,7 +55,7 @@ fn await_shutdown(name: &str, mut connection: HeadConnection) -> Result<(), Fail
         let Failure(outcome) = &failure;
         let was_refused = outcome.exit_code == exit::USAGE;
         // On a direct line, a head that has ended without its last reply serves as well.
-        if was_refused || !connection.is_direct() {
+        if was_refused || !connection.is_direct() || connection.is_cut_off() {
             return Err(failure);
         }
     }

@@ -4,7 +4,7 @@ use std::io::{BufReader, ErrorKind};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use rlaunch_wire::client::{Greeting, Opening};
+use rlaunch_wire::client::{Greeting, Opening, Refusal};
 use rlaunch_wire::{PROTOCOL, frame};
 
 use crate::failure::Failure;
@@ -31,8 +31,8 @@ pub enum Obstacle {
     OtherRelease,
     /// There is no such DVM.
     Absent(Failure),
-    /// The daemon on this host has no lease.
-    Refused(Failure),
+    /// The DVM has a daemon that answers, but that has no lease.
+    Refused(Refusal),
     Failure(Failure),
 }
 
@@ -42,12 +42,18 @@ impl<T: Into<Failure>> From<T> for Obstacle {
     }
 }
 
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::internal(refusal.why)
+    }
+}
+
 /// `None` if the other end has hung up first.
 pub fn read_greeting(replies: &mut BufReader<UnixStream>) -> Result<Option<Greeting>, Obstacle> {
     match frame::read(replies) {
         Ok(PROTOCOL) => match frame::read(replies) {
             Ok(Opening::Greeting(greeting)) => Ok(Some(greeting)),
-            Ok(Opening::Refusal(why)) => Err(Obstacle::Refused(Failure::internal(why))),
+            Ok(Opening::Refusal(refusal)) => Err(Obstacle::Refused(refusal)),
             Err(_) => Ok(None),
         },
         Ok(_) => Err(Obstacle::OtherRelease),

@@ -65,19 +65,23 @@ pub fn dial_here(dvm: &str, patience: Duration, identity: Option<u64>) -> Result
         ))));
     }
     // Several daemons of one DVM can share a machine, and another may have its lease.
-    let mut refusal = None;
+    let mut last_refusal = None;
     for socket in sockets {
         match call(dvm, identity, || socket.connect(GREETING_WAIT)) {
             Ok(Some(line)) => return Ok(line),
             Ok(None) => {}
             Err(Obstacle::Silence) => has_met_silence = true,
-            Err(Obstacle::Refused(failure)) => refusal = Some(failure),
+            Err(Obstacle::Refused(refusal)) => {
+                if identity.is_none_or(|wanted| wanted == refusal.identity) {
+                    last_refusal = Some(refusal);
+                }
+            }
             Err(obstacle) => return Err(obstacle),
         }
     }
 
-    if let Some(failure) = refusal {
-        return Err(Obstacle::Refused(failure));
+    if let Some(refusal) = last_refusal {
+        return Err(Obstacle::Refused(refusal));
     }
     if has_met_silence {
         return Err(Obstacle::Silence);

@@ -86,6 +86,10 @@ pub fn dial(dvm: &str, patience: Duration, identity: Option<u64>) -> Result<Line
     let was_served = identity.is_some();
     match follow(&forwarding, dvm, was_served) {
         Err(Obstacle::Absent(_)) => Err(obstacle_here),
+        // A refusal shows that the DVM still runs, which a failed login leaves open.
+        Err(Obstacle::Failure(_)) if matches!(obstacle_here, Obstacle::Refused(_)) => {
+            Err(obstacle_here)
+        }
         result => result,
     }
 }

@@ -47,7 +47,8 @@ pub(super) fn follow(
     }
 }
 
-/// The DVM counts as absent only if all the hosts say so.
+/// The DVM counts as absent only if all the hosts say so. A refusal outranks any other obstacle,
+/// since it shows that the DVM still runs.
 pub(super) fn race_proxies(
     agent: &Agent,
     hosts: &[HostSpec],
@@ -58,12 +59,14 @@ pub(super) fn race_proxies(
     let mut waiting = hosts.iter();
     let mut running = 0;
     let mut obstacle = None;
+    let mut last_refusal = None;
+    let is_wanted = |found| identity.is_none_or(|wanted| wanted == found);
     loop {
         if let Some(host) = waiting.next() {
             start_proxy(agent, host, dvm, report.clone())?;
             running += 1;
         } else if running == 0 {
-            return Err(obstacle.unwrap_or(Obstacle::Silence));
+            break;
         }
         let has_more_hosts = waiting.len() > 0;
         let patience = if has_more_hosts { PROXY_STAGGER } else { PROXY_WAIT };
@@ -73,15 +76,20 @@ pub(super) fn race_proxies(
             }
             let hosts = fold(hosts.iter().map(|host| &*host.name));
             let message = format!("{hosts}: the agent brought no answer in time");
-            return Err(Obstacle::Failure(Failure::internal(message)));
+            obstacle = Some(Obstacle::Failure(Failure::internal(message)));
+            break;
         };
         running -= 1;
 
         let latest = match result {
-            Ok(line) if identity.is_none_or(|wanted| wanted == line.greeting.identity) => {
-                return Ok(line);
+            Ok(line) if is_wanted(line.greeting.identity) => return Ok(line),
+            Err(Obstacle::Refused(refusal)) if is_wanted(refusal.identity) => {
+                last_refusal = Some(refusal);
+                continue;
             }
-            Ok(_) => Obstacle::Absent(Failure::usage(format!("DVM {dvm} has ended"))),
+            Ok(_) | Err(Obstacle::Refused(_)) => {
+                Obstacle::Absent(Failure::usage(format!("DVM {dvm} has ended")))
+            }
             Err(latest) => latest,
         };
         let is_absence = matches!(latest, Obstacle::Absent(_));
@@ -89,6 +97,7 @@ pub(super) fn race_proxies(
             obstacle = Some(latest);
         }
     }
+    Err(last_refusal.map(Obstacle::Refused).or(obstacle).unwrap_or(Obstacle::Silence))
 }
 
 /// Logs in to the host, and reports the line or what stood in its way. The agent ends when its line is closed.
@@ -124,7 +133,11 @@ fn watch_proxy(
     let _ = SigSet::all().thread_block();
     let mut replies = BufReader::new(stream);
     if let Some(dvm) = skip_to_mark(&mut replies) {
-        let _ = report.send(await_greeting(dvm, replies));
+        let mut result = await_greeting(dvm, replies);
+        if let Err(Obstacle::Refused(refusal)) = &mut result {
+            refusal.why = format!("{host}: {}", refusal.why);
+        }
+        let _ = report.send(result);
         // A line that came too late is closed with the channel, and that ends its login.
         drop(report);
         let _ = login.wait_with_output();

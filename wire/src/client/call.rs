@@ -8,8 +8,7 @@ use crate::{JobId, PROTOCOL, frame};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Opening {
     Greeting(Greeting),
-    /// Why this daemon cannot pass calls on. Another host may, and so may this one later.
-    Refusal(String),
+    Refusal(Refusal),
 }
 
 impl Opening {
@@ -28,6 +27,14 @@ pub struct Greeting {
     pub identity: u64,
     /// How many heads the DVM has had before this one.
     pub epoch: u32,
+}
+
+/// A daemon cannot pass calls on. Another host may, and so may this one later.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusal {
+    /// That of its DVM, as in a [`Greeting`].
+    pub identity: u64,
+    pub why: String,
 }
 
 /// One call that a front end has made to a daemon.

@@ -11,7 +11,7 @@ mod reply;
 mod request;
 mod status;
 
-pub use self::call::{Call, CallerId, Greeting, Opening};
+pub use self::call::{Call, CallerId, Greeting, Opening, Refusal};
 pub use self::event::{Event, EventKind};
 pub use self::job_status::{Cause, FailureEntry, JobHistory, JobState, JobStatus};
 pub use self::reply::{Outcome, Reply};

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rlaunch_wire::client::{CallerId, Greeting, Opening, Outcome, Reply, Request};
+use rlaunch_wire::client::{CallerId, Greeting, Opening, Outcome, Refusal, Reply, Request};
 use rlaunch_wire::exit;
 use rlaunch_wire::stream::{Ack, Parcel, Segment};
 use rlaunch_wire::tree::{CallId, CallerMessage, StreamId, Upward};
@@ -154,9 +154,9 @@ impl LocalCallers {
     /// The daemon has lost its lease. Its front ends call again: by another host, or by this one
     /// once it has rejoined.
     pub fn turn_all_away(&mut self, channel: &mut Channel) {
-        if self.greeting.is_some() {
+        if let Some(Greeting { identity, .. }) = self.greeting {
             let why = format!("this host has lost its lease: {}", explain_silence(channel));
-            channel.act(DaemonAction::OpenCallsWith(Opening::Refusal(why)));
+            channel.act(DaemonAction::OpenCallsWith(Opening::Refusal(Refusal { identity, why })));
         }
         *self = Self { epoch: self.epoch, ..Self::default() };
     }

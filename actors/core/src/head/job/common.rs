@@ -71,6 +71,8 @@ impl Common {
 
     pub fn advance(&self, cx: &mut Context, transition: Transition) {
         self.record(cx, Change::Phase(transition));
+        // The tests that run real processes have no other invariant check.
+        debug_assert!(!self.job(cx).has_had_illegal_transition(), "job {}", self.id);
     }
 
     pub fn emit(&self, cx: &mut Context, event: JobEvent) {
