@@ -90,7 +90,10 @@ impl Context {
     /// The ledger's events come first, so that indexes are up to date when any other is handled.
     pub fn take_events(&mut self) -> Vec<HeadEvent> {
         let of_ledger = self.ledger.take_events().into_iter().map(HeadEvent::Ledger);
-        of_ledger.chain(self.events.drain(..)).collect()
+        // This takes over the ledger's vector, where a chain would allocate another.
+        let mut events: Vec<HeadEvent> = of_ledger.collect();
+        events.append(&mut self.events);
+        events
     }
 
     /// Adds to what `rlaunch ctl events` shows.

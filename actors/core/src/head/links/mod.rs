@@ -147,21 +147,24 @@ impl Links {
 /// Orders.
 impl Links {
     /// The order reaches each of these hosts' daemons once, unless that daemon is lost first.
-    pub fn order(&mut self, hosts: impl IntoIterator<Item = Position>, mut order: Order) {
+    pub fn order(&mut self, hosts: impl IntoIterator<Item = Position>, order: Order) {
+        if frame::size(&order) <= Fragment::MAX_BYTES {
+            self.push_order(hosts, order);
+            return;
+        }
         let hosts: Vec<Position> = hosts.into_iter().collect();
-        if frame::size(&order) > Fragment::MAX_BYTES {
-            let sessions = hosts.iter().filter_map(|host| self.sessions.get(host));
-            order = self.large_orders.add(&order, sessions);
-        }
+        let sessions = hosts.iter().filter_map(|host| self.sessions.get(host));
+        let stand_in = self.large_orders.add(&order, sessions);
+        self.push_order(hosts, stand_in);
+    }
 
+    fn push_order(&mut self, hosts: impl IntoIterator<Item = Position>, order: Order) {
         let order = Arc::new(order);
-        let mut recipients = Vec::with_capacity(hosts.len());
-        for host in hosts {
-            if let Some(session) = self.sessions.get_mut(&host) {
-                let number = session.orders.push(order.clone(), 0);
-                recipients.push((session.daemon, number));
-            }
-        }
+        let recipients = hosts.into_iter().filter_map(|host| {
+            let session = self.sessions.get_mut(&host)?;
+            let number = session.orders.push(order.clone(), 0);
+            Some((session.daemon, number))
+        });
         self.down.send_order(recipients, &order);
     }
 
