@@ -68,6 +68,16 @@ fn only_so_many_agents_start_at_once_and_a_failed_start_names_all_its_hosts() {
 }
 
 #[test]
+fn a_daemon_that_another_leader_has_launched_counts_among_its_hosts_launches() {
+    let (mut cluster, mut cx) = start(1);
+    let mut renewal = testing::renewal(1);
+    renewal.origin.daemon.incarnation.launch = 4;
+    cluster.admit(&mut cx, Position(1), renewal, testing::profile());
+    settle(&mut cluster, &mut cx);
+    assert_eq!(cx.ledger.hosts[Position(1)].launches_made, 4);
+}
+
+#[test]
 fn a_silent_host_is_unreachable_until_its_lease_is_over_unless_the_head_was_paused() {
     let (mut cluster, mut cx) = three_hosts();
     let mut state_after = |passed, paused| {

@@ -199,6 +199,8 @@ impl Host {
             self.count_restart(now, policy);
         }
         self.newest = Some(member.incarnation);
+        // A leader that has yet to learn that it is deposed can meet its successor's daemons.
+        self.launches_made = self.launches_made.max(member.incarnation.launch);
         self.admissions += 1;
 
         let profile = &member.profile;
