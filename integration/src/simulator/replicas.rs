@@ -41,6 +41,8 @@ pub(super) struct Replicas {
     led: Time,
     /// On a file system that all machines share.
     files: BTreeMap<(JobId, Rank), Vec<(PartId, Chunk)>>,
+    /// The jobs whose files have been checked.
+    checked_files: BTreeSet<JobId>,
 }
 
 /// What an output writer knows of the files.
@@ -303,18 +305,28 @@ impl World {
         let length = writer.bookmark.lengths.entry(chunk.rank.to_string().into()).or_default();
         writer.own.insert(chunk.rank);
         assert!(file.len() >= *length as usize, "output: a file is shorter than its bookmark");
+        // A deposed leader's writer may wake after the job's end, when its files have been checked.
+        if self.replicas.checked_files.contains(&part.job())
+            && let Some(checked) = file.get(*length as usize)
+        {
+            assert_eq!(*checked, (part, chunk.clone()), "output: a finished file has changed");
+        }
         file.resize((*length as usize + 1).max(file.len()), (part, chunk.clone()));
         file[*length as usize] = (part, chunk);
         *length += 1;
     }
 
     /// What the job's files hold, rank by rank, once its last writer has cut them to their lengths.
+    /// Empty if they have been taken before.
     pub(super) fn take_files(&mut self, job: JobId, writer: Writer) -> Vec<(PartId, Chunk)> {
         for rank in writer.own {
             let length = writer.bookmark.lengths[OsStr::new(&rank.to_string())];
             self.replicas.files.entry((job, rank)).or_default().truncate(length as usize);
         }
-        let files = self.replicas.files.extract_if((job, 0)..=(job, Rank::MAX), |_, _| true);
-        files.flat_map(|(_, chunks)| chunks).collect()
+        if !self.replicas.checked_files.insert(job) {
+            return Vec::new();
+        }
+        let files = self.replicas.files.range((job, 0)..=(job, Rank::MAX));
+        files.flat_map(|(_, chunks)| chunks).cloned().collect()
     }
 }

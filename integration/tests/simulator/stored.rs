@@ -145,3 +145,8 @@ fn a_front_end_that_a_drained_hosts_daemon_turns_away_calls_again() {
     let summary = run(Scenario::stored("drained-daemon-takes-call"));
     assert!(summary.jobs_kept > 0 && summary.front_ends_lost == 0, "{summary:?}");
 }
+
+#[test]
+fn a_deposed_leaders_writer_that_wakes_after_the_jobs_end_changes_no_line() {
+    replay("deposed-writer-wakes-after-end", DeposedLeaderWakes);
+}
