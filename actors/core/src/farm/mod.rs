@@ -6,6 +6,7 @@
 mod backlog;
 mod hosts;
 mod runners;
+mod task;
 #[cfg(test)]
 mod tests;
 
@@ -25,6 +26,7 @@ use self::backlog::Backlog;
 pub use self::backlog::Try;
 use self::hosts::{Finding, HostHealth};
 use self::runners::{RunnerId, Runners};
+pub use self::task::{ArgumentPlace, ListedTask};
 
 /// What the farm's caller is to do.
 #[derive(Debug, PartialEq)]

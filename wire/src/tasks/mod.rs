@@ -4,6 +4,8 @@
 //! daemon, which carries a [`RunnerOrder`] down and a [`RunnerReport`] up. The head passes batches
 //! and reports on, and keeps nothing of either.
 
+mod resources;
+
 use std::ffi::OsString;
 use std::fmt;
 use std::ops::Range;
@@ -12,6 +14,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+pub use self::resources::{Resources, SizedTask, TaskNeeds};
 use crate::frame::Message;
 use crate::job::Signal;
 use crate::leftovers::LeftoverNews;
