@@ -117,10 +117,12 @@ pub fn describe_bad_value(problem: BadValue, value: &str, option: &str) -> Strin
 /// field: bool => Variant("--flag");
 /// field: bool => Variant("--flag") clears opposite_field;
 /// field: Option<T> => Variant("-o --option --alias", "VALUE", parser);
+/// field: Vec<T> => Variant("--one", "VALUE", parser), Second("--other", "VALUE", parser);
 /// ```
 ///
-/// and its doc comment is its help. This makes a struct for each group, and the enums `Opt` and
-/// `Setting` with a variant for each row.
+/// and the doc comment before an option is its help. Options that share a list fill it in the order
+/// in which they are given. This makes a struct for each group, and the enums `Opt` and `Setting`
+/// with a variant for each option.
 macro_rules! options {
     (@value_name) => { None };
     (@value_name $name:literal) => { Some($name) };
@@ -132,23 +134,29 @@ macro_rules! options {
             #[doc = $help:literal]
             $field:ident: $type:ty => $variant:ident(
                 $names:expr $(, $value_name:literal, $parser:expr)?
-            ) $(clears $opposite:ident)?;
+            ) $(clears $opposite:ident)? $(,
+                #[doc = $other_help:literal]
+                $other:ident($other_names:expr, $other_value_name:literal, $other_parser:expr)
+            )*;
         )*}
     )*) => {
         /// One of a job's options.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Opt {
-            $($($variant,)*)*
+            $($($variant, $($other,)*)*)*
         }
 
         /// One of a job's options, with a value.
         #[derive(Clone, Debug, PartialEq)]
         pub enum Setting {
-            $($($variant(<$type as Field>::Value),)*)*
+            $($(
+                $variant(<$type as Field>::Value),
+                $($other(<$type as Field>::Value),)*
+            )*)*
         }
 
         impl Opt {
-            pub const ALL: &[Self] = &[$($(Self::$variant,)*)*];
+            pub const ALL: &[Self] = &[$($(Self::$variant, $(Self::$other,)*)*)*];
 
             pub fn declaration(self) -> &'static Declaration<Setting> {
                 static DECLARATIONS: &[Declaration<Setting>] = &[$($(Declaration {
@@ -158,7 +166,14 @@ macro_rules! options {
                     help: $help.trim_ascii(),
                     is_list: <$type as Field>::IS_LIST,
                     parser: options!(@parser $variant $($parser)?),
-                },)*)*];
+                }, $(Declaration {
+                    names: $other_names,
+                    value_name: Some($other_value_name),
+                    heading: $heading,
+                    help: $other_help.trim_ascii(),
+                    is_list: <$type as Field>::IS_LIST,
+                    parser: options!(@parser $other $other_parser),
+                },)*)*)*];
                 &DECLARATIONS[self as usize]
             }
         }
@@ -166,7 +181,10 @@ macro_rules! options {
         impl Setting {
             pub fn option(&self) -> Opt {
                 match self {
-                    $($(Self::$variant(_) => Opt::$variant,)*)*
+                    $($(
+                        Self::$variant(_) => Opt::$variant,
+                        $(Self::$other(_) => Opt::$other,)*
+                    )*)*
                 }
             }
         }
@@ -179,11 +197,11 @@ macro_rules! options {
             }
 
             impl Group for $group {
-                const OPTIONS: &[Opt] = &[$(Opt::$variant,)*];
+                const OPTIONS: &[Opt] = &[$(Opt::$variant, $(Opt::$other,)*)*];
 
                 fn apply(&mut self, setting: &Setting) {
                     match setting {
-                        $(Setting::$variant(value) => {
+                        $(Setting::$variant(value) $(| Setting::$other(value))* => {
                             self.$field.store(Clone::clone(value));
                             $(self.$opposite = false;)?
                         })*

@@ -117,17 +117,18 @@ options! {
     struct PreparationOptions under Some("CPUs, GPUs and files") => {
         /// none (the default), hwthread, core, l3cache, numa or socket
         bind_to: Option<BindChoice> => BindTo("--bind-to", "OBJECT", text(bind_choice));
-        /// Give each rank this many cores, and bind it to them
+        /// Give each rank or task this many cores, and bind it to them
         cpus_per_rank: Option<u32> =>
-            CpusPerRank("--cpus-per-rank --cpus-per-proc", "N", text(device_count));
+            CpusPerRank("--cpus-per-rank --cpus-per-task --cpus-per-proc", "N", text(device_count));
         /// Bind ranks to these cores, as in 0,2,4-7; with --bind-to core, to one each
         cpu_list: Option<Numbers> => CpuList("--cpu-list", "LIST", text(numbers));
         /// Count hardware threads wherever cores would be counted
         use_hwthread_cpus: bool => UseHwthreadCpus("--use-hwthread-cpus");
         /// Say where each rank is bound
         report_bindings: bool => ReportBindings("--report-bindings");
-        /// Give each rank this many GPUs of its own
-        gpus_per_rank: Option<u32> => GpusPerRank("--gpus-per-rank", "N", text(device_count));
+        /// Give each rank or task this many GPUs of its own
+        gpus_per_rank: Option<u32> =>
+            GpusPerRank("--gpus-per-rank --gpus-per-task", "N", text(device_count));
         /// Copy this file or directory to each host, into a folder where the ranks start
         preload: Vec<PathBuf> => Preload("--preload", "PATH", path);
         /// The same, for a list
@@ -235,19 +236,31 @@ options! {
     struct TaskOptions under Some("Task lists") => {
         /// Run each line with bash, as slots fall free; - is standard input
         tasks: Vec<PathBuf> => Tasks("--tasks", "FILE", path);
-        /// Run PROGRAM for each line, which replaces {} in ARGS or else comes last
-        each: Vec<PathBuf> => Each("--each", "FILE", path);
+        /// Run PROGRAM for each line, which replaces {} in ARGS or else comes last; several give every combination
+        sources: Vec<ValueSource> => Each("--each", "FILE", file_source),
         /// The same for each of these numbers
-        array: Vec<ArrayRange> => Array("--array", "FIRST-LAST[:STEP]", text(array_range));
+            Array("--array", "FIRST-LAST[:STEP]", text(number_source)),
+        /// The same for each of the words after `:::`
+            Words(DIALECT_ONLY, "WORD", word_source);
+        /// Split each line into the columns {1}, {2} and so on; \t is a tab
+        colsep: Option<OsString> => Colsep("--colsep", "SEP", bytes);
+        /// The first line names the columns, as in {name}
+        header: bool => Header("--header");
+        /// The list's items end in NUL, as those of find -print0 do
+        null: bool => Null("-0 --null");
         /// Run the lines of --tasks with this. The default is bash, or sh on a host that has none
         shell: Option<OsString> => Shell("--shell", "PROGRAM", bytes);
         /// Replace only this in ARGS, and take all braces as text
         replace: Option<OsString> => Replace("-I --replace", "STRING", bytes);
+        /// Reserve this much of its host's memory for each task, as in 500M or 32G
+        mem_per_task: Option<u64> => MemPerTask("--mem-per-task", "SIZE", text(memory_size));
         /// Try a task that fails this many more times, on another host if there is one
         retries: u32 => Retries("--retries", "N", text(number));
         /// End a try after this long, with exit code 124
         task_timeout: Option<Duration> =>
             TaskTimeout("--task-timeout", "DURATION", text(timeout_from_text));
+        /// Start no more tasks once this many have failed for good
+        halt_after: Option<u32> => HaltAfter("--halt-after", "N", text(task_count));
         /// Show the tasks' output in the list's order
         keep_order: bool => KeepOrder("--keep-order");
         /// Each task is a job of this many ranks

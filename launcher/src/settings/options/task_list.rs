@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::table::TaskOptions;
-use crate::settings::values::ArrayRange;
+use crate::settings::values::{ArrayRange, ValueSource};
 
 pub enum ListKind<'a> {
     Commands(&'a Path),
@@ -14,7 +14,7 @@ pub enum ListKind<'a> {
 
 impl TaskOptions {
     pub fn has_list(&self) -> bool {
-        !self.tasks.is_empty() || !self.each.is_empty() || !self.array.is_empty()
+        !self.tasks.is_empty() || !self.sources.is_empty()
     }
 
     /// What runs the lines of `--tasks`, if that is given.
@@ -41,13 +41,15 @@ impl TaskOptions {
             return Err("-I needs a string to replace, as in -I @");
         }
 
-        match (&self.tasks[..], &self.each[..], &self.array[..]) {
-            ([path], [], []) => Ok(ListKind::Commands(path)),
-            ([], [path], []) => Ok(ListKind::Values(path)),
-            ([], [], [numbers]) => Ok(ListKind::Numbers(*numbers)),
-            ([_, ..], ..) => Err("--tasks can be given only once; join the lists in one file"),
-            (_, [_, ..], _) => Err("--each can be given only once; join the lists in one file"),
-            _ => Err("--array can be given only once; for other numbers, list them for --each"),
+        match (&self.tasks[..], &self.sources[..]) {
+            ([path], []) => Ok(ListKind::Commands(path)),
+            ([], [ValueSource::File(path)]) => Ok(ListKind::Values(path)),
+            ([], [ValueSource::Numbers(numbers)]) => Ok(ListKind::Numbers(*numbers)),
+            ([_, ..], _) => Err("--tasks can be given only once; join the lists in one file"),
+            (_, [ValueSource::Numbers(_), ..]) => {
+                Err("--array can be given only once; for other numbers, list them for --each")
+            }
+            _ => Err("--each can be given only once; join the lists in one file"),
         }
     }
 }

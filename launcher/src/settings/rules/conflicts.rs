@@ -8,7 +8,8 @@ use crate::settings::usage::with_usage;
 const EXCLUSIVE: &[&[Opt]] = &[
     &[Opt::Pty, Opt::OutputDir],
     &[Opt::Module, Opt::NoPython],
-    &[Opt::Tasks, Opt::Each, Opt::Array],
+    &[Opt::Tasks, Opt::Each],
+    &[Opt::Tasks, Opt::Array],
 ];
 
 /// The option that this one means nothing without.
@@ -38,8 +39,7 @@ pub fn check(settings: &[&Setting]) -> Result<(), Failure> {
 
 fn find_conflict(given: &[Opt]) -> Option<String> {
     for option in given {
-        let Some(set) = EXCLUSIVE.iter().find(|set| set.contains(option)) else { continue };
-        let rivals = given.iter().filter(|&other| other != option && set.contains(other));
+        let rivals = given.iter().filter(|&&other| exclude_each_other(*option, other));
         let rivals: Vec<_> = rivals.map(|&rival| label(rival)).collect();
 
         let refusal = format!("the argument '{}' cannot be used with", label(*option));
@@ -50,6 +50,10 @@ fn find_conflict(given: &[Opt]) -> Option<String> {
         }
     }
     None
+}
+
+fn exclude_each_other(one: Opt, other: Opt) -> bool {
+    one != other && EXCLUSIVE.iter().any(|set| set.contains(&one) && set.contains(&other))
 }
 
 fn find_missing(given: &[Opt]) -> Option<String> {

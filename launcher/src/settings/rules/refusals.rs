@@ -62,7 +62,13 @@ const REFUSALS: &[Refusal] = &[
         &[KeepOrder, RanksPerTask, TaskLog, Resume, Shell, Replace],
         "add --tasks, --each or --array",
     ),
-    refuse(Mode::AnyList, &[Detach], "this command holds the list; run it under nohup or tmux"),
+    refuse(Mode::Ranks, &[Colsep, Header, Null], "add --each, whose file it describes"),
+    refuse(Mode::Ranks, &[HaltAfter], "to say what follows a rank's failure, use --on-failure"),
+    refuse(
+        Mode::Ranks,
+        &[MemPerTask],
+        "no memory is reserved for ranks; --ppn puts fewer on a host",
+    ),
     refuse(Mode::AnyList, &[Pty], "tasks have no terminal"),
     refuse_if(
         Mode::AnyList,
@@ -93,7 +99,11 @@ const REFUSALS: &[Refusal] = &[
     refuse(Mode::PlainList, &[MasterAddr, MasterPort, NodeRank, Standalone], TORCH_NEEDS_RANKS),
     refuse_if(Mode::PlainList, is_as_torchrun, TORCH_NEEDS_RANKS),
     refuse(Mode::Ensemble, &[Np], "that gives each task's ranks; --host and --ppn limit the slots"),
-    refuse(Mode::Ensemble, &[Fetch, FetchDir], "have each task copy its own results"),
+    refuse(
+        Mode::Ensemble,
+        &[MemPerTask],
+        "no memory is reserved for ranks; --ppn puts fewer on a host",
+    ),
     refuse(
         Mode::Ensemble,
         &[MasterAddr, MasterPort, NodeRank, RdzvEndpoint],
@@ -114,7 +124,7 @@ const REFUSALS: &[Refusal] = &[
 impl Mode {
     fn is_chosen_by(self, line: &[Given]) -> bool {
         let has = |options: &[Opt]| line.iter().any(|given| given.is_among(options));
-        let has_list = || has(&[Tasks, Each, Array]);
+        let has_list = || has(&[Tasks, Each, Array, Words]);
         match self {
             Self::Ranks => !has_list(),
             Self::AnyList => has_list(),

@@ -130,6 +130,13 @@ pub fn rank_count(text: &str) -> Result<u32, String> {
     }
 }
 
+pub fn task_count(text: &str) -> Result<u32, String> {
+    match text.parse() {
+        Ok(count @ 1..) => Ok(count),
+        _ => Err(format!("expected a number of tasks from 1 to {}", u32::MAX)),
+    }
+}
+
 /// A number of CPUs or GPUs.
 pub fn device_count(text: &str) -> Result<u32, String> {
     match text.parse() {
