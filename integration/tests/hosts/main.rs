@@ -19,6 +19,7 @@ mod heads;
 mod lanes;
 mod lifetime;
 mod linger;
+mod list_tools;
 mod lists;
 mod mpi;
 mod mpi_support;

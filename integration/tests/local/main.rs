@@ -29,6 +29,7 @@ mod large_state;
 mod layout;
 mod lifetime;
 mod linger;
+mod list_tools;
 mod lists;
 mod logging;
 mod manual;

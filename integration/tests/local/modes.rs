@@ -55,12 +55,7 @@ fn cross(work: Work, is_standing: bool) {
         for is_detached in [false, true] {
             let mode = Mode { work, is_standing, is_detached, heads };
             let rig = Rig::new(mode);
-            if is_detached && work != Work::Ranks {
-                // With the mode itself, every option in it is refused.
-                check_refusal(&rig, "", &["--detach cannot be used with a task list"]);
-            } else {
-                check_every_option(&rig);
-            }
+            check_every_option(&rig);
             rig.finish();
         }
     }

@@ -1,4 +1,4 @@
-//! Options that are given twice, and lines that were written for another tool. Nothing is dropped in silence.
+//! Options that are given twice. Nothing is dropped in silence.
 
 use rlaunch_integration::{Launch, Sandbox};
 
@@ -92,18 +92,6 @@ fn what_follows_a_file_of_programs_is_not_its_last_programs() {
     sandbox.rlaunch("--app second stray").run().ends(2, &["`stray` follows a file of programs"]);
     sandbox.write("cut", "--wdir\necho\n");
     sandbox.rlaunch("--app cut").run().ends(2, &["`--wdir` needs a value"]);
-}
-
-#[test]
-fn gnu_parallels_separator_is_refused_unless_it_is_the_programs() {
-    let sandbox = Sandbox::default();
-    sandbox.script("parallel", "echo $*");
-    for line in ["touch ::: a b", "touch {} :::: list", "--array 1-2 touch :::+ a"] {
-        sandbox.rlaunch(line).run().ends(2, &["is GNU parallel's", "--each"]);
-    }
-    for line in ["-- echo ::: a", "parallel ::: a", "--as hydra echo ::: a"] {
-        assert_eq!(sandbox.rlaunch(line).run().succeeds().stdout, "::: a\n");
-    }
 }
 
 #[test]

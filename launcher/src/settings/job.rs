@@ -8,7 +8,7 @@ use super::dialect::{self, DialectConfig, Inherited};
 use super::given::{Given, settings_of};
 use super::options::{Group, Options, ProgramLine, Setting};
 use super::precedence::{self, OptionSources};
-use super::rules::{conflicts, failure_policy, refusals, repeats};
+use super::rules::{conflicts, failure_policy, foreign_lines, refusals, repeats, replacements};
 use super::values::Dialect;
 use super::words::{CommandLine, ProgramWords};
 use crate::failure::Failure;
@@ -29,17 +29,22 @@ pub struct JobLine {
     inherited: Inherited,
     /// What other launchers' options on the command line configure.
     chosen_config: DialectConfig,
+    warnings: Vec<String>,
 }
 
 impl JobLine {
     pub(super) fn new(dialect: Option<Dialect>, line: CommandLine) -> Result<Self, Failure> {
         let typed = line.given();
+        let mut warnings = Vec::new();
+        if dialect.is_none() {
+            warnings = foreign_lines::check(&line, &typed)?;
+        }
         refusals::check(&with_dialect(&typed, dialect))?;
         repeats::check_job(&typed)?;
 
         let mut inherited = dialect::inherit(dialect, &typed)?;
-        let dropped = refusals::drop_inherited(&typed, &mut inherited.given);
-        inherited.warnings.extend(dropped);
+        warnings.append(&mut inherited.warnings);
+        warnings.extend(refusals::drop_inherited(&typed, &mut inherited.given));
 
         let sources = OptionSources {
             dialect_defaults: &dialect::defaults(dialect),
@@ -51,10 +56,11 @@ impl JobLine {
 
         let programs = line.programs.into_iter().map(program_line).collect();
         let options = Options::new(dialect, programs, &settings);
+        replacements::check(&typed, &options.tasks)?;
 
         let mut chosen_config = std::mem::take(&mut inherited.mca_config);
         chosen_config.append(line.config);
-        Ok(Self { options, inherited, chosen_config })
+        Ok(Self { options, inherited, chosen_config, warnings })
     }
 
     /// Whether a file of hosts or of configuration can be read only once, as `<(...)` can.
@@ -67,8 +73,8 @@ impl JobLine {
 
     /// Reads the configuration, and warns of what has no effect.
     pub fn into_settings(self) -> Result<JobSettings, Failure> {
-        let Self { options, inherited, chosen_config } = self;
-        for warning in &inherited.warnings {
+        let Self { options, inherited, chosen_config, warnings } = self;
+        for warning in &warnings {
             log::warn!("{warning}");
         }
 

@@ -20,6 +20,9 @@ Every rank's last attempt exited 0.
 2
 Bad usage, hostfile or configuration, or too few slots.
 .TP
+123
+A task of a list has failed.
+.TP
 124
 The job ran out of time, or a rank hung with no restart left.
 .TP

@@ -3,6 +3,7 @@
 pub const USAGE: &str = "\
 rlaunch [OPTIONS] PROGRAM [ARGS...] [: [OPTIONS] PROGRAM [ARGS...]]...
        rlaunch [OPTIONS] --tasks FILE
+       rlaunch [OPTIONS] --each FILE PROGRAM [ARGS...]
        rlaunch dvm start|stop|list
        rlaunch ctl status|jobs|events|cordon|uncordon|drain|add|metrics
        rlaunch ctl kill|signal|set|wait|attach|logs|ps|stacks|release|exec
@@ -17,6 +18,7 @@ pub const EXAMPLES: &str = "  rlaunch -n 4 ./app                     four ranks 
   rlaunch --hostfile hf --torch --nproc-per-node 8 train.py
                                          in place of torchrun
   rlaunch --hostfile hf --tasks list     each line of the list, as slots fall free
+  rlaunch -j 8 gzip ::: *.log            in place of GNU parallel
   rlaunch --as hydra -f hf -n 8 ./app    read the rest as MPICH's mpiexec does
   rlaunch doctor --hostfile hf           find out why hosts do not work";
 

@@ -8,11 +8,11 @@ use std::path::Path;
 
 use rlaunch_core::text::likely;
 
-use super::dialect::{self, DialectConfig, Meaning, Rejection, Translation};
+use super::dialect::{self, DialectConfig, Meaning, Rejection, Translation, list_tools};
 use super::given::Given;
-use super::options::Opt;
+use super::options::{Opt, Setting};
 use super::usage::with_usage;
-use super::values::Dialect;
+use super::values::{Dialect, ValueSource};
 use crate::failure::{Failure, quote};
 use crate::text_file::{check_decoded, read_text};
 
@@ -20,6 +20,7 @@ use crate::text_file::{check_decoded, read_text};
 const MAX_APPFILE_BYTES: u64 = 16 << 20;
 /// More can only be a file that names itself.
 const MAX_APPFILES: usize = 16;
+const SOURCE_SEPARATORS: [&str; 4] = [":::", ":::+", "::::", "::::+"];
 
 #[derive(Debug, Default)]
 pub struct CommandLine {
@@ -27,6 +28,8 @@ pub struct CommandLine {
     pub programs: Vec<ProgramWords>,
     /// What other launchers' options configure.
     pub config: DialectConfig,
+    /// The options and separators of GNU parallel, xargs and disBatch, as the user wrote them.
+    pub borrowed: Vec<String>,
 }
 
 #[derive(Debug, Default)]
@@ -34,6 +37,7 @@ pub struct ProgramWords {
     /// The options before this program, also those that hold for the whole job.
     pub given: Vec<Given>,
     pub argv: Vec<OsString>,
+    pub follows_two_dashes: bool,
 }
 
 impl CommandLine {
@@ -87,12 +91,12 @@ impl Reader {
             if has_program || self.appfiles_read == 0 {
                 self.end_program();
             }
+        } else if self.is_source_separator(&word) {
+            self.take_sources(&word.to_string_lossy())?;
         } else if has_program || !is_option(&word) {
-            if self.dialect.is_none() {
-                refuse_parallels_separator(&word, &self.program.argv)?;
-            }
             self.program.argv.push(word);
         } else if word == "--" {
+            self.program.follows_two_dashes = true;
             while let Some(word) = self.next_word() {
                 self.program.argv.push(word);
             }
@@ -105,10 +109,10 @@ impl Reader {
     fn take_option(&mut self, word: &OptionWord) -> Result<(), String> {
         let shown = quote(&word.whole.to_string_lossy());
         let unsupported = |advice: &str| format!("the option {shown} is not supported; {advice}");
-        let meaning = match dialect::meaning(self.dialect, &word.name) {
+        let meaning = match self.meaning(word) {
             Some(Meaning::Refused(advice)) => return Err(unsupported(advice)),
             Some(meaning) => meaning,
-            None => return Err(unsupported(&advice_for_unknown(&word.name))),
+            None => return Err(unsupported(&advice_for_unknown(word))),
         };
 
         let value = if meaning.takes_value() {
@@ -119,8 +123,13 @@ impl Reader {
             OsString::new()
         };
 
-        if let Meaning::Appfile = meaning {
-            return self.insert_appfile(value.as_ref());
+        match meaning {
+            Meaning::Appfile => return self.insert_appfile(value.as_ref()),
+            // GNU parallel's `--header :` is the first line too.
+            Meaning::Alias(Opt::Header) if self.peek() == Some(":".as_ref()) => {
+                self.tokens.pop_front();
+            }
+            _ => {}
         }
         let translation = match Translation::of(meaning, &value, &word.spelling) {
             Ok(translation) => translation,
@@ -128,14 +137,68 @@ impl Reader {
             Err(Rejection::Unsupported(reason)) => return Err(format!("{shown}: {reason}")),
         };
         for setting in translation.settings {
-            self.program.given.push(Given {
-                setting,
-                spelling: word.spelling.clone(),
-                text: value.to_string_lossy().into(),
-                program: self.line.programs.len(),
-            });
+            self.add(setting, &word.spelling, &value);
         }
         self.line.config.append(translation.config);
+        Ok(())
+    }
+
+    /// Also notes an option that is borrowed from the tools for task lists.
+    fn meaning(&mut self, word: &OptionWord) -> Option<Meaning> {
+        let of_launcher = dialect::meaning(self.dialect, &word.name);
+        if self.dialect.is_some() {
+            return of_launcher;
+        }
+        let borrowed = if of_launcher.is_some() {
+            let following = word.attached.or(self.peek()).unwrap_or_default();
+            list_tools::meaning_of_shared_letter(&word.name, following)
+        } else {
+            list_tools::meaning(&word.name)
+        };
+        if borrowed.is_some() {
+            self.line.borrowed.push(word.spelling.clone());
+        }
+        borrowed.or(of_launcher)
+    }
+
+    fn add(&mut self, setting: Setting, spelling: &str, value: &OsStr) {
+        self.program.given.push(Given {
+            setting,
+            spelling: spelling.to_owned(),
+            text: value.to_string_lossy().into(),
+            program: self.line.programs.len(),
+        });
+    }
+
+    /// Whether it is one of GNU parallel's, and not meant for a `parallel` that rlaunch runs.
+    fn is_source_separator(&self, word: &OsStr) -> bool {
+        let is_parallel = |word: &OsString| Path::new(word).ends_with("parallel");
+        self.dialect.is_none()
+            && SOURCE_SEPARATORS.iter().any(|separator| word == *separator)
+            && !self.program.argv.iter().any(is_parallel)
+    }
+
+    /// The words up to the next separator are one source after `:::`, and each names one after `::::`.
+    fn take_sources(&mut self, separator: &str) -> Result<(), String> {
+        let mut words = Vec::new();
+        while self.peek().is_some_and(|word| !self.is_source_separator(word)) {
+            words.extend(self.next_word());
+        }
+
+        self.line.borrowed.push(separator.to_owned());
+        match separator {
+            ":::" => self.add(Setting::Words(ValueSource::Words(words)), separator, "".as_ref()),
+            "::::" if words.is_empty() => return Err("`::::` needs a file".to_owned()),
+            "::::" => {
+                for file in words {
+                    self.add(Opt::Each.declaration().parse(&file, separator)?, separator, &file);
+                }
+            }
+            _ => {
+                let advice = list_tools::LINKED_SOURCES;
+                return Err(format!("GNU parallel's `{separator}` is not supported; {advice}"));
+            }
+        }
         Ok(())
     }
 
@@ -157,6 +220,13 @@ impl Reader {
                 self.tokens.push_front(end);
                 None
             }
+        }
+    }
+
+    fn peek(&self) -> Option<&OsStr> {
+        match self.tokens.front()? {
+            Token::Word(word) => Some(word),
+            Token::EndOfLine | Token::EndOfAppfile => None,
         }
     }
 
@@ -232,13 +302,21 @@ struct OptionWord<'a> {
 }
 
 impl<'a> OptionWord<'a> {
-    /// `--name=value`, `-name`, a letter with a number as in `-n4`, or xargs's `-I{}`.
+    /// `--name=value`, `-name`, a letter with a number as in `-n4`, or such as `-I{}` and `-j+0`.
     fn split(whole: &'a OsStr) -> Self {
         let bytes = whole.as_bytes();
         let dashes = if bytes.starts_with(b"--") { 2 } else { 1 };
         let rest = &bytes[dashes..];
 
-        let is_xargs = dashes == 1 && matches!(rest, [b'I', next, ..] if *next != b'=');
+        let is_xargs = match rest {
+            _ if dashes == 2 => false,
+            [_, b'=', ..] => false,
+            [b'I', _, ..] => true,
+            [letter, next, ..] => {
+                list_tools::LETTERS_WITH_VALUE.contains(letter) && !next.is_ascii_alphabetic()
+            }
+            _ => false,
+        };
         let has_number = rest.len() > 1 && rest[1..].iter().all(u8::is_ascii_digit);
         let (name, attached) = match rest.iter().position(|&byte| byte == b'=') {
             Some(equals) if !is_xargs => (&rest[..equals], Some(&rest[equals + 1..])),
@@ -264,25 +342,25 @@ fn refuse_value_of_flag(word: &OptionWord, value: &OsStr) -> String {
     }
 }
 
-fn advice_for_unknown(name: &str) -> String {
+fn advice_for_unknown(word: &OptionWord) -> String {
     let known = Opt::ALL.iter().flat_map(|option| option.declaration().bare_names());
-    match likely(name, known) {
-        Some(likely) => format!("did you mean --{likely}?"),
-        None => "`rlaunch --help` lists those that are".to_owned(),
+    if let Some(likely) = likely(&word.name, known) {
+        return format!("did you mean --{likely}?");
     }
+    if is_cluster(word) {
+        return "write each short option as a word of its own, as in -k -j 4".to_owned();
+    }
+    "`rlaunch --help` lists those that are".to_owned()
 }
 
-/// A line that was written for GNU parallel would run its program once, on all the values.
-fn refuse_parallels_separator(word: &OsStr, earlier: &[OsString]) -> Result<(), String> {
-    let is_separator = [":::", ":::+", "::::", "::::+"].iter().any(|separator| word == *separator);
-    if is_separator && !earlier.iter().any(|word| Path::new(word).ends_with("parallel")) {
-        return Err(format!(
-            "{} is GNU parallel's; put the values in a file, one on each line, and give --each FILE\n\
-             if it is meant for the program, put -- before the program",
-            quote(&word.to_string_lossy())
-        ));
-    }
-    Ok(())
+/// Whether it looks like `-kj4` or `-0rn1`.
+fn is_cluster(word: &OptionWord) -> bool {
+    let is_option = |letter: char| {
+        let name = letter.to_string();
+        dialect::meaning(None, &name).or_else(|| list_tools::meaning(&name)).is_some()
+    };
+    let mut letters = word.name.trim_end_matches(|c: char| !c.is_ascii_alphabetic()).chars();
+    !word.spelling.starts_with("--") && word.name.len() > 1 && letters.all(is_option)
 }
 
 #[cfg(test)]

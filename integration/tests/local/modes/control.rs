@@ -3,7 +3,7 @@
 use rlaunch_integration::{Process, wait_until};
 
 use super::rig::Size::{Apart, Together};
-use super::rig::{Effect, Rig};
+use super::rig::{Effect, Rig, Work};
 
 pub const EFFECTS: &[Effect] = &[
     Effect { options: "--name --heads", check: dvm },
@@ -40,7 +40,8 @@ fn dvm(rig: &Rig) {
 fn detach(rig: &Rig) {
     let id = rig.start(Apart(1), "", "await go; exit 7").finish().succeeds().stdout;
     rig.write("go", "");
-    rig.ctl(&format!("wait {id}")).ends(7, &[]);
+    let code = if rig.mode.work == Work::Ranks { 7 } else { 123 };
+    rig.ctl(&format!("wait {id}")).ends(code, &[]);
 }
 
 /// An agent that plays each host on this machine, and notes its name.

@@ -11,11 +11,11 @@ pub struct Refusal {
 pub const REFUSALS: &[Refusal] = &[
     Refusal {
         options: "--retries 1 --task-timeout 1 --keep-order --ranks-per-task 1 --task-log l --resume \
-                  --shell sh --replace @",
+                  --shell sh --replace @ --colsep , --header --null --halt-after 1",
         holds_in: |mode| mode.work == Work::Ranks,
     },
     Refusal {
-        options: "--detach --pty --stdin all --on-failure continue --max-restarts 1 --with-ft ulfm \
+        options: "--pty --stdin all --on-failure continue --max-restarts 1 --with-ft ulfm \
                   --spares 1 --nnodes 1 --rankfile f --hang-timeout 1 --silence-timeout 1 \
                   --debugger true --stop-in-init --stop-on-exec",
         holds_in: |mode| mode.work != Work::Ranks,
@@ -26,9 +26,10 @@ pub const REFUSALS: &[Refusal] = &[
         holds_in: |mode| mode.work == Work::List,
     },
     Refusal {
-        options: "--np 1 --fetch f --fetch-dir d --master-addr a --master-port 1 --node-rank 0",
+        options: "--np 1 --master-addr a --master-port 1 --node-rank 0",
         holds_in: |mode| mode.work == Work::Ensemble,
     },
+    Refusal { options: "--mem-per-task 1M", holds_in: |mode| mode.work != Work::List },
     Refusal { options: "--via a", holds_in: |mode| !mode.is_standing },
     Refusal {
         options: "--name n --heads 3 --launch-agent ssh --standalone --node-rank 0",

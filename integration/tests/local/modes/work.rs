@@ -9,6 +9,10 @@ pub const EFFECTS: &[Effect] = &[
     Effect { options: "--tasks --shell", check: commands },
     Effect { options: "--each --replace --keep-order", check: values_in_order },
     Effect { options: "--array --retries --task-log --resume", check: retry_and_resume },
+    Effect { options: "--colsep --header", check: columns },
+    Effect { options: "--null", check: items_that_end_in_nul },
+    Effect { options: "--mem-per-task", check: memory },
+    Effect { options: "--halt-after", check: halt },
     Effect { options: "--task-timeout", check: task_timeout },
     Effect { options: "--ranks-per-task", check: ranks_per_task },
     Effect { options: "--torch --module", check: module },
@@ -41,6 +45,30 @@ fn retry_and_resume(rig: &Rig) {
     assert_eq!(rig.read("log").lines().count(), 2);
     rig.run_program(Apart(2), options, &program).ends(123, &[]);
     assert_eq!([rig.read("tries.1").len(), rig.read("tries.2").len()], [1, 4]);
+}
+
+fn columns(rig: &Rig) {
+    rig.write("table", "x;y\n1;2\n");
+    let options = "--each table --array 3-4 --colsep ';' --header";
+    let list = rig.run_program(Unsaid, options, "echo {y} {x} {3}");
+    assert_eq!(list.ends(0, &[]).sorted_lines(), ["2 1 3", "2 1 4"]);
+}
+
+fn items_that_end_in_nul(rig: &Rig) {
+    rig.write("list", "a\nb\0");
+    let list = rig.run_program(Unsaid, "--each list --null", "echo <{}>");
+    assert_eq!(list.ends(0, &[]).stdout, "<a\nb>\n");
+}
+
+fn memory(rig: &Rig) {
+    rig.run(Apart(1), "--mem-per-task 1000T", "touch ran").ends(2, &["memory"]);
+    assert!(!rig.path("ran").exists());
+    rig.run(Apart(1), "--mem-per-task 1M", "true").ends(0, &[]);
+}
+
+fn halt(rig: &Rig) {
+    rig.run(Apart(100), "--halt-after 1", "echo >>ran; false").ends(123, &["--halt-after"]);
+    assert!(rig.read("ran").len() < 100);
 }
 
 fn task_timeout(rig: &Rig) {

@@ -1,6 +1,7 @@
 //! Other launchers' options, variables and files. Each launcher has tables that turn them into
 //! rlaunch's own settings, and fills in the defaults that they leave open.
 
+pub mod list_tools;
 pub mod shims;
 
 mod hydra;

@@ -2,6 +2,8 @@
 
 pub mod conflicts;
 pub mod failure_policy;
+pub mod foreign_lines;
 pub mod programs;
 pub mod refusals;
 pub mod repeats;
+pub mod replacements;

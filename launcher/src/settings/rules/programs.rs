@@ -18,6 +18,11 @@ pub fn check(options: &Options) -> Result<(), Failure> {
             "--tasks takes no program, since each line is a command; --each gives lines to a program",
         ));
     }
+    if !tasks.sources.is_empty() && !all_are_named {
+        return Err(Failure::usage(
+            "a program to run is missing; if each line is a shell command, give the list with --tasks",
+        ));
+    }
     if !runs_commands && !all_are_named {
         return Err(Failure::usage("a program to run is missing; see `rlaunch --help`"));
     }

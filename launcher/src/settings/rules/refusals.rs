@@ -60,9 +60,9 @@ const REFUSALS: &[Refusal] = &[
     refuse(
         Mode::Ranks,
         &[KeepOrder, RanksPerTask, TaskLog, Resume, Shell, Replace],
-        "add --tasks, --each or --array",
+        "add --tasks, --each or --array; --each - reads standard input",
     ),
-    refuse(Mode::Ranks, &[Colsep, Header, Null], "add --each, whose file it describes"),
+    refuse(Mode::Ranks, &[Colsep, Header, Null], "add --each FILE, or --each - for standard input"),
     refuse(Mode::Ranks, &[HaltAfter], "to say what follows a rank's failure, use --on-failure"),
     refuse(
         Mode::Ranks,
@@ -109,7 +109,7 @@ const REFUSALS: &[Refusal] = &[
         &[MasterAddr, MasterPort, NodeRank, RdzvEndpoint],
         "tasks run side by side, so each is given an address and a port of its own",
     ),
-    refuse(Mode::ListOfCommands, &[PreloadBinary, Module, Gtool], NO_PROGRAM),
+    refuse(Mode::ListOfCommands, &[PreloadBinary, Module, Gtool, Words], NO_PROGRAM),
     refuse_if(Mode::ListOfCommands, is_as_torchrun, NO_PROGRAM),
     refuse(Mode::OwnDvm, &[Via], "it says how to reach a standing DVM"),
     refuse(Mode::StandingDvm, &[Name, Heads], DVM_KEEPS_SETTINGS),

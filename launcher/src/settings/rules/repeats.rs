@@ -27,6 +27,7 @@ const ONLY_ONE: &[(&[Opt], &str)] = &[
     (&[ResultFile], ONE_VALUE),
     (&[FetchDir], "give only one; all that is fetched goes there"),
     (&[TaskLog], ONE_VALUE),
+    (&[Colsep], "give only --colsep, which reads quoted fields with any separator"),
     (&[MakeShims], ONE_EACH_TIME),
     (&[Dvm], ONE_VALUE),
     (&[Via], ONE_VALUE),
