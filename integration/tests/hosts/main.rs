@@ -20,6 +20,7 @@ mod lanes;
 mod lifetime;
 mod linger;
 mod list_tools;
+mod list_values;
 mod lists;
 mod mpi;
 mod mpi_support;

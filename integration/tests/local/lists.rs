@@ -1,6 +1,9 @@
 //! A list runs as it was written, and loses no result.
 
 mod arguments;
+mod columns;
+mod directives;
+mod dry_run;
 mod fetching;
 mod reading;
 mod resuming;

@@ -1,4 +1,4 @@
-//! `--dry-run`: shows where the ranks would go.
+//! `--dry-run`: shows where the ranks would go, or which tasks a list would run.
 
 use std::io::{self, BufWriter, Write};
 use std::ops::Range;
@@ -16,22 +16,41 @@ use crate::ctl::table;
 use crate::failure::Failure;
 use crate::plan::{Plan, hosts_that_are_up};
 use crate::settings::Options;
+use crate::tasks::DryRun;
 
 pub(super) fn show(plan: &Plan, options: &Options) -> Result<(), Failure> {
+    if options.tasks.has_list() { show_tasks(plan, options) } else { show_ranks(plan, options) }
+}
+
+fn show_tasks(plan: &Plan, options: &Options) -> Result<(), Failure> {
+    let tasks = DryRun::new(options, &plan.request)?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    if options.placement.json {
+        let layout = &plan.request.layout;
+        let hosts = hosts(plan, options)?;
+        let shape = assumed_shape(layout);
+        warn_of_guessed_cores(layout, &hosts, shape);
+        write!(out, r#"{{"hosts":{},"tasks":"#, describe_hosts(layout, &offers(&hosts, shape)))?;
+        tasks.write_json(&mut out)?;
+        writeln!(out, "}}")?;
+    } else {
+        tasks.write_commands(&mut out)?;
+    }
+    Ok(out.flush()?)
+}
+
+fn show_ranks(plan: &Plan, options: &Options) -> Result<(), Failure> {
     let layout = &plan.request.layout;
-    let hosts = match &options.job.dvm {
-        Some(dvm) => &hosts_that_are_up(dvm)?,
-        None => &plan.hosts,
-    };
+    let hosts = hosts(plan, options)?;
     let shape = assumed_shape(layout);
     if layout.gpus.is_some_and(|gpus| gpus.listed.is_none()) {
         log::warn!("assuming that each host has GPUs for all its slots");
     }
 
-    let offers: Vec<_> = hosts.iter().map(|host| Offer::new(host, shape, Use::default())).collect();
+    let offers = offers(&hosts, shape);
     let placement =
         placement::place_job(layout, plan.request.launch.stdin, &offers).map_err(Failure::usage)?;
-    warn_of_guessed_cores(layout, hosts, shape);
+    warn_of_guessed_cores(layout, &hosts, shape);
 
     let mut out = BufWriter::new(io::stdout().lock());
     if options.placement.json {
@@ -40,6 +59,17 @@ pub(super) fn show(plan: &Plan, options: &Options) -> Result<(), Failure> {
         write_table(&mut out, layout, &offers, &placement)?;
     }
     Ok(out.flush()?)
+}
+
+fn hosts(plan: &Plan, options: &Options) -> Result<Vec<HostSpec>, Failure> {
+    match &options.job.dvm {
+        Some(dvm) => hosts_that_are_up(dvm),
+        None => Ok(plan.hosts.clone()),
+    }
+}
+
+fn offers(hosts: &[HostSpec], shape: Shape) -> Vec<Offer<'_>> {
+    hosts.iter().map(|host| Offer::new(host, shape, Use::default())).collect()
 }
 
 /// Each host is taken to be like this machine. Its GPUs count only where they decide the ranks.
@@ -65,6 +95,14 @@ fn warn_of_guessed_cores(layout: &Layout, hosts: &[HostSpec], shape: Shape) {
     }
 }
 
+fn describe_hosts(layout: &Layout, offers: &[Offer]) -> serde_json::Value {
+    let hosts = offers.iter().map(|offer| {
+        let HostSpec { name, user, port, .. } = offer.host;
+        json!({ "name": name, "user": user, "port": port, "slots": placement::slots(layout, offer) })
+    });
+    hosts.collect()
+}
+
 /// Rank by rank, since ten million of them would not fit in memory as one JSON value.
 fn write_json(
     out: &mut impl Write,
@@ -72,11 +110,7 @@ fn write_json(
     offers: &[Offer],
     placement: &Placement,
 ) -> io::Result<()> {
-    let hosts = offers.iter().map(|offer| {
-        let HostSpec { name, user, port, .. } = offer.host;
-        json!({ "name": name, "user": user, "port": port, "slots": placement::slots(layout, offer) })
-    });
-    let hosts: serde_json::Value = hosts.collect();
+    let hosts = describe_hosts(layout, offers);
     write!(out, r#"{{"hosts":{hosts},"ranks":["#)?;
 
     let mut local_ranks = vec![0; offers.len()];

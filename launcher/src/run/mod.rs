@@ -66,7 +66,7 @@ fn carry_out(plan: Plan, settings: &JobSettings) -> Result<(), Failure> {
     let Plan { mut request, hosts, min_hosts } = plan;
     let mut tasks = None;
     if options.tasks.has_list() {
-        tasks = Some(TaskList::plan(&options.tasks, &mut request)?);
+        tasks = Some(TaskList::plan(options, &mut request)?);
     }
 
     let target = match &options.job.dvm {

@@ -25,7 +25,7 @@ mod usage;
 mod words;
 
 pub use self::config::Config;
-pub use self::config::values::AgentChoice;
+pub use self::config::values::{AgentChoice, timeout_from_text};
 pub use self::configure::{load_config, load_own_config, show_config};
 pub use self::dialect::shims::make as make_shims;
 pub use self::dialect::{JobSize, Policies, policies};

@@ -12,7 +12,7 @@ const STEPS_IN_TRANSIT: usize = 256;
 pub(super) struct Feed {
     /// `None` after the list's end.
     steps: Option<Receiver<Result<Step, Failure>>>,
-    /// How many steps have been taken.
+    /// How many tasks have been taken, with those that are skipped.
     count: u64,
     /// Why the list has ended early.
     pub bad_line: Option<Failure>,
@@ -39,7 +39,9 @@ impl Feed {
     pub fn take(&mut self) -> Option<Step> {
         match self.steps.as_ref()?.try_recv() {
             Ok(Ok(step)) => {
-                self.count += 1;
+                if !matches!(step, Step::Barrier) {
+                    self.count += 1;
+                }
                 return Some(step);
             }
             Ok(Err(failure)) => {

@@ -109,8 +109,9 @@ impl ListRun {
                         self.patterns.insert(task.number, pattern);
                     }
                     self.spools.expect(task.number);
-                    self.farm.add(task);
+                    self.farm.add(task.in_job_slot(1));
                 }
+                Step::Barrier => {}
             }
         }
         if let Some(total) = self.feed.total() {

@@ -20,6 +20,7 @@ const LOCK_WAIT: Duration = Duration::from_secs(5);
 /// More than the longest command line takes, with each byte escaped.
 const MAX_LINE_BYTES: u64 = 32 << 20;
 const MAX_UNWRITTEN_BYTES: usize = 1 << 20;
+const NOT_PLAIN: &str = "it must be a plain file";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Entry {
@@ -46,25 +47,23 @@ pub(super) struct TaskLog {
 impl TaskLog {
     /// Shows `earlier` each entry that the log has. Without `earlier`, the log must be empty.
     pub fn open(path: &Path, earlier: Option<&mut dyn FnMut(Entry)>) -> Result<Self, Failure> {
-        let refuse = |why: &str| Failure::usage(format!("--task-log {}: {why}", path.display()));
-        let unusable = |error| refuse(&describe(&error));
+        let unusable = |error| refuse(path, &describe(&error));
         let file =
             File::options().read(true).append(true).create(true).open(path).map_err(unusable)?;
         if !file.metadata().map_err(unusable)?.is_file() {
-            return Err(refuse("it must be a plain file"));
+            return Err(refuse(path, NOT_PLAIN));
         }
         if !lock(&file) {
-            return Err(refuse("another rlaunch is running with it; wait for that, or end it"));
+            return Err(refuse(
+                path,
+                "another rlaunch is running with it; wait for that, or end it",
+            ));
         }
 
-        match earlier {
-            Some(earlier) => read(&file, earlier).map_err(unusable)?,
-            None if file.metadata().map_err(unusable)?.len() == 0 => {}
-            None => {
-                return Err(refuse(
-                    "it exists; add --resume to do what is left, or remove it to start afresh",
-                ));
-            }
+        // The next line must start clean.
+        match read(&file, earlier).map_err(unusable)? {
+            Ending::CutAt(length) => file.set_len(length).map_err(unusable)?,
+            Ending::LacksNewline => (&file).write_all(b"\n").map_err(unusable)?,
         }
         Ok(Self { path: path.into(), file, unwritten: Vec::new(), syncs: None })
     }
@@ -113,6 +112,20 @@ impl TaskLog {
     }
 }
 
+/// Reads the log as [`TaskLog::open`] does, but does not create, lock or mend it.
+pub(super) fn look_at(path: &Path, earlier: Option<&mut dyn FnMut(Entry)>) -> Result<(), Failure> {
+    let read = match path.metadata() {
+        Ok(metadata) if !metadata.is_file() => return Err(refuse(path, NOT_PLAIN)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        _ => File::open(path).and_then(|file| read(&file, earlier)),
+    };
+    read.map(drop).map_err(|error| refuse(path, &describe(&error)))
+}
+
+fn refuse(path: &Path, why: &str) -> Failure {
+    Failure::usage(format!("--task-log {}: {why}", path.display()))
+}
+
 /// Returns false if another process keeps the lock. A file system that has no locks is no failure.
 fn lock(file: &File) -> bool {
     let began = Instant::now();
@@ -142,9 +155,24 @@ pub(super) fn line(finished: &Finished, command: String, pattern: Option<String>
     line
 }
 
-/// Cuts off a last line that a crash has torn, so that the next one starts clean. A file that has
-/// anything else is not changed.
-fn read(mut file: &File, earlier: &mut dyn FnMut(Entry)) -> io::Result<()> {
+/// What must be done to a log before a line is added to it.
+enum Ending {
+    /// Its whole lines take this many bytes. Any more are of a line that a crash has torn.
+    CutAt(u64),
+    LacksNewline,
+}
+
+/// Without `earlier`, the log must be empty.
+fn read(file: &File, earlier: Option<&mut dyn FnMut(Entry)>) -> io::Result<Ending> {
+    let Some(earlier) = earlier else {
+        if file.metadata()?.len() > 0 {
+            return Err(io::Error::other(
+                "it exists; add --resume to do what is left, or remove it to start afresh",
+            ));
+        }
+        return Ok(Ending::CutAt(0));
+    };
+
     let mut reader = BufReader::new(file);
     let mut line = Vec::new();
     let mut offset = 0;
@@ -154,7 +182,7 @@ fn read(mut file: &File, earlier: &mut dyn FnMut(Entry)) -> io::Result<()> {
         let is_last = !line.ends_with(b"\n") && length < MAX_LINE_BYTES;
         match classify(&line) {
             Line::Whole(entry) => earlier(entry),
-            Line::Blank | Line::Beginning | Line::End if is_last => return file.set_len(offset),
+            Line::Blank | Line::Beginning | Line::End if is_last => break,
             Line::Blank | Line::End => {}
             Line::Beginning | Line::Foreign => {
                 return Err(io::Error::other(format!(
@@ -164,11 +192,11 @@ fn read(mut file: &File, earlier: &mut dyn FnMut(Entry)) -> io::Result<()> {
             }
         }
         if is_last {
-            return file.write_all(b"\n");
+            return Ok(Ending::LacksNewline);
         }
         offset += length;
     }
-    Ok(())
+    Ok(Ending::CutAt(offset))
 }
 
 enum Line {

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use rlaunch_wire::job::{JobKind, JobRequest, Launch, Purpose, Stdin, TaskMode};
 use rlaunch_wire::policy::{NEVER, OnFailure, Tries};
-use rlaunch_wire::tasks::TaskRules;
+use rlaunch_wire::tasks::{Resources, TaskNeeds, TaskRules};
 use rlaunch_wire::transcript::Transcript;
 
-use super::list::{List, Steps};
-use super::log::{Entry, TaskLog};
+use super::list::{CheckedList, List, Steps};
+use super::log::TaskLog;
+use super::reading::NeedsRules;
 use super::resume::History;
-use super::source::Items;
 use crate::failure::Failure;
-use crate::settings::TaskOptions;
+use crate::settings::{Options, TaskOptions};
 
 /// A list that has been checked, and is ready to run.
 pub struct TaskList {
@@ -33,11 +33,15 @@ pub struct TaskList {
 
 impl TaskList {
     /// Makes `request` the list's job.
-    pub fn plan(options: &TaskOptions, request: &mut JobRequest) -> Result<Self, Failure> {
-        let (list, source) = List::open(options, &request.launch.programs[0].argv)?;
-        let list = Arc::new(list);
+    pub fn plan(options: &Options, request: &mut JobRequest) -> Result<Self, Failure> {
+        let checked = open_list(options, request)?;
+        let options = &options.tasks;
         let mut history = History::default();
         let log = open_log(options, &mut history)?;
+        let is_resumed = !history.is_empty();
+        let list = checked.list.clone();
+        let total = checked.total;
+        let (steps, _) = checked.into_steps(history)?;
 
         let launch = &mut request.launch;
         if !options.tasks.is_empty() {
@@ -63,10 +67,10 @@ impl TaskList {
         // That option is for the tasks. A runner's own messages stay on stderr.
         request.launch.merge_stderr = false;
         Ok(Self {
-            is_resumed: !history.is_empty(),
-            steps: steps(list.clone(), source.items, history),
+            is_resumed,
+            steps,
             list,
-            total: source.total,
+            total,
             log,
             fetches: request.launch.needs.fetches(),
             rules,
@@ -77,22 +81,26 @@ impl TaskList {
     }
 }
 
+pub(super) fn open_list(options: &Options, request: &JobRequest) -> Result<CheckedList, Failure> {
+    let is_ensemble = options.tasks.ranks_per_task.is_some();
+    let size = Resources {
+        slots: options.preparation.cpus_per_rank.unwrap_or(1),
+        gpus: options.preparation.gpus_per_rank.unwrap_or(0),
+        memory_bytes: options.tasks.mem_per_task.unwrap_or(0),
+    };
+    let timeout = options.tasks.task_timeout.filter(|&timeout| timeout != NEVER);
+    let defaults = TaskNeeds { size, timeout, prefers_own_cores: false };
+    let rules = NeedsRules { defaults, may_bind: false, is_ensemble };
+    CheckedList::open(&options.tasks, &request.launch.programs[0].argv, rules)
+}
+
 /// Under `--resume`, this fills `history` from the log.
 fn open_log(options: &TaskOptions, history: &mut History) -> Result<Option<TaskLog>, Failure> {
     let Some(path) = &options.task_log else { return Ok(None) };
     if !options.resume {
         return TaskLog::open(path, None).map(Some);
     }
-    let mut remember = |entry: Entry| {
-        let command = entry.pattern.unwrap_or(entry.command);
-        history.add(&command, entry.task, entry.exit_code == 0);
-    };
-    TaskLog::open(path, Some(&mut remember)).map(Some)
-}
-
-fn steps(list: Arc<List>, items: Items, mut history: History) -> Steps {
-    let numbered = (1..).zip(items);
-    Box::new(numbered.map(move |(position, item)| list.step(&item?, position, &mut history)))
+    TaskLog::open(path, Some(&mut |entry| history.add_entry(entry))).map(Some)
 }
 
 fn prepare_shell(options: &TaskOptions, launch: &mut Launch) {

@@ -7,6 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::ops::RangeInclusive;
 
+use super::log::Entry;
+
 /// Stands for a command, however long that is.
 type Digest = [u64; 2];
 
@@ -43,7 +45,7 @@ struct Loan {
     borrower: u32,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Verdict {
     HasSucceeded,
     RunsAs(u32),
@@ -51,6 +53,11 @@ pub(super) enum Verdict {
 }
 
 impl History {
+    pub fn add_entry(&mut self, entry: Entry) {
+        let command = entry.pattern.unwrap_or(entry.command);
+        self.add(&command, entry.task, entry.exit_code == 0);
+    }
+
     pub fn add(&mut self, command: &str, number: u32, has_succeeded: bool) {
         let key = Logged { command: self.digest(command), number };
         if has_succeeded {

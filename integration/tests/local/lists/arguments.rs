@@ -22,6 +22,17 @@ fn replacement_strings_are_filled_and_other_braces_stay() {
         (r#"--array 7-7 echo '{"n":{}}'"#, "{\"n\":7}\n"),
         ("--array 7-7 -I @ echo @-@ {} {%} '[0-9]{3}'", "7-7 {} {%} [0-9]{3}\n"),
         ("--array 7-7 -I{} echo {} {.}", "7 {.}\n"),
+        ("--array 1,3,05-07 echo", "1\n3\n05\n06\n07\n"),
+        (
+            "--array 1-2 --each l --array 8,9 echo {#} {-1} {2/} {1}",
+            "1 8 {.}.c 1\n2 9 {.}.c 1\n3 8 {.}.c 2\n4 9 {.}.c 2\n",
+        ),
+        ("--array 1 --array 2 printf '<%s>'", "<1><2>"),
+        ("--array 1 --array 2 printf '<%s>' a{}b", "<a1><2b>"),
+        ("--array 1 --array 2 -I @ printf '<%s>' @ {1}", "<1><2><{1}>"),
+        ("-n 1 --array 1-2 echo slot{%}", "slot1\nslot1\n"),
+        ("--array 1 echo '>' {} -t '|'", "> 1 -t |\n"),
+        ("--array 1 -I {} echo {} '|' wc", "1 | wc\n"),
         ("--array 008-10 echo", "008\n009\n010\n"),
         ("--array 1-10 --show-ranks 9 --label-format %R: echo", "09:9\n"),
     ] {
@@ -36,11 +47,21 @@ fn what_a_list_cannot_honour_is_refused_by_name() {
     sandbox.write("a", "touch ran\n");
     for (line, words) in [
         ("--tasks a --tasks a", "--tasks can be given only once"),
-        ("--each a --each a touch ran", "--each can be given only once"),
-        ("--array 1-2 --array 5-6 touch ran", "--array can be given only once"),
-        ("--each a --array 5-6 touch ran", "--array"),
-        ("--each a touch ran {%}", "`{%}` is not supported"),
-        ("--each a touch ran x{1}", "`{1}` is not supported"),
+        ("--each - --each - touch ran", "only one of the sources"),
+        ("--array 1-70000 --array 1-70000 touch ran", "over the limit of 4294967295 tasks"),
+        ("--array 1-9%2 touch ran", "-n N limits"),
+        ("--each a --array 5-6 touch ran {3}", "`{3}` names no source or column"),
+        ("--each a touch ran {-2}", "`{-2}` names no source or column"),
+        ("--each a touch ran {0}", "`{0}` names no source or column"),
+        ("--each a touch ran {1%}", "`{1%}` is not supported"),
+        ("--each a --array 5-6 sh -c 'touch ran {}'", "cut the shell's script apart"),
+        ("--each a touch ran {} '|' wc", "`|` would reach the program as an argument"),
+        ("--each a touch ran {} '>' {}.out", "give -I {}"),
+        ("--array 1-2 --colsep , touch ran", "--each"),
+        ("--tasks a --header", "--each"),
+        ("--tasks a -0", "--each"),
+        ("--each a --colsep ' +' touch ran", "it is no pattern"),
+        ("--each a -0 touch ran", "a:1: the list has lines, and no NUL"),
         ("--each a touch ran {2/.}", "give -I STRING"),
         ("--each a touch ran {..}", "`{..}` is not supported"),
         ("--each a touch ran '{= s/a{2}/b/ =}'", "`{= =}` is not supported"),
@@ -88,4 +109,58 @@ fn a_line_never_becomes_code_in_a_shells_script_unless_that_was_asked_for() {
     assert_eq!(run("l -I {}", &["sh", "-c", "printf %s, {}"]).ends(0, &[]).stdout, "my,file.txt,");
     sandbox.write("commands", "echo a | tr a b\n");
     assert_eq!(run("commands", &["sh", "-c", "{}"]).ends(0, &[]).stdout, "b\n");
+}
+
+#[test]
+fn every_value_in_a_script_is_checked_before_any_task_runs() {
+    let sandbox = Sandbox::default();
+    sandbox.write("plain", "a\nb\n");
+    sandbox.write("spaced", "a\n\nb c\n");
+    sandbox.write("table", "in,out\na,b\nc,d;e\n");
+    for (line, words) in [
+        ("--each spaced sh -c 'touch ran {}'", "spaced:3: "),
+        ("--each plain --each spaced sh -c 'touch ran {1} {2}'", "spaced:3: "),
+        ("--array 1 --each table --colsep , --header sh -c 'touch ran {out}'", "table:3: "),
+        (r#"--each table sh -c 'touch ran "$(echo {})"'"#, "table:3: "),
+    ] {
+        sandbox.rlaunch(line).run().ends(2, &[words, "for code"]);
+    }
+    assert!(!sandbox.path("ran").exists());
+
+    let line = r#"--keep-order --each spaced --array 7 sh -c 'echo {2} "$1"' sh {1}"#;
+    assert_eq!(sandbox.rlaunch(line).run().ends(0, &[]).stdout, "7 a\n7 b c\n");
+}
+
+#[test]
+fn items_that_end_in_nul_keep_every_other_byte() {
+    let sandbox = Sandbox::default();
+    sandbox.write("l", b"\xff\xfea\nb\r\0\0 \0last");
+    let run = sandbox.rlaunch("--keep-order -0 --each l printf '<%s>'").run();
+    assert_eq!(run.ends(0, &[]).raw_stdout, b"<\xff\xfea\nb\r>< ><last>");
+    sandbox.write("l", "a\nb/c.d\0");
+    let run = sandbox.rlaunch("-0 --each l printf '<%s>' {/} {//} {/.}").run();
+    assert_eq!(run.ends(0, &[]).stdout, "<c.d><a\nb><c>");
+    sandbox.write("l", "a\0b\0");
+    sandbox.rlaunch("--each l true").run().ends(2, &["l:1: it has a NUL", "give -0"]);
+}
+
+#[test]
+fn a_pipe_that_is_the_first_source_is_read_as_it_comes() {
+    let sandbox = Sandbox::default();
+    sandbox.script("rows", r#"echo name,n; echo 'a,"1"'; await a1x; await a1y; echo b,2"#);
+    let line = r"rows | rlaunch --colsep , --header --each - --each <(printf 'z\nx\ny') \
+                 touch {name}{n}{z}";
+    sandbox.shell(line).run().ends(0, &["4 tasks succeeded"]);
+    assert!(sandbox.path("b2y").exists());
+}
+
+#[test]
+fn an_empty_source_leaves_no_combination() {
+    let sandbox = Sandbox::default();
+    sandbox.write("empty", "\n");
+    for rest in ["touch ran", "--colsep , --header touch ran {name} {5}"] {
+        let run = sandbox.rlaunch(&format!("--array 1-4000000000 --each empty {rest}")).run();
+        run.ends(0, &["the list has no task"]);
+    }
+    assert!(!sandbox.path("ran").exists());
 }

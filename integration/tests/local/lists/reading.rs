@@ -63,7 +63,6 @@ fn a_list_that_would_not_do_what_it_says_is_refused_before_any_task_runs() {
     let sandbox = Sandbox::default();
     for (rest, words) in [
         ("#DISBATCH PREFIX cd d;\ntrue", "list:2: #DISBATCH lines are not supported"),
-        ("#RLAUNCH barrier\ntrue", "list:2: #RLAUNCH lines"),
         ("#SBATCH --gpus 1\ntrue", "list:2: #SBATCH lines"),
         ("true >${DISBATCH_TASKID}.log", "list:2: another tool sets $DISBATCH_TASKID"),
         ("cd d\nrm x", "list:2: `cd d` would have no effect on the lines below"),
@@ -91,6 +90,25 @@ fn a_pipe_runs_up_to_its_bad_line_and_no_further() {
     let sandbox = Sandbox::default();
     let run = sandbox.shell(r"printf 'echo a\ncd /\necho b\n' | rlaunch --tasks -").run();
     assert_eq!(run.ends(2, &["-:2: `cd /`"]).stdout, "a\n");
+}
+
+#[test]
+fn what_a_dead_writer_left_of_a_line_is_not_run() {
+    let sandbox = Sandbox::default();
+    let run = sandbox.shell(r"printf 'echo a\ntouch ran' | rlaunch --tasks -").run();
+    assert_eq!(run.ends(2, &["-:2: ", "`touch ran` was not run"]).stdout, "a\n");
+    assert!(!sandbox.path("ran").exists());
+    let cut = "yes whole | head -c 4096 >cut; cat cut | rlaunch --dry-run --each - echo";
+    let run = sandbox.shell(cut).run().ends(2, &["-:683: ", "`whol` was not run"]);
+    assert_eq!(run.stdout, "echo whole\n".repeat(682));
+
+    for line in [
+        r"printf 'a\nb' | rlaunch --keep-order --each - echo",
+        r"printf 'echo a; echo b' | rlaunch --tasks -",
+        r"printf 'echo a\necho b' >list; rlaunch --keep-order --tasks - <list",
+    ] {
+        assert_eq!(sandbox.shell(line).run().ends(0, &[]).stdout, "a\nb\n", "{line}");
+    }
 }
 
 #[test]

@@ -4,12 +4,12 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::table::TaskOptions;
-use crate::settings::values::{ArrayRange, ValueSource};
+use crate::settings::values::ValueSource;
 
 pub enum ListKind<'a> {
     Commands(&'a Path),
-    Values(&'a Path),
-    Numbers(ArrayRange),
+    /// Each combination of their values is a task.
+    Values(&'a [ValueSource]),
 }
 
 impl TaskOptions {
@@ -41,15 +41,23 @@ impl TaskOptions {
             return Err("-I needs a string to replace, as in -I @");
         }
 
-        match (&self.tasks[..], &self.sources[..]) {
-            ([path], []) => Ok(ListKind::Commands(path)),
-            ([], [ValueSource::File(path)]) => Ok(ListKind::Values(path)),
-            ([], [ValueSource::Numbers(numbers)]) => Ok(ListKind::Numbers(*numbers)),
-            ([_, ..], _) => Err("--tasks can be given only once; join the lists in one file"),
-            (_, [ValueSource::Numbers(_), ..]) => {
-                Err("--array can be given only once; for other numbers, list them for --each")
-            }
-            _ => Err("--each can be given only once; join the lists in one file"),
+        let has_lines =
+            self.sources.iter().any(|source| !matches!(source, ValueSource::Numbers(_)));
+        if (self.colsep.is_some() || self.header) && !has_lines {
+            return Err("--colsep and --header go with --each, whose file they describe");
+        }
+        if self.null && !has_lines {
+            return Err("-0 goes with --each; for commands, write -0 --each FILE bash -c {}");
+        }
+        let standard_input = ValueSource::File("-".into());
+        if self.sources.iter().filter(|&source| *source == standard_input).count() > 1 {
+            return Err("standard input can be only one of the sources; put its values in a file");
+        }
+
+        match &self.tasks[..] {
+            [] => Ok(ListKind::Values(&self.sources)),
+            [path] => Ok(ListKind::Commands(path)),
+            _ => Err("--tasks can be given only once; join the lists in one file"),
         }
     }
 }

@@ -13,7 +13,7 @@ mod streams;
 mod tool;
 mod variables;
 
-pub use self::array::ArrayRange;
+pub use self::array::ArrayNumbers;
 pub use self::binding::{BindChoice, BindTarget, bind_choice};
 pub use self::cpu_lists::{Numbers, numbers};
 pub use self::mapping::{MapPolicy, Mapping, PerHost, Ranking, mapping, per_host, ppr, ranking};

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use super::array::{ArrayRange, array_range};
+use super::array::{ArrayNumbers, array_numbers};
 use super::plain::{BadValue, path};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -11,7 +11,7 @@ pub enum ValueSource {
     /// `--each`. The path `-` is standard input.
     File(PathBuf),
     /// `--array`.
-    Numbers(ArrayRange),
+    Numbers(ArrayNumbers),
     /// Values that stand on the command line, after `:::`.
     Words(Vec<OsString>),
 }
@@ -21,7 +21,7 @@ pub fn file_source(value: &OsStr) -> Result<ValueSource, BadValue> {
 }
 
 pub fn number_source(text: &str) -> Result<ValueSource, BadValue> {
-    Ok(ValueSource::Numbers(array_range(text)?))
+    Ok(ValueSource::Numbers(array_numbers(text)?))
 }
 
 pub fn word_source(value: &OsStr) -> Result<ValueSource, BadValue> {

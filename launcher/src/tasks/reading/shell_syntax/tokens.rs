@@ -13,6 +13,11 @@ impl Parser<'_> {
     pub(super) fn token(&mut self) -> Result<Token, Failure> {
         self.skip_blanks()?;
         if self.rest().starts_with(b"#") {
+            if self.rest().starts_with(b"#RLAUNCH ") {
+                let problem = "#RLAUNCH has no effect inside a command, or after one\n\
+                               put it on a line of its own, above the command";
+                return Err(self.lines.refuse(self.lines.number(), problem));
+            }
             // A comment runs up to the newline, which is the last byte so far.
             self.at = self.text.len() - 1;
         }

@@ -5,15 +5,13 @@ use std::path::Path;
 
 use memchr::memmem;
 
+use super::Item;
+use super::directives::{self, NeedsRules};
 use super::lines::{Lines, MAX_TASK_BYTES};
 use super::shell_syntax::{self, Command, Statement};
 use crate::failure::{Failure, quote};
 
 pub(super) const BOURNE_SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"];
-/// Comments that are directives to another tool, or to a later release.
-const DIRECTIVES: [&str; 2] = ["#DISBATCH", "#RLAUNCH"];
-/// A batch system's directive is followed by an option, which tells it from an ordinary comment.
-const BATCH_DIRECTIVES: [&str; 6] = ["#SBATCH", "#PBS", "#BSUB", "#$", "#HQ", "#SWARM"];
 /// How the variables begin by which other tools tell tasks apart. Here they would all be empty.
 const FOREIGN_VARIABLES: [&str; 4] =
     ["DISBATCH_", "PARALLEL_SEQ", "PARALLEL_JOBSLOT", "HQ_TASK_ID"];
@@ -22,51 +20,47 @@ pub(super) struct Commands {
     lines: Lines,
     is_shell_chosen: bool,
     is_bourne_shell: bool,
+    rules: NeedsRules,
     /// Why no ordinary command may follow: an earlier line was meant to have an effect on it.
     dependency: Option<Failure>,
 }
 
 impl Commands {
     /// `shell` is the one that the user has chosen.
-    pub fn new(lines: Lines, shell: Option<&OsStr>) -> Self {
+    pub fn new(lines: Lines, shell: Option<&OsStr>, rules: NeedsRules) -> Self {
         Self {
             lines,
             is_shell_chosen: shell.is_some(),
             is_bourne_shell: shell.is_none_or(|shell| is_among(shell, &BOURNE_SHELLS)),
+            rules,
             dependency: None,
         }
     }
 
-    /// The next command, which may have many lines.
-    pub fn read(&mut self) -> Result<Option<Vec<u8>>, Failure> {
+    /// The next command, which may have many lines, or the next directive.
+    pub fn read(&mut self) -> Result<Option<Item>, Failure> {
         while let Some(line) = self.lines.read_value()? {
             let number = self.lines.number();
             if line.trim_ascii_start().starts_with(b"#") {
-                let checked = self.check_comment(String::from_utf8_lossy(&line).trim());
-                checked.map_err(|problem| self.lines.refuse(number, problem))?;
+                let read = self.read_comment(String::from_utf8_lossy(&line).trim());
+                if let Some(directive) =
+                    read.map_err(|problem| self.lines.refuse(number, problem))?
+                {
+                    return Ok(Some(directive));
+                }
             } else if self.is_bourne_shell {
                 let statement = shell_syntax::read_statement(line, &mut self.lines)?;
                 self.check_statement(&statement, number)?;
-                return Ok(Some(statement.text));
+                return Ok(Some(Item::Task(vec![statement.text.into()])));
             } else {
-                return self.join_at_backslashes(line).map(Some);
+                let command = self.join_at_backslashes(line)?;
+                return Ok(Some(Item::Task(vec![command.into()])));
             }
         }
         Ok(None)
     }
 
-    fn check_comment(&self, comment: &str) -> Result<(), String> {
-        let mut words = comment.split_whitespace();
-        let first = words.next().unwrap_or_default();
-        let has_option = words.next().is_some_and(|word| word.starts_with('-'));
-        let is_directive = DIRECTIVES.iter().any(|directive| directive.eq_ignore_ascii_case(first));
-        let is_batch_directive = BATCH_DIRECTIVES.contains(&first) && has_option;
-        if is_directive || is_batch_directive {
-            return Err(format!(
-                "{first} lines are not supported, and the tasks would run without this one\n\
-                 say it with options or in each task, or put a space after the # to skip it"
-            ));
-        }
+    fn read_comment(&self, comment: &str) -> Result<Option<Item>, String> {
         if let Some(interpreter) = comment.strip_prefix("#!")
             && self.lines.number() == 1
             && !self.is_shell_chosen
@@ -78,7 +72,7 @@ impl Commands {
                 quote(interpreter.trim())
             ));
         }
-        Ok(())
+        directives::read(comment, self.rules)
     }
 
     fn check_statement(&mut self, statement: &Statement, line: u64) -> Result<(), Failure> {
@@ -93,7 +87,7 @@ impl Commands {
         let is_wait = matches!(&statement.commands[..], [only] if name_of(only) == b"wait");
         let problem = if is_wait {
             "`wait` would hold up none of the lines below, since all tasks run side by side\n\
-             run what must come later as a list of its own"
+             write `#RLAUNCH barrier` in its place"
                 .into()
         } else if only_prepares(&statement.commands) {
             format!(

@@ -3,6 +3,7 @@ use std::io::Cursor;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::super::lines::Content;
 use super::*;
 
 /// Each is one command, as a shell reads it.
@@ -36,10 +37,28 @@ const WHOLE: &[&str] = &[
 ];
 
 fn read(text: &str) -> Result<Vec<String>, String> {
-    let mut commands = Commands::new(Lines::new(Cursor::new(text.to_owned()), "l".into()), None);
-    let all = std::iter::from_fn(|| commands.read().transpose());
-    all.map(|it| it.map(|it| String::from_utf8(it).unwrap()).map_err(Failure::into_message))
-        .collect()
+    let lines = Lines::new(Cursor::new(text.to_owned()), "l".into(), Content::Commands);
+    let mut commands = Commands::new(lines, None, NeedsRules::default());
+    let mut all = Vec::new();
+    while let Some(item) = commands.read().map_err(Failure::into_message)? {
+        if let Item::Task(values) = item {
+            all.push(String::from_utf8(values.concat()).unwrap());
+        }
+    }
+    Ok(all)
+}
+
+#[test]
+fn a_directive_that_is_not_between_commands_is_refused() {
+    for (text, line) in [
+        ("work #RLAUNCH --cpus-per-task 8", 1),
+        ("a &&\n#RLAUNCH barrier\nb", 2),
+        ("for x in a b; do\n  work\n  #RLAUNCH barrier\ndone", 3),
+    ] {
+        let refusal = read(text).unwrap_err();
+        assert!(refusal.starts_with(&format!("l:{line}: #RLAUNCH has no effect")), "{refusal}");
+    }
+    assert_eq!(read("cat <<END\n#RLAUNCH barrier\nEND\necho '#RLAUNCH '").unwrap().len(), 2);
 }
 
 #[test]
