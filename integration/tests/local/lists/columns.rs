@@ -91,3 +91,13 @@ fn an_option_that_a_table_lacks_is_named() {
     let run = sandbox.rlaunch(line).run();
     assert_eq!(run.ends(0, &[]).stdout, "{print $1} { print } ${size} 1\n");
 }
+
+#[test]
+fn the_first_row_that_lacks_a_value_of_its_task_is_named() {
+    let sandbox = Sandbox::default();
+    sandbox.write("t", "a,b,c\n1,2,\nTotal,,3\n,,4\n");
+    let run = sandbox.rlaunch("--dry-run --each t --colsep , --header work {a} {b}").run();
+    let run = run.ends(0, &["t:3: column 2 is empty"]);
+    assert_eq!(run.stdout, "work 1 2\nwork Total ''\nwork '' ''\n");
+    assert_eq!(run.stderr.lines().count(), 1);
+}

@@ -73,6 +73,14 @@ impl Arguments {
         Self { words: pieces, guard: ScriptGuard::default() }
     }
 
+    /// Whether any argument has this one of a task's values.
+    pub(super) fn use_column(&self, wanted: usize) -> bool {
+        self.words.iter().flatten().any(|piece| match piece {
+            Piece::Value { column, .. } => *column == wanted,
+            other => matches!(other, Piece::Values(_)),
+        })
+    }
+
     /// Whether the same values may give another command in another run.
     pub fn depend_on_run(&self) -> bool {
         self.words.iter().flatten().any(|piece| matches!(piece, Piece::TaskNumber | Piece::JobSlot))

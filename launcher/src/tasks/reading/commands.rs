@@ -84,6 +84,10 @@ impl Commands {
             return Err(self.lines.refuse(line, problem));
         }
 
+        if let Some(problem) = invisible_slip(statement) {
+            return Err(self.lines.refuse(line, problem));
+        }
+
         let is_wait = matches!(&statement.commands[..], [only] if name_of(only) == b"wait");
         let problem = if is_wait {
             "`wait` would hold up none of the lines below, since all tasks run side by side\n\
@@ -125,6 +129,29 @@ impl Commands {
             }
         }
         Ok(text)
+    }
+}
+
+/// What cannot be seen in a command, and makes tasks of the lines that were meant to belong to it.
+fn invisible_slip(statement: &Statement) -> Option<&'static str> {
+    let has_no_break_space = |command: &Command| {
+        let unquoted = name_of(command).split(|byte| b"'\"".contains(byte)).next();
+        unquoted.is_some_and(|name| memmem::find(name, "\u{a0}".as_bytes()).is_some())
+    };
+    let last_word = match statement.commands.last() {
+        Some(Command::Simple(words)) => words.last().map(Vec::as_slice),
+        _ => None,
+    };
+    let is_escaped_blank = matches!(last_word, Some(b"\\ " | b"\\\t"));
+    if statement.commands.iter().any(has_no_break_space) {
+        Some("it has a no-break space, as text from a web page may; type a plain space there")
+    } else if is_escaped_blank && ends_in_backslash(statement.text.trim_ascii_end()) {
+        Some(
+            "a space follows the `\\` at this command's end, so the next line would be a task of its \
+             own\nremove the space, or write ' ' if it is an argument",
+        )
+    } else {
+        None
     }
 }
 

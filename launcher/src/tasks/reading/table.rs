@@ -119,6 +119,28 @@ impl Table {
         Self::of_rows("the values after `:::`".into(), Box::new(rows.into_iter()), format)
     }
 
+    /// A title or a total is a row like any other, but it seldom has all the values that a task
+    /// needs. `is_used` has an entry for each column. Only the first such row is named.
+    pub fn warn_of_empty_values(&mut self, is_used: Vec<bool>) {
+        let name = self.heading.name.clone();
+        let mut has_warned = false;
+        let rows = std::mem::replace(&mut self.rows, Box::new(std::iter::empty()));
+        self.rows = Box::new(rows.inspect(move |row| {
+            if let Ok(NumberedRow { line, values }) = row
+                && !has_warned
+                && let Some(index) =
+                    (0..values.len()).find(|&at| is_used[at] && values[at].is_empty())
+            {
+                has_warned = true;
+                log::warn!(
+                    "{name}:{line}: column {} is empty, and the row is run all the same; \
+                     remove it if it is a title, a total or a note",
+                    index + 1
+                );
+            }
+        }));
+    }
+
     fn of_rows(
         name: String,
         mut rows: Items<NumberedRow>,

@@ -47,9 +47,14 @@ pub(super) fn open(
 
     let mut rows = None;
     let mut first_column = 0;
-    for (source, heading) in opened.into_iter().zip(&headings) {
+    for (mut source, heading) in opened.into_iter().zip(&headings) {
         let columns = first_column..first_column + heading.width();
         first_column = columns.end;
+        if let Opened::File(table, _) = &mut source {
+            table.warn_of_empty_values(
+                columns.clone().map(|column| arguments.use_column(column)).collect(),
+            );
+        }
         let guard = arguments.guard.for_columns(columns);
         rows = Some(match rows {
             None => source.read_as_first(guard)?,

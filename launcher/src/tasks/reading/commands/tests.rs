@@ -128,6 +128,15 @@ fn a_line_that_uses_what_it_prepares_is_a_task() {
 }
 
 #[test]
+fn what_would_cut_a_command_apart_unseen_is_refused() {
+    assert!(read("a\nrm -r d \\  \n  --one-file-system").unwrap_err().starts_with("l:2: a space"));
+    assert!(
+        read("for\u{a0}f in a; do\nb\ndone").unwrap_err().starts_with("l:1: it has a no-break")
+    );
+    assert_eq!(read("cut -d\\ \ntr \\  _\nls a\u{a0}b\nX='\u{a0}' work").unwrap().len(), 4);
+}
+
+#[test]
 fn deep_nesting_is_refused() {
     assert!(read(&"$(".repeat(50_000)).unwrap_err().contains("levels deep"));
 }
