@@ -284,6 +284,8 @@ fn what_would_mean_something_else_to_gnu_parallel_is_refused() {
         ("'touch {}; true' ::: ran", "write sh -c"),
         ("-I{} touch {} {.}.out ::: ran", "`{.}` would stay text"),
         ("-a list touch", "write --each list"),
+        ("-a list touch {name}", "write --each list"),
+        ("-a list -I{} touch ran", "write --each list"),
         ("touch ::: ran :::+ b", "paste A B"),
         ("touch ran ::::", "needs a file"),
         ("::: 'touch ran'", "--tasks"),

@@ -53,7 +53,7 @@ options! {
 
     /// Each program has these for itself.
     struct ProgramOptions under Some("For one program") => {
-        /// Number of ranks [default: one per slot]
+        /// Number of ranks, or of tasks at once [default: one per slot]
         ranks: Option<u32> => Np("-n -c --np", "N", text(rank_count));
         /// Hosts, as in a,b:4,n[01-16]; beside a hostfile or --dvm it selects
         host: Vec<String> => Host("-H --host --hosts", "LIST", string);
@@ -82,7 +82,7 @@ options! {
     }
 
     struct PlacementOptions under Some("Hosts and placement") => {
-        /// Ranks per host, and the slots of hosts that declare none; or one for each gpu or cpu, or auto
+        /// Ranks per host, and the slots of hosts that declare none; or one for each gpu or cpu, or auto. In a list, tasks at once on each host, as with -j
         ppn: Option<PerHost> => Ppn("-N --ppn --npernode --nproc-per-node", "N", text(per_host));
         /// slot (fill each host in turn), node (deal ranks round), seq, core, socket, numa or ppr:N:OBJECT; :PE=N may follow
         map_by: Option<Mapping> => MapBy("--map-by", "POLICY", text(mapping));
@@ -108,7 +108,7 @@ options! {
         default_slots: Option<u32> => DefaultSlots(DIALECT_ONLY, "N", text(rank_count));
         /// How many ranks MPI is told that there is room for
         universe_size: Option<UniverseSize> => Universe(DIALECT_ONLY, "N", text(universe_size));
-        /// Show the placement and start nothing
+        /// Show the placement, or a list's commands, and start nothing
         dry_run: bool => DryRun("--dry-run");
         /// With --dry-run, show it as JSON
         json: bool => Json("--json");

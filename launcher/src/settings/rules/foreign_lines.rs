@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rlaunch_core::text::count;
 
-use super::replacements::{braces_in, unnumbered_in};
+use super::replacements::{braces_in, first_in, unnumbered_in};
 use crate::failure::{Failure, quote};
 use crate::settings::given::Given;
 use crate::settings::options::{Opt, Setting};
@@ -180,9 +180,9 @@ impl Line<'_> {
 
     /// GNU parallel's `-I` renames only `{}`, and leaves the other strings in force.
     fn braces_beside_replace_string(&self) -> Option<String> {
-        let replace = self.given.iter().rfind(|given| given.is_among(&[Opt::Replace]))?;
+        let replace = self.replace_string()?;
         let command = self.command();
-        let string = unnumbered_in(&command).find(|&it| it != "{}" && it != replace.text)?;
+        let string = unnumbered_in(&command).find(|&it| it != "{}" && it != replace)?;
         Some(format!(
             "with -I, {} would stay text; write {{}} for the value and leave -I out, \
              or give the list with --each if it is meant as text",
@@ -193,14 +193,18 @@ impl Line<'_> {
     /// `xargs -a list tar cf all.tar` runs one command, and GNU parallel one for each line.
     fn file_that_xargs_would_pack(&self) -> Option<String> {
         let file = self.borrowed(&[Opt::Each]).filter(|given| given.spelling.starts_with('-'))?;
-        let has_place = self.has(&[Opt::Replace]) || braces_in(&self.command()).next().is_some();
+        let command = self.command();
+        let has_place = match self.replace_string() {
+            Some(string) => command.contains(string),
+            None => first_in(&command, self.has(&[Opt::Header])).is_some(),
+        };
         let is_parallels = self.words.borrowed.iter().any(|it| it.starts_with(":::"));
         if has_place || is_parallels || self.argv.is_empty() {
             return None;
         }
         Some(format!(
-            "with {} and no {{}}, xargs would give many lines to one command; \
-             write --each {} to run the program once for each line",
+            "{} needs a replacement string such as {{}}, without which xargs and GNU parallel differ; \
+             write --each {} to run the program once for each line, with that line last",
             file.spelling, file.text
         ))
     }
@@ -223,6 +227,11 @@ impl Line<'_> {
              write --np 1 if you mean that"
                 .to_owned()
         })
+    }
+
+    fn replace_string(&self) -> Option<&str> {
+        let replace = self.given.iter().rfind(|given| given.is_among(&[Opt::Replace]))?;
+        Some(&replace.text)
     }
 
     fn command(&self) -> String {

@@ -44,9 +44,14 @@ fn first_of_list<'a>(text: &'a str, tasks: &'a TaskOptions) -> Option<&'a str> {
         let is_usual = ["{}", "@"].contains(&string);
         return (is_usual && text.contains(string)).then_some(string);
     }
+    first_in(text, tasks.header)
+}
+
+/// The first replacement string in `text`. With a header, any braces may name a column.
+pub fn first_in(text: &str, has_header: bool) -> Option<&str> {
     braces_in(text).find(|braces| {
         let name = name_in(braces).trim_start_matches(|c: char| c.is_ascii_digit());
-        tasks.header || NAMES.contains(&name)
+        has_header || NAMES.contains(&name)
     })
 }
 
