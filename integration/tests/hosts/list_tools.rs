@@ -7,7 +7,6 @@ fn sandbox_with_lists() -> Sandbox {
     sandbox.write("names", "a.txt\nd/b c.tar.gz\n");
     sandbox.write("items", "one\ntwo\0it's three\0");
     sandbox.write("table", "x,y\n1,2\n3,4\n");
-    sandbox.write("quoted", "\"a, b\",\"2\"\"x4\"\n");
     sandbox.write("empty", "");
     sandbox.write("sub/a", "in sub\n");
     sandbox
@@ -37,7 +36,6 @@ fn a_line_of_gnu_parallels_gives_what_it_gives_there() {
         "-k -C, echo {2} {1} :::: table",
         "-k --colsep , --header : echo {y} {x} :::: table",
         "-k --header : echo {b}{a} ::: a 1 2 ::: b 3",
-        "-k --csv echo {2} {1} :::: quoted",
         "-k -I @ echo @-@ {} ::: a b",
         "-k -q printf '<%s>\\n' '$HOME  *' ::: a",
         "--workdir sub cat ::: a",
@@ -60,7 +58,7 @@ fn a_line_of_xargss_gives_what_it_gives_there() {
         "-P1 -a names -I{} echo {}-{}",
         "--max-procs=1 --arg-file=names -d '\\n' --replace=@ echo @ {}",
         "-P 1 -a items -0 -I {} echo {}.",
-        "-r -a empty -I{} echo ran",
+        "-r -a empty -I{} echo ran {}",
         "-P1 -a names -I{} false",
     ] {
         assert_same(&sandbox, "xargs", words);

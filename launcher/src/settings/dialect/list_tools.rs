@@ -17,8 +17,8 @@ use crate::settings::values::{PerHost, rank_count};
 /// These letters may have their value in the same word, as in `-j+0` and `-C,`.
 pub const LETTERS_WITH_VALUE: &[u8] = b"jPCadi";
 
-const ONE_VALUE_EACH: &str = "each task gets one line, as one argument; \
-    --colsep splits it into several, and `xargs -n N echo` before rlaunch puts N values on a line";
+const ONE_VALUE_EACH: &str = "each task gets one line, as one argument unless --colsep splits it\n\
+    for N lines each, cut the list with `split -l N`, and run `xargs -a {} PROGRAM` for each part";
 /// What to write for `--link`, `:::+` and `::::+`.
 pub const LINKED_SOURCES: &str =
     "join the files with `paste A B`, and give --each - --colsep '\\t'";
