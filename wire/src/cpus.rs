@@ -12,18 +12,20 @@ vocabulary!(Level {
     Socket = "socket",
 });
 
-/// The CPUs and GPUs that a daemon may use.
+/// The CPUs, GPUs and memory that a daemon may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {
     /// How many of each [`Level`].
     pub objects: [u32; Level::ALL.len()],
     pub gpus: u32,
+    /// 0 until the host has said.
+    pub memory_bytes: u64,
 }
 
 impl Shape {
     /// One socket, with no hardware threads to speak of.
     pub fn plain(cores: u32) -> Self {
-        Self { objects: [cores, cores, 1, 1, 1], gpus: 0 }
+        Self { objects: [cores, cores, 1, 1, 1], gpus: 0, memory_bytes: 0 }
     }
 
     pub fn count(self, level: Level) -> u32 {

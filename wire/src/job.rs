@@ -94,8 +94,8 @@ pub enum Purpose {
 /// How a list's tasks are run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TaskMode {
-    /// By a runner in each slot, one after another.
-    Runners,
+    /// As processes, which an executor on each host starts.
+    Executors,
     /// Each as a job of its own, which the front end submits. The list itself has no processes.
     Jobs,
 }
@@ -111,9 +111,9 @@ impl JobKind {
         matches!(self, Self::Tasks(_))
     }
 
-    /// Whether the processes that daemons start for it are runners, and not the user's program.
-    pub fn has_runners(self) -> bool {
-        self == Self::Tasks(TaskMode::Runners)
+    /// Whether its parts are executors, which have no ranks.
+    pub fn has_executors(self) -> bool {
+        self == Self::Tasks(TaskMode::Executors)
     }
 
     pub fn is_exec(self) -> bool {
@@ -263,8 +263,8 @@ impl JobSpec {
     }
 }
 
-/// One host's part of a job.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The ranks of one host's part of a job.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Share {
     /// The host's place among those of its world.
     pub host_index: u32,

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::cpus::{Binding, GpuDemand, Level};
+use crate::tasks::TaskLayout;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
@@ -25,6 +26,8 @@ pub struct Layout {
     pub universe_size: UniverseSize,
     /// The user wants to see the placement.
     pub is_shown: bool,
+    /// For a list that has executors. Its demand and `ranks_per_host` count tasks at once.
+    pub tasks: TaskLayout,
 }
 
 impl Layout {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Rank;
 
-/// What the daemon or the runner that has the processes says of them.
+/// What the daemon that has the processes says of them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LeftoverNews {
     pub handling: Handling,

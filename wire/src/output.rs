@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Rank;
 use crate::results::{Entry, Fetched};
-use crate::tasks::RunnerReport;
+use crate::tasks::TaskReport;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Stream {
@@ -27,11 +27,8 @@ pub struct Chunk {
 pub enum OutputItem {
     Printed(Chunk),
     Fetched(Box<Fetched>),
-    /// From the runner of a task list that has this rank.
-    Runner {
-        rank: Rank,
-        report: RunnerReport,
-    },
+    /// From a task list's executor.
+    Tasks(TaskReport),
 }
 
 impl OutputItem {
@@ -50,7 +47,7 @@ impl OutputItem {
                 }
                 Fetched::End => 0,
             },
-            Self::Runner { report, .. } => {
+            Self::Tasks(report) => {
                 size_of_val(report.news.as_slice()) + report.output.len()
             }
         }
@@ -64,7 +61,7 @@ impl OutputItem {
                 Fetched::Entry { entry: Entry::File(piece), .. } => Some(&mut piece.bytes),
                 _ => None,
             },
-            Self::Runner { report, .. } => Some(&mut report.output),
+            Self::Tasks(report) => Some(&mut report.output),
         }
     }
 }

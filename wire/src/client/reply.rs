@@ -13,7 +13,7 @@ use crate::output::OutputItem;
 use crate::pmix::ProcessEntry;
 use crate::stream::Fragment;
 use crate::survey::SurveyAnswer;
-use crate::tasks::RunnerGroupNews;
+use crate::tasks::ListNews;
 use crate::transcript::Transcript;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,12 +54,7 @@ pub enum Reply {
     StdinWanted(u64),
     /// The ranks that run are done with this many chunks.
     StdinConsumed(u64),
-    RunnerGroups(RunnerGroupNews),
-    /// At the end of a job that fetches, unless a pattern has matched nothing: all files have been
-    /// stored, but for those of these hosts.
-    FilesFetched {
-        missing_hosts: Vec<String>,
-    },
+    List(ListNews),
     /// The job was told to stop, so a stuck reader no longer holds up its end.
     Cancelled,
     Status(Status),

@@ -13,7 +13,7 @@ use crate::host::HostSpec;
 use crate::job::{JobRequest, Signal, TerminalSize};
 use crate::policy::{OnFailure, Tries};
 use crate::survey::Question;
-use crate::tasks::{Delivery, Tally};
+use crate::tasks::{Delivery, Holding, Resources, Tally};
 use crate::{JobId, PartId, Position};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,10 +93,17 @@ pub enum JobControl {
     Watch,
     /// The user's terminal has this size now.
     Resize(TerminalSize),
-    /// For one of a task list's runners.
-    Batch {
+    /// For one of a task list's executors.
+    ToExecutor {
         part: PartId,
         delivery: Delivery,
+    },
+    /// The sizes of the tasks that a list wants room for, from now on.
+    Wants(Vec<Resources>),
+    /// The list needs no more of this executor's host than this.
+    Keeps {
+        part: PartId,
+        holding: Holding,
     },
     /// Tasks fail on this host at once with this exit code, and not elsewhere.
     SetAside {

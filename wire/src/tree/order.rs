@@ -60,13 +60,15 @@ pub enum Order {
         attempt: AttemptId,
         size: TerminalSize,
     },
-    /// For one of a task list's runners.
-    Batch {
+    /// Takes the place of [`Self::Run`] for a task list: prepare the host, and be ready for its tasks.
+    RunExecutor(AttemptId),
+    /// From a task list's front end.
+    ToExecutor {
         attempt: AttemptId,
         delivery: Delivery,
     },
-    /// The runners get no more batches, and are to leave.
-    RetireRunners(AttemptId),
+    /// The executor is to finish the tasks that run, and then to end.
+    RetireExecutor(AttemptId),
     /// Keys that other hosts put before the barrier with this ordinal.
     Publish {
         attempt: AttemptId,
@@ -123,10 +125,11 @@ impl Order {
             | Self::Stop { attempt: id, .. }
             | Self::Clear { attempt: id, .. }
             | Self::CloseStdin(id)
-            | Self::RetireRunners(id)
+            | Self::RunExecutor(id)
+            | Self::RetireExecutor(id)
             | Self::WatchStdin(id)
             | Self::Resize { attempt: id, .. }
-            | Self::Batch { attempt: id, .. }
+            | Self::ToExecutor { attempt: id, .. }
             | Self::Publish { attempt: id, .. }
             | Self::Release { attempt: id, .. }
             | Self::Pmix { attempt: id, .. } => Some(id),

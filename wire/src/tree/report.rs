@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::order::KeyValues;
 use crate::inspection::{Consumption, ExitDetails};
-use crate::job::ExitStatus;
+use crate::job::{ExitStatus, StartError};
 use crate::leftovers::LeftoverNews;
 use crate::needs::Rendezvous;
 use crate::results::ResultsReport;
@@ -43,7 +43,7 @@ pub enum JobReport {
     Unfit(String),
     /// For the user, at once.
     Notes(Vec<String>),
-    /// Every rank here was started, or has failed to start.
+    /// Every rank here was started, or has failed to start. An executor is ready for tasks.
     Started {
         warnings: Vec<String>,
         /// In the order of their local ranks.
@@ -67,6 +67,8 @@ pub enum JobReport {
         news: LeftoverNews,
     },
     Exited(RankExit),
+    /// No task of the executor runs, and none will. With an error, it could start none.
+    ExecutorEnded(Option<StartError>),
     /// The rank has shown no sign of life for the hang timeout.
     Hung(Rank),
     /// Under a silence timeout: some rank has shown life since the last such report.

@@ -106,6 +106,12 @@ impl Daemon {
                     part.run(now, share, channel);
                 }
             }
+            Order::RunExecutor(attempt) => {
+                if let Some(part) = parts.get_mut(attempt) {
+                    resources.open(&part.spec, channel);
+                    part.run_executor(channel);
+                }
+            }
             order => {
                 if let Some(attempt) = order.attempt() {
                     self.with_part(attempt, |part, channel| part.obey(now, order, channel));

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use rlaunch_wire::client::{CallerId, Opening, Reply, Request};
 use rlaunch_wire::inspection::{Consumption, ExitDetails};
-use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, TerminalSize};
+use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, StartError, TerminalSize};
 use rlaunch_wire::leftovers::LeftoverNews;
 use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::output::Chunk;
@@ -16,7 +16,7 @@ use rlaunch_wire::policy::Tries;
 use rlaunch_wire::replica::Roster;
 use rlaunch_wire::results::{Directories, FetchSummary, Fetched, Survey};
 use rlaunch_wire::survey::{Inquirer, Question, SurveyAnswer};
-use rlaunch_wire::tasks::{Delivery, RunnerReport};
+use rlaunch_wire::tasks::{ExecutorOrder, TaskReport};
 use rlaunch_wire::transport::{DialError, Transport};
 use rlaunch_wire::tree::{Contact, Down, ReplicaContact, Up};
 use rlaunch_wire::{AttemptId, JobId, Position, Rank, pmix};
@@ -107,11 +107,10 @@ pub enum JobInput {
     Output(Chunk),
     /// The next message about the files that the job fetches.
     Fetched(Fetched),
-    /// From the runner of a task list that has this rank.
-    RunnerReport {
-        rank: Rank,
-        report: RunnerReport,
-    },
+    Tasks(TaskReport),
+    /// No task runs, and none will. With an error, the executor could start none. Only files and
+    /// [`Self::Finished`] follow.
+    ExecutorEnded(Option<StartError>),
     Pmi {
         rank: Rank,
         request: rlaunch_wire::pmi::PmiRequest,
@@ -249,6 +248,8 @@ pub enum JobAction {
         spec: Arc<JobSpec>,
         share: Share,
     },
+    /// Takes the place of [`Self::Spawn`] for a task list.
+    RunExecutor(Arc<JobSpec>),
     /// Every host is prepared, so the ranks may start.
     Go(Option<Rendezvous>),
     Signal(Signal),
@@ -270,9 +271,10 @@ pub enum JobAction {
     Stdin(Bytes),
     /// Tell when a rank waits for standard input.
     WatchStdin,
-    Batch(Delivery),
-    /// The runners get no more batches, and are to leave.
-    RetireRunners,
+    /// It may come before the host is prepared, and after the executor has retired or was stopped.
+    ToExecutor(ExecutorOrder),
+    /// It may come more than once.
+    RetireExecutor,
     Resize(TerminalSize),
     /// Nobody would store the job's files.
     GiveUpFetch,

@@ -175,7 +175,7 @@ impl Orders {
         let Some(queue) = self.queues.get_mut(&attempt) else { return };
         let is_whole = |order: &mut Order| !matches!(order, Order::Large { .. });
         while let Some(order) = queue.waiting.pop_front_if(is_whole) {
-            if let Order::Run { .. } = order {
+            if let Order::Run { .. } | Order::RunExecutor(_) = order {
                 queue.has_run = true;
             }
             self.ready.push_back(order);

@@ -44,10 +44,8 @@ impl Part {
             JobInput::Fetched(fetched) => {
                 self.output.send(OutputItem::Fetched(fetched.into()), channel);
             }
-            JobInput::RunnerReport { rank, report } => {
-                self.observations.note_runner_report(now, rank);
-                self.output.send(OutputItem::Runner { rank, report }, channel);
-            }
+            JobInput::Tasks(report) => self.output.send(OutputItem::Tasks(report), channel),
+            JobInput::ExecutorEnded(error) => self.report(JobReport::ExecutorEnded(error), channel),
             JobInput::OutputEnded(rank) => {
                 if self.spec.confirms_output {
                     self.output.note_end_of(rank);
@@ -113,8 +111,9 @@ impl Part {
     fn tell_of_grace_end(&self, Stop { signal, grace }: Stop, channel: &mut Channel) {
         let had_time_to_save = !grace.is_zero() && !matches!(signal, Signal::KILL | Signal::CONT);
         if self.is_running() && had_time_to_save {
+            let what = if self.spec.launch.kind.has_executors() { "tasks" } else { "ranks" };
             let note = format!(
-                "the grace period of {} after {signal} ran out, so ranks were killed; --grace gives them longer",
+                "the grace period of {} after {signal} ran out, so {what} were killed; --grace gives them longer",
                 span(grace)
             );
             self.report(JobReport::Notes(vec![note]), channel);

@@ -42,6 +42,8 @@ pub(super) struct Part {
     pub signals: PartSignals,
     pmi: PmiServer,
     last_pmix_message: u64,
+    /// The number of the last order that an executor has had from its front end.
+    last_delivery: u64,
     /// The ranks that the head wants cleared.
     clearing: BTreeMap<Rank, Clearing>,
     /// Set once all the files that the job fetches are in `output`.
@@ -79,6 +81,7 @@ impl Part {
             signals: PartSignals::new(spec.id),
             pmi: PmiServer::new(spec.clone()),
             last_pmix_message: 0,
+            last_delivery: 0,
             clearing: BTreeMap::new(),
             files_sent: None,
             watchdog: Watchdog::new(&spec.launch),

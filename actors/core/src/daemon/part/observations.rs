@@ -45,10 +45,6 @@ impl Observations {
         }
     }
 
-    pub fn note_runner_report(&mut self, now: Time, rank: Rank) {
-        self.last_output.insert(rank, now);
-    }
-
     pub fn note_exit_details(&mut self, rank: Rank, details: ExitDetails) {
         self.exit_details.insert(rank, details);
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rlaunch_wire::job::{Share, Signal};
 use rlaunch_wire::pmix::{PmixMessage, PmixReport};
+use rlaunch_wire::tasks::Delivery;
 use rlaunch_wire::tree::{JobReport, Order};
 use rlaunch_wire::{PartId, Rank};
 
@@ -17,15 +18,9 @@ use crate::text::count;
 
 impl Part {
     pub fn run(&mut self, now: Time, share: Share, channel: &mut Channel) {
-        if self.stage != Stage::Defined {
-            // Only a new head asks again, and it does not know how far the part has come.
-            if let Some(report) = self.prepared.clone() {
-                self.report(report, channel);
-            }
+        if !self.begin(channel) {
             return;
         }
-
-        self.stage = Stage::Running;
         self.pmi.expect(&share);
         self.observations = Observations::new(now, &self.spec, &share);
         if share.ranks().any(|(rank, _)| self.spec.launch.stdin.reaches(rank)) {
@@ -38,7 +33,35 @@ impl Part {
         self.act(JobAction::Spawn { spec: self.spec.clone(), share }, channel);
     }
 
-    /// For the orders that follow [`Order::Run`].
+    /// Returns false if the part has begun already.
+    fn begin(&mut self, channel: &mut Channel) -> bool {
+        if self.stage == Stage::Defined {
+            self.stage = Stage::Running;
+            return true;
+        }
+        // Only a new head asks again, and it does not know how far the part has come.
+        if let Some(report) = self.prepared.clone() {
+            self.report(report, channel);
+        }
+        false
+    }
+
+    pub fn run_executor(&mut self, channel: &mut Channel) {
+        if self.begin(channel) {
+            channel.log(format!("job {}: taking tasks", self.spec.id.job));
+            self.act(JobAction::RunExecutor(self.spec.clone()), channel);
+        }
+    }
+
+    /// A copy is dropped, and so is one that has overtaken another which was lost with a head.
+    fn deliver(&mut self, Delivery { number, order }: Delivery, channel: &mut Channel) {
+        if number == self.last_delivery + 1 {
+            self.last_delivery = number;
+            self.act(JobAction::ToExecutor(order), channel);
+        }
+    }
+
+    /// For the orders that follow [`Order::Run`] or [`Order::RunExecutor`].
     pub fn obey(&mut self, now: Time, order: Order, channel: &mut Channel) {
         match order {
             Order::StartRanks { rendezvous, signals_to_skip, .. } => {
@@ -52,8 +75,9 @@ impl Part {
             Order::CloseStdin(_) => self.input.close_stdin(channel),
             Order::WatchStdin(_) => self.act(JobAction::WatchStdin, channel),
             Order::Resize { size, .. } => self.act(JobAction::Resize(size), channel),
-            Order::Batch { delivery, .. } => self.input.receive_batch(delivery, channel),
-            Order::RetireRunners(_) => self.input.retire_runners(channel),
+
+            Order::ToExecutor { delivery, .. } => self.deliver(delivery, channel),
+            Order::RetireExecutor(_) => self.act(JobAction::RetireExecutor, channel),
 
             Order::Publish { barrier, keys, .. } => self.pmi.publish(barrier, keys),
             Order::Release { barrier, .. } => self.release_barrier(barrier, channel),
@@ -69,6 +93,7 @@ impl Part {
             | Order::CleanUp(_)
             | Order::Define(_)
             | Order::Run { .. }
+            | Order::RunExecutor(_)
             | Order::Large { .. } => {}
         }
     }
