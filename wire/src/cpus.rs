@@ -28,6 +28,11 @@ impl Shape {
         Self { objects: [cores, cores, 1, 1, 1], gpus: 0, memory_bytes: 0 }
     }
 
+    /// False for what stands in for a host that has not been heard from.
+    pub fn is_known(self) -> bool {
+        self.memory_bytes > 0
+    }
+
     pub fn count(self, level: Level) -> u32 {
         self.objects[level as usize].max(1)
     }

@@ -215,8 +215,6 @@ pub enum InputLoss {
 /// Why something that `--fetch` asked for has not come.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FetchFailure {
-    /// A task list has lost this host, whose files would have been fetched as it left.
-    HostLost(String),
     Incomplete(Vec<MissingFiles>),
     /// No host has a file for these patterns.
     Unmatched(Vec<String>),
@@ -229,11 +227,11 @@ pub struct MissingFiles {
     pub unreadable: Vec<String>,
 }
 
-/// Why a task list starts no more runners on a host.
+/// Why a task list runs no more tasks on a host.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Exclusion {
-    /// Runners have failed there too often, and last in this way.
-    RunnersFail(Box<Failure>),
+    /// Executors have failed there too often, and last in this way.
+    ExecutorFails(Box<Failure>),
     TasksFail {
         host: String,
         exit_code: u8,
@@ -387,7 +385,7 @@ impl Verdict {
             Reason::TimedOut { .. } => exit::TIMEOUT,
             Reason::Unplaceable { .. } => exit::USAGE,
             Reason::NoUsableHost(exclusions) => match exclusions.first() {
-                Some(Exclusion::RunnersFail(failure)) => failure.fault.exit_code(),
+                Some(Exclusion::ExecutorFails(failure)) => failure.fault.exit_code(),
                 Some(Exclusion::TasksFail { .. }) | None => exit::FAILED,
             },
             Reason::FrontEndFailed { exit_code, .. } | Reason::Interrupted { exit_code, .. } => {

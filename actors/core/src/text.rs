@@ -179,6 +179,16 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
+/// As `--mem-per-task` takes it, in powers of 1024: `500M`, `1.5G`. It rounds down.
+pub fn memory_size(bytes: u64) -> String {
+    let units = [("T", 40), ("G", 30), ("M", 20), ("K", 10)];
+    let Some((unit, shift)) = units.into_iter().find(|&(_, shift)| bytes >> shift > 0) else {
+        return count(bytes, "byte");
+    };
+    let tenths = (u128::from(bytes) * 10) >> shift;
+    format!("{}{unit}", tenths as f64 / 10.0)
+}
+
 /// A duration as a user would have written it: `0.5s`, `60s`, `2m`, `1h`.
 pub fn span(duration: Duration) -> String {
     const MINUTE: u128 = 60_000;

@@ -8,7 +8,7 @@
 //! | [`leftovers`] | Naming and stopping what a rank or task has left running |
 //! | [`signals`] | The signals that others send to rlaunch |
 //! | [`limits`] | Resource limits, and running out |
-//! | [`hardware`], [`gpus`] | The CPUs and GPUs that a process may use |
+//! | [`hardware`], [`gpus`], [`memory`] | The CPUs, GPUs and memory that a process may use |
 //! | [`peer`], [`unix_socket`] | Sockets between the processes of one user |
 //! | [`state_dir`] | The files by which a user's DVMs are found |
 //! | [`logger`] | What each process says, and where that goes |
@@ -23,6 +23,7 @@ pub mod hardware;
 pub mod leftovers;
 pub mod limits;
 pub mod logger;
+pub mod memory;
 pub mod peer;
 pub mod process;
 pub mod signals;

@@ -19,7 +19,7 @@ pub struct TaskLayout {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holding {
     pub resources: Resources,
-    /// The most tasks that may run there at once.
+    /// No task may start while this many run there. It is 0 on a host that is cordoned or draining.
     pub at_once: u32,
     /// Counts the head's grants. The head ignores a front end that gives back part of an earlier one,
     /// since the later grant tells it that it has all of that again.
@@ -39,7 +39,7 @@ pub enum ListNews {
     /// The first news on each call. Any other executor has left, and what the front end last said
     /// may be lost.
     All(Vec<Executor>),
-    /// These executors are new, or hold more than they did.
+    /// These executors are new, or have a new grant.
     Granted(Vec<Executor>),
     /// Nothing of this executor runs any more.
     Left(PartId),

@@ -21,6 +21,7 @@ pub struct Resources {
 
 impl Resources {
     pub const NONE: Self = Self::slots(0);
+    pub const UNLIMITED: Self = Self { slots: u32::MAX, gpus: u32::MAX, memory_bytes: u64::MAX };
 
     pub const fn slots(slots: u32) -> Self {
         Self { slots, gpus: 0, memory_bytes: 0 }

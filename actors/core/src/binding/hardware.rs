@@ -53,8 +53,10 @@ impl Hardware {
         Self { objects }
     }
 
+    /// It says nothing of memory.
     pub fn shape(&self, gpus: u32) -> Shape {
-        Shape { objects: std::array::from_fn(|index| self.count(Level::ALL[index])), gpus }
+        let objects = std::array::from_fn(|index| self.count(Level::ALL[index]));
+        Shape { objects, gpus, memory_bytes: 0 }
     }
 
     pub fn cores(&self) -> u32 {

@@ -1,8 +1,10 @@
-//! A task as its list gives it, before it is known where it will run.
+//! A task as its list gives it, and one try of it.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
+use rlaunch_wire::Position;
+use rlaunch_wire::job::Signal;
 use rlaunch_wire::tasks::{Task, TaskNeeds, TaskNumber};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,5 +36,49 @@ impl ListedTask {
             *argument = OsString::from_vec(filled);
         }
         Task { number: self.number, arguments }
+    }
+}
+
+/// A task that is to run, or is running.
+#[derive(Debug, PartialEq)]
+pub(super) struct Try {
+    pub task: ListedTask,
+    /// The task's place among those of this run. After an edit of the list, its number does not tell.
+    pub turn: u64,
+    /// How many earlier tries have counted against `--retries`.
+    pub tries: u32,
+    /// The one that it has, or has last had.
+    pub job_slot: u32,
+    /// Where the last try has failed.
+    pub failed_on: Option<Position>,
+    /// A task gets one retry that does not count, if its host may have been at fault.
+    pub has_had_free_retry: bool,
+    /// A host under suspicion for failing this task. The result of this try is evidence about it.
+    pub suspect: Option<Position>,
+    /// The user has ended the task with this signal, so it does not run again.
+    pub killed_by: Option<Signal>,
+}
+
+impl Try {
+    pub fn first(task: ListedTask, turn: u64) -> Self {
+        Self {
+            task,
+            turn,
+            tries: 0,
+            job_slot: 0,
+            failed_on: None,
+            has_had_free_retry: false,
+            suspect: None,
+            killed_by: None,
+        }
+    }
+
+    /// The task with its arguments as they are in this try.
+    pub fn as_run(&self) -> Task {
+        self.task.in_job_slot(self.job_slot)
+    }
+
+    pub fn argument_bytes(&self) -> usize {
+        self.task.arguments.iter().map(|argument| argument.len()).sum()
     }
 }

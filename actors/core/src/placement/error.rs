@@ -1,6 +1,7 @@
 //! Why a job does not fit. `wording/placement.rs` has the sentences.
 
 use rlaunch_wire::Rank;
+use rlaunch_wire::tasks::{Resources, TaskNumber};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum PlacementError {
@@ -15,6 +16,12 @@ pub enum PlacementError {
         host: String,
         ranks: u32,
         room: u32,
+    },
+    /// No host could take a task of this `size`. `most` has the most of each kind that any has.
+    TaskTooLarge {
+        task: Option<TaskNumber>,
+        size: Resources,
+        most: Resources,
     },
     NoSlots,
     OnlySpares {

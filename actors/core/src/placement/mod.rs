@@ -5,6 +5,7 @@
 
 mod arrangement;
 mod error;
+mod holdings;
 mod offer;
 mod rooms;
 mod seat;
@@ -21,6 +22,8 @@ use rlaunch_wire::pmi;
 
 use self::arrangement::Arranger;
 pub use self::error::{PlacementError, Resource};
+pub use self::holdings::check_tasks;
+pub(crate) use self::holdings::{Grant, TaskHosts};
 pub use self::offer::{Offer, Use, slots};
 pub(crate) use self::rooms::Rooms;
 use self::seat::{Seat, seats};

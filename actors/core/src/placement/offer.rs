@@ -25,6 +25,8 @@ pub struct Use {
     /// The cores that ranks are bound to.
     pub cores: u32,
     pub gpus: u32,
+    /// What task lists have reserved.
+    pub memory_bytes: u64,
 }
 
 /// How many more ranks can have cores and GPUs to themselves.

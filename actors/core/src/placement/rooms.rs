@@ -1,7 +1,6 @@
-//! Room for more ranks of a job that has started: those whose own hosts cannot have them again, or runners.
+//! Room for more ranks of a job that has started: those whose own hosts cannot have them again.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use rlaunch_wire::layout::Layout;
 
@@ -50,14 +49,8 @@ impl<'a> Rooms<'a> {
         own: Vec<u32>,
         latecomers: &[usize],
     ) -> Self {
-        let mut selections = Vec::new();
-        for demand in &layout.demands {
-            let mut selection = Selection::of(demand, &offers);
-            for &offer in latecomers {
-                selection.offers.entry(offer).or_insert(None);
-            }
-            selections.push(selection);
-        }
+        let select = |demand| Selection::of(demand, &offers).with(latecomers);
+        let selections = layout.demands.iter().map(select).collect();
         Self { layout, offers, own, selections }
     }
 
@@ -78,22 +71,6 @@ impl<'a> Rooms<'a> {
         let taken = best.free_slots.clamp(1, ranks);
         self.occupy(offer, taken);
         Some((offer, taken))
-    }
-
-    /// Places a task list's runners: `wanted` more, or else one for each free slot. Returns how
-    /// many each offer gets.
-    pub fn fill(&mut self, wanted: Option<u32>) -> BTreeMap<usize, u32> {
-        let Some(wanted) = wanted else {
-            let vacant = self.rooms(0).filter(|room| room.free_slots() > 0);
-            return vacant.map(|room| (room.seat.offer, room.free_slots())).collect();
-        };
-
-        let mut counts = BTreeMap::new();
-        for _ in 0..wanted {
-            let Some((offer, _)) = self.take(0, 1) else { break };
-            *counts.entry(offer).or_default() += 1;
-        }
-        counts
     }
 
     /// How many more of the program's ranks would each have a slot.

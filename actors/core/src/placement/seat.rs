@@ -91,6 +91,14 @@ impl Selection {
         }
         Self { offers: selected, unknown: unmatched.into_keys().next() }
     }
+
+    /// Adds offers that the program could not have named.
+    pub fn with(mut self, latecomers: &[usize]) -> Self {
+        for &offer in latecomers {
+            self.offers.entry(offer).or_insert(None);
+        }
+        self
+    }
 }
 
 /// The program's seats that have any slots, in the order of the offers.

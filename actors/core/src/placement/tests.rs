@@ -117,11 +117,11 @@ fn every_rank_gets_one_place_within_the_limits() {
 fn bound_ranks_go_only_where_there_are_free_cores() {
     use rlaunch_wire::cpus::Binding;
     let hosts = hosts(&[Slots::PerCore; 2]);
-    let two_sockets = Shape { objects: [16, 8, 2, 2, 2], gpus: 0 };
+    let two_sockets = Shape { objects: [16, 8, 2, 2, 2], ..Shape::plain(8) };
     let spell = |binding, ranks, cores| {
         let demands = vec![Demand { ranks, ..Demand::default() }];
         let layout = Layout { demands, binding: Some(binding), ..Layout::default() };
-        let uses = [Use { slots: u32::from(cores > 0), cores, gpus: 0 }, Use::default()];
+        let uses = [Use { slots: u32::from(cores > 0), cores, ..Use::default() }, Use::default()];
         let offers = [0, 1].map(|at| Offer::new(&hosts[at], two_sockets, uses[at]));
         place(&layout, &offers)
             .map(|p| String::from_iter(p.hosts.iter().map(|&at| &*hosts[at].name)))

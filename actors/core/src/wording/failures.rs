@@ -23,10 +23,11 @@ pub fn describe(failure: &Failure) -> String {
         // Without its host, so that it can be folded with the same failure on other hosts.
         Fault::Unstartable(error) => error.message.clone(),
         Fault::HostLost { loss, ranks, log } => {
-            let ranks = count(*ranks, "rank");
-            let mut message = format!(
-                "{host} was lost: {loss}\nthe job had {ranks} there, whose output may be cut short"
-            );
+            let mut message = format!("{host} was lost: {loss}");
+            if *ranks > 0 {
+                let ranks = count(*ranks, "rank");
+                message += &format!("\nthe job had {ranks} there, whose output may be cut short");
+            }
             if let Some(path) = log {
                 message += &format!("\nits daemon's log is {path} there");
             }

@@ -82,7 +82,12 @@ impl Display for FenceError {
 
 impl Display for RunningRanks {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        write!(f, "{} of {}", count(self.count, "rank"), name_jobs(self.jobs.iter().copied()))
+        let what = match (self.count, self.has_tasks) {
+            (0, _) => "the tasks".into(),
+            (ranks, true) => format!("{} and the tasks", count(ranks, "rank")),
+            (ranks, false) => count(ranks, "rank"),
+        };
+        write!(f, "{what} of {}", name_jobs(self.jobs.iter().copied()))
     }
 }
 

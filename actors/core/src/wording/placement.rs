@@ -30,6 +30,9 @@ impl Display for PlacementError {
                 writeln!(f, "{host} has room for {room}, not the {ranks} asked for on each host")?;
                 f.write_str(advice(Resource::Slots))
             }
+            Self::TaskTooLarge { task, size, most } => {
+                f.write_str(&super::tasks::too_large(task, size, most))
+            }
             Self::NoSlots => write!(f, "the hosts have no slots for this job"),
             Self::OnlySpares { spares, hosts } => {
                 write!(f, "--spares {spares} leaves no host for the ranks: there are only {hosts}")

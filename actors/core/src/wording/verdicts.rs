@@ -113,9 +113,6 @@ fn describe_input_loss(loss: &InputLoss) -> &str {
 
 fn describe_fetch_failure(failure: &FetchFailure) -> String {
     match failure {
-        FetchFailure::HostLost(host) => format!(
-            "the files of any tasks that had finished on {host} were not fetched, and stay there"
-        ),
         FetchFailure::Incomplete(missing) => {
             let mut by_host = Vec::new();
             for MissingFiles { host, unreadable } in missing {
@@ -140,7 +137,7 @@ fn describe_exclusions(exclusions: &[Exclusion]) -> String {
     let mut by_host = Vec::new();
     for exclusion in exclusions {
         by_host.push(match exclusion {
-            Exclusion::RunnersFail(failure) => (failure.host.as_str(), failures::describe(failure)),
+            Exclusion::ExecutorFails(failure) => (failure.host.as_str(), failures::describe(failure)),
             Exclusion::TasksFail { host, exit_code } => {
                 (host.as_str(), tasks::fail_only_there(*exit_code))
             }

@@ -66,7 +66,10 @@ impl DaemonActor {
             addresses,
             pid: std::process::id(),
             has_fabric: os::has_fabric(),
-            shape: host.hardware.shape(preparer.gpus.size()),
+            shape: rlaunch_wire::cpus::Shape {
+                memory_bytes: os::memory::available_bytes(),
+                ..host.hardware.shape(preparer.gpus.size())
+            },
             log: Some(log.path.display().to_string()),
             process: host.daemon,
             transports: network.transports,

@@ -178,6 +178,8 @@ pub enum HostRefusal {
 #[derive(Debug)]
 pub struct RunningRanks {
     pub count: usize,
+    /// Some of the jobs are lists, whose tasks the head cannot count.
+    pub has_tasks: bool,
     pub jobs: BTreeSet<JobId>,
 }
 

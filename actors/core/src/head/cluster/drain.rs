@@ -123,16 +123,17 @@ impl Cluster {
     }
 }
 
-/// The ranks that stand in the way of a drain of this host, if any do.
+/// The ranks and tasks that stand in the way of a drain of this host, if any do.
 pub fn running_ranks(cx: &Context, host: Position) -> Option<RunningRanks> {
-    let mut ranks = RunningRanks { count: 0, jobs: BTreeSet::new() };
+    let mut ranks = RunningRanks { count: 0, has_tasks: false, jobs: BTreeSet::new() };
     for id in cx.ledger.jobs.parts_on(host) {
         ranks.jobs.insert(id.job());
         if let Some(part) = cx.ledger.jobs.part(id) {
             ranks.count += part.running().count();
+            ranks.has_tasks |= part.holding().is_some_and(|held| held.resources.slots > 0);
         }
     }
-    (ranks.count > 0).then_some(ranks)
+    (ranks.count > 0 || ranks.has_tasks).then_some(ranks)
 }
 
 /// Carries out the host's planned eviction, unless that has been called off.

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use rlaunch_wire::client::Reply;
 use rlaunch_wire::{JobId, Position};
 
 use crate::Time;
@@ -46,23 +45,6 @@ pub(super) fn result(ledger: &Ledger, id: JobId) -> JobResult {
         return Ok(());
     };
     Err(Reason::FetchFailed(failure).into())
-}
-
-/// For a job that has ended. A task list logs its tasks only when it hears this.
-pub(super) fn receipt(ledger: &Ledger, id: JobId) -> Option<Reply> {
-    let job = &ledger.jobs[id];
-    if !job.request.launch.needs.fetches() || !unmatched_patterns(job).is_empty() {
-        return None;
-    }
-    let missing_hosts = missing_files(ledger, id).into_iter().map(|files| files.host).collect();
-    Some(Reply::FilesFetched { missing_hosts })
-}
-
-/// Why a task list that has lost this host cannot succeed, if that is so. Tasks that have finished
-/// do not run again, and a host's files are fetched only as it leaves.
-pub(super) fn loss_with_host(job: &Job, host: &str) -> Option<Reason> {
-    let fetches = job.request.launch.needs.fetches();
-    fetches.then(|| Reason::FetchFailed(FetchFailure::HostLost(host.to_owned())))
 }
 
 /// Those of parts that have ended, and then those of parts that the job has given up waiting for.

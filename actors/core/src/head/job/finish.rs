@@ -163,9 +163,6 @@ fn sum_up(common: &mut Common, cx: &mut Context) -> JobStatus {
 
 fn announce_end(common: &mut Common, cx: &mut Context, status: JobStatus) {
     let id = common.id;
-    if let Some(receipt) = fetch::receipt(&cx.ledger, id) {
-        cx.reply(common.audience.output_client(), receipt);
-    }
     cx.log_job(EventKind::JobEnded, id, wording::jobs::ended(&status));
     front_end::unseat(common, cx);
     common.emit(cx, JobEvent::Ended(status.into()));

@@ -59,7 +59,10 @@ impl Parts {
             if spec.launch.needs.preload.is_some() {
                 self.preloader.add(id.position);
             }
-            let run = Order::Run { attempt: id.attempt, share: part.share.clone() };
+            let run = match part.holding() {
+                Some(_) => Order::RunExecutor(id.attempt),
+                None => Order::Run { attempt: id.attempt, share: part.share.clone() },
+            };
             cx.links.order([id.position], run);
         }
         self.watch_for_readers(cx, parts);

@@ -29,7 +29,8 @@ pub(super) fn handle(
     if let JobReport::Exited(exit) = &report {
         timeouts::conclude_if_about(common, work, cx, exit.rank);
     }
-    if matches!(report, JobReport::Alive | JobReport::Started { .. } | JobReport::Exited(_)) {
+    let is_end = matches!(report, JobReport::Exited(_) | JobReport::ExecutorEnded(_));
+    if is_end || matches!(report, JobReport::Alive | JobReport::Started { .. }) {
         common.liveness.last_sign = cx.now;
     }
 

@@ -25,10 +25,9 @@ pub(super) fn spec_of(ledger: &Ledger, part: PartId) -> Option<JobSpec> {
             let size = world.homes.iter().map(|(_, share)| share.size()).sum();
             (size, &world.process_mapping)
         }
-        None if job.kind().has_runners() => (job.next_rank(), &start.process_mapping),
         None => (start.size, &start.process_mapping),
     };
-    let parts_at_most = if job.kind().has_runners() {
+    let parts_at_most = if job.kind().has_executors() {
         job.parts.len() as u32
     } else if job.worlds.contains_key(&id) {
         host_count

@@ -101,7 +101,7 @@ fn command_of(job: &Job) -> String {
     command.to_string_lossy().chars().take(COMMAND_CHARS_KEPT).collect()
 }
 
-/// The ranks or runners that the job has, or else the ranks that it asks for.
+/// The slots that a list holds, the ranks that a job has, or else the ranks that it asks for.
 fn size_of(job: &Job) -> u32 {
     if job.kind().is_task_list() {
         return job.slots();

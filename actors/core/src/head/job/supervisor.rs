@@ -212,7 +212,7 @@ impl Supervisor {
     pub(super) fn relaunch(&mut self, cx: &mut Context, parts: &[PartId]) {
         self.common.parts.relaunch(cx, parts);
         for &part in parts {
-            self.work.review_part(cx, part);
+            self.work.review_part(&self.common, cx, part);
         }
     }
 
@@ -258,7 +258,7 @@ impl Supervisor {
                 common.parts.stdin.follow_up(cx, part);
                 common.parts.preloader.follow_up(cx, host);
             }
-            HostEvent::Changed => work.review_part(cx, part),
+            HostEvent::Changed => work.review_part(common, cx, part),
             HostEvent::Quiet => timeouts::stop_asking(common, work, cx, host),
             HostEvent::Lost(loss) => reports::handle_loss(common, work, cx, part, loss),
             HostEvent::Evicted { eviction, cause } => {

@@ -23,9 +23,6 @@ pub(super) trait Work: Debug {
     /// The job has left the queue.
     fn start(&mut self, common: &mut Common, cx: &mut Context);
 
-    /// A process has exited, and the ledger knows that.
-    fn handle_exit(&mut self, common: &mut Common, cx: &mut Context, part: PartId, exit: RankExit);
-
     /// The part's host lacks what the job needs, for this reason.
     fn handle_unfit(&mut self, common: &mut Common, cx: &mut Context, part: PartId, reason: String);
 
@@ -51,6 +48,9 @@ pub(super) trait Work: Debug {
         None
     }
 
+    /// A rank has exited, and the ledger knows that.
+    fn handle_exit(&mut self, _: &mut Common, _: &mut Context, _: PartId, _: RankExit) {}
+
     /// The part is about to leave the ledger.
     fn handle_part_leaving(&mut self, _: &mut Common, _: &Context, _: PartId) {}
 
@@ -64,7 +64,7 @@ pub(super) trait Work: Debug {
     fn greet_output_client(&mut self, _: &mut Common, _: &mut Context) {}
 
     /// The state of the part's host may have changed, or a new head has given the part its orders.
-    fn review_part(&mut self, _: &mut Context, _: PartId) {}
+    fn review_part(&mut self, _: &Common, _: &mut Context, _: PartId) {}
 
     /// The host is lost, be there a part of the job on it or not.
     fn forget_host(&mut self, _: Position) {}

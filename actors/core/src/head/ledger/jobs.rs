@@ -5,6 +5,7 @@ use std::mem;
 use std::ops::Index;
 
 use rlaunch_wire::client::JobStatus;
+use rlaunch_wire::tasks::Holding;
 use rlaunch_wire::{AttemptId, JobId, PartId, Position};
 use serde::{Deserialize, Serialize};
 
@@ -126,6 +127,12 @@ impl JobTable {
 
     pub fn newest(&self) -> JobId {
         JobId(self.submitted)
+    }
+
+    /// A list has at most one executor on each host.
+    pub fn executor_on(&self, list: JobId, host: Position) -> Option<(PartId, Holding)> {
+        let id = self.parts_of_job_on(list, host).next()?;
+        Some((id, self.part(id)?.holding()?))
     }
 
     pub fn next_attempt(&self, job: JobId) -> AttemptId {

@@ -9,7 +9,7 @@ use rlaunch_wire::{JobId, Position};
 
 use crate::head::context::Context;
 use crate::head::ledger::{Job, Start};
-use crate::placement::{self, Offer, Placement, PlacementError, Rooms, Use};
+use crate::placement::{self, Offer, Placement, PlacementError, Rooms, TaskHosts, Use};
 
 /// Hosts that may take ranks, in the user's order.
 pub struct Offers<'a> {
@@ -51,20 +51,27 @@ impl<'a> Offers<'a> {
         cx: &Context,
         job: &JobRequest,
     ) -> Result<Placement, PlacementError> {
-        let mut layout = self.narrow(cx, &job.layout);
-        // A task list takes what room there is.
-        if job.launch.kind.has_runners() {
-            layout.to_mut().demands[0].ranks.get_or_insert(1);
+        let layout = self.narrow(cx, &job.layout);
+        if job.launch.kind.has_executors() {
+            // A task list starts with no slot.
+            return placement::check_tasks(&layout, &self.offers).map(|()| Placement::default());
         }
         placement::place_job(&layout, job.launch.stdin, &self.offers)
     }
 
     /// The room on these hosts for more ranks of a job that has `own_slots` there already.
     pub fn rooms_for(&self, job: &'a Job, own_slots: impl Fn(Position) -> u32) -> Rooms<'a> {
-        let indexes = 0..self.positions.len();
-        let latecomers = Vec::from_iter(indexes.filter(|&at| job.is_latecomer(self.positions[at])));
         let own = self.positions.iter().copied().map(own_slots).collect();
-        Rooms::new(&job.request.layout, self.offers.clone(), own, &latecomers)
+        Rooms::new(&job.request.layout, self.offers.clone(), own, &self.latecomers(job))
+    }
+
+    /// Those of these hosts that the list may use.
+    pub fn for_tasks(&self, list: &'a Job) -> TaskHosts<'a> {
+        TaskHosts::new(&list.request.layout, &self.offers, &self.latecomers(list))
+    }
+
+    fn latecomers(&self, job: &Job) -> Vec<usize> {
+        (0..self.positions.len()).filter(|&at| job.is_latecomer(self.positions[at])).collect()
     }
 
     /// The layout without its hosts that are away, if it can spare them. Each uses up a spare, so

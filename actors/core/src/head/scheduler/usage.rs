@@ -1,7 +1,8 @@
-//! The slots, cores and GPUs that jobs hold on each host.
+//! The slots, cores, GPUs and memory that jobs hold on each host.
 
 use std::collections::BTreeMap;
 
+use rlaunch_wire::tasks::Resources;
 use rlaunch_wire::{JobId, Position};
 
 use crate::head::ledger::Ledger;
@@ -26,6 +27,7 @@ struct Total {
     slots: u64,
     cores: u64,
     gpus: u64,
+    memory_bytes: u64,
 }
 
 impl Usage {
@@ -99,6 +101,7 @@ impl Total {
             slots: self.slots + u64::from(other.slots),
             cores: self.cores + u64::from(other.cores),
             gpus: self.gpus + u64::from(other.gpus),
+            memory_bytes: self.memory_bytes + other.memory_bytes,
         }
     }
 
@@ -107,17 +110,18 @@ impl Total {
             slots: self.slots - u64::from(other.slots),
             cores: self.cores - u64::from(other.cores),
             gpus: self.gpus - u64::from(other.gpus),
+            memory_bytes: self.memory_bytes - other.memory_bytes,
         }
     }
 
     fn as_use(self) -> Use {
         let narrow = |total: u64| total.try_into().unwrap_or(u32::MAX);
-        Use { slots: narrow(self.slots), cores: narrow(self.cores), gpus: narrow(self.gpus) }
+        Use { slots: narrow(self.slots), cores: narrow(self.cores), gpus: narrow(self.gpus), memory_bytes: self.memory_bytes }
     }
 }
 
-fn held(ledger: &Ledger, job: JobId, host: Position) -> Use {
-    let Some(job) = ledger.jobs.get(job) else { return Use::default() };
+fn held(ledger: &Ledger, id: JobId, host: Position) -> Use {
+    let Some(job) = ledger.jobs.get(id) else { return Use::default() };
     let slots = job.slots_on(host);
     let layout = &job.request.layout;
     let cores = match layout.binding {
@@ -126,6 +130,12 @@ fn held(ledger: &Ledger, job: JobId, host: Position) -> Use {
         }
         _ => 0,
     };
+    if job.kind().has_executors()
+        && let Some((_, holding)) = ledger.jobs.executor_on(id, host)
+    {
+        let Resources { slots, gpus, memory_bytes } = holding.resources;
+        return Use { slots, cores, gpus, memory_bytes };
+    }
     let gpus = layout.gpus.map_or(0, |gpus| slots.own.saturating_mul(gpus.per_rank));
-    Use { slots: slots.all, cores, gpus }
+    Use { slots: slots.all, cores, gpus, memory_bytes: 0 }
 }

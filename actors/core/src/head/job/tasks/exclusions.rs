@@ -1,4 +1,4 @@
-//! The hosts on which a task list starts no more runners.
+//! The hosts on which a task list runs no more tasks.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use rlaunch_wire::Position;
 
 use crate::cause::{Exclusion, Failure, Fault};
 
-/// A host gets no more runners once this many runner groups have failed there.
+/// A host gets no more tasks once this many executors have failed there.
 const MAX_FAILURES: u32 = 3;
 
 #[derive(Debug, Default)]
@@ -22,15 +22,16 @@ struct Trouble {
 }
 
 impl Exclusions {
-    /// A runner group has failed on the host.
+    /// An executor has failed on the host.
     pub fn add_failure(&mut self, host: Position, failure: Failure) {
         let weight = match failure.fault {
+            Fault::Unstartable(ref error) if error.is_transient => 1,
             // Another try would end the same way.
             Fault::Unstartable(_) | Fault::UnfitHost { .. } => MAX_FAILURES,
             Fault::Drain { .. } => 0,
             _ => 1,
         };
-        self.add(host, weight, Exclusion::RunnersFail(failure.into()));
+        self.add(host, weight, Exclusion::ExecutorFails(failure.into()));
     }
 
     pub fn set_aside(&mut self, host: Position, name: &str, exit_code: u8) {

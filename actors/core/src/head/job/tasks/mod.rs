@@ -1,36 +1,42 @@
-//! A task list. The head keeps runners on every slot that the list may have, and tells its front
-//! end who they are. It knows no task: the front end hands those out, and retries them.
+//! A task list. The head keeps an executor on each host that the list may use, and gives it the room
+//! that the front end asks for. It knows no task: the front end hands those out, and retries them.
 
 mod exclusions;
-mod runners;
+mod executors;
+mod homeless;
 
 use std::time::Duration;
 
 use rlaunch_wire::client::{EventKind, JobControl, Outcome, Reply};
-use rlaunch_wire::job::{ExitStatus, Signal, TaskMode};
-use rlaunch_wire::tasks::RunnerGroupNews;
-use rlaunch_wire::tree::{Order, RankExit};
+use rlaunch_wire::job::{Signal, StartError, TaskMode};
+use rlaunch_wire::tasks::{ListNews, Resources};
+use rlaunch_wire::tree::{JobReport, Order};
 use rlaunch_wire::{PartId, Position};
 
 use self::exclusions::Exclusions;
+use self::homeless::Homeless;
 use super::common::Common;
 use super::incident::Incident;
 use super::work::Work;
-use super::{cordons, fetch, stop, timeouts};
+use super::{cordons, stop, timeouts};
 use crate::cause::{Awaited, Fault, Reason};
 use crate::head::context::Context;
-use crate::head::ledger::{Change, Culprit, Intent, Job, Transition};
-use crate::head::scheduler::Usage;
+use crate::head::ledger::{Change, Job, PartChange};
+use crate::head::scheduler::{Offers, Usage};
 use crate::head::timer::JobTimer;
+use crate::placement::Use;
 use crate::{Time, wording};
 
-/// Placing runners looks at every host, so one look serves all the slots that fall free in this time.
+/// Finding room looks at every host, so one look serves all the slots that fall free in this time.
 const GROWTH_DELAY: Duration = Duration::from_millis(20);
 
 /// None of this is in the ledger. A new head gives every host another chance.
 #[derive(Debug)]
 pub(super) struct Tasks {
     mode: TaskMode,
+    /// The sizes of the tasks that the front end wants room for.
+    wanted: Vec<Resources>,
+    homeless: Homeless,
     exclusions: Exclusions,
     /// Since when the list has had no host.
     hostless_since: Option<Time>,
@@ -46,20 +52,17 @@ impl Work for Tasks {
         common.due.growth = true;
     }
 
-    fn handle_exit(&mut self, common: &mut Common, cx: &mut Context, part: PartId, exit: RankExit) {
-        let runner = Culprit { part, rank: exit.rank };
-        let incident = match exit.status {
-            ExitStatus::Code(0) => None,
-            ExitStatus::NotStarted(error) if error.is_transient => {
-                Some(Incident::of_failed_try(&cx.ledger, runner, error))
-            }
-            ExitStatus::NotStarted(error) => {
-                Some(Incident::of_rank(&cx.ledger, runner, Fault::Unstartable(error)))
-            }
-            status => Incident::of_exit(&cx.ledger, runner, status, exit.details),
-        };
-        if let Some(incident) = incident {
-            self.handle_incident(common, cx, incident);
+    fn handle_report(
+        &mut self,
+        common: &mut Common,
+        cx: &mut Context,
+        part: PartId,
+        report: JobReport,
+    ) {
+        if let JobReport::ExecutorEnded(error) = report
+            && common.job(cx).parts[&part].is_busy()
+        {
+            self.handle_executor_end(common, cx, part, error);
         }
     }
 
@@ -77,7 +80,7 @@ impl Work for Tasks {
     }
 
     fn handle_host_loss(&mut self, common: &mut Common, cx: &mut Context, incident: Incident) {
-        if !incident.ranks.is_empty() {
+        if common.job(cx).parts[&incident.part].is_busy() {
             self.handle_incident(common, cx, incident);
         } else if common.job(cx).takes_tasks() {
             let message = wording::failures::describe(&incident.failure);
@@ -86,8 +89,7 @@ impl Work for Tasks {
         }
     }
 
-    /// The whole runner group is stopped, so that the front end hears when none of its tasks can
-    /// be running.
+    /// The executor is stopped, so that the front end hears when none of its tasks can be running.
     fn handle_incident(&mut self, common: &mut Common, cx: &mut Context, incident: Incident) {
         let Incident { part, failure, .. } = incident;
         let host = part.position;
@@ -101,9 +103,6 @@ impl Work for Tasks {
         };
         common.parts.stop(cx, part, stop);
 
-        if matches!(failure.fault, Fault::HostLost { .. }) {
-            fail_for_lost_files(common, cx, &failure.host);
-        }
         match failure.fault {
             // The cordon has been told of.
             Fault::UnfitHost { .. } => {}
@@ -120,7 +119,7 @@ impl Work for Tasks {
     }
 
     fn handle_part_end(&mut self, common: &mut Common, cx: &mut Context, part: PartId) {
-        tell(common, cx, RunnerGroupNews::Left(part));
+        tell(common, cx, ListNews::Left(part));
     }
 
     fn is_short_of_hosts(&self, job: &Job) -> bool {
@@ -132,28 +131,14 @@ impl Work for Tasks {
     }
 
     fn grow(&mut self, common: &mut Common, cx: &mut Context, usage: &Usage) {
-        let job = common.job(cx);
-        if !job.takes_tasks() {
+        if !common.job(cx).takes_tasks() {
             return;
         }
-        let is_usable = |host| cx.is_up(host) && !self.exclusions.contains(host);
-        let slots = runners::total_slots(cx, job, is_usable);
-        match self.mode {
-            TaskMode::Runners => {
-                let homes = runners::place(cx, usage, common.id, is_usable);
-                runners::launch(common, cx, homes);
-                if slots > 0 && common.job(cx).parts.is_empty() {
-                    common.audience.tell_of_wait(cx, Awaited::AnySlot);
-                }
-            }
-            TaskMode::Jobs if self.told_slots != Some(slots) => {
-                self.told_slots = Some(slots);
-                tell(common, cx, RunnerGroupNews::Slots(slots));
-            }
-            TaskMode::Jobs => {}
-        }
-
-        if slots == 0 && common.job(cx).parts.is_empty() {
+        let has_hosts = match self.mode {
+            TaskMode::Executors => self.grow_executors(common, cx, usage),
+            TaskMode::Jobs => self.tell_slots(common, cx),
+        };
+        if !has_hosts && common.job(cx).parts.is_empty() {
             self.wait_for_hosts(common, cx);
         } else {
             self.hostless_since = None;
@@ -161,17 +146,14 @@ impl Work for Tasks {
     }
 
     fn greet_output_client(&mut self, common: &mut Common, cx: &mut Context) {
-        let groups = runners::groups(cx, &common.job(cx).part_ids());
-        tell(common, cx, RunnerGroupNews::All(groups));
+        let executors = executors::describe(cx, &common.job(cx).part_ids());
+        tell(common, cx, ListNews::All(executors));
         self.told_slots = None;
         common.due.growth = true;
     }
 
-    /// Runners on a host that is cordoned or draining end their tasks, and take no more.
-    fn review_part(&mut self, cx: &mut Context, part: PartId) {
-        if cx.ledger.hosts[part.position].intent != Intent::Serve {
-            cx.links.order([part.position], Order::RetireRunners(part.attempt));
-        }
+    fn review_part(&mut self, common: &Common, cx: &mut Context, part: PartId) {
+        executors::close_if_out_of_use(common, cx, part);
     }
 
     fn forget_host(&mut self, host: Position) {
@@ -180,9 +162,15 @@ impl Work for Tasks {
 
     fn handle_control(&mut self, common: &mut Common, cx: &mut Context, control: JobControl) {
         match control {
-            JobControl::Batch { part, delivery } if common.job(cx).parts.contains_key(&part) => {
-                cx.links.order([part.position], Order::Batch { attempt: part.attempt, delivery });
+            JobControl::ToExecutor { part, delivery } if common.job(cx).parts.contains_key(&part) => {
+                let order = Order::ToExecutor { attempt: part.attempt, delivery };
+                cx.links.order([part.position], order);
             }
+            JobControl::Wants(sizes) => {
+                self.wanted = sizes;
+                common.due.growth = true;
+            }
+            JobControl::Keeps { part, holding } => executors::shrink(common, cx, part, holding),
             JobControl::SetAside { host, exit_code } => self.set_aside(common, cx, host, exit_code),
             JobControl::Tally(tally) => common.record(cx, Change::Tallied(tally)),
             JobControl::Finish(outcome) => finish(common, cx, outcome),
@@ -193,7 +181,70 @@ impl Work for Tasks {
 
 impl Tasks {
     pub fn new(mode: TaskMode) -> Self {
-        Self { mode, exclusions: Exclusions::default(), hostless_since: None, told_slots: None }
+        Self {
+            mode,
+            wanted: Vec::new(),
+            homeless: Homeless::default(),
+            exclusions: Exclusions::default(),
+            hostless_since: None,
+            told_slots: None,
+        }
+    }
+
+    fn is_usable(&self, cx: &Context, host: Position) -> bool {
+        cx.is_up(host) && !self.exclusions.contains(host)
+    }
+
+    /// Returns whether the list has any host, free or not.
+    fn grow_executors(&mut self, common: &mut Common, cx: &mut Context, usage: &Usage) -> bool {
+        executors::grow(common, cx, usage, &self.wanted, |cx, host| self.is_usable(cx, host));
+
+        let job = common.job(cx);
+        let in_use = Offers::of(cx, |host| self.is_usable(cx, host), |_| Use::default());
+        let in_use = in_use.for_tasks(job);
+        if in_use.is_empty() {
+            return false;
+        }
+        let known = Offers::of(cx, |_| true, |_| Use::default()).for_tasks(job);
+        let review = self.homeless.review(cx.now, &self.wanted, &in_use, &known, job.recovery);
+        let is_waiting = job.parts.is_empty() && self.wanted.iter().any(|&size| in_use.check(size, None).is_ok());
+
+        if is_waiting {
+            common.audience.tell_of_wait(cx, Awaited::AnySlot);
+        }
+        for note in review.notes {
+            common.audience.announce(cx, EventKind::RestartWaiting, None, note);
+        }
+        for refusal in review.refusals {
+            tell(common, cx, refusal);
+        }
+        if review.look_again_at != Time::NEVER {
+            cx.timers.set_at_latest(common.timer(JobTimer::Growth), review.look_again_at);
+        }
+        true
+    }
+
+    /// For an ensemble. Returns whether it has any slot, free or not.
+    fn tell_slots(&mut self, common: &Common, cx: &mut Context) -> bool {
+        let slots = total_slots(cx, common.job(cx), |host| self.is_usable(cx, host));
+        if self.told_slots.replace(slots) != Some(slots) {
+            tell(common, cx, ListNews::Slots(slots));
+        }
+        slots > 0
+    }
+
+    fn handle_executor_end(
+        &mut self,
+        common: &mut Common,
+        cx: &mut Context,
+        part: PartId,
+        error: Option<StartError>,
+    ) {
+        common.record(cx, Change::Part(part, PartChange::ExecutorEnded));
+        if let Some(error) = error {
+            let incident = Incident::of_part(&cx.ledger, part, Fault::Unstartable(error));
+            self.handle_incident(common, cx, incident);
+        }
     }
 
     /// The front end has found that tasks fail on this host alone.
@@ -204,7 +255,7 @@ impl Tasks {
         common.audience.announce(cx, EventKind::RankFailed, Some(host), message);
 
         let parts = Vec::from_iter(cx.ledger.jobs.parts_of_job_on(common.id, host));
-        cx.links.order_parts(&parts, Order::RetireRunners);
+        cx.links.order_parts(&parts, Order::RetireExecutor);
     }
 
     /// For a list that has no host. It fails if none can come, or if none has come in time.
@@ -214,7 +265,7 @@ impl Tasks {
         let is_expected =
             |host| cx.ledger.hosts[host].may_serve() && !self.exclusions.contains(host);
         let exclusions = self.exclusions.all();
-        if !exclusions.is_empty() && runners::total_slots(cx, job, is_expected) == 0 {
+        if !exclusions.is_empty() && total_slots(cx, job, is_expected) == 0 {
             stop::call_off(common, cx, Signal::TERM, Reason::NoUsableHost(exclusions));
             return;
         }
@@ -239,25 +290,17 @@ fn finish(common: &mut Common, cx: &mut Context, Outcome { exit_code, message }:
         return;
     }
     let stop = job.stop_with(Signal::TERM);
-    let fetches = job.request.launch.needs.fetches();
     let verdict = message.map(|message| Reason::FrontEndFailed { exit_code, message }.into());
     stop::end(common, cx, verdict, stop);
-    // The files are the list's results, and are waited for as long as their hosts live.
-    if !fetches {
-        stop::set_deadline(common, cx, stop.grace);
-    }
+    stop::set_deadline(common, cx, stop.grace);
 }
 
-fn fail_for_lost_files(common: &Common, cx: &mut Context, host: &str) {
-    let job = common.job(cx);
-    let Some(reason) = fetch::loss_with_host(job, host) else { return };
-    let note = wording::verdicts::describe(&reason);
-    if job.phase.verdict().is_none() {
-        common.advance(cx, Transition::Failed(reason.into()));
-    }
-    common.audience.tell(cx, Reply::Note(note));
+/// The slots that the list could have on the usable hosts, if nothing else ran there.
+fn total_slots(cx: &Context, job: &Job, is_usable: impl Fn(Position) -> bool) -> u64 {
+    let hosts = Offers::of(cx, is_usable, |_| Use::default());
+    hosts.rooms_for(job, |_| 0).free_slots(0)
 }
 
-fn tell(common: &Common, cx: &mut Context, news: RunnerGroupNews) {
-    cx.reply(common.audience.output_client(), Reply::RunnerGroups(news));
+fn tell(common: &Common, cx: &mut Context, news: ListNews) {
+    cx.reply(common.audience.output_client(), Reply::List(news));
 }

@@ -3,6 +3,7 @@
 use std::mem;
 
 use rlaunch_wire::job::Share;
+use rlaunch_wire::tasks::Holding;
 use rlaunch_wire::{AttemptId, PartId, Position};
 
 use super::Job;
@@ -25,7 +26,8 @@ impl Job {
             Change::RerunOrdered { culprit, retry } => self.order_rerun(culprit, retry),
             Change::RerunStarted { part, share } => self.start_rerun(part, share),
             Change::WorldAdded(attempt, world) => self.add_world(attempt, world),
-            Change::RunnersAdded { attempt, homes } => self.add_ranks(attempt, homes),
+            Change::ExecutorsAdded { attempt, holdings } => self.add_executors(attempt, holdings),
+            Change::HoldingChanged(part, holding) => self.change_holding(part, holding),
 
             Change::Prepared(attempt) => self.parts.mark_prepared(attempt, self.signals.count()),
             Change::Part(part, change) => self.parts.apply(part, change),
@@ -57,13 +59,14 @@ impl Job {
             homes.iter().map(|&(host, _)| host).collect()
         };
         Some(match change {
-            Change::PartEnded(part) => vec![part.position],
+            Change::PartEnded(part) | Change::HoldingChanged(part, _) => vec![part.position],
             Change::RerunStarted { part, share } => {
                 let (rank, _) = share.ranks().next()?;
                 vec![part.position, self.restarts.reruns.get(&rank)?.last.position]
             }
-            Change::WorldAdded(_, World { homes, .. }) | Change::RunnersAdded { homes, .. } => {
-                hosts_of(homes)
+            Change::WorldAdded(_, World { homes, .. }) => hosts_of(homes),
+            Change::ExecutorsAdded { holdings, .. } => {
+                holdings.iter().map(|&(host, _)| host).collect()
             }
             Change::Started(start) => self.claimed_hosts().chain(hosts_of(&start.homes)).collect(),
             Change::PolicyChanged(_)
@@ -154,10 +157,6 @@ impl Job {
     fn add_world(&mut self, attempt: AttemptId, world: World) {
         let homes = world.homes.clone();
         self.worlds.insert(attempt, world);
-        self.add_ranks(attempt, homes);
-    }
-
-    fn add_ranks(&mut self, attempt: AttemptId, homes: Vec<(Position, Share)>) {
         for (position, share) in homes {
             self.added_ranks += share.size();
             let mut part = Part::new(share, self.attempt, self.signals.count());
@@ -166,6 +165,22 @@ impl Job {
             }
             self.insert_part(PartId { attempt, position }, part);
         }
+    }
+
+    fn add_executors(&mut self, attempt: AttemptId, holdings: Vec<(Position, Holding)>) {
+        for (position, holding) in holdings {
+            let part = Part::of_executor(holding, self.signals.count());
+            self.insert_part(PartId { attempt, position }, part);
+        }
+    }
+
+    fn change_holding(&mut self, id: PartId, holding: Holding) {
+        let Some(part) = self.parts.get_mut(id) else { return };
+        let Some(executor) = &mut part.executor else { return };
+        executor.holding = holding;
+        self.claims.release(id.position, Holder::OwnRanks, part.slots);
+        part.slots = holding.resources.slots;
+        self.claims.take(id.position, Holder::OwnRanks, part.slots);
     }
 
     fn new_own_part(&self, share: Share, attempt: u32) -> Part {
@@ -188,7 +203,8 @@ impl Job {
         self.claims.release(id.position, self.holder_of(id.attempt), part.slots);
         self.output.bookmark.chunks.remove(&id);
         // It has given a slot up to each rank that starts again, and so makes its files again.
-        if part.slots > 0 {
+        // The tasks of an executor whose files have not come run again too.
+        if part.slots > 0 && part.executor.is_none() {
             self.results.give_up_on(id);
         }
         if self.parts_of(id.attempt).next().is_none() {

@@ -7,7 +7,7 @@ use rlaunch_wire::inspection::Consumption;
 use rlaunch_wire::job::{Share, Signal, Stop};
 use rlaunch_wire::policy::Recovery;
 use rlaunch_wire::results::ResultsReport;
-use rlaunch_wire::tasks::Tally;
+use rlaunch_wire::tasks::{Holding, Tally};
 use rlaunch_wire::{AttemptId, PartId, Position};
 use serde::{Deserialize, Serialize};
 
@@ -40,10 +40,12 @@ pub enum Change {
         share: Share,
     },
     WorldAdded(AttemptId, World),
-    RunnersAdded {
+    ExecutorsAdded {
         attempt: AttemptId,
-        homes: Vec<(Position, Share)>,
+        holdings: Vec<(Position, Holding)>,
     },
+    /// An executor was granted more of its host, or has given some back.
+    HoldingChanged(PartId, Holding),
 
     /// All hosts of the attempt are ready for its ranks.
     Prepared(AttemptId),
@@ -79,7 +81,7 @@ impl Change {
             Self::Started(Start { attempt, .. })
             | Self::RerunStarted { part: PartId { attempt, .. }, .. }
             | Self::WorldAdded(attempt, _)
-            | Self::RunnersAdded { attempt, .. } => Some(attempt),
+            | Self::ExecutorsAdded { attempt, .. } => Some(attempt),
             _ => None,
         }
     }

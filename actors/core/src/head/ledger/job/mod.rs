@@ -61,7 +61,7 @@ pub struct Job {
     pub start: Option<Start>,
     /// The highest attempt that any rank has reached.
     pub attempt: u32,
-    /// Ranks beyond those of the start: spawned ones, debuggers and runners.
+    /// Ranks beyond those of the start: spawned ones and debuggers.
     pub added_ranks: u32,
     pub parts: Parts,
 
@@ -121,7 +121,7 @@ impl Job {
         self.kind().is_task_list() && matches!(self.phase, Phase::Running { .. })
     }
 
-    /// Whether anything of it runs, or is yet to. A list has tasks to do even while it has no runner.
+    /// Whether anything of it runs, or is yet to. A list has tasks to do even while it has no executor.
     pub fn has_work_left(&self) -> bool {
         self.phase == Phase::Queued
             || self.parts.is_any_busy()

@@ -5,6 +5,7 @@ use std::ops::{Deref, RangeInclusive};
 
 use rlaunch_wire::job::{Share, Stop};
 use rlaunch_wire::pmix::ServerContact;
+use rlaunch_wire::tasks::Holding;
 use rlaunch_wire::{AttemptId, PartId, Position, Rank};
 use serde::{Deserialize, Serialize};
 
@@ -14,12 +15,12 @@ use super::restarts::Track;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Parts {
     by_id: BTreeMap<PartId, Part>,
-    /// How many parts have a rank that runs.
+    /// How many parts are [busy](Part::is_busy).
     #[serde(skip)]
     busy: usize,
 }
 
-/// The ranks of one attempt on one host.
+/// The ranks of one attempt on one host, or a task list's executor there, which has none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Part {
     pub share: Share,
@@ -42,6 +43,14 @@ pub struct Part {
     pub is_owed_input: bool,
     /// Under `restart-rank`: the ranks whose output has ended, and has all reached the output client.
     pub delivered: BTreeSet<Rank>,
+    pub(super) executor: Option<Executor>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Executor {
+    pub holding: Holding,
+    /// No task of it runs, and none will.
+    has_ended: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +85,7 @@ pub enum PartChange {
     /// Its host has all of standard input.
     InputDelivered,
     OutputDelivered(Rank),
+    ExecutorEnded,
 }
 
 impl Part {
@@ -94,7 +104,21 @@ impl Part {
             stop: None,
             is_owed_input: false,
             delivered: BTreeSet::new(),
+            executor: None,
         }
+    }
+
+    pub(super) fn of_executor(holding: Holding, signals_before: u32) -> Self {
+        Self {
+            slots: holding.resources.slots,
+            executor: Some(Executor { holding, has_ended: false }),
+            ..Self::new(Share::default(), 0, signals_before)
+        }
+    }
+
+    /// `None` unless it is an executor.
+    pub fn holding(&self) -> Option<Holding> {
+        self.executor.map(|executor| executor.holding)
     }
 
     pub fn running(&self) -> impl Iterator<Item = Rank> {
@@ -105,9 +129,12 @@ impl Part {
         self.share.contains(rank) && !self.fates.contains_key(&rank)
     }
 
-    /// Whether any of its ranks runs.
+    /// Whether any of its ranks runs, or any task may.
     pub fn is_busy(&self) -> bool {
-        self.fates.len() < self.share.size() as usize
+        match self.executor {
+            Some(executor) => !executor.has_ended,
+            None => self.fates.len() < self.share.size() as usize,
+        }
     }
 
     pub fn ranks_with(&self, wanted: Fate) -> impl Iterator<Item = Rank> {
@@ -128,6 +155,11 @@ impl Part {
             PartChange::InputDelivered => self.is_owed_input = false,
             PartChange::OutputDelivered(rank) => {
                 self.delivered.insert(rank);
+            }
+            PartChange::ExecutorEnded => {
+                if let Some(executor) = &mut self.executor {
+                    executor.has_ended = true;
+                }
             }
         }
     }
@@ -175,7 +207,7 @@ impl Parts {
         }
     }
 
-    /// For the caller to give a slot of the part, and its track, to a rerun.
+    /// For the caller to change the part's slots, and its claims with them.
     pub(super) fn get_mut(&mut self, id: PartId) -> Option<&mut Part> {
         self.by_id.get_mut(&id)
     }
@@ -189,7 +221,8 @@ impl Parts {
         for (id, part) in &self.by_id {
             let are_own = part.fates.keys().all(|&rank| part.share.contains(rank));
             assert!(are_own, "invariant: {id:?} has the fate of another part's rank");
-            assert!(part.slots <= part.share.size(), "invariant: {id:?} has slots to spare");
+            let most = part.holding().map_or(part.share.size(), |held| held.resources.slots);
+            assert!(part.slots <= most, "invariant: {id:?} has slots to spare");
         }
     }
 

@@ -12,8 +12,7 @@ use rlaunch_wire::Position;
 use rlaunch_wire::client::JobControl;
 use rlaunch_wire::tasks::TaskEnd;
 
-use super::backlog::Try;
-use super::runners::{BusyRunners, Runners};
+use super::task::Try;
 
 /// A task that fails sooner than this may never have got to its work.
 const QUICK: Duration = Duration::from_secs(1);
@@ -37,12 +36,13 @@ pub(super) enum Finding {
         ended: Try,
         host: Position,
     },
-    ServesAgain(Position),
+    /// A host that was paused or suspected takes tasks again.
+    ServesAgain,
     /// A host is set aside, and the head is to be told this.
     Sick(JobControl),
 }
 
-/// A host that has runners is serving, paused or suspected. If it is none of them, it is set aside.
+/// A host that has an executor is serving, paused or suspected. If it is none of them, it is set aside.
 #[derive(Debug, Default)]
 pub(super) struct HostHealth {
     all: BTreeMap<Position, Host>,
@@ -59,7 +59,6 @@ pub(super) struct HostHealth {
 #[derive(Debug)]
 struct Host {
     name: String,
-    runners: usize,
     /// The exit code of its last quick failure.
     exit_code: u8,
 }
@@ -71,38 +70,22 @@ struct QuickFailure {
 }
 
 impl HostHealth {
-    pub fn add_runners(&mut self, at: Position, name: String, runners: usize) {
-        let host = self.all.entry(at).or_insert(Host { name, runners: 0, exit_code: 0 });
-        if host.runners == 0 {
-            self.serving.insert(at);
-        }
-        host.runners += runners;
+    pub fn add(&mut self, at: Position, name: String) {
+        self.all.insert(at, Host { name, exit_code: 0 });
+        self.serving.insert(at);
     }
 
-    /// A host is forgotten with its last runner, so it begins afresh if it comes back.
-    pub fn remove_runner(&mut self, at: Position) {
-        let Some(host) = self.all.get_mut(&at) else { return };
-        host.runners -= 1;
-        if host.runners == 0 {
-            // A host that was going down may have caused its last failures.
-            self.retry_streak_elsewhere(at);
-            self.suspected.remove(&at);
-            self.serving.remove(&at);
-            self.all.remove(&at);
-        }
-    }
-
-    /// The host must have runners.
-    pub fn name(&self, host: Position) -> &str {
-        &self.all[&host].name
+    /// A host is forgotten with its executor, so it begins afresh if it comes back.
+    pub fn remove(&mut self, at: Position) {
+        // A host that was going down may have caused its last failures.
+        self.retry_streak_elsewhere(at);
+        self.suspected.remove(&at);
+        self.serving.remove(&at);
+        self.all.remove(&at);
     }
 
     pub fn is_serving(&self, host: Position) -> bool {
         self.serving.contains(&host)
-    }
-
-    pub fn has_other_than(&self, host: Position) -> bool {
-        self.serving.iter().any(|&other| other != host)
     }
 
     /// How many failed tasks are held back.
@@ -118,7 +101,7 @@ impl HostHealth {
         self.findings.pop_front()
     }
 
-    /// What a new head must hear of the hosts that are set aside and still have runners.
+    /// What a new head must hear of the hosts that are set aside and still have executors.
     pub fn set_aside(&self) -> impl Iterator<Item = JobControl> {
         let is_set_aside = |at| !self.is_serving_or_paused(at) && !self.suspected.contains_key(&at);
         let hosts = self.all.keys().copied().filter(move |&at| is_set_aside(at));
@@ -131,7 +114,8 @@ impl HostHealth {
         }
 
         let is_quick_failure = !end.is_success() && end.time < QUICK;
-        if is_quick_failure && !ended.has_had_free_retry && self.all.len() > 1 {
+        let may_run_again = !ended.has_had_free_retry && ended.killed_by.is_none();
+        if is_quick_failure && may_run_again && self.all.len() > 1 {
             self.hold(at, QuickFailure { ended, end });
             return;
         }
@@ -148,29 +132,32 @@ impl HostHealth {
     }
 
     /// Trusts the hosts about which nothing more will be learned.
-    pub fn give_up_waiting(&mut self, busy: &BusyRunners) {
+    pub fn give_up_waiting(&mut self, busy: &BTreeSet<Position>) {
         let is_stuck = self.serving.is_empty() || busy.is_empty();
         let mut hosts = Vec::from_iter(self.streaks.keys().copied());
         if is_stuck {
             hosts.extend(self.suspected.keys());
         } else {
-            hosts.retain(|at| self.serving.contains(at) && !busy.contains_key(at));
+            hosts.retain(|at| self.serving.contains(at) && !busy.contains(at));
         }
         for host in hosts {
             self.trust(host);
         }
     }
 
-    pub fn check_invariants(&self, runners: &Runners) {
-        assert!(self.findings.is_empty(), "farm: a finding was not acted on");
-        let counted: usize = self.all.values().map(|host| host.runners).sum();
-        assert_eq!(counted, runners.count(), "farm: a runner has no host");
-        for (&at, host) in &self.all {
-            assert_eq!(host.runners, runners.count_on(at), "farm: a host's runners are miscounted");
+    /// Lets all failures count that are held back.
+    pub fn trust_all(&mut self) {
+        while let Some(&host) = self.streaks.keys().next() {
+            self.trust(host);
         }
+    }
+
+    pub fn check_invariants(&self, hosts: impl Iterator<Item = Position>) {
+        assert!(self.findings.is_empty(), "farm: a finding was not acted on");
+        assert!(hosts.eq(self.all.keys().copied()), "farm: hosts and executors are not one to one");
 
         for at in self.serving.iter().chain(&self.paused).chain(self.suspected.keys()) {
-            assert!(self.all.contains_key(at), "farm: a host is kept after its last runner");
+            assert!(self.all.contains_key(at), "farm: a host is kept after its executor");
         }
         for at in &self.paused {
             assert!(!self.serving.contains(at), "farm: a paused host takes tasks");
@@ -198,7 +185,7 @@ impl HostHealth {
     }
 
     fn count(&mut self, host: Position, ended: Try, end: TaskEnd) {
-        let host_name = self.name(host).to_owned();
+        let host_name = self.all[&host].name.clone();
         self.findings.push_back(Finding::Counts { ended, host, host_name, end });
     }
 
@@ -227,7 +214,7 @@ impl HostHealth {
             self.count(at, ended, end);
         }
         if self.serving.insert(at) {
-            self.findings.push_back(Finding::ServesAgain(at));
+            self.findings.push_back(Finding::ServesAgain);
         }
     }
 
