@@ -47,9 +47,7 @@ impl OutputItem {
                 }
                 Fetched::End => 0,
             },
-            Self::Tasks(report) => {
-                size_of_val(report.news.as_slice()) + report.output.len()
-            }
+            Self::Tasks(report) => size_of_val(report.news.as_slice()) + report.output.len(),
         }
     }
 

@@ -38,7 +38,7 @@ impl FetchedFiles {
                 }
                 None
             }
-            OutputItem::Runner { .. } => panic!("output: a runner's news in a job of ranks"),
+            OutputItem::Tasks(_) => panic!("output: news of tasks in a job of ranks"),
         }
     }
 

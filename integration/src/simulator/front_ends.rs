@@ -168,7 +168,7 @@ impl World {
             needs: preload::needs(&plan),
             origin: name_of(0),
             kind: if plan.tasks.is_some() {
-                JobKind::Tasks(TaskMode::Runners)
+                JobKind::Tasks(TaskMode::Executors)
             } else {
                 JobKind::default()
             },
@@ -321,9 +321,9 @@ impl World {
                 }
             }
             Reply::OutputEnds(part) => self.control(id, |_| Some(JobControl::OutputReceived(part))),
-            Reply::RunnerGroups(news) => {
+            Reply::List(news) => {
                 self.read_output(id);
-                self.front_ends.all[id].tasks.as_mut().unwrap().handle_runner_groups(news);
+                self.front_ends.all[id].tasks.as_mut().unwrap().handle_news(news);
                 self.read_output(id);
             }
             Reply::Transcript { bookmark: Some(bookmark), .. } => {
@@ -390,7 +390,7 @@ impl World {
         if let Some(writer) = self.front_ends.all[id].writer.take() {
             return self.save_output(id, writer);
         } else if self.front_ends.all[id].tasks.is_some() {
-            return self.read_runners(id);
+            return self.read_tasks(id);
         }
         for (part, number, item) in std::mem::take(&mut self.front_ends.all[id].unread) {
             let plan = &self.front_ends.plans[self.truth.ticket_of(part.job())];
@@ -409,7 +409,7 @@ impl World {
         self.control(id, |front_end| front_end.written.news());
     }
 
-    fn read_runners(&mut self, id: FrontEndId) {
+    fn read_tasks(&mut self, id: FrontEndId) {
         let FrontEnd { tasks: Some(tasks), unread, written, is_running: true, .. } =
             &mut self.front_ends.all[id]
         else {

@@ -13,7 +13,6 @@ use rlaunch_wire::output::{Chunk, Stream};
 use rlaunch_wire::{AttemptId, Rank, pmi};
 
 use super::scenario::{FIRST_CTL_SIGNAL, JobPlan};
-use super::tasks::Runner;
 use super::{Event, Pid, Work, World};
 
 pub(super) const ECHO_CODE: u8 = 3;
@@ -42,7 +41,6 @@ pub(super) struct State {
     hangs: bool,
     killed_by: Option<Signal>,
     is_terminated: bool,
-    pub runner: Runner,
 }
 
 /// Bytes that begin with this number, cut from one shared buffer so that size costs nothing.
@@ -83,7 +81,7 @@ impl World {
         if plan.file_chunks > 0 {
             self.plan_fetch(pid, spec.id, plan.file_chunks);
         }
-        for &rank in ranks.keys().filter(|_| plan.tasks.is_none()) {
+        for &rank in ranks.keys() {
             self.truth.observe_spawn(spec, rank, pid, self.processes[pid].machine, position, &plan);
             self.schedule_rank(pid, spec.id, rank, plan.pace);
         }
@@ -96,7 +94,7 @@ impl World {
             ranks,
             throttled: false,
             stdin_chunks: 0,
-            stdin_ended: spec.launch.stdin == Stdin::None && !spec.launch.kind.has_runners(),
+            stdin_ended: spec.launch.stdin == Stdin::None,
             signals: 0,
             ctl_signals: BTreeSet::new(),
         };
@@ -165,12 +163,8 @@ impl World {
                         .map(|(&rank, _)| rank),
                 );
             }
-            JobAction::Batch(it) => self.receive_batch((pid, id, it.rank), it.batch),
-            JobAction::RetireRunners => {
-                job.stdin_ended = true;
-                Vec::from_iter(job.ranks.keys().copied())
-                    .into_iter()
-                    .for_each(|rank| self.schedule_rank(pid, id, rank, 5));
+            JobAction::RunExecutor(_) | JobAction::ToExecutor(_) | JobAction::RetireExecutor => {
+                unreachable!("these ranks are no executor")
             }
             JobAction::Stdin(bytes) => {
                 let number =
@@ -236,9 +230,6 @@ impl World {
             );
         } else if state.is_terminated {
             return self.exit_rank(pid, id, rank, ExitStatus::Signal(Signal::TERM));
-        } else if let Some(tasks) = plan.tasks {
-            let status = self.step_runner((pid, id, rank), tasks, has_input);
-            return status.into_iter().for_each(|status| self.exit_rank(pid, id, rank, status));
         } else if plan.is_echo(rank, job.attempt) && state.lines == plan.lines / 4 {
             let exception = Some(Exception {
                 message: "Connection closed by peer".into(),

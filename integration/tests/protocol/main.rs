@@ -28,8 +28,6 @@ fn layout() -> BTreeSet<String> {
     tracer.explore::<replica::Recruited>();
     tracer.explore::<Record>();
     // Between a daemon and the processes that it starts.
-    tracer.explore::<tasks::RunnerOrder>();
-    tracer.explore::<tasks::RunnerReport>();
     tracer.explore::<pmix::ToServer>();
     tracer.explore::<pmix::FromServer>();
     tracer.into_lines()

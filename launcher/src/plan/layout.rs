@@ -5,6 +5,7 @@ use rlaunch_wire::cpus::{GpuDemand, Pinning};
 use rlaunch_wire::host::HostSpec;
 use rlaunch_wire::job::Launch;
 use rlaunch_wire::layout::{Layout, MapBy, Processor, RankBy};
+use rlaunch_wire::tasks::TaskLayout;
 
 use super::binding::{binding, pinning};
 use super::hosts::{self, Choice};
@@ -18,6 +19,8 @@ pub(super) struct Placing {
     /// Still without GPUs; see [`with_gpus`].
     pub layout: Layout,
     pub pinning: Option<Pinning>,
+    /// The settings say how to bind, or not to, beyond a number of CPUs.
+    pub has_binding_options: bool,
 }
 
 pub(super) fn plan(options: &Options, config: &Config) -> Result<Placing, Failure> {
@@ -61,8 +64,11 @@ pub(super) fn plan(options: &Options, config: &Config) -> Result<Placing, Failur
         gpus: None,
         universe_size: placement.universe_size.unwrap_or_default(),
         is_shown: placement.display_map,
+        tasks: TaskLayout::default(),
     };
-    Ok(Placing { hosts: choice.hosts, layout, pinning })
+    let has_binding_options =
+        policies.bind_to.is_some() || mapping.object().is_some() || pinning.is_some();
+    Ok(Placing { hosts: choice.hosts, layout, pinning, has_binding_options })
 }
 
 fn check(options: &Options, policies: &Policies) -> Result<(), Failure> {

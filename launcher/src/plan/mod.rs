@@ -11,8 +11,10 @@ mod launch;
 mod layout;
 mod preload;
 mod request;
+mod tasks;
 mod torch;
 mod transcript;
 
 pub use self::hosts::hosts_that_are_up;
 pub use self::request::Plan;
+pub use self::tasks::TaskDefaults;

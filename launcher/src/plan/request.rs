@@ -6,6 +6,7 @@ use rlaunch_wire::job::JobRequest;
 use rlaunch_wire::layout::Layout;
 
 use super::layout::{self, Placing};
+use super::tasks::{self, TaskDefaults};
 use super::torch::TorchPlan;
 use super::{launch, transcript};
 use crate::failure::Failure;
@@ -17,6 +18,8 @@ pub struct Plan {
     pub hosts: Vec<HostSpec>,
     /// How many of them must be up before the job starts. `None` means all.
     pub min_hosts: Option<u32>,
+    /// `None` unless the job is a task list.
+    pub task_defaults: Option<TaskDefaults>,
 }
 
 impl Plan {
@@ -24,13 +27,14 @@ impl Plan {
         let JobSettings { options, config, .. } = settings;
 
         let torch = TorchPlan::new(options, config)?;
-        let Placing { hosts, layout, pinning } = layout::plan(options, config)?;
+        let Placing { hosts, layout, pinning, has_binding_options } =
+            layout::plan(options, config)?;
         let launch = launch::plan(settings, torch.as_ref(), pinning)?;
         let layout = layout::with_gpus(layout, &launch)?;
         let transcript = transcript::plan(options, torch.as_ref())?;
         let min_hosts = config.launch.min_hosts.or(hosts_needed(options, &layout, &hosts));
 
-        let request = JobRequest {
+        let mut request = JobRequest {
             ticket: os::random_seed(),
             launch,
             layout,
@@ -40,7 +44,10 @@ impl Plan {
             transcript,
             name: options.job.job_name.clone(),
         };
-        Ok(Self { request, hosts, min_hosts })
+        let is_list = options.tasks.has_list();
+        let task_defaults =
+            is_list.then(|| tasks::plan(options, &mut request, has_binding_options));
+        Ok(Self { request, hosts, min_hosts, task_defaults })
     }
 }
 

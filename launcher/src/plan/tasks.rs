@@ -18,7 +18,11 @@ pub struct TaskDefaults {
 
 /// Turns a request that was planned as for ranks into a list's. What it has asked for each rank
 /// becomes each task's, except in an ensemble, whose tasks have ranks.
-pub(super) fn plan(options: &Options, request: &mut JobRequest, has_binding_options: bool) -> TaskDefaults {
+pub(super) fn plan(
+    options: &Options,
+    request: &mut JobRequest,
+    has_binding_options: bool,
+) -> TaskDefaults {
     let JobRequest { launch, layout, .. } = request;
     launch.stdin = Stdin::None;
     launch.terminal = None;

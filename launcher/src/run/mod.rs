@@ -63,10 +63,10 @@ fn hand_over_before_reading_pipes(line: &JobLine) -> Result<(), Failure> {
 
 fn carry_out(plan: Plan, settings: &JobSettings) -> Result<(), Failure> {
     let options = &settings.options;
-    let Plan { mut request, hosts, min_hosts } = plan;
+    let Plan { mut request, hosts, min_hosts, task_defaults } = plan;
     let mut tasks = None;
-    if options.tasks.has_list() {
-        tasks = Some(TaskList::plan(options, &mut request)?);
+    if let Some(defaults) = task_defaults {
+        tasks = Some(TaskList::plan(&options.tasks, defaults, &mut request)?);
     }
 
     let target = match &options.job.dvm {

@@ -18,6 +18,13 @@ use crate::transcript::result_file;
 /// Refuses a job that cannot fit on these hosts, whatever cores and GPUs they turn out to have.
 pub(super) fn check_fit(request: &JobRequest, hosts: &[HostSpec]) -> Result<(), Failure> {
     let layout = &request.layout;
+    // This shape stands for a host that has not been heard from.
+    let offers: Vec<_> =
+        hosts.iter().map(|host| Offer::new(host, Shape::plain(1), Use::default())).collect();
+    if request.launch.kind.has_executors() {
+        return placement::check_tasks(layout, &offers).map_err(Failure::usage);
+    }
+
     let depends_on_hardware = layout.binding.is_some()
         || layout.gpus.is_some()
         || layout.one_rank_per.is_some()
@@ -26,9 +33,6 @@ pub(super) fn check_fit(request: &JobRequest, hosts: &[HostSpec]) -> Result<(), 
     if depends_on_hardware {
         return Ok(());
     }
-
-    let offers: Vec<_> =
-        hosts.iter().map(|host| Offer::new(host, Shape::plain(1), Use::default())).collect();
     match placement::place_job(layout, request.launch.stdin, &offers) {
         // With the hosts' real cores, there may be such a rank to read the input.
         Ok(_) | Err(PlacementError::NoReader { .. }) => Ok(()),

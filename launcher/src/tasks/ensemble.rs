@@ -5,12 +5,12 @@ use std::io;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use rlaunch_actors::daemon::environment::TASK;
-use rlaunch_core::farm::{Farm, Try};
+use rlaunch_core::farm::Farm;
 use rlaunch_os as os;
 use rlaunch_wire::client::{JobControl, Outcome, Request};
 use rlaunch_wire::exit;
 use rlaunch_wire::job::{JobRequest, Signal};
-use rlaunch_wire::tasks::{Task, TaskNumber};
+use rlaunch_wire::tasks::{Task, TaskNeeds, TaskNumber};
 
 use super::spools::Spools;
 use super::task_job::{JobNews, TaskJob};
@@ -30,16 +30,12 @@ pub(super) struct Ensemble {
     list_control: Control,
     /// How many jobs the hosts have slots for.
     room: usize,
-    running: BTreeMap<TaskNumber, RunningJob>,
+    /// The line of each task's job.
+    running: BTreeMap<TaskNumber, Control>,
     is_stopping: bool,
     sender: SyncSender<(TaskNumber, JobNews)>,
     news: Receiver<(TaskNumber, JobNews)>,
     waker: Waker,
-}
-
-struct RunningJob {
-    lent: Try,
-    control: Control,
 }
 
 impl Ensemble {
@@ -77,18 +73,18 @@ impl Ensemble {
     pub fn submit_jobs(&mut self, farm: &mut Farm) -> Result<(), Failure> {
         while !self.is_stopping
             && self.running.len() < self.room
-            && let Some(lent) = farm.lend()
+            && let Some((task, needs)) = farm.lend(os::now())
         {
-            self.submit(lent)?;
+            self.submit(&task, needs)?;
         }
         Ok(())
     }
 
     pub fn stop(&mut self) {
         self.is_stopping = true;
-        for job in self.running.values() {
+        for control in self.running.values() {
             let outcome = Outcome { exit_code: exit::FAILED, message: None };
-            job.control.send_for_good(JobControl::Stop { signal: Signal::TERM, outcome });
+            control.send_for_good(JobControl::Stop { signal: Signal::TERM, outcome });
         }
     }
 
@@ -103,9 +99,9 @@ impl Ensemble {
         Ok(())
     }
 
-    fn submit(&mut self, lent: Try) -> Result<(), Failure> {
-        let number = lent.task.number;
-        let request = Request::Submit(self.job_for(&lent.task).into());
+    fn submit(&mut self, task: &Task, needs: TaskNeeds) -> Result<(), Failure> {
+        let number = task.number;
+        let request = Request::Submit(self.job_for(task, needs).into());
         let connection = match HeadConnection::open(Some(&self.dvm), &request) {
             Ok(connection) => connection,
             // The list's own line is about to say why, and this task stays unfinished.
@@ -115,7 +111,7 @@ impl Ensemble {
             }
             Err(failure) => return Err(failure),
         };
-        self.running.insert(number, RunningJob { lent, control: connection.control() });
+        self.running.insert(number, connection.control());
 
         let job = TaskJob::new(number, self.sender.clone(), self.waker.clone());
         start_thread(move || job.follow(connection))
@@ -127,8 +123,12 @@ impl Ensemble {
             && matches!(reach::dial(&self.dvm, GREETING_WAIT, None), Err(Obstacle::Absent(_)))
     }
 
-    fn job_for(&self, task: &Task) -> JobRequest {
-        let mut job = JobRequest { ticket: os::random_seed(), ..self.template.clone() };
+    fn job_for(&self, task: &Task, needs: TaskNeeds) -> JobRequest {
+        let mut job = JobRequest {
+            ticket: os::random_seed(),
+            timeout: needs.timeout,
+            ..self.template.clone()
+        };
         let program = &mut job.launch.programs[0];
         program.argv.truncate(1);
         program.argv.extend_from_slice(&task.arguments);
@@ -150,10 +150,8 @@ impl Ensemble {
             JobNews::Ended { first_host, end } => {
                 // A job that was stopped has not failed by itself, and stays unfinished.
                 let counts = end.is_success() || !self.is_stopping;
-                if let Some(job) = self.running.remove(&task)
-                    && counts
-                {
-                    farm.settle(job.lent, first_host, end);
+                if self.running.remove(&task).is_some() && counts {
+                    farm.settle(task, first_host, end);
                 }
             }
         }

@@ -5,11 +5,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rlaunch_core::farm::{Farm, FarmEvent, Finished};
+use rlaunch_core::farm::{Farm, FarmEvent, Finished, Halt};
+use rlaunch_os as os;
 use rlaunch_wire::client::{JobControl, Outcome, Reply};
 use rlaunch_wire::exit;
 use rlaunch_wire::output::OutputItem;
-use rlaunch_wire::tasks::{RunnerGroupNews, Tally, TaskNumber};
+use rlaunch_wire::tasks::{ListNews, Tally, TaskNumber};
 
 use super::ensemble::Ensemble;
 use super::feed::Feed;
@@ -39,8 +40,6 @@ pub struct ListRun {
     spools: Spools,
     report: Report,
     results: Results,
-    /// Set when the head has said that all other hosts' files have been fetched.
-    hosts_missing_files: Option<Vec<String>>,
     control: Control,
     /// What the head last heard of the list's progress.
     told_tally: Tally,
@@ -61,17 +60,14 @@ impl ListRun {
         if plan.is_resumed {
             output.printer.keep_earlier_output();
         }
-        let mut farm = Farm::new(plan.rules, plan.retries);
+        let mut farm = Farm::new(plan.rules);
         farm.tally.total = plan.total;
 
         let mut log = plan.log;
         if let Some(log) = &mut log {
             log.start_syncing()?;
         }
-        let mut results = Results::new(output, log)?;
-        if plan.fetches {
-            results.hold_lines_until_fetched();
-        }
+        let results = Results::new(output, log)?;
         let feed = Feed::start(plan.steps, waker.clone())?;
         wake_for_progress(waker.clone())?;
 
@@ -85,9 +81,8 @@ impl ListRun {
                 .template
                 .map(|template| Ensemble::new(dvm, template, control.clone(), waker)),
             spools: if plan.keeps_order { Spools::in_list_order() } else { Spools::default() },
-            report: Report::new(plan.rules),
+            report: Report::new(),
             results,
-            hosts_missing_files: None,
             control,
             told_tally: Tally::default(),
             progress_shown_at: Instant::now(),
@@ -109,9 +104,9 @@ impl ListRun {
                         self.patterns.insert(task.number, pattern);
                     }
                     self.spools.expect(task.number);
-                    self.farm.add(task.in_job_slot(1));
+                    self.farm.add(task);
                 }
-                Step::Barrier => {}
+                Step::Barrier => self.farm.add_barrier(),
             }
         }
         if let Some(total) = self.feed.total() {
@@ -119,14 +114,14 @@ impl ListRun {
         }
     }
 
-    fn handle_runner_groups(&mut self, news: &RunnerGroupNews) {
-        let has_no_groups = matches!(news, RunnerGroupNews::All(groups) if groups.is_empty());
-        if !has_no_groups {
+    fn handle_news(&mut self, news: &ListNews) {
+        let has_no_host = matches!(news, ListNews::All(executors) if executors.is_empty());
+        if !has_no_host {
             self.has_had_slots = true;
         }
         match (news, &mut self.ensemble) {
-            (RunnerGroupNews::Slots(slots), Some(ensemble)) => ensemble.set_slots(*slots),
-            _ => self.farm.handle_runner_groups(news.clone()),
+            (ListNews::Slots(slots), Some(ensemble)) => ensemble.set_slots(*slots),
+            _ => self.farm.handle_news(news.clone()),
         }
     }
 
@@ -137,7 +132,8 @@ impl ListRun {
                 FarmEvent::Output { task, stream, bytes } => {
                     self.spools.append(task, stream, &bytes)?
                 }
-                FarmEvent::DiscardOutput(task) => self.spools.discard(task),
+                FarmEvent::Began { .. } => {}
+                FarmEvent::TryDiscarded(task) => self.spools.discard(task),
                 FarmEvent::Leftovers(notice) => {
                     self.results.output.show(&Reply::Leftovers(notice))?
                 }
@@ -181,7 +177,17 @@ impl ListRun {
 
     fn summary(&self) -> String {
         let log_path = self.results.log.as_ref().map(|log| log.path.as_path());
-        self.report.summary(self.farm.tally, log_path)
+        let tally = self.farm.tally;
+        let summary = self.report.summary(tally, log_path);
+        match self.farm.halt().filter(|_| tally.total != Some(tally.done())) {
+            Some(Halt::Failures) => {
+                format!("no more tasks were started, for --halt-after\n{summary}")
+            }
+            Some(Halt::Barrier) => format!(
+                "the tasks below a barrier were not started, since one above it has not succeeded\n{summary}"
+            ),
+            None => summary,
+        }
     }
 
     /// Tells the head that all tasks have finished, and how the job is to end.
@@ -191,6 +197,9 @@ impl ListRun {
 
         let outcome = if let Some(failure) = self.feed.bad_line.take() {
             let Failure(outcome) = failure.followed_by(&self.summary());
+            outcome
+        } else if let Some(lack) = self.farm.lack_of_hosts.clone() {
+            let Failure(outcome) = Failure(lack).followed_by(&self.summary());
             outcome
         } else if self.farm.tally.failed > 0 {
             Outcome::failure(exit::TASKS_FAILED, self.summary())
@@ -209,9 +218,6 @@ impl ListRun {
         }
         self.carry_out_events()?;
         self.spools.release_all(&mut self.results)?;
-        if let Some(missing_hosts) = &self.hosts_missing_files {
-            self.results.log_fetched_tasks(missing_hosts)?;
-        }
         self.results.commit()?;
         if let Some(log) = &self.results.log {
             log.sync()?;
@@ -229,18 +235,15 @@ impl ListRun {
 impl Sink for ListRun {
     fn show(&mut self, reply: &Reply) -> io::Result<()> {
         match reply {
-            Reply::Output { part, number, item: OutputItem::Runner { rank, report } } => {
+            Reply::Output { part, number, item: OutputItem::Tasks(report) } => {
                 let is_new = self.results.output.admit(*part, *number);
                 if is_new {
-                    self.farm.handle_report(*part, *rank, report.clone());
+                    self.farm.handle_report(*part, report.clone());
                 }
             }
-            Reply::RunnerGroups(news) => self.handle_runner_groups(news),
-            Reply::FilesFetched { missing_hosts } => {
-                self.hosts_missing_files = Some(missing_hosts.clone());
-            }
+            Reply::List(news) => self.handle_news(news),
             Reply::Cancelled if let Some(ensemble) = &mut self.ensemble => ensemble.stop(),
-            // The job's ranks are runners, which need no files.
+            // The job has no ranks to make files for.
             Reply::Job(status) => self.results.output.narrate(status.id),
             Reply::Done(outcome) => {
                 self.close(outcome)?;
@@ -256,7 +259,9 @@ impl Sink for ListRun {
             ensemble.advance(&mut self.farm, &mut self.spools)?;
         }
         self.read_list();
-        self.farm.dispatch();
+        if self.ensemble.is_none() {
+            self.farm.dispatch(os::now());
+        }
         self.carry_out_events()?;
         if let Some(ensemble) = &mut self.ensemble {
             let submitted = ensemble.submit_jobs(&mut self.farm);
@@ -264,7 +269,8 @@ impl Sink for ListRun {
         }
 
         if self.outcome.is_none() {
-            if self.feed.has_ended() && !self.farm.has_unfinished() {
+            let takes_no_more = self.feed.has_ended() || self.farm.halt().is_some();
+            if takes_no_more && !self.farm.has_unfinished() {
                 self.finish()?;
             } else {
                 self.show_progress()?;
@@ -274,7 +280,8 @@ impl Sink for ListRun {
     }
 }
 
-/// The progress line has a rate and a time left, which change though no task ends.
+/// The progress line has a rate and a time left, which change though no task ends. The farm's own
+/// times, for giving slots back, need no finer clock than this.
 fn wake_for_progress(waker: Waker) -> Result<(), Failure> {
     start_thread(move || {
         while waker.wake().is_some() {

@@ -139,7 +139,7 @@ fn lock(file: &File) -> bool {
 }
 
 pub(super) fn line(finished: &Finished, command: String, pattern: Option<String>) -> Vec<u8> {
-    let Finished { task, host, tries, end } = finished;
+    let Finished { task, host, tries, end, .. } = finished;
     let entry = Entry {
         task: task.number,
         command,

@@ -6,7 +6,7 @@ use std::time::Instant;
 use rlaunch_core::farm::Finished;
 use rlaunch_core::text::{count, rough_span};
 use rlaunch_wire::exit;
-use rlaunch_wire::tasks::{Tally, TaskNumber, TaskRules};
+use rlaunch_wire::tasks::{Tally, TaskNumber};
 
 use crate::failure::quote;
 
@@ -14,7 +14,6 @@ const FAILURES_SHOWN: usize = 5;
 
 pub(super) struct Report {
     began: Instant,
-    has_timeout: bool,
     /// The failures that come first in the list.
     failures: Vec<FailedTask>,
 }
@@ -25,14 +24,17 @@ struct FailedTask {
 }
 
 impl Report {
-    pub fn new(rules: TaskRules) -> Self {
-        Self { began: Instant::now(), has_timeout: rules.timeout.is_some(), failures: Vec::new() }
+    pub fn new() -> Self {
+        Self { began: Instant::now(), failures: Vec::new() }
     }
 
-    pub fn add_failure(&mut self, Finished { task, host, tries, end }: &Finished, command: &str) {
+    pub fn add_failure(&mut self, finished: &Finished, command: &str) {
+        let Finished { task, needs, host, tries, end } = finished;
         let number = task.number;
         let mut how = match end.exit_code {
-            exit::TIMEOUT if self.has_timeout => "timed out".into(),
+            exit::TIMEOUT if needs.timeout.is_some_and(|limit| end.time >= limit) => {
+                "timed out".into()
+            }
             code => format!("exited with code {code}"),
         };
         if *tries > 1 {

@@ -17,13 +17,6 @@ pub(super) struct Results {
     redirected: Vec<File>,
     /// Some output has been written since the last commit.
     has_output: bool,
-    /// Under `--fetch`, the lines for the log that wait for the files of their tasks.
-    awaiting_files: Option<Vec<HeldLine>>,
-}
-
-struct HeldLine {
-    host: String,
-    line: Vec<u8>,
 }
 
 impl Results {
@@ -35,14 +28,7 @@ impl Results {
                 redirected.push(file);
             }
         }
-        Ok(Self { output, log, redirected, has_output: false, awaiting_files: None })
-    }
-
-    /// For `--fetch`: no task is logged before [`Self::log_fetched_tasks`].
-    pub fn hold_lines_until_fetched(&mut self) {
-        if self.log.is_some() {
-            self.awaiting_files = Some(Vec::new());
-        }
+        Ok(Self { output, log, redirected, has_output: false })
     }
 
     pub fn begin_task(&mut self, task: TaskNumber, host: &str) -> io::Result<()> {
@@ -55,27 +41,13 @@ impl Results {
     }
 
     /// `line` is what the log is to have of the task.
-    pub fn end_task(&mut self, host: &str, mut line: impl Read) -> io::Result<()> {
+    pub fn end_task(&mut self, line: impl Read) -> io::Result<()> {
         let mut is_due = self.output.printer.files.are_many();
-        if let Some(awaiting_files) = &mut self.awaiting_files {
-            let mut held = HeldLine { host: host.to_owned(), line: Vec::new() };
-            line.read_to_end(&mut held.line)?;
-            awaiting_files.push(held);
-        } else if let Some(log) = &mut self.log {
+        if let Some(log) = &mut self.log {
             log.add(line)?;
             is_due |= log.is_flush_due();
         }
         if is_due { self.commit() } else { Ok(()) }
-    }
-
-    /// Logs the tasks whose files have come. A resume runs the others again.
-    pub fn log_fetched_tasks(&mut self, missing_hosts: &[String]) -> io::Result<()> {
-        for HeldLine { host, line } in self.awaiting_files.take().unwrap_or_default() {
-            if !missing_hosts.contains(&host) {
-                self.end_task(&host, &line[..])?;
-            }
-        }
-        Ok(())
     }
 
     /// One sync serves all the tasks that have ended since the last, so short tasks stay cheap.

@@ -103,7 +103,7 @@ impl Spools {
                 results.write(task, stream, spool)?;
             }
         }
-        results.end_task(host, line)?;
+        results.end_task(line)?;
         if let Some(order) = &mut self.order {
             order.release(results)?;
         }
@@ -160,7 +160,7 @@ impl TaskOrder {
                     results.write(task.number, stream, file.take(bytes))?;
                 }
             }
-            results.end_task(&host, file.take(task.line_bytes))?;
+            results.end_task(file.take(task.line_bytes))?;
         }
         if self.held.is_empty() {
             self.file = None;

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use rlaunch_core::output_client::Written;
 use rlaunch_core::text::format_message;
 use rlaunch_wire::client::{JobStatus, Outcome, Reply};
+use rlaunch_wire::inspection::Consumption;
 use rlaunch_wire::leftovers::LeftoverNotice;
 use rlaunch_wire::output::{Chunk, OutputItem, Stream};
 use rlaunch_wire::tasks::{TaskEnd, TaskNumber};
@@ -88,7 +89,9 @@ impl TaskJob {
     fn end(&mut self, outcome: Outcome) -> Option<()> {
         let mut why = outcome.message;
         let mut first_host = String::new();
+        let mut consumption = Consumption::default();
         if let Some(status) = self.status.take() {
+            consumption = status.history.consumption;
             if let Some(places) = left_files::render(&status) {
                 self.say(&places)?;
             }
@@ -102,7 +105,8 @@ impl TaskJob {
         }
 
         let time = self.began.elapsed();
-        let end = TaskEnd { exit_code: outcome.exit_code, started: self.started, time };
+        let end =
+            TaskEnd { exit_code: outcome.exit_code, started: self.started, time, consumption };
         self.tell(JobNews::Ended { first_host, end })
     }
 

@@ -124,7 +124,7 @@ impl Output {
             OutputItem::Printed(chunk) => self.printer.write(chunk),
             OutputItem::Fetched(fetched) => self.store(fetched),
             // A task list gives these to its farm.
-            OutputItem::Runner { .. } => Ok(()),
+            OutputItem::Tasks(_) => Ok(()),
         }
     }
 

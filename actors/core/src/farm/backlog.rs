@@ -84,7 +84,12 @@ impl Backlog {
         let others = self.queues.iter_mut().filter(|(kind, _)| !except.contains(kind));
         let (&kind, queue) = others.min_by_key(|(_, queue)| queue.first_turn())?;
         let waits_since = *queue.since.get_or_insert(now);
-        Some(Candidate { kind, turn: queue.first_turn(), like_it: queue.by_turn.len(), waits_since })
+        Some(Candidate {
+            kind,
+            turn: queue.first_turn(),
+            like_it: queue.by_turn.len(),
+            waits_since,
+        })
     }
 
     /// Takes the first tasks of this kind, at most `most`, for one batch.

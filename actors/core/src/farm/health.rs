@@ -25,17 +25,9 @@ const MAX_STREAK_DOUBLINGS: u32 = 8;
 #[derive(Debug)]
 pub(super) enum Finding {
     /// The try's result is the task's own doing.
-    Counts {
-        ended: Try,
-        host: Position,
-        host_name: String,
-        end: TaskEnd,
-    },
+    Counts { ended: Try, host: Position, host_name: String, end: TaskEnd },
     /// The task has failed on this host, which may be at fault.
-    FreeRetry {
-        ended: Try,
-        host: Position,
-    },
+    FreeRetry { ended: Try, host: Position },
     /// A host that was paused or suspected takes tasks again.
     ServesAgain,
     /// A host is set aside, and the head is to be told this.

@@ -83,6 +83,7 @@ pub enum FarmEvent {
 #[derive(Debug, PartialEq)]
 pub struct Finished {
     pub task: Task,
+    pub needs: TaskNeeds,
     pub host: String,
     pub tries: u32,
     pub end: TaskEnd,
@@ -327,8 +328,10 @@ impl Farm {
 
     fn act_on_findings(&mut self) {
         // A failure that is held back must not let tasks start that `--halt-after` would keep from it.
-        
-        if self.rules.halt_after.is_some() && self.is_failure_limit(self.tally.failed + self.health.held() as u64) {
+
+        if self.rules.halt_after.is_some()
+            && self.is_failure_limit(self.tally.failed + self.health.held() as u64)
+        {
             self.health.trust_all();
         }
         while let Some(finding) = self.health.poll_finding() {
@@ -363,7 +366,8 @@ impl Farm {
             self.tally.failed += 1;
         }
         self.unfinished -= 1;
-        let finished = Finished { task: ended.as_run(), host, tries: ended.tries, end };
+        let needs = ended.task.needs;
+        let finished = Finished { task: ended.as_run(), needs, host, tries: ended.tries, end };
         self.events.push_back(FarmEvent::Finished(finished));
 
         if !was_halted && self.is_failure_limit(self.tally.failed) {

@@ -84,7 +84,8 @@ impl Packer {
             }
 
             passed_over.kinds.insert(next.kind);
-            if passed_over.blocked.is_none() && hosts.serving().any(|it| it.could_take(next.size())) {
+            if passed_over.blocked.is_none() && hosts.serving().any(|it| it.could_take(next.size()))
+            {
                 passed_over.blocked = Some(next);
             }
         }

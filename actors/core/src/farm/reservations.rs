@@ -69,5 +69,6 @@ impl Reservations {
 /// task does, the gaps may as well be filled.
 fn is_worth_emptying(host: &ExecutorState, blocked: &Candidate) -> bool {
     let (by_earlier, _) = host.used_around(blocked.turn);
-    blocked.kind.failed_on != Some(host.part.position) && host.could_take(blocked.size() + by_earlier)
+    blocked.kind.failed_on != Some(host.part.position)
+        && host.could_take(blocked.size() + by_earlier)
 }

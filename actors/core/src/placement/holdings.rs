@@ -91,7 +91,8 @@ impl<'a> TaskHosts<'a> {
         let mut rooms = Vec::from_iter(self.hosts.iter().map(|host| host.room(wanted)));
         if let Some(at_once) = self.at_once {
             for (room, host) in rooms.iter_mut().zip(&self.hosts) {
-                room.tasks = room.tasks_sure_to_fit(holds(host.index).resources).min(host.at_once());
+                room.tasks =
+                    room.tasks_sure_to_fit(holds(host.index).resources).min(host.at_once());
             }
             let held: u64 = rooms.iter().map(|room| u64::from(room.tasks)).sum();
             let lacking = u64::from(at_once).saturating_sub(held) as u32;
@@ -117,7 +118,8 @@ impl<'a> TaskHosts<'a> {
     /// many have found none.
     fn deal_within_slots(&self, rooms: &mut [Room], mut lacking: u32) -> u32 {
         let merit = |room: &Room, at: usize| {
-            let has_more = room.tasks < room.most_tasks(room.within_slots).min(self.hosts[at].at_once());
+            let has_more =
+                room.tasks < room.most_tasks(room.within_slots).min(self.hosts[at].at_once());
             has_more.then(|| (room.within_slots.slots - room.holding(false).slots, Reverse(at)))
         };
         let merits = rooms.iter().enumerate().filter_map(|(at, room)| merit(room, at));
@@ -178,8 +180,10 @@ impl Room {
             let mut possible = self.sizes.iter().filter(|size| size.fits_in(self.at_most));
             possible.all(|size| size.fits_in(self.within_slots))
         };
-        let are_slots_enough = self.tasks <= self.most_tasks(self.within_slots) && holds_each_size();
-        let available = if may_go_past_slots && !are_slots_enough { self.at_most } else { self.within_slots };
+        let are_slots_enough =
+            self.tasks <= self.most_tasks(self.within_slots) && holds_each_size();
+        let available =
+            if may_go_past_slots && !are_slots_enough { self.at_most } else { self.within_slots };
         available.useful_to(&self.sizes, self.tasks)
     }
 }
@@ -255,7 +259,8 @@ impl TaskHost<'_> {
             gpus: largest.gpus.saturating_sub(offer.used.gpus),
             memory_bytes: largest.memory_bytes.saturating_sub(offer.used.memory_bytes),
         };
-        let at_most = if are_limit { within_slots } else { Resources { slots: limit, ..within_slots } };
+        let at_most =
+            if are_limit { within_slots } else { Resources { slots: limit, ..within_slots } };
         Room { sizes, within_slots, at_most, tasks: self.at_once() }
     }
 }

@@ -137,7 +137,9 @@ fn describe_exclusions(exclusions: &[Exclusion]) -> String {
     let mut by_host = Vec::new();
     for exclusion in exclusions {
         by_host.push(match exclusion {
-            Exclusion::ExecutorFails(failure) => (failure.host.as_str(), failures::describe(failure)),
+            Exclusion::ExecutorFails(failure) => {
+                (failure.host.as_str(), failures::describe(failure))
+            }
             Exclusion::TasksFail { host, exit_code } => {
                 (host.as_str(), tasks::fail_only_there(*exit_code))
             }

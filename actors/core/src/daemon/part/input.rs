@@ -1,9 +1,9 @@
 //! A part's standard input. It waits for the last rank to start, so that none misses any.
 
 use bytes::Bytes;
+use rlaunch_wire::AttemptId;
 use rlaunch_wire::stream::Segment;
 use rlaunch_wire::tree::StreamId;
-use rlaunch_wire::AttemptId;
 
 use crate::daemon::JobAction;
 use crate::daemon::channel::Channel;

@@ -116,7 +116,12 @@ impl Total {
 
     fn as_use(self) -> Use {
         let narrow = |total: u64| total.try_into().unwrap_or(u32::MAX);
-        Use { slots: narrow(self.slots), cores: narrow(self.cores), gpus: narrow(self.gpus), memory_bytes: self.memory_bytes }
+        Use {
+            slots: narrow(self.slots),
+            cores: narrow(self.cores),
+            gpus: narrow(self.gpus),
+            memory_bytes: self.memory_bytes,
+        }
     }
 }
 

@@ -47,7 +47,9 @@ pub(super) fn grow(
 
 /// The front end needs only this much of the executor's host.
 pub(super) fn shrink(common: &Common, cx: &mut Context, part: PartId, kept: Holding) {
-    let Some(held) = common.job(cx).parts.get(&part).and_then(|part| part.holding()) else { return };
+    let Some(held) = common.job(cx).parts.get(&part).and_then(|part| part.holding()) else {
+        return;
+    };
     let resources = held.resources.at_most(kept.resources);
     if kept.grant == held.grant && resources != held.resources {
         common.record(cx, Change::HoldingChanged(part, Holding { resources, ..held }));
@@ -58,7 +60,9 @@ pub(super) fn shrink(common: &Common, cx: &mut Context, part: PartId, kept: Hold
 /// On a host that is cordoned or draining, no task starts. The executor stays until the front end has
 /// given all its room back, so that it can go on at once if the host is put in use again.
 pub(super) fn close_if_out_of_use(common: &Common, cx: &mut Context, part: PartId) {
-    let Some(held) = common.job(cx).parts.get(&part).and_then(|part| part.holding()) else { return };
+    let Some(held) = common.job(cx).parts.get(&part).and_then(|part| part.holding()) else {
+        return;
+    };
     if cx.ledger.hosts[part.position].intent == Intent::Serve {
         return;
     }

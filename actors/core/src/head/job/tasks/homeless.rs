@@ -35,7 +35,8 @@ impl Homeless {
         known: &TaskHosts,
         recovery: Recovery,
     ) -> Review {
-        let mut review = Review { notes: Vec::new(), refusals: Vec::new(), look_again_at: Time::NEVER };
+        let mut review =
+            Review { notes: Vec::new(), refusals: Vec::new(), look_again_at: Time::NEVER };
         let mut earlier = std::mem::take(&mut self.since);
         for &size in wanted.iter().filter(|&&size| in_use.check(size, None).is_err()) {
             if let Err(error) = known.check(size, None) {

@@ -162,7 +162,9 @@ impl Work for Tasks {
 
     fn handle_control(&mut self, common: &mut Common, cx: &mut Context, control: JobControl) {
         match control {
-            JobControl::ToExecutor { part, delivery } if common.job(cx).parts.contains_key(&part) => {
+            JobControl::ToExecutor { part, delivery }
+                if common.job(cx).parts.contains_key(&part) =>
+            {
                 let order = Order::ToExecutor { attempt: part.attempt, delivery };
                 cx.links.order([part.position], order);
             }
@@ -207,7 +209,8 @@ impl Tasks {
         }
         let known = Offers::of(cx, |_| true, |_| Use::default()).for_tasks(job);
         let review = self.homeless.review(cx.now, &self.wanted, &in_use, &known, job.recovery);
-        let is_waiting = job.parts.is_empty() && self.wanted.iter().any(|&size| in_use.check(size, None).is_ok());
+        let is_waiting = job.parts.is_empty()
+            && self.wanted.iter().any(|&size| in_use.check(size, None).is_ok());
 
         if is_waiting {
             common.audience.tell_of_wait(cx, Awaited::AnySlot);
