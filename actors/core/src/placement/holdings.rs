@@ -1,6 +1,9 @@
 //! How much of each host a task list gets. A task takes a slot for each of its CPUs, while `-n` and
 //! `--ppn` count tasks.
 
+#[cfg(test)]
+mod tests;
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
