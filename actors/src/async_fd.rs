@@ -11,14 +11,14 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 
 /// A pipe's default capacity.
-const PIPE_BYTES: usize = 64 << 10;
+pub(crate) const PIPE_BYTES: usize = 64 << 10;
 /// The capacity of a pipe that has been found full. A flood then costs a quarter of the wake-ups.
 const WIDE_PIPE_BYTES: usize = 256 << 10;
 /// Only a few pipes are widened, since all of a user's new ones are tiny once the others add up to 64 MiB.
 static WIDE_PIPES: Semaphore = Semaphore::const_new(16);
 /// The most that a user can make a pipe hold by default. Anything past it was written after the
 /// writer's end, by a process that it left.
-const MAX_LEFTOVER_BYTES: usize = 1 << 20;
+pub(crate) const MAX_LEFTOVER_BYTES: usize = 1 << 20;
 
 /// Lets the runtime wait on a descriptor.
 #[allow(unsafe_code)]

@@ -7,7 +7,6 @@ pub mod daemon;
 pub mod daemon_socket;
 pub mod head;
 pub mod pmix;
-pub mod runner;
 
 mod async_fd;
 mod control;

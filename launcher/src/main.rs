@@ -25,7 +25,7 @@ mod verbosity;
 
 use std::process::ExitCode;
 
-use rlaunch_actors::daemon::{self, DAEMON_FLAG, REPLICA_FLAG, RUNNER_FLAG, SLURM_TASK_FLAG};
+use rlaunch_actors::daemon::{self, DAEMON_FLAG, REPLICA_FLAG, SLURM_TASK_FLAG};
 use rlaunch_actors::head::{self, OUTPUT_WRITER_FLAG, PROXY_FLAG, PROXY_IN_FLAG};
 use rlaunch_actors::pmix::{self, PROBE_FLAG, SERVER_FLAG, TOPOLOGY_FLAG};
 use rlaunch_os::logger::{self, Role};
@@ -44,9 +44,7 @@ fn main() -> ExitCode {
         [flag] if flag == SLURM_TASK_FLAG => daemon::run_slurm_task(),
         [flag, _] if flag == SLURM_TASK_FLAG => Ok(()),
         [flag] if flag == REPLICA_FLAG => head::run_replica(),
-        [flag, name, path] if flag == RUNNER_FLAG => {
-            rlaunch_actors::runner::run(name, path).map_err(Failure::from)
-        }
+        [flag] if flag == daemon::FORK_SERVER_FLAG => daemon::run_fork_server(),
         [flag, path, name, arguments @ ..] if flag == daemon::EXEC_FLAG => {
             daemon::run_exec(path, name, arguments)
         }

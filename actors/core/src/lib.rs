@@ -8,6 +8,7 @@
 pub mod backoff;
 pub mod binding;
 pub mod daemon;
+pub mod executor;
 pub mod farm;
 pub mod head;
 pub mod lines;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rlaunch_wire::job::Launch;
 use rlaunch_wire::leftovers::Handling;
 
 use crate::Time;
@@ -55,8 +56,18 @@ pub enum Step {
 }
 
 impl Linger {
+    /// For a rank or task of this launch whose first process has just exited. If it has been ordered
+    /// to stop, `kill_at` is by that order.
+    pub fn after_exit(now: Time, launch: &Launch, is_success: bool, kill_at: Option<Time>) -> Self {
+        match kill_at {
+            None if is_success => Self::after_success(now, launch.linger, launch.kill_grace),
+            None => Self::after_failure(now, now + launch.kill_grace),
+            Some(kill_at) => Self::after_failure(now, kill_at),
+        }
+    }
+
     /// After an exit with code 0, the processes are waited for.
-    pub fn after_success(now: Time, limit: Option<Duration>, grace: Duration) -> Self {
+    fn after_success(now: Time, limit: Option<Duration>, grace: Duration) -> Self {
         let phase = Phase::Waiting { has_told: false };
         Self { limit, grace, exited: now, output_closed: None, phase }
     }

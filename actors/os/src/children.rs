@@ -68,6 +68,14 @@ pub fn orphans() -> Option<Vec<Pid>> {
     if *IS_RECENT { process::children_of(Pid::this()) } else { None }
 }
 
+/// The children of another process, which has one thread. It may reap any of them at any time.
+pub fn of(parent: Pid) -> Vec<Pid> {
+    process::children_of(parent).unwrap_or_else(|| {
+        let children = process::read_all().filter(|other| other.parent == parent);
+        children.map(|child| child.pid).collect()
+    })
+}
+
 /// Whether we have such a child, dead or alive. A dead one stays to be reaped.
 fn exists(id: Id) -> bool {
     let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
@@ -109,6 +117,16 @@ pub fn reap_until(child: Pid) -> Option<ExitStatus> {
 /// Collects all children that have ended, whatever their status.
 pub fn reap_all() {
     while reap().is_some() {}
+}
+
+/// Lets those of our children go on that a signal has stopped, and that `is_needed`.
+pub fn resume(is_needed: impl Fn(Pid) -> bool) {
+    let stopped = || waitid(Id::All, WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG).ok()?.pid();
+    while let Some(pid) = stopped() {
+        if is_needed(pid) {
+            let _ = kill(pid, Signal::SIGCONT);
+        }
+    }
 }
 
 /// Sends SIGKILL. Returns false for a process that has become another user's, as under sudo.

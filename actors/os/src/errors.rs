@@ -17,7 +17,8 @@ pub fn describe(error: &io::Error) -> String {
 /// As [`describe`], but where a resource limit is the cause, it says which and how to raise it.
 pub fn diagnose(error: &io::Error) -> String {
     match error.raw_os_error() {
-        Some(libc::EMFILE) => format!(
+        // The second is for descriptors on their way between processes, which have the same limit.
+        Some(libc::EMFILE | libc::ETOOMANYREFS) => format!(
             "the hard limit of {} open files is too low\nraise `ulimit -Hn`, or start fewer",
             limits::open_files()
         ),

@@ -25,7 +25,7 @@ pub struct Installed {
 }
 
 /// The GPUs that a process may use.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct VisibleGpus {
     /// The variable that is to list them.
     pub variable: &'static str,

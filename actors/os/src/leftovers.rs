@@ -1,7 +1,7 @@
 //! Names and signals the processes that one rank or task has left running, when that is due.
 //!
-//! The caller is a subreaper, and finds the orphans: those of the processes that are its own
-//! children. All others descend from these.
+//! The caller finds the orphans: those of the processes that a subreaper of rlaunch's has
+//! inherited. All others descend from these.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

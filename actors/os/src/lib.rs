@@ -44,9 +44,10 @@ pub use self::files::entries_in;
 pub use self::raw::affinity::CpuMask;
 pub use self::raw::descriptors::{
     claim_descriptor, close_descriptors_except, has_reader, memory_file, path_to_descriptor,
-    read_onto, receive_descriptor, send_descriptor,
+    read_onto, receive_descriptor, receive_with_descriptors, send_descriptor,
+    send_with_descriptors,
 };
-pub use self::raw::exec::{Executable, RankSetup, leave_stopped};
+pub use self::raw::exec::{Executable, RankSetup, StringList, leave_stopped};
 pub use self::raw::fork::{exit, fork, fork_patiently, fork_with};
 pub use self::raw::malloc::tune_malloc;
 pub use self::raw::signals::{

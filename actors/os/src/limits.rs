@@ -157,5 +157,6 @@ pub fn spare_descriptors(newest: impl AsFd, reserve: u64) -> io::Result<()> {
 
 /// Whether processes, descriptors or memory have run out, which may pass.
 pub fn is_shortage(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EMFILE | libc::ENFILE | libc::ENOMEM))
+    use libc::{EAGAIN, EMFILE, ENFILE, ENOMEM, ETOOMANYREFS};
+    matches!(error.raw_os_error(), Some(EAGAIN | EMFILE | ENFILE | ENOMEM | ETOOMANYREFS))
 }

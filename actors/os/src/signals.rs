@@ -6,7 +6,7 @@ use nix::unistd::{Pid, getppid};
 use rlaunch_wire::job;
 
 use crate::process::Process;
-use crate::raw::signals::{catch_and_do_nothing, sender_of};
+use crate::raw::signals::catch_and_do_nothing;
 
 /// The signals that report a fault or a child's exit, that control jobs, or that cannot be caught.
 const NO_REQUESTS: [Signal; 16] = [
@@ -28,7 +28,7 @@ const NO_REQUESTS: [Signal; 16] = [
     Signal::SIGXFSZ,
 ];
 
-/// A signal that has come, from a `signalfd` or a handler.
+/// A signal that has come from a `signalfd`.
 #[derive(Clone, Copy)]
 pub struct Received {
     /// Which signal it is.
@@ -43,12 +43,6 @@ impl From<siginfo> for Received {
             signal: job::Signal(info.ssi_signo as u8),
             sender: Pid::from_raw(info.ssi_pid.cast_signed()),
         }
-    }
-}
-
-impl From<libc::siginfo_t> for Received {
-    fn from(info: libc::siginfo_t) -> Self {
-        Self { signal: job::Signal(info.si_signo as u8), sender: sender_of(&info) }
     }
 }
 
@@ -80,7 +74,7 @@ pub fn requests() -> SigSet {
 }
 
 /// The members of [`requests`].
-pub fn request_numbers() -> impl Iterator<Item = i32> {
+fn request_numbers() -> impl Iterator<Item = i32> {
     let named = Signal::iterator().filter(|signal| !NO_REQUESTS.contains(signal));
     named.map(|signal| signal as i32).chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
 }

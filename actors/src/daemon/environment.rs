@@ -20,6 +20,7 @@ pub(super) const RANK: &str = "RLAUNCH_RANK";
 pub(super) const DAEMON: &str = "RLAUNCH_DAEMON";
 /// The number of a task in its list.
 pub const TASK: &str = "RLAUNCH_TASK";
+pub(super) const LOCAL_RANK: &str = "RLAUNCH_LOCAL_RANK";
 pub(super) const HEARTBEAT: &str = "RLAUNCH_HEARTBEAT";
 pub(super) const PRELOAD_DIR: &str = "RLAUNCH_PRELOAD_DIR";
 /// Without it, Open MPI 4 takes a rank's binding for an accident.
@@ -27,7 +28,7 @@ pub(super) const BOUND_AT_LAUNCH: &str = "OMPI_MCA_orte_bound_at_launch";
 /// Omni-Path's ranks refuse packets that lack their job's key.
 const JOB_KEY: &str = "OMPI_MCA_orte_precondition_transports";
 /// A single digit, so that any shell can redirect to it, and one that scripts rarely pick.
-pub(crate) const PMI_FD: i32 = 7;
+pub(super) const PMI_FD: i32 = 7;
 
 /// These describe a login on one host, and would be wrong on another.
 const OF_A_HOST: &[&str] =
@@ -234,6 +235,22 @@ pub(super) struct RankNumbers {
 /// Variables that rlaunch makes for one rank.
 pub(super) type Variables = Vec<(&'static str, String)>;
 
+/// The variables that all of one job's ranks or tasks have on this host.
+pub(super) fn of_part(spec: &JobSpec, host: &HostInfo) -> Variables {
+    vec![
+        ("RLAUNCH_HOST", host.name.clone()),
+        ("RLAUNCH_JOB", spec.id.job.to_string()),
+        (NAMESPACE, spec.namespace()),
+        (DAEMON, host.daemon.to_string()),
+    ]
+}
+
+/// Whether the user has set the variable for the job's first program, by name or where rlaunch was run.
+pub(super) fn is_set_by_user(spec: &JobSpec, name: &str) -> bool {
+    let mut variables = spec.launch.env.iter().chain(&spec.launch.programs[0].env);
+    variables.any(|(set, _)| set == name)
+}
+
 /// The variables that tell a rank who and where it is, under the names that each MPI looks for.
 pub(super) fn of_rank(
     spec: &JobSpec,
@@ -241,7 +258,7 @@ pub(super) fn of_rank(
     host: &HostInfo,
     numbers: RankNumbers,
 ) -> Variables {
-    let mut variables = Variables::new();
+    let mut variables = of_part(spec, host);
     let mut set = |names: &[&'static str], value: &dyn Display| {
         variables.extend(names.iter().map(|&name| (name, value.to_string())));
     };
@@ -251,28 +268,26 @@ pub(super) fn of_rank(
     set(&["RLAUNCH_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"], &spec.size);
     set(&["OMPI_UNIVERSE_SIZE"], &spec.universe_size);
 
-    set(&["RLAUNCH_LOCAL_RANK", "MPI_LOCALRANKID"], &numbers.local_rank);
+    set(&[LOCAL_RANK, "MPI_LOCALRANKID"], &numbers.local_rank);
     set(&["OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK"], &numbers.local_rank);
     set(
         &["RLAUNCH_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"],
         &share.local_size,
     );
 
-    set(&["RLAUNCH_HOST", "PMIX_HOSTNAME"], &host.name);
+    set(&["PMIX_HOSTNAME"], &host.name);
     set(&["RLAUNCH_HOST_INDEX"], &share.host_index);
     set(&["RLAUNCH_HOST_COUNT"], &spec.host_count);
 
-    set(&["RLAUNCH_JOB"], &spec.id.job);
     set(&["RLAUNCH_ATTEMPT"], &spec.attempt);
-    set(&[NAMESPACE, "PMIX_NAMESPACE"], &spec.namespace());
-    set(&[DAEMON], &host.daemon);
+    set(&["PMIX_NAMESPACE"], &spec.namespace());
     set(&["PMI_FD"], &PMI_FD);
     variables
 }
 
-/// Whether a task or a command of `ctl exec` gets this variable of [`of_rank`].
-pub(super) fn is_true_of_tasks(name: &str) -> bool {
-    [RANK, DAEMON, NAMESPACE, "RLAUNCH_HOST", "RLAUNCH_JOB", "RLAUNCH_LOCAL_RANK"].contains(&name)
+/// Whether a command of `ctl exec` gets this variable of [`of_rank`].
+pub(super) fn is_true_of_commands(name: &str) -> bool {
+    [RANK, DAEMON, NAMESPACE, "RLAUNCH_HOST", "RLAUNCH_JOB", LOCAL_RANK].contains(&name)
 }
 
 /// How things stand for a job's MPI library on this host.

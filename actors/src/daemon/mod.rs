@@ -4,7 +4,7 @@
 //!
 //! - `actor` owns the state machine, and carries out its actions. `agent_pipes` reads and writes its
 //!   standard streams, `callers` serves front ends, and `replica` runs one of several heads.
-//! - `ranks` has an actor for each job and each rank.
+//! - `executor` runs the tasks of a list, and `ranks` has an actor for each other job and each rank.
 //! - `prepare` gets the host ready for a job, `gateway` stands before its PMIx server, and `survey`
 //!   answers questions about the host.
 //! - `processes` starts, signals and reaps every child process.
@@ -19,6 +19,7 @@ mod actor;
 mod agent_pipes;
 mod callers;
 mod exec;
+mod executor;
 mod gateway;
 mod host;
 mod inventory;
@@ -34,7 +35,7 @@ mod slurm_task;
 mod survey;
 
 pub use exec::{EXEC_FLAG, run_exec};
-pub use processes::RUNNER_FLAG;
+pub use executor::{FORK_SERVER_FLAG, run_fork_server};
 pub use replica::REPLICA_FLAG;
 pub(crate) use scratch::is_preload_dir;
 pub(crate) use slurm_task::EXIT_MARK;

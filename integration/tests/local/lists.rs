@@ -5,6 +5,6 @@ mod columns;
 mod directives;
 mod dry_run;
 mod fetching;
+mod processes;
 mod reading;
 mod resuming;
-mod runners;

@@ -3,11 +3,14 @@
 use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io::{self, IoSlice, IoSliceMut};
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
+
+/// The most descriptors that go with one message.
+const MAX_PASSED_DESCRIPTORS: usize = 2;
 
 /// Closes all but the standard streams and `keep`. It is for a process that has just begun, which
 /// must never use or drop another handle that it had.
@@ -82,28 +85,47 @@ pub fn read_onto(fd: impl AsFd, bytes: &mut Vec<u8>, limit: usize) -> nix::Resul
 
 /// Sends one byte and a descriptor over a Unix socket.
 pub fn send_descriptor(socket: impl AsFd, byte: u8, fd: impl AsFd) -> io::Result<()> {
-    let byte = [byte];
-    let fds = [fd.as_fd().as_raw_fd()];
-    let buffers = [IoSlice::new(&byte)];
-    let control = [ControlMessage::ScmRights(&fds)];
-    sendmsg::<()>(socket.as_fd().as_raw_fd(), &buffers, &control, MsgFlags::empty(), None)?;
-    Ok(())
+    send_with_descriptors(socket, &[byte], &[fd.as_fd()]).map(drop)
+}
+
+/// One write to a Unix socket, with up to two descriptors. Returns how many of the bytes it took.
+pub fn send_with_descriptors(
+    socket: impl AsFd,
+    bytes: &[u8],
+    fds: &[BorrowedFd],
+) -> io::Result<usize> {
+    debug_assert!(fds.len() <= MAX_PASSED_DESCRIPTORS);
+    let fds = Vec::from_iter(fds.iter().map(AsRawFd::as_raw_fd));
+    let buffers = [IoSlice::new(bytes)];
+    let rights = [ControlMessage::ScmRights(&fds)];
+    let control = if fds.is_empty() { &[][..] } else { &rights };
+    Ok(sendmsg::<()>(socket.as_fd().as_raw_fd(), &buffers, control, MsgFlags::empty(), None)?)
 }
 
 /// Takes one byte from a Unix socket without waiting, and the descriptor that was sent with it.
 pub fn receive_descriptor(socket: impl AsFd) -> io::Result<(u8, Option<OwnedFd>)> {
     let mut byte = [0];
-    let mut control = nix::cmsg_space!(RawFd);
+    let mut fds = Vec::new();
+    receive_with_descriptors(socket, &mut byte, &mut fds)?;
+    Ok((byte[0], fds.pop()))
+}
+
+/// One read from a Unix socket, without waiting. Adds the descriptors that come with the bytes to
+/// `fds`, and returns how many bytes it has read.
+pub fn receive_with_descriptors(
+    socket: impl AsFd,
+    bytes: &mut [u8],
+    fds: &mut Vec<OwnedFd>,
+) -> io::Result<usize> {
+    let mut control = nix::cmsg_space!([RawFd; MAX_PASSED_DESCRIPTORS]);
     let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
-    let buffers = &mut [IoSliceMut::new(&mut byte)];
+    let buffers = &mut [IoSliceMut::new(bytes)];
     let message = recvmsg::<()>(socket.as_fd().as_raw_fd(), buffers, Some(&mut control), flags)?;
 
     let first_control = message.cmsgs().ok().and_then(|mut all| all.next());
-    let received = match first_control {
-        Some(ControlMessageOwned::ScmRights(fds)) => fds.first().copied(),
-        _ => None,
-    };
-    // SAFETY: the kernel has just made it, and nothing else owns it.
-    let received = received.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) });
-    Ok((byte[0], received))
+    if let Some(ControlMessageOwned::ScmRights(received)) = first_control {
+        // SAFETY: the kernel has just made each, and nothing else owns it.
+        fds.extend(received.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
+    }
+    Ok(message.bytes)
 }

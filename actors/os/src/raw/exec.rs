@@ -1,14 +1,13 @@
-//! Starts a rank as `vfork` would. The standard library must `fork` to do this much before the exec,
-//! and then the daemon pays for copying its page tables, and again for each page that it next writes.
+//! Starts a rank or a task as `vfork` would. The standard library must `fork` to do this much before the
+//! exec, and then the caller pays for copying its page tables, and again for each page that it next writes.
 //!
-//! Until its exec the child shares the daemon's memory, so it may neither allocate nor take a lock.
+//! Until its exec the child shares the caller's memory, so it may neither allocate nor take a lock.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ffi::{CStr, CString, OsStr, OsString, c_char};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -51,20 +50,22 @@ pub struct Executable<'a> {
     pub argv: &'a [OsString],
     /// Its working directory.
     pub directory: &'a Path,
-    /// All of its variables.
-    pub env: BTreeMap<&'a OsStr, &'a OsStr>,
+    /// All of its variables, in parts so that one can serve many processes. No name is there twice.
+    pub env: &'a [&'a StringList],
 }
 
-/// What a rank's process does before its exec.
+/// What a rank's process does before its exec. A task's does the same.
 pub struct RankSetup<'a> {
     /// Each with the number that the rank finds it under, in rising order. None is itself below 3.
-    pub descriptors: [(OwnedFd, RawFd); 4],
+    pub descriptors: &'a [(BorrowedFd<'a>, RawFd)],
     /// The rank's umask.
     pub umask: u32,
     /// The CPUs that the rank is bound to. With `None` it has the daemon's.
-    pub cpus: Option<CpuMask>,
+    pub cpus: Option<&'a CpuMask>,
     /// The rank's resource limits.
     pub limits: &'a [Limit],
+    /// Under Yama, this process and its descendants may take the rank's stack.
+    pub daemon: Pid,
     /// A debugger that is not the rank's ancestor is to attach to it.
     pub is_debugged: bool,
     /// The rank stops when its exec has succeeded, with the calling thread as its tracer. See
@@ -80,9 +81,8 @@ impl RankSetup<'_> {
         let path = CString::new(program.path.as_os_str().as_bytes())?;
         let directory = CString::new(program.directory.as_os_str().as_bytes())?;
         let arguments = StringList::of_arguments(program.argv)?;
-        let variables = StringList::of_variables(&program.env)?;
-        let argv = arguments.pointers();
-        let envp = variables.pointers();
+        let argv = StringList::pointers(&[&arguments]);
+        let envp = StringList::pointers(program.env);
 
         let set_up_and_exec = || -> nix::Result<Infallible> {
             self.apply(&directory)?;
@@ -118,7 +118,7 @@ impl RankSetup<'_> {
         // SAFETY: it reads one string.
         Errno::result(unsafe { libc::chdir(directory.as_ptr()) })?;
         umask(Mode::from_bits_truncate(self.umask));
-        if let Some(cpus) = &self.cpus {
+        if let Some(cpus) = self.cpus {
             cpus.apply()?;
         }
         for limit in self.limits {
@@ -139,7 +139,7 @@ impl RankSetup<'_> {
 
     /// Runs in the child.
     fn place_descriptors(&self) -> nix::Result<()> {
-        for (from, to) in &self.descriptors {
+        for (from, to) in self.descriptors {
             // SAFETY: the child has a table of its own. `dup2` leaves the close-on-exec flag alone if
             // the two are equal, hence the `fcntl`.
             unsafe {
@@ -154,9 +154,9 @@ impl RankSetup<'_> {
         Ok(())
     }
 
-    /// Runs in the child. Under Yama, this lets the daemon's other children take the rank's stack.
+    /// Runs in the child.
     fn allow_tracers(&self) {
-        let daemon = nix::unistd::getppid().as_raw() as libc::c_ulong;
+        let daemon = self.daemon.as_raw() as libc::c_ulong;
         let tracer = if self.is_debugged { libc::PR_SET_PTRACER_ANY } else { daemon };
         // SAFETY: it takes integers. It fails where there is no Yama, and so no need.
         unsafe { libc::prctl(libc::PR_SET_PTRACER, tracer, 0, 0, 0) };
@@ -194,7 +194,7 @@ pub fn leave_stopped(child: Pid) {
 
 /// C strings in one block, since a rank has a hundred variables.
 #[derive(Default)]
-struct StringList {
+pub struct StringList {
     bytes: Vec<u8>,
     starts: Vec<usize>,
 }
@@ -208,10 +208,13 @@ impl StringList {
         list.checked()
     }
 
-    fn of_variables(env: &BTreeMap<&OsStr, &OsStr>) -> io::Result<Self> {
+    /// Each name with its value.
+    pub fn of_variables(
+        env: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
+    ) -> io::Result<Self> {
         let mut list = Self::default();
         for (name, value) in env {
-            list.push(&[name.as_bytes(), b"=", value.as_bytes()]);
+            list.push(&[name.as_ref().as_bytes(), b"=", value.as_ref().as_bytes()]);
         }
         list.checked()
     }
@@ -234,9 +237,13 @@ impl StringList {
         Ok(self)
     }
 
-    /// A pointer to each string, then a null.
-    fn pointers(&self) -> Vec<*const c_char> {
-        let strings = self.starts.iter().map(|&start| self.bytes[start..].as_ptr().cast());
-        strings.chain([std::ptr::null()]).collect()
+    /// A pointer to each string of each list, then a null.
+    fn pointers(lists: &[&Self]) -> Vec<*const c_char> {
+        let mut pointers = Vec::new();
+        for list in lists {
+            pointers.extend(list.starts.iter().map(|&start| list.bytes[start..].as_ptr().cast()));
+        }
+        pointers.push(std::ptr::null());
+        pointers
     }
 }

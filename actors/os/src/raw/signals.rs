@@ -20,12 +20,6 @@ pub fn signal_group(leader: Pid, signal: Signal) {
     unsafe { libc::killpg(leader.as_raw(), signal.0.into()) };
 }
 
-/// The result means nothing if the kernel has sent the signal for a reason of its own.
-pub(crate) fn sender_of(info: &libc::siginfo_t) -> Pid {
-    // SAFETY: whichever member of the union was written, these bytes are an integer.
-    Pid::from_raw(unsafe { info.si_pid() })
-}
-
 /// Undoes what `nohup` or a shell ignored or blocked. SIGPIPE stays as Rust wants it, and
 /// `Command` restores that one in each child.
 pub fn reset_signals() -> io::Result<()> {

@@ -10,6 +10,7 @@ use rlaunch_wire::{AttemptId, JobId};
 
 use super::DaemonActor;
 use crate::daemon::callers::CallerSockets;
+use crate::daemon::executor::ExecutorHandle;
 use crate::daemon::keeper::ToKeeper;
 use crate::daemon::ranks::JobHandle;
 use crate::daemon::reporter::Reporter;
@@ -57,13 +58,25 @@ impl DaemonActor {
     }
 
     fn perform_for_part(&mut self, attempt: AttemptId, action: JobAction, ctx: &Context<Self>) {
-        if let JobAction::Spawn { spec, share } = action {
-            let reporter = Reporter { id: attempt, daemon: ctx.address().recipient() };
-            let processes = self.processes.clone();
-            let job = JobHandle::start(spec, share, reporter, processes, &self.preparer);
-            self.jobs.insert(attempt, job);
-        } else if let Some(job) = self.jobs.get(&attempt) {
-            job.perform(action);
+        let reporter = || Reporter { id: attempt, daemon: ctx.address().recipient() };
+        match action {
+            JobAction::Spawn { spec, share } => {
+                let processes = self.processes.clone();
+                let job = JobHandle::start(spec, share, reporter(), processes, &self.preparer);
+                self.jobs.insert(attempt, job);
+            }
+            JobAction::RunExecutor(spec) => {
+                let processes = self.processes.clone();
+                let executor = ExecutorHandle::start(spec, reporter(), processes, &self.preparer);
+                self.executors.insert(attempt, executor);
+            }
+            action => {
+                if let Some(job) = self.jobs.get(&attempt) {
+                    job.perform(action);
+                } else if let Some(executor) = self.executors.get(&attempt) {
+                    executor.perform(action);
+                }
+            }
         }
     }
 

@@ -24,6 +24,7 @@ use self::keeper_link::KeeperLink;
 use self::uplinks::Uplinks;
 use super::agent_pipes::AgentPipes;
 use super::callers::CallerSockets;
+use super::executor::ExecutorHandle;
 use super::prepare::Preparer;
 use super::processes::Processes;
 use super::ranks::JobHandle;
@@ -49,6 +50,7 @@ pub(super) struct DaemonActor {
     processes: Addr<Processes>,
     preparer: Rc<Preparer>,
     jobs: BTreeMap<AttemptId, JobHandle>,
+    executors: BTreeMap<AttemptId, ExecutorHandle>,
     /// `None` until the head has said that front ends may call.
     callers: Option<CallerSockets>,
     /// The socket that front ends call, if it is open before that. Calls wait in its backlog.
@@ -104,6 +106,7 @@ impl DaemonActor {
             DaemonInput::Rejoined => self.serve_agent_pipes(ctx),
             DaemonInput::Job(attempt, JobInput::Finished) => {
                 self.jobs.remove(&attempt);
+                self.executors.remove(&attempt);
             }
             DaemonInput::Resources(job, ResourceInput::Discarded) => {
                 self.preparer.forget_download(job);

@@ -93,6 +93,7 @@ impl DaemonActor {
             processes,
             preparer: preparer.into(),
             jobs: BTreeMap::new(),
+            executors: BTreeMap::new(),
             callers: None,
             early_listener,
             replica: Rc::default(),

@@ -1,4 +1,4 @@
-//! Chooses ranks' CPUs, away from those of other jobs on this host, whichever DVM they are in.
+//! Chooses the CPUs of ranks and tasks, away from those of other jobs on this host, whichever DVM they are in.
 //!
 //! To hold a CPU is to have bound an abstract socket named after it. The kernel lets only one
 //! process do that, and leaves nothing to clean up.
@@ -10,9 +10,11 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use rlaunch_core::binding::{Cpus, Place, assign, pin};
+use rlaunch_core::executor::LocalSlot;
 use rlaunch_os as os;
-use rlaunch_wire::cpus::Binding;
-use rlaunch_wire::job::{JobSpec, Share, StartError};
+use rlaunch_wire::cpus::{Binding, Pinning};
+use rlaunch_wire::job::{JobSpec, Run, Share, StartError};
+use rlaunch_wire::tasks::TaskNeeds;
 use rlaunch_wire::{Rank, exit};
 
 use crate::daemon::host::HostInfo;
@@ -52,31 +54,75 @@ pub(super) fn bind(host: &HostInfo, spec: &JobSpec, share: &Share) -> Result<Bou
     }
 
     if let Some(pinning) = &spec.launch.pinning {
-        let pinned = pin(&host.hardware, pinning, share)
-            .map_err(|missing| StartError::lasting(exit::USAGE, missing.to_string()))?;
-        bound.cpus = ranks.iter().copied().zip(pinned).collect();
+        bound.pin(host, pinning, share)?;
     } else if let Some(binding) = &spec.binding
         && binding.bind_to.is_some()
     {
-        bound.take(&ranks, binding, choose(host, binding, local_ranks));
+        bound.take(&ranks, binding, choose(host, binding, local_ranks), "ranks");
     }
 
     if spec.binding.is_some_and(|binding| binding.is_reported) {
-        bound.report(&ranks, host);
+        bound.report(&ranks, host, "rank");
+    }
+    Ok(bound)
+}
+
+/// Binds a list's slot as it would a rank with the slot's number and as many CPUs as its tasks have.
+pub(super) fn bind_slot(
+    host: &HostInfo,
+    spec: &JobSpec,
+    slot: LocalSlot,
+    needs: TaskNeeds,
+) -> Result<Bound, StartError> {
+    let cores = host.hardware.cores();
+    let cpus_per_rank = needs.size.slots;
+    let mut bound = Bound::default();
+
+    let mut binding = spec.binding.filter(|binding| binding.bind_to.is_some());
+    if binding.is_none() && needs.prefers_own_cores && cpus_per_rank <= cores {
+        binding = Some(Binding { is_optional: true, ..Binding::BY_CORE });
+    }
+
+    if let Some(pinning) = &spec.launch.pinning {
+        let local_size = (cores / cpus_per_rank).max(slot + 1);
+        let runs = vec![Run { program: 0, ranks: slot..slot + 1 }];
+        let share = Share { first_local_rank: slot, local_size, runs, ..Share::default() };
+        bound.pin(host, pinning, &share)?;
+    } else if let Some(binding) = binding {
+        let binding = Binding { cpus_per_rank, ..binding };
+        let mut choice = choose(host, &binding, slot..slot + 1);
+        if choice.places[0].is_shared && choice.claims.iter().all(Claim::is_empty) {
+            // The sockets do not tell how many share a core, so each slot would choose the first.
+            let mut dealt = assign(&host.hardware, &binding, 0..slot + 1, &Cpus::new());
+            choice.places[0].bound = dealt.swap_remove(slot as usize).bound;
+        }
+        bound.take(&[slot], &binding, choice, "tasks");
+    }
+
+    if spec.binding.is_some_and(|binding| binding.is_reported) {
+        bound.report(&[slot], host, "slot");
     }
     Ok(bound)
 }
 
 impl Bound {
+    fn pin(&mut self, host: &HostInfo, pinning: &Pinning, share: &Share) -> Result<(), StartError> {
+        let pinned = pin(&host.hardware, pinning, share)
+            .map_err(|missing| StartError::lasting(exit::USAGE, missing.to_string()))?;
+        self.cpus = share.ranks().map(|(rank, _)| rank).zip(pinned).collect();
+        Ok(())
+    }
+
     /// Binds the ranks as chosen, unless cores are short and the binding is optional.
-    fn take(&mut self, ranks: &[Rank], binding: &Binding, choice: Choice) {
+    fn take(&mut self, ranks: &[Rank], binding: &Binding, choice: Choice, sharers: &str) {
         let is_short = !binding.may_overload && choice.places.iter().any(|place| place.is_shared);
         if is_short && binding.is_optional {
             return;
         }
         if is_short {
-            self.notes
-                .push("too few cores are free, so some ranks share theirs with others".into());
+            self.notes.push(format!(
+                "too few cores are free, so some {sharers} share theirs with others"
+            ));
         }
         self.claims = ranks.iter().copied().zip(choice.claims).collect();
         for (&rank, place) in ranks.iter().zip(choice.places) {
@@ -84,11 +130,11 @@ impl Bound {
         }
     }
 
-    fn report(&mut self, ranks: &[Rank], host: &HostInfo) {
+    fn report(&mut self, ranks: &[Rank], host: &HostInfo, noun: &str) {
         for rank in ranks {
             let note = match self.cpus.get(rank) {
-                Some(cpus) => format!("rank {rank} is bound to {}", host.hardware.describe(cpus)),
-                None => format!("rank {rank} is not bound"),
+                Some(cpus) => format!("{noun} {rank} is bound to {}", host.hardware.describe(cpus)),
+                None => format!("{noun} {rank} is not bound"),
             };
             self.notes.push(note);
         }

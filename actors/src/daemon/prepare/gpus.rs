@@ -1,9 +1,8 @@
-//! Gives each rank GPUs of its own. The head has seen to it that enough are free.
+//! Gives each rank, and each batch of tasks, GPUs of its own. The head has seen to it that enough are free.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
-use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use rlaunch_core::text::count;
 use rlaunch_os::gpus::{self, CUDA, HIP, Installed, ROCR, VisibleGpus};
@@ -12,16 +11,24 @@ use rlaunch_wire::job::{JobSpec, Share};
 
 use crate::daemon::environment;
 
-/// The ids of the GPUs that this daemon's ranks hold.
-type Taken = Rc<RefCell<BTreeSet<String>>>;
+/// The ids of the GPUs that this daemon's ranks and tasks hold.
+#[derive(Clone, Default)]
+struct Taken(Arc<Mutex<BTreeSet<String>>>);
 
-/// This host's GPUs.
+impl Taken {
+    fn lock(&self) -> MutexGuard<'_, BTreeSet<String>> {
+        self.0.lock().expect("a panic ends the process")
+    }
+}
+
+/// This host's GPUs. A clone hands out the same ones.
+#[derive(Clone)]
 pub(in crate::daemon) struct Pool {
     installed: Option<Installed>,
     taken: Taken,
 }
 
-/// One rank's hold on its GPUs. Dropping it frees them.
+/// One rank's or batch's hold on its GPUs. Dropping it frees them.
 pub(super) struct GpuClaim {
     ids: Vec<String>,
     taken: Taken,
@@ -29,7 +36,7 @@ pub(super) struct GpuClaim {
 
 impl Drop for GpuClaim {
     fn drop(&mut self) {
-        self.taken.borrow_mut().retain(|id| !self.ids.contains(id));
+        self.taken.lock().retain(|id| !self.ids.contains(id));
     }
 }
 
@@ -52,7 +59,7 @@ impl Assigned {
 
 impl Pool {
     pub fn discover() -> Self {
-        Self { installed: gpus::installed(), taken: Rc::default() }
+        Self { installed: gpus::installed(), taken: Taken::default() }
     }
 
     /// How many GPUs a job may use that brings no list of its own.
@@ -64,7 +71,6 @@ impl Pool {
     pub(super) fn assign(&self, spec: &JobSpec, share: &Share) -> Result<Assigned, String> {
         let mut assigned = Assigned::default();
         let Some(per_rank) = spec.launch.needs.gpus_per_rank else { return Ok(assigned) };
-        let per_rank = per_rank as usize;
 
         let mut offers = Vec::new();
         for program in &spec.launch.programs {
@@ -72,34 +78,37 @@ impl Pool {
         }
 
         for (rank, program) in share.ranks() {
-            let VisibleGpus { variable, ids: offered } = &offers[program];
-            let claim = self.claim(offered, per_rank);
-            if claim.ids.len() < per_rank {
-                let gpus = count(offered.len(), "GPU");
-                return Err(format!(
-                    "too few of its {gpus} are free\nlook at {variable}, there and here"
-                ));
-            }
-            assigned.visible.insert(rank, VisibleGpus { variable, ids: claim.ids.clone() });
+            let (visible, claim) = self.claim(&offers[program], per_rank)?;
+            assigned.visible.insert(rank, visible);
             assigned.claims.insert(rank, claim);
         }
         Ok(assigned)
     }
 
-    /// Takes up to `wanted` of the offered GPUs that are free.
-    fn claim(&self, offered: &[String], wanted: usize) -> GpuClaim {
-        let mut taken = self.taken.borrow_mut();
-        let mut ids = Vec::new();
+    /// Takes this many of the offered GPUs, unless too few are free.
+    pub(super) fn claim(
+        &self,
+        offer: &VisibleGpus,
+        wanted: u32,
+    ) -> Result<(VisibleGpus, GpuClaim), String> {
+        let VisibleGpus { variable, ids: offered } = offer;
+        let mut claim = GpuClaim { ids: Vec::new(), taken: self.taken.clone() };
         for id in offered {
-            if ids.len() < wanted && taken.insert(id.clone()) {
-                ids.push(id.clone());
+            if claim.ids.len() < wanted as usize && self.taken.lock().insert(id.clone()) {
+                claim.ids.push(id.clone());
             }
         }
-        GpuClaim { ids, taken: self.taken.clone() }
+        if claim.ids.len() < wanted as usize {
+            let gpus = count(offered.len(), "GPU");
+            return Err(format!(
+                "too few of its {gpus} are free\nlook at {variable}, there and here"
+            ));
+        }
+        Ok((VisibleGpus { variable, ids: claim.ids.clone() }, claim))
     }
 
     /// The GPUs that a program with these variables may use: those that it lists, or else all.
-    fn offer(&self, env: &BTreeMap<OsString, OsString>) -> VisibleGpus {
+    pub(super) fn offer(&self, env: &BTreeMap<OsString, OsString>) -> VisibleGpus {
         // Slurm sets all of these, whoever made the GPUs.
         let variables: &[&'static str] = match self.installed {
             Some(Installed { variable: CUDA, .. }) => &[CUDA],

@@ -1,4 +1,4 @@
-//! Gets a host ready for a job's ranks. Whatever may block is done off the daemon's thread.
+//! Gets a host ready for a job's ranks or tasks. Whatever may block is done off the daemon's thread.
 
 pub(super) mod devices;
 
@@ -9,11 +9,12 @@ mod gpus;
 mod health;
 mod rendezvous;
 mod site_command;
+mod slots;
 mod topology;
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -31,10 +32,11 @@ use tokio::sync::oneshot;
 use self::credentials::CredentialCache;
 use self::files::Download;
 pub(super) use self::files::Folder;
+pub(super) use self::slots::{Placement, SlotClaims, SlotError};
 pub(super) use self::topology::TopologyFile;
 use super::host::HostInfo;
 use super::processes::start_error::{no_thread, permanent};
-use super::processes::{Processes, RankResources, resolve_programs};
+use super::processes::{Processes, Programs, RankResources, resolve_programs};
 use super::reporter::Reporter;
 use crate::driver::{Feed, off_thread};
 
@@ -98,13 +100,8 @@ impl Preparer {
     ) -> impl Future<Output = Result<Prepared, StartError>> {
         let folder = self.await_folder(&spec);
         async move {
-            let mut resources = RankResources::default();
+            let mut resources = self.gather(&spec, &reporter, folder?).await?;
             let mut held = HeldResources::default();
-
-            let (credentials, folder) =
-                tokio::try_join!(self.prepare_fabric(&spec, &reporter), folder?)?;
-            resources.credentials = credentials;
-            resources.folder = folder;
 
             let mut gpus = self.gpus.assign(&spec, &share).map_err(permanent)?;
             if spec.launch.needs.torch.is_some() {
@@ -127,13 +124,37 @@ impl Preparer {
                 held.cpus = bound.claims;
             }
 
-            let resolve = move || {
-                resources.programs = resolve_programs(&spec, &share, &resources);
-                resources
-            };
-            let resources = off_thread(resolve).await.map_err(no_thread)?;
-            Ok(Prepared { resources, held })
+            let programs = share.runs.iter().map(|run| run.program as usize).collect();
+            Ok(Prepared { resources: resolve(spec, programs, resources).await?, held })
         }
+    }
+
+    /// As [`Self::prepare`], for a list. Its batches claim their GPUs and CPUs as they start.
+    pub fn prepare_for_tasks(
+        self: Rc<Self>,
+        spec: Arc<JobSpec>,
+        reporter: Reporter,
+        go: oneshot::Receiver<Option<Rendezvous>>,
+    ) -> impl Future<Output = Result<Programs, StartError>> {
+        let folder = self.await_folder(&spec);
+        async move {
+            let resources = self.gather(&spec, &reporter, folder?).await?;
+            if spec.launch.needs.are_any() {
+                self.await_other_hosts(&spec, &Share::default(), &reporter, go).await?;
+            }
+            Ok(resolve(spec, BTreeSet::from([0]), resources).await?.programs)
+        }
+    }
+
+    /// What any job needs first: a fit host, its credentials and its preloaded files.
+    async fn gather(
+        &self,
+        spec: &Arc<JobSpec>,
+        reporter: &Reporter,
+        folder: impl Future<Output = Result<Option<PathBuf>, StartError>>,
+    ) -> Result<RankResources, StartError> {
+        let (credentials, folder) = tokio::try_join!(self.prepare_fabric(spec, reporter), folder)?;
+        Ok(RankResources { credentials, folder, ..RankResources::default() })
     }
 
     /// Starts the job's download at once, unless an earlier attempt has. The future resolves to the
@@ -254,4 +275,17 @@ impl Preparer {
             warnings
         }
     }
+}
+
+/// Adds the job's programs that have these indices.
+async fn resolve(
+    spec: Arc<JobSpec>,
+    programs: BTreeSet<usize>,
+    mut resources: RankResources,
+) -> Result<RankResources, StartError> {
+    let resolving = off_thread(move || {
+        resources.programs = resolve_programs(&spec, programs, &resources);
+        resources
+    });
+    resolving.await.map_err(no_thread)
 }

@@ -17,15 +17,13 @@ use rlaunch_wire::AttemptId;
 use rlaunch_wire::job::{ExitStatus, Signal};
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::dying::DYING_CHECK_PERIOD;
 use super::job::{JobProcesses, Jobs};
 use super::messages::{ExitReport, ProcessRequest, Scope};
 use super::spawn::Spawner;
 use super::sweep::Sweeper;
 use crate::daemon::host::HostInfo;
 use crate::driver;
-
-/// How often to look whether a killed process has been slow for long enough to be named or given up.
-const DYING_CHECK_PERIOD: Duration = Duration::from_millis(250);
 
 pub struct Processes {
     host: HostInfo,
@@ -248,6 +246,9 @@ impl Handler<ProcessRequest> for Processes {
                 let others = self.ranks.len() as u32;
                 let job = JobProcesses::new(spec, share, gateway_port, events, &self.host, others);
                 self.jobs.insert(job.spec.id, job);
+            }
+            ProcessRequest::AddList { spec, events } => {
+                self.jobs.insert(spec.id, JobProcesses::without_ranks(spec, events));
             }
             ProcessRequest::Prepared { attempt, result: Ok(resources) } => {
                 self.change_spawner(attempt, ctx, |spawner| spawner.resources = Some(*resources))

@@ -14,6 +14,7 @@ const MAX_ERROR_FILE_BYTES: u64 = 1 << 20;
 const MAX_EXCEPTION_CHARS: usize = 300;
 
 /// Finds the details of one job's failures.
+#[derive(Default)]
 pub(super) struct ExitInspector {
     /// Where PyTorch's ranks are to write their exceptions.
     error_directory: Option<PathBuf>,

@@ -34,6 +34,11 @@ impl Helper {
     /// The command must lead a process group. It is started by the thread that reaps.
     pub fn start(mut command: std::process::Command, processes: &Addr<Processes>) -> Self {
         os::unblock_signals_in(&mut command);
+        Self::start_shielded(command, processes)
+    }
+
+    /// As [`Self::start`], but the signals that the daemon has blocked stay so.
+    pub fn start_shielded(command: std::process::Command, processes: &Addr<Processes>) -> Self {
         let (on_exit, exit) = oneshot::channel();
         processes.do_send(ProcessRequest::StartHelper { command: command.into(), on_exit });
         Self { exit, processes: processes.clone() }

@@ -107,27 +107,37 @@ impl JobProcesses {
         let mut job = Self {
             shares_topology: share.shares_topology(),
             spawner: Some(Spawner::new(spec.clone(), share, mpi_defaults)),
+            scratch,
+            inspector: ExitInspector::new(error_directory),
+            ..Self::without_ranks(spec, events)
+        };
+        if let Err(error) = port {
+            job.fail_to_start(start_error::from_io("cannot listen on 127.0.0.1 for PMIx", &error));
+        }
+        job
+    }
+
+    pub fn without_ranks(spec: Arc<JobSpec>, events: Recipient<ProcessEvent>) -> Self {
+        Self {
+            shares_topology: false,
+            spawner: None,
             sweeping: BTreeSet::new(),
             awaited: BTreeMap::new(),
             lingering: Lingering::new(spec.launch.kind, events.clone()),
             added: os::now(),
             last_exited: None,
             events,
-            scratch,
+            scratch: Err(io::ErrorKind::NotFound.into()),
             server: None,
             running: BTreeMap::new(),
             sessions: BTreeMap::new(),
             outputs: BTreeMap::new(),
             stops: BTreeMap::new(),
             in_grace: BTreeMap::new(),
-            inspector: ExitInspector::new(error_directory),
+            inspector: ExitInspector::default(),
             consumption: Consumption::default(),
             spec,
-        };
-        if let Err(error) = port {
-            job.fail_to_start(start_error::from_io("cannot listen on 127.0.0.1 for PMIx", &error));
         }
-        job
     }
 
     pub fn tell(&self, event: ProcessEvent) {
@@ -197,9 +207,10 @@ impl JobProcesses {
         self.sessions.values().any(|&started| started == rank)
     }
 
-    /// A command of `ctl exec` leaves no orphan to the daemon.
+    /// Neither a command of `ctl exec` nor a task leaves an orphan to the daemon.
     pub fn may_have_started(&self, orphan: &Process) -> bool {
-        !self.spec.launch.kind.is_exec() && orphan.may_have_started_after(self.added)
+        let kind = self.spec.launch.kind;
+        !kind.is_exec() && !kind.has_executors() && orphan.may_have_started_after(self.added)
     }
 
     /// Whether any rank runs, or has yet to start.
@@ -278,11 +289,11 @@ impl JobProcesses {
             return;
         }
         let launch = &self.spec.launch;
-        let linger = match self.kill_time_by_order(now, rank) {
-            Some(kill_at) => Linger::after_failure(now, kill_at),
-            None if launch.kind.is_exec() => return,
-            None => Linger::after_success(now, launch.linger, launch.kill_grace),
-        };
+        let by_order = self.kill_time_by_order(now, rank);
+        if by_order.is_none() && launch.kind.is_exec() {
+            return;
+        }
+        let linger = Linger::after_exit(now, launch, true, by_order);
         self.lingering.watch(rank, Leftovers::new(linger), None);
     }
 
@@ -292,13 +303,11 @@ impl JobProcesses {
         let launch = &self.spec.launch;
         let by_order = self.kill_time_by_order(now, rank);
         let is_awaited = status == ExitStatus::Code(0) || launch.kind.is_exec();
-        if is_awaited && by_order.is_none() {
-            let linger = Linger::after_success(now, launch.linger, launch.kill_grace);
-            return self.lingering.watch(rank, Leftovers::new(linger), Some(status));
+        let mut leftovers = Leftovers::new(Linger::after_exit(now, launch, is_awaited, by_order));
+        if leftovers.linger.is_waiting() {
+            return self.lingering.watch(rank, leftovers, Some(status));
         }
 
-        let kill_at = by_order.unwrap_or(now + launch.kill_grace);
-        let mut leftovers = Leftovers::new(Linger::after_failure(now, kill_at));
         if let Some(grace) = self.in_grace.remove(&rank)
             && grace.has_reached_group
         {

@@ -47,6 +47,8 @@ pub enum ProcessRequest {
         gateway_port: io::Result<u16>,
         events: Recipient<ProcessEvent>,
     },
+    /// For a task list, whose executor starts the tasks. It needs only the last sweep from here.
+    AddList { spec: Arc<JobSpec>, events: Recipient<ProcessEvent> },
     /// The host is ready for the job's ranks, or cannot be made so.
     Prepared { attempt: AttemptId, result: Result<Box<RankResources>, StartError> },
     /// The PMIx server has made these variables for each rank.

@@ -16,8 +16,8 @@ use crate::daemon::environment::{NAMESPACE, RANK};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Origin {
     Rank(AttemptId, Rank),
-    /// The job's PMIx server, or a child of that.
-    Server(AttemptId),
+    /// The job's, and no rank's: its PMIx server or a child of that, or what a list's executor has left.
+    Job(AttemptId),
     /// What a health check or another helper of the daemon's has left.
     Helper,
     /// A process that holds what an earlier `ctl exec` has left.
@@ -62,7 +62,7 @@ fn trace(orphan: &Process, jobs: &Jobs) -> Origin {
     // Only servers and helpers stay in the daemon's own session.
     if getsid(None) == Ok(orphan.session) {
         return match job_by_variable(orphan, jobs) {
-            Some(job) => Origin::Server(job.spec.id),
+            Some(job) => Origin::Job(job.spec.id),
             None => Origin::Helper,
         };
     }
@@ -83,6 +83,9 @@ fn job_by_variable<'a>(orphan: &Process, jobs: &'a Jobs) -> Option<&'a JobProces
 
 fn by_variables(orphan: &Process, jobs: &Jobs) -> Option<Origin> {
     let job = job_by_variable(orphan, jobs)?;
+    if job.spec.launch.kind.has_executors() {
+        return Some(Origin::Job(job.spec.id));
+    }
     let in_world = process::variable(orphan.pid, RANK)?.parse().ok()?;
     let rank = job.spec.first_rank.checked_add(in_world)?;
     job.has_started(rank).then_some(Origin::Rank(job.spec.id, rank))

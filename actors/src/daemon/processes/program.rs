@@ -10,17 +10,14 @@ use std::path::{Path, PathBuf};
 use nix::unistd::{AccessFlags, access};
 use rlaunch_core::binding::Cpus;
 use rlaunch_os::gpus::VisibleGpus;
-use rlaunch_os::{self as os, Executable, limits};
-use rlaunch_wire::job::{Environment, JobSpec, Program, Share, StartError};
+use rlaunch_os::{self as os, Executable, StringList, limits};
+use rlaunch_wire::job::{Environment, JobSpec, Program, StartError};
 use rlaunch_wire::needs::{Rendezvous, When};
 use rlaunch_wire::{Rank, exit};
 
 use super::start_error;
 use crate::daemon::environment::{self, PRELOAD_DIR};
 use crate::daemon::exec::EXEC_FLAG;
-
-/// Makes rlaunch a task list's runner. The program's name and its path follow.
-pub const RUNNER_FLAG: &str = "--task-runner";
 
 /// What the host has prepared for one job's ranks.
 #[derive(Debug, Default)]
@@ -43,18 +40,21 @@ pub type Programs = BTreeMap<usize, Result<ResolvedProgram, StartError>>;
 /// What all ranks of one program have in common here.
 #[derive(Debug)]
 pub struct ResolvedProgram {
-    path: PathBuf,
-    argv: Vec<OsString>,
+    pub path: PathBuf,
+    pub argv: Vec<OsString>,
     pub directory: PathBuf,
     pub env: BTreeMap<OsString, OsString>,
     /// The folder of preloaded files, if the program is in there.
     folder: Option<PathBuf>,
 }
 
-/// Finds each program that the share has ranks of. Call it on a spare thread: it blocks on a dead
+/// Finds the job's programs that have these indices. Call it on a spare thread: it blocks on a dead
 /// file server, so that the exec does not block the thread that spawns for all jobs.
-pub fn resolve_programs(spec: &JobSpec, share: &Share, resources: &RankResources) -> Programs {
-    let indices = BTreeSet::from_iter(share.runs.iter().map(|run| run.program as usize));
+pub fn resolve_programs(
+    spec: &JobSpec,
+    indices: BTreeSet<usize>,
+    resources: &RankResources,
+) -> Programs {
     let resolve = |index| ResolvedProgram::new(spec, &spec.launch.programs[index], resources);
     indices.into_iter().map(|index| (index, resolve(index))).collect()
 }
@@ -94,19 +94,10 @@ impl ResolvedProgram {
 
         let folder = folder.filter(|folder| path.starts_with(folder)).map(Path::to_owned);
         let mut resolved = Self { path, argv, directory, env, folder };
-        if spec.launch.kind.has_runners() {
-            resolved.run_by_runner();
-        } else if spec.launch.kind.is_exec() {
+        if spec.launch.kind.is_exec() {
             resolved.run_by_stand_in();
         }
         Ok(resolved)
-    }
-
-    /// The rank is a runner, which gives the program each task's arguments.
-    fn run_by_runner(&mut self) {
-        let path = std::mem::replace(&mut self.path, os::OWN_BINARY.into());
-        let name = self.argv.swap_remove(0);
-        self.argv = vec!["rlaunch-runner".into(), RUNNER_FLAG.into(), name, path.into()];
     }
 
     /// The rank stands in for a command of `ctl exec`.
@@ -115,7 +106,7 @@ impl ResolvedProgram {
         self.argv.splice(..0, ["rlaunch".into(), EXEC_FLAG.into(), path.into()]);
     }
 
-    pub(crate) fn with_env<'a>(&'a self, env: BTreeMap<&'a OsStr, &'a OsStr>) -> Executable<'a> {
+    pub(crate) fn with_env<'a>(&'a self, env: &'a [&'a StringList]) -> Executable<'a> {
         Executable { path: &self.path, argv: &self.argv, directory: &self.directory, env }
     }
 

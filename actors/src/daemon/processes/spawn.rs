@@ -1,9 +1,10 @@
 //! Makes the processes for one host's share of a job.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
@@ -11,8 +12,9 @@ use std::vec;
 
 use nix::unistd::Pid;
 use rlaunch_core::daemon::JobInput;
+use rlaunch_os::gpus::VisibleGpus;
 use rlaunch_os::limits::{self, Clipped};
-use rlaunch_os::{self as os, CpuMask, Executable, RankSetup};
+use rlaunch_os::{self as os, CpuMask, Executable, RankSetup, StringList};
 use rlaunch_wire::Rank;
 use rlaunch_wire::job::{Environment, JobSpec, Setup, Share, StartError};
 use rlaunch_wire::output::Stream;
@@ -27,8 +29,8 @@ use crate::daemon::environment::{
 };
 use crate::daemon::host::HostInfo;
 
-/// What ranks must leave free, for links, sweeps, the log and other jobs' PMIx clients.
-const RESERVED_DESCRIPTORS: u64 = 32;
+/// What ranks and tasks must leave free, for links, sweeps, the log and other jobs' PMIx clients.
+pub const RESERVED_DESCRIPTORS: u64 = 32;
 
 /// The daemon's ends of a rank's descriptors.
 #[derive(Debug)]
@@ -37,7 +39,7 @@ pub struct Pipes {
     pub outputs: Vec<(Stream, OwnedFd)>,
     /// The rank has a controlling terminal, whose master is both `stdin` and the only output.
     pub has_terminal: bool,
-    /// The socket on which a rank speaks PMI, and a runner speaks of its tasks.
+    /// The socket on which a rank speaks PMI.
     pub pmi: OwnedFd,
     pub heartbeat: Option<Arc<Heartbeat>>,
 }
@@ -125,10 +127,9 @@ impl Spawner {
         self.resources.as_ref().expect("it spawns only when it is ready")
     }
 
-    /// A task, or a command of `ctl exec`, must not take itself for one of several ranks.
+    /// A command of `ctl exec` must not take itself for one of several ranks.
     fn runs_alone(&self) -> bool {
-        let kind = self.spec.launch.kind;
-        kind.has_runners() || kind.is_exec()
+        self.spec.launch.kind.is_exec()
     }
 
     fn spawn(
@@ -154,7 +155,6 @@ impl Spawner {
             None => Variables::new(),
         };
 
-        // Of two variables with one name, the later wins.
         let mut variables = Vec::new();
         if !self.runs_alone() {
             variables.extend(self.mpi_defaults.iter().map(borrow));
@@ -168,14 +168,10 @@ impl Spawner {
         if let Some(path) = error_file {
             variables.push((OsStr::new("TORCHELASTIC_ERROR_FILE"), path.as_os_str()));
         }
-        let mut env = BTreeMap::from_iter(variables);
-        if let Some(gpus) = resources.gpus.get(&rank) {
-            for name in gpus.conflicts() {
-                env.remove(OsStr::new(name));
-            }
-        }
+        let env = overlay(variables, resources.gpus.get(&rank), resources.cpus.contains_key(&rank));
+        let env = [&StringList::of_variables(env).map_err(explain)?];
 
-        let mut executable = program.with_env(env);
+        let mut executable = program.with_env(&env);
         let filled_argv;
         if torch.is_some_and(|torch| torch.fills_arguments) {
             filled_argv = torch::fill_arguments(executable.argv, numbers.local_rank);
@@ -191,19 +187,12 @@ impl Spawner {
         numbers: RankNumbers,
         heartbeat: Option<&Heartbeat>,
     ) -> Variables {
-        let resources = self.resources();
         let mut own = environment::of_rank(&self.spec, &self.share, host, numbers);
         if self.runs_alone() {
-            own.retain(|(name, _)| environment::is_true_of_tasks(name));
+            own.retain(|(name, _)| environment::is_true_of_commands(name));
         }
         if let Some(torch) = &self.spec.launch.needs.torch {
             own.extend(torch::of_rank(torch, &self.spec, &self.share, numbers));
-        }
-        if let Some(gpus) = resources.gpus.get(&numbers.rank) {
-            own.push((gpus.variable, gpus.ids.join(",")));
-        }
-        if resources.cpus.contains_key(&numbers.rank) {
-            own.push((BOUND_AT_LAUNCH, "1".into()));
         }
         // It is always set, so that a program can touch it whether or not anybody is watching.
         own.push((HEARTBEAT, heartbeat.map_or_else(|| "/dev/null".into(), Heartbeat::path)));
@@ -225,16 +214,18 @@ impl Spawner {
         let (pmi, rank_pmi) = UnixStream::pair()?;
         limits::spare_descriptors(&rank_pmi, RESERVED_DESCRIPTORS)?;
 
+        let cpus = self.resources().cpus.get(&rank).map(CpuMask::of);
         let setup = RankSetup {
-            descriptors: [
-                (streams.rank_stdin, libc::STDIN_FILENO),
-                (streams.rank_stdout, libc::STDOUT_FILENO),
-                (streams.rank_stderr, libc::STDERR_FILENO),
-                (rank_pmi.into(), PMI_FD),
+            descriptors: &[
+                (streams.rank_stdin.as_fd(), libc::STDIN_FILENO),
+                (streams.rank_stdout.as_fd(), libc::STDOUT_FILENO),
+                (streams.rank_stderr.as_fd(), libc::STDERR_FILENO),
+                (rank_pmi.as_fd(), PMI_FD),
             ],
             umask: launch.umask,
-            cpus: self.resources().cpus.get(&rank).map(CpuMask::of),
+            cpus: cpus.as_ref(),
             limits: &self.limits.limits,
+            daemon: Pid::this(),
             is_debugged: launch.debugging.stop_in_init || launch.debugging.stop_on_exec,
             is_traced: self.stop_on_exec.contains(&rank),
             has_terminal,
@@ -253,6 +244,27 @@ impl Spawner {
         };
         Ok(Spawned { pid, pipes })
     }
+}
+
+/// The environment of a rank or a task. Of two variables with one name the later wins, and those that
+/// tell of its GPUs and its binding win over all.
+pub fn overlay<'a>(
+    variables: impl IntoIterator<Item = (&'a OsStr, &'a OsStr)>,
+    gpus: Option<&VisibleGpus>,
+    is_bound: bool,
+) -> BTreeMap<&'a OsStr, Cow<'a, OsStr>> {
+    let mut env =
+        BTreeMap::from_iter(variables.into_iter().map(|(name, value)| (name, value.into())));
+    if let Some(gpus) = gpus {
+        env.insert(OsStr::new(gpus.variable), Cow::Owned(gpus.ids.join(",").into()));
+        for name in gpus.conflicts() {
+            env.remove(OsStr::new(name));
+        }
+    }
+    if is_bound {
+        env.insert(OsStr::new(BOUND_AT_LAUNCH), OsStr::new("1").into());
+    }
+    env
 }
 
 fn borrow((name, value): &(impl AsRef<OsStr>, impl AsRef<OsStr>)) -> (&OsStr, &OsStr) {

@@ -23,6 +23,30 @@ pub(super) struct Streams {
     pub rank_stderr: OwnedFd,
 }
 
+/// Both ends of the standard output and error of a rank or a task.
+pub struct Outputs {
+    /// The daemon's ends.
+    pub readers: Vec<(Stream, OwnedFd)>,
+    pub stdout: OwnedFd,
+    /// The last descriptor to be opened.
+    pub stderr: OwnedFd,
+}
+
+impl Outputs {
+    pub fn new(terminal: Option<TerminalSize>, merges_stderr: bool) -> io::Result<Self> {
+        let stdout = standard_output(terminal)?;
+        let mut readers = vec![(Stream::Stdout, stdout.daemon)];
+        let stderr = if merges_stderr {
+            stdout.rank.try_clone()?
+        } else {
+            let stderr = output_pipe()?;
+            readers.push((Stream::Stderr, stderr.daemon));
+            stderr.rank
+        };
+        Ok(Self { readers, stdout: stdout.rank, stderr })
+    }
+}
+
 /// The ends of one pipe or pseudo-terminal.
 struct Ends {
     daemon: OwnedFd,
@@ -38,16 +62,9 @@ impl Streams {
             (None, File::open("/dev/null")?.into())
         };
 
-        let stdout = standard_output(launch.terminal)?;
-        let mut outputs = vec![(Stream::Stdout, stdout.daemon)];
-        let rank_stderr = if launch.merge_stderr {
-            stdout.rank.try_clone()?
-        } else {
-            let stderr = output_pipe()?;
-            outputs.push((Stream::Stderr, stderr.daemon));
-            stderr.rank
-        };
-        Ok(Self { input, outputs, rank_stdin, rank_stdout: stdout.rank, rank_stderr })
+        let Outputs { readers, stdout, stderr } =
+            Outputs::new(launch.terminal, launch.merge_stderr)?;
+        Ok(Self { input, outputs: readers, rank_stdin, rank_stdout: stdout, rank_stderr: stderr })
     }
 
     /// For an interactive rank, whose three streams are one terminal.

@@ -5,39 +5,24 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use nix::unistd::Pid;
-use rlaunch_core::Time;
 use rlaunch_core::daemon::JobInput;
-use rlaunch_core::text::span;
 use rlaunch_os as os;
-use rlaunch_os::children::{self, DEATH_WAIT, SECOND_DEATH_WAIT};
+use rlaunch_os::children::{DEATH_WAIT, SECOND_DEATH_WAIT};
 use rlaunch_os::process::Process;
 use rlaunch_wire::inspection::Consumption;
 use rlaunch_wire::job::{ExitStatus, Signal};
 use rlaunch_wire::{AttemptId, Rank};
 
+use super::dying::{Dying, Trouble};
 use super::job::{JobProcesses, Jobs};
 use super::lingering::Found;
 use super::messages::{NO_RANK, ProcessEvent, Scope};
 use super::orphans::{Origin, Orphans};
 
-/// After this long, the user hears which process the job is waiting for.
-const NAMED_AFTER: Duration = Duration::from_secs(2);
-
 #[derive(Default)]
 pub(super) struct Sweeper {
     orphans: Orphans,
-    /// The children that were sent SIGKILL, and have not been reaped.
-    dying: BTreeMap<Pid, Dying>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Dying {
-    /// It was killed at this time.
-    Since(Time),
-    /// The same, and the user has been told of it.
-    Named(Time),
-    /// No job waits for it any more.
-    GivenUp,
+    dying: Dying,
 }
 
 struct TracedOrphan {
@@ -51,7 +36,7 @@ impl Sweeper {
     pub fn sweep(&mut self, jobs: &mut Jobs, orphans: Vec<Pid>) {
         let mut traced = Vec::new();
         for pid in orphans {
-            if self.dying.get(&pid) != Some(&Dying::GivenUp) {
+            if !self.dying.is_given_up(pid) {
                 traced.push(TracedOrphan { pid, origin: self.orphans.origin_of(pid, jobs) });
             }
         }
@@ -59,13 +44,13 @@ impl Sweeper {
 
         // An orphan that cannot be traced is spared while any rank runs that may own it.
         let all_over = jobs.values().all(JobProcesses::is_over);
-        traced.retain(|orphan| !self.dying.contains_key(&orphan.pid));
+        traced.retain(|orphan| !self.dying.contains(orphan.pid));
         for TracedOrphan { pid, origin } in traced {
             match origin {
                 Origin::Rank(id, rank) if due.contains(&(id, rank)) => {
                     self.kill(pid, rank, &[id], jobs)
                 }
-                Origin::Server(id) if jobs[&id].is_over() => self.kill(pid, NO_RANK, &[id], jobs),
+                Origin::Job(id) if jobs[&id].is_over() => self.kill(pid, NO_RANK, &[id], jobs),
                 Origin::Helper | Origin::Unknown if all_over => {
                     let all_jobs: Vec<AttemptId> = jobs.keys().copied().collect();
                     self.kill(pid, NO_RANK, &all_jobs, jobs);
@@ -85,7 +70,7 @@ impl Sweeper {
         let Some(job) = jobs.get(&id) else { return };
         let running: Vec<(Rank, Pid)> = job.running(scope).collect();
         for (rank, pid) in running {
-            if !self.dying.contains_key(&pid) {
+            if !self.dying.contains(pid) {
                 self.kill(pid, rank, &[id], jobs);
             }
         }
@@ -93,22 +78,18 @@ impl Sweeper {
 
     /// Kills a child, for which the `waiting` jobs then wait.
     fn kill(&mut self, pid: Pid, rank: Rank, waiting: &[AttemptId], jobs: &mut Jobs) {
-        self.dying.insert(pid, Dying::Since(os::now()));
         for id in waiting {
             if let Some(job) = jobs.get_mut(id) {
                 job.awaited.insert(pid, rank);
             }
         }
-
-        let was_killed = children::end(pid);
-        if !was_killed && Process::read(pid).is_ok_and(|process| !process.is_zombie()) {
-            report_survivor(pid, jobs);
-            self.give_up_on(pid, jobs);
+        if let Some(trouble) = self.dying.kill(pid) {
+            deal_with(trouble, pid, jobs);
         }
     }
 
     pub fn note_reaped(&mut self, pid: Pid, jobs: &mut Jobs) {
-        self.dying.remove(&pid);
+        self.dying.forget(pid);
         self.orphans.note_reaped(pid);
         for job in jobs.values_mut() {
             job.awaited.remove(&pid);
@@ -117,44 +98,19 @@ impl Sweeper {
 
     /// Whether [`Self::check_dying`] may yet have something to do.
     pub fn is_waiting(&self) -> bool {
-        self.dying.values().any(|&dying| dying != Dying::GivenUp)
+        self.dying.is_waiting()
     }
 
     /// Names the processes that are slow to die, and in the end gives up on them.
     pub fn check_dying(&mut self, jobs: &mut Jobs) {
-        for (pid, dying) in self.dying.clone() {
-            match dying {
-                Dying::Since(since) if since + NAMED_AFTER <= os::now() => {
-                    self.dying.insert(pid, Dying::Named(since));
-                    tell_of(pid, jobs, |process| {
-                        let obstacle = obstacle(process);
-                        let limit = span(DEATH_WAIT);
-                        format!("was killed, but {obstacle}; the job waits up to {limit} for it")
-                    });
-                }
-                Dying::Named(since) if since + DEATH_WAIT <= os::now() => {
-                    self.give_up_on(pid, jobs)
-                }
-                _ => {}
-            }
-        }
-    }
-
-    /// The jobs that wait for the process go on as if it had died.
-    fn give_up_on(&mut self, pid: Pid, jobs: &mut Jobs) {
-        self.dying.insert(pid, Dying::GivenUp);
-        children::end_descendants_of(pid);
-        for job in jobs.values_mut() {
-            if job.awaited.remove(&pid).is_some() {
-                job.end_rank(pid, ExitStatus::Signal(Signal::KILL), Consumption::default());
-            }
+        for (pid, trouble) in self.dying.check() {
+            deal_with(trouble, pid, jobs);
         }
     }
 
     /// How long the daemon's exit should wait for its children to die.
     pub fn patience_at_exit(&self) -> Duration {
-        let has_given_up = self.dying.values().any(|&dying| dying == Dying::GivenUp);
-        if has_given_up { SECOND_DEATH_WAIT } else { DEATH_WAIT }
+        if self.dying.has_given_up() { SECOND_DEATH_WAIT } else { DEATH_WAIT }
     }
 }
 
@@ -188,37 +144,21 @@ fn advance_lingering(jobs: &mut Jobs, traced: &[TracedOrphan]) -> BTreeSet<(Atte
     due
 }
 
-/// Tells the jobs that wait for a process that it cannot be killed, so its rank may still be at work.
-fn report_survivor(pid: Pid, jobs: &Jobs) {
-    tell_of(pid, jobs, |_| "runs on: it has become another user's, and cannot be killed".into());
-    for job in jobs.values() {
-        if let Some(&rank) = job.awaited.get(&pid)
-            && rank != NO_RANK
-        {
+/// Tells the jobs that wait for the process. Unless it is merely slow, they go on as if it had died.
+fn deal_with(trouble: Trouble, pid: Pid, jobs: &mut Jobs) {
+    for job in jobs.values_mut() {
+        let Some(&rank) = job.awaited.get(&pid) else { continue };
+        let owner = (rank != NO_RANK).then(|| format!("rank {rank}"));
+        if let Some(note) = trouble.describe(pid, owner) {
+            job.tell(ProcessEvent::Report(JobInput::Notes(vec![note])));
+        }
+        // Its rank may still be at work.
+        if trouble == Trouble::Survives && rank != NO_RANK {
             job.tell(ProcessEvent::Report(JobInput::Survivor(rank)));
         }
-    }
-}
-
-/// Names a process to the jobs that wait for it.
-fn tell_of(pid: Pid, jobs: &Jobs, what: impl Fn(&Process) -> String) {
-    let Ok(process) = Process::read(pid) else { return };
-    for job in jobs.values() {
-        let of_rank = match job.awaited.get(&pid) {
-            None => continue,
-            Some(&NO_RANK) => String::new(),
-            Some(rank) => format!(" of rank {rank}"),
-        };
-        let name = process.name.escape_debug();
-        let note = format!("process {pid} ({name}){of_rank} {}", what(&process));
-        job.tell(ProcessEvent::Report(JobInput::Notes(vec![note])));
-    }
-}
-
-fn obstacle(process: &Process) -> &'static str {
-    match process.state {
-        'Z' | 't' => "a tracer or a stuck thread holds it",
-        'D' => "it is stuck in the kernel, as on a file server that does not answer",
-        _ => "it has not gone yet",
+        if trouble != Trouble::IsSlow {
+            job.awaited.remove(&pid);
+            job.end_rank(pid, ExitStatus::Signal(Signal::KILL), Consumption::default());
+        }
     }
 }

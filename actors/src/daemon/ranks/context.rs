@@ -14,8 +14,6 @@ pub(super) struct RankContext {
     pub throttled: watch::Receiver<bool>,
     /// `None` unless the ranks share one description of the host.
     pub topology: Option<Rc<TopologyFile>>,
-    /// The part's processes are the runners of a task list.
-    pub has_runners: bool,
 }
 
 impl RankContext {

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use rlaunch_core::daemon::JobInput;
 use rlaunch_os as os;
-use rlaunch_wire::job::{JobSpec, Share};
+use rlaunch_wire::job::JobSpec;
 use rlaunch_wire::results::{Directories, Entry, FetchSummary, Fetched, FilePiece, FileTime};
 use tokio::sync::{mpsc, watch};
 
@@ -28,7 +28,7 @@ const PIECE_BYTES: u64 = 256 << 10;
 const PROBLEMS_TOLD: usize = 3;
 
 /// The files of one part.
-pub(super) struct Fetch {
+pub(in crate::daemon) struct Fetch {
     patterns: Vec<String>,
     /// Where the ranks have started.
     directories: BTreeSet<PathBuf>,
@@ -38,10 +38,10 @@ pub(super) struct Fetch {
 
 impl Fetch {
     /// `None` if the job neither fetches nor preloads.
-    pub fn of(spec: &JobSpec, share: &Share) -> Option<Self> {
+    pub fn of(spec: &JobSpec) -> Option<Self> {
         let needs = &spec.launch.needs;
         let has_files = needs.fetches() || needs.preload.is_some();
-        if !has_files || share.size() == 0 {
+        if !has_files {
             return None;
         }
         Some(Self { patterns: needs.fetch.clone(), directories: BTreeSet::new(), folder: None })

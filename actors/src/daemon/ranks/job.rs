@@ -11,12 +11,10 @@ use actix::prelude::*;
 use rlaunch_core::binding::Cpus;
 use rlaunch_core::daemon::{JobAction, JobInput};
 use rlaunch_core::text::ranges_of;
-use rlaunch_os::signals;
 use rlaunch_wire::Rank;
-use rlaunch_wire::job::{ExitStatus, JobSpec, Share, Signal, StartError};
+use rlaunch_wire::job::{ExitStatus, JobSpec, Share, StartError};
 use rlaunch_wire::needs::Rendezvous;
 use rlaunch_wire::pmix::PmixMessage;
-use rlaunch_wire::tasks::RunnerOrder;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
@@ -58,7 +56,6 @@ impl JobHandle {
             reporter,
             throttled: throttled.subscribe(),
             topology: share.shares_topology().then(|| preparer.topology.clone()),
-            has_runners: spec.launch.kind.has_runners(),
         };
         let preparer = preparer.clone();
         let job =
@@ -187,7 +184,7 @@ impl JobActor {
             endings: BTreeMap::new(),
             go: None,
             claims: HeldResources::default(),
-            fetch: Fetch::of(&spec, &share),
+            fetch: Fetch::of(&spec),
             fetching: None,
         };
         job.prepare(&spec, &share, ctx);
@@ -285,7 +282,7 @@ impl JobActor {
                     let _ = go.send(rendezvous);
                 }
             }
-            JobAction::Signal(signal) => self.pass_on(signal),
+            JobAction::Signal(signal) => self.request(ProcessRequest::Signal { attempt, signal }),
             JobAction::Stop(signal) => self.request(ProcessRequest::Stop { attempt, signal }),
             JobAction::BeginGrace(signal) => {
                 self.request(ProcessRequest::BeginGrace { attempt, signal })
@@ -304,15 +301,6 @@ impl JobActor {
                 let watch = self.stdin_watch.clone().run(self.context.reporter.clone());
                 ctx.spawn(fut::wrap_future(watch));
             }
-            JobAction::Batch(delivery) => {
-                self.tell_rank(
-                    delivery.rank,
-                    RankMessage::Runner(RunnerOrder::Run(delivery.batch)),
-                );
-            }
-            JobAction::RetireRunners => {
-                self.tell_all_ranks(|| RankMessage::Runner(RunnerOrder::Retire))
-            }
             JobAction::Resize(size) => self.tell_all_ranks(|| RankMessage::Resize(size)),
             JobAction::GiveUpFetch => self.give_up_fetch(ctx),
             JobAction::Pmi { rank, reply } => self.tell_rank(rank, RankMessage::Pmi(reply)),
@@ -324,18 +312,8 @@ impl JobActor {
             }
             // `JobHandle` is made for the one, and carries out the other.
             JobAction::Spawn { .. } | JobAction::Throttle(_) => {}
-        }
-    }
-
-    /// A runner is asked to pass on any signal that it could catch. The others act on the runner
-    /// itself, so that Ctrl-Z lets its task go on and starts no more.
-    fn pass_on(&self, signal: Signal) {
-        let is_for_tasks = self.context.has_runners
-            && signals::request_numbers().any(|number| number == i32::from(signal.0));
-        if is_for_tasks {
-            self.tell_all_ranks(|| RankMessage::Runner(RunnerOrder::PassOn(signal)));
-        } else {
-            self.request(ProcessRequest::Signal { attempt: self.context.reporter.id, signal });
+            // These are for a task list.
+            JobAction::RunExecutor(_) | JobAction::ToExecutor(_) | JobAction::RetireExecutor => {}
         }
     }
 

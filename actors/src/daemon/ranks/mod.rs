@@ -1,6 +1,6 @@
 //! The actors for the jobs that run on this host, and for their ranks.
 //!
-//! `job` has the actor of one part, and `rank` that of one rank or runner. The other files are the
+//! `job` has the actor of one part, and `rank` that of one rank. The other files are the
 //! futures that those actors run, one for each descriptor.
 
 mod context;
@@ -9,8 +9,8 @@ mod job;
 mod output;
 mod pmi_socket;
 mod rank;
-mod runner_channel;
 mod stdin;
 mod stdin_watch;
 
+pub(super) use self::fetch::Fetch;
 pub(super) use self::job::JobHandle;

@@ -1,11 +1,11 @@
-//! The actor for one rank or runner: its output, its input and its socket to the daemon.
+//! The actor for one rank: its output, its input and its socket to the daemon.
 
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use actix::prelude::*;
-use futures_util::future::{LocalBoxFuture, join_all};
+use futures_util::future::join_all;
 use rlaunch_core::daemon::JobInput;
 use rlaunch_core::lines::LineBuffer;
 use rlaunch_os as os;
@@ -13,17 +13,14 @@ use rlaunch_wire::Rank;
 use rlaunch_wire::job::{ExitStatus, TerminalSize};
 use rlaunch_wire::output::Stream;
 use rlaunch_wire::pmi::PmiReply;
-use rlaunch_wire::tasks::RunnerOrder;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::context::RankContext;
 use super::output::{CatchUp, OutputForwarder};
 use super::pmi_socket::PmiSocket;
-use super::runner_channel::RunnerChannel;
 use super::stdin::{SharedStdin, StdinWriter};
 use crate::async_fd::Source;
 use crate::daemon::processes::Pipes;
-use crate::frames::FrameQueue;
 
 #[derive(Message)]
 #[rtype(result = "()")]
@@ -31,7 +28,6 @@ pub(super) enum RankMessage {
     Stdin(Arc<SharedStdin>),
     Resize(TerminalSize),
     Pmi(PmiReply),
-    Runner(RunnerOrder),
     Reaped(ExitStatus),
 }
 
@@ -51,7 +47,6 @@ pub(super) struct RankActor {
     /// The master of the rank's controlling terminal.
     terminal: Option<OwnedFd>,
     pmi_replies: Option<mpsc::UnboundedSender<PmiReply>>,
-    runner_orders: Option<FrameQueue>,
     exited: watch::Sender<bool>,
     /// The status of an exit that has yet to be reported.
     status: Option<ExitStatus>,
@@ -86,7 +81,6 @@ impl RankActor {
             stdin: None,
             terminal: None,
             pmi_replies: None,
-            runner_orders: None,
             exited: watch::Sender::new(false),
             status: None,
             is_pmi_open: false,
@@ -107,7 +101,7 @@ impl RankActor {
         let Pipes { stdin, outputs, has_terminal, pmi: socket, heartbeat } = pipes;
         let rank = self.rank;
 
-        let mut readers: Vec<LocalBoxFuture<()>> = Vec::new();
+        let mut readers = Vec::new();
         for (stream, fd) in outputs {
             let forwarder = OutputForwarder {
                 rank,
@@ -122,17 +116,10 @@ impl RankActor {
             if stream == Stream::Stderr {
                 self.stderr = Some(catch_up);
             }
-            readers.push(Box::pin(forwarder.run(on_catch_up)));
+            readers.push(forwarder.run(on_catch_up));
         }
 
-        if self.context.has_runners {
-            let context = self.context.clone();
-            let (channel, orders) = RunnerChannel::new(rank, socket, heartbeat, context)?;
-            self.runner_orders = Some(orders);
-            readers.push(Box::pin(channel.run(swept.subscribe())));
-        } else {
-            self.serve_pmi(socket, ctx)?;
-        }
+        self.serve_pmi(socket, ctx)?;
 
         match stdin {
             Some(master) if has_terminal => {
@@ -219,11 +206,6 @@ impl Handler<RankMessage> for RankActor {
             RankMessage::Pmi(reply) => {
                 if let Some(replies) = &self.pmi_replies {
                     let _ = replies.send(reply);
-                }
-            }
-            RankMessage::Runner(order) => {
-                if let Some(orders) = &self.runner_orders {
-                    orders.push(order);
                 }
             }
             RankMessage::Reaped(status) => self.handle_exit(status, ctx),

@@ -45,11 +45,12 @@ fn much_output_on_both_streams_stays_with_its_task() {
 }
 
 #[test]
-fn the_output_of_a_task_that_kills_its_runner_is_not_shown_twice() {
+fn the_output_of_a_task_that_kills_its_parent_is_not_shown_twice() {
     let sandbox = Sandbox::default();
-    // More than one report's worth, so that some has left the runner.
+    // More than one report's worth, so that some has left the host.
     sandbox.script("task", "seq 100000; if mkdir once 2>/dev/null; then kill -9 $PPID; fi");
-    let run = sandbox.rlaunch("-n 1 --array 1-1 task").run().ends(0, &["1 task succeeded"]);
+    let run =
+        sandbox.rlaunch("-n 1 --array 1-1 --retries 1 task").run().ends(0, &["1 task succeeded"]);
     assert_eq!(run.stdout.lines().count(), 100_000);
 }
 
