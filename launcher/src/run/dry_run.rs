@@ -14,16 +14,19 @@ use serde_json::json;
 
 use crate::ctl::table;
 use crate::failure::Failure;
-use crate::plan::{Plan, hosts_that_are_up};
+use crate::plan::{Plan, TaskDefaults, hosts_that_are_up};
 use crate::settings::Options;
 use crate::tasks::DryRun;
 
 pub(super) fn show(plan: &Plan, options: &Options) -> Result<(), Failure> {
-    if options.tasks.has_list() { show_tasks(plan, options) } else { show_ranks(plan, options) }
+    match plan.task_defaults {
+        Some(defaults) => show_tasks(plan, defaults, options),
+        None => show_ranks(plan, options),
+    }
 }
 
-fn show_tasks(plan: &Plan, options: &Options) -> Result<(), Failure> {
-    let tasks = DryRun::new(options, &plan.request)?;
+fn show_tasks(plan: &Plan, defaults: TaskDefaults, options: &Options) -> Result<(), Failure> {
+    let tasks = DryRun::new(options, defaults, &plan.request)?;
     let mut out = BufWriter::new(io::stdout().lock());
     if options.placement.json {
         let layout = &plan.request.layout;

@@ -12,6 +12,7 @@ use super::log;
 use super::plan::open_list;
 use super::resume::History;
 use crate::failure::Failure;
+use crate::plan::TaskDefaults;
 use crate::settings::Options;
 
 /// Any slot would do, and a list that runs at all has this one.
@@ -25,8 +26,12 @@ pub struct DryRun {
 
 impl DryRun {
     /// Refuses the lists and logs that a real run would.
-    pub fn new(options: &Options, request: &JobRequest) -> Result<Self, Failure> {
-        let checked = open_list(options, request)?;
+    pub fn new(
+        options: &Options,
+        defaults: TaskDefaults,
+        request: &JobRequest,
+    ) -> Result<Self, Failure> {
+        let checked = open_list(&options.tasks, defaults, request)?;
         let mut history = History::default();
         if let Some(path) = &options.tasks.task_log {
             let mut remember = |entry| history.add_entry(entry);
