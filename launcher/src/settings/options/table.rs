@@ -238,8 +238,8 @@ options! {
         tasks: Vec<PathBuf> => Tasks("--tasks", "FILE", path);
         /// Run PROGRAM for each line, which replaces {} in ARGS or else comes last; several give every combination
         sources: Vec<ValueSource> => Each("--each", "FILE", file_source),
-        /// The same for each of these numbers
-            Array("--array", "FIRST-LAST[:STEP]", text(number_source)),
+        /// The same for each of these numbers, as in 1-100, 0-90:10 or 1,3,5-7
+            Array("--array", "NUMBERS", text(number_source)),
         /// The same for each of the words after `:::`
             Words(DIALECT_ONLY, "WORD", word_source);
         /// Split each line into the columns {1}, {2} and so on; \t is a tab
