@@ -193,17 +193,17 @@ impl OutputWriter<'_> {
             say(&cause.explain());
         }
         if self.transcript.has_summary {
-            say(&summary::render(status));
+            say(&summary::render(status, None));
         }
 
         // The user has not asked for this file, and may have moved the folder.
         if let Some(folder) = &status.output_dir
-            && let Err(failure) = result_file::write(&Path::new(folder).join(OUTCOME), status)
+            && let Err(failure) = result_file::write(&Path::new(folder).join(OUTCOME), status, None)
         {
             failure.report();
         }
         match &self.transcript.result_file {
-            Some(path) => result_file::write(path.as_ref(), status),
+            Some(path) => result_file::write(path.as_ref(), status, None),
             None => Ok(()),
         }
     }

@@ -91,7 +91,7 @@ impl TaskRun {
                     assert_eq!(bytes, LINE, "tasks: output is cut in the wrong place");
                     *self.output.entry(task).or_default() += 1;
                 }
-                FarmEvent::TryDiscarded(task) => {
+                FarmEvent::TryDiscarded { task, .. } => {
                     self.output.remove(&task);
                 }
                 FarmEvent::Leftovers(_) | FarmEvent::Began { .. } => {}

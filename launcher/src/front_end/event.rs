@@ -5,13 +5,14 @@ use std::io;
 use rlaunch_wire::client::{JobStatus, Outcome};
 
 use crate::failure::Failure;
+use crate::transcript::summary::TaskUsage;
 
 pub(super) enum FrontEndEvent {
     Signal(i32),
     Cancelled,
     Status(Box<JobStatus>),
     Done(Outcome),
-    AllWritten { is_stderr_tail_in_view: bool },
+    AllWritten { is_stderr_tail_in_view: bool, task_usage: Option<TaskUsage> },
     WriteFailed(io::Error),
     StdinFailed(Failure),
 }

@@ -32,6 +32,7 @@ use self::writer::Writer;
 use crate::connection::{Control, HeadConnection};
 use crate::failure::{Failure, start_thread};
 use crate::transcript::directory::OutputDirectory;
+use crate::transcript::summary::TaskUsage;
 use crate::transcript::{Output, fetched, left_files, result_file, summary};
 use crate::verbosity;
 
@@ -54,7 +55,8 @@ pub fn follow(
         .inspect_err(|Failure(why)| {
             control.send(JobControl::Stop { signal: Signal::KILL, outcome: why.clone() });
         })?;
-    let mut front_end = FrontEnd { control, writer, status: None, ending: Ending::default() };
+    let mut front_end =
+        FrontEnd { control, writer, status: None, task_usage: None, ending: Ending::default() };
     front_end.wait(&happened);
 
     terminal::restore();
@@ -141,6 +143,7 @@ struct FrontEnd {
     control: Control,
     writer: Writer,
     status: Option<JobStatus>,
+    task_usage: Option<TaskUsage>,
     ending: Ending,
 }
 
@@ -164,7 +167,8 @@ impl FrontEnd {
             FrontEndEvent::Cancelled => self.ending.hear_cancelled(),
             FrontEndEvent::Status(status) => self.status = Some(*status),
             FrontEndEvent::Done(outcome) => self.ending.hear_outcome(outcome),
-            FrontEndEvent::AllWritten { is_stderr_tail_in_view } => {
+            FrontEndEvent::AllWritten { is_stderr_tail_in_view, task_usage } => {
+                self.task_usage = task_usage;
                 self.ending.settle_output();
                 // The head's message would repeat the end of the rank's stderr.
                 if is_stderr_tail_in_view && let Some(cause) = self.cause() {
@@ -243,7 +247,7 @@ impl FrontEnd {
     /// Says how the job has ended, and writes its result file.
     fn conclude(self, transcript: &Transcript) -> Result<(), Failure> {
         let has_rank_failed = self.cause().is_some_and(|cause| cause.rank.is_some());
-        let Self { writer, status, ending, .. } = self;
+        let Self { writer, status, task_usage, ending, .. } = self;
         let mut outcome = ending.into_outcome();
         if let Some(status) = &status {
             outcome = front_end_outcome(status, outcome);
@@ -256,15 +260,18 @@ impl FrontEnd {
         }
 
         if let Some(status) = status {
-            let status = result_file::concluded(status, &outcome);
+            let mut status = result_file::concluded(status, &outcome);
+            if let Some(usage) = &task_usage {
+                usage.complete(&mut status);
+            }
             if let Some(places) = left_files::render(&status) {
                 writer.say_last(&places, READER_PATIENCE);
             }
             if transcript.has_summary {
-                writer.say_last(&summary::render(&status), READER_PATIENCE);
+                writer.say_last(&summary::render(&status, task_usage.as_ref()), READER_PATIENCE);
             }
             if let Some(path) = &transcript.result_file {
-                result_file::write(path.as_ref(), &status)?;
+                result_file::write(path.as_ref(), &status, task_usage.as_ref())?;
             }
         }
         Failure::check(Outcome { message: None, ..outcome })

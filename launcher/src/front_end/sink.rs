@@ -8,6 +8,8 @@ use std::sync::mpsc::Sender;
 
 use rlaunch_wire::client::Reply;
 
+use crate::transcript::summary::TaskUsage;
+
 pub trait Sink: Send {
     fn show(&mut self, reply: &Reply) -> io::Result<()>;
 
@@ -17,6 +19,11 @@ pub trait Sink: Send {
     /// Whether the end of the failed rank's stderr is on the user's screen.
     fn is_stderr_tail_in_view(&mut self) -> bool {
         false
+    }
+
+    /// `None` unless the job is a task list.
+    fn task_usage(&self) -> Option<TaskUsage> {
+        None
     }
 }
 

@@ -119,7 +119,10 @@ fn write_all(
             Reply::Output { item, .. } => bytes += item.payload_bytes(),
             Reply::Done(_) if !shared.discarding.load(Relaxed) => {
                 let is_stderr_tail_in_view = sink.is_stderr_tail_in_view();
-                return events.send(FrontEndEvent::AllWritten { is_stderr_tail_in_view }).ok();
+                let task_usage = sink.task_usage();
+                return events
+                    .send(FrontEndEvent::AllWritten { is_stderr_tail_in_view, task_usage })
+                    .ok();
             }
             _ => {}
         }

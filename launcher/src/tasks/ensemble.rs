@@ -12,7 +12,7 @@ use rlaunch_wire::exit;
 use rlaunch_wire::job::{JobRequest, Signal};
 use rlaunch_wire::tasks::{Task, TaskNeeds, TaskNumber};
 
-use super::spools::Spools;
+use super::results::Results;
 use super::task_job::{JobNews, TaskJob};
 use crate::connection::{Control, HeadConnection};
 use crate::failure::{Failure, start_thread};
@@ -62,9 +62,9 @@ impl Ensemble {
     }
 
     /// Takes all the news that its jobs have sent.
-    pub fn advance(&mut self, farm: &mut Farm, spools: &mut Spools) -> io::Result<()> {
+    pub fn advance(&mut self, farm: &mut Farm, results: &mut Results) -> io::Result<()> {
         while let Ok((task, news)) = self.news.try_recv() {
-            self.handle(task, news, farm, spools)?;
+            self.handle(task, news, farm, results)?;
         }
         Ok(())
     }
@@ -89,12 +89,12 @@ impl Ensemble {
     }
 
     /// Stops the jobs and waits for their ends, so that a resume finds none of them running.
-    pub fn await_jobs(&mut self, farm: &mut Farm, spools: &mut Spools) -> io::Result<()> {
+    pub fn await_jobs(&mut self, farm: &mut Farm, results: &mut Results) -> io::Result<()> {
         self.stop();
         while !self.running.is_empty()
             && let Ok((task, news)) = self.news.recv()
         {
-            self.handle(task, news, farm, spools)?;
+            self.handle(task, news, farm, results)?;
         }
         Ok(())
     }
@@ -141,12 +141,12 @@ impl Ensemble {
         task: TaskNumber,
         news: JobNews,
         farm: &mut Farm,
-        spools: &mut Spools,
+        results: &mut Results,
     ) -> io::Result<()> {
         match news {
-            JobNews::Output { stream, bytes } => spools.append(task, stream, &bytes)?,
+            JobNews::Began { first_host } => results.begin_try(task, &first_host)?,
+            JobNews::Output { stream, bytes } => results.append(task, stream, &bytes)?,
             JobNews::Leftovers(notice) => farm.tell_of_leftovers(task, notice.hosts, notice.news),
-            JobNews::Restarted => spools.discard(task),
             JobNews::Ended { first_host, end } => {
                 // A job that was stopped has not failed by itself, and stays unfinished.
                 let counts = end.is_success() || !self.is_stopping;

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rlaunch_core::farm::{Farm, FarmEvent, Finished, Halt};
+use rlaunch_core::farm::{Farm, FarmEvent, Finished};
 use rlaunch_os as os;
 use rlaunch_wire::client::{JobControl, Outcome, Reply};
 use rlaunch_wire::exit;
@@ -17,13 +17,13 @@ use super::feed::Feed;
 use super::list::{List, Step};
 use super::log;
 use super::plan::TaskList;
-use super::report::Report;
+use super::report::{Report, describe_failure};
 use super::results::Results;
-use super::spools::Spools;
 use crate::connection::Control;
 use crate::failure::{Failure, start_thread};
 use crate::front_end::sink::{Sink, Waker};
 use crate::transcript::Output;
+use crate::transcript::summary::TaskUsage;
 
 /// How often the terminal and the head hear of progress.
 const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
@@ -37,7 +37,6 @@ pub struct ListRun {
     /// Whether the head has ever given the list a slot.
     has_had_slots: bool,
     ensemble: Option<Ensemble>,
-    spools: Spools,
     report: Report,
     results: Results,
     control: Control,
@@ -63,11 +62,7 @@ impl ListRun {
         let mut farm = Farm::new(plan.rules);
         farm.tally.total = plan.total;
 
-        let mut log = plan.log;
-        if let Some(log) = &mut log {
-            log.start_syncing()?;
-        }
-        let results = Results::new(output, log)?;
+        let results = Results::start(output, plan.log, plan.keeps_order, waker.clone())?;
         let feed = Feed::start(plan.steps, waker.clone())?;
         wake_for_progress(waker.clone())?;
 
@@ -80,7 +75,6 @@ impl ListRun {
             ensemble: plan
                 .template
                 .map(|template| Ensemble::new(dvm, template, control.clone(), waker)),
-            spools: if plan.keeps_order { Spools::in_list_order() } else { Spools::default() },
             report: Report::new(),
             results,
             control,
@@ -103,7 +97,7 @@ impl ListRun {
                     if let Some(pattern) = pattern {
                         self.patterns.insert(task.number, pattern);
                     }
-                    self.spools.expect(task.number);
+                    self.results.expect(task.number);
                     self.farm.add(task);
                 }
                 Step::Barrier => self.farm.add_barrier(),
@@ -129,11 +123,16 @@ impl ListRun {
         while let Some(event) = self.farm.poll_event() {
             match event {
                 FarmEvent::Tell(control) => self.control.send(control),
+                FarmEvent::Began { task, host } => self.results.begin_try(task, &host)?,
                 FarmEvent::Output { task, stream, bytes } => {
-                    self.spools.append(task, stream, &bytes)?
+                    self.results.append(task, stream, &bytes)?
                 }
-                FarmEvent::Began { .. } => {}
-                FarmEvent::TryDiscarded(task) => self.spools.discard(task),
+                FarmEvent::TryDiscarded { task, needs, end } => {
+                    if let Some(end) = end {
+                        self.report.add_try(task, end);
+                    }
+                    self.results.discard_try(task, end.map(|end| describe_failure(end, needs)))?;
+                }
                 FarmEvent::Leftovers(notice) => {
                     self.results.output.show(&Reply::Leftovers(notice))?
                 }
@@ -146,15 +145,16 @@ impl ListRun {
     fn record(&mut self, finished: Finished) -> io::Result<()> {
         let number = finished.task.number;
         let command = self.list.command(&finished.task.arguments);
+        self.report.add_try(number, finished.end);
         if !finished.end.is_success() {
-            self.report.add_failure(&finished, &command);
+            self.report.add_failure(&finished, &command, self.results.stderr_file(number));
         }
         let pattern = self.patterns.remove(&number);
-        let line = match self.results.log {
+        let line = match self.results.log_path() {
             Some(_) => log::line(&finished, command, pattern),
             None => Vec::new(),
         };
-        self.spools.finish(number, &finished.host, &line, &mut self.results)
+        self.results.finish(number, &line)
     }
 
     fn show_progress(&mut self) -> io::Result<()> {
@@ -176,22 +176,13 @@ impl ListRun {
     }
 
     fn summary(&self) -> String {
-        let log_path = self.results.log.as_ref().map(|log| log.path.as_path());
-        let tally = self.farm.tally;
-        let summary = self.report.summary(tally, log_path);
-        match self.farm.halt().filter(|_| tally.total != Some(tally.done())) {
-            Some(Halt::Failures) => {
-                format!("no more tasks were started, for --halt-after\n{summary}")
-            }
-            Some(Halt::Barrier) => format!(
-                "the tasks below a barrier were not started, since one above it has not succeeded\n{summary}"
-            ),
-            None => summary,
-        }
+        let unfinished = self.results.unfinished();
+        self.report.summary(self.farm.tally, unfinished, self.farm.halt(), self.results.log_path())
     }
 
     /// Tells the head that all tasks have finished, and how the job is to end.
     fn finish(&mut self) -> io::Result<()> {
+        self.results.close()?;
         self.tell_tally();
         self.results.output.show(&Reply::Progress(None))?;
 
@@ -214,14 +205,11 @@ impl ListRun {
     /// Writes down all that has finished, now that the job has ended with this outcome.
     fn close(&mut self, outcome: &Outcome) -> io::Result<()> {
         if let Some(ensemble) = &mut self.ensemble {
-            ensemble.await_jobs(&mut self.farm, &mut self.spools)?;
+            ensemble.await_jobs(&mut self.farm, &mut self.results)?;
         }
         self.carry_out_events()?;
-        self.spools.release_all(&mut self.results)?;
-        self.results.commit()?;
-        if let Some(log) = &self.results.log {
-            log.sync()?;
-        }
+        self.results.close()?;
+        self.results.tell_of_last_failures()?;
 
         let has_begun = self.outcome.is_some() || self.has_had_slots;
         let has_summary = outcome.message.is_some() && self.outcome.as_ref() == Some(outcome);
@@ -256,7 +244,7 @@ impl Sink for ListRun {
 
     fn catch_up(&mut self) -> io::Result<()> {
         if let Some(ensemble) = &mut self.ensemble {
-            ensemble.advance(&mut self.farm, &mut self.spools)?;
+            ensemble.advance(&mut self.farm, &mut self.results)?;
         }
         self.read_list();
         if self.ensemble.is_none() {
@@ -277,6 +265,10 @@ impl Sink for ListRun {
             }
         }
         self.results.output.catch_up()
+    }
+
+    fn task_usage(&self) -> Option<TaskUsage> {
+        Some(self.report.usage(self.farm.tally, self.results.tries_begun()))
     }
 }
 

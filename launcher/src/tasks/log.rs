@@ -34,10 +34,17 @@ pub(super) struct Entry {
     tries: u32,
     started: String,
     seconds: f64,
+    /// Release 0.2.0 wrote neither of these.
+    #[serde(default)]
+    cpu_seconds: f64,
+    #[serde(default)]
+    max_rss_bytes: u64,
 }
 
 pub(super) struct TaskLog {
     pub path: PathBuf,
+    /// An earlier run has made the log, though it may have ended before any task did.
+    pub is_continued: bool,
     file: File,
     unwritten: Vec<u8>,
     /// Asks the thread in the background for a sync.
@@ -48,6 +55,7 @@ impl TaskLog {
     /// Shows `earlier` each entry that the log has. Without `earlier`, the log must be empty.
     pub fn open(path: &Path, earlier: Option<&mut dyn FnMut(Entry)>) -> Result<Self, Failure> {
         let unusable = |error| refuse(path, &describe(&error));
+        let is_continued = earlier.is_some() && path.exists();
         let file =
             File::options().read(true).append(true).create(true).open(path).map_err(unusable)?;
         if !file.metadata().map_err(unusable)?.is_file() {
@@ -65,7 +73,7 @@ impl TaskLog {
             Ending::CutAt(length) => file.set_len(length).map_err(unusable)?,
             Ending::LacksNewline => (&file).write_all(b"\n").map_err(unusable)?,
         }
-        Ok(Self { path: path.into(), file, unwritten: Vec::new(), syncs: None })
+        Ok(Self { path: path.into(), is_continued, file, unwritten: Vec::new(), syncs: None })
     }
 
     /// Syncs in the background from now on, so that a slow disk holds no task up.
@@ -85,9 +93,8 @@ impl TaskLog {
     }
 
     /// Takes what [`line`] has made, and holds it until [`Self::flush`].
-    pub fn add(&mut self, mut line: impl Read) -> io::Result<()> {
-        line.read_to_end(&mut self.unwritten)?;
-        Ok(())
+    pub fn add(&mut self, lines: &[u8]) {
+        self.unwritten.extend_from_slice(lines);
     }
 
     pub fn is_flush_due(&self) -> bool {
@@ -149,6 +156,8 @@ pub(super) fn line(finished: &Finished, command: String, pattern: Option<String>
         tries: *tries,
         started: humantime::format_rfc3339_millis(end.started).to_string(),
         seconds: end.time.as_micros() as f64 / 1e6,
+        cpu_seconds: end.consumption.cpu_time.as_micros() as f64 / 1e6,
+        max_rss_bytes: end.consumption.max_rss_bytes,
     };
     let mut line = serde_json::to_vec(&entry).expect("it has only strings and numbers");
     line.push(b'\n');
@@ -242,7 +251,7 @@ fn begins_as_entry(text: &[u8]) -> bool {
     }
 }
 
-/// An entry ends in its seconds, and JSON has no control characters.
+/// An entry ends in a number, and JSON has no control characters.
 fn is_end_of_entry(text: &[u8]) -> bool {
     matches!(text, [b'}'] | [.., b'0'..=b'9', b'}']) && text.iter().all(|&byte| byte >= b' ')
 }

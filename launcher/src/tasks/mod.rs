@@ -4,21 +4,26 @@
 //! - `reading` cuts the list into items, and `list` and `resume` make tasks of those. `feed` reads
 //!   ahead on a thread, and `dry_run` only shows them.
 //! - `list_run` drives the core's farm. `ensemble` and `task_job` run tasks that are jobs.
-//! - `spools` holds each task's output until `results` writes it down, and then `log` gets its line.
+//! - `results` takes tasks' output. What tasks share waits in `spools`, and then in `order` for its turn.
+//! - `commit` writes a finished task down, and gives `log` its line once `syncer` has its files on the disk.
 
+mod commit;
 mod dry_run;
 mod ensemble;
 mod feed;
 mod list;
 mod list_run;
 mod log;
+mod order;
 mod plan;
 mod reading;
 mod report;
 mod results;
 mod resume;
 mod spools;
+mod syncer;
 mod task_job;
+mod try_output;
 
 pub use self::dry_run::DryRun;
 pub use self::list_run::ListRun;

@@ -1,174 +1,175 @@
-//! Holds each task's output until the task has finished, or until its turn.
+//! Holds a stream of a task's output until the task has finished.
 //!
-//! A task's line for the log is held with its output, so the log never has a task whose output is missing.
+//! All spools share one temporary file, since more tasks may run than there are descriptors.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use rlaunch_wire::output::Stream;
-use rlaunch_wire::tasks::TaskNumber;
-use tempfile::SpooledTempFile;
-
-use super::results::Results;
-use crate::transcript::directory::STREAMS;
-use crate::transcript::files::naming;
-
-/// More of one stream goes to a temporary file.
+/// A spool goes to the file whenever it has this much in memory.
 const MEMORY_BYTES: usize = 32 << 10;
+/// A spool takes this much of the file at a time. What it leaves unwritten takes no room on the disk.
+const BLOCK_BYTES: u64 = 1 << 20;
 
+/// A clone keeps the bytes so far, whatever becomes of the original.
+#[derive(Clone, Default)]
+pub(super) struct Spool {
+    /// All but the last are full.
+    blocks: Vec<Arc<Block>>,
+    stored_bytes: u64,
+    /// What comes after the blocks.
+    recent: Vec<u8>,
+}
+
+/// The temporary file exists only while a spool has a block of it.
 #[derive(Default)]
-pub(super) struct Spools {
-    running: HashMap<(TaskNumber, Stream), SpooledTempFile>,
-    /// Under `--keep-order`.
-    order: Option<TaskOrder>,
+pub(super) struct SpoolSpace {
+    store: Weak<Store>,
+    /// How many blocks the file has.
+    blocks: u64,
 }
 
-/// One slow task may hold up any number of others, so all of those share one file.
-#[derive(Default)]
-struct TaskOrder {
-    /// Where in the list each unfinished task is. After an edit, its number does not tell.
-    turns: HashMap<TaskNumber, u64>,
-    next_turn: u64,
-    unfinished_turns: BTreeSet<u64>,
-    /// The finished tasks that wait for an earlier one, by their turns.
-    held: BTreeMap<u64, HeldTask>,
-    file: Option<File>,
+struct Store {
+    file: File,
+    free_offsets: Mutex<Vec<u64>>,
 }
 
-/// From `start` on, the file has these four things one after another.
-struct HeldTask {
-    number: TaskNumber,
-    start: u64,
-    host_bytes: u64,
-    stream_bytes: [u64; 2],
-    line_bytes: u64,
+struct Block {
+    store: Arc<Store>,
+    offset: u64,
 }
 
-impl Spools {
-    /// For `--keep-order`.
-    pub fn in_list_order() -> Self {
-        Self { running: HashMap::new(), order: Some(TaskOrder::default()) }
+pub(super) struct SpoolReader {
+    spool: Spool,
+    position: u64,
+}
+
+impl Spool {
+    pub fn len(&self) -> u64 {
+        self.stored_bytes + self.recent.len() as u64
     }
 
-    /// Call it for each task, in the list's order.
-    pub fn expect(&mut self, task: TaskNumber) {
-        if let Some(order) = &mut self.order {
-            order.turns.insert(task, order.next_turn);
-            order.unfinished_turns.insert(order.next_turn);
-            order.next_turn += 1;
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn append(&mut self, bytes: &[u8], space: &mut SpoolSpace) -> io::Result<()> {
+        if self.recent.len() + bytes.len() < MEMORY_BYTES {
+            self.recent.extend_from_slice(bytes);
+            return Ok(());
         }
+        let recent = std::mem::take(&mut self.recent);
+        self.store(&recent, space)?;
+        self.store(bytes, space)
     }
 
-    pub fn append(&mut self, task: TaskNumber, stream: Stream, bytes: &[u8]) -> io::Result<()> {
-        let spool = self
-            .running
-            .entry((task, stream))
-            .or_insert_with(|| SpooledTempFile::new(MEMORY_BYTES));
-        spool.write_all(bytes).map_err(in_temp_dir)
+    pub fn into_reader(self) -> SpoolReader {
+        SpoolReader { spool: self, position: 0 }
     }
 
-    pub fn discard(&mut self, task: TaskNumber) {
-        for stream in STREAMS {
-            self.running.remove(&(task, stream));
-        }
+    /// Reads only the last `bytes`.
+    pub fn into_tail(self, bytes: u64) -> SpoolReader {
+        SpoolReader { position: self.len().saturating_sub(bytes), spool: self }
     }
 
-    /// Gives the task to `results`, now or when its turn comes. `line` is for the log.
-    pub fn finish(
-        &mut self,
-        task: TaskNumber,
-        host: &str,
-        line: &[u8],
-        results: &mut Results,
-    ) -> io::Result<()> {
-        let mut spools = STREAMS.map(|stream| self.running.remove(&(task, stream)));
-        for spool in spools.iter_mut().flatten() {
-            spool.rewind()?;
-        }
-        if let Some(order) = &mut self.order
-            && let Some(turn) = order.turns.remove(&task)
-        {
-            order.unfinished_turns.remove(&turn);
-            if order.first_unfinished_turn() < turn {
-                let held = order.store(task, host, spools, line).map_err(in_temp_dir)?;
-                order.held.insert(turn, held);
-                return Ok(());
+    fn store(&mut self, mut bytes: &[u8], space: &mut SpoolSpace) -> io::Result<()> {
+        while !bytes.is_empty() {
+            let index = (self.stored_bytes / BLOCK_BYTES) as usize;
+            if index == self.blocks.len() {
+                self.blocks.push(Arc::new(space.take_block()?));
             }
-        }
-
-        results.begin_task(task, host)?;
-        for (stream, spool) in STREAMS.into_iter().zip(spools) {
-            if let Some(spool) = spool {
-                results.write(task, stream, spool)?;
-            }
-        }
-        results.end_task(line)?;
-        if let Some(order) = &mut self.order {
-            order.release(results)?;
+            let block = &self.blocks[index];
+            let used = self.stored_bytes % BLOCK_BYTES;
+            let (fitting, rest) = bytes.split_at(bytes.len().min((BLOCK_BYTES - used) as usize));
+            block.store.file.write_all_at(fitting, block.offset + used)?;
+            self.stored_bytes += fitting.len() as u64;
+            bytes = rest;
         }
         Ok(())
     }
+}
 
-    /// Gives up on the order of a list that ends early, so that a resume need not run the held tasks.
-    pub fn release_all(&mut self, results: &mut Results) -> io::Result<()> {
-        let Some(order) = &mut self.order else { return Ok(()) };
-        order.unfinished_turns.clear();
-        order.release(results)
+impl SpoolSpace {
+    fn take_block(&mut self) -> io::Result<Block> {
+        let store = match self.store.upgrade() {
+            Some(store) => store,
+            None => {
+                let file = tempfile::tempfile()?;
+                let store = Arc::new(Store { file, free_offsets: Mutex::default() });
+                *self = Self { store: Arc::downgrade(&store), blocks: 0 };
+                store
+            }
+        };
+        let free = store.free_offsets.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        if let Some(offset) = free {
+            return Ok(Block { store, offset });
+        }
+        let offset = self.blocks * BLOCK_BYTES;
+        self.blocks += 1;
+        Ok(Block { store, offset })
     }
 }
 
-impl TaskOrder {
-    fn first_unfinished_turn(&self) -> u64 {
-        self.unfinished_turns.first().copied().unwrap_or(u64::MAX)
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.store.free_offsets.lock().unwrap_or_else(PoisonError::into_inner).push(self.offset);
     }
+}
 
-    fn store(
-        &mut self,
-        number: TaskNumber,
-        host: &str,
-        spools: [Option<SpooledTempFile>; 2],
-        line: &[u8],
-    ) -> io::Result<HeldTask> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            None => self.file.insert(tempfile::tempfile()?),
+impl Read for SpoolReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Spool { blocks, stored_bytes, recent } = &self.spool;
+        let length = if self.position < *stored_bytes {
+            let block = &blocks[(self.position / BLOCK_BYTES) as usize];
+            let passed = self.position % BLOCK_BYTES;
+            let left = (BLOCK_BYTES - passed).min(stored_bytes - self.position);
+            let length = buffer.len().min(left as usize);
+            block.store.file.read_exact_at(&mut buffer[..length], block.offset + passed)?;
+            length
+        } else {
+            let mut rest = &recent[(self.position - stored_bytes) as usize..];
+            rest.read(buffer)?
         };
-        let start = file.seek(SeekFrom::End(0))?;
-        file.write_all(host.as_bytes())?;
-        let mut stream_bytes = [0; 2];
-        for (bytes, spool) in stream_bytes.iter_mut().zip(spools) {
-            if let Some(mut spool) = spool {
-                *bytes = io::copy(&mut spool, file)?;
-            }
-        }
-        file.write_all(line)?;
-        let host_bytes = host.len() as u64;
-        Ok(HeldTask { number, start, host_bytes, stream_bytes, line_bytes: line.len() as u64 })
+        self.position += length as u64;
+        Ok(length)
     }
+}
 
-    /// Gives `results` the held tasks whose turn has come.
-    fn release(&mut self, results: &mut Results) -> io::Result<()> {
-        let Some(mut file) = self.file.as_ref() else { return Ok(()) };
-        let next = self.first_unfinished_turn();
-        for (_, task) in self.held.extract_if(..next, |_, _| true) {
-            file.seek(SeekFrom::Start(task.start))?;
-            let host = io::read_to_string(file.take(task.host_bytes))?;
-            results.begin_task(task.number, &host)?;
-            for (stream, bytes) in STREAMS.into_iter().zip(task.stream_bytes) {
-                if bytes > 0 {
-                    results.write(task.number, stream, file.take(bytes))?;
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 24, ..Default::default() })]
+
+        #[test]
+        fn spools_that_share_the_file_give_back_their_own_bytes(
+            steps in vec((0..3usize, prop_oneof![0..20_000usize, 0..900_000usize], 0..5), 0..20),
+        ) {
+            let mut space = SpoolSpace::default();
+            let mut spools: [(Spool, Vec<u8>); 3] = Default::default();
+            let mut clones = Vec::new();
+            for (byte, (which, length, fate)) in (1..).zip(steps) {
+                let (spool, expected) = &mut spools[which];
+                let bytes = vec![byte; length];
+                spool.append(&bytes, &mut space).unwrap();
+                expected.extend_from_slice(&bytes);
+                match fate {
+                    0 => spools[which] = Default::default(),
+                    1 => clones.push(spools[which].clone()),
+                    _ => {}
                 }
             }
-            results.end_task(file.take(task.line_bytes))?;
+            for (spool, expected) in spools.into_iter().chain(clones) {
+                let mut found = Vec::new();
+                spool.into_reader().read_to_end(&mut found).unwrap();
+                prop_assert!(found == expected);
+            }
         }
-        if self.held.is_empty() {
-            self.file = None;
-        }
-        Ok(())
     }
-}
-
-fn in_temp_dir(error: io::Error) -> io::Error {
-    naming(&std::env::temp_dir(), &error)
 }

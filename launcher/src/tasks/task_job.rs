@@ -19,13 +19,15 @@ use crate::transcript::left_files;
 use crate::verbosity;
 
 pub(super) enum JobNews {
+    /// An attempt of the job has begun. This comes before any output, even if the job never starts.
+    Began {
+        first_host: String,
+    },
     Output {
         stream: Stream,
         bytes: Bytes,
     },
     Leftovers(LeftoverNotice),
-    /// The head has started the job again, so its output so far counts for nothing.
-    Restarted,
     Ended {
         /// The host of rank 0. It is empty if the job never started.
         first_host: String,
@@ -43,11 +45,21 @@ pub(super) struct TaskJob {
     /// When the current attempt began, by the date and by the monotonic clock.
     started: SystemTime,
     began: Instant,
+    /// rlaunch's messages wait here until [`JobNews::Began`] has been told, and then it is `None`.
+    early_messages: Option<String>,
 }
 
 impl TaskJob {
     pub fn new(task: TaskNumber, news: SyncSender<(TaskNumber, JobNews)>, waker: Waker) -> Self {
-        Self { task, news, waker, status: None, started: SystemTime::now(), began: Instant::now() }
+        Self {
+            task,
+            news,
+            waker,
+            status: None,
+            started: SystemTime::now(),
+            began: Instant::now(),
+            early_messages: Some(String::new()),
+        }
     }
 
     pub fn follow(mut self, mut connection: HeadConnection) -> Option<()> {
@@ -78,15 +90,26 @@ impl TaskJob {
         if status.attempt > last_attempt {
             self.started = SystemTime::now();
             self.began = Instant::now();
-            if last_attempt.is_some() {
-                self.tell(JobNews::Restarted)?;
-            }
+            self.begin(status.first_host.clone().unwrap_or_default())?;
         }
         self.status = Some(status);
         Some(())
     }
 
+    fn begin(&mut self, first_host: String) -> Option<()> {
+        self.tell(JobNews::Began { first_host })?;
+        match self.early_messages.take() {
+            Some(text) if !text.is_empty() => {
+                self.tell(JobNews::Output { stream: Stream::Stderr, bytes: text.into() })
+            }
+            _ => Some(()),
+        }
+    }
+
     fn end(&mut self, outcome: Outcome) -> Option<()> {
+        if self.early_messages.is_some() {
+            self.begin(String::new())?;
+        }
         let mut why = outcome.message;
         let mut first_host = String::new();
         let mut consumption = Consumption::default();
@@ -111,7 +134,11 @@ impl TaskJob {
     }
 
     /// rlaunch's messages about the job go into the task's stderr.
-    fn say(&self, message: &str) -> Option<()> {
+    fn say(&mut self, message: &str) -> Option<()> {
+        if let Some(early_messages) = &mut self.early_messages {
+            *early_messages += &format_message(message);
+            return Some(());
+        }
         self.tell(JobNews::Output { stream: Stream::Stderr, bytes: format_message(message).into() })
     }
 

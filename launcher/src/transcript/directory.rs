@@ -39,7 +39,7 @@ pub fn files(directory: &Path, ranks: Range<Rank>) -> impl Iterator<Item = (Stre
     ranks.flat_map(|rank| files_of(directory, rank))
 }
 
-pub(super) fn files_of(directory: &Path, rank: Rank) -> [(Stream, PathBuf); 2] {
+fn files_of(directory: &Path, rank: Rank) -> [(Stream, PathBuf); 2] {
     STREAMS.map(|stream| (stream, file(directory, rank, stream)))
 }
 

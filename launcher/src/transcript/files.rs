@@ -54,10 +54,8 @@ impl OpenFiles {
             if open.first_length.is_some() {
                 open.file.sync_data().map_err(|error| naming(path, &error))?;
             }
-            if open.first_length == Some(0)
-                && let Some(directory) = path.parent()
-            {
-                directories.insert(directory);
+            if open.first_length == Some(0) {
+                directories.extend(path.ancestors().skip(1));
             }
         }
         for directory in directories {
@@ -71,6 +69,13 @@ impl OpenFiles {
             open.close(&path)?;
         }
         Ok(())
+    }
+
+    pub(super) fn close_one(&mut self, path: &Path) -> io::Result<()> {
+        match self.by_path.remove(path) {
+            Some(open) => open.close(path),
+            None => Ok(()),
+        }
     }
 
     /// Takes back what has been appended to the open files, unless another program has added more.
@@ -117,12 +122,6 @@ pub(super) fn set_aside(path: &Path) -> io::Result<()> {
     let mut names = (1..).map(|number| path.with_added_extension(number.to_string()));
     let free = names.find(|name| name.symlink_metadata().is_err()).unwrap_or_default();
     fs::rename(path, free).map_err(|error| naming(path, &error))
-}
-
-/// Sets a file aside, if it has any output of an earlier run.
-pub(super) fn keep_earlier(path: &Path) -> io::Result<()> {
-    let has_output = path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
-    if has_output { set_aside(path) } else { Ok(()) }
 }
 
 /// The error, with the path that it is about.

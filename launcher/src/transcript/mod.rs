@@ -9,6 +9,7 @@ pub mod files;
 pub mod left_files;
 pub mod result_file;
 pub mod summary;
+pub mod task_files;
 
 mod bookmark;
 mod label;

@@ -79,22 +79,23 @@ impl Output {
         self.narrator.follow(job);
     }
 
-    /// Writes the whole of one stream of a task that has finished.
-    pub fn write_task(
+    /// Writes the whole of one stream of a finished task to the places that tasks share. Returns its length.
+    pub fn write_shared(
         &mut self,
         task: TaskNumber,
         stream: Stream,
         mut source: impl Read,
-    ) -> io::Result<()> {
+    ) -> io::Result<usize> {
+        let mut length = 0;
         loop {
             let mut bytes = Vec::new();
             source.by_ref().take(TASK_PIECE_BYTES).read_to_end(&mut bytes)?;
             if bytes.is_empty() {
-                self.printer.end_task_stream(task, stream);
-                return Ok(());
+                return Ok(length);
             }
+            length += bytes.len();
             self.progress.show(None);
-            self.printer.write(&Chunk { rank: task, stream, bytes: bytes.into() })?;
+            self.printer.write_shared(&Chunk { rank: task, stream, bytes: bytes.into() })?;
         }
     }
 

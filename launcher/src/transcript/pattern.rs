@@ -1,5 +1,8 @@
 //! Fills in the patterns of labels and file names. `wire/src/transcript.rs` lists their fields.
 
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use rlaunch_wire::Rank;
@@ -38,6 +41,10 @@ impl Origin {
         filled
     }
 
+    pub fn path(&self, pattern: &OsStr, rank: Rank, stream: Stream) -> PathBuf {
+        OsString::from_vec(self.fill(pattern.as_bytes(), rank, stream)).into()
+    }
+
     fn field(&self, letter: u8, rank: Rank, stream: Stream) -> Option<String> {
         let value = match letter {
             b'r' => rank.to_string(),
@@ -65,11 +72,19 @@ impl Origin {
     }
 }
 
-/// Whether no two ranks share the file that the pattern names.
-pub(super) fn names_rank(pattern: &[u8]) -> bool {
+/// Whether no two tasks share the file that the pattern names.
+pub(super) fn names_task(pattern: &[u8]) -> bool {
+    has_any_field(pattern, b"rRlw")
+}
+
+pub(super) fn names_attempt(pattern: &[u8]) -> bool {
+    has_any_field(pattern, b"a")
+}
+
+fn has_any_field(pattern: &[u8], letters: &[u8]) -> bool {
     let mut bytes = pattern.iter();
     while let Some(byte) = bytes.next() {
-        if *byte == b'%' && matches!(bytes.next(), Some(b'r' | b'R')) {
+        if *byte == b'%' && bytes.next().is_some_and(|letter| letters.contains(letter)) {
             return true;
         }
     }

@@ -1,12 +1,14 @@
 //! Sends what ranks have printed to where the user wants it: our own streams, or files.
 
+mod tasks;
+
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -14,14 +16,13 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rlaunch_wire::Rank;
 use rlaunch_wire::client::JobStatus;
 use rlaunch_wire::output::{Chunk, Stream};
-use rlaunch_wire::tasks::TaskNumber;
 use rlaunch_wire::transcript::{OutputRule, Transcript, names_place};
 
 use super::bookmark::BookmarkedFiles;
 use super::directory::{self, OutputDirectory, STREAMS};
-use super::files::{OpenFiles, keep_earlier, naming};
+use super::files::{OpenFiles, naming};
 use super::label;
-use super::pattern::{self, Origin};
+use super::pattern::Origin;
 use super::screen::Screen;
 use crate::front_end::terminal::fit_newlines;
 
@@ -39,7 +40,7 @@ pub struct Printer {
     pub files: OpenFiles,
     /// Takes the place of `files`, for a writer that another may have to succeed.
     pub(super) bookmarked: Option<BookmarkedFiles>,
-    /// The rules' files that have been made.
+    /// The rules' files that have been made, but for those that are a task's own.
     made: HashSet<PathBuf>,
     /// For each destination that ends in an unfinished line, whose line that is.
     unfinished: HashMap<Destination, Rank>,
@@ -68,47 +69,6 @@ impl Printer {
             made: HashSet::new(),
             unfinished: HashMap::new(),
             screen: io::stderr().is_terminal().then(Screen::default),
-        }
-    }
-
-    /// For a task list, in which a task goes by its number wherever a rank would.
-    pub fn expect_tasks(&mut self, total: Option<u64>) {
-        self.origin.job_size = total.and_then(|total| total.try_into().ok()).unwrap_or(0);
-    }
-
-    /// For a task list that is resumed.
-    pub fn keep_earlier_output(&mut self) {
-        self.is_resumed = true;
-    }
-
-    /// Makes a task's files, which it has even if it has printed nothing.
-    pub fn begin_task(&mut self, task: TaskNumber, host: &str) -> io::Result<()> {
-        host.clone_into(&mut self.origin.host);
-        self.origin.local_rank = task;
-        if let Some(directory) = &self.directory {
-            for (_, path) in directory::files_of(&directory.path, task) {
-                if self.is_resumed {
-                    keep_earlier(&path)?;
-                }
-                File::create(&path).map_err(|error| naming(&path, &error))?;
-            }
-        }
-        for stream in STREAMS {
-            if let Some(pattern) = self.file_pattern(task, stream) {
-                self.make_file(&pattern, task, stream)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Forgets the stream, since a long list must leave nothing behind.
-    pub(super) fn end_task_stream(&mut self, task: TaskNumber, stream: Stream) {
-        if let Some(directory) = &self.directory {
-            self.unfinished.remove(&Destination::File(directory::file(
-                &directory.path,
-                task,
-                stream,
-            )));
         }
     }
 
@@ -158,15 +118,18 @@ impl Printer {
             own_label = rule.label;
         }
 
-        let destination = if let Some(directory) = &self.directory {
-            Destination::File(directory::file(&directory.path, chunk.rank, chunk.stream))
-        } else {
-            if let Some(screen) = &mut self.screen {
-                screen.add(&chunk.bytes);
-            }
-            Destination::Ours(chunk.stream)
+        let Some(directory) = &self.directory else {
+            return self.show(chunk, own_label.as_deref());
         };
-        self.write_to(destination, chunk, own_label.as_deref())
+        let path = directory::file(&directory.path, chunk.rank, chunk.stream);
+        self.write_to(Destination::File(path), chunk, own_label.as_deref())
+    }
+
+    fn show(&mut self, chunk: &Chunk, own_label: Option<&str>) -> io::Result<()> {
+        if let Some(screen) = &mut self.screen {
+            screen.add(&chunk.bytes);
+        }
+        self.write_to(Destination::Ours(chunk.stream), chunk, own_label)
     }
 
     /// Writes one of rlaunch's own messages to stderr, on a line of its own.
@@ -206,15 +169,11 @@ impl Printer {
 
     /// Returns the file that a rule's pattern names. The first time, the file is made anew.
     fn make_file(&mut self, pattern: &OsStr, rank: Rank, stream: Stream) -> io::Result<PathBuf> {
-        let name = self.origin.fill(pattern.as_bytes(), rank, stream);
-        let path = PathBuf::from(OsString::from_vec(name));
+        let path = self.origin.path(pattern, rank, stream);
         if !self.made.insert(path.clone()) {
             return Ok(path);
         }
 
-        if self.is_resumed && pattern::names_rank(pattern.as_bytes()) {
-            keep_earlier(&path)?;
-        }
         // An earlier writer of a detached job may have begun the file.
         let is_detached = self.directory.as_ref().is_some_and(|directory| directory.is_detached);
         let truncates = !is_detached && !self.is_resumed;

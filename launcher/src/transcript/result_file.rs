@@ -6,8 +6,10 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use rlaunch_wire::client::{Cause, JobState, JobStatus, Outcome};
+use serde_json::json;
 
 use super::files::naming;
+use super::summary::TaskUsage;
 use crate::ctl::json;
 use crate::failure::Failure;
 
@@ -18,8 +20,22 @@ pub fn prepare(path: &Path, is_detached: bool) -> Result<(), Failure> {
     })
 }
 
-pub fn write(path: &Path, status: &JobStatus) -> Result<(), Failure> {
-    let text = format!("{}\n", json::job(status));
+pub fn write(
+    path: &Path,
+    status: &JobStatus,
+    task_usage: Option<&TaskUsage>,
+) -> Result<(), Failure> {
+    let mut object = json::job(status);
+    if let Some(usage) = task_usage {
+        object["task_usage"] = json!({
+            "tries": usage.tries,
+            "seconds": usage.time.as_secs_f64(),
+            "slowest_task": usage.slowest_task,
+            "slowest_seconds": usage.slowest_time.as_secs_f64(),
+            "largest_task": usage.largest_task,
+        });
+    }
+    let text = format!("{object}\n");
     put(path, &text).map_err(|error| {
         Failure::internal(format!("cannot write the job's result: {}", naming(path, &error)))
     })

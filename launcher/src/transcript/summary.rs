@@ -4,13 +4,55 @@ use std::time::{Duration, SystemTime};
 
 use rlaunch_core::text::{count, rough_span, size};
 use rlaunch_wire::client::{JobHistory, JobState, JobStatus};
+use rlaunch_wire::inspection::Consumption;
+use rlaunch_wire::tasks::{Tally, TaskEnd, TaskNumber};
 
 const FAILURES_SHOWN: usize = 10;
 
-/// The job must have ended.
-pub fn render(status: &JobStatus) -> String {
+/// What a list's tasks have used in one run. Only its front end knows that.
+#[derive(Clone, Copy, Default)]
+pub struct TaskUsage {
+    pub tally: Tally,
+    /// How many tries have begun. The other fields know only of those that ran to their ends.
+    pub tries: u64,
+    /// The tries' times, added up.
+    pub time: Duration,
+    pub consumption: Consumption,
+    /// The task that took `consumption.max_rss_bytes`.
+    pub largest_task: Option<TaskNumber>,
+    pub slowest_task: Option<TaskNumber>,
+    pub slowest_time: Duration,
+}
+
+impl TaskUsage {
+    pub fn add_try(&mut self, task: TaskNumber, end: TaskEnd) {
+        if end.consumption.max_rss_bytes > self.consumption.max_rss_bytes {
+            self.largest_task = Some(task);
+        }
+        if end.time > self.slowest_time {
+            self.slowest_task = Some(task);
+            self.slowest_time = end.time;
+        }
+        self.time += end.time;
+        self.consumption.add(end.consumption);
+    }
+
+    /// The head may have ended the job before it heard of the last tasks.
+    pub fn complete(&self, status: &mut JobStatus) {
+        status.tasks = Some(self.tally);
+        status.history.consumption = self.consumption;
+    }
+}
+
+/// The job must have ended. A list whose output was given up has no `task_usage`.
+pub fn render(status: &JobStatus, task_usage: Option<&TaskUsage>) -> String {
     let mut lines = vec![headline(status)];
-    if let Some(last_attempt) = status.attempt {
+    if let Some(tally) = status.tasks {
+        lines.push(task_counts(tally, task_usage));
+        if let Some(usage) = task_usage {
+            lines.extend(use_by_tasks(usage, &status.history));
+        }
+    } else if let Some(last_attempt) = status.attempt {
         lines.push(usage(status, last_attempt + 1));
         lines.extend(failures(&status.history));
     }
@@ -51,6 +93,49 @@ fn usage(status: &JobStatus, attempts: u32) -> String {
         line += &format!(", {time} of CPU time, and {memory} in the largest rank");
     }
     line
+}
+
+/// `8 tasks: 5 succeeded, 1 failed, 2 did not finish; 9 tries`.
+fn task_counts(tally: Tally, usage: Option<&TaskUsage>) -> String {
+    let total = tally.total.unwrap_or(tally.done());
+    let mut line = format!("{}: {} succeeded", count(total, "task"), tally.succeeded);
+    let others = [
+        (tally.failed, "failed"),
+        (tally.skipped, "had succeeded before"),
+        (total.saturating_sub(tally.done()), "did not finish"),
+    ];
+    for (tasks, how) in others {
+        if tasks > 0 {
+            line += &format!(", {tasks} {how}");
+        }
+    }
+    match usage.map(|usage| usage.tries) {
+        None | Some(0) => line,
+        Some(1) => format!("{line}; 1 try"),
+        Some(tries) => format!("{line}; {tries} tries"),
+    }
+}
+
+fn use_by_tasks(usage: &TaskUsage, history: &JobHistory) -> Vec<String> {
+    let Some(slowest) = usage.slowest_task else { return Vec::new() };
+    let mut totals = format!(
+        "tasks ran for {} in all and used {} of CPU time",
+        rough_span(usage.time),
+        rough_span(usage.consumption.cpu_time)
+    );
+    if let Some(time) = time_between(history.started, history.ended)
+        && !time.is_zero()
+    {
+        totals += &format!(", with {:.1} at once on average", usage.time.div_duration_f64(time));
+    }
+
+    let mut extremes =
+        format!("task {slowest} was the slowest, at {}", rough_span(usage.slowest_time));
+    if let Some(largest) = usage.largest_task {
+        let memory = size(usage.consumption.max_rss_bytes);
+        extremes += &format!(", and task {largest} took the most memory, {memory}");
+    }
+    vec![totals, extremes]
 }
 
 /// An echo is shown only if no cause of its attempt's failure is known.

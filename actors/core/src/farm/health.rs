@@ -27,7 +27,7 @@ pub(super) enum Finding {
     /// The try's result is the task's own doing.
     Counts { ended: Try, host: Position, host_name: String, end: TaskEnd },
     /// The task has failed on this host, which may be at fault.
-    FreeRetry { ended: Try, host: Position },
+    FreeRetry { ended: Try, host: Position, end: TaskEnd },
     /// A host that was paused or suspected takes tasks again.
     ServesAgain,
     /// A host is set aside, and the head is to be told this.
@@ -220,7 +220,7 @@ impl HostHealth {
         }
         for failure in streak {
             let ended = Try { has_had_free_retry: true, suspect, ..failure.ended };
-            self.findings.push_back(Finding::FreeRetry { ended, host });
+            self.findings.push_back(Finding::FreeRetry { ended, host, end: failure.end });
         }
     }
 

@@ -73,7 +73,12 @@ pub enum FarmEvent {
         bytes: Bytes,
     },
     /// The task's try is over, and does not finish it. Any later output is another try's.
-    TryDiscarded(TaskNumber),
+    TryDiscarded {
+        task: TaskNumber,
+        needs: TaskNeeds,
+        /// How it has failed. `None` if it was stopped, or lost with its host.
+        end: Option<TaskEnd>,
+    },
     /// Show this to the user at once.
     Leftovers(LeftoverNotice),
     Finished(Finished),
@@ -339,7 +344,7 @@ impl Farm {
                 Finding::Counts { ended, host, host_name, end } => {
                     self.count_try(ended, Some(host), host_name, end);
                 }
-                Finding::FreeRetry { ended, host } => self.retry(ended, Some(host)),
+                Finding::FreeRetry { ended, host, end } => self.retry(ended, Some(host), end),
                 Finding::Sick(control) => self.tell(control),
                 // The next look for room finds it.
                 Finding::ServesAgain => {}
@@ -360,7 +365,7 @@ impl Farm {
         if end.is_success() {
             self.tally.succeeded += 1;
         } else if ended.tries <= self.rules.retries && ended.killed_by.is_none() && !was_halted {
-            self.retry(ended, position);
+            self.retry(ended, position, end);
             return;
         } else {
             self.tally.failed += 1;
@@ -375,8 +380,8 @@ impl Farm {
         }
     }
 
-    fn retry(&mut self, mut failed: Try, failed_on: Option<Position>) {
-        self.events.push_back(FarmEvent::TryDiscarded(failed.task.number));
+    fn retry(&mut self, mut failed: Try, failed_on: Option<Position>, end: TaskEnd) {
+        self.events.push_back(failed.discarded(Some(end)));
         failed.failed_on = failed_on;
         self.enqueue(failed);
     }

@@ -134,7 +134,7 @@ impl Farm {
             let end = TaskEnd { exit_code: exit::by_signal(signal), ..end };
             self.count_try(task, None, host.to_owned(), end);
         } else {
-            self.events.push_back(FarmEvent::TryDiscarded(task.task.number));
+            self.events.push_back(task.discarded(None));
             self.enqueue(task);
         }
     }

@@ -5,7 +5,9 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use rlaunch_wire::Position;
 use rlaunch_wire::job::Signal;
-use rlaunch_wire::tasks::{Task, TaskNeeds, TaskNumber};
+use rlaunch_wire::tasks::{Task, TaskEnd, TaskNeeds, TaskNumber};
+
+use super::FarmEvent;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ListedTask {
@@ -76,6 +78,10 @@ impl Try {
     /// The task with its arguments as they are in this try.
     pub fn as_run(&self) -> Task {
         self.task.in_job_slot(self.job_slot)
+    }
+
+    pub fn discarded(&self, end: Option<TaskEnd>) -> FarmEvent {
+        FarmEvent::TryDiscarded { task: self.task.number, needs: self.task.needs, end }
     }
 
     pub fn argument_bytes(&self) -> usize {
