@@ -82,7 +82,7 @@ fn output_comes_whole_and_once_and_a_failed_task_is_tried_elsewhere() {
     assert_eq!((lines.len(), run.stderr.matches("one\ntwo\n").count()), (180_000, 6));
     let entry = log(&sandbox).into_iter().find(|entry| entry["task"] == 3).unwrap();
     let (host, started, seconds) = (&entry["host"], &entry["started"], &entry["seconds"]);
-    let expected = json!({ "task": 3, "command": "task 3", "exit_code": 1, "host": host, "tries": 2, "started": started, "seconds": seconds });
+    let expected = json!({ "task": 3, "command": "task 3", "exit_code": 1, "host": host, "tries": 2, "started": started, "seconds": seconds, "cpu_seconds": entry["cpu_seconds"], "max_rss_bytes": entry["max_rss_bytes"] });
     assert_eq!(entry, expected);
 }
 
