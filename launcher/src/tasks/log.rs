@@ -260,29 +260,66 @@ fn is_end_of_entry(text: &[u8]) -> bool {
 mod tests {
     use super::*;
 
-    const FIXTURE: &[u8] = include_bytes!("../../../integration/fixtures/task-log-1.jsonl");
+    /// As release 0.2.0 wrote a log, and with the fields that have come since.
+    const FIXTURES: [&[u8]; 2] = [
+        include_bytes!("../../../integration/fixtures/task-log-1.jsonl"),
+        include_bytes!("../../../integration/fixtures/task-log-2.jsonl"),
+    ];
+
+    #[test]
+    fn lines_are_written_as_the_newest_fixture_has_them_and_release_0_2_0_takes_them() {
+        #[derive(Serialize, Deserialize)]
+        struct ReleasedEntry {
+            task: u32,
+            command: String,
+            exit_code: u8,
+            host: String,
+            tries: u32,
+            started: String,
+            seconds: f64,
+        }
+        let [old, new] = FIXTURES.map(|fixture| str::from_utf8(fixture).unwrap().lines());
+        for (old, new) in old.zip(new) {
+            let entry: Entry = serde_json::from_str(new).unwrap();
+            assert_eq!(serde_json::to_string(&entry).unwrap(), new);
+            let released: ReleasedEntry = serde_json::from_str(new).unwrap();
+            assert_eq!(serde_json::to_string(&released).unwrap(), old);
+        }
+    }
 
     #[test]
     fn a_log_that_is_torn_anywhere_keeps_its_whole_lines_and_ends_with_one() {
-        for (length, padding) in (0..=FIXTURE.len()).flat_map(|length| [(length, 0), (length, 9)]) {
+        for fixture in FIXTURES {
+            check_tears(fixture);
+        }
+    }
+
+    fn check_tears(fixture: &[u8]) {
+        for (length, padding) in (0..=fixture.len()).flat_map(|length| [(length, 0), (length, 9)]) {
             let file = tempfile::NamedTempFile::new().unwrap();
-            std::fs::write(&file, [&FIXTURE[..length], &vec![0; padding]].concat()).unwrap();
+            std::fs::write(&file, [&fixture[..length], &vec![0; padding]].concat()).unwrap();
             let mut tasks = Vec::new();
             TaskLog::open(file.path(), Some(&mut |entry| tasks.push(entry.task))).unwrap();
             let left = std::fs::read(&file).unwrap();
             let lines = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte == b'\n').count();
-            assert!(FIXTURE.starts_with(&left) && left.last().is_none_or(|&last| last == b'\n'));
-            assert!(lines(&left) >= lines(&FIXTURE[..length]));
+            assert!(fixture.starts_with(&left) && left.last().is_none_or(|&last| last == b'\n'));
+            assert!(lines(&left) >= lines(&fixture[..length]));
             assert_eq!(tasks, [1, 3, 2][..lines(&left)]);
         }
     }
 
     #[test]
     fn a_hole_of_nuls_anywhere_costs_only_the_lines_that_it_touches() {
-        let holes = (0..FIXTURE.len()).flat_map(|start| [1, 40, 150].map(|bytes| (start, bytes)));
+        for fixture in FIXTURES {
+            check_holes(fixture);
+        }
+    }
+
+    fn check_holes(fixture: &[u8]) {
+        let holes = (0..fixture.len()).flat_map(|start| [1, 40, 150].map(|bytes| (start, bytes)));
         for (start, bytes) in holes {
-            let hole = start..FIXTURE.len().min(start + bytes);
-            let mut damaged = FIXTURE.to_vec();
+            let hole = start..fixture.len().min(start + bytes);
+            let mut damaged = fixture.to_vec();
             damaged[hole.clone()].fill(0);
             let file = tempfile::NamedTempFile::new().unwrap();
             std::fs::write(&file, damaged).unwrap();
@@ -290,7 +327,7 @@ mod tests {
             TaskLog::open(file.path(), Some(&mut |entry| tasks.push(entry.task))).unwrap();
             let mut expected = Vec::new();
             let mut offset = 0;
-            for (task, line) in [1, 3, 2].into_iter().zip(FIXTURE.split_inclusive(|&b| b == b'\n'))
+            for (task, line) in [1, 3, 2].into_iter().zip(fixture.split_inclusive(|&b| b == b'\n'))
             {
                 if offset + line.len() <= hole.start || hole.end <= offset {
                     expected.push(task);
