@@ -5,6 +5,7 @@ mod columns;
 mod directives;
 mod dry_run;
 mod fetching;
+mod output;
 mod processes;
 mod reading;
 mod resuming;

@@ -136,7 +136,10 @@ fn labels_and_patterns_work_on_output_that_comes_in_pieces() {
 fn a_try_whose_output_is_not_shown_is_named_with_the_end_of_its_stderr() {
     for mode in ["", "--ranks-per-task 1"] {
         let sandbox = Sandbox::default();
-        sandbox.script("task", &format!("{COUNT_TRIES}; echo out$try; echo err$try >&2; [ $try = 2 ]"));
+        sandbox.script(
+            "task",
+            &format!("{COUNT_TRIES}; echo out$try; echo err$try >&2; [ $try = 2 ]"),
+        );
         let run = sandbox.rlaunch(&format!("-H a:1 --array 1-1 --retries 1 {mode} task")).run();
         let words = ["task 1 on a exited with code 1, and runs again", "is not shown", "  err1\n"];
         assert_eq!(run.ends(0, &words).stdout, "out2\n");
@@ -208,17 +211,25 @@ fn large_outputs_that_wait_take_no_descriptor_each() {
 fn the_log_the_summary_and_the_result_say_what_tasks_have_used() {
     for mode in ["", "--ranks-per-task 1"] {
         let sandbox = Sandbox::default();
-        sandbox.script("task", "case $1 in 2) exec dd if=/dev/zero of=/dev/null bs=100M count=1;; 3) exit 1;; esac");
+        sandbox.script(
+            "task",
+            "case $1 in 2) exec dd if=/dev/zero of=/dev/null bs=100M count=1;; 3) exit 1;; esac",
+        );
         let line = format!(
             "-H a:2 --array 1-3 --retries 1 --task-log log --summary --result-file result -v {mode} task"
         );
-        let words = ["3 tasks: 2 succeeded, 1 failed; 4 tries", "of CPU time", "task 2 took the most memory"];
+        let words = [
+            "3 tasks: 2 succeeded, 1 failed; 4 tries",
+            "of CPU time",
+            "task 2 took the most memory",
+        ];
         let run = sandbox.rlaunch(&line).run().ends(123, &words);
         assert!(!mode.is_empty() || !run.stderr.contains("rank"), "{}", run.stderr);
         assert!(!run.stderr.contains("0 ranks"), "{}", run.stderr);
 
         let log = sandbox.read("log");
-        let entries = Vec::from_iter(log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
+        let entries =
+            Vec::from_iter(log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
         let largest = entries.iter().find(|entry| entry["task"] == 2).unwrap();
         assert!(largest["max_rss_bytes"].as_u64().unwrap() >= 100 << 20, "{log}");
         assert!(largest["cpu_seconds"].as_f64().unwrap() > 0.0, "{log}");
