@@ -11,7 +11,7 @@ usage: simulate [KIND] FIRST_SEED COUNT   run seeds, and list those that fail
        simulate store [KIND] SEED         print a seed's scenario as JSON
        simulate replay FILE [TIMINGS]     run such a file, with its own delays and then with others
        simulate decimate HOSTS            lose a tenth of the hosts
-KIND is single (the default), heads, mixed or remote. RLAUNCH_SIM_TRACE=1 prints each event.";
+KIND is single (the default), heads, mixed, remote or tasks. RLAUNCH_SIM_TRACE=1 prints each event.";
 
 /// Begins each line in which a worker gives the counts of a seed that has passed.
 const PASSED: &str = "passed";
@@ -19,7 +19,7 @@ const PASSED: &str = "passed";
 /// A number that is summed over all seeds, and what it counts.
 type Count = (&'static str, fn(&Summary) -> u32);
 
-const COUNTS: [Count; 12] = [
+const COUNTS: [Count; 15] = [
     ("jobs succeeded", |run| run.jobs_succeeded),
     ("failed", |run| run.jobs_failed),
     ("abandoned", |run| run.jobs_abandoned),
@@ -30,6 +30,9 @@ const COUNTS: [Count; 12] = [
     ("changes of leader", |run| run.leaders_changed),
     ("DVMs lost with their majority", |run| run.has_lost_majority.into()),
     ("tasks succeeded", |run| run.tasks_succeeded),
+    ("tasks cut short", |run| run.tasks_cut_short),
+    ("lists finished", |run| run.lists_finished),
+    ("resumed", |run| run.lists_resumed),
     ("calls made again", |run| run.redials),
     ("front ends lost", |run| run.front_ends_lost),
 ];
@@ -74,6 +77,7 @@ fn generator(kind: &str) -> Result<fn(u64) -> Scenario, String> {
         "heads" => Ok(Scenario::with_several_heads),
         "mixed" => Ok(Scenario::mixed),
         "remote" => Ok(Scenario::remote),
+        "tasks" => Ok(Scenario::tasks),
         _ => Err(USAGE.into()),
     }
 }

@@ -22,6 +22,7 @@ use super::lines::Route;
 use super::network::LinkId;
 use super::ranks::{ECHO_CODE, number_of};
 use super::scenario::{JobPlan, Step, longest_short_fault, machine_named};
+use super::tasks::HostExecutor;
 use super::{MachineId, Pid, Role, World};
 
 /// A host's window for one job's output, and the lines that its ranks were writing as it filled.
@@ -130,6 +131,14 @@ impl Truth {
 
     pub fn is_abandoned(&self, job: JobId) -> bool {
         self.abandoned.contains(&job)
+    }
+
+    pub fn has_ended(&self, job: JobId) -> bool {
+        self.ended.contains(&job)
+    }
+
+    pub fn is_disturbed(&self, machine: MachineId) -> bool {
+        self.disturbed.contains(&machine)
     }
 
     pub fn running_jobs(&self) -> impl Iterator<Item = JobId> {
@@ -266,10 +275,10 @@ impl World {
                 );
                 // From here on the head would be free to start these ranks elsewhere.
                 for pid in self.daemons_on(machine_named(host)) {
-                    let jobs = &self.daemon(pid).unwrap().jobs;
+                    let Daemon { jobs, executors, .. } = self.daemon(pid).unwrap();
                     assert!(
-                        jobs.is_empty(),
-                        "never twice: {host} was written off while its ranks ran"
+                        jobs.is_empty() && !executors.values().any(HostExecutor::has_processes),
+                        "never twice: {host} was written off while its ranks or tasks ran"
                     );
                 }
                 self.truth.lost_hosts.insert(host.clone());
@@ -294,8 +303,12 @@ impl World {
             }
             (EventKind::JobEnded, _, Some(job)) => {
                 self.check_timeout(job);
-                self.resume_list(job);
                 assert!(self.truth.ended.insert(job), "one status: a job ended twice");
+                assert!(
+                    !self.task_truth.has_running_tasks(job) || self.truth.is_abandoned(job),
+                    "one status: a task outlived its list"
+                );
+                self.resume_lists();
                 let mut lives =
                     self.truth.ranks.range((job, 0)..=(job, Rank::MAX)).map(|(_, life)| life);
                 assert!(
@@ -340,17 +353,6 @@ impl World {
     pub(super) fn plan_of(&self, job: JobId) -> Option<&JobPlan> {
         let ticket = self.truth.tickets.get(&job)?;
         Some(&self.front_ends.plans[*ticket])
-    }
-
-    /// Its user runs a task list again that was interrupted.
-    fn resume_list(&mut self, job: JobId) {
-        let plan = self.plan_of(job);
-        if let Some(plan) =
-            plan.filter(|plan| plan.tasks.is_some() && plan.front_end_dies.is_some())
-        {
-            self.submit(JobPlan { front_end_dies: None, ..plan.clone() });
-            self.summary.lists_resumed += 1;
-        }
     }
 
     /// Only a fetch, a reader that is slow or out of touch, or a head that is away, can delay the end of a job that has timed out.
@@ -495,7 +497,7 @@ impl World {
             let home = ancestors.skip(1).find(|&at| is_up(at)).map_or(&head_host, |at| &hosts[at - 1].name);
             match (host.state, &daemons[..]) {
                 (HostState::Up, &[pid]) => {
-                    let is_idle = |d: &Daemon| d.jobs.is_empty() && d.core.kept_bytes() == 0;
+                    let is_idle = |d: &Daemon| d.jobs.is_empty() && d.executors.is_empty() && d.core.kept_bytes() == 0;
                     host.parent.as_ref() == Some(home).filter(|_| host.name != head_host)
                         && host.transport.as_ref() == self.scenario.transports.first()
                         && (host.used, host.pid) == (0, Some(pid as u32))

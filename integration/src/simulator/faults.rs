@@ -20,6 +20,7 @@ impl World {
             Step::Submit(plan) => self.submit(*plan),
             Step::Drain(machine, deadline) => self.drain(machine, deadline),
             Step::Add(machine) => self.request(Request::Add(vec![self.scenario.host(machine)])),
+            Step::Cordon(machine) => self.request(Request::Cordon(vec![name_of(machine)])),
             Step::Uncordon(machine) => {
                 self.machines[machine].is_repaired = true;
                 self.request(Request::Uncordon(vec![name_of(machine)]));
@@ -30,7 +31,10 @@ impl World {
             }
             Step::Terminate(machine) => {
                 self.truth.has_terminated = true;
-                self.daemons_on(machine).into_iter().for_each(|pid| self.terminate_ranks(pid));
+                for pid in self.daemons_on(machine) {
+                    self.terminate_ranks(pid);
+                    self.terminate_tasks(pid);
+                }
             }
             Step::KillHead => self.journal.fuse = Some(self.rng.u32(..20)),
             Step::KillDaemon(machine) => {

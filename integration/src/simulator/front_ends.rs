@@ -56,6 +56,7 @@ struct FrontEnd {
     written: Written,
     stdin: ReplayBuffer,
     signals: u32,
+    /// For a task list, for as long as its front end is running.
     tasks: Option<TaskRun>,
 }
 
@@ -72,6 +73,12 @@ impl FrontEnd {
 impl FrontEnds {
     pub fn is_running(&self, id: FrontEndId) -> bool {
         self.all[id].is_running
+    }
+
+    /// Whether the front end that has submitted this list is running.
+    pub fn is_list_running(&self, ticket: usize) -> bool {
+        let mut runs = self.all.iter().filter_map(|front_end| front_end.tasks.as_ref());
+        runs.any(|run| run.ticket() == ticket)
     }
 
     pub fn job_of(&self, id: FrontEndId) -> Option<JobId> {
@@ -175,21 +182,22 @@ impl World {
             ..Launch::default()
         };
         let hosts = plan.hosts.iter().map(|&machine| HostSlots::all_of(name_of(machine))).collect();
-        let demands = vec![Demand {
-            ranks: (plan.min_hosts.is_none() && plan.tasks.is_none()).then_some(plan.ranks),
-            hosts,
-            turns: Vec::new(),
-        }];
+        let ranks = match plan.tasks {
+            Some(tasks) => tasks.at_once,
+            None => plan.min_hosts.is_none().then_some(plan.ranks),
+        };
+        let demands = vec![Demand { ranks, hosts, turns: Vec::new() }];
         let map_by =
             if plan.hosts.is_empty() && self.rng.bool() { MapBy::Slot } else { MapBy::Node };
         let host_count = plan.min_hosts.map(|min| HostCount { min, max: plan.ranks });
-        let ranks_per_host = host_count.map(|_| 1);
+        let ranks_per_host = host_count.map(|_| 1).or(plan.tasks.and_then(|it| it.per_host));
         let layout = Layout {
             demands,
             map_by,
             spares: plan.spares,
             host_count,
             ranks_per_host,
+            tasks: plan.tasks.map(|tasks| tasks.layout()).unwrap_or_default(),
             ..Layout::default()
         };
         let JobPlan { recovery, detached, front_end_dies, timeout, tasks, route, .. } = plan;
@@ -204,7 +212,11 @@ impl World {
             ..JobRequest::default()
         };
         let id = self.add_front_end(self.leader, Request::Submit(job.into()));
-        self.front_ends.all[id].tasks = tasks.map(|plan| self.task_truth.resume(plan));
+        if let Some(tasks) = tasks {
+            let run =
+                TaskRun::new(ticket as usize, tasks, self.scenario.seed, &mut self.task_truth);
+            self.front_ends.all[id].tasks = Some(run);
+        }
         if route == Route::Direct {
             self.call(id);
         } else {
@@ -237,6 +249,10 @@ impl World {
         self.front_ends.all[id].is_running = false;
         if self.lines.is_remote(id) {
             self.close_lines_of(id);
+        }
+        if let Some(run) = self.front_ends.all[id].tasks.take() {
+            self.front_ends.all[id].unread.clear();
+            self.interrupt_list(&run, self.front_ends.job_of(id));
         }
     }
 
@@ -348,15 +364,11 @@ impl World {
 
     fn conclude(&mut self, id: FrontEndId, outcome: Outcome) {
         self.read_output(id);
+        if self.front_ends.all[id].tasks.is_some() {
+            return self.conclude_list(id, &outcome);
+        }
         self.exit_front_end(id);
         let front_end = &mut self.front_ends.all[id];
-        if let Some(tasks) = &front_end.tasks {
-            tasks.check_outcome(&outcome);
-            if outcome.message.is_some_and(|text| text.contains("its front end is gone")) {
-                self.check_loss_of_front_end(id);
-            }
-            return;
-        }
         let Some(status) = front_end.status.take() else { return };
         let job = status.id;
         match &front_end.request {
@@ -382,6 +394,15 @@ impl World {
             }
             _ => {}
         }
+    }
+
+    fn conclude_list(&mut self, id: FrontEndId, outcome: &Outcome) {
+        if outcome.message.as_ref().is_some_and(|text| text.contains("its front end is gone")) {
+            self.check_loss_of_front_end(id);
+        } else if let Some(run) = self.front_ends.all[id].tasks.take() {
+            self.check_list_outcome(&run, outcome);
+        }
+        self.exit_front_end(id);
     }
 
     /// Signals are sent from here so that they fall anywhere in the run. The last read sends any
@@ -410,17 +431,21 @@ impl World {
     }
 
     fn read_tasks(&mut self, id: FrontEndId) {
-        let FrontEnd { tasks: Some(tasks), unread, written, is_running: true, .. } =
-            &mut self.front_ends.all[id]
+        let FrontEnd { tasks: Some(tasks), unread, written, .. } = &mut self.front_ends.all[id]
         else {
             return;
         };
         for (part, _, item) in
             unread.drain(..).filter(|&(part, number, _)| written.admit(part, number))
         {
-            tasks.handle_output(part, item);
+            tasks.handle_output(part, item, &mut self.task_truth);
         }
-        for control in tasks.advance(&mut self.task_truth).into_iter().chain(written.news()) {
+        let mut controls = tasks.advance(self.now, &mut self.task_truth);
+        controls.extend(written.news());
+        if let Some(alarm) = tasks.new_alarm(self.now) {
+            self.schedule(alarm - self.now, Event::Read(id));
+        }
+        for control in controls {
             self.control(id, |front_end| match control {
                 JobControl::Finish(_) => Some(front_end.replay.for_good(control)),
                 _ => Some(control),

@@ -17,6 +17,7 @@ use super::fetch::Fetch;
 use super::preload::Folder;
 use super::ranks::Job;
 use super::scenario::machine_named;
+use super::tasks::HostExecutor;
 use super::{Event, MachineId, Pid, Role, World, network};
 
 #[derive(Default)]
@@ -62,6 +63,7 @@ pub(super) struct Daemon {
     pub core: daemon::Daemon,
     pub agent: AgentId,
     pub jobs: BTreeMap<AttemptId, Job>,
+    pub executors: BTreeMap<AttemptId, HostExecutor>,
     pub fetches: BTreeMap<AttemptId, Fetch>,
     /// The parts that are to tell when a rank waits for input.
     pub watched: BTreeSet<AttemptId>,
@@ -155,7 +157,7 @@ impl World {
             addresses: vec![network::address_of(pid)],
             pid: pid as u32,
             has_fabric: false,
-            shape: rlaunch_wire::cpus::Shape::plain(2),
+            shape: self.scenario.hardware_of(keeper.machine).shape(),
             log: None,
             process: ProcessId { pid: pid as u32, ..ProcessId::default() },
             transports: self.scenario.transports.clone(),
@@ -168,6 +170,7 @@ impl World {
             core,
             agent,
             jobs: BTreeMap::new(),
+            executors: BTreeMap::new(),
             fetches: BTreeMap::new(),
             watched: BTreeSet::new(),
             jobs_run: 0,
@@ -251,7 +254,7 @@ impl World {
         }
     }
 
-    /// Its ranks go with it.
+    /// Its ranks and tasks go with it.
     fn bury(&mut self, pid: Pid) -> AgentId {
         let Role::Daemon(daemon) = std::mem::replace(&mut self.processes[pid].role, Role::Dead)
         else {
@@ -259,6 +262,7 @@ impl World {
         };
         self.keepers.get_mut(&daemon.agent).unwrap().daemon = None;
         self.truth.observe_death(pid);
+        self.summary.tasks_cut_short += self.task_truth.observe_death(pid);
         self.kill_replica_of(pid);
         daemon.agent
     }

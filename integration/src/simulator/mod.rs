@@ -52,7 +52,7 @@ use self::scenario::Step;
 pub use self::scenario::{Scenario, default_settings};
 use self::situations::Recent;
 pub use self::situations::Situation;
-use self::tasks::TaskTruth;
+use self::tasks::{TaskTruth, TaskWork};
 pub use self::weight::{Traffic, Weight, weigh, weigh_tasks};
 
 /// Long enough for every backoff, lease and reconnect of any scenario to run out.
@@ -85,7 +85,11 @@ pub struct Summary {
     pub has_lost_majority: bool,
     pub jobs_abandoned: u32,
     pub tasks_succeeded: u32,
+    /// The tries that have died with their daemons.
+    pub tasks_cut_short: u32,
     pub lists_resumed: u32,
+    /// The lists that have run to their ends, with or without failures.
+    pub lists_finished: u32,
     pub cordons: u32,
     pub resizes: u32,
     pub hosts_fenced: u32,
@@ -136,6 +140,7 @@ enum Work {
     Daemon(daemon::DaemonInput),
     Alarm(Time),
     Rank(AttemptId, Rank),
+    Tasks(AttemptId, TaskWork),
     /// The disk has taken a piece of this job's files.
     Stored(JobId),
     /// The disk has given a chunk of the files that this part sends back.
@@ -209,6 +214,7 @@ pub fn run(scenario: Scenario) -> Summary {
     world.run_until("no host keeps a job's files", World::is_cleaned_up);
     if world.has_lost_majority() {
         world.truth.check_that_no_rank_runs();
+        world.task_truth.check_that_no_task_runs();
         return Summary { has_lost_majority: true, ..world.summary };
     }
 
@@ -314,6 +320,7 @@ impl World {
                 self.handle(event);
             }
             self.now = look_again;
+            self.check_idle_slots();
         }
     }
 
@@ -372,6 +379,7 @@ impl World {
             Work::Daemon(input) => self.give_to_daemon(pid, input),
             _ if !matches!(process.role, Role::Daemon(_)) => {}
             Work::Rank(job, rank) => self.step_rank(pid, job, rank),
+            Work::Tasks(attempt, work) => self.work_on_tasks(pid, attempt, work),
             Work::Fetch(attempt) => self.send_file_chunk(pid, attempt),
             Work::Stored(job) => self.finish_storing(pid, job),
         }

@@ -1,6 +1,6 @@
 //! Files to preload, and the hosts that store them before their ranks may start.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,10 +20,20 @@ pub(super) struct Folder {
     received: u64,
     stored: u64,
     /// The parts that have yet to start.
-    waiting: BTreeMap<AttemptId, (Arc<JobSpec>, Share)>,
+    waiting: BTreeSet<AttemptId>,
+    /// The ranks of those that have any.
+    shares: BTreeMap<AttemptId, (Arc<JobSpec>, Share)>,
 }
 
-pub(super) fn needs(&JobPlan { pieces, file_chunks, unfit_host, .. }: &JobPlan) -> Needs {
+pub(super) enum Readiness {
+    /// The daemon has heard that the host is prepared, or will once the files are stored.
+    Fit,
+    /// The daemon has heard this reason.
+    Unfit(String),
+}
+
+pub(super) fn needs(&JobPlan { pieces, file_chunks, unfit_host, tasks, .. }: &JobPlan) -> Needs {
+    let fetches = file_chunks > 0 || tasks.is_some_and(|tasks| tasks.writes_files);
     let check = |machine| HealthCheck { command: vec![name_of(machine)], timeout: Duration::MAX };
     let fabric = Fabric { health: Vec::from_iter(unfit_host.map(check)), ..Fabric::default() };
     let (source, name, mode, crc32) = Default::default();
@@ -39,7 +49,7 @@ pub(super) fn needs(&JobPlan { pieces, file_chunks, unfit_host, .. }: &JobPlan) 
     Needs {
         preload: (pieces > 0).then_some(Preload { files, directory: None }),
         fabric,
-        fetch: if file_chunks > 0 { vec!["results".into()] } else { Vec::new() },
+        fetch: if fetches { vec!["results".into()] } else { Vec::new() },
         ..Needs::default()
     }
 }
@@ -51,54 +61,87 @@ impl World {
         self.schedule(delay, Event::In(head, Work::Head(self.journal.epoch, piece)));
     }
 
-    /// Hands the action back, unless it is about a part that has not started.
+    /// Checks the host's health, and waits for the files that the job preloads.
+    pub(super) fn prepare(&mut self, pid: Pid, spec: &JobSpec) -> Readiness {
+        let needs = &spec.launch.needs;
+        let Some(preload) = &needs.preload else {
+            self.tell_job(pid, spec.id, JobInput::Prepared(None));
+            return Readiness::Fit;
+        };
+        let machine = self.processes[pid].machine;
+        let host = name_of(machine);
+        let is_unfit = !self.machines[machine].is_repaired
+            && needs.fabric.health.iter().any(|check| check.command == [&*host]);
+
+        let folder = self.daemon(pid).unwrap().folders.entry(spec.id.job).or_default();
+        folder.pieces = preload.pieces();
+        if is_unfit {
+            let reason = "the health command failed".to_owned();
+            self.tell_job(pid, spec.id, JobInput::Unfit(reason.clone()));
+            return Readiness::Unfit(reason);
+        }
+        folder.waiting.insert(spec.id);
+        if folder.stored == folder.pieces {
+            self.tell_job(pid, spec.id, JobInput::Prepared(None));
+        }
+        Readiness::Fit
+    }
+
+    /// For a part that is about to start.
+    pub(super) fn check_files_are_stored(&mut self, pid: Pid, id: AttemptId) {
+        if let Some(folder) = self.folder(pid, id.job) {
+            assert_eq!(folder.stored, folder.pieces, "preload: a part starts without its files");
+        }
+    }
+
+    /// For a part that starts, or never will. Returns the ranks that were held back, if it has any.
+    pub(super) fn stop_preparing(
+        &mut self,
+        pid: Pid,
+        id: AttemptId,
+    ) -> Option<(Arc<JobSpec>, Share)> {
+        let folder = self.folder(pid, id.job)?;
+        folder.waiting.remove(&id);
+        folder.shares.remove(&id)
+    }
+
+    /// Hands the action back, unless it is about ranks that have not started.
     pub(super) fn hold_back(
         &mut self,
         pid: Pid,
         id: AttemptId,
         action: JobAction,
     ) -> Option<JobAction> {
-        let machine = self.processes[pid].machine;
-        let host = name_of(machine);
-        let is_repaired = self.machines[machine].is_repaired;
-        let folders = &mut self.daemon(pid)?.folders;
         if let JobAction::Spawn { spec, share } = &action
-            && let Some(preload) = &spec.launch.needs.preload
+            && spec.launch.needs.preload.is_some()
         {
-            let folder = folders.entry(id.job).or_default();
-            folder.pieces = preload.pieces();
-            let checks = &spec.launch.needs.fabric.health;
-            if !is_repaired && checks.iter().any(|check| check.command == [&*host]) {
-                let reason = "the health command failed".to_owned();
-                self.tell_job(pid, id, JobInput::Unfit(reason.clone()));
+            if let Readiness::Unfit(reason) = self.prepare(pid, spec) {
                 let status = ExitStatus::NotStarted(StartError::lasting(exit::FAILED, reason));
                 self.end_unstarted(pid, id, share, &status);
-                return None;
-            }
-            folder.waiting.insert(id, (spec.clone(), share.clone()));
-            if folder.stored == folder.pieces {
-                self.tell_job(pid, id, JobInput::Prepared(None));
+            } else {
+                self.folder(pid, id.job)?.shares.insert(id, (spec.clone(), share.clone()));
             }
             return None;
         }
-        let Some(folder) = folders.get_mut(&id.job).filter(|f| f.waiting.contains_key(&id)) else {
+        if !self.folder(pid, id.job).is_some_and(|folder| folder.waiting.contains(&id)) {
             return Some(action);
-        };
+        }
         match action {
             JobAction::Go(_) => {
-                assert_eq!(
-                    folder.stored, folder.pieces,
-                    "preload: a rank starts without its files"
-                );
-                folder.waiting.remove(&id).map(|(spec, share)| JobAction::Spawn { spec, share })
+                self.check_files_are_stored(pid, id);
+                self.stop_preparing(pid, id).map(|(spec, share)| JobAction::Spawn { spec, share })
             }
             JobAction::Stop(signal) => {
-                let (_, share) = folder.waiting.remove(&id)?;
+                let (_, share) = self.stop_preparing(pid, id)?;
                 self.end_unstarted(pid, id, &share, &ExitStatus::Signal(signal));
                 None
             }
             _ => None,
         }
+    }
+
+    fn folder(&mut self, pid: Pid, job: JobId) -> Option<&mut Folder> {
+        self.daemon(pid)?.folders.get_mut(&job)
     }
 
     fn end_unstarted(&mut self, pid: Pid, id: AttemptId, share: &Share, status: &ExitStatus) {
@@ -140,7 +183,7 @@ impl World {
         let folder = self.daemon(pid).unwrap().folders.get_mut(&job);
         let Some(folder) = folder.filter(|folder| folder.stored < folder.received) else { return };
         folder.stored += 1;
-        let prepared = folder.waiting.keys().filter(|_| folder.stored == folder.pieces);
+        let prepared = folder.waiting.iter().filter(|_| folder.stored == folder.pieces);
         let prepared = Vec::from_iter(prepared.copied());
         self.tell_daemon(pid, DaemonInput::Resources(job, ResourceInput::Stored));
         prepared.into_iter().for_each(|id| self.tell_job(pid, id, JobInput::Prepared(None)));

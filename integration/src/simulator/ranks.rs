@@ -101,6 +101,7 @@ impl World {
         let daemon = self.daemon(pid).unwrap();
         daemon.jobs.insert(spec.id, job);
         daemon.jobs_run += 1;
+        self.check_room(self.processes[pid].machine);
         self.tell_job(pid, spec.id, JobInput::Started { warnings: Vec::new(), pids: Vec::new() });
     }
 
@@ -123,6 +124,7 @@ impl World {
             self.daemon(pid).unwrap().watched.insert(id);
             return;
         }
+        let Some(action) = self.offer_to_executor(pid, id, action) else { return };
         let Some(action) = self.hold_back(pid, id, action) else { return };
         if let JobAction::Spawn { spec, share } = action {
             return self.spawn_ranks(pid, &spec, &share);

@@ -12,11 +12,15 @@ use super::scenario::{Scenario, Step, longest_short_fault};
 const SALT: u64 = 0x6c69_6e65;
 
 impl Scenario {
+    pub fn remote(seed: u64) -> Self {
+        Self::mixed(seed).with_remote_front_ends()
+    }
+
     /// Most front ends call through a daemon, and those that log in to do so lose their sessions. Some jobs
     /// fetch files.
-    pub fn remote(seed: u64) -> Self {
-        let mut scenario = Self::mixed(seed);
-        let mut rng = Rng::with_seed(seed ^ SALT);
+    pub(super) fn with_remote_front_ends(self) -> Self {
+        let mut scenario = self;
+        let mut rng = Rng::with_seed(scenario.seed ^ SALT);
         scenario.settings.takes_remote_calls = true;
         let mut last_submit = Duration::ZERO;
         for (at, step) in &mut scenario.steps {

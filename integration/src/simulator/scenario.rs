@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use rlaunch_core::head::{LaunchPolicy, Mode, Settings};
+use rlaunch_wire::cpus::Shape;
 use rlaunch_wire::host::{HostSpec, Slots};
 use rlaunch_wire::policy::{OnFailure, Policy, Recovery, Tries};
+use rlaunch_wire::tasks::Resources;
 use rlaunch_wire::transport::Transport;
 use serde::{Deserialize, Serialize};
 
@@ -13,10 +15,10 @@ use super::MachineId;
 use super::lines::Route;
 use super::network::{Firewall, Path};
 use super::stored::{FirewallForm, RecoveryForm, RouteForm, optional_seconds, seconds};
+use super::tasks::TaskPlan;
 
 /// Machines that are not in the DVM until they are added.
 pub(super) const SPARE_HOSTS: usize = 3;
-pub(super) const SLOTS: u32 = 2;
 /// The signals from here on are those of `rlaunch ctl signal`.
 pub(super) const FIRST_CTL_SIGNAL: u8 = 40;
 /// In bytes a second. At these, one job's largest message takes several link timeouts.
@@ -26,6 +28,8 @@ const RATES: std::ops::Range<u64> = 100_000..500_000;
 pub struct Scenario {
     pub(super) seed: u64,
     pub(super) hosts: usize,
+    /// From `host1` on. The hosts past its end have the default.
+    pub(super) hardware: Vec<Hardware>,
     pub(super) settings: Settings,
     /// Each with its time after the DVM's start.
     pub(super) steps: Vec<(Duration, Step)>,
@@ -35,6 +39,33 @@ pub struct Scenario {
     pub(super) transports: Vec<Transport>,
     /// From before the DVM starts until its jobs have ended.
     pub(super) firewalls: Vec<(MachineId, Firewall)>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Hardware {
+    /// The host has a slot for each.
+    pub cores: u32,
+    pub gpus: u32,
+    pub memory_gib: u64,
+    /// The host list gives the number of its slots, which makes them a limit.
+    pub has_declared_slots: bool,
+}
+
+impl Default for Hardware {
+    fn default() -> Self {
+        Self { cores: 2, gpus: 0, memory_gib: 8, has_declared_slots: true }
+    }
+}
+
+impl Hardware {
+    pub fn resources(self) -> Resources {
+        Resources { slots: self.cores, gpus: self.gpus, memory_bytes: self.memory_gib << 30 }
+    }
+
+    pub fn shape(self) -> Shape {
+        let Resources { slots, gpus, memory_bytes } = self.resources();
+        Shape { gpus, memory_bytes, ..Shape::plain(slots) }
+    }
 }
 
 /// What the fence command does, if the settings have one.
@@ -53,12 +84,13 @@ pub(super) enum Step {
     Submit(Box<JobPlan>),
     Drain(MachineId, Option<DrainDeadline>),
     Add(MachineId),
+    Cordon(MachineId),
     Uncordon(MachineId),
     Signal {
         job: u64,
         signal: u8,
     },
-    /// SIGTERM to the ranks there, as when the machine shuts down.
+    /// SIGTERM to the ranks and tasks there, as when the machine shuts down.
     Terminate(MachineId),
     KillDaemon(MachineId),
     KillEverything(MachineId),
@@ -155,16 +187,6 @@ pub(super) struct JobPlan {
     pub file_chunks: u64,
     /// It is a task list.
     pub tasks: Option<TaskPlan>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct TaskPlan {
-    pub count: u32,
-    /// The longest that most of them take, in milliseconds.
-    pub pace: u64,
-    pub retries: u32,
-    /// Every task fails there.
-    pub sick_host: Option<MachineId>,
 }
 
 impl Scenario {
@@ -283,36 +305,18 @@ impl Scenario {
         scenario
     }
 
-    /// Adds a task list, whose front end may die. It is then run again.
-    pub fn with_tasks(mut self, count: u32) -> Self {
-        let rng = &mut Rng::with_seed(self.seed.rotate_left(32));
-        let sick_host = (rng.u8(..4) == 0).then(|| rng.usize(1..=self.hosts));
-        // It lasts about as long as the faults do.
-        let pace = (self.hosts as u64 * 20_000 / u64::from(count)).max(1);
-        let plan = JobPlan {
-            tasks: Some(TaskPlan { count, pace, retries: rng.u32(..3), sick_host }),
-            recovery: Recovery {
-                on_failure: OnFailure::RestartRank,
-                timeout: Duration::from_secs(60),
-                ..Recovery::default()
-            },
-            front_end_dies: rng.bool().then_some(10_000),
-            reader_pace: rng.u64(..20),
-            pieces: rng.u64(..2),
-            ..JobPlan::default()
-        };
-        self.steps.push((Duration::from_millis(rng.u64(..2000)), Step::Submit(plan.into())));
-        self
-    }
-
-    /// What the simulator runs by hand: any of the above.
+    /// What the simulator runs by hand: either of the above, and a third of them with task lists.
     pub fn mixed(seed: u64) -> Self {
         let scenario = if seed.is_multiple_of(4) {
             Self::random(seed)
         } else {
             Self::with_several_heads(seed)
         };
-        if seed.is_multiple_of(3) { scenario.with_tasks(200) } else { scenario }
+        match seed % 9 {
+            0 => scenario.with_tasks(200),
+            3 | 6 => scenario.with_varied_tasks(),
+            _ => scenario,
+        }
     }
 
     /// Firewalls stand from the start, or come and go while the other faults do.
@@ -378,6 +382,7 @@ impl Scenario {
         Self {
             seed: 1,
             hosts,
+            hardware: Vec::new(),
             settings,
             steps: Vec::new(),
             gentle: true,
@@ -392,7 +397,14 @@ impl Scenario {
     }
 
     pub(super) fn host(&self, machine: MachineId) -> HostSpec {
-        HostSpec::new(name_of(machine), Slots::Declared(SLOTS))
+        let Hardware { cores, has_declared_slots, .. } = self.hardware_of(machine);
+        let slots = if has_declared_slots { Slots::Declared(cores) } else { Slots::PerCore };
+        HostSpec::new(name_of(machine), slots)
+    }
+
+    pub(super) fn hardware_of(&self, machine: MachineId) -> Hardware {
+        let listed = machine.checked_sub(1).and_then(|index| self.hardware.get(index));
+        listed.copied().unwrap_or_default()
     }
 }
 

@@ -36,6 +36,10 @@ pub enum Situation {
     HeadDiesJustAfterCut,
     HeadDiesTwiceJustAfterCut,
     TwoDaemonsOnOneHost,
+    /// A list's front end dies or gives up while tasks run, and after some were logged.
+    FrontEndIsLostInMidList,
+    /// Slots are free though a list runs, since it has no task that waits.
+    ListHasGivenSlotsBack,
 }
 
 /// What has happened so far that a later situation builds on.
@@ -47,7 +51,7 @@ pub(super) struct Recent {
 }
 
 impl World {
-    fn notice(&mut self, situation: Situation) {
+    pub(super) fn notice(&mut self, situation: Situation) {
         self.summary.situations.insert(situation);
     }
 

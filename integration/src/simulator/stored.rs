@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::MachineId;
 use super::lines::Route;
 use super::network::Firewall;
-use super::scenario::{Fence, JobPlan, Scenario, Step, default_settings};
+use super::scenario::{Fence, Hardware, JobPlan, Scenario, Step, default_settings};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,6 +21,8 @@ struct File {
     /// Draws the delays of messages and of ranks.
     seed: u64,
     hosts: usize,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    hardware: Vec<Hardware>,
     heads: u32,
     fanout: u32,
     concurrent_launches: u32,
@@ -74,6 +76,7 @@ impl Scenario {
         Ok(Self {
             seed: file.seed,
             hosts: file.hosts,
+            hardware: file.hardware,
             settings,
             steps: file.steps.into_iter().map(|TimedStep(at, step)| (at, step)).collect(),
             gentle: file.gentle,
@@ -94,6 +97,7 @@ impl Scenario {
         let file = File {
             seed: self.seed,
             hosts: self.hosts,
+            hardware: self.hardware.clone(),
             heads: settings.mode.heads(),
             fanout: settings.fanout,
             concurrent_launches: settings.launch.concurrency,

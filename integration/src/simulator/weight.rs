@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use rlaunch_wire::client::Request;
 
-use super::scenario::{JobPlan, TaskPlan};
-use super::tasks::FAILING;
+use super::scenario::JobPlan;
+use super::tasks::{FAILING, TaskPlan};
 use super::{HEAD, Role, Scenario, World};
 use crate::thread_cpu_time;
 
@@ -57,7 +57,7 @@ pub fn weigh_tasks(hosts: usize, count: u32) -> Traffic {
     world.request(Request::AwaitStart);
     world.run_until("the DVM starts", World::all_answered);
     world.network.at_head = Some(Traffic::default());
-    let tasks = Some(TaskPlan { count, pace: 1, retries: 0, sick_host: None });
+    let tasks = Some(TaskPlan { count, pace: 1, ..TaskPlan::default() });
     world.submit(JobPlan { tasks, ..JobPlan::default() });
     let traffic = world.traffic_until("the list ends", World::all_answered);
     assert_eq!(world.task_truth.succeeded(), count - count / FAILING);

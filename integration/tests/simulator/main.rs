@@ -1,6 +1,7 @@
 //! The simulator, at a size that suits every test run. `examples/simulate.rs` runs more.
 
 mod stored;
+mod tasks;
 
 use rlaunch_integration::simulator::Situation::{HeadDiesTwiceJustAfterCut, TwoDaemonsOnOneHost};
 use rlaunch_integration::simulator::{Scenario, Summary, run};
