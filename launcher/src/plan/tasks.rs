@@ -2,11 +2,11 @@
 
 use rlaunch_os as os;
 use rlaunch_wire::cpus::Binding;
-use rlaunch_wire::job::{JobKind, JobRequest, Stdin, TaskMode};
+use rlaunch_wire::job::{JobKind, JobRequest, Launch, Stdin, TaskMode};
 use rlaunch_wire::policy::NEVER;
 use rlaunch_wire::tasks::{Resources, TaskNeeds};
 
-use crate::settings::Options;
+use crate::settings::{Options, TaskOptions};
 
 /// What holds for the tasks that no `#RLAUNCH` line is about.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,6 +26,9 @@ pub(super) fn plan(
     let JobRequest { launch, layout, .. } = request;
     launch.stdin = Stdin::None;
     launch.terminal = None;
+    if !options.tasks.tasks.is_empty() {
+        prepare_shell(&options.tasks, launch);
+    }
     let timeout = options.tasks.task_timeout.filter(|&timeout| timeout != NEVER);
     let mut needs = TaskNeeds { timeout, ..TaskNeeds::default() };
 
@@ -52,4 +55,18 @@ pub(super) fn plan(
     }
     layout.binding = layout.binding.map(|binding| Binding { cpus_per_rank: 1, ..binding });
     TaskDefaults { needs, may_bind }
+}
+
+fn prepare_shell(options: &TaskOptions, launch: &mut Launch) {
+    let shell = &mut launch.programs[0];
+    if options.shell.is_none() && shell.argv.len() == 1 {
+        shell.fallbacks = vec!["/bin/bash".into(), "/bin/sh".into()];
+    }
+
+    // A bash that is the outermost shell and sees sshd's variables reads ~/.bashrc, even under -c.
+    let variable = launch.env.iter().find(|(name, _)| name == "SHLVL");
+    let level = variable.and_then(|(_, level)| level.to_str()?.parse::<u32>().ok());
+    if level.unwrap_or(0) == 0 {
+        shell.env.insert(0, ("SHLVL".into(), "1".into()));
+    }
 }

@@ -66,7 +66,9 @@ fn carry_out(plan: Plan, settings: &JobSettings) -> Result<(), Failure> {
     let Plan { mut request, hosts, min_hosts, task_defaults } = plan;
     let mut tasks = None;
     if let Some(defaults) = task_defaults {
-        tasks = Some(TaskList::plan(&options.tasks, defaults, &mut request)?);
+        let list = TaskList::plan(&options.tasks, defaults, &request)?;
+        request.layout.tasks.largest = list.largest.clone();
+        tasks = Some(list);
     }
 
     let target = match &options.job.dvm {

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use rlaunch_core::farm::FarmRules;
-use rlaunch_wire::job::{JobKind, JobRequest, Launch, Purpose};
+use rlaunch_wire::job::{JobKind, JobRequest, Purpose};
 use rlaunch_wire::policy::{OnFailure, Tries};
+use rlaunch_wire::tasks::SizedTask;
 use rlaunch_wire::transcript::Transcript;
 
 use super::list::{CheckedList, List, Steps};
@@ -24,6 +25,8 @@ pub struct TaskList {
     pub(super) log: Option<TaskLog>,
     /// Whether the log has any task of an earlier run.
     pub(super) is_resumed: bool,
+    /// The sizes that no other contains, among the tasks that are known to run.
+    pub largest: Vec<SizedTask>,
     pub(super) rules: FarmRules,
     pub(super) keeps_order: bool,
     /// For an ensemble: each task's job, but for its arguments.
@@ -31,11 +34,10 @@ pub struct TaskList {
 }
 
 impl TaskList {
-    /// Makes `request` the list's job.
     pub fn plan(
         options: &TaskOptions,
         defaults: TaskDefaults,
-        request: &mut JobRequest,
+        request: &JobRequest,
     ) -> Result<Self, Failure> {
         let checked = open_list(options, defaults, request)?;
         let mut history = History::default();
@@ -45,10 +47,7 @@ impl TaskList {
         let total = checked.total;
         let (steps, largest) = checked.into_steps(history)?;
 
-        let launch = &mut request.launch;
-        if !options.tasks.is_empty() {
-            prepare_shell(options, launch);
-        }
+        let launch = &request.launch;
         let has_executors = launch.kind.has_executors();
         let rules = FarmRules {
             retries: options.retries,
@@ -56,10 +55,10 @@ impl TaskList {
             at_once: request.layout.demands[0].ranks.filter(|_| has_executors),
             awaits_files: launch.needs.fetches(),
         };
-        request.layout.tasks.largest = largest;
         let template = (!has_executors).then(|| job_of_a_task(request));
         Ok(Self {
             is_resumed,
+            largest,
             steps,
             list,
             total,
@@ -88,20 +87,6 @@ fn open_log(options: &TaskOptions, history: &mut History) -> Result<Option<TaskL
         return TaskLog::open(path, None).map(Some);
     }
     TaskLog::open(path, Some(&mut |entry| history.add_entry(entry))).map(Some)
-}
-
-fn prepare_shell(options: &TaskOptions, launch: &mut Launch) {
-    let shell = &mut launch.programs[0];
-    if options.shell.is_none() && shell.argv.len() == 1 {
-        shell.fallbacks = vec!["/bin/bash".into(), "/bin/sh".into()];
-    }
-
-    // A bash that is the outermost shell and sees sshd's variables reads ~/.bashrc, even under -c.
-    let variable = launch.env.iter().find(|(name, _)| name == "SHLVL");
-    let level = variable.and_then(|(_, level)| level.to_str()?.parse::<u32>().ok());
-    if level.unwrap_or(0) == 0 {
-        shell.env.insert(0, ("SHLVL".into(), "1".into()));
-    }
 }
 
 /// Only a lost or drained host restarts such a job, since a failure is the list's to count.

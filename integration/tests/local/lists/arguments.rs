@@ -164,3 +164,15 @@ fn an_empty_source_leaves_no_combination() {
     }
     assert!(!sandbox.path("ran").exists());
 }
+
+#[test]
+fn a_resume_knows_a_task_whatever_its_job_slot_was() {
+    let sandbox = Sandbox::default();
+    // Each waits for the other, so they run at once.
+    sandbox.script("work", "touch on$1; await on1; await on2; echo $2");
+    let run = |options: &str| {
+        sandbox.rlaunch(&format!("-H a:2 {options} --task-log log --resume work {{}} {{%}}")).run()
+    };
+    assert_eq!(run("--array 1-2").ends(0, &[]).sorted_lines(), ["1", "2"]);
+    assert_eq!(run("-n 1 --array 3,2,1").ends(0, &["2 had succeeded before"]).stdout, "1\n");
+}

@@ -60,3 +60,44 @@ fn a_line_that_cannot_be_obeyed_is_refused_before_any_task_runs() {
     }
     assert!(!sandbox.path("ran").exists());
 }
+
+#[test]
+fn the_lines_below_a_barrier_wait_until_all_above_have_succeeded() {
+    for ensemble in ["", "--ranks-per-task 1"] {
+        let sandbox = Sandbox::default();
+        sandbox.write(
+            "list",
+            "touch a\ntest -e mended && touch b\n#RLAUNCH barrier\nls a b; echo $RLAUNCH_TASK\n",
+        );
+        let line = format!("-H a:4 --tasks list --task-log log --resume {ensemble}");
+        assert_eq!(sandbox.rlaunch(&line).run().ends(123, &["below a barrier"]).stdout, "");
+        sandbox.write("mended", "");
+        let run = sandbox.rlaunch(&line).run().ends(0, &["2 tasks succeeded", "1 had succeeded"]);
+        assert_eq!(run.stdout, "a\nb\n3\n");
+    }
+}
+
+#[test]
+fn a_timeout_holds_only_for_the_lines_below_it() {
+    for ensemble in ["", "--ranks-per-task 1"] {
+        let sandbox = Sandbox::default();
+        sandbox.script("outlast", "until grep -q 124 log; do sleep 0.05; done");
+        sandbox.write("list", "outlast\n#RLAUNCH --task-timeout 0.5\nsleep 600\n");
+        let run = sandbox.rlaunch(&format!("-H a:2 --tasks list --task-log log {ensemble}")).run();
+        run.ends(123, &["1 task succeeded", "task 2 on a"]);
+    }
+}
+
+#[test]
+fn a_task_that_no_host_could_take_is_refused_unless_it_is_done() {
+    let sandbox = Sandbox::default();
+    sandbox.write("list", "touch ran\n#RLAUNCH --cpus-per-task 4\ntrue\n");
+    sandbox.rlaunch("-H a:2,b:2 --tasks list").run().ends(2, &["task 2"]);
+    assert!(!sandbox.path("ran").exists());
+
+    sandbox.write("wide", "#RLAUNCH --cpus-per-task 4\ntrue\n");
+    sandbox.rlaunch("-H a:4 --tasks wide --task-log log").run().ends(0, &[]);
+    let resume = sandbox.rlaunch("-H a:2 --tasks list --task-log log --resume").run();
+    resume.ends(0, &["1 task succeeded", "1 had succeeded"]);
+    assert!(sandbox.path("ran").exists());
+}

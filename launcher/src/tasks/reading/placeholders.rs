@@ -209,6 +209,9 @@ impl<'a> Scope<'a> {
             };
         }
 
+        if subject.starts_with(b" ") {
+            return Ok(());
+        }
         let typed = String::from_utf8_lossy(subject).to_lowercase();
         let names = Vec::from_iter(self.names.iter().map(|name| String::from_utf8_lossy(name)));
         let in_other_case = names.iter().find(|name| name.to_lowercase() == typed);
@@ -221,7 +224,11 @@ impl<'a> Scope<'a> {
             None if looks_like_name(subject) => String::new(),
             None => return Ok(()),
         };
-        Err(format!("names no column{question}\n{}{IF_TEXT}", self.hints()))
+        Err(format!(
+            "names no column{question}\n{}\
+             if it is meant as text, put a space after its opening brace, or give -I STRING",
+            self.hints()
+        ))
     }
 
     /// Lines that show what the sources have, and why they may have too few columns.

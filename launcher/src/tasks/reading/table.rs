@@ -116,7 +116,7 @@ impl Table {
             };
             rows.push(Ok(NumberedRow { line, values }));
         }
-        Self::of_rows("the values after `:::`".into(), Box::new(rows.into_iter()), format)
+        Self::of_rows("`:::` values".into(), Box::new(rows.into_iter()), format)
     }
 
     /// A title or a total is a row like any other, but it seldom has all the values that a task
