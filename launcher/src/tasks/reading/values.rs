@@ -17,7 +17,7 @@ use crate::settings::values::{ArrayNumbers, ValueSource};
 
 /// A source of which no more has been read than its first row.
 enum Opened {
-    File(Table, Origin),
+    File(Table, Box<Origin>),
     Words(Table),
     Numbers(ArrayNumbers),
 }
@@ -69,7 +69,7 @@ impl Opened {
         Ok(match source {
             ValueSource::File(path) => {
                 let origin = Origin::open(path)?;
-                Self::File(Table::read(&origin, format)?, origin)
+                Self::File(Table::read(&origin, format)?, Box::new(origin))
             }
             ValueSource::Words(words) => Self::Words(Table::of_words(words, format)?),
             ValueSource::Numbers(numbers) => Self::Numbers(numbers.clone()),
