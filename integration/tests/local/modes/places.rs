@@ -26,6 +26,24 @@ fn seen(rig: &Rig, size: Size, options: &str, words: &str) -> String {
     rig.run(size, options, &format!("echo {words}")).ends(0, &[]).sorted_lines().join(",")
 }
 
+/// Asks for one process more. Ranks are refused, and a list runs no more than that many at once.
+#[track_caller]
+fn assert_room_is_only(rig: &Rig, room: u32, options: &str, refusal: &str) {
+    let asked = room + 1;
+    if rig.mode.work != Work::List {
+        rig.run(Together(asked), options, "true").ends(2, &[refusal]);
+        return;
+    }
+    let script = format!(
+        "touch started.$me; until [ $(ls started.* | wc -l) -ge {room} ]; do sleep 0.01; done
+         echo $RLAUNCH_HOST$RLAUNCH_LOCAL_RANK"
+    );
+    let list = rig.run(Apart(asked), &format!("{options} --np {asked}"), &script).ends(0, &[]);
+    let mut slots = list.sorted_lines();
+    slots.dedup();
+    assert_eq!(slots.len(), room as usize, "{slots:?}");
+}
+
 fn count(rig: &Rig) {
     if rig.mode.work == Work::Ranks {
         assert_eq!(seen(rig, Unsaid, "--np 3", "$RLAUNCH_SIZE"), "3,3,3");
@@ -56,7 +74,7 @@ fn hydra_hostfile_and_binding(rig: &Rig) {
 
 fn ranks_per_host(rig: &Rig) {
     assert_eq!(seen(rig, Together(3), "--ppn 1", "$RLAUNCH_HOST"), "a,b,localhost");
-    rig.run(Together(4), "--ppn 1", "true").ends(2, &["with room for 3"]);
+    assert_room_is_only(rig, 3, "--ppn 1", "with room for 3");
 }
 
 fn mapping_and_threads(rig: &Rig) {
@@ -84,8 +102,7 @@ fn fewer_hosts(rig: &Rig) {
 fn crowding(rig: &Rig) {
     let hosts = seen(rig, Together(6), "--nolocal --oversubscribe", "$RLAUNCH_HOST");
     assert_eq!(hosts, "a,a,a,b,b,b");
-    let job = rig.run(Together(7), "--oversubscribe --nooversubscribe", "true");
-    job.ends(2, &["not enough slots"]);
+    assert_room_is_only(rig, 6, "--oversubscribe --nooversubscribe", "not enough slots");
 }
 
 fn dry_run(rig: &Rig) {
