@@ -3,6 +3,8 @@
 //! It is a process of its own, so that a slow disk never holds up the head, and so that it knows
 //! what it has written when a new head sends some of that again. Among several heads it ends with its
 //! own, and the next leader's writer goes on from its bookmark.
+//!
+//! A detached task list gets one only if its front end has died, to record that.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -21,8 +23,8 @@ use crate::connection::{Control, HeadConnection};
 use crate::failure::{Failure, say};
 use crate::front_end::sink::Sink;
 use crate::outcomes;
-use crate::transcript::directory::{OUTCOME, OutputDirectory, Owner};
-use crate::transcript::{Output, fetched, left_files, result_file, summary};
+use crate::transcript::directory::{OutputDirectory, Owner};
+use crate::transcript::{Output, detached, fetched, left_files, result_file, summary};
 use crate::verbosity::Verbosity;
 
 pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
@@ -40,7 +42,7 @@ pub fn run(dvm: &OsStr, job: &OsStr) -> Result<(), Failure> {
         Verbosity::VERBOSE.apply();
     }
 
-    let default_name = format!("rlaunch-{dvm}-{job}");
+    let default_name = detached::default_name(&dvm, job);
     let mut directory = chosen_directory(&transcript, &default_name);
     let has_successor = bookmark.is_some();
     if has_successor {
@@ -196,11 +198,8 @@ impl OutputWriter<'_> {
             say(&summary::render(status, None));
         }
 
-        // The user has not asked for this file, and may have moved the folder.
-        if let Some(folder) = &status.output_dir
-            && let Err(failure) = result_file::write(&Path::new(folder).join(OUTCOME), status, None)
-        {
-            failure.report();
+        if let Some(folder) = &status.output_dir {
+            detached::write_outcome(folder.as_ref(), status, None);
         }
         match &self.transcript.result_file {
             Some(path) => result_file::write(path.as_ref(), status, None),

@@ -1,4 +1,6 @@
 //! What a host can tell of its ranks: how they do, where they are, and how they ended.
+//!
+//! In the answers about a task list, each task's number stands where a rank would.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -12,6 +14,7 @@ use crate::{JobId, Rank};
 pub struct Vitals {
     pub job: JobId,
     pub rank: Rank,
+    pub pid: u32,
     /// That of the process which does the rank's work, as in `sleeping`.
     pub state: String,
     pub cpu_time: Duration,

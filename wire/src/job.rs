@@ -31,10 +31,24 @@ pub struct JobRequest {
     pub layout: Layout,
     pub timeout: Option<Duration>,
     pub recovery: Recovery,
-    /// Its output goes to files from the start, and its front end does not wait.
+    /// Its output goes to files from the start, and the user's command does not wait.
     pub detached: bool,
     pub transcript: Transcript,
     pub name: Option<String>,
+    /// For a list of commands: the file that has them, which tells more than the shell that runs them.
+    pub commands_file: Option<OsString>,
+}
+
+impl JobRequest {
+    /// Whether an output writer takes the front end's place from the start. A list cannot do
+    /// without its front end, which goes into the background instead.
+    pub fn starts_with_writer(&self) -> bool {
+        self.detached && !self.launch.kind.is_task_list()
+    }
+
+    pub fn is_detached_list(&self) -> bool {
+        self.detached && self.launch.kind.is_task_list()
+    }
 }
 
 /// How to run the ranks, whichever hosts they land on.
@@ -114,6 +128,15 @@ impl JobKind {
     /// Whether its parts are executors, which have no ranks.
     pub fn has_executors(self) -> bool {
         self == Self::Tasks(TaskMode::Executors)
+    }
+
+    pub fn is_ensemble(self) -> bool {
+        self == Self::Tasks(TaskMode::Jobs)
+    }
+
+    /// Whether it is one task of an ensemble.
+    pub fn is_task(self) -> bool {
+        self == Self::Ranks(Purpose::Task)
     }
 
     pub fn is_exec(self) -> bool {

@@ -316,6 +316,8 @@ pub enum Reason {
         signal: Signal,
     },
     FrontEndGone,
+    /// A task list's front end is gone.
+    ListLost,
     /// With the DVM's own reason.
     DvmEnds(String),
     /// The head has tried a transition that the job's phase does not allow, which is a bug.
@@ -374,6 +376,7 @@ impl Verdict {
             Reason::Interrupted { .. }
             | Reason::Killed { .. }
             | Reason::FrontEndGone
+            | Reason::ListLost
             | Reason::DvmEnds(_) => JobState::Cancelled,
             _ => JobState::Failed,
         }
@@ -399,6 +402,7 @@ impl Verdict {
             | Reason::FetchFailed(_)
             | Reason::NoHostInTime { .. }
             | Reason::FrontEndGone
+            | Reason::ListLost
             | Reason::DvmEnds(_)
             | Reason::IllegalTransition => exit::FAILED,
         }

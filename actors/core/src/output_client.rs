@@ -23,7 +23,7 @@ pub fn time_to_return(lease: Duration) -> Duration {
 /// How the front end of a job that has ended is to exit. If the job was detached while the front end was out
 /// of touch, some output is not where the user asked for it, and that is no success.
 pub fn front_end_outcome(status: &JobStatus, outcome: Outcome) -> Outcome {
-    if !status.detached || outcome.exit_code != 0 {
+    if !status.detached || status.is_detached_list() || outcome.exit_code != 0 {
         return outcome;
     }
     let id = status.id;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rlaunch_wire::Rank;
 use rlaunch_wire::inspection::{Place, StackGroup, Stacks};
+use rlaunch_wire::tasks::TaskNumber;
 
 use crate::text::{fold, listed};
 
@@ -16,6 +17,8 @@ const MAX_PLACES: usize = 64;
 const GROUPS_NAMED: usize = 4;
 const GROUPS_SHOWN: usize = 12;
 const FRAMES_SHOWN: usize = 16;
+/// Of the tasks that are in one place, this many are shown with their commands.
+const COMMANDS_SHOWN: usize = 3;
 /// A list of ranks or hosts is cut short at this length.
 const LIST_CHARS: usize = 120;
 
@@ -207,12 +210,42 @@ pub fn render(stacks: &Stacks) -> String {
     lines.join("\n")
 }
 
+/// For a list's tasks, which wait for no other, so that none is the odd one.
+pub fn render_tasks(stacks: &Stacks, commands: &BTreeMap<TaskNumber, String>) -> String {
+    let mut groups = Vec::from_iter(&stacks.groups);
+    groups.sort_by_key(|group| group.ranks.first());
+
+    let mut lines = Vec::new();
+    for StackGroup { place, ranks: tasks, hosts, .. } in groups {
+        let names = abridge(listed("task", tasks), tasks.len());
+        let hosts = name_hosts(hosts.iter().map(String::as_str));
+        let mut text = format!("{names} on {hosts}: {}", place.state);
+        for task in tasks.iter().take(COMMANDS_SHOWN) {
+            if let Some(command) = commands.get(task) {
+                text += &format!("\n  task {task}: {command}");
+            }
+        }
+        lines.push(text + &render_frames(&place.frames));
+    }
+    if lines.is_empty() {
+        lines.push("no task runs".into());
+    }
+    lines.extend(stacks.advice.iter().cloned());
+    lines.join("\n")
+}
+
 fn render_group(group: &StackGroup, has_any_joined: bool) -> String {
     let Place { state, frames, has_joined, .. } = &group.place;
     let mut text = format!("{}: {state}", name_group(group));
     if has_any_joined && *has_joined == Some(false) {
         text += ", before MPI_Init";
     }
+    text + &render_frames(frames)
+}
+
+/// Each begins a line.
+fn render_frames(frames: &[String]) -> String {
+    let mut text = String::new();
     for frame in frames.iter().take(FRAMES_SHOWN) {
         text += &format!("\n    {frame}");
     }

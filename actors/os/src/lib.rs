@@ -43,9 +43,9 @@ pub use self::errors::{describe, diagnose};
 pub use self::files::entries_in;
 pub use self::raw::affinity::CpuMask;
 pub use self::raw::descriptors::{
-    claim_descriptor, close_descriptors_except, has_reader, memory_file, path_to_descriptor,
-    read_onto, receive_descriptor, receive_with_descriptors, send_descriptor,
-    send_with_descriptors,
+    claim_descriptor, close_descriptors_except, close_inherited_descriptors, has_reader,
+    memory_file, path_to_descriptor, read_onto, receive_descriptor, receive_with_descriptors,
+    send_descriptor, send_with_descriptors,
 };
 pub use self::raw::exec::{Executable, RankSetup, StringList, leave_stopped};
 pub use self::raw::fork::{exit, fork, fork_patiently, fork_with};

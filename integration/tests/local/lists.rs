@@ -2,6 +2,7 @@
 
 mod arguments;
 mod columns;
+mod detached;
 mod directives;
 mod dry_run;
 mod fetching;
@@ -9,3 +10,4 @@ mod output;
 mod processes;
 mod reading;
 mod resuming;
+mod steering;

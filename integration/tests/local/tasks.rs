@@ -47,7 +47,6 @@ fn bad_input_is_refused_before_any_task_runs() {
         ("--tasks list echo", 2, "--tasks takes no program"),
         ("--each list", 2, "a program to run is missing"),
         ("--array 5-1 echo", 2, "rising range"),
-        ("--tasks list --detach", 2, "cannot be used with"),
         ("--tasks list --resume", 2, "--task-log"),
         ("--tasks list --task-log notes", 2, "add --resume"),
         ("--tasks list --task-log notes --resume", 2, "line 1 is not that of a task log"),

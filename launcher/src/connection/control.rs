@@ -50,6 +50,10 @@ impl Control {
         sending.write(&opening);
     }
 
+    pub(super) fn send_request(&self, frame: &[u8]) {
+        self.lock().write(frame);
+    }
+
     /// Under `-v`, this also asks the head for its events.
     pub fn narrator(&self) -> Narrator {
         if is_verbose() {

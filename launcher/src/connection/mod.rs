@@ -53,6 +53,8 @@ pub struct HeadConnection {
     last_note: Option<String>,
     pulse_wait: PulseWait,
     may_redial: bool,
+    /// Replies that were put back, which come before any new one.
+    unread: VecDeque<Reply>,
 }
 
 impl HeadConnection {
@@ -75,6 +77,7 @@ impl HeadConnection {
             last_note: None,
             pulse_wait: PulseWait::default(),
             may_redial: true,
+            unread: VecDeque::new(),
         })
     }
 
@@ -132,7 +135,21 @@ impl HeadConnection {
         self.replies.buffer().is_empty()
     }
 
+    /// Makes another request on the same line, once the last one is done.
+    pub fn ask_next(&mut self, request: &Request) {
+        self.request = frame::encode(request);
+        self.control.send_request(&self.request);
+    }
+
+    /// [`Self::receive`] gives these again, in this order.
+    pub fn put_back(&mut self, replies: Vec<Reply>) {
+        self.unread.extend(replies);
+    }
+
     pub fn receive(&mut self) -> Result<Reply, Failure> {
+        if let Some(reply) = self.unread.pop_front() {
+            return Ok(reply);
+        }
         loop {
             if let Some(reply) = self.receive_frame()? {
                 return Ok(reply);

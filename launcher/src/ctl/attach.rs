@@ -1,24 +1,23 @@
 //! `rlaunch ctl attach` and `logs`: shows a detached job's files, and follows them.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use rlaunch_core::leftovers;
-use rlaunch_core::lines::MAX_LINE_BYTES;
 use rlaunch_wire::client::{JobStatus, Outcome, Reply};
-use rlaunch_wire::output::Stream;
+use rlaunch_wire::tasks::TaskNumber;
 use rlaunch_wire::{JobId, Rank};
 
+use super::followed::Followed;
+use super::task_files::TaskFiles;
+use super::tasks;
 use crate::failure::{Failure, say, start_thread};
 use crate::outcomes;
 use crate::transcript::directory::files;
-use crate::transcript::files::naming;
 use crate::transcript::left_files;
 
 /// As long as an unfinished line waits anyway. A job of many ranks is looked at less often, so
@@ -26,26 +25,31 @@ use crate::transcript::left_files;
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
-/// One file of the job's output.
-struct Followed {
-    stream: Stream,
-    path: PathBuf,
-    /// How many of the file's bytes have been shown or skipped.
-    shown: u64,
-    /// The file's length at the last look.
-    seen: u64,
-}
-
 #[derive(Clone, Copy)]
 pub(super) struct Selection {
     pub rank: Option<Rank>,
+    pub task: Option<TaskNumber>,
     /// Of the lines that each file has at first, only this many are shown.
     pub tail: Option<usize>,
     pub follows: bool,
 }
 
 impl Selection {
-    pub const ALL: Self = Self { rank: None, tail: None, follows: true };
+    pub const ALL: Self = Self { rank: None, task: None, tail: None, follows: true };
+
+    fn check_kind(self, job: &JobStatus) -> Result<(), Failure> {
+        let id = job.id;
+        let is_list = job.tasks.is_some();
+        if is_list && self.rank.is_some() {
+            return Err(Failure::usage(format!("job {id} is a task list; use --task, not --rank")));
+        }
+        if !is_list && self.task.is_some() {
+            return Err(Failure::usage(format!(
+                "job {id} is no task list; use --rank, not --task"
+            )));
+        }
+        Ok(())
+    }
 
     fn ranks_of(self, job: &JobStatus) -> Result<Range<Rank>, Failure> {
         let all = job.size + job.added_ranks;
@@ -60,6 +64,53 @@ impl Selection {
     }
 }
 
+/// The files that are being shown.
+#[derive(Default)]
+struct Shown {
+    of_ranks: Vec<Followed>,
+    of_tasks: Option<TaskFiles>,
+}
+
+impl Shown {
+    /// Takes up the job's files that are new.
+    fn add(&mut self, job: &JobStatus, directory: &Path, wanted: Selection) -> Result<(), Failure> {
+        if job.tasks.is_some() {
+            if self.of_tasks.is_none() {
+                self.of_tasks = Some(TaskFiles::open(directory, wanted)?);
+            }
+            return Ok(());
+        }
+        if self.of_ranks.is_empty() {
+            locate(job.id, directory, &job.output_places)?;
+        }
+        // Spawned ranks add files while the job runs.
+        for (stream, path) in files(directory, wanted.ranks_of(job)?).skip(self.of_ranks.len()) {
+            self.of_ranks.push(Followed::open(stream, path, wanted.tail)?);
+        }
+        Ok(())
+    }
+
+    fn catch_up(&mut self, is_over: bool) -> io::Result<()> {
+        for file in &mut self.of_ranks {
+            file.catch_up(is_over)?;
+        }
+        match &mut self.of_tasks {
+            Some(files) => files.catch_up(is_over),
+            None => Ok(()),
+        }
+    }
+
+    fn require_task(&self, job: JobId, wanted: Selection) -> Result<(), Failure> {
+        let has_found_any = self.of_tasks.as_ref().is_some_and(|files| files.has_found_any);
+        match wanted.task {
+            Some(task) if !has_found_any => Err(Failure::usage(format!(
+                "task {task} of job {job} is not running, and has not run"
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
 /// Returns the job's outcome, if it has followed it to its end.
 pub(super) fn follow(
     dvm: Option<&str>,
@@ -69,35 +120,33 @@ pub(super) fn follow(
     let mut replies = outcomes::wait(dvm, job)?;
     let (sender, received) = mpsc::channel();
     start_thread(move || replies.try_for_each(|reply| sender.send(reply).ok()))?;
-    let mut followed = Vec::<Followed>::new();
+    let mut shown = Shown::default();
     let mut pause = LOOK_AGAIN;
     let mut announcer = left_files::Announcer::default();
     loop {
         let reply = received.recv_timeout(pause);
         let began = Instant::now();
         let is_over = matches!(reply, Ok(Reply::Done(_)) | Err(RecvTimeoutError::Disconnected));
-        for file in &mut followed {
-            file.catch_up(is_over)?;
+        shown.catch_up(is_over)?;
+        if shown.of_tasks.as_ref().is_some_and(TaskFiles::is_complete) {
+            return Ok(Outcome::default());
         }
         pause = (began.elapsed() * 4).clamp(LOOK_AGAIN, LONGEST_PAUSE);
 
         if let Ok(Reply::Job(status)) = &reply {
             announcer.hear(status);
+            selection.check_kind(status)?;
         }
         match reply {
+            Ok(Reply::Job(status)) if status.tasks.is_some() && lacks_task_files(&status) => {
+                show_without_files(dvm, &status, selection)?;
+                return Ok(Outcome::default());
+            }
             Ok(Reply::Job(ref status)) if let Some(directory) = &status.output_dir => {
-                if followed.is_empty() {
-                    locate(job, directory.as_ref(), &status.output_places)?;
-                }
-                let ranks = selection.ranks_of(status)?;
-                // Spawned ranks add files while the job runs.
-                for (stream, path) in files(directory.as_ref(), ranks).skip(followed.len()) {
-                    followed.push(Followed::open(stream, path, selection.tail)?);
-                }
+                shown.add(status, directory.as_ref(), selection)?;
                 if !selection.follows {
-                    for file in &mut followed {
-                        file.catch_up(true)?;
-                    }
+                    shown.catch_up(true)?;
+                    shown.require_task(job, selection)?;
                     return Ok(Outcome::default());
                 }
             }
@@ -112,33 +161,47 @@ pub(super) fn follow(
             }
             Ok(Reply::Note(note)) => say(&note),
             Ok(Reply::Leftovers(notice)) => say(&leftovers::describe(&notice)),
-            Ok(Reply::Done(outcome)) => return Ok(outcome),
+            Ok(Reply::Done(outcome)) => {
+                shown.require_task(job, selection)?;
+                return Ok(outcome);
+            }
             _ => {}
         }
     }
 }
 
-/// Where the file's last lines begin. It reads backwards, since the file may be huge.
-fn start_of_tail(path: &Path, lines: usize) -> io::Result<u64> {
-    let file = File::open(path)?;
-    let length = file.metadata()?.len();
-    let mut block = vec![0; 64 << 10];
-    // The last byte ends a line, or is within one.
-    let mut end = length.saturating_sub(1);
-    let mut wanted = lines;
-    while end > 0 && wanted > 0 {
-        let start = end.saturating_sub(block.len() as u64);
-        let block = &mut block[..(end - start) as usize];
-        file.read_exact_at(block, start)?;
-        for newline in memchr::memrchr_iter(b'\n', block) {
-            wanted -= 1;
-            if wanted == 0 {
-                return Ok(start + newline as u64 + 1);
-            }
-        }
-        end = start;
+/// Whether a list is not detached, or has its files where this machine cannot see them.
+fn lacks_task_files(list: &JobStatus) -> bool {
+    let is_hidden = list.output_dir.as_ref().is_some_and(|path| !Path::new(path).exists());
+    !list.detached || is_hidden
+}
+
+/// The list's front end can still show what one task has printed so far, while that runs.
+fn show_without_files(
+    dvm: Option<&str>,
+    list: &JobStatus,
+    selection: Selection,
+) -> Result<(), Failure> {
+    let job = list.id;
+    if let Some(task) = selection.task
+        && !selection.follows
+    {
+        return tasks::show_output(dvm, job, task, selection.tail);
     }
-    Ok(if lines == 0 { length } else { 0 })
+    let problem = match &list.output_dir {
+        Some(directory) if list.detached => {
+            let directory = directory.display();
+            format!("the output of job {job} is in {directory}, which this machine cannot see")
+        }
+        _ => format!("job {job} is not detached, so its output goes to the command that runs it"),
+    };
+    let advice = match selection.task {
+        Some(_) => "without --follow, this shows what the task has printed so far".into(),
+        None => format!(
+            "`rlaunch ctl logs {job} --task N` shows a task that runs, and `rlaunch ctl wait {job}` waits for all"
+        ),
+    };
+    Err(Failure::usage(format!("{problem}\n{advice}")))
 }
 
 /// Says where the files are, if that is not simply here.
@@ -155,53 +218,4 @@ fn locate(job: JobId, directory: &Path, places: &[(String, OsString)]) -> Result
         say(&format!("{listed}\nonly what this machine can see follows"));
     }
     Ok(())
-}
-
-impl Followed {
-    fn open(stream: Stream, path: PathBuf, tail: Option<usize>) -> io::Result<Self> {
-        let shown = match tail {
-            Some(lines) => start_of_tail(&path, lines).map_err(|error| naming(&path, &error))?,
-            None => 0,
-        };
-        Ok(Self { stream, path, shown, seen: 0 })
-    }
-
-    /// An unfinished line is held back until the file has stopped growing.
-    fn catch_up(&mut self, is_over: bool) -> io::Result<()> {
-        let length = match self.path.metadata() {
-            // A rank that was just spawned has none yet.
-            Err(error) if error.kind() == io::ErrorKind::NotFound && !is_over => 0,
-            file => file.map_err(|error| naming(&self.path, &error))?.len(),
-        };
-        let has_stopped_growing = is_over || self.seen == length;
-        self.seen = length;
-        while self.shown < length {
-            let mut bytes = self.read().map_err(|error| naming(&self.path, &error))?;
-            match memchr::memrchr(b'\n', &bytes) {
-                Some(newline) => bytes.truncate(newline + 1),
-                None if has_stopped_growing || bytes.len() > MAX_LINE_BYTES => {}
-                None => break,
-            }
-            if bytes.is_empty() {
-                break;
-            }
-            self.shown += bytes.len() as u64;
-            match self.stream {
-                Stream::Stdout => {
-                    io::stdout().write_all(&bytes)?;
-                    io::stdout().flush()?;
-                }
-                Stream::Stderr => io::stderr().write_all(&bytes)?,
-            }
-        }
-        Ok(())
-    }
-
-    fn read(&self) -> io::Result<Vec<u8>> {
-        let mut file = File::open(&self.path)?;
-        let mut bytes = Vec::new();
-        file.seek(SeekFrom::Start(self.shown))?;
-        file.take(MAX_LINE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-        Ok(bytes)
-    }
 }

@@ -36,14 +36,37 @@ pub(super) fn resolve(dvm: Option<&str>, choice: &JobChoice) -> Result<JobId, Fa
     Err(Failure::usage(format!("this DVM has no job named {}; {hint}", quote(name))))
 }
 
+/// An ensemble stands for the jobs that are its tasks.
 pub(super) fn only_running(dvm: Option<&str>) -> Result<JobId, Failure> {
+    only_one(dvm, "job", |job| !job.is_task)
+}
+
+pub(super) fn only_list(dvm: Option<&str>) -> Result<JobId, Failure> {
+    only_one(dvm, "task list", |job| job.tasks.is_some())
+}
+
+/// The task lists that run: all of them, or `only` this job if it is one.
+pub(super) fn running_lists(dvm: Option<&str>, only: Option<JobId>) -> Result<Vec<JobId>, Failure> {
     let jobs = status_of(dvm)?.jobs;
-    let runs = |job: &&JobStatus| matches!(job.state, JobState::Running | JobState::Restarting);
-    match Vec::from_iter(jobs.iter().filter(runs))[..] {
-        [] => Err(Failure::usage("no job runs in this DVM")),
+    let lists = jobs.iter().filter(|job| is_running(job) && job.tasks.is_some()).map(|job| job.id);
+    Ok(lists.filter(|&list| only.is_none_or(|only| only == list)).collect())
+}
+
+fn only_one(
+    dvm: Option<&str>,
+    noun: &str,
+    is_meant: fn(&JobStatus) -> bool,
+) -> Result<JobId, Failure> {
+    let jobs = status_of(dvm)?.jobs;
+    match Vec::from_iter(jobs.iter().filter(|job| is_running(job) && is_meant(job)))[..] {
+        [] => Err(Failure::usage(format!("no {noun} runs in this DVM"))),
         [job] => Ok(job.id),
         ref several => Err(Failure::usage(format!("{} run; name one", list(several)))),
     }
+}
+
+fn is_running(job: &JobStatus) -> bool {
+    matches!(job.state, JobState::Running | JobState::Restarting)
 }
 
 fn list(jobs: &[&JobStatus]) -> String {

@@ -3,12 +3,14 @@
 use std::ffi::OsString;
 use std::time::SystemTime;
 
+use rlaunch_wire::JobId;
 use rlaunch_wire::client::{Cause, Event, FailureEntry, HostStatus, JobStatus, Status};
-use rlaunch_wire::inspection::{StackGroup, Vitals};
-use rlaunch_wire::pmix::ProcessEntry;
+use rlaunch_wire::inspection::StackGroup;
 use rlaunch_wire::results::LeftFiles;
-use rlaunch_wire::tasks::Tally;
+use rlaunch_wire::tasks::{Tally, TaskNumber, TaskStatus};
 use serde_json::{Value, json};
+
+use super::ps::ProcessRow;
 
 pub fn status(status: &Status) -> Value {
     json!({
@@ -52,6 +54,7 @@ pub fn job(job: &JobStatus) -> Value {
         "exit_code": job.exit_code,
         "cause": job.cause.as_ref().map(cause),
         "on_failure": job.on_failure.to_string(),
+        "detached": job.detached,
         "output_dir": job.output_dir.as_ref().map(|path| path.to_string_lossy()),
         "output_places": Value::from_iter(job.output_places.iter().map(place)),
         "tasks": job.tasks.map(tally),
@@ -121,6 +124,20 @@ fn stack_group(group: &StackGroup) -> Value {
     })
 }
 
+/// For a list's tasks, whose numbers the group has in place of ranks.
+pub(super) fn group_of_tasks(group: &StackGroup) -> Value {
+    let mut object = stack_group(group);
+    object["tasks"] = std::mem::replace(&mut object["ranks"], json!([]));
+    object
+}
+
+/// For the ranks of one task of an ensemble.
+pub(super) fn group_in_task(task: TaskNumber, group: &StackGroup) -> Value {
+    let mut object = stack_group(group);
+    object["tasks"] = json!([task]);
+    object
+}
+
 fn date(time: SystemTime) -> String {
     humantime::format_rfc3339_millis(time).to_string()
 }
@@ -135,19 +152,36 @@ pub fn event(event: &Event) -> Value {
     })
 }
 
-pub fn process(process: &ProcessEntry, vitals: Option<&Vitals>) -> Value {
-    let server = process.server.as_ref();
+pub(super) fn process(row: &ProcessRow) -> Value {
+    let ProcessRow { rank, vitals, .. } = *row;
+    let server = rank.and_then(|process| process.server.as_ref());
     json!({
-        "job": process.world.job.0,
-        "rank": process.rank,
-        "host": process.host,
-        "pid": process.pid,
-        "program": process.program,
+        "job": row.job.0,
+        "task": row.task,
+        "rank": rank.map(|process| process.rank),
+        "host": row.host,
+        "pid": row.pid,
+        "program": rank.map(|process| &process.program).or(row.program.as_ref()),
         "state": vitals.map(|vitals| &vitals.state),
         "cpu_seconds": vitals.map(|vitals| vitals.cpu_time.as_secs_f64()),
         "rss_bytes": vitals.map(|vitals| vitals.rss_bytes),
         "silent_seconds": vitals.map(|vitals| vitals.since_output.as_secs_f64()),
-        "namespace": process.namespace,
+        "namespace": rank.map(|process| &process.namespace),
         "pmix_server": server.map(|server| json!({ "pid": server.pid, "directory": server.directory })),
+    })
+}
+
+pub(super) fn task(list: JobId, task: &TaskStatus) -> Value {
+    json!({
+        "job": list.0,
+        "task": task.number,
+        "host": task.host,
+        "seconds": task.time.as_secs_f64(),
+        "try": task.try_number,
+        "slots": task.size.slots,
+        "gpus": task.size.gpus,
+        "memory_bytes": task.size.memory_bytes,
+        "command": task.command,
+        "task_job": task.job.map(|job| job.0),
     })
 }

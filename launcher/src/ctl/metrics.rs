@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use rlaunch_wire::client::{EventKind, HostState, HostStatus, JobState, Status};
+use rlaunch_wire::client::{EventKind, HostState, HostStatus, JobState, JobStatus, Status};
 use rlaunch_wire::survey::Load;
+use rlaunch_wire::tasks::Tally;
 
 pub(super) fn render(status: &Status, loads: &BTreeMap<String, Load>) -> String {
     let mut page = Page { dvm: &status.dvm, text: String::new() };
     page.add_counts(status);
+    page.add_tasks(&status.jobs);
     page.add_hosts(&status.hosts);
     page.add_loads(loads);
     page.text
@@ -41,6 +43,25 @@ impl Page<'_> {
         }
     }
 
+    fn add_tasks(&mut self, jobs: &[JobStatus]) {
+        let unfinished = jobs.iter().filter(|job| job.exit_code.is_none());
+        let lists = Vec::from_iter(unfinished.filter_map(|job| Some((job.id, job.tasks?))));
+        let mut add_family = |name, help, value: fn(Tally) -> Option<u64>| {
+            self.begin_family(name, help);
+            for &(job, tally) in &lists {
+                if let Some(tasks) = value(tally) {
+                    self.add_sample(name, "job_id", job, tasks);
+                }
+            }
+        };
+        add_family("tasks", "The tasks of a list that has not ended.", |tally| tally.total);
+        add_family("tasks_succeeded", "Those that have succeeded.", |tally| Some(tally.succeeded));
+        add_family("tasks_failed", "Those that have failed for good.", |tally| Some(tally.failed));
+        add_family("tasks_skipped", "Those that had succeeded before.", |tally| {
+            Some(tally.skipped)
+        });
+    }
+
     fn add_hosts(&mut self, hosts: &[HostStatus]) {
         let mut add_family = |name, help, value: fn(&HostStatus) -> u32| {
             self.begin_family(name, help);
@@ -49,7 +70,7 @@ impl Page<'_> {
             }
         };
         let is_up = |host: &HostStatus| u32::from(host.state == HostState::Up);
-        add_family("host_up", "Whether the host takes ranks.", is_up);
+        add_family("host_up", "Whether the host takes ranks and tasks.", is_up);
         add_family("host_slots", "The host's slots.", |host| host.slots);
         add_family("host_slots_used", "The slots that jobs hold.", |host| host.used);
     }

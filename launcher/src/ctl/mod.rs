@@ -7,10 +7,16 @@ pub mod tree;
 
 mod attach;
 mod exec;
+mod followed;
 mod job_choice;
 mod jobs;
+mod list_line;
 mod metrics;
-mod ranks;
+mod ps;
+mod stacks;
+mod tail;
+mod task_files;
+mod tasks;
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -44,9 +50,10 @@ pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure
         CtlCommand::Add(list) => ask(Request::Add(hosts::from_lists(&list.hosts)?.hosts)),
         CtlCommand::Exec(options) => exec::exec(dvm, options),
 
-        CtlCommand::Kill { jobs: JobsChoice { job: Some(job), .. }, signal } => {
-            ask(Request::Kill { job: id_of(job)?, signal })
-        }
+        CtlCommand::Kill { jobs: JobsChoice { job: Some(job), .. }, task, signal } => match task {
+            Some(task) => tasks::kill(dvm, id_of(job)?, task, signal),
+            None => ask(Request::Kill { job: id_of(job)?, signal }),
+        },
         CtlCommand::Kill { signal, .. } => jobs::kill_all(dvm, signal),
         CtlCommand::Signal { job, signal } => {
             ask(Request::Signal { job: id_of(job)?, signal, ticket: os::random_seed() })
@@ -56,24 +63,31 @@ pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure
         CtlCommand::Wait(JobsChoice { job: Some(job), .. }) => jobs::wait(dvm, id_of(job)?),
         CtlCommand::Wait(_) => jobs::wait_for_all(dvm),
 
+        CtlCommand::Tasks { job, format } => {
+            let job = match job {
+                Some(job) => id_of(job)?,
+                None => job_choice::only_list(dvm)?,
+            };
+            Ok(print(&tasks::list(dvm, job, format.json)?)?)
+        }
         CtlCommand::Ps { job, format } => {
             let job = job.map(id_of).transpose()?;
-            Ok(print(&ranks::processes(dvm, job, format.json)?)?)
+            Ok(print(&ps::processes(dvm, job, format.json)?)?)
         }
         CtlCommand::Stacks { job, format } => {
             let job = match job {
                 Some(job) => id_of(job)?,
                 None => job_choice::only_running(dvm)?,
             };
-            Ok(print(&ranks::stacks(dvm, job, format.json)?)?)
+            Ok(print(&stacks::stacks(dvm, job, format.json)?)?)
         }
         CtlCommand::Attach { job } => {
             let outcome = attach::follow(dvm, id_of(job)?, Selection::ALL)?;
             Failure::check(outcome)
         }
-        CtlCommand::Logs(LogsOptions { job, rank, tail, follow }) => {
+        CtlCommand::Logs(LogsOptions { job, rank, task, tail, follow }) => {
             // Unlike `attach`, this does not fail with the job.
-            attach::follow(dvm, id_of(job)?, Selection { rank, tail, follows: follow })?;
+            attach::follow(dvm, id_of(job)?, Selection { rank, task, tail, follows: follow })?;
             Ok(())
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rlaunch_core::text::{fold, fold_messages, span};
+use rlaunch_core::text::{count, fold, fold_messages, span};
 use rlaunch_wire::client::{HostStatus, JobStatus, LINK_DROPS_WINDOW, Status, UNSTABLE_LINK_DROPS};
 
 use super::table;
@@ -61,25 +61,48 @@ fn describe_unstable_links(hosts: &[HostStatus]) -> Option<String> {
 }
 
 pub(super) fn render_jobs<'a>(jobs: impl Iterator<Item = &'a JobStatus>) -> String {
-    let rows = jobs.map(|job| {
+    let jobs = Vec::from_iter(jobs);
+    let rows = jobs.iter().map(|job| {
         let cause = job.cause.as_ref().and_then(|cause| cause.message.lines().next());
         [
             job.name.as_ref().map_or(job.id.to_string(), |name| format!("{} {name}", job.id)),
             job.state.to_string(),
-            job.size.to_string(),
-            job.attempt.map(|attempt| attempt.to_string()).unwrap_or_default(),
+            describe_size(job),
+            describe_attempt(job),
             job.exit_code.map(|code| code.to_string()).unwrap_or_default(),
             describe_work(job),
             cause.unwrap_or_default().to_owned(),
         ]
     });
-    table::render(["JOB", "STATE", "RANKS", "ATTEMPT", "EXIT", "COMMAND", "CAUSE"], rows)
+    let size = size_header(jobs.iter().copied());
+    table::render(["JOB", "STATE", size, "ATTEMPT", "EXIT", "COMMAND", "CAUSE"], rows)
+}
+
+/// What heads the column of [`describe_size`].
+pub fn size_header<'a>(mut jobs: impl Iterator<Item = &'a JobStatus>) -> &'static str {
+    if jobs.any(|job| job.tasks.is_some()) { "SIZE" } else { "RANKS" }
+}
+
+/// A job's ranks, or the slots that a task list holds.
+pub fn describe_size(job: &JobStatus) -> String {
+    match job.tasks {
+        Some(_) if job.size == 0 => "-".into(),
+        Some(_) => count(job.size, "slot"),
+        None => job.size.to_string(),
+    }
+}
+
+/// A task list has no attempts, though each of its tasks has tries.
+pub fn describe_attempt(job: &JobStatus) -> String {
+    let attempt = job.attempt.filter(|_| job.tasks.is_none());
+    attempt.map(|attempt| attempt.to_string()).unwrap_or_default()
 }
 
 /// The job's command. A task list's progress comes before it.
 pub fn describe_work(job: &JobStatus) -> String {
     let command = job.command.replace(char::is_control, " ");
     match job.tasks {
+        Some(tally) if job.detached => format!("[{tally}] {command} (detached)"),
         Some(tally) => format!("[{tally}] {command}"),
         None => command,
     }

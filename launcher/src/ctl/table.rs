@@ -7,6 +7,15 @@ pub fn render<const N: usize>(
     header: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> String {
+    render_some(header, |_| true, rows)
+}
+
+/// `is_shown` picks the columns by their headers.
+pub fn render_some<const N: usize>(
+    header: [&str; N],
+    is_shown: impl Fn(&str) -> bool,
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
     let mut lines = vec![header.map(String::from)];
     lines.extend(rows);
 
@@ -22,7 +31,8 @@ pub fn render<const N: usize>(
 
     let mut text = String::new();
     for line in &lines {
-        let cells = line.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        let columns = (0..N).filter(|&column| is_shown(header[column]));
+        let cells = columns.map(|column| format!("{:1$}  ", line[column], widths[column]));
         text += String::from_iter(cells).trim_end();
         text.push('\n');
     }

@@ -49,22 +49,58 @@ pub fn follow(
     own_head: Option<Pid>,
     make_sink: impl FnOnce(Output, Waker) -> Result<Box<dyn Sink>, Failure>,
 ) -> Result<(), Failure> {
+    let front_end = await_end(connection, transcript, terminal_rank, make_sink)?;
+    if let Some(head) = own_head {
+        front_end.see_head_out(head);
+    }
+    front_end.conclude(transcript, |_, _| {})
+}
+
+/// Follows a detached list. It ends for others only after `record` has had its last status, so
+/// whoever has waited for it finds all its files.
+pub fn follow_detached(
+    connection: HeadConnection,
+    transcript: &Transcript,
+    make_sink: impl FnOnce(Output, Waker) -> Result<Box<dyn Sink>, Failure>,
+    record: impl FnOnce(&JobStatus, Option<&TaskUsage>),
+) -> Result<(), Failure> {
+    let mut front_end = await_end(connection, transcript, None, make_sink)?;
+    let waiting_head = front_end.waiting_head.take();
+    let result = front_end.conclude(transcript, record);
+    let exit_code = result.err().map_or(0, Failure::report);
+    if let Some(mut connection) = waiting_head {
+        connection.control().send_for_good(JobControl::Recorded);
+        // The outcome is the one that has just been recorded.
+        let _ = connection.finish(|_| Ok(()));
+    }
+    Failure::check(Outcome { exit_code, message: None })
+}
+
+fn await_end(
+    connection: HeadConnection,
+    transcript: &Transcript,
+    terminal_rank: Option<Rank>,
+    make_sink: impl FnOnce(Output, Waker) -> Result<Box<dyn Sink>, Failure>,
+) -> Result<FrontEnd, Failure> {
     os::limits::lift();
     let control = connection.control();
     let (writer, happened) = start_threads(connection, transcript, terminal_rank, make_sink)
         .inspect_err(|Failure(why)| {
             control.send(JobControl::Stop { signal: Signal::KILL, outcome: why.clone() });
         })?;
-    let mut front_end =
-        FrontEnd { control, writer, status: None, task_usage: None, ending: Ending::default() };
+    let mut front_end = FrontEnd {
+        control,
+        writer,
+        status: None,
+        task_usage: None,
+        ending: Ending::default(),
+        waiting_head: None,
+    };
     front_end.wait(&happened);
 
     terminal::restore();
     fetched::remove_partial_files();
-    if let Some(head) = own_head {
-        front_end.see_head_out(head);
-    }
-    front_end.conclude(transcript)
+    Ok(front_end)
 }
 
 fn start_threads(
@@ -122,6 +158,13 @@ fn dispatch(
                 }
             }
             Reply::StdinConsumed(chunks) => stdin.consume(chunks),
+            Reply::Job(status) if status.is_detached_list() && status.exit_code.is_some() => {
+                let outcome = status.outcome();
+                events.send(FrontEndEvent::Status(status)).ok()?;
+                events.send(FrontEndEvent::RecordDue(connection.into())).ok()?;
+                events.send(FrontEndEvent::Done(outcome.clone())).ok()?;
+                return writer.send(Some(Reply::Done(outcome))).ok();
+            }
             Reply::Job(status) => {
                 events.send(FrontEndEvent::Status(status.clone())).ok()?;
                 writer.send(Some(Reply::Job(status))).ok()?;
@@ -145,6 +188,8 @@ struct FrontEnd {
     status: Option<JobStatus>,
     task_usage: Option<TaskUsage>,
     ending: Ending,
+    /// The line of a head that waits for a detached list's record.
+    waiting_head: Option<Box<HeadConnection>>,
 }
 
 impl FrontEnd {
@@ -166,6 +211,7 @@ impl FrontEnd {
             FrontEndEvent::Signal(signal) => self.handle_signal(signal),
             FrontEndEvent::Cancelled => self.ending.hear_cancelled(),
             FrontEndEvent::Status(status) => self.status = Some(*status),
+            FrontEndEvent::RecordDue(connection) => self.waiting_head = Some(connection),
             FrontEndEvent::Done(outcome) => self.ending.hear_outcome(outcome),
             FrontEndEvent::AllWritten { is_stderr_tail_in_view, task_usage } => {
                 self.task_usage = task_usage;
@@ -245,7 +291,11 @@ impl FrontEnd {
     }
 
     /// Says how the job has ended, and writes its result file.
-    fn conclude(self, transcript: &Transcript) -> Result<(), Failure> {
+    fn conclude(
+        self,
+        transcript: &Transcript,
+        record: impl FnOnce(&JobStatus, Option<&TaskUsage>),
+    ) -> Result<(), Failure> {
         let has_rank_failed = self.cause().is_some_and(|cause| cause.rank.is_some());
         let Self { writer, status, task_usage, ending, .. } = self;
         let mut outcome = ending.into_outcome();
@@ -270,6 +320,7 @@ impl FrontEnd {
             if transcript.has_summary {
                 writer.say_last(&summary::render(&status, task_usage.as_ref()), READER_PATIENCE);
             }
+            record(&status, task_usage.as_ref());
             if let Some(path) = &transcript.result_file {
                 result_file::write(path.as_ref(), &status, task_usage.as_ref())?;
             }

@@ -43,6 +43,7 @@ impl Plan {
             detached: options.job.detach,
             transcript,
             name: options.job.job_name.clone(),
+            commands_file: options.tasks.tasks.first().map(|file| file.into()),
         };
         let is_list = options.tasks.has_list();
         let task_defaults =

@@ -1,5 +1,7 @@
 //! `rlaunch PROGRAM`: carries out a job's plan, on a standing DVM or on one that is made for it.
 
+mod background;
+mod detached_list;
 mod dry_run;
 mod preflight;
 
@@ -84,7 +86,11 @@ fn carry_out(plan: Plan, settings: &JobSettings) -> Result<(), Failure> {
     };
     preflight::prepare_files(&request)?;
 
-    if request.detached { detach(request, target) } else { follow(request, target, tasks) }
+    match tasks {
+        Some(tasks) if request.detached => detached_list::run(request, target, tasks),
+        None if request.detached => detach(request, target),
+        tasks => follow(request, target, tasks),
+    }
 }
 
 /// Prints the job's id once the job is on its way.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 use rlaunch_wire::client::Setting;
 use rlaunch_wire::job::Signal;
+use rlaunch_wire::tasks::TaskNumber;
 use rlaunch_wire::{JobId, Rank};
 
 use super::config::values;
@@ -155,15 +156,18 @@ pub enum CtlCommand {
     Drain(DrainOptions),
     /// Start daemons on new, drained, lost or quarantined hosts
     Add(HostList),
-    /// End a job
+    /// End a job, or one task of a list
     Kill {
         #[command(flatten)]
         jobs: JobsChoice,
+        /// Only this task, which fails and is not tried again; the list goes on
+        #[arg(long, value_name = "N", conflicts_with = "all")]
+        task: Option<TaskNumber>,
         /// Sent first; SIGKILL follows after job.kill_grace
         #[arg(long, default_value = "TERM", value_parser = signal)]
         signal: Signal,
     },
-    /// Pass a signal on to a job's ranks, as to ask for a checkpoint
+    /// Pass a signal on to a job's ranks or tasks, as to ask for a checkpoint
     Signal {
         job: JobChoice,
         /// A name or a number, such as USR1
@@ -181,18 +185,25 @@ pub enum CtlCommand {
     Wait(JobsChoice),
     /// Show a detached job's output from its start, and exit with its code
     Attach { job: JobChoice },
-    /// Show what a detached job has printed so far
+    /// Show what a detached job, or one task of a list, has printed so far
     Logs(LogsOptions),
     /// Run a command once on each host, beside any jobs, and fold output that is alike
     Exec(ExecOptions),
-    /// List the ranks that run, each with its host, pid, state, CPU time and memory
+    /// List the tasks of a list that run, each with its host, time, try, size and command
+    Tasks {
+        /// [default: the only list that runs]
+        job: Option<JobChoice>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the ranks and tasks that run, each with its host, pid, state, CPU time and memory
     Ps {
         /// [default: all]
         job: Option<JobChoice>,
         #[command(flatten)]
         format: Format,
     },
-    /// Show where a job's ranks are, the odd ones first
+    /// Show where a job's ranks are, the odd ones first, or where a list's tasks are
     Stacks {
         /// [default: the only one that runs]
         job: Option<JobChoice>,
@@ -220,10 +231,13 @@ pub struct LogsOptions {
     /// Only this rank's
     #[arg(long, value_name = "R")]
     pub rank: Option<Rank>,
+    /// Only this task's; a task that runs can be seen though its list is not detached
+    #[arg(long, value_name = "N", conflicts_with = "rank")]
+    pub task: Option<TaskNumber>,
     /// Begin with the last N lines of each file
     #[arg(long, value_name = "N")]
     pub tail: Option<usize>,
-    /// Go on until the job has ended
+    /// Go on until the job or the task has ended
     #[arg(short, long)]
     pub follow: bool,
 }

@@ -13,6 +13,7 @@ use rlaunch_wire::job::{JobRequest, Signal};
 use rlaunch_wire::tasks::{Task, TaskNeeds, TaskNumber};
 
 use super::results::Results;
+use super::steering::Start;
 use super::task_job::{JobNews, TaskJob};
 use crate::connection::{Control, HeadConnection};
 use crate::failure::{Failure, start_thread};
@@ -32,6 +33,8 @@ pub(super) struct Ensemble {
     room: usize,
     /// The line of each task's job.
     running: BTreeMap<TaskNumber, Control>,
+    /// The tries that have begun since this was last emptied.
+    pub starts: Vec<Start>,
     is_stopping: bool,
     sender: SyncSender<(TaskNumber, JobNews)>,
     news: Receiver<(TaskNumber, JobNews)>,
@@ -47,6 +50,7 @@ impl Ensemble {
             list_control,
             room: 0,
             running: BTreeMap::new(),
+            starts: Vec::new(),
             is_stopping: false,
             sender,
             news,
@@ -55,8 +59,7 @@ impl Ensemble {
     }
 
     pub fn set_slots(&mut self, slots: u64) {
-        let ranks = self.template.layout.demands[0].ranks.unwrap_or(1);
-        let jobs = (slots / u64::from(ranks)) as usize;
+        let jobs = (slots / u64::from(self.ranks_per_task())) as usize;
         // With too few slots one job is still submitted, and the head decides what becomes of it.
         self.room = if slots == 0 { 0 } else { jobs.max(1) };
     }
@@ -85,6 +88,25 @@ impl Ensemble {
         for control in self.running.values() {
             let outcome = Outcome { exit_code: exit::FAILED, message: None };
             control.send_for_good(JobControl::Stop { signal: Signal::TERM, outcome });
+        }
+    }
+
+    pub fn ranks_per_task(&self) -> u32 {
+        self.template.layout.demands[0].ranks.unwrap_or(1)
+    }
+
+    /// Ends one task's job, which then fails as if the signal had killed it.
+    pub fn kill(&self, task: TaskNumber, signal: Signal) {
+        if let Some(control) = self.running.get(&task) {
+            let outcome = Outcome { exit_code: exit::by_signal(signal), message: None };
+            control.send_for_good(JobControl::Stop { signal, outcome });
+        }
+    }
+
+    /// Passes the signal on to all its jobs' ranks.
+    pub fn signal(&self, signal: Signal) {
+        for control in self.running.values() {
+            control.send_signal(signal);
         }
     }
 
@@ -144,7 +166,10 @@ impl Ensemble {
         results: &mut Results,
     ) -> io::Result<()> {
         match news {
-            JobNews::Began { first_host } => results.begin_try(task, &first_host)?,
+            JobNews::Began { first_host, job } => {
+                self.starts.push(Start::now(task, first_host.clone(), job));
+                results.begin_try(task, &first_host)?
+            }
             JobNews::Output { stream, bytes } => results.append(task, stream, &bytes)?,
             JobNews::Leftovers(notice) => farm.tell_of_leftovers(task, notice.hosts, notice.news),
             JobNews::Ended { first_host, end } => {

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use rlaunch_core::farm::ListedTask;
 use rlaunch_wire::tasks::{SizedTask, TaskNeeds};
 
-use super::reading::{self, Arguments, Contents, Filled, Item, Items, NeedsRules, Source};
+use super::reading::{self, Arguments, Contents, Filled, Item, Items, Known, NeedsRules, Source};
 use super::resume::{History, Verdict};
 use crate::failure::Failure;
 use crate::settings::TaskOptions;
@@ -57,6 +57,19 @@ impl CheckedList {
         let has_shell_commands = !options.tasks.is_empty();
         let list = Arc::new(List { program: argv[0].clone(), arguments, has_shell_commands });
         Ok(Self { list, total, items, default_needs: rules.defaults, has_own_needs })
+    }
+
+    /// Takes in all of a list that would be read as it comes, so that its pipe can be let go.
+    pub fn read_to_end(self) -> Result<Self, Failure> {
+        let Source::Piped(items) = self.items else { return Ok(self) };
+        let mut total = 0;
+        let mut has_own_needs = false;
+        let copy = Known::copy_of(items.inspect(|item| match item {
+            Ok(Item::Task(_)) => total += 1,
+            Ok(Item::Needs(_)) => has_own_needs = true,
+            Ok(Item::Barrier) | Err(_) => {}
+        }))?;
+        Ok(Self { items: Source::Known(copy), total: Some(total), has_own_needs, ..self })
     }
 
     /// Also returns the sizes that no other size contains, each with its first task, as far as they

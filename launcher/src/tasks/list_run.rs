@@ -10,7 +10,7 @@ use rlaunch_os as os;
 use rlaunch_wire::client::{JobControl, Outcome, Reply};
 use rlaunch_wire::exit;
 use rlaunch_wire::output::OutputItem;
-use rlaunch_wire::tasks::{ListNews, Tally, TaskNumber};
+use rlaunch_wire::tasks::{ListNews, ListQuestion, Tally, TaskNumber};
 
 use super::ensemble::Ensemble;
 use super::feed::Feed;
@@ -19,6 +19,7 @@ use super::log;
 use super::plan::TaskList;
 use super::report::{Report, describe_failure};
 use super::results::Results;
+use super::steering::{Steered, Steering};
 use crate::connection::Control;
 use crate::failure::{Failure, start_thread};
 use crate::front_end::sink::{Sink, Waker};
@@ -39,6 +40,7 @@ pub struct ListRun {
     ensemble: Option<Ensemble>,
     report: Report,
     results: Results,
+    steering: Steering,
     control: Control,
     /// What the head last heard of the list's progress.
     told_tally: Tally,
@@ -77,6 +79,7 @@ impl ListRun {
                 .map(|template| Ensemble::new(dvm, template, control.clone(), waker)),
             report: Report::new(),
             results,
+            steering: Steering::new(plan.index),
             control,
             told_tally: Tally::default(),
             progress_shown_at: Instant::now(),
@@ -120,7 +123,13 @@ impl ListRun {
     }
 
     fn carry_out_events(&mut self) -> io::Result<()> {
+        if let Some(ensemble) = &mut self.ensemble {
+            for start in ensemble.starts.drain(..) {
+                self.steering.note_start(start);
+            }
+        }
         while let Some(event) = self.farm.poll_event() {
+            self.steering.follow(&event);
             match event {
                 FarmEvent::Tell(control) => self.control.send(control),
                 FarmEvent::Began { task, host } => self.results.begin_try(task, &host)?,
@@ -139,7 +148,21 @@ impl ListRun {
                 FarmEvent::Finished(finished) => self.record(finished)?,
             }
         }
-        self.results.commit()
+        self.results.commit()?;
+        self.steering.flush_index()
+    }
+
+    fn answer(&mut self, ticket: u64, question: ListQuestion) -> io::Result<()> {
+        self.carry_out_events()?;
+        let run = Steered {
+            list: &self.list,
+            farm: &mut self.farm,
+            ensemble: self.ensemble.as_ref(),
+            results: &self.results,
+        };
+        let answer = self.steering.answer(ticket, question, run);
+        self.control.send(JobControl::ListAnswer { ticket, answer });
+        Ok(())
     }
 
     fn record(&mut self, finished: Finished) -> io::Result<()> {
@@ -230,6 +253,7 @@ impl Sink for ListRun {
                 }
             }
             Reply::List(news) => self.handle_news(news),
+            Reply::ListQuestion { ticket, question } => self.answer(*ticket, *question)?,
             Reply::Cancelled if let Some(ensemble) = &mut self.ensemble => ensemble.stop(),
             // The job has no ranks to make files for.
             Reply::Job(status) => self.results.output.narrate(status.id),

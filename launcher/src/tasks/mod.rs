@@ -6,6 +6,7 @@
 //! - `list_run` drives the core's farm. `ensemble` and `task_job` run tasks that are jobs.
 //! - `results` takes tasks' output. What tasks share waits in `spools`, and then in `order` for its turn.
 //! - `commit` writes a finished task down, and gives `log` its line once `syncer` has its files on the disk.
+//! - `steering` answers what `rlaunch ctl` asks about the tasks.
 
 mod commit;
 mod dry_run;
@@ -21,6 +22,7 @@ mod report;
 mod results;
 mod resume;
 mod spools;
+mod steering;
 mod syncer;
 mod task_job;
 mod try_output;

@@ -15,6 +15,7 @@ use super::resume::History;
 use crate::failure::Failure;
 use crate::plan::TaskDefaults;
 use crate::settings::TaskOptions;
+use crate::transcript::task_index::IndexWriter;
 
 /// A list that has been checked, and is ready to run.
 pub struct TaskList {
@@ -31,6 +32,8 @@ pub struct TaskList {
     pub(super) keeps_order: bool,
     /// For an ensemble: each task's job, but for its arguments.
     pub(super) template: Option<JobRequest>,
+    /// For a detached list.
+    pub(super) index: Option<IndexWriter>,
 }
 
 impl TaskList {
@@ -39,7 +42,10 @@ impl TaskList {
         defaults: TaskDefaults,
         request: &JobRequest,
     ) -> Result<Self, Failure> {
-        let checked = open_list(options, defaults, request)?;
+        let mut checked = open_list(options, defaults, request)?;
+        if request.detached {
+            checked = checked.read_to_end()?;
+        }
         let mut history = History::default();
         let log = open_log(options, &mut history)?;
         let is_resumed = !history.is_empty();
@@ -66,7 +72,17 @@ impl TaskList {
             rules,
             keeps_order: options.keep_order,
             template,
+            index: None,
         })
+    }
+
+    pub fn is_resumed(&self) -> bool {
+        self.is_resumed
+    }
+
+    /// Has each task's start and end noted there.
+    pub fn keep_index(&mut self, index: IndexWriter) {
+        self.index = Some(index);
     }
 }
 
@@ -93,6 +109,8 @@ fn open_log(options: &TaskOptions, history: &mut History) -> Result<Option<TaskL
 fn job_of_a_task(list: &JobRequest) -> JobRequest {
     let mut job = list.clone();
     job.name = None;
+    job.detached = false;
+    job.commands_file = None;
     job.transcript = Transcript::default();
     job.launch.kind = JobKind::Ranks(Purpose::Task);
     job.recovery.on_failure = OnFailure::RestartJob;

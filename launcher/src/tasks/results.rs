@@ -206,11 +206,14 @@ impl Results {
         unfinished
     }
 
-    /// What the task's current or last try has printed by now. The readers end there, and stay good
-    /// whatever becomes of the task. If both streams go to one file, `stdout` has all of it.
+    /// That of the task's current or last try. `None` if it has not begun, or has finished.
+    pub fn attempt_of(&self, task: TaskNumber) -> Option<u32> {
+        Some(self.tasks.get(&task)?.current.as_ref()?.name.attempt)
+    }
+
+    /// What the task's current or last try has printed by now. If both streams go to one file, `stdout` has all of it.
     ///
     /// `None` if the task has not begun, or has finished and has no file of its own.
-    #[allow(dead_code, reason = "ctl logs")]
     pub fn output_so_far(&self, task: TaskNumber) -> io::Result<Option<TaskOutput>> {
         let pending = self.tasks.get(&task);
         if let Some(current) = pending.and_then(|pending| pending.current.as_ref()) {

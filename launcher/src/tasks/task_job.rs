@@ -6,6 +6,7 @@ use std::time::{Instant, SystemTime};
 use bytes::Bytes;
 use rlaunch_core::output_client::Written;
 use rlaunch_core::text::format_message;
+use rlaunch_wire::JobId;
 use rlaunch_wire::client::{JobStatus, Outcome, Reply};
 use rlaunch_wire::inspection::Consumption;
 use rlaunch_wire::leftovers::LeftoverNotice;
@@ -22,6 +23,8 @@ pub(super) enum JobNews {
     /// An attempt of the job has begun. This comes before any output, even if the job never starts.
     Began {
         first_host: String,
+        /// `None` if the job never starts.
+        job: Option<JobId>,
     },
     Output {
         stream: Stream,
@@ -90,14 +93,14 @@ impl TaskJob {
         if status.attempt > last_attempt {
             self.started = SystemTime::now();
             self.began = Instant::now();
-            self.begin(status.first_host.clone().unwrap_or_default())?;
+            self.begin(status.first_host.clone().unwrap_or_default(), Some(status.id))?;
         }
         self.status = Some(status);
         Some(())
     }
 
-    fn begin(&mut self, first_host: String) -> Option<()> {
-        self.tell(JobNews::Began { first_host })?;
+    fn begin(&mut self, first_host: String, job: Option<JobId>) -> Option<()> {
+        self.tell(JobNews::Began { first_host, job })?;
         match self.early_messages.take() {
             Some(text) if !text.is_empty() => {
                 self.tell(JobNews::Output { stream: Stream::Stderr, bytes: text.into() })
@@ -108,7 +111,7 @@ impl TaskJob {
 
     fn end(&mut self, outcome: Outcome) -> Option<()> {
         if self.early_messages.is_some() {
-            self.begin(String::new())?;
+            self.begin(String::new(), None)?;
         }
         let mut why = outcome.message;
         let mut first_host = String::new();

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 
 use rlaunch_core::text::{last_lines, size};
 use rlaunch_wire::client::Reply;
@@ -35,10 +36,33 @@ pub(super) enum TryState {
 }
 
 /// What one task has printed so far.
-#[allow(dead_code, reason = "ctl logs")]
 pub(super) struct TaskOutput {
-    pub stdout: Box<dyn Read + Send>,
-    pub stderr: Box<dyn Read + Send>,
+    pub stdout: Printed,
+    pub stderr: Printed,
+}
+
+/// One stream of that.
+pub(super) enum Printed {
+    InFile { file: File, length: u64 },
+    InSpool(Spool),
+}
+
+impl Printed {
+    pub fn len(&self) -> u64 {
+        match self {
+            Self::InFile { length, .. } => *length,
+            Self::InSpool(spool) => spool.len(),
+        }
+    }
+
+    /// Fills the buffer.
+    pub fn read_at(self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let rest = self.len().saturating_sub(offset);
+        match self {
+            Self::InFile { file, .. } => file.read_exact_at(buffer, offset),
+            Self::InSpool(spool) => spool.into_tail(rest).read_exact(buffer),
+        }
+    }
 }
 
 impl TryOutput {
@@ -85,18 +109,18 @@ impl TryOutput {
 
 /// Takes each stream from its file, or else from its spool.
 pub(super) fn read_back(files: &TaskFiles, spools: &[Spool; 2]) -> io::Result<TaskOutput> {
-    let read = |stream: Stream| -> io::Result<Box<dyn Read + Send>> {
+    let read = |stream: Stream| -> io::Result<Printed> {
         match files.path(stream) {
             Some(path) if stream == Stream::Stderr && files.path(Stream::Stdout) == Some(path) => {
-                Ok(Box::new(io::empty()))
+                Ok(Printed::InSpool(Spool::default()))
             }
             // Reading a pipe would take the output from the program that it is meant for.
             Some(path) if path.is_file() => {
                 let file = File::open(path).map_err(|error| naming(path, &error))?;
                 let length = file.metadata()?.len();
-                Ok(Box::new(file.take(length)))
+                Ok(Printed::InFile { file, length })
             }
-            _ => Ok(Box::new(spools[stream as usize].clone().into_reader())),
+            _ => Ok(Printed::InSpool(spools[stream as usize].clone())),
         }
     };
     Ok(TaskOutput { stdout: read(Stream::Stdout)?, stderr: read(Stream::Stderr)? })

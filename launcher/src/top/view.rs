@@ -14,7 +14,7 @@ use rlaunch_core::text::{fold, size};
 use rlaunch_wire::client::{Event, HostState, HostStatus, JobState, Status};
 use rlaunch_wire::survey::Load;
 
-use crate::ctl::status::describe_work;
+use crate::ctl::status::{describe_attempt, describe_size, describe_work, size_header};
 use crate::ctl::tree::{self, Branch, Leaves, census};
 use crate::verbosity::subject;
 
@@ -176,14 +176,14 @@ impl View {
             Row::new([
                 job.id.to_string().into(),
                 self.coloured(job.state.to_string(), colour),
-                job.size.to_string().into(),
-                job.attempt.map(|attempt| attempt.to_string()).unwrap_or_default().into(),
+                describe_size(job).into(),
+                describe_attempt(job).into(),
                 describe_work(job).into(),
             ])
         });
         table(
-            ["JOB", "STATE", "RANKS", "ATTEMPT", "COMMAND"],
-            [Length(6), Length(11), Length(7), Length(7), Fill(1)],
+            ["JOB", "STATE", size_header(self.status.jobs.iter()), "ATTEMPT", "COMMAND"],
+            [Length(6), Length(11), Length(11), Length(7), Fill(1)],
             rows,
         )
     }

@@ -13,7 +13,7 @@ use rlaunch_wire::output::Stream;
 use super::files::{append_to, naming, set_aside};
 
 /// What rlaunch itself has to say about a detached job.
-const MESSAGES: &str = "rlaunch.log";
+pub(super) const MESSAGES: &str = "rlaunch.log";
 /// How a detached job ended.
 pub const OUTCOME: &str = "rlaunch.json";
 
@@ -39,7 +39,7 @@ pub fn files(directory: &Path, ranks: Range<Rank>) -> impl Iterator<Item = (Stre
     ranks.flat_map(|rank| files_of(directory, rank))
 }
 
-fn files_of(directory: &Path, rank: Rank) -> [(Stream, PathBuf); 2] {
+pub fn files_of(directory: &Path, rank: Rank) -> [(Stream, PathBuf); 2] {
     STREAMS.map(|stream| (stream, file(directory, rank, stream)))
 }
 

@@ -3,6 +3,7 @@
 //! [`Output`] takes the head's replies. It gives what ranks have printed to `printer`, and fetched
 //! files to `fetched`.
 
+pub mod detached;
 pub mod directory;
 pub mod fetched;
 pub mod files;
@@ -10,6 +11,7 @@ pub mod left_files;
 pub mod result_file;
 pub mod summary;
 pub mod task_files;
+pub mod task_index;
 
 mod bookmark;
 mod label;

@@ -57,6 +57,9 @@ pub struct JobStatus {
     /// The job is a `ctl exec`, and none of the work that the DVM is there for.
     #[serde(default)]
     pub is_exec: bool,
+    /// The job is one task of an ensemble.
+    #[serde(default)]
+    pub is_task: bool,
     /// Where files that its ranks wrote are, or may be, that have not been fetched. The outcomes
     /// that release 0.2.0 has stored lack it.
     #[serde(default)]
@@ -101,6 +104,11 @@ pub struct FailureEntry {
 }
 
 impl JobStatus {
+    /// Such a list's front end runs on in the background.
+    pub fn is_detached_list(&self) -> bool {
+        self.detached && self.tasks.is_some()
+    }
+
     /// How a command that has followed the job to its end is to exit.
     pub fn outcome(&self) -> Outcome {
         let message = self.cause.as_ref().map(Cause::explain);

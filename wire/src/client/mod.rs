@@ -3,6 +3,7 @@
 //! The head opens with a frame that holds [`crate::PROTOCOL`], and an [`Opening`]. The front end
 //! sends one command, and the head ends its answer with [`Reply::Done`]. If the head dies first, or
 //! the line breaks, the front end calls again with the same command, so no command may do anything twice.
+//! After the answer, another command may follow on the same line.
 
 mod call;
 mod event;

@@ -13,7 +13,7 @@ use crate::output::OutputItem;
 use crate::pmix::ProcessEntry;
 use crate::stream::Fragment;
 use crate::survey::SurveyAnswer;
-use crate::tasks::ListNews;
+use crate::tasks::{ListAnswer, ListNews, ListQuestion};
 use crate::transcript::Transcript;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +55,13 @@ pub enum Reply {
     /// The ranks that run are done with this many chunks.
     StdinConsumed(u64),
     List(ListNews),
+    /// For a list's front end, from a [`super::Request::AskList`].
+    ListQuestion {
+        ticket: u64,
+        question: ListQuestion,
+    },
+    /// What that front end has answered.
+    ListAnswer(ListAnswer),
     /// The job was told to stop, so a stuck reader no longer holds up its end.
     Cancelled,
     Status(Status),

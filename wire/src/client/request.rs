@@ -13,7 +13,7 @@ use crate::host::HostSpec;
 use crate::job::{JobRequest, Signal, TerminalSize};
 use crate::policy::{OnFailure, Tries};
 use crate::survey::Question;
-use crate::tasks::{Delivery, Holding, Resources, Tally};
+use crate::tasks::{Delivery, Holding, ListAnswer, ListQuestion, Resources, Tally};
 use crate::{JobId, PartId, Position};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,6 +57,13 @@ pub enum Request {
     Processes(Option<JobId>),
     Release(JobId),
     Survey(Question),
+    /// For the front end of this task list.
+    AskList {
+        job: JobId,
+        /// Random. The head finds the asker by it, and the front end knows a repeat.
+        ticket: u64,
+        question: ListQuestion,
+    },
     Shutdown {
         force: bool,
     },
@@ -87,7 +94,7 @@ pub enum JobControl {
     DiscardOutput,
     /// The files in this directory are now this job's.
     FilesReady(OsString),
-    /// The output writer has written down how the job ended.
+    /// The output writer, or a detached list's front end, has written down how the job ended.
     Recorded,
     /// Send events as they happen.
     Watch,
@@ -111,6 +118,11 @@ pub enum JobControl {
         exit_code: u8,
     },
     Tally(Tally),
+    /// Answers [`super::Reply::ListQuestion`].
+    ListAnswer {
+        ticket: u64,
+        answer: ListAnswer,
+    },
     /// All tasks of the list have ended.
     Finish(Outcome),
 }

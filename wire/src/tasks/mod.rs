@@ -6,6 +6,7 @@
 mod executor;
 mod holdings;
 mod resources;
+mod steering;
 mod tally;
 
 use std::ffi::OsString;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use self::executor::{Batch, Delivery, ExecutorOrder, TaskNews, TaskReport};
 pub use self::holdings::{Executor, Holding, ListNews, TaskLayout};
 pub use self::resources::{Resources, SizedTask, TaskNeeds};
+pub use self::steering::{ListAnswer, ListQuestion, TaskStatus, TryId};
 pub use self::tally::Tally;
 use crate::inspection::Consumption;
 

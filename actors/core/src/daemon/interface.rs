@@ -228,11 +228,13 @@ pub struct Inquiry {
     pub subjects: Vec<Subject>,
 }
 
-/// What the daemon knows of a rank that runs, without a look at its processes.
+/// What the daemon knows of a rank or a task that runs, without a look at its processes.
 #[derive(Clone, Debug)]
 pub struct Subject {
     pub job: JobId,
+    /// For a task, its number.
     pub rank: Rank,
+    pub is_task: bool,
     /// `None` until all the ranks here have started.
     pub pid: Option<u32>,
     pub has_joined: bool,

@@ -241,6 +241,11 @@ impl Farm {
         })
     }
 
+    /// The tasks that an ensemble has, each with the number of its try.
+    pub fn lent(&self) -> impl Iterator<Item = (Task, u32)> {
+        self.lent.values().map(|lent| (lent.as_run(), lent.tries + 1))
+    }
+
     /// Ends a task for good. Returns false unless it is running. An ensemble must stop its job itself.
     pub fn kill(&mut self, task: TaskNumber, signal: Signal) -> bool {
         if let Some(lent) = self.lent.get_mut(&task) {

@@ -201,9 +201,11 @@ impl Context {
     }
 
     /// Whether the DVM's fate hangs on this client: the front end that made it, for as long as no
-    /// other head could go on without it.
+    /// other head could go on without it, and no output writer would have its job's end to record.
     pub fn is_owner(&self, client: ClientId) -> bool {
-        let could_go_on_elsewhere = self.settings.mode.head_can_move() && self.is_running();
-        client == ClientId::FIRST && !could_go_on_elsewhere
+        let own_job = self.own_job().and_then(|id| self.ledger.jobs.get(id));
+        let is_for_detached_list = own_job.is_some_and(|job| job.request.is_detached_list());
+        let could_go_on = self.settings.mode.head_can_move() || is_for_detached_list;
+        client == ClientId::FIRST && !(could_go_on && self.is_running())
     }
 }

@@ -107,7 +107,9 @@ impl Head {
                 HeadTimer::Cluster(timer) => self.cluster.handle_timer(cx, timer, late),
                 HeadTimer::Job(id, timer) => self.jobs.handle_timer(cx, id, timer, late),
                 HeadTimer::Call(caller) => self.pmi.time_out(cx, caller),
-                HeadTimer::Survey(client) => self.clients.wake(client),
+                HeadTimer::Survey(client) | HeadTimer::ListQuestion(client) => {
+                    self.clients.wake(client)
+                }
                 // Files that are still coming back are worth the wait.
                 HeadTimer::Shutdown if self.jobs.is_any_fetching(cx) => {
                     cx.timers.set(HeadTimer::Shutdown, cx.now + job::CONFIRMATION_WAIT)

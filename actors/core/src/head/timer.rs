@@ -15,6 +15,8 @@ pub enum HeadTimer {
     Call(Caller),
     /// Hosts have had their time to answer this client's question.
     Survey(ClientId),
+    /// A task list's front end has had its time to answer this client's question.
+    ListQuestion(ClientId),
     /// The DVM's end has waited long enough for its jobs, or for its daemons.
     Shutdown,
 }

@@ -86,6 +86,10 @@ pub fn no_rank_to_signal(job: JobId) -> String {
     format!("job {job} has no rank that runs just now")
 }
 
+pub fn no_task_to_signal(job: JobId) -> String {
+    format!("job {job} has no task that runs just now")
+}
+
 /// Each place is a host and a directory there.
 pub fn output_moved(job: JobId, from: (&str, &OsStr), to: (&str, &OsStr)) -> String {
     let (old_host, old_directory) = from;

@@ -1,18 +1,23 @@
 //! What the head says to a front end about its request.
 
 use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
 
 use rlaunch_wire::JobId;
 use rlaunch_wire::host::MAX_HOSTS;
+use rlaunch_wire::tasks::ListQuestion;
 
 use crate::head::clients::{DrainNote, Refusal};
 use crate::head::cluster::HostRefusal;
-use crate::text::{count, fold, fold_messages, name_jobs};
+use crate::text::{count, fold, fold_messages, name_jobs, span};
 
 impl Display for Refusal {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
             Self::JobHasEnded(job) => write!(f, "job {job} has ended"),
+            Self::NoList(job) => {
+                write!(f, "job {job} is no task list; `rlaunch ctl ps {job}` lists its ranks")
+            }
             Self::ListHasNoPolicy(job) => write!(
                 f,
                 "job {job} is a task list, which has no on_failure or max_restarts\n\
@@ -81,6 +86,19 @@ pub fn drain_called_off(machine: &str) -> String {
 /// For a job's front end that has come back too late.
 pub fn detached_meanwhile(job: JobId) -> String {
     format!("job {job} was detached meanwhile; `rlaunch ctl attach {job}` shows its output")
+}
+
+/// The front end that has the list has not answered this question in time.
+pub fn list_is_silent(job: JobId, question: ListQuestion, waited: Duration) -> String {
+    let mut message = format!(
+        "the rlaunch command that holds the list of job {job} has not answered for {}\n\
+         it may be suspended or out of touch, or its output may wait for a reader or a disk",
+        span(waited)
+    );
+    if matches!(question, ListQuestion::Kill { .. } | ListQuestion::Signal(_)) {
+        message += "\nit may still send the signal when it goes on";
+    }
+    message
 }
 
 /// For those who wait for the DVM's end, which could not reach these hosts.

@@ -73,6 +73,11 @@ pub fn will_run_again(failure: &Failure) -> String {
     format!("{}; its tasks will run again", headline(failure))
 }
 
+/// For `rlaunch ctl stacks`.
+pub fn out_of_reach(host: &str) -> String {
+    format!("{host}: out of reach, so its tasks are not shown")
+}
+
 pub fn set_aside(host: &str, exit_code: u8) -> String {
     format!(
         "{host}: set aside, since {}\n\

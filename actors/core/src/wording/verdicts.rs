@@ -73,6 +73,9 @@ pub fn describe(reason: &Reason) -> String {
             format!("job {job} was ended by `rlaunch ctl kill`, with {signal}")
         }
         Reason::FrontEndGone => "its front end is gone".into(),
+        Reason::ListLost => "its front end is gone, the rlaunch process that held the list, so its tasks were killed\n\
+             run the same command again; if it has --task-log, add --resume to do only what is left"
+            .into(),
         Reason::IllegalTransition => "the head has lost track of this job, and has ended it\n\
              that is a bug in rlaunch; run the job again"
             .into(),

@@ -15,10 +15,21 @@ const MAX_PASSED_DESCRIPTORS: usize = 2;
 /// Closes all but the standard streams and `keep`. It is for a process that has just begun, which
 /// must never use or drop another handle that it had.
 pub fn close_descriptors_except(keep: &[RawFd]) -> io::Result<()> {
+    close_descriptors_if(|fd| !keep.contains(&fd))
+}
+
+/// Closes those that this process has from its caller, but for the standard ones. All that rlaunch
+/// opens or claims is closed on exec, which tells the two kinds apart.
+pub fn close_inherited_descriptors() -> io::Result<()> {
+    // SAFETY: it takes integers.
+    close_descriptors_if(|fd| unsafe { libc::fcntl(fd, libc::F_GETFD) } & libc::FD_CLOEXEC == 0)
+}
+
+fn close_descriptors_if(is_unwanted: impl Fn(RawFd) -> bool) -> io::Result<()> {
     let entries = fs::read_dir("/proc/self/fd")?.flatten();
     let open: Vec<RawFd> = entries.filter_map(|fd| fd.file_name().to_str()?.parse().ok()).collect();
     for fd in open {
-        if fd > libc::STDERR_FILENO && !keep.contains(&fd) {
+        if fd > libc::STDERR_FILENO && is_unwanted(fd) {
             // SAFETY: nothing that will still run owns it. The listing's own is closed already.
             unsafe { libc::close(fd) };
         }

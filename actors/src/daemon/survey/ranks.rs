@@ -1,4 +1,4 @@
-//! Finds each rank's processes in /proc.
+//! Finds each rank's or task's processes in /proc.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -17,7 +17,7 @@ pub(super) fn measure(subjects: &[Subject]) -> Vec<Vitals> {
     subjects.iter().filter_map(|subject| sessions.vitals_of(subject)).collect()
 }
 
-/// The host's processes, by session. Each rank leads one.
+/// The host's processes, by session. Each rank or task leads one.
 pub(super) struct Sessions {
     by_leader: BTreeMap<Pid, Vec<Process>>,
 }
@@ -36,7 +36,7 @@ impl Sessions {
         let all = self.of(subject);
         // The pid may have been reaped and used again.
         let mut worker =
-            all.iter().find(|one| one.pid == one.session && one.parent == Pid::this())?;
+            all.iter().find(|one| one.pid == one.session && is_started_here(one, subject))?;
         // The bound holds even if pids that were used again make a circle.
         for _ in 1..all.len() {
             let Some(child) = awaited_child(worker, all) else { break };
@@ -51,6 +51,7 @@ impl Sessions {
         Some(Vitals {
             job,
             rank,
+            pid: subject.pid?,
             state: state_of(self.worker_of(subject)?).into(),
             cpu_time: all.iter().map(|process| process.cpu_time).sum(),
             rss_bytes: all.iter().map(|process| process.rss_bytes).sum(),
@@ -63,6 +64,14 @@ impl Sessions {
         let leader = Pid::from_raw(pid.cast_signed());
         self.by_leader.get(&leader).map_or(&[], Vec::as_slice)
     }
+}
+
+/// A rank is this daemon's child. Between the daemon and a task are a fork server and a starter.
+fn is_started_here(leader: &Process, subject: &Subject) -> bool {
+    let generations = if subject.is_task { 3 } else { 1 };
+    let parent_of = |&pid: &Pid| Some(Process::read(pid).ok()?.parent);
+    let ancestors = std::iter::successors(Some(leader.parent), parent_of);
+    ancestors.take(generations).any(|ancestor| ancestor == Pid::this())
 }
 
 /// `None` unless the parent sleeps until a child ends.

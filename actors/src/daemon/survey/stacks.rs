@@ -31,7 +31,7 @@ const MAX_TOOLS: usize = 16;
 const INSTALL_NATIVE: &str = "for stacks, install eu-stack (from elfutils) or gdb on the hosts";
 const INSTALL_PY_SPY: &str = "for Python's own frames, install py-spy";
 const CANNOT_ATTACH: &str =
-    "some ranks could not be traced: under Yama's ptrace_scope 1, a script must exec its program";
+    "some stacks could not be taken: under Yama's ptrace_scope 1, a script must exec its program";
 const OUT_OF_TIME: &str =
     "some stacks took too long; eu-stack (from elfutils) is far quicker than gdb";
 
@@ -155,6 +155,8 @@ fn find_tool(tool: Tool, own_path: Option<&str>) -> Option<InstalledTool> {
 fn place_of(subject: &Subject, target: Option<&Target>, frames: Vec<Frame>) -> Place {
     let state = match target {
         Some(target) => state_of(&target.process),
+        // A short task has often ended since it was last heard of.
+        None if subject.is_task => "exited",
         None if subject.pid.is_some() => "exited, but processes that it started run on",
         None => "starting",
     };

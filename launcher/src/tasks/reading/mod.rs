@@ -32,7 +32,7 @@ use self::commands::Commands;
 pub(super) use self::directives::NeedsRules;
 use self::lines::{Content, Lines};
 use self::source::Origin;
-pub(super) use self::source::{Items, Source};
+pub(super) use self::source::{Items, Known, Source};
 use crate::failure::Failure;
 use crate::settings::{ListKind, TaskOptions};
 

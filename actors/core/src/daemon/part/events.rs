@@ -44,7 +44,10 @@ impl Part {
             JobInput::Fetched(fetched) => {
                 self.output.send(OutputItem::Fetched(fetched.into()), channel);
             }
-            JobInput::Tasks(report) => self.output.send(OutputItem::Tasks(report), channel),
+            JobInput::Tasks(report) => {
+                self.tasks.follow(now, &report);
+                self.output.send(OutputItem::Tasks(report), channel);
+            }
             JobInput::ExecutorEnded(error) => self.report(JobReport::ExecutorEnded(error), channel),
             JobInput::OutputEnded(rank) => {
                 if self.spec.confirms_output {

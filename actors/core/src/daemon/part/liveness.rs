@@ -13,17 +13,19 @@ use crate::daemon::channel::Channel;
 use crate::daemon::timer::PartTimer;
 
 impl Part {
-    /// What is known of each rank that runs.
+    /// What is known of each rank or task that runs.
     pub fn subjects(&self, now: Time) -> impl Iterator<Item = Subject> {
-        self.pmi.running().map(move |rank| Subject {
+        let ranks = self.pmi.running().map(move |rank| Subject {
             job: self.spec.id.job,
             rank,
+            is_task: false,
             pid: self.observations.pid(rank),
             has_joined: self.pmi.has_joined(rank),
             is_in_barrier: self.pmi.is_in_barrier(rank),
             is_silent: self.watchdog.as_ref().is_some_and(|watchdog| watchdog.is_silent(rank)),
             since_output: now - self.observations.last_output(rank),
-        })
+        });
+        ranks.chain(self.tasks.subjects(self.spec.id.job, now))
     }
 
     /// Stacks have been taken on this host, for a user or before a timeout.

@@ -9,6 +9,7 @@ mod liveness;
 mod observations;
 mod orders;
 mod output;
+mod running_tasks;
 mod signals;
 mod stderr_tails;
 mod watchdog;
@@ -24,6 +25,7 @@ use rlaunch_wire::tree::{JobReport, ToHead};
 use self::input::PartInput;
 use self::observations::Observations;
 use self::output::PartOutput;
+use self::running_tasks::RunningTasks;
 use self::signals::PartSignals;
 use self::watchdog::Watchdog;
 use super::channel::Channel;
@@ -51,6 +53,7 @@ pub(super) struct Part {
     /// `None` without a hang timeout or a silence timeout.
     watchdog: Option<Watchdog>,
     observations: Observations,
+    tasks: RunningTasks,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -86,6 +89,7 @@ impl Part {
             files_sent: None,
             watchdog: Watchdog::new(&spec.launch),
             observations: Observations::default(),
+            tasks: RunningTasks::default(),
             spec,
         }
     }

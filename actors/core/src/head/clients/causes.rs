@@ -10,6 +10,8 @@ use crate::head::cluster::{DrainPlan, RunningRanks};
 #[derive(Debug)]
 pub enum Refusal {
     JobHasEnded(JobId),
+    /// A question about tasks was asked of a job of ranks.
+    NoList(JobId),
     /// `ctl set` was given a task list.
     ListHasNoPolicy(JobId),
     /// These jobs, of which there is at least one, would not survive the loss of their ranks.

@@ -3,10 +3,12 @@
 use rlaunch_wire::client::{Call, Outcome, Reply, Request};
 use rlaunch_wire::job::{JobRequest, Signal};
 use rlaunch_wire::survey::Question;
+use rlaunch_wire::tasks::ListQuestion;
 use rlaunch_wire::{JobId, exit};
 
 use super::causes::{Refusal, refuse};
 use super::host_commands;
+use super::list_question::OpenQuestion;
 use super::pending::Pending;
 use super::status::dvm_status;
 use super::survey::Survey;
@@ -76,6 +78,7 @@ impl ClientCommand<'_> {
             }
             Request::Processes(job) => self.list_processes(job),
             Request::Survey(question) => self.survey(question),
+            Request::AskList { job, ticket, question } => self.ask_list(job, ticket, question),
             Request::Events { follow: true } => Ok(Some(Pending::DvmEnd(Outcome::default()))),
 
             Request::AwaitStart => {
@@ -95,14 +98,14 @@ impl ClientCommand<'_> {
 
     /// A front end submits its job again on each call, and the job is then found by its ticket.
     fn submit(&mut self, request: JobRequest, call: Call) -> CommandResult {
-        let asks_to_detach = request.detached;
+        let starts_with_writer = request.starts_with_writer();
         // The ledger forgets a ticket some time after its job's end. The call still names the job.
         let known = self.cx.ledger.jobs.with_ticket(request.ticket).or(call.job);
         let id = match known {
             Some(id) => id,
             None => self.add_job(request)?,
         };
-        if asks_to_detach {
+        if starts_with_writer {
             return Ok(Some(Pending::Submit(id)));
         }
 
@@ -173,6 +176,10 @@ impl ClientCommand<'_> {
     }
 
     fn signal(&mut self, id: JobId, signal: Signal, ticket: u64) -> CommandResult {
+        // Only an ensemble's front end knows which jobs are its tasks.
+        if self.cx.ledger.jobs.open(id).is_some_and(|job| job.kind().is_ensemble()) {
+            return self.ask_list(id, ticket, ListQuestion::Signal(signal));
+        }
         match self.jobs.with(self.cx, id, |job, cx| job.signal_for_ctl(cx, signal, ticket)) {
             Some(Ok(())) => Ok(None),
             Some(Err(cause)) => Err(refuse(cause)),
@@ -212,6 +219,18 @@ impl ClientCommand<'_> {
             self.require_open(job)?;
         }
         Ok(Some(Pending::Survey(Survey::new(self.client, question))))
+    }
+
+    fn ask_list(&mut self, id: JobId, ticket: u64, question: ListQuestion) -> CommandResult {
+        self.require_open(id)?;
+        if !self.cx.ledger.jobs[id].kind().is_task_list() {
+            return Err(refuse(Refusal::NoList(id)));
+        }
+        let question = OpenQuestion::new(self.cx, self.client, id, ticket, question);
+        if let Some(front_end) = self.jobs.output_client_of(id) {
+            question.put_to(self.cx, front_end);
+        }
+        Ok(Some(Pending::ListAnswer(question)))
     }
 
     fn shut_down(&mut self) -> CommandResult {

@@ -6,6 +6,7 @@
 mod causes;
 mod commands;
 mod host_commands;
+mod list_question;
 mod pending;
 mod status;
 mod survey;
@@ -18,6 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rlaunch_wire::client::{Call, DrainMode, JobControl, JobStatus, Outcome, Reply, Request};
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::survey::SurveyAnswer;
+use rlaunch_wire::tasks::ListAnswer;
 use rlaunch_wire::{JobId, Position, exit};
 
 pub use self::causes::{DrainNote, Refusal};
@@ -32,6 +34,7 @@ use super::events::{DvmEvent, HeadEvent, HostEvent, JobEvent};
 use super::interface::ClientId;
 use super::job::{Jobs, find_status};
 use super::ledger::{Ledger, LedgerEvent};
+use super::timer::HeadTimer;
 use crate::wording::requests;
 
 #[derive(Debug, Default)]
@@ -65,6 +68,9 @@ impl Clients {
                 self.calls.insert(client, call);
             }
             Request::Job(JobControl::Watch) => self.watch(command.cx, client),
+            Request::Job(JobControl::ListAnswer { ticket, answer }) => {
+                self.pass_on_list_answer(command.cx, client, ticket, answer);
+            }
             Request::Job(control) => {
                 if let Some(id) = self.followed_job(client) {
                     let ClientCommand { cx, jobs, .. } = command;
@@ -94,6 +100,9 @@ impl Clients {
         let call = self.calls.get(&client).copied().unwrap_or_default();
         match command.run(request, call) {
             Ok(Some(pending)) => {
+                if let Pending::Output(job) = pending {
+                    self.repeat_questions(command.cx, job, client);
+                }
                 // A job's client must hear the job's news even before it has been looked at.
                 let topic = pending.followed_job().map_or(Topic::Dvm, Topic::Job);
                 self.waiting.insert(client, pending, topic);
@@ -159,6 +168,33 @@ impl Clients {
             survey.pass_on(cx, host, answer);
             self.wake(client);
         }
+    }
+
+    /// The front end may have been away when these were asked, or have lost them with its last line.
+    fn repeat_questions(&self, cx: &mut Context, job: JobId, front_end: ClientId) {
+        for asker in self.waiting.awaiting(Topic::Job(job)) {
+            if let Some(Pending::ListAnswer(question)) = self.waiting.get(asker) {
+                question.put_to(cx, front_end);
+            }
+        }
+    }
+
+    /// An answer that comes too late, or a second time, is dropped.
+    fn pass_on_list_answer(
+        &mut self,
+        cx: &mut Context,
+        front_end: ClientId,
+        ticket: u64,
+        answer: ListAnswer,
+    ) {
+        let Some(job) = self.followed_job(front_end) else { return };
+        let has_asked = |&client: &ClientId| matches!(self.waiting.get(client), Some(Pending::ListAnswer(open)) if open.ticket == ticket);
+        let Some(asker) = self.waiting.awaiting(Topic::Job(job)).into_iter().find(has_asked) else {
+            return;
+        };
+        cx.timers.cancel(HeadTimer::ListQuestion(asker));
+        cx.reply(asker, Reply::ListAnswer(answer));
+        self.conclude(cx, asker, Outcome::default());
     }
 
     /// Has the client looked at again.
@@ -318,7 +354,9 @@ impl Clients {
 /// Whether the request would tie up a connection for long, and can be turned away with no harm.
 pub fn can_turn_away(ledger: &Ledger, request: &Request) -> bool {
     match request {
-        Request::Submit(job) => !job.detached && ledger.jobs.with_ticket(job.ticket).is_none(),
+        Request::Submit(job) => {
+            !job.starts_with_writer() && ledger.jobs.with_ticket(job.ticket).is_none()
+        }
         Request::Wait(job) => ledger.jobs.open(*job).is_some(),
         Request::Events { follow } => *follow,
         Request::Drain { mode, .. } => *mode == DrainMode::Wait,

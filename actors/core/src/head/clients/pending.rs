@@ -3,6 +3,7 @@
 use rlaunch_wire::client::{HostState, Outcome, Reply};
 use rlaunch_wire::{JobId, Position, exit};
 
+use super::list_question::OpenQuestion;
 use super::survey::Survey;
 use crate::head::cluster::{Cluster, Unsettled};
 use crate::head::context::Context;
@@ -31,6 +32,8 @@ pub(super) enum Pending {
     /// The departure of these machines.
     Drain(Vec<Position>),
     Survey(Survey),
+    /// The answer of a task list's front end.
+    ListAnswer(OpenQuestion),
     /// The DVM's end, when the client is given this outcome.
     DvmEnd(Outcome),
 }
@@ -74,6 +77,7 @@ impl Pending {
                 let is_over = survey.advance(cx, cluster.launches());
                 if is_over { Progress::success() } else { Progress::Awaits(Topic::Dvm) }
             }
+            Self::ListAnswer(question) => question.advance(cx),
             Self::Add { added, unsettled } => advance_add(cx, cluster, added, unsettled),
             Self::Drain(machines) => advance_drain(cx, cluster, client, machines),
         }

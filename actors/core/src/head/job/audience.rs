@@ -32,7 +32,7 @@ pub(super) struct Audience {
     output_client: Option<ClientId>,
     /// The number of the front end's latest call that this head has had.
     newest_call: u64,
-    /// The writer has put all of the job on disk.
+    /// The output client has put all of the detached job on disk.
     is_recorded: bool,
     /// From hosts, and held for a moment so that those which are alike can be folded.
     notes: Vec<(Position, String)>,
@@ -156,10 +156,10 @@ impl Audience {
         self.is_recorded = true;
     }
 
-    /// A detached job is not over until its writer has put all of it on disk. Returns whether
-    /// that is done, and asks for it if not.
+    /// A detached job is not over until all of it is on disk. Returns whether that is done, and
+    /// asks for it if not.
     pub fn ensure_recorded(&self, cx: &mut Context) -> bool {
-        if self.is_recorded || !self.needs_writer(cx) {
+        if self.is_recorded || !self.needs_record(cx) {
             return true;
         }
         cx.reply(self.output_client, Reply::Job(status_of(&cx.ledger, self.job).into()));
@@ -186,6 +186,14 @@ impl Audience {
         } else if self.needs_writer(cx) {
             cx.timers.set(self.arrival_timer(), cx.now + ARRIVAL_WAIT);
         }
+    }
+
+    /// A detached list's own front end makes the record, for as long as it lives.
+    fn needs_record(&self, cx: &Context) -> bool {
+        let job = &cx.ledger.jobs[self.job];
+        let has_begun = job.start.is_some() || job.output.directory.is_some();
+        let is_for_list = job.request.is_detached_list() && has_begun && !job.phase.is_closed();
+        if job.output.is_detached { self.needs_writer(cx) } else { is_for_list }
     }
 
     fn needs_writer(&self, cx: &Context) -> bool {

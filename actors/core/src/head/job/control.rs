@@ -85,7 +85,11 @@ pub(super) fn signal_for_ctl(
         return Ok(());
     }
     if signal != Signal::CONT && !job.parts.is_any_busy() {
-        return Err(wording::jobs::no_rank_to_signal(common.id));
+        return Err(if job.kind().is_task_list() {
+            wording::jobs::no_task_to_signal(common.id)
+        } else {
+            wording::jobs::no_rank_to_signal(common.id)
+        });
     }
     cx.log_job(EventKind::JobChanged, common.id, wording::jobs::signalled(signal));
     send_signal(common, cx, signal, sender);

@@ -74,6 +74,10 @@ pub(super) fn unseat(common: &mut Common, cx: &mut Context) {
 /// The job goes on without the output client that it had, unless it is of no use without.
 fn go_on_without(common: &mut Common, cx: &mut Context) {
     let job = common.job(cx);
+    if job.kind().is_task_list() {
+        end_list(common, cx);
+        return;
+    }
     if !job.kind().can_detach() {
         common.parts.output.discard(cx);
         stop::call_off(common, cx, Signal::KILL, Reason::FrontEndGone);
@@ -83,6 +87,23 @@ fn go_on_without(common: &mut Common, cx: &mut Context) {
         detach(common, cx);
     }
     common.audience.start_writer(cx);
+}
+
+/// Only its front end knows a list's tasks. If the list was detached, nobody is there to hear of its
+/// end, so an output writer records that.
+fn end_list(common: &mut Common, cx: &mut Context) {
+    common.parts.output.discard(cx);
+    let job = common.job(cx);
+    let is_detached = job.request.detached;
+    let has_result = job.phase.result().is_some();
+    if is_detached && !job.output.is_detached {
+        common.record(cx, Change::Output(OutputChange::Detached));
+    }
+    if is_detached && has_result {
+        common.due.finish = true;
+    } else {
+        stop::call_off(common, cx, Signal::KILL, Reason::ListLost);
+    }
 }
 
 fn detach(common: &mut Common, cx: &mut Context) {

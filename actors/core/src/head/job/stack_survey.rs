@@ -124,6 +124,9 @@ pub fn unanswered(ledger: &Ledger, job: JobId, host: Position) -> Stacks {
     let parts = ledger.jobs.parts_of_job_on(job, host).filter_map(|part| ledger.jobs.part(part));
     let ranks = BTreeSet::from_iter(parts.flat_map(|part| part.running()));
     let mut stacks = Stacks::default();
+    if ledger.jobs.get(job).is_some_and(|job| job.kind().has_executors()) {
+        stacks.advice.insert(wording::tasks::out_of_reach(ledger.hosts.name(host)));
+    }
     if !ranks.is_empty() {
         let place = Place { state: wording::jobs::OUT_OF_REACH.into(), ..Place::default() };
         stacks.groups.push(StackGroup { place, ranks, ..StackGroup::default() });

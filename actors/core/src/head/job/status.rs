@@ -80,7 +80,7 @@ fn status_without_result(ledger: &Ledger, id: JobId) -> JobStatus {
         added_ranks: job.added_ranks,
         attempt: has_started.then_some(job.attempt),
         on_failure: shown_policy(job),
-        detached: job.output.is_detached,
+        detached: job.request.detached || job.output.is_detached,
         output_dir: job.output.directory.clone(),
         exit_code: None,
         cause: None,
@@ -90,11 +90,15 @@ fn status_without_result(ledger: &Ledger, id: JobId) -> JobStatus {
         tasks: job.kind().is_task_list().then_some(job.tally),
         left_files: left_files(ledger, job),
         is_exec: job.kind().is_exec(),
+        is_task: job.kind().is_task(),
         first_host: first_home.map(|(host, _)| ledger.hosts.name(*host).to_owned()),
     }
 }
 
 fn command_of(job: &Job) -> String {
+    if let Some(file) = &job.request.commands_file {
+        return format!("--tasks {}", file.display());
+    }
     let programs = job.request.launch.programs.iter();
     let commands = Vec::from_iter(programs.map(|program| program.argv.join(" ".as_ref())));
     let command = commands.join(" : ".as_ref());

@@ -84,7 +84,7 @@ pub struct Job {
 impl Job {
     pub fn new(request: Arc<JobRequest>, hosts_end: u32) -> Self {
         let mut job = Self { recovery: request.recovery, hosts_end, ..Self::default() };
-        if request.detached {
+        if request.starts_with_writer() {
             job.output.is_detached = true;
             job.input.loss = Some(InputLoss::SubmittedDetached);
         }
