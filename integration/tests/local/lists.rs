@@ -10,4 +10,5 @@ mod output;
 mod processes;
 mod reading;
 mod resuming;
+mod sizes;
 mod steering;

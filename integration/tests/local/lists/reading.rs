@@ -95,7 +95,8 @@ fn a_pipe_runs_up_to_its_bad_line_and_no_further() {
 #[test]
 fn what_a_dead_writer_left_of_a_line_is_not_run() {
     let sandbox = Sandbox::default();
-    let run = sandbox.shell(r"printf 'echo a\ntouch ran' | rlaunch --tasks -").run();
+    sandbox.write("cut", format!("{:4086}\ntouch ran", "echo a"));
+    let run = sandbox.shell("cat cut | rlaunch --tasks -").run();
     assert_eq!(run.ends(2, &["-:2: ", "`touch ran` was not run"]).stdout, "a\n");
     assert!(!sandbox.path("ran").exists());
     let cut = "yes whole | head -c 4096 >cut; cat cut | rlaunch --dry-run --each - echo";
@@ -104,7 +105,7 @@ fn what_a_dead_writer_left_of_a_line_is_not_run() {
 
     for line in [
         r"printf 'a\nb' | rlaunch --keep-order --each - echo",
-        r"printf 'echo a; echo b' | rlaunch --tasks -",
+        r"printf 'echo a\necho b' | rlaunch --keep-order --tasks -",
         r"printf 'echo a\necho b' >list; rlaunch --keep-order --tasks - <list",
     ] {
         assert_eq!(sandbox.shell(line).run().ends(0, &[]).stdout, "a\nb\n", "{line}");

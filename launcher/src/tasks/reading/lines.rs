@@ -168,11 +168,10 @@ impl Lines {
 
     /// Whether a last line that has no ending may be what a writer left when it died.
     ///
-    /// Half a command can do any harm, so one is trusted only if it is the whole list. Values often
-    /// come from `printf` with no last newline, and are doubted only at the end of a writer's block.
+    /// Lists often come from `printf` or a `join`, with no last newline. So such a line is doubted only
+    /// at the end of a writer's block.
     fn may_be_cut_off(&self) -> bool {
-        let follows_a_command = self.content == Content::Commands && self.number > 1;
-        self.is_pipe && (follows_a_command || self.bytes_read.is_multiple_of(WRITER_BLOCK_BYTES))
+        self.is_pipe && self.bytes_read.is_multiple_of(WRITER_BLOCK_BYTES)
     }
 }
 
@@ -209,17 +208,10 @@ mod tests {
     }
 
     #[test]
-    fn a_piped_command_needs_its_newline_if_those_before_it_had_one() {
-        assert_eq!(piped("a", Content::Commands), (1, None));
-        assert_eq!(piped("a\nb\n  ", Content::Commands), (2, None));
-        let (count, refusal) = piped("a\nrm -r /data/run", Content::Commands);
-        assert_eq!(count, 1);
-        assert!(refusal.unwrap().starts_with("-:2: the list ends in the middle of this line"));
-    }
-
-    #[test]
-    fn a_piped_value_needs_its_ending_only_where_a_writers_buffer_ends() {
-        for (content, ending) in [(Content::Values, "\n"), (Content::NulItems, "\0")] {
+    fn a_piped_line_needs_its_ending_only_where_a_writers_buffer_ends() {
+        for (content, ending) in
+            [(Content::Commands, "\n"), (Content::Values, "\n"), (Content::NulItems, "\0")]
+        {
             let text = format!("abcd{ending}").repeat(2000);
             assert_eq!(piped(&text[..8191], content), (1639, None));
             let (count, refusal) = piped(&text[..8192], content);
