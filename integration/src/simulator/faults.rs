@@ -36,6 +36,9 @@ impl World {
                     self.terminate_tasks(pid);
                 }
             }
+            Step::BreakExecutors(machine) => {
+                self.daemons_on(machine).into_iter().for_each(|pid| self.break_executors(pid));
+            }
             Step::KillHead => self.journal.fuse = Some(self.rng.u32(..20)),
             Step::KillDaemon(machine) => {
                 self.daemons_on(machine).into_iter().for_each(|pid| self.crash(pid, "was killed"));

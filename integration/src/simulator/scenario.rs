@@ -92,6 +92,8 @@ pub(super) enum Step {
     },
     /// SIGTERM to the ranks and tasks there, as when the machine shuts down.
     Terminate(MachineId),
+    /// They can start no more tasks, and let those finish that run.
+    BreakExecutors(MachineId),
     KillDaemon(MachineId),
     KillEverything(MachineId),
     KillAgent(MachineId),

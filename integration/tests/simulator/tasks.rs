@@ -41,6 +41,20 @@ fn a_list_gives_its_slots_back_while_its_last_tasks_run() {
 }
 
 #[test]
+fn a_slow_task_of_another_size_keeps_no_task_from_the_room_beside_it() {
+    for seed in 0..12 {
+        assert_eq!(run(Scenario::large_opener(seed)).tasks_succeeded, 30, "{seed}");
+    }
+}
+
+#[test]
+fn an_executor_that_retires_by_itself_is_granted_no_more_room() {
+    for seed in 0..10 {
+        assert_eq!(run(Scenario::broken_executor(seed)).tasks_succeeded, 20, "{seed}");
+    }
+}
+
+#[test]
 fn short_tasks_share_the_heads_messages() {
     let traffic = weigh_tasks(4, 12_000);
     assert!(traffic.messages < 12_000 / 4, "{traffic:?}");

@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
-use rlaunch_wire::client::Outcome;
+use rlaunch_wire::client::{HostState, HostStatus, Outcome};
 use rlaunch_wire::tasks::{Resources, TaskNumber};
 
 use super::plan::TaskPlan;
-use super::truth::Place;
+use super::truth::{Place, Run};
+use crate::simulator::hosts::Daemon;
 use crate::simulator::lines::Route;
 use crate::simulator::scenario::machine_named;
 use crate::simulator::{MachineId, Role, Situation, World};
 
-/// How long a list may keep slots for which it has no task. It asks for them for half a second more.
-const TIME_TO_GIVE_BACK: Duration = Duration::from_secs(2);
+/// How long a list may take to get room for a task, or to give slots back. It goes on asking for them
+/// for half a second.
+const TIME_TO_SETTLE: Duration = Duration::from_secs(2);
 /// How long after short faults, and after others, all messages can be expected to flow again.
 const RECOVERY_FROM_SHORT_FAULTS: Duration = Duration::from_secs(8);
 const RECOVERY_FROM_LONG_FAULTS: Duration = Duration::from_secs(40);
@@ -68,8 +70,7 @@ impl World {
     fn use_of(&self, machine: MachineId) -> (Resources, u32) {
         let mut by_tasks = Resources::NONE;
         let mut ranks = 0;
-        for pid in self.daemons_on(machine) {
-            let Role::Daemon(daemon) = &self.processes[pid].role else { continue };
+        for daemon in self.daemons_at(machine) {
             for executor in daemon.executors.values() {
                 by_tasks = by_tasks + executor.used();
             }
@@ -86,36 +87,77 @@ impl World {
         plans.any(|plan| plan.at_once.is_some() || plan.per_host.is_some())
     }
 
-    /// When only lists run, and none has had a task waiting for a while, the head must have all slots
-    /// back on which nothing runs.
+    /// When only lists run, and no task has come or gone for a while, no slot may be idle without cause.
     pub(in crate::simulator) fn check_idle_slots(&mut self) {
-        if !self.are_lists_idle() || !self.do_messages_flow() {
-            return;
-        }
+        let Some(runs) = self.settled_runs().filter(|_| self.do_messages_flow()) else { return };
         let Some(head) = self.head() else { return };
-        let mut has_free_slots = false;
-        for host in head.status().hosts {
-            let machine = machine_named(&host.name);
-            let (by_tasks, _) = self.use_of(machine);
-            assert!(host.used <= by_tasks.slots, "idle slots: a list keeps some of {}", host.name);
-            has_free_slots |= host.used < self.scenario.hardware_of(machine).cores;
-        }
-        if has_free_slots {
-            self.notice(Situation::ListHasGivenSlotsBack);
+        let hosts = head.status().hosts;
+        if runs.iter().all(|run| run.unfinished.len() == run.running.len()) {
+            self.check_slots_are_given_back(&hosts);
+        } else if let [run] = runs[..] {
+            self.check_next_task_has_no_room(run, &hosts);
         }
     }
 
-    fn are_lists_idle(&self) -> bool {
-        let is_idle = |job| {
-            let mut runs = self.task_truth.runs.iter();
-            runs.find(|(_, run)| run.job == Some(job)).is_some_and(|(&ticket, run)| {
-                self.front_ends.plans[ticket].route == Route::Direct
-                    && self.front_ends.is_list_running(ticket)
-                    && run.unfinished == run.running.len()
-                    && run.last_change + TIME_TO_GIVE_BACK < self.now
-            })
+    /// `None` unless some job runs, and each that does is a list which has settled.
+    fn settled_runs(&self) -> Option<Vec<&Run>> {
+        let mut settled = Vec::new();
+        for job in self.truth.running_jobs() {
+            let (&ticket, run) =
+                self.task_truth.runs.iter().find(|(_, run)| run.job == Some(job))?;
+            let is_in_touch = self.front_ends.plans[ticket].route == Route::Direct
+                && self.front_ends.is_list_running(ticket);
+            if !is_in_touch || self.now < run.last_change + TIME_TO_SETTLE {
+                return None;
+            }
+            settled.push(run);
+        }
+        (!settled.is_empty()).then_some(settled)
+    }
+
+    fn check_slots_are_given_back(&mut self, hosts: &[HostStatus]) {
+        for host in hosts {
+            let machine = machine_named(&host.name);
+            let (by_tasks, _) = self.use_of(machine);
+            assert!(host.used <= by_tasks.slots, "idle slots: a list keeps some of {}", host.name);
+            if host.used < self.scenario.hardware_of(machine).cores {
+                self.notice(Situation::ListHasGivenSlotsBack);
+            }
+        }
+    }
+
+    /// Later tasks may be kept out of this one's way, and a retry may wait for another host.
+    fn check_next_task_has_no_room(&self, run: &Run, hosts: &[HostStatus]) {
+        let Run { plan, unfinished, running, histories, .. } = run;
+        let Some(&task) = unfinished.iter().find(|task| !running.contains_key(task)) else {
+            return;
         };
-        self.truth.running_jobs().next().is_some() && self.truth.running_jobs().all(is_idle)
+        let is_at_limit = plan.at_once.is_some_and(|limit| running.len() == limit as usize);
+        if is_at_limit || run.leaves_tasks_out || histories.contains_key(&task) {
+            return;
+        }
+        for host in hosts.iter().filter(|host| host.state == HostState::Up) {
+            let machine = machine_named(&host.name);
+            let here = running.values().filter(|place| place.machine == machine).count();
+            let takes_more = plan.per_host.is_none_or(|limit| here < limit as usize)
+                && plan.sick_host != Some(machine)
+                && !self.has_broken_executor(machine);
+            let (used, _) = self.use_of(machine);
+            let free = self.scenario.hardware_of(machine).resources() - used;
+            let fits = plan.needs_of(task).size.fits_in(free);
+            assert!(!takes_more || !fits, "idle slots: task {task} could run on {}", host.name);
+        }
+    }
+
+    fn has_broken_executor(&self, machine: MachineId) -> bool {
+        self.daemons_at(machine).any(|daemon| daemon.executors.values().any(|it| it.is_broken))
+    }
+
+    fn daemons_at(&self, machine: MachineId) -> impl Iterator<Item = &Daemon> {
+        self.daemons_on(machine).into_iter().filter_map(|pid| match &self.processes[pid].role {
+            Role::Daemon(daemon) => Some(&**daemon),
+            _ => None,
+        })
     }
 
     fn do_messages_flow(&self) -> bool {
@@ -138,7 +180,8 @@ impl World {
             let mut healthy = (1..=self.scenario.hosts).filter(is_healthy);
             healthy.any(|machine| size.fits_in(self.scenario.hardware_of(machine).resources()))
         };
-        let have_all_hosts = plan.sizes.iter().all(|size| has_host(size.resources()));
+        let have_all_hosts =
+            plan.sizes.iter().chain(&plan.opener).all(|size| has_host(size.resources()));
         assert!(!have_all_hosts, "a job fails only as its policy says: {outcome:?}");
     }
 }

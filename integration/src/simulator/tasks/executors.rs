@@ -22,6 +22,8 @@ pub enum TaskWork {
     Process(LocalSlot),
     /// The disk has given the files that are to be sent.
     FilesRead,
+    /// What starts the executor's tasks has died.
+    Breakdown,
 }
 
 pub struct HostExecutor {
@@ -37,6 +39,7 @@ pub struct HostExecutor {
     pub(super) is_throttled: bool,
     /// The job or this part of it has been told to stop.
     pub(super) is_stopped: bool,
+    pub(super) is_broken: bool,
     /// Only files are left to send.
     pub(super) has_ended: bool,
 }
@@ -110,6 +113,18 @@ impl World {
             }
             TaskWork::Process(slot) => self.step_process(site, slot),
             TaskWork::FilesRead => self.send_files(site),
+            TaskWork::Breakdown => {
+                executor.is_broken = true;
+                let message = "cannot start any task".into();
+                let error = StartError { exit_code: exit::FAILED, message, is_transient: true };
+                self.tell_executor(site, ExecutorInput::Failed(error));
+            }
+        }
+    }
+
+    pub(in crate::simulator) fn break_executors(&mut self, daemon: Pid) {
+        for attempt in Vec::from_iter(self.daemon(daemon).unwrap().executors.keys().copied()) {
+            self.schedule_task_work(Site { daemon, attempt }, self.now, TaskWork::Breakdown);
         }
     }
 
@@ -155,6 +170,7 @@ impl World {
             has_started: false,
             is_throttled: false,
             is_stopped: false,
+            is_broken: false,
             has_ended: false,
         };
         let daemon = self.daemon(site.daemon).unwrap();

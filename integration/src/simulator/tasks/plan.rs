@@ -37,6 +37,8 @@ pub struct TaskPlan {
     pub sizes: [TaskSize; 4],
     /// How many tasks in a row have the same size. 0 means all.
     pub stretch: u32,
+    /// Task 1 has this size in place of its own, and is slow.
+    pub opener: Option<TaskSize>,
     /// The tasks between two barriers. 0 means that it has none.
     pub barrier_every: u32,
 
@@ -116,9 +118,10 @@ impl TaskPlan {
             Some(stretch) => SIZE_PICKS[Rng::with_seed(stretch.into()).usize(..SIZE_PICKS.len())],
             None => 0,
         };
+        let size = self.opener.filter(|_| task == 1).unwrap_or(self.sizes[pick]);
         let timeout = Duration::from_millis(self.longest_time_of(task) + 1000);
         TaskNeeds {
-            size: self.sizes[pick].resources(),
+            size: size.resources(),
             timeout: self.has_hanging_tasks.then_some(timeout),
             prefers_own_cores: false,
         }
@@ -131,7 +134,8 @@ impl TaskPlan {
 
     /// In milliseconds.
     pub fn longest_time_of(&self, task: TaskNumber) -> u64 {
-        if task.is_multiple_of(SLOW) { self.pace * SLOWDOWN } else { self.pace }
+        let is_slow = task.is_multiple_of(SLOW) || (task == 1 && self.opener.is_some());
+        if is_slow { self.pace * SLOWDOWN } else { self.pace }
     }
 
     pub fn fails(&self, task: TaskNumber, is_first_time: bool) -> bool {

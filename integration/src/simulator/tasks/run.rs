@@ -21,7 +21,7 @@ use crate::simulator::{Situation, World};
 
 /// A check of the farm walks all tasks that wait, which the benchmark's long list has no time for.
 const MAX_TASKS_CHECKED: u32 = 10_000;
-/// A pipe pauses after about this many tasks.
+/// A pipe pauses after its first task, and then after about this many.
 const TASKS_PER_BURST: u32 = 20;
 /// How often the farm may give room on one host back with no task coming or going. A cordon, or a
 /// size that is no longer wanted, each take one.
@@ -119,6 +119,8 @@ impl TaskRun {
         }
         self.check_invariants();
 
+        truth.run(self.ticket).leaves_tasks_out =
+            self.is_halted() || self.farm.lack_of_hosts.is_some();
         let takes_no_more = self.unread.is_empty() || self.farm.halt().is_some();
         if takes_no_more && !self.farm.has_unfinished() && self.outcome.is_none() {
             let outcome = self.sum_up();
@@ -168,9 +170,10 @@ impl TaskRun {
                 job_slot_places: vec![ArgumentPlace { argument: 0, offset: 0 }],
                 needs: self.plan.needs_of(number),
             });
-            truth.run(self.ticket).unfinished += 1;
+            truth.run(self.ticket).unfinished.insert(number);
             self.note_change(now, truth);
-            if self.plan.pipe_pause > 0 && self.rng.u32(..TASKS_PER_BURST) == 0 {
+            let ends_burst = number == 1 || self.rng.u32(..TASKS_PER_BURST) == 0;
+            if self.plan.pipe_pause > 0 && ends_burst {
                 self.readable_at =
                     now + Duration::from_millis(self.rng.u64(..self.plan.pipe_pause));
             }
@@ -260,7 +263,7 @@ impl TaskRun {
         assert!(!run.running.contains_key(&task), "tasks: one has finished while it runs");
         let history = run.histories.remove(&task).expect("tasks: one has finished with no try");
         let output = self.output.remove(&task).unwrap_or_default();
-        run.unfinished -= 1;
+        run.unfinished.remove(&task);
 
         // A killed task has failed even if its host was lost before it could tell.
         let is_killed = run.killed.contains(&task);

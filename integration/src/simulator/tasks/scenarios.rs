@@ -16,8 +16,12 @@ const LIST_MS: u64 = 10_000;
 impl Scenario {
     /// Every seed has a varied list, under one head or several, and with front ends near or far.
     pub fn tasks(seed: u64) -> Self {
-        let scenario =
-            if seed % 5 < 3 { Self::random(seed) } else { Self::with_several_heads(seed) };
+        let scenario = match seed % 5 {
+            // Only with no fault can a check say how soon a list must get and give back room.
+            0 => Self { seed, ..Self::calm(Rng::with_seed(seed).usize(1..=3)) },
+            1 | 2 => Self::random(seed),
+            _ => Self::with_several_heads(seed),
+        };
         let scenario = scenario.with_varied_tasks();
         if seed.is_multiple_of(3) { scenario.with_remote_front_ends() } else { scenario }
     }
@@ -75,6 +79,10 @@ impl Scenario {
             self.steps.push((begin, Step::Cordon(host)));
             self.steps.push((begin + millis(rng, longest), Step::Uncordon(host)));
         }
+        if rng.u8(..4) == 0 {
+            let host = rng.usize(1..=self.hosts);
+            self.steps.push((millis(rng, LIST_MS), Step::BreakExecutors(host)));
+        }
         self
     }
 
@@ -95,6 +103,7 @@ impl Scenario {
             pace: [10, full_pace, full_pace][rng.usize(..3)],
             sizes,
             stretch: [1, 1, 10][rng.usize(..3)],
+            opener: (rng.u8(..4) == 0).then(|| self.size_for_some_host(rng)),
             barrier_every: if rng.u8(..4) == 0 { rng.u32(10..60) } else { 0 },
             retries: rng.u32(..3),
             halt_after: (rng.u8(..6) == 0).then(|| rng.u32(1..5)),
@@ -176,6 +185,35 @@ impl Scenario {
             scenario.steps.push((Duration::ZERO, Step::Submit(list_of(tasks).into())));
         }
         scenario
+    }
+
+    /// On one host, small tasks come down a pipe after a large and slow one. Some seeds have `-n`, and some `--ppn`.
+    pub fn large_opener(seed: u64) -> Self {
+        let tasks = TaskPlan {
+            count: 30,
+            pace: 1000,
+            sizes: [TaskSize { cpus: 1, gpus: 0, memory_gib: 1 }; 4],
+            opener: Some(TaskSize { cpus: 4, gpus: 0, memory_gib: 16 }),
+            pipe_pause: 3000,
+            at_once: (seed % 3 == 1).then_some(3),
+            per_host: (seed % 3 == 2).then_some(3),
+            is_sound: true,
+            ..TaskPlan::default()
+        };
+        let has_declared_slots = seed.is_multiple_of(2);
+        let hardware = vec![Hardware { cores: 8, gpus: 0, memory_gib: 32, has_declared_slots }];
+        let steps = vec![(Duration::ZERO, Step::Submit(list_of(tasks).into()))];
+        Self { seed, hardware, steps, ..Self::calm(1) }
+    }
+
+    /// The only host's executor breaks down while slow tasks run there, and others wait.
+    pub fn broken_executor(seed: u64) -> Self {
+        let tasks = TaskPlan { count: 20, pace: 5000, is_sound: true, ..TaskPlan::default() };
+        let steps = vec![
+            (Duration::ZERO, Step::Submit(list_of(tasks).into())),
+            (Duration::from_secs(3), Step::BreakExecutors(1)),
+        ];
+        Self { seed, steps, ..Self::calm(1) }
     }
 
     /// A list with a few slow tasks that outlast all others, and no fault.

@@ -52,8 +52,10 @@ pub(super) struct Run {
     pub histories: BTreeMap<TaskNumber, History>,
     /// The tasks that the user has killed.
     pub killed: BTreeSet<TaskNumber>,
-    /// How many tasks the front end has read, and has not seen finish.
-    pub unfinished: usize,
+    /// The tasks that the front end has read, and has not seen finish.
+    pub unfinished: BTreeSet<TaskNumber>,
+    /// Some of those are not to start any more.
+    pub leaves_tasks_out: bool,
     /// When a task was last read, started, ended or finished.
     pub last_change: Time,
 }
