@@ -67,6 +67,8 @@ pub enum JobReport {
         news: LeftoverNews,
     },
     Exited(RankExit),
+    /// The executor begins no more tasks. Those that run may take long yet.
+    ExecutorRetires,
     /// No task of the executor runs, and none will. With an error, it could start none.
     ExecutorEnded(Option<StartError>),
     /// The rank has shown no sign of life for the hang timeout.

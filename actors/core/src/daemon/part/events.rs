@@ -6,6 +6,7 @@ use rlaunch_wire::job::{ExitStatus, Signal, Stop};
 use rlaunch_wire::output::OutputItem;
 use rlaunch_wire::pmix::PmixReport;
 use rlaunch_wire::results::ResultsReport;
+use rlaunch_wire::tasks::TaskNews;
 use rlaunch_wire::tree::JobReport;
 
 use super::{Clearing, Part, Stage};
@@ -46,6 +47,9 @@ impl Part {
             }
             JobInput::Tasks(report) => {
                 self.tasks.follow(now, &report);
+                if report.news.contains(&TaskNews::Retires) {
+                    self.report(JobReport::ExecutorRetires, channel);
+                }
                 self.output.send(OutputItem::Tasks(report), channel);
             }
             JobInput::ExecutorEnded(error) => self.report(JobReport::ExecutorEnded(error), channel),

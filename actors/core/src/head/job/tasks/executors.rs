@@ -104,7 +104,7 @@ fn plan(
     // A host gets a new executor only when nothing of its last one is left.
     let is_open = |host| {
         let executor = cx.ledger.jobs.executor_on(id, host).map(|(part, _)| &job.parts[&part]);
-        is_usable(cx, host) && executor.is_none_or(|part| part.is_busy() && part.stop.is_none())
+        is_usable(cx, host) && executor.is_none_or(|part| part.takes_tasks())
     };
     let offers = Offers::of(cx, is_open, |host| usage.by_others(id, host));
     let holds = |offer: usize| {

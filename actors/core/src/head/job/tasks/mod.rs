@@ -59,10 +59,17 @@ impl Work for Tasks {
         part: PartId,
         report: JobReport,
     ) {
-        if let JobReport::ExecutorEnded(error) = report
-            && common.job(cx).parts[&part].is_busy()
-        {
-            self.handle_executor_end(common, cx, part, error);
+        let executor = &common.job(cx).parts[&part];
+        match report {
+            JobReport::ExecutorRetires if executor.takes_tasks() => {
+                common.record(cx, Change::Part(part, PartChange::ExecutorRetired));
+                // Under `-n`, another host may now get the room that this one has had.
+                common.due.growth = true;
+            }
+            JobReport::ExecutorEnded(error) if executor.is_busy() => {
+                self.handle_executor_end(common, cx, part, error);
+            }
+            _ => {}
         }
     }
 

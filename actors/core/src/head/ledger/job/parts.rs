@@ -49,6 +49,8 @@ pub struct Part {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Executor {
     pub holding: Holding,
+    /// It begins no more tasks.
+    has_retired: bool,
     /// No task of it runs, and none will.
     has_ended: bool,
 }
@@ -85,6 +87,7 @@ pub enum PartChange {
     /// Its host has all of standard input.
     InputDelivered,
     OutputDelivered(Rank),
+    ExecutorRetired,
     ExecutorEnded,
 }
 
@@ -111,7 +114,7 @@ impl Part {
     pub(super) fn of_executor(holding: Holding, signals_before: u32) -> Self {
         Self {
             slots: holding.resources.slots,
-            executor: Some(Executor { holding, has_ended: false }),
+            executor: Some(Executor { holding, has_retired: false, has_ended: false }),
             ..Self::new(Share::default(), 0, signals_before)
         }
     }
@@ -119,6 +122,12 @@ impl Part {
     /// `None` unless it is an executor.
     pub fn holding(&self) -> Option<Holding> {
         self.executor.map(|executor| executor.holding)
+    }
+
+    /// Whether it is an executor that may yet begin a task.
+    pub fn takes_tasks(&self) -> bool {
+        let is_open = |executor: Executor| !executor.has_retired && !executor.has_ended;
+        self.stop.is_none() && self.executor.is_some_and(is_open)
     }
 
     pub fn running(&self) -> impl Iterator<Item = Rank> {
@@ -155,6 +164,11 @@ impl Part {
             PartChange::InputDelivered => self.is_owed_input = false,
             PartChange::OutputDelivered(rank) => {
                 self.delivered.insert(rank);
+            }
+            PartChange::ExecutorRetired => {
+                if let Some(executor) = &mut self.executor {
+                    executor.has_retired = true;
+                }
             }
             PartChange::ExecutorEnded => {
                 if let Some(executor) = &mut self.executor {
