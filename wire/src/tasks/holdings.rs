@@ -19,6 +19,9 @@ pub struct TaskLayout {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holding {
     pub resources: Resources,
+    /// How much of that is taken by tasks of sizes that are no longer wanted, as the front end has
+    /// last said. Tasks that wait need their room beside it.
+    pub finishing: Resources,
     /// No task may start while this many run there. It is 0 on a host that is cordoned or draining.
     pub at_once: u32,
     /// Counts the head's grants. The head ignores a front end that gives back part of an earlier one,

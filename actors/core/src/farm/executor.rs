@@ -1,6 +1,7 @@
 //! What the farm knows of one host: what the list holds there, and which tasks it has sent there.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Add;
 use std::time::{Duration, SystemTime};
 
 use rlaunch_wire::PartId;
@@ -177,15 +178,24 @@ impl ExecutorState {
         Some(Taken { task: taken, emptied })
     }
 
-    /// Gives back what tasks of these sizes cannot use. Returns the message that says so, if there is any.
+    /// Gives back what tasks of these sizes cannot use. Returns the message that says so, if the
+    /// holding has changed.
     pub fn trim(&mut self, wanted: &[Resources], at_once: u32) -> Option<JobControl> {
         let wanted = if self.is_retiring { &[] } else { wanted };
-        let useful = self.holding.resources.useful_to(wanted, at_once.min(self.holding.at_once));
-        let kept = useful.at_least(self.used);
-        if kept == self.holding.resources {
+        let at_once = at_once.min(self.holding.at_once);
+        let sizes = self.batches().map(|batch| batch.needs.size);
+        let finishing = sizes.filter(|size| !wanted.contains(size)).fold(Resources::NONE, Add::add);
+
+        let held = self.holding.resources;
+        let useful_now = finishing + (held - finishing).useful_to(wanted, at_once);
+        // A wide task may be waiting for those that are finishing.
+        let useful_later = held.useful_to(wanted, at_once);
+        let resources = useful_now.at_least(useful_later).at_least(self.used);
+        let kept = Holding { resources, finishing, ..self.holding };
+        if kept == self.holding {
             return None;
         }
-        self.holding.resources = kept;
+        self.holding = kept;
         Some(self.keeps())
     }
 

@@ -71,7 +71,7 @@ impl Bench {
         rules: FarmRules,
         lines: impl IntoIterator<Item = Line>,
     ) -> Self {
-        let holding = Holding { resources: capacity, at_once: u32::MAX, grant: 0 };
+        let holding = Holding { resources: capacity, at_once: u32::MAX, ..Holding::default() };
         let holdings = BTreeMap::from_iter((1..=hosts).map(|host| (host, holding)));
         let mut farm = Farm::new(rules);
         let executors = holdings.keys().map(|&host| executor(host, holding));

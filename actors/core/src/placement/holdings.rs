@@ -91,11 +91,13 @@ impl<'a> TaskHosts<'a> {
 
     /// The hosts where the list is to have more than it `holds` of each offer.
     pub fn grants(&self, wanted: &[Resources], holds: impl Fn(usize) -> Holding) -> Vec<Grant> {
-        let mut rooms = Vec::from_iter(self.hosts.iter().map(|host| host.room(wanted)));
+        let room_on = |host: &TaskHost| host.room(wanted, holds(host.index).finishing);
+        let mut rooms = Vec::from_iter(self.hosts.iter().map(room_on));
         if let Some(at_once) = self.at_once {
             for (room, host) in rooms.iter_mut().zip(&self.hosts) {
-                room.tasks =
-                    room.tasks_sure_to_fit(holds(host.index).resources).min(host.at_once());
+                let own = holds(host.index);
+                let sure_to_fit = room.tasks_sure_to_fit(own.resources - own.finishing);
+                room.tasks = sure_to_fit.min(host.at_once());
             }
             let held: u64 = rooms.iter().map(|room| u64::from(room.tasks)).sum();
             let lacking = u64::from(at_once).saturating_sub(held) as u32;
@@ -107,7 +109,8 @@ impl<'a> TaskHosts<'a> {
         let mut grants = Vec::new();
         for (room, host) in rooms.iter().zip(&self.hosts) {
             let own = holds(host.index);
-            let resources = room.holding(self.at_once.is_some()).at_least(own.resources);
+            let useful = own.finishing + room.holding(self.at_once.is_some());
+            let resources = useful.at_least(own.resources);
             let at_once = host.at_once();
             let is_more = resources != own.resources || at_once != own.at_once;
             if is_more && resources != Resources::NONE {
@@ -237,14 +240,16 @@ impl TaskHost<'_> {
         }
     }
 
-    fn room(&self, wanted: &[Resources]) -> Room {
+    /// The room beside the list's own tasks that are `finishing`.
+    fn room(&self, wanted: &[Resources], finishing: Resources) -> Room {
         let Self { offer, layout, .. } = self;
         let largest = self.largest_task();
         let sizes = Vec::from_iter(wanted.iter().copied().filter(|size| size.fits_in(largest)));
         let widest = sizes.iter().map(|size| size.slots).max().unwrap_or(0);
 
         // If the slots are only a guess, `--ppn` says how many tasks they are good for.
-        let asked = offer.ranks_asked(layout).map(|tasks| tasks.saturating_mul(widest));
+        let slots_for = |tasks: u32| tasks.saturating_mul(widest).saturating_add(finishing.slots);
+        let asked = offer.ranks_asked(layout).map(slots_for);
         let declared = self.declared_slots().or(asked);
         let slots = declared.unwrap_or(offer.host.slots.count(self.cpus())).max(widest);
         let are_limit = (declared.is_some() || layout.slots_are_limits) && !layout.oversubscribe;
@@ -264,6 +269,11 @@ impl TaskHost<'_> {
         };
         let at_most =
             if are_limit { within_slots } else { Resources { slots: limit, ..within_slots } };
-        Room { sizes, within_slots, at_most, tasks: self.at_once() }
+        Room {
+            sizes,
+            within_slots: within_slots - finishing,
+            at_most: at_most - finishing,
+            tasks: self.at_once(),
+        }
     }
 }

@@ -25,7 +25,7 @@ fn hosts(slots: &[Slots]) -> Vec<HostSpec> {
 fn grow(layout: &Layout, offers: &[Offer], wanted: &[Resources], held: &mut [Holding]) -> bool {
     let grants = TaskHosts::new(layout, offers, &[]).grants(wanted, |offer| held[offer]);
     for &Grant { offer, resources, at_once } in &grants {
-        held[offer] = Holding { resources, at_once, grant: 0 };
+        held[offer] = Holding { resources, at_once, ..held[offer] };
     }
     !grants.is_empty()
 }
@@ -59,6 +59,21 @@ fn n_and_ppn_count_tasks_and_go_past_only_slots_that_are_a_guess() {
     assert_eq!(slots_granted(&layout(Some(100), None), &[Declared(8)], &[1]), [8]);
     assert_eq!(slots_granted(&layout(None, Some(5)), &both, &[2]), [8, 10]);
     assert_eq!(slots_granted(&layout(Some(1), None), &[Declared(2), One], &[1, 4]), [0, 4]);
+}
+
+#[test]
+fn tasks_that_wait_get_their_room_beside_those_that_are_finishing() {
+    let hosts = hosts(&[Slots::Declared(8), Slots::Declared(8)]);
+    let offers = Vec::from_iter(hosts.iter().map(|host| Offer::new(host, SHAPE, Use::default())));
+    let size = |slots, memory_bytes| Resources { slots, gpus: 0, memory_bytes };
+    let granted = |at_once, finishing| {
+        let first = Holding { resources: finishing, finishing, ..Holding::default() };
+        let mut held = [first, Holding::default()];
+        grow(&layout(at_once, None), &offers, &[size(1, 1)], &mut held);
+        held.map(|holding| holding.resources)
+    };
+    assert_eq!(granted(None, size(2, 32)), [size(8, 38), size(8, 8)]);
+    assert_eq!(granted(Some(3), size(8, 0)), [size(8, 0), size(3, 3)]);
 }
 
 #[test]

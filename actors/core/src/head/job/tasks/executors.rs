@@ -5,10 +5,12 @@ use rlaunch_wire::tasks::{Executor, Holding, ListNews, Resources};
 use rlaunch_wire::tree::Order;
 use rlaunch_wire::{JobId, PartId, Position};
 
+use super::GROWTH_DELAY;
 use crate::head::context::Context;
 use crate::head::job::common::Common;
 use crate::head::ledger::{Change, Intent};
 use crate::head::scheduler::{Offers, Usage};
+use crate::head::timer::JobTimer;
 use crate::placement::Grant;
 
 /// Gives the list all the room on the usable hosts that tasks of the wanted sizes can use.
@@ -26,11 +28,11 @@ pub(super) fn grow(
     for (host, Grant { resources, at_once, .. }) in plan(cx, usage, id, wanted, is_usable) {
         match cx.ledger.jobs.executor_on(id, host) {
             Some((part, last)) => {
-                let holding = Holding { resources, at_once, grant: last.grant + 1 };
+                let holding = Holding { resources, at_once, grant: last.grant + 1, ..last };
                 common.record(cx, Change::HoldingChanged(part, holding));
                 granted.push(part);
             }
-            None => added.push((host, Holding { resources, at_once, grant: 0 })),
+            None => added.push((host, Holding { resources, at_once, ..Holding::default() })),
         }
     }
 
@@ -51,8 +53,11 @@ pub(super) fn shrink(common: &Common, cx: &mut Context, part: PartId, kept: Hold
         return;
     };
     let resources = held.resources.at_most(kept.resources);
-    if kept.grant == held.grant && resources != held.resources {
-        common.record(cx, Change::HoldingChanged(part, Holding { resources, ..held }));
+    let holding = Holding { resources, finishing: kept.finishing.at_most(resources), ..held };
+    if kept.grant == held.grant && holding != held {
+        common.record(cx, Change::HoldingChanged(part, holding));
+        // What is finishing bears on how much the list can use, even if no slot has fallen free.
+        cx.timers.set_at_latest(common.timer(JobTimer::Growth), cx.now + GROWTH_DELAY);
         close_if_out_of_use(common, cx, part);
     }
 }
