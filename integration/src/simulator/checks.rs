@@ -57,6 +57,8 @@ pub(super) struct Truth {
     pub cuts: Option<(Time, Time)>,
     /// When a firewall last began to let only ssh through.
     pub walled_in: Option<Time>,
+    /// When a head last logged an event.
+    pub last_event: Time,
     lost_hosts: BTreeSet<String>,
     /// Those that the head has had any reason to move ranks from.
     disturbed: BTreeSet<MachineId>,
@@ -252,6 +254,7 @@ impl World {
         use EventKind::{Cordon, Drain, HostLost, HostUnreachable};
         self.trace(event);
         self.notice_event(event);
+        self.truth.last_event = self.now;
         if let (HostLost | HostUnreachable | Drain | Cordon, Some(host)) = (event.kind, &event.host)
         {
             self.truth.disturbed.insert(machine_named(host));

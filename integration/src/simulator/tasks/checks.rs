@@ -107,7 +107,9 @@ impl World {
                 self.task_truth.runs.iter().find(|(_, run)| run.job == Some(job))?;
             let is_in_touch = self.front_ends.plans[ticket].route == Route::Direct
                 && self.front_ends.is_list_running(ticket);
-            if !is_in_touch || self.now < run.last_change + TIME_TO_SETTLE {
+            // A host may have come, or another job may have ended.
+            let last_change = run.last_change.max(self.truth.last_event);
+            if !is_in_touch || self.now < last_change + TIME_TO_SETTLE {
                 return None;
             }
             settled.push(run);
