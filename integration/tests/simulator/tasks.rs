@@ -55,6 +55,14 @@ fn an_executor_that_retires_by_itself_is_granted_no_more_room() {
 }
 
 #[test]
+fn a_list_uses_an_unfit_host_once_it_is_uncordoned() {
+    for seed in 0..5 {
+        let summary = run(Scenario::repaired_host(seed));
+        assert_eq!((summary.cordons, summary.tasks_succeeded), (1, 10), "{seed}");
+    }
+}
+
+#[test]
 fn short_tasks_share_the_heads_messages() {
     let traffic = weigh_tasks(4, 12_000);
     assert!(traffic.messages < 12_000 / 4, "{traffic:?}");

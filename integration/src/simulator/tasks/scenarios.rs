@@ -216,6 +216,17 @@ impl Scenario {
         Self { seed, steps, ..Self::calm(1) }
     }
 
+    /// The only host that has a GPU fails its health check. An operator repairs and uncordons it in time.
+    pub fn repaired_host(seed: u64) -> Self {
+        let opener = Some(TaskSize { gpus: 1, ..TaskSize::default() });
+        let tasks =
+            TaskPlan { count: 10, pace: 100, opener, is_sound: true, ..TaskPlan::default() };
+        let plan = JobPlan { pieces: 1, unfit_host: Some(1), ..list_of(tasks) };
+        let hardware = vec![Hardware { gpus: 1, ..Hardware::default() }];
+        let steps = vec![(Duration::ZERO, Step::Submit(plan.into()))];
+        Self { seed, hardware, steps, ..Self::calm(2) }
+    }
+
     /// A list with a few slow tasks that outlast all others, and no fault.
     pub fn long_tail(seed: u64) -> Self {
         let tasks = TaskPlan { count: 120, pace: 1000, is_sound: true, ..TaskPlan::default() };

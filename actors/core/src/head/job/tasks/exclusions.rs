@@ -19,6 +19,8 @@ pub(super) struct Exclusions {
 struct Trouble {
     failures: u32,
     last: Exclusion,
+    /// The host has been cordoned or drained since.
+    was_out_of_use: bool,
 }
 
 impl Exclusions {
@@ -42,6 +44,15 @@ impl Exclusions {
         self.troubles.remove(&host);
     }
 
+    /// A host that was taken out of use and is put back has been seen to, so it gets another chance.
+    pub fn forget_repaired(&mut self, is_in_use: impl Fn(Position) -> bool) {
+        self.troubles.retain(|&host, trouble| {
+            let is_back = trouble.was_out_of_use && is_in_use(host);
+            trouble.was_out_of_use = !is_in_use(host);
+            !is_back
+        });
+    }
+
     pub fn contains(&self, host: Position) -> bool {
         self.troubles.get(&host).is_some_and(Trouble::excludes)
     }
@@ -53,7 +64,8 @@ impl Exclusions {
 
     fn add(&mut self, host: Position, weight: u32, last: Exclusion) {
         let earlier = self.troubles.get(&host).map_or(0, |trouble| trouble.failures);
-        self.troubles.insert(host, Trouble { failures: earlier + weight, last });
+        self.troubles
+            .insert(host, Trouble { failures: earlier + weight, last, was_out_of_use: false });
     }
 }
 

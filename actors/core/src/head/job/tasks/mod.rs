@@ -21,7 +21,7 @@ use super::work::Work;
 use super::{cordons, stop, timeouts};
 use crate::cause::{Awaited, Fault, Reason};
 use crate::head::context::Context;
-use crate::head::ledger::{Change, Job, PartChange};
+use crate::head::ledger::{Change, Intent, Job, PartChange};
 use crate::head::scheduler::{Offers, Usage};
 use crate::head::timer::JobTimer;
 use crate::placement::Use;
@@ -141,6 +141,7 @@ impl Work for Tasks {
         if !common.job(cx).takes_tasks() {
             return;
         }
+        self.exclusions.forget_repaired(|host| cx.ledger.hosts[host].intent == Intent::Serve);
         let has_hosts = match self.mode {
             TaskMode::Executors => self.grow_executors(common, cx, usage),
             TaskMode::Jobs => self.tell_slots(common, cx),
