@@ -160,3 +160,22 @@ fn a_detached_ensemble_runs_and_a_kill_ends_all_its_jobs() {
     sandbox.rlaunch("ctl wait 1").run().ends(143, &[]);
     assert!(sandbox.read("out/rlaunch.log").contains("3 did not finish"));
 }
+
+#[test]
+fn a_list_that_was_detached_from_another_machine_calls_again_when_its_ssh_dies() {
+    let mut sandbox = Sandbox::default();
+    sandbox.rlaunch("dvm start -H a:1").run().succeeds();
+    sandbox.fake_ssh("");
+    sandbox.script("work", "echo $1; await go");
+    let dvm = Dvm::of(&sandbox);
+    assert_eq!(dvm.job("--via a --detach --array 1-2 work {}").run().succeeds().stdout, "1\n");
+    sandbox.await_lines("rlaunch-default-1/1.out", 1);
+    for process in sandbox.processes() {
+        if String::from_utf8_lossy(&process.read("cmdline")).contains("--proxy") {
+            process.signal(Signal::SIGKILL);
+        }
+    }
+    sandbox.write("go", "");
+    assert_eq!(dvm.ctl("attach 1").ends(0, &[]).stdout, "1\n2\n");
+    assert_eq!(json_in(&sandbox, "rlaunch-default-1/rlaunch.json")["state"], "succeeded");
+}
