@@ -41,11 +41,12 @@ impl OutputItem {
                     let contents = match entry {
                         Entry::File(piece) => piece.bytes.len(),
                         Entry::Link(target) => target.len(),
-                        Entry::Directory { .. } => 0,
+                        Entry::Directory { .. } | Entry::Removed => 0,
                     };
                     directory.len() + path.len() + contents
                 }
                 Fetched::End => 0,
+                Fetched::Round(round) => size_of_val(round.writers.as_slice()),
             },
             Self::Tasks(report) => size_of_val(report.news.as_slice()) + report.output.len(),
         }

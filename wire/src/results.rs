@@ -8,6 +8,14 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::tasks::TaskNumber;
+
+/// While a list runs, its front end has a directory of this name in each host's place in the fetch
+/// directory. By that a host which sees the same disk knows what not to fetch again.
+pub const INCOMING_DIRECTORY: &str = ".rlaunch-incoming";
+/// How the name of a list's journal in the fetch directory begins.
+pub const JOURNAL_PREFIX: &str = ".rlaunch-journal-";
+
 /// What a daemon tells the head of one part's files, in this order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ResultsReport {
@@ -73,6 +81,20 @@ pub enum Fetched {
     },
     /// The host takes the acknowledgement of this for leave to remove its copies.
     End,
+    /// A list's files come in rounds, and this begins one.
+    Round(Round),
+}
+
+/// What holds for the entries up to the next round.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Round {
+    /// Stands for the directory where the tasks run. Hosts that share it have the same number.
+    pub place: u64,
+    /// The tasks that may have written the files. There are none for files that were there before
+    /// the list, nor in the job of an ensemble's task.
+    pub writers: Vec<TaskNumber>,
+    /// The indexes of the job's patterns that have matched anything so far.
+    pub matched: Vec<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,6 +107,8 @@ pub enum Entry {
         mode: u32,
         modified: FileTime,
     },
+    /// In a list: what an earlier round has sent under this path is no longer on the host.
+    Removed,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -97,10 +121,34 @@ pub struct FilePiece {
     pub file_bytes: u64,
     pub mode: u32,
     pub modified: FileTime,
+    /// Set if an earlier round of the same part has sent this file.
+    pub revises: Option<Revision>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Revision {
+    pub earlier: FileVersion,
+    /// This much of the file's beginning is as it was. The pieces begin after that.
+    pub kept_bytes: u64,
+}
+
+/// Tells whether a copy is still as it was sent. It is short, since a host has one for each file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileVersion(u32);
+
+impl FileVersion {
+    /// Some file systems keep only whole seconds.
+    pub fn of(file: &Metadata) -> Self {
+        let bytes = file.len() as u32;
+        let seconds = file.mtime() as u32;
+        Self(bytes ^ seconds.reverse_bits())
+    }
 }
 
 /// As `stat` gives it. Serde refuses a `SystemTime` before 1970, and a file may have one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
 pub struct FileTime {
     pub seconds: i64,
     pub nanoseconds: u32,

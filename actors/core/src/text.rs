@@ -18,6 +18,15 @@ pub fn format_message(text: &str) -> String {
     messages.map(|message| format!("{PREFIX}{}\n", message.replace('\n', &hanging))).collect()
 }
 
+/// The head says it of a job's ranks, and a front end of its list.
+pub fn unmatched_patterns(patterns: &[String]) -> String {
+    format!(
+        "no host has a file for --fetch {}\n\
+         a pattern is relative to the directory where the program starts",
+        patterns.join(", or for --fetch ")
+    )
+}
+
 /// A `u64` holds any number of this many digits.
 const MAX_FOLDED_DIGITS: usize = 19;
 

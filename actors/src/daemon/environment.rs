@@ -20,6 +20,8 @@ pub(super) const RANK: &str = "RLAUNCH_RANK";
 pub(super) const DAEMON: &str = "RLAUNCH_DAEMON";
 /// The number of a task in its list.
 pub const TASK: &str = "RLAUNCH_TASK";
+/// Tells a task how many cores it has.
+pub const THREADS: &str = "OMP_NUM_THREADS";
 pub(super) const LOCAL_RANK: &str = "RLAUNCH_LOCAL_RANK";
 pub(super) const HEARTBEAT: &str = "RLAUNCH_HEARTBEAT";
 pub(super) const PRELOAD_DIR: &str = "RLAUNCH_PRELOAD_DIR";

@@ -9,6 +9,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, Metadata, Permissions};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -18,32 +19,25 @@ use serde::{Deserialize, Serialize};
 
 const BYTECODE_CACHE: &str = "__pycache__";
 
-/// One state of one file, under whatever name it was reached.
+/// One state of one file, under whatever name it was reached. It is a digest, since a list may
+/// write a million files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) enum Stamp {
-    /// A directory's times follow its entries, which are judged by themselves.
-    Directory {
-        inode: u64,
-    },
-    File {
-        inode: u64,
-        bytes: u64,
-        modified: FileTime,
-        changed: FileTime,
-    },
-}
+pub(super) struct Stamp(u64);
 
 impl Stamp {
     pub fn of(file: &Metadata) -> Self {
-        if file.is_dir() {
-            return Self::Directory { inode: file.ino() };
+        let mut hasher = DefaultHasher::new();
+        file.ino().hash(&mut hasher);
+        // A directory's times follow its entries, which are judged by themselves.
+        if !file.is_dir() {
+            (file.len(), FileTime::modified(file), FileTime::changed(file)).hash(&mut hasher);
         }
-        Self::File {
-            inode: file.ino(),
-            bytes: file.len(),
-            modified: FileTime::modified(file),
-            changed: FileTime::changed(file),
-        }
+        Self(hasher.finish())
+    }
+
+    /// Enough to tell two states of the same file apart.
+    pub fn short(self) -> u32 {
+        self.0 as u32
     }
 }
 
@@ -54,15 +48,14 @@ pub(super) struct Inventory {
     stamps: BTreeSet<Stamp>,
 }
 
-/// What a look through a folder has found.
-#[derive(Default)]
-struct Contents {
-    /// Each directory comes before its entries.
-    directories: Vec<PathBuf>,
-    /// The other entries that may go.
-    dispensable: Vec<PathBuf>,
-    /// What is not safe, or could not be looked at.
-    results: Vec<PathBuf>,
+/// What a look through a folder takes a path for.
+enum Finding {
+    /// It comes before its entries.
+    Directory,
+    /// Any other entry that may go.
+    Dispensable,
+    /// It is not safe, or could not be looked at.
+    Result,
 }
 
 impl Inventory {
@@ -70,63 +63,98 @@ impl Inventory {
         self.stamps.extend(stamps);
     }
 
+    pub fn has(&self, stamp: Stamp) -> bool {
+        self.stamps.contains(&stamp)
+    }
+
     /// The paths within the folder that are not safe, sorted.
     pub fn results_in(&self, folder: &Path) -> Vec<PathBuf> {
         let mut results = Vec::new();
-        for path in self.look_through(folder).results {
-            results.push(path.strip_prefix(folder).unwrap_or(&path).to_owned());
-        }
+        self.look_through(folder, |path, finding| {
+            if let Finding::Result = finding {
+                results.push(path.strip_prefix(folder).unwrap_or(path).to_owned());
+            }
+        });
         results.sort();
         results
     }
 
     /// Returns whether the folder is gone.
     pub fn remove_if_safe(&self, folder: &Path) -> bool {
-        let contents = self.look_through(folder);
-        if !contents.results.is_empty() {
+        let mut has_results = false;
+        let mut directories = Vec::new();
+        // To remove one name of a file changes its stamp, so those with several are settled first.
+        let mut linked = BTreeSet::new();
+        self.look_through(folder, |path, finding| match finding {
+            Finding::Directory => directories.push(path.to_owned()),
+            Finding::Dispensable => {
+                if path.symlink_metadata().is_ok_and(|file| file.nlink() > 1) {
+                    linked.insert(path.to_owned());
+                }
+            }
+            Finding::Result => has_results = true,
+        });
+        if has_results {
             return false;
         }
-        // Only what was looked at goes, since a dead daemon's ranks may be writing still.
-        for directory in &contents.directories {
+        for directory in &directories {
             let _ = fs::set_permissions(directory, Permissions::from_mode(0o700));
         }
-        for file in &contents.dispensable {
-            let _ = fs::remove_file(file);
-        }
-        for directory in contents.directories.iter().rev() {
+        // Each file is looked at again, since a dead daemon's ranks may be writing still.
+        self.look_through(folder, |path, finding| {
+            if matches!(finding, Finding::Dispensable) || linked.contains(path) {
+                let _ = fs::remove_file(path);
+            }
+        });
+        for directory in directories.iter().rev() {
             let _ = fs::remove_dir(directory);
         }
         !folder.exists()
     }
 
-    fn look_through(&self, folder: &Path) -> Contents {
-        let mut contents = Contents::default();
+    fn look_through(&self, folder: &Path, mut found: impl FnMut(&Path, Finding)) {
         let mut pending = vec![folder.to_owned()];
-        while let Some(path) = pending.pop() {
-            match self.look_at(&path, &mut contents) {
-                Ok(entries) => pending.extend(entries),
+        while let Some(directory) = pending.pop() {
+            match self.look_into(&directory, &mut pending, &mut found) {
+                Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
-                Err(_) => contents.results.push(path),
+                Err(_) => found(&directory, Finding::Result),
             }
         }
-        contents
     }
 
-    /// Sorts one path into `contents`. For a directory, it returns the entries to look at next.
-    fn look_at(&self, path: &Path, contents: &mut Contents) -> io::Result<Vec<PathBuf>> {
-        let metadata = path.symlink_metadata()?;
-        let is_safe = self.stamps.contains(&Stamp::of(&metadata)) || holds_no_work(path, &metadata);
-        if !metadata.is_dir() {
-            let list = if is_safe { &mut contents.dispensable } else { &mut contents.results };
-            list.push(path.to_owned());
-            return Ok(Vec::new());
+    /// The directories in this one are added to `pending`.
+    fn look_into(
+        &self,
+        directory: &Path,
+        pending: &mut Vec<PathBuf>,
+        found: &mut impl FnMut(&Path, Finding),
+    ) -> io::Result<()> {
+        let own = directory.symlink_metadata()?;
+        if !own.is_dir() {
+            return Err(ErrorKind::NotADirectory.into());
         }
-        let entries = entries_of(path)?;
-        if entries.is_empty() && !is_safe {
-            contents.results.push(path.to_owned());
+        let mut entries = fs::read_dir(directory)?.peekable();
+        if entries.peek().is_none() && !self.is_safe(directory, &own) {
+            found(directory, Finding::Result);
         }
-        contents.directories.push(path.to_owned());
-        Ok(entries)
+        found(directory, Finding::Directory);
+        for entry in entries {
+            let path = entry?.path();
+            match path.symlink_metadata() {
+                Ok(metadata) if metadata.is_dir() => pending.push(path),
+                Ok(metadata) if self.is_safe(&path, &metadata) => {
+                    found(&path, Finding::Dispensable)
+                }
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Ok(_) | Err(_) => found(&path, Finding::Result),
+            }
+        }
+        Ok(())
+    }
+
+    fn is_safe(&self, path: &Path, metadata: &Metadata) -> bool {
+        self.has(Stamp::of(metadata)) || holds_no_work(path, metadata)
     }
 }
 

@@ -19,6 +19,7 @@ mod heads;
 mod lanes;
 mod lifetime;
 mod linger;
+mod list_results;
 mod list_tools;
 mod list_values;
 mod lists;

@@ -5,7 +5,7 @@ mod kept;
 
 use std::path::PathBuf;
 
-use rlaunch_integration::{Dvm, Launch, Sandbox, Signal};
+use rlaunch_integration::{Dvm, Launch, Sandbox};
 
 const FOLDERS: &str = "--set preload.directory=$HOME/folders";
 
@@ -110,16 +110,4 @@ fn a_link_to_a_directory_is_followed_only_where_a_pattern_names_it() {
     let work = "mkdir step9; touch step9/weights; ln -s . step9/again; ln -s step9 latest";
     sandbox.shell(&format!("rlaunch -H a --fetch latest sh -c '{work}'")).run().succeeds();
     assert_eq!(sandbox.shell("find a -type f").run().stdout, "a/latest/weights\n");
-}
-
-#[test]
-fn a_list_fails_if_a_host_is_lost_with_files_to_fetch() {
-    let sandbox = Sandbox::default();
-    let dvm = Dvm::start(&sandbox, "-H a:1,b:1");
-    sandbox.script("task", "echo >>begun; await go");
-    let list = dvm.job("--array 1-2 --fetch '*.out' task").start();
-    sandbox.await_lines("begun", 2);
-    dvm.daemon("b").signal(Signal::SIGKILL);
-    sandbox.write("go", "");
-    list.finish().ends(125, &["2 tasks succeeded", "finished on b were not fetched"]);
 }

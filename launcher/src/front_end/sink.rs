@@ -16,6 +16,11 @@ pub trait Sink: Send {
     /// Called when no reply waits, after many bytes, and after a [`Waker::wake`].
     fn catch_up(&mut self) -> io::Result<()>;
 
+    /// Whether the next call may have to wait for a disk to take fetched files.
+    fn may_sync_files(&self) -> bool {
+        false
+    }
+
     /// Whether the end of the failed rank's stderr is on the user's screen.
     fn is_stderr_tail_in_view(&mut self) -> bool {
         false

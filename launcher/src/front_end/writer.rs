@@ -99,7 +99,8 @@ fn write_all(
     loop {
         let waiting = queued.try_recv().ok();
         if waiting.is_none() || bytes >= ACKNOWLEDGE_BYTES {
-            attempt(Duration::ZERO, &mut || sink.catch_up())?;
+            let extra_time = if sink.may_sync_files() { DISK_PATIENCE } else { Duration::ZERO };
+            attempt(extra_time, &mut || sink.catch_up())?;
             bytes = 0;
         }
         let next = match waiting {
@@ -112,6 +113,7 @@ fn write_all(
         };
         let extra_time = match &reply {
             Reply::Output { item: OutputItem::Fetched(_), .. } => DISK_PATIENCE,
+            Reply::Done(_) if sink.may_sync_files() => DISK_PATIENCE,
             _ => Duration::ZERO,
         };
         attempt(extra_time, &mut || sink.show(&reply))?;

@@ -37,6 +37,10 @@ impl Committer {
         self.logging.as_ref().map(|logging| logging.log.path.as_path())
     }
 
+    pub fn set_log_hold(&mut self, is_on_hold: bool) -> io::Result<()> {
+        self.logging.as_mut().map_or(Ok(()), |logging| logging.log.set_hold(is_on_hold))
+    }
+
     /// For a task that has finished. Its line must come after this.
     pub fn add_own_files(&mut self, files: TaskFiles) {
         if let Some(logging) = &mut self.logging {

@@ -14,6 +14,7 @@ use rlaunch_wire::tasks::{ListNews, ListQuestion, Tally, TaskNumber};
 
 use super::ensemble::Ensemble;
 use super::feed::Feed;
+use super::fetching::Fetching;
 use super::list::{List, Step};
 use super::log;
 use super::plan::TaskList;
@@ -41,6 +42,9 @@ pub struct ListRun {
     report: Report,
     results: Results,
     steering: Steering,
+    fetching: Option<Fetching>,
+    /// Where the next item of output is from. The head says so only if the transcript needs it.
+    sending_host: String,
     control: Control,
     /// What the head last heard of the list's progress.
     told_tally: Tally,
@@ -74,12 +78,12 @@ impl ListRun {
             feed,
             patterns: HashMap::new(),
             has_had_slots: false,
-            ensemble: plan
-                .template
-                .map(|template| Ensemble::new(dvm, template, control.clone(), waker)),
+            ensemble: plan.template.map(|template| Ensemble::new(dvm, template, waker)),
             report: Report::new(),
             results,
             steering: Steering::new(plan.index),
+            fetching: plan.fetching,
+            sending_host: String::new(),
             control,
             told_tally: Tally::default(),
             progress_shown_at: Instant::now(),
@@ -101,6 +105,9 @@ impl ListRun {
                         self.patterns.insert(task.number, pattern);
                     }
                     self.results.expect(task.number);
+                    if let Some(fetching) = &mut self.fetching {
+                        fetching.expect(&task);
+                    }
                     self.farm.add(task);
                 }
                 Step::Barrier => self.farm.add_barrier(),
@@ -115,6 +122,9 @@ impl ListRun {
         let has_no_host = matches!(news, ListNews::All(executors) if executors.is_empty());
         if !has_no_host {
             self.has_had_slots = true;
+        }
+        if let (ListNews::Left(part), Some(fetching)) = (news, &mut self.fetching) {
+            fetching.forget_sender(*part);
         }
         match (news, &mut self.ensemble) {
             (ListNews::Slots(slots), Some(ensemble)) => ensemble.set_slots(*slots),
@@ -140,12 +150,21 @@ impl ListRun {
                     if let Some(end) = end {
                         self.report.add_try(task, end);
                     }
+                    if let Some(fetching) = &mut self.fetching {
+                        fetching.discard_try(task)?;
+                    }
                     self.results.discard_try(task, end.map(|end| describe_failure(end, needs)))?;
                 }
                 FarmEvent::Leftovers(notice) => {
                     self.results.output.show(&Reply::Leftovers(notice))?
                 }
                 FarmEvent::Finished(finished) => self.record(finished)?,
+            }
+        }
+        if let Some(fetching) = &mut self.fetching {
+            self.results.set_log_hold(fetching.doubts_patterns())?;
+            if let Some(warning) = fetching.early_warning() {
+                self.results.output.show(&Reply::Note(warning))?;
             }
         }
         self.results.commit()?;
@@ -167,6 +186,10 @@ impl ListRun {
 
     fn record(&mut self, finished: Finished) -> io::Result<()> {
         let number = finished.task.number;
+        if let Some(fetching) = &mut self.fetching {
+            fetching.finish(number, finished.end.is_success())?;
+            self.results.set_log_hold(fetching.doubts_patterns())?;
+        }
         let command = self.list.command(&finished.task.arguments);
         self.report.add_try(number, finished.end);
         if !finished.end.is_success() {
@@ -217,6 +240,9 @@ impl ListRun {
             outcome
         } else if self.farm.tally.failed > 0 {
             Outcome::failure(exit::TASKS_FAILED, self.summary())
+        } else if let Some(failure) = self.fetching.as_ref().and_then(Fetching::failure) {
+            let Failure(outcome) = Failure::internal(failure).followed_by(&self.summary());
+            outcome
         } else {
             Outcome::default()
         };
@@ -228,7 +254,7 @@ impl ListRun {
     /// Writes down all that has finished, now that the job has ended with this outcome.
     fn close(&mut self, outcome: &Outcome) -> io::Result<()> {
         if let Some(ensemble) = &mut self.ensemble {
-            ensemble.await_jobs(&mut self.farm, &mut self.results)?;
+            ensemble.await_jobs(&mut self.farm, &mut self.results, &mut self.fetching)?;
         }
         self.carry_out_events()?;
         self.results.close()?;
@@ -239,7 +265,17 @@ impl ListRun {
         if has_begun && !has_summary {
             self.results.output.show(&Reply::Note(self.summary()))?;
         }
-        Ok(())
+        self.close_fetching()
+    }
+
+    fn close_fetching(&mut self) -> io::Result<()> {
+        let Some(fetching) = &mut self.fetching else { return Ok(()) };
+        let exit_code = self.outcome.as_ref().map(|outcome| outcome.exit_code);
+        let mut notes = fetching.close(exit_code == Some(0))?;
+        if exit_code != Some(exit::FAILED) {
+            notes.extend(fetching.failure());
+        }
+        notes.into_iter().try_for_each(|note| self.results.output.show(&Reply::Note(note)))
     }
 }
 
@@ -252,6 +288,14 @@ impl Sink for ListRun {
                     self.farm.handle_report(*part, report.clone());
                 }
             }
+            Reply::Output { part, number, item: OutputItem::Fetched(fetched) } => {
+                if self.results.output.admit(*part, *number)
+                    && let Some(fetching) = &mut self.fetching
+                {
+                    fetching.receive(*part, &self.sending_host, fetched)?;
+                }
+            }
+            Reply::Host(host) => self.sending_host.clone_from(host),
             Reply::List(news) => self.handle_news(news),
             Reply::ListQuestion { ticket, question } => self.answer(*ticket, *question)?,
             Reply::Cancelled if let Some(ensemble) = &mut self.ensemble => ensemble.stop(),
@@ -268,7 +312,7 @@ impl Sink for ListRun {
 
     fn catch_up(&mut self) -> io::Result<()> {
         if let Some(ensemble) = &mut self.ensemble {
-            ensemble.advance(&mut self.farm, &mut self.results)?;
+            ensemble.advance(&mut self.farm, &mut self.results, &mut self.fetching)?;
         }
         self.read_list();
         if self.ensemble.is_none() {
@@ -289,6 +333,11 @@ impl Sink for ListRun {
             }
         }
         self.results.output.catch_up()
+    }
+
+    fn may_sync_files(&self) -> bool {
+        let is_ensemble = self.ensemble.is_some();
+        self.fetching.as_ref().is_some_and(|fetching| is_ensemble || fetching.has_unsynced())
     }
 
     fn task_usage(&self) -> Option<TaskUsage> {

@@ -1,7 +1,7 @@
 //! The task log: one line of JSON for each task that has finished. docs/tasks.md has its format.
 
 use std::fs::{File, TryLockError};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, SyncSender};
 use std::time::{Duration, Instant};
@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rlaunch_core::farm::Finished;
 use rlaunch_os::describe;
 use serde::{Deserialize, Serialize};
+use tempfile::SpooledTempFile;
 
 use crate::failure::{Failure, start_thread};
 use crate::transcript::files::{naming, sync_directory};
@@ -47,6 +48,8 @@ pub(super) struct TaskLog {
     pub is_continued: bool,
     file: File,
     unwritten: Vec<u8>,
+    /// Has the lines that are flushed while the log is on hold.
+    held: Option<SpooledTempFile>,
     /// Asks the thread in the background for a sync.
     syncs: Option<SyncSender<()>>,
 }
@@ -73,7 +76,14 @@ impl TaskLog {
             Ending::CutAt(length) => file.set_len(length).map_err(unusable)?,
             Ending::LacksNewline => (&file).write_all(b"\n").map_err(unusable)?,
         }
-        Ok(Self { path: path.into(), is_continued, file, unwritten: Vec::new(), syncs: None })
+        Ok(Self {
+            path: path.into(),
+            is_continued,
+            file,
+            unwritten: Vec::new(),
+            held: None,
+            syncs: None,
+        })
     }
 
     /// Syncs in the background from now on, so that a slow disk holds no task up.
@@ -97,6 +107,17 @@ impl TaskLog {
         self.unwritten.extend_from_slice(lines);
     }
 
+    /// While it is on hold, no line reaches the file. They all do when the hold ends.
+    pub fn set_hold(&mut self, is_on_hold: bool) -> io::Result<()> {
+        if is_on_hold {
+            self.held.get_or_insert_with(|| SpooledTempFile::new(MAX_UNWRITTEN_BYTES));
+        } else if let Some(mut held) = self.held.take() {
+            held.rewind()?;
+            io::copy(&mut held, &mut self.file).map_err(|error| naming(&self.path, &error))?;
+        }
+        Ok(())
+    }
+
     pub fn is_flush_due(&self) -> bool {
         self.unwritten.len() >= MAX_UNWRITTEN_BYTES
     }
@@ -106,6 +127,9 @@ impl TaskLog {
             return Ok(());
         }
         let lines = std::mem::take(&mut self.unwritten);
+        if let Some(held) = &mut self.held {
+            return held.write_all(&lines).map_err(|error| naming(&std::env::temp_dir(), &error));
+        }
         self.file.write_all(&lines).map_err(|error| naming(&self.path, &error))?;
         if let Some(syncs) = &self.syncs {
             // If a request waits already, its sync will cover these lines.

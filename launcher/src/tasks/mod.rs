@@ -7,11 +7,13 @@
 //! - `results` takes tasks' output. What tasks share waits in `spools`, and then in `order` for its turn.
 //! - `commit` writes a finished task down, and gives `log` its line once `syncer` has its files on the disk.
 //! - `steering` answers what `rlaunch ctl` asks about the tasks.
+//! - `fetching` stores the files that tasks have written, before they are logged.
 
 mod commit;
 mod dry_run;
 mod ensemble;
 mod feed;
+mod fetching;
 mod list;
 mod list_run;
 mod log;

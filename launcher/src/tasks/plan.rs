@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use rlaunch_actors::daemon::environment::THREADS;
 use rlaunch_core::farm::FarmRules;
+use rlaunch_os::describe;
 use rlaunch_wire::job::{JobKind, JobRequest, Purpose};
 use rlaunch_wire::policy::{OnFailure, Tries};
 use rlaunch_wire::tasks::SizedTask;
 use rlaunch_wire::transcript::Transcript;
 
+use super::fetching::{Fetching, LogFacts};
 use super::list::{CheckedList, List, Steps};
 use super::log::TaskLog;
 use super::reading::NeedsRules;
@@ -28,6 +31,7 @@ pub struct TaskList {
     pub(super) is_resumed: bool,
     /// The sizes that no other contains, among the tasks that are known to run.
     pub largest: Vec<SizedTask>,
+    pub(super) fetching: Option<Fetching>,
     pub(super) rules: FarmRules,
     pub(super) keeps_order: bool,
     /// For an ensemble: each task's job, but for its arguments.
@@ -49,6 +53,7 @@ impl TaskList {
         let mut history = History::default();
         let log = open_log(options, &mut history)?;
         let is_resumed = !history.is_empty();
+        let fetching = open_fetching(request, log.as_ref(), &history)?;
         let list = checked.list.clone();
         let total = checked.total;
         let (steps, largest) = checked.into_steps(history)?;
@@ -69,6 +74,7 @@ impl TaskList {
             list,
             total,
             log,
+            fetching,
             rules,
             keeps_order: options.keep_order,
             template,
@@ -105,15 +111,39 @@ fn open_log(options: &TaskOptions, history: &mut History) -> Result<Option<TaskL
     TaskLog::open(path, Some(&mut |entry| history.add_entry(entry))).map(Some)
 }
 
+fn open_fetching(
+    request: &JobRequest,
+    log: Option<&TaskLog>,
+    history: &History,
+) -> Result<Option<Fetching>, Failure> {
+    let Some(root) = &request.transcript.fetch_dir else { return Ok(None) };
+    let has_succeeded = |task| history.has_succeeded(task);
+    let log = log.map(|log| LogFacts {
+        path: &log.path,
+        is_continued: log.is_continued,
+        has_successes: history.has_successes(),
+        has_succeeded: &has_succeeded,
+    });
+    let opened = Fetching::open(root.into(), request.launch.needs.fetch.clone(), log);
+    opened.map(Some).map_err(|error| Failure::usage(format!("--fetch-dir: {}", describe(&error))))
+}
+
 /// Only a lost or drained host restarts such a job, since a failure is the list's to count.
 fn job_of_a_task(list: &JobRequest) -> JobRequest {
     let mut job = list.clone();
     job.name = None;
     job.detached = false;
     job.commands_file = None;
-    job.transcript = Transcript::default();
+    job.transcript =
+        Transcript { fetch_dir: list.transcript.fetch_dir.clone(), ..Transcript::default() };
     job.launch.kind = JobKind::Ranks(Purpose::Task);
     job.recovery.on_failure = OnFailure::RestartJob;
     job.recovery.max_restarts = Tries::Limited(0);
+
+    let mut variables = job.launch.env.iter().chain(&job.launch.programs[0].env);
+    if !variables.any(|(name, _)| name == THREADS) {
+        let cpus = job.layout.binding.map_or(1, |binding| binding.cpus_per_rank);
+        job.launch.programs[0].env.push((THREADS.into(), cpus.to_string().into()));
+    }
     job
 }

@@ -80,6 +80,11 @@ impl Results {
         self.committer.log_path()
     }
 
+    /// The lines of tasks that finish during a hold reach the log only if it ends.
+    pub fn set_log_hold(&mut self, is_on_hold: bool) -> io::Result<()> {
+        self.committer.set_log_hold(is_on_hold)
+    }
+
     pub fn tries_begun(&self) -> u64 {
         self.tries_begun
     }

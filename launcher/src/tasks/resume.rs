@@ -69,6 +69,15 @@ impl History {
         self.highest_number = self.highest_number.max(number);
     }
 
+    /// It tells only until the first call of [`Self::judge`].
+    pub fn has_succeeded(&self, number: u32) -> bool {
+        self.is_taken.get(&number) == Some(&true)
+    }
+
+    pub fn has_successes(&self) -> bool {
+        !self.successes.is_empty()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.is_taken.is_empty()
     }

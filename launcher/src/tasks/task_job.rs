@@ -1,17 +1,18 @@
 //! Follows the job of one task of an ensemble, as a front end would, on a thread of its own.
 
-use std::sync::mpsc::SyncSender;
+use std::sync::mpsc::{self, SyncSender};
 use std::time::{Instant, SystemTime};
 
 use bytes::Bytes;
 use rlaunch_core::output_client::Written;
 use rlaunch_core::text::format_message;
-use rlaunch_wire::JobId;
 use rlaunch_wire::client::{JobStatus, Outcome, Reply};
 use rlaunch_wire::inspection::Consumption;
 use rlaunch_wire::leftovers::LeftoverNotice;
 use rlaunch_wire::output::{Chunk, OutputItem, Stream};
+use rlaunch_wire::results::Fetched;
 use rlaunch_wire::tasks::{TaskEnd, TaskNumber};
+use rlaunch_wire::{JobId, PartId};
 
 use crate::connection::HeadConnection;
 use crate::failure::Failure;
@@ -31,6 +32,13 @@ pub(super) enum JobNews {
         bytes: Bytes,
     },
     Leftovers(LeftoverNotice),
+    Fetched {
+        part: PartId,
+        host: String,
+        fetched: Box<Fetched>,
+        /// Set if the sender waits to hear that all so far is on the disk.
+        stored: Option<SyncSender<()>>,
+    },
     Ended {
         /// The host of rank 0. It is empty if the job never started.
         first_host: String,
@@ -68,12 +76,13 @@ impl TaskJob {
     pub fn follow(mut self, mut connection: HeadConnection) -> Option<()> {
         let control = connection.control();
         let mut written = Written::default();
+        let mut host = String::new();
         loop {
             match connection.receive() {
-                Ok(Reply::Output { part, number, item: OutputItem::Printed(chunk) }) => {
+                Ok(Reply::Host(name)) => host = name,
+                Ok(Reply::Output { part, number, item }) => {
                     if written.admit(part, number) {
-                        let Chunk { stream, bytes, .. } = chunk;
-                        self.tell(JobNews::Output { stream, bytes })?;
+                        self.pass_on(part, &host, item)?;
                     }
                     if let Some(news) = written.news() {
                         control.send(news);
@@ -86,6 +95,27 @@ impl TaskJob {
                 Ok(_) => {}
             }
         }
+    }
+
+    fn pass_on(&self, part: PartId, host: &str, item: OutputItem) -> Option<()> {
+        let mut fetched = match item {
+            OutputItem::Printed(Chunk { stream, bytes, .. }) => {
+                return self.tell(JobNews::Output { stream, bytes });
+            }
+            OutputItem::Fetched(fetched) => fetched,
+            OutputItem::Tasks(_) => return Some(()),
+        };
+        if let Fetched::Round(round) = &mut *fetched {
+            round.writers = vec![self.task];
+        }
+        let host = host.to_owned();
+        if *fetched != Fetched::End {
+            return self.tell(JobNews::Fetched { part, host, fetched, stored: None });
+        }
+        // The host removes its copies once this is acknowledged.
+        let (stored, on_stored) = mpsc::sync_channel(1);
+        self.tell(JobNews::Fetched { part, host, fetched, stored: Some(stored) })?;
+        on_stored.recv().ok()
     }
 
     fn handle_status(&mut self, status: JobStatus) -> Option<()> {

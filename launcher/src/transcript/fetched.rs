@@ -2,6 +2,8 @@
 //!
 //! A host removes its copies once its last message has been acknowledged, so by then all is on the
 //! disk. Nothing here is overwritten, except an earlier copy of the very file that comes.
+//!
+//! A task list has a store of its own, which shares the functions here.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
@@ -14,7 +16,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use nix::fcntl::OFlag;
 use rlaunch_core::text::count;
 use rlaunch_os::{describe, random_seed};
-use rlaunch_wire::results::{Entry, Fetched, FilePiece, FileTime};
+use rlaunch_wire::results::{Entry, Fetched, FilePiece, FileTime, INCOMING_DIRECTORY};
 
 /// How much of two files is compared at a time.
 const COMPARED_BYTES: usize = 256 << 10;
@@ -25,7 +27,18 @@ static PARTIAL_FILES: Mutex<Option<BTreeSet<PathBuf>>> = Mutex::new(Some(BTreeSe
 /// Call it when no more can come. The thread that stores files may still run, and then begins no other.
 pub fn remove_partial_files() {
     for path in partial_files().take().unwrap_or_default() {
-        let _ = fs::remove_file(path);
+        remove_partial(&path);
+    }
+}
+
+/// For a file, or for the directory in which a list's files wait.
+pub fn remove_partial(path: &Path) {
+    if fs::remove_file(path).is_ok() {
+        return;
+    }
+    let _ = fs::remove_dir_all(path);
+    if let Some(parent) = path.parent().filter(|parent| parent.ends_with(INCOMING_DIRECTORY)) {
+        let _ = fs::remove_dir(parent);
     }
 }
 
@@ -68,19 +81,21 @@ impl FetchDirectory {
 
     /// May return a note for the user.
     pub fn store(&mut self, host: &str, fetched: &Fetched) -> io::Result<Option<String>> {
-        let Fetched::Entry { directory, path, entry } = fetched else {
-            self.sync_directories()?;
-            return Ok(self.tell_of_files_set_aside());
-        };
-        self.store_entry(host, directory, path.as_ref(), entry).map_err(|error| {
-            io::Error::other(format!(
-                "cannot fetch {} from {host}: {}\nthe results stay in {} there",
-                path.display(),
-                describe(&error),
-                directory.display()
-            ))
-        })?;
-        Ok(None)
+        match fetched {
+            Fetched::Entry { directory, path, entry } => {
+                let path = Path::new(path);
+                let stored = self.store_entry(host, directory, path, entry);
+                stored.map_err(|error| describe_failure(path, host, directory.as_ref(), &error))?;
+                Ok(None)
+            }
+            Fetched::End => {
+                sync_names(std::mem::take(&mut self.unsynced))?;
+                let names = std::mem::take(&mut self.set_aside);
+                Ok(names.first().map(|first| describe_set_aside(first, names.len())))
+            }
+            // Only the parts of a list send it.
+            Fetched::Round(_) => Ok(None),
+        }
     }
 
     fn store_entry(
@@ -90,7 +105,7 @@ impl FetchDirectory {
         inner: &Path,
         entry: &Entry,
     ) -> io::Result<()> {
-        let path = self.make_parents(host.as_ref(), inner)?;
+        let path = make_parents(&self.root, host.as_ref(), inner, &mut self.unsynced)?;
         match entry {
             Entry::File(piece) => {
                 if let Some(whole) = write_piece(&path, piece)? {
@@ -102,43 +117,17 @@ impl FetchDirectory {
                 begin_partial(&partial, || symlink(target, &partial))?;
                 self.put_in_place(&partial, path, source)?;
             }
-            &Entry::Directory { mode, modified } => {
-                make_directory(&path)?;
-                // One that was there may be another user's, and its files have come all the same.
-                let _ = fs::set_permissions(&path, Permissions::from_mode(mode & 0o777 | 0o700));
-                if let Ok(directory) = File::open(&path) {
-                    let _ = directory.set_modified(modified.into());
-                }
-            }
+            &Entry::Directory { mode, modified } => finish_directory(&path, mode, modified)?,
+            // Only the parts of a list send it.
+            Entry::Removed => {}
         }
         Ok(())
-    }
-
-    /// Returns the whole path. Neither a name nor a link on the way can lead out of the root.
-    fn make_parents(&mut self, host: &Path, inner: &Path) -> io::Result<PathBuf> {
-        let is_plain = |path: &Path| {
-            let mut names = path.components();
-            path.file_name().is_some() && names.all(|name| matches!(name, Component::Normal(_)))
-        };
-        if !is_plain(host) || !is_plain(inner) {
-            return Err(io::Error::other("its path leads out of the directory"));
-        }
-        fs::create_dir_all(&self.root)?;
-        let mut path = self.root.clone();
-        for name in host.iter().chain(inner) {
-            if path != self.root {
-                make_directory(&path)?;
-            }
-            self.unsynced.insert(path.clone());
-            path.push(name);
-        }
-        Ok(path)
     }
 
     fn put_in_place(&mut self, partial: &Path, path: PathBuf, source: &OsStr) -> io::Result<()> {
         match StoredCopy::at(&path, source) {
             Ok(there) if self.stored.get(&path) == Some(&there) => {}
-            Ok(_) if have_same_contents(&path, partial).unwrap_or(false) => {}
+            Ok(_) if compare(&path, partial) == Likeness::Same => {}
             Ok(_) => self.set_aside(&path)?,
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => return Err(error),
@@ -152,46 +141,105 @@ impl FetchDirectory {
         Ok(())
     }
 
-    /// Gives the file the name that `cp --backup=numbered` would give it.
     fn set_aside(&mut self, path: &Path) -> io::Result<()> {
-        let mut names = (1..).map(|number| path.with_added_extension(format!("~{number}~")));
-        let free = names.find(|name| name.symlink_metadata().is_err()).unwrap_or_default();
+        let free = backup_path(path, first_free_backup(path));
         fs::rename(path, &free)?;
         self.set_aside.push(free);
         Ok(())
     }
+}
 
-    fn tell_of_files_set_aside(&mut self) -> Option<String> {
-        let names = std::mem::take(&mut self.set_aside);
-        let first = names.first()?.display();
-        Some(match names.len() {
-            1 => format!("the file that was in a fetched one's place is now {first}"),
-            all => format!(
-                "the {} that were in the places of fetched ones now have names such as {first}",
-                count(all, "file")
-            ),
-        })
-    }
+/// `source` is the directory on the host.
+pub fn describe_failure(path: &Path, host: &str, source: &Path, error: &io::Error) -> io::Error {
+    io::Error::other(format!(
+        "cannot fetch {} from {host}: {}\nthe results stay in {} there",
+        path.display(),
+        describe(error),
+        source.display()
+    ))
+}
 
-    fn sync_directories(&mut self) -> io::Result<()> {
-        for directory in std::mem::take(&mut self.unsynced) {
-            // One that can be written to but not read cannot be synced.
-            let Ok(handle) = File::open(&directory) else { continue };
-            match handle.sync_all() {
-                // Some file systems have no sync for directories.
-                Err(error) if error.kind() != ErrorKind::InvalidInput => {
-                    let why = describe(&error);
-                    let message = format!("cannot fetch into {}: {why}", directory.display());
-                    return Err(io::Error::other(message));
-                }
-                _ => {}
-            }
-        }
-        Ok(())
+pub fn describe_set_aside(first: &Path, files: usize) -> String {
+    let first = first.display();
+    match files {
+        1 => format!("the file that was in a fetched one's place is now {first}"),
+        all => format!(
+            "the {} that were in the places of fetched ones now have names such as {first}",
+            count(all, "file")
+        ),
     }
 }
 
-fn make_directory(path: &Path) -> io::Result<()> {
+/// The name that `cp --backup=numbered` would give the file.
+pub fn backup_path(path: &Path, number: u32) -> PathBuf {
+    path.with_added_extension(format!("~{number}~"))
+}
+
+pub fn first_free_backup(path: &Path) -> u32 {
+    (1..).find(|&number| backup_path(path, number).symlink_metadata().is_err()).unwrap_or_default()
+}
+
+/// Fails if a name leads out of the host's directory.
+pub fn check_path(host: &Path, inner: &Path) -> io::Result<()> {
+    let is_plain = |path: &Path| {
+        let mut names = path.components();
+        path.file_name().is_some() && names.all(|name| matches!(name, Component::Normal(_)))
+    };
+    if !is_plain(host) || !is_plain(inner) {
+        return Err(io::Error::other("its path leads out of the directory"));
+    }
+    Ok(())
+}
+
+/// Returns the whole path, and adds its parents to `unsynced`. Neither a name nor a link on the way
+/// can lead out of the root.
+pub fn make_parents(
+    root: &Path,
+    host: &Path,
+    inner: &Path,
+    unsynced: &mut BTreeSet<PathBuf>,
+) -> io::Result<PathBuf> {
+    check_path(host, inner)?;
+    fs::create_dir_all(root)?;
+    let mut path = root.to_owned();
+    for name in host.iter().chain(inner) {
+        if path != root {
+            make_directory(&path)?;
+        }
+        unsynced.insert(path.clone());
+        path.push(name);
+    }
+    Ok(path)
+}
+
+pub fn sync_names(directories: BTreeSet<PathBuf>) -> io::Result<()> {
+    for directory in directories {
+        // One that can be written to but not read cannot be synced.
+        let Ok(handle) = File::open(&directory) else { continue };
+        match handle.sync_all() {
+            // Some file systems have no sync for directories.
+            Err(error) if error.kind() != ErrorKind::InvalidInput => {
+                let why = describe(&error);
+                let message = format!("cannot fetch into {}: {why}", directory.display());
+                return Err(io::Error::other(message));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+pub fn finish_directory(path: &Path, mode: u32, modified: FileTime) -> io::Result<()> {
+    make_directory(path)?;
+    // One that was there may be another user's, and its files have come all the same.
+    let _ = fs::set_permissions(path, Permissions::from_mode(mode & 0o777 | 0o700));
+    if let Ok(directory) = File::open(path) {
+        let _ = directory.set_modified(modified.into());
+    }
+    Ok(())
+}
+
+pub fn make_directory(path: &Path) -> io::Result<()> {
     match fs::create_dir(path) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
         made => return made,
@@ -209,7 +257,7 @@ fn partial_path(path: &Path, transfer: u64) -> PathBuf {
 }
 
 /// Runs `create` with the list of partial files locked, so that none is made after their removal.
-fn begin_partial<T>(path: &Path, create: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+pub fn begin_partial<T>(path: &Path, create: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let mut partials = partial_files();
     let partials = partials.as_mut().ok_or(ErrorKind::Interrupted)?;
     partials.insert(path.to_owned());
@@ -253,16 +301,35 @@ fn is_stored_already(path: &Path, piece: &FilePiece) -> bool {
     })
 }
 
-fn have_same_contents(one: &Path, other: &Path) -> io::Result<bool> {
-    let first = one.symlink_metadata()?;
-    let second = other.symlink_metadata()?;
-    if first.file_type() != second.file_type() || first.len() != second.len() {
-        return Ok(false);
-    }
-    if first.is_symlink() {
-        return Ok(fs::read_link(one)? == fs::read_link(other)?);
-    }
+/// What one file is to another.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Likeness {
+    Same,
+    /// The other has all its contents, and then more.
+    Beginning,
+    Different,
+}
 
+/// Files that cannot be read are different.
+pub fn compare(one: &Path, other: &Path) -> Likeness {
+    let (Ok(first), Ok(second)) = (one.symlink_metadata(), other.symlink_metadata()) else {
+        return Likeness::Different;
+    };
+    if first.is_symlink() && second.is_symlink() {
+        let are_same = fs::read_link(one).ok() == fs::read_link(other).ok();
+        return if are_same { Likeness::Same } else { Likeness::Different };
+    }
+    let may_be_alike = first.is_file() && second.is_file() && first.len() <= second.len();
+    if !may_be_alike || !is_beginning_of(one, other).unwrap_or(false) {
+        Likeness::Different
+    } else if first.len() == second.len() {
+        Likeness::Same
+    } else {
+        Likeness::Beginning
+    }
+}
+
+fn is_beginning_of(one: &Path, other: &Path) -> io::Result<bool> {
     let mut first = BufReader::with_capacity(COMPARED_BYTES, File::open(one)?);
     let mut second = File::open(other)?;
     let mut same_block = Vec::new();
@@ -284,7 +351,15 @@ mod tests {
     fn piece(path: &str, transfer: u64, offset: u64, file_bytes: u64) -> Fetched {
         let modified = FileTime { seconds: -5, nanoseconds: 7 };
         let bytes = vec![b'0' + offset as u8].into();
-        let piece = FilePiece { transfer, offset, bytes, file_bytes, mode: 0o4755, modified };
+        let piece = FilePiece {
+            transfer,
+            offset,
+            bytes,
+            file_bytes,
+            mode: 0o4755,
+            modified,
+            revises: None,
+        };
         let entry = Entry::File(piece);
         Fetched::Entry { directory: "/d".into(), path: path.into(), entry }
     }

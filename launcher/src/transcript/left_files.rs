@@ -28,7 +28,15 @@ pub fn render(status: &JobStatus) -> Option<String> {
     if status.left_files.is_empty() {
         return None;
     }
-    let mut message = "whatever the job wrote that was not fetched stays in".to_owned();
+    // A list succeeds only with all the files that it was to fetch.
+    let is_whole_list = status.tasks.is_some() && status.exit_code == Some(0);
+    let are_all_lost = status.left_files.iter().all(|left| left.files.is_none());
+    let mut message = if is_whole_list && are_all_lost {
+        "a host that was lost may still have its folder, with files that you did not ask for"
+            .to_owned()
+    } else {
+        "whatever the job wrote that was not fetched stays in".to_owned()
+    };
     for LeftFiles { host, directory, files } in &status.left_files {
         message += &format!("\n{host}:{}", directory.display());
         match files {

@@ -6,7 +6,7 @@ use super::{failures, restarts, tasks};
 use crate::cause::{
     Exclusion, Fault, FetchFailure, InputLoss, MissingFiles, Obstacle, Reason, Verdict,
 };
-use crate::text::{count, fold, fold_messages, listed, span};
+use crate::text::{count, fold, fold_messages, listed, span, unmatched_patterns};
 
 const INPUT_IS_GONE: &str = "its standard input went with its front end";
 
@@ -128,11 +128,7 @@ fn describe_fetch_failure(failure: &FetchFailure) -> String {
             }
             paragraphs(&by_host)
         }
-        FetchFailure::Unmatched(patterns) => format!(
-            "no host has a file for --fetch {}\n\
-             a pattern is relative to the directory where the program starts",
-            patterns.join(", or for --fetch ")
-        ),
+        FetchFailure::Unmatched(patterns) => unmatched_patterns(patterns),
     }
 }
 

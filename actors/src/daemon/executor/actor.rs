@@ -10,14 +10,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use actix::prelude::*;
+use futures_util::future::LocalBoxFuture;
 use rlaunch_core::daemon::{JobAction, JobInput};
 use rlaunch_core::executor::ExecutorInput;
 use rlaunch_os::{self as os, limits};
 use rlaunch_wire::inspection::Consumption;
 use rlaunch_wire::job::{JobSpec, StartError};
 use rlaunch_wire::needs::Rendezvous;
-use rlaunch_wire::results::FetchSummary;
-use rlaunch_wire::tasks::{TaskNews, TaskReport};
+use rlaunch_wire::tasks::TaskReport;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::driver::Driver;
@@ -167,7 +167,8 @@ impl ExecutorActor {
     fn launch_driver(&mut self) -> io::Result<mpsc::Receiver<FromDriver>> {
         let (socket, servers_end) = UnixStream::pair()?;
         let claims = SlotClaims::new(&self.preparer, self.spec.clone());
-        let (driver, messages) = Driver::launch(self.spec.clone(), claims, socket)?;
+        let try_watch = self.fetch.as_ref().and_then(Fetch::try_watch);
+        let (driver, messages) = Driver::launch(self.spec.clone(), claims, socket, try_watch)?;
         self.driver = Some(driver);
 
         let mut command = Command::new(os::OWN_BINARY);
@@ -191,7 +192,16 @@ impl ExecutorActor {
         let preparer = self.preparer.clone();
         let preparation =
             preparer.prepare_for_tasks(self.spec.clone(), self.reporter.clone(), on_go);
-        let then_starting = preparation.into_actor(self).map(|programs, actor, _| {
+        let then_watching = preparation.into_actor(self).then(|programs, actor, _| {
+            let watching = programs.as_ref().ok().and_then(|programs| actor.begin_fetch(programs));
+            fut::wrap_future(async {
+                if let Some(watching) = watching {
+                    watching.await?;
+                }
+                programs
+            })
+        });
+        let then_starting = then_watching.map(|programs, actor: &mut Self, _| {
             if let Err(error) = programs.and_then(|programs| actor.start_tasks(programs)) {
                 actor.tell_driver(ExecutorInput::Failed(error));
             }
@@ -199,10 +209,15 @@ impl ExecutorActor {
         self.preparing = Some(ctx.spawn(then_starting));
     }
 
+    fn begin_fetch(
+        &mut self,
+        programs: &Programs,
+    ) -> Option<LocalBoxFuture<'static, Result<(), StartError>>> {
+        let throttled = self.throttled.subscribe();
+        self.fetch.as_mut()?.begin(programs, &self.preparer, &self.reporter, throttled)
+    }
+
     fn start_tasks(&mut self, mut programs: Programs) -> Result<(), StartError> {
-        if let Some(fetch) = &mut self.fetch {
-            fetch.begin(&programs, &self.preparer, &self.reporter);
-        }
         let resolved = programs.remove(&0).expect("a list has one program")?;
         let warnings = limits::clip(&self.spec.launch.limits).warnings;
         self.reporter.tell(JobInput::Started { warnings, pids: Vec::new() });
@@ -232,19 +247,17 @@ impl ExecutorActor {
 
     /// Every report goes this way. The next waits until the daemon has this one, and has had its
     /// chance to throttle the tasks.
-    fn pass_on(&mut self, mut report: TaskReport, ctx: &mut Context<Self>) {
-        if self.spec.launch.needs.fetches() {
-            let ended = report.news.iter().filter_map(|news| match news {
-                TaskNews::Ended { task, .. } => Some(*task),
-                _ => None,
-            });
-            let tasks = Vec::from_iter(ended);
-            if !tasks.is_empty() {
-                report.news.push(TaskNews::FilesSent { tasks, summary: FetchSummary::default() });
-            }
-        }
+    fn pass_on(&mut self, report: TaskReport, ctx: &mut Context<Self>) {
+        let try_watch = self.fetch.as_ref().and_then(Fetch::try_watch);
         let reporter = self.reporter.clone();
-        let telling = async move { reporter.tell_and_wait(JobInput::Tasks(report)).await };
+        let telling = async move {
+            let for_fetch = try_watch.map(|watch| (watch, report.news.clone()));
+            reporter.tell_and_wait(JobInput::Tasks(report)).await;
+            // Only now, since word of a try's files must follow its end.
+            if let Some((watch, news)) = for_fetch {
+                watch.follow(&news);
+            }
+        };
         ctx.wait(fut::wrap_future(telling));
     }
 

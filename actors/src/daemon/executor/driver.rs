@@ -25,6 +25,7 @@ use super::outputs::TaskOutputs;
 use super::remote::{self, FromDriver, Inbox, Remote, ToDriver};
 use super::starters::{Starters, TaskProgram};
 use crate::daemon::prepare::SlotClaims;
+use crate::daemon::ranks::TryWatch;
 
 /// What `epoll` calls these descriptors. Any other number is a starter's.
 const INBOX: u64 = u64::MAX;
@@ -53,6 +54,8 @@ pub(super) struct Driver {
     tries: BTreeMap<LocalSlot, RunningTry>,
     /// When to look at the tries that have leftovers, or are being killed.
     alarms: BTreeMap<LocalSlot, Time>,
+    /// Set if the tasks' files are fetched.
+    try_watch: Option<TryWatch>,
     has_ended: bool,
 }
 
@@ -62,6 +65,7 @@ impl Driver {
         spec: Arc<JobSpec>,
         claims: SlotClaims,
         fork_server: UnixStream,
+        try_watch: Option<TryWatch>,
     ) -> io::Result<(Remote, mpsc::Receiver<FromDriver>)> {
         let (remote, inbox) = remote::open()?;
         let (actor, messages) = mpsc::channel(MESSAGES_IN_FLIGHT);
@@ -84,6 +88,7 @@ impl Driver {
             outputs,
             tries: BTreeMap::new(),
             alarms: BTreeMap::new(),
+            try_watch,
             has_ended: false,
             spec,
         };
@@ -191,7 +196,12 @@ impl Driver {
 
     fn perform(&mut self, now: Time, action: ExecutorAction) {
         match action {
-            ExecutorAction::Start { slot, needs, task } => self.start(slot, needs, task),
+            ExecutorAction::Start { slot, needs, task } => {
+                if let Some(watch) = &self.try_watch {
+                    watch.note_start(task.number);
+                }
+                self.start(slot, needs, task)
+            }
             ExecutorAction::Release(slot) => self.claims.release(slot),
             ExecutorAction::Signal { slot, signal } => {
                 self.with_processes(slot, |processes| processes.signal(signal))

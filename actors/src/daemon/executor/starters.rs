@@ -15,12 +15,10 @@ use rlaunch_wire::job::JobSpec;
 use rlaunch_wire::tasks::Task;
 
 use super::channel::{Channel, StarterRequest, TaskSetup};
-use crate::daemon::environment::{self, HEARTBEAT, Variables};
+use crate::daemon::environment::{self, HEARTBEAT, THREADS, Variables};
 use crate::daemon::host::HostInfo;
 use crate::daemon::prepare::Placement;
 use crate::daemon::processes::{Outputs, RESERVED_DESCRIPTORS, ResolvedProgram, overlay};
-
-const THREADS: &str = "OMP_NUM_THREADS";
 
 /// Stands for a starter's socket among those that the driver waits for. It is never used again.
 pub(super) type StarterId = u64;

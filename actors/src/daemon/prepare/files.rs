@@ -44,6 +44,11 @@ struct Copies {
 }
 
 impl Folder {
+    /// Whether the user has the file as it is, having preloaded it or fetched it.
+    pub fn is_safe(&self, file: Stamp) -> bool {
+        self.copies.borrow().safe.has(file)
+    }
+
     /// The attempt has sent these files back.
     pub fn note_sent(&self, attempt: AttemptId, files: Vec<Stamp>) {
         self.copies.send_modify(|copies| {

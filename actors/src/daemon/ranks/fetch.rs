@@ -1,6 +1,8 @@
 //! Sees to a part's files once its ranks have ended: sends those that the job fetches, as the last
-//! of its output, and says what else is in the folder of preloaded files.
+//! of its output, and says what else is in the folder of preloaded files. The tasks of a list have
+//! theirs sent as they end, which is the work of `collector`.
 
+mod collector;
 mod selection;
 
 use std::collections::BTreeSet;
@@ -9,16 +11,19 @@ use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use futures_util::future::LocalBoxFuture;
 use rlaunch_core::daemon::JobInput;
 use rlaunch_os as os;
-use rlaunch_wire::job::JobSpec;
+use rlaunch_wire::job::{JobKind, JobSpec, Purpose, StartError};
 use rlaunch_wire::results::{Directories, Entry, FetchSummary, Fetched, FilePiece, FileTime};
 use tokio::sync::{mpsc, watch};
 
+use self::collector::Collector;
+pub(in crate::daemon) use self::collector::TryWatch;
 use self::selection::{Selection, is_absence};
 use crate::daemon::inventory::Stamp;
 use crate::daemon::prepare::{Folder, Preparer};
-use crate::daemon::processes::Programs;
+use crate::daemon::processes::{Programs, start_error};
 use crate::daemon::reporter::Reporter;
 use crate::driver::off_thread;
 
@@ -34,6 +39,8 @@ pub(in crate::daemon) struct Fetch {
     directories: BTreeSet<PathBuf>,
     /// The folder of preloaded files.
     folder: Option<Folder>,
+    /// Set if the part runs tasks, and they fetch.
+    collector: Option<Collector>,
 }
 
 impl Fetch {
@@ -44,23 +51,51 @@ impl Fetch {
         if !has_files {
             return None;
         }
-        Some(Self { patterns: needs.fetch.clone(), directories: BTreeSet::new(), folder: None })
+        let kind = spec.launch.kind;
+        let runs_tasks = kind.has_executors() || kind == JobKind::Ranks(Purpose::Task);
+        Some(Self {
+            patterns: needs.fetch.clone(),
+            directories: BTreeSet::new(),
+            folder: None,
+            collector: (runs_tasks && needs.fetches())
+                .then(|| Collector::new(kind.has_executors())),
+        })
+    }
+
+    /// What an executor must tell of its tries. `None` if their files are not fetched.
+    pub fn try_watch(&self) -> Option<TryWatch> {
+        self.collector.as_ref().map(Collector::try_watch)
     }
 
     /// For just before the ranks start, so that the head can name the place if this host is lost.
-    pub fn begin(&mut self, programs: &Programs, preparer: &Preparer, reporter: &Reporter) {
+    /// If it returns a future, nothing may start until that is ready.
+    pub fn begin(
+        &mut self,
+        programs: &Programs,
+        preparer: &Preparer,
+        reporter: &Reporter,
+        throttled: watch::Receiver<bool>,
+    ) -> Option<LocalBoxFuture<'static, Result<(), StartError>>> {
         self.folder = preparer.folder(reporter.id.job);
         self.directories =
             programs.values().flatten().map(|program| program.directory.clone()).collect();
-        if !self.has_begun() {
-            return;
-        }
+        let first_directory = self.directories.first()?;
         let folder = self.folder.as_ref().map(|folder| folder.path.clone().into());
         let mut fetch_from = Vec::new();
         if !self.patterns.is_empty() {
             fetch_from.extend(self.directories.iter().map(Into::into));
         }
         reporter.tell(JobInput::Directories(Directories { folder, fetch_from }));
+
+        // A list has one program, and so one directory.
+        let watching = self.collector.as_mut()?.start(
+            first_directory.clone(),
+            self.patterns.clone(),
+            self.folder.clone(),
+            reporter.clone(),
+            throttled,
+        );
+        Some(Box::pin(async { watching.await.map_err(start_error::no_thread) }))
     }
 
     /// False if no rank could start.
@@ -69,8 +104,10 @@ impl Fetch {
     }
 
     /// For when the ranks have ended. It waits while the part's output is throttled.
-    pub async fn run(self, reporter: Reporter, throttled: watch::Receiver<bool>) {
-        if !self.patterns.is_empty() {
+    pub async fn run(mut self, reporter: Reporter, throttled: watch::Receiver<bool>) {
+        if let Some(collector) = self.collector.take() {
+            collector.finish().await;
+        } else if !self.patterns.is_empty() {
             let summary = self.send_files(&reporter, throttled).await;
             reporter.tell(JobInput::FilesSent(summary));
         }
@@ -198,6 +235,7 @@ impl Reader {
                 file_bytes: metadata.len(),
                 mode: metadata.mode(),
                 modified: FileTime::modified(&metadata),
+                revises: None,
             };
             self.send(top, path, Entry::File(piece))?;
         }

@@ -249,20 +249,33 @@ impl JobActor {
     fn finish_preparing(
         prepared: Result<Prepared, StartError>,
         job: &mut Self,
-        _: &mut Context<Self>,
+        ctx: &mut Context<Self>,
     ) {
+        let mut watching = None;
         let result = match prepared {
             Ok(Prepared { resources, held }) => {
                 job.claims = held;
                 job.describe_binding(&resources.cpus);
                 if let Some(fetch) = &mut job.fetch {
-                    fetch.begin(&resources.programs, &job.preparer, &job.context.reporter);
+                    let RankContext { reporter, throttled, .. } = &job.context;
+                    watching = fetch.begin(
+                        &resources.programs,
+                        &job.preparer,
+                        reporter,
+                        throttled.clone(),
+                    );
                 }
                 Ok(Box::new(resources))
             }
             Err(error) => Err(error),
         };
-        job.request(ProcessRequest::Prepared { attempt: job.context.reporter.id, result });
+        let attempt = job.context.reporter.id;
+        let Some(watching) = watching else {
+            return job.request(ProcessRequest::Prepared { attempt, result });
+        };
+        ctx.spawn(watching.into_actor(job).map(move |watched, job, _| {
+            job.request(ProcessRequest::Prepared { attempt, result: watched.and(result) });
+        }));
     }
 
     /// Tells the PMIx server which CPUs each rank has.

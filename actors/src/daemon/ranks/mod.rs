@@ -12,5 +12,5 @@ mod rank;
 mod stdin;
 mod stdin_watch;
 
-pub(super) use self::fetch::Fetch;
+pub(super) use self::fetch::{Fetch, TryWatch};
 pub(super) use self::job::JobHandle;

@@ -54,6 +54,7 @@ fn file_of(task: TaskNumber, serial: Serial) -> Fetched {
         bytes,
         mode: 0o644,
         modified: FileTime::default(),
+        revises: None,
     };
     let path = task.to_string().into();
     Fetched::Entry { directory: DIRECTORY.into(), path, entry: Entry::File(piece) }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use rlaunch_wire::job::{JobKind, Purpose};
 use rlaunch_wire::{JobId, Position};
 
 use crate::Time;
@@ -35,6 +36,10 @@ pub(super) fn sending_hosts(job: &Job) -> BTreeSet<Position> {
 /// For a job that waits for no more files.
 #[expect(clippy::result_large_err, reason = "it is called once, at a job's end")]
 pub(super) fn result(ledger: &Ledger, id: JobId) -> JobResult {
+    // A task counts only once its files have come, which the list's front end sees to.
+    if ledger.jobs[id].kind().is_task_list() {
+        return Ok(());
+    }
     let missing = missing_files(ledger, id);
     let unmatched = unmatched_patterns(&ledger.jobs[id]);
     let failure = if !missing.is_empty() {
@@ -62,8 +67,8 @@ fn missing_files(ledger: &Ledger, id: JobId) -> Vec<MissingFiles> {
 }
 
 fn unmatched_patterns(job: &Job) -> Vec<String> {
-    // The tasks that a resumed list has skipped may be those that make the files.
-    if job.kind().is_task_list() && (job.tally.skipped > 0 || job.tally.succeeded == 0) {
+    // Another task of the ensemble may be the one that makes the files.
+    if job.kind() == JobKind::Ranks(Purpose::Task) {
         return Vec::new();
     }
     let mut unmatched = Vec::new();

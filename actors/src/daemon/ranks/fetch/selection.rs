@@ -4,12 +4,32 @@
 //! only, skips names that are not UTF-8, and follows links round in circles.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use crate::daemon::inventory::entries_of;
 
-const ANY_DEPTH: &str = "**";
+pub(super) const ANY_DEPTH: &str = "**";
+
+/// One component of a pattern. A name such as `a[1]` also matches itself.
+pub(super) struct NamePattern {
+    text: String,
+    /// `None` for a plain name.
+    glob: Option<glob::Pattern>,
+}
+
+impl NamePattern {
+    pub fn new(text: &str) -> Self {
+        let glob = glob::Pattern::new(text).ok().filter(|_| glob::Pattern::escape(text) != text);
+        Self { text: text.to_owned(), glob }
+    }
+
+    pub fn matches(&self, name: &OsStr) -> bool {
+        let matches_glob = |glob: &glob::Pattern| glob.matches(&name.to_string_lossy());
+        name == self.text.as_str() || self.glob.as_ref().is_some_and(matches_glob)
+    }
+}
 
 /// All that the patterns name in one directory.
 #[derive(Debug, Default)]
@@ -114,15 +134,11 @@ impl Selection {
         found
     }
 
-    /// A name such as `a[1]` also matches itself.
     fn entries_named(&mut self, directory: &Path, name: &str) -> Vec<PathBuf> {
         let mut found = vec![directory.join(name)];
-        if let Ok(pattern) = glob::Pattern::new(name)
-            && glob::Pattern::escape(name) != name
-        {
-            let matches = |path: &PathBuf| {
-                pattern.matches(&path.file_name().unwrap_or_default().to_string_lossy())
-            };
+        let pattern = NamePattern::new(name);
+        if pattern.glob.is_some() {
+            let matches = |path: &PathBuf| pattern.matches(path.file_name().unwrap_or_default());
             found.extend(self.entries(directory).into_iter().filter(matches));
         }
         found
@@ -147,7 +163,6 @@ fn is_real_directory(path: &Path) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::ffi::OsStr;
     use std::fs;
     use std::os::unix::ffi::OsStrExt;
 

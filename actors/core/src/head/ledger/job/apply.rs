@@ -203,8 +203,9 @@ impl Job {
         self.claims.release(id.position, self.holder_of(id.attempt), part.slots);
         self.output.bookmark.chunks.remove(&id);
         // It has given a slot up to each rank that starts again, and so makes its files again.
-        // The tasks of an executor whose files have not come run again too.
-        if part.slots > 0 && part.executor.is_none() {
+        if part.executor.is_some() {
+            self.results.excuse(id);
+        } else if part.slots > 0 {
             self.results.give_up_on(id);
         }
         if self.parts_of(id.attempt).next().is_none() {

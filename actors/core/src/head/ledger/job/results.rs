@@ -55,6 +55,16 @@ impl Results {
         }
     }
 
+    /// The part was an executor. Its tasks whose files have not come run again, so no file is
+    /// missing. A folder of preloaded files that it has not accounted for is still there.
+    pub(super) fn excuse(&mut self, part: PartId) {
+        let Some(unsettled) = self.unsettled.get_mut(&part) else { return };
+        unsettled.fetch_from.clear();
+        if unsettled.folder.is_none() {
+            self.unsettled.remove(&part);
+        }
+    }
+
     /// All the job's ranks start again.
     pub(super) fn start_over(&mut self) {
         self.missing.clear();
