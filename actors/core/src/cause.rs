@@ -246,6 +246,8 @@ pub enum Awaited {
     Slots,
     /// A task list makes do with one.
     AnySlot,
+    /// This job still has tasks of a list that is being resumed.
+    EarlierRun(JobId),
 }
 
 /// Why hosts that a job had cordoned are in use again.

@@ -29,6 +29,8 @@ pub(super) fn plan(
     if !options.tasks.tasks.is_empty() {
         prepare_shell(&options.tasks, launch);
     }
+    let log = options.tasks.task_log.as_ref().and_then(|log| std::path::absolute(log).ok());
+    layout.tasks.log = log.map(Into::into);
     let timeout = options.tasks.task_timeout.filter(|&timeout| timeout != NEVER);
     let mut needs = TaskNeeds { timeout, ..TaskNeeds::default() };
 

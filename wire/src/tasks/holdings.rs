@@ -1,5 +1,7 @@
 //! What a list asks of the head, and what the head lets it hold.
 
+use std::ffi::OsString;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Resources, SizedTask};
@@ -13,6 +15,8 @@ pub struct TaskLayout {
     pub largest: Vec<SizedTask>,
     /// How many GPUs the job's environment lets it choose from. `None` means all that a host has.
     pub listed_gpus: Option<u32>,
+    /// The absolute path of its log. A resume waits for what an earlier run with that log has left running.
+    pub log: Option<OsString>,
 }
 
 /// How much of one host a list may use.

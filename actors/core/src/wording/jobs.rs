@@ -57,6 +57,7 @@ pub fn waiting(job: JobId, awaited: Awaited) -> String {
         Awaited::EarlierRestart => "an earlier job to restart",
         Awaited::Slots => "free slots on hosts that are up",
         Awaited::AnySlot => "a free slot",
+        Awaited::EarlierRun(job) => &format!("job {job} to end, which has run with the same log"),
     };
     format!("job {job} is waiting for {awaited}")
 }

@@ -110,7 +110,7 @@ impl TaskPlan {
                 largest.push(SizedTask { task, size });
             }
         }
-        TaskLayout { largest, listed_gpus: None }
+        TaskLayout { largest, ..TaskLayout::default() }
     }
 
     pub fn needs_of(&self, task: TaskNumber) -> TaskNeeds {

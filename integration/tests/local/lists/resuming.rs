@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rlaunch_integration::{Launch, Sandbox};
+use rlaunch_integration::{Dvm, Launch, Sandbox, Signal};
 use serde_json::Value;
 
 /// Task 3 fails the first time.
@@ -122,4 +122,26 @@ fn a_task_whose_output_is_not_safe_is_not_logged_and_leaves_no_half() {
     assert_eq!(sandbox.read("full/0.out"), "");
     sandbox.shell(&format!("{rlaunch} --stdout-file full/0.out echo")).run().ends(0, &[]);
     assert_eq!(sandbox.read("full/0.out"), "1\n");
+}
+
+#[test]
+fn a_resume_waits_for_the_tasks_of_a_killed_run_on_a_host_that_does_not_answer() {
+    for kind in ["", "--ranks-per-task 1"] {
+        let sandbox = Sandbox::default();
+        let dvm = Dvm::start(&sandbox, "-H a:1,b:1");
+        sandbox.script("task", "exec flock -n lock sh -c '[ -e go ] && exit; echo $RLAUNCH_HOST >>ready; exec sleep 600'");
+        let start = || dvm.job(&format!("{kind} --array 1-1 --task-log log --resume task")).start();
+        let killed = start();
+        sandbox.await_lines("ready", 1);
+        let daemon = dvm.daemon(sandbox.read("ready").trim());
+        daemon.signal(Signal::SIGSTOP);
+        killed.signal(Signal::SIGKILL);
+        sandbox.write("go", "");
+
+        let resumed = start();
+        resumed.await_stderr("to end, which has run with the same log");
+        daemon.signal(Signal::SIGCONT);
+        resumed.finish().ends(0, &["1 task succeeded"]);
+        dvm.stop();
+    }
 }

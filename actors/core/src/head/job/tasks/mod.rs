@@ -11,7 +11,7 @@ use rlaunch_wire::client::{EventKind, JobControl, Outcome, Reply};
 use rlaunch_wire::job::{Signal, StartError, TaskMode};
 use rlaunch_wire::tasks::{ListNews, Resources};
 use rlaunch_wire::tree::{JobReport, Order};
-use rlaunch_wire::{PartId, Position};
+use rlaunch_wire::{JobId, PartId, Position};
 
 use self::exclusions::Exclusions;
 use self::homeless::Homeless;
@@ -21,7 +21,7 @@ use super::work::Work;
 use super::{cordons, stop, timeouts};
 use crate::cause::{Awaited, Fault, Reason};
 use crate::head::context::Context;
-use crate::head::ledger::{Change, Intent, Job, PartChange};
+use crate::head::ledger::{Change, Intent, Job, Ledger, PartChange};
 use crate::head::scheduler::{Offers, Usage};
 use crate::head::timer::JobTimer;
 use crate::placement::Use;
@@ -142,6 +142,10 @@ impl Work for Tasks {
             return;
         }
         self.exclusions.forget_repaired(|host| cx.ledger.hosts[host].intent == Intent::Serve);
+        if let Some(earlier) = earlier_run(&cx.ledger, common.id) {
+            common.audience.tell_of_wait(cx, Awaited::EarlierRun(earlier));
+            return;
+        }
         let has_hosts = match self.mode {
             TaskMode::Executors => self.grow_executors(common, cx, usage),
             TaskMode::Jobs => self.tell_slots(common, cx),
@@ -304,6 +308,19 @@ fn finish(common: &mut Common, cx: &mut Context, Outcome { exit_code, message }:
     let verdict = message.map(|message| Reason::FrontEndFailed { exit_code, message }.into());
     stop::end(common, cx, verdict, stop);
     stop::set_deadline(common, cx, stop.grace);
+}
+
+/// A job that may still run tasks which this list would run again. Its front end is dead, or this one
+/// could not have locked the log, but its tasks have their grace period, or their host is out of reach.
+fn earlier_run(ledger: &Ledger, id: JobId) -> Option<JobId> {
+    let own = &ledger.jobs[id].request;
+    own.layout.tasks.log.as_ref()?;
+    ledger.jobs.started.range(..id).copied().find(|&earlier| {
+        let Job { request, parts, .. } = &ledger.jobs[earlier];
+        let has_same_log = request.layout.tasks.log == own.layout.tasks.log
+            && request.launch.origin == own.launch.origin;
+        has_same_log && !parts.is_empty()
+    })
 }
 
 /// The slots that the list could have on the usable hosts, if nothing else ran there.
