@@ -277,6 +277,8 @@ pub struct JobSpec {
     pub output_window_bytes: u32,
     /// The head is to hear of each rank whose output has all arrived, since the job could outlive its host.
     pub confirms_output: bool,
+    /// The job is a list of which some task is known to need a GPU.
+    pub has_gpu_tasks: bool,
 }
 
 impl JobSpec {

@@ -1,6 +1,7 @@
 //! Signals that others send to rlaunch's processes: which to survive, and who has sent one.
 
-use nix::sys::signal::{SigSet, Signal};
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::siginfo;
 use nix::unistd::{Pid, getppid};
 use rlaunch_wire::job;
@@ -95,6 +96,21 @@ pub fn is_slurm(sender: Pid) -> bool {
         // us is init.
         Err(_) => sender.as_raw() > 1 && ancestors().any(|ancestor| ancestor == sender),
     }
+}
+
+/// Whether this sender of a signal is known to be none of this process's descendants. Nothing is
+/// known of one that has gone.
+pub fn is_outsider(sender: Pid) -> bool {
+    let mut ancestor = sender;
+    while ancestor.as_raw() > 1 && ancestor != Pid::this() {
+        match Process::read(ancestor) {
+            // While it is being reaped, a process has neither a session nor a parent.
+            Ok(process) if process.session.as_raw() >= 0 => ancestor = process.parent,
+            // /proc may hide another user's.
+            _ => return kill(ancestor, None) == Err(Errno::EPERM),
+        }
+    }
+    ancestor != Pid::this()
 }
 
 /// This process's parent, grandparent and so on, up to the first that cannot be read.

@@ -115,3 +115,12 @@ fn the_out_of_memory_killer_is_named() {
         .run()
         .ends(137, &["rank 0 on a was killed by SIGKILL, most likely by the out-of-memory killer"]);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn tasks_take_turns_on_a_host_that_has_too_few_processes() {
+    let sandbox = open_sandbox();
+    let run = as_user(&sandbox, "ulimit -u 60; rlaunch -n 100 --array 101-400 sleep 0.{}").run();
+    let run = run.ends(0, &["300 tasks succeeded", "ulimit -u"]);
+    assert_eq!(run.stderr.matches("fewer tasks run at once").count(), 1, "{}", run.stderr);
+}

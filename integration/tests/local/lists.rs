@@ -5,6 +5,7 @@ mod columns;
 mod detached;
 mod directives;
 mod dry_run;
+mod endings;
 mod fetching;
 mod output;
 mod processes;

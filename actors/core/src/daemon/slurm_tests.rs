@@ -38,6 +38,7 @@ impl Node {
             host_count: 1,
             process_mapping: None,
             output_window_bytes: 1000,
+            has_gpu_tasks: false,
             confirms_output: false,
         };
         let runs = vec![Run { program: 0, ranks: 0..1 }];

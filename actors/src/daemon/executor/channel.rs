@@ -57,8 +57,9 @@ pub(super) enum StarterNews {
     },
     /// The last news of its try.
     NotSpawned(SentError),
-    /// Slurm has sent SIGTERM to every process of the step.
-    SlurmTerminates,
+    /// It has had SIGTERM, and not from its try. Slurm sends that to every process of a step, and so
+    /// does a machine that shuts down.
+    Terminated,
     /// The try's first process has been reaped.
     Exited(ExitStatus),
     /// Another has been reaped since then, and may have left new orphans.

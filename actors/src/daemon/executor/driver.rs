@@ -17,7 +17,7 @@ use rlaunch_core::Time;
 use rlaunch_core::executor::{Executor, ExecutorAction, ExecutorInput, LocalSlot, TryEvent};
 use rlaunch_os as os;
 use rlaunch_wire::exit;
-use rlaunch_wire::job::{JobSpec, StartError};
+use rlaunch_wire::job::{JobSpec, Signal, StartError};
 use tokio::sync::mpsc;
 
 use self::tries::RunningTry;
@@ -101,8 +101,8 @@ impl Driver {
         while !self.has_ended {
             // A signal interrupts it, and nothing is ready then.
             let count = self.epoll.wait(&mut events, self.time_to_wait()).unwrap_or_default();
-            // Orders come first, so that no task is started after a stop, nor counted that it cut short.
-            events[..count].sort_unstable_by_key(|event| event.data() != INBOX);
+            // What may stop the executor comes first, so that no try counts which that has cut short.
+            events[..count].sort_by_key(|event| !matches!(event.data(), INBOX | FORK_SERVER));
             for event in &events[..count] {
                 match event.data() {
                     INBOX => self.read_inbox(),
@@ -169,10 +169,12 @@ impl Driver {
         }
     }
 
+    /// Its starters may be killed next, as when the daemon leaves, which is no fault of their tasks.
     fn note_fork_server_died(&mut self) {
-        let message = "cannot start more tasks: rlaunch's process for that was killed".into();
+        let message = "the process that starts tasks was killed".into();
         let error = StartError { exit_code: exit::FAILED, message, is_transient: true };
         self.inputs.push_back(ExecutorInput::Failed(error));
+        self.inputs.push_back(ExecutorInput::Stop(Signal::KILL));
     }
 
     fn tell_core(&mut self, slot: LocalSlot, event: TryEvent) {

@@ -144,15 +144,15 @@ impl Starter {
 
     /// Returns whether a child may have exited.
     ///
-    /// A task that Slurm has told to stop may exit 0 before the daemon has heard of that. The kernel
+    /// A task that gets SIGTERM with all of rlaunch may exit 0 before the daemon has acted. The kernel
     /// gives lower signals first, so the executor hears of the SIGTERM before it does of such an exit.
     fn read_signals(&mut self) -> io::Result<bool> {
         while let Some(received) = self.signals.read_signal()?.map(Received::from) {
             if received.is_child_exit() {
                 return Ok(true);
             }
-            if signals::is_slurm(received.sender) {
-                self.executor.add(&StarterNews::SlurmTerminates);
+            if signals::is_outsider(received.sender) {
+                self.executor.add(&StarterNews::Terminated);
             }
         }
         Ok(false)

@@ -58,7 +58,7 @@ impl SlotClaims {
             host: preparer.host.clone(),
             pool: preparer.gpus.clone(),
             offer: preparer.gpus.offer(&env),
-            hides_gpus: false,
+            hides_gpus: spec.has_gpu_tasks,
             held: BTreeMap::new(),
             said: BTreeSet::new(),
             new_notes: Vec::new(),
@@ -78,6 +78,7 @@ impl SlotClaims {
     fn claim_anew(&mut self, slot: LocalSlot, needs: TaskNeeds) -> Result<Held, SlotError> {
         let (visible, gpus) =
             self.pool.claim(&self.offer, needs.size.gpus).map_err(SlotError::Taken)?;
+        // A list that is read as it comes shows this only now.
         self.hides_gpus |= needs.size.gpus > 0;
 
         let mut bound =

@@ -48,6 +48,7 @@ pub(super) fn spec_of(ledger: &Ledger, part: PartId) -> Option<JobSpec> {
         universe_size: start.universe_size,
         host_count,
         process_mapping: process_mapping.clone(),
+        has_gpu_tasks: job.request.layout.tasks.largest.iter().any(|task| task.size.gpus > 0),
         confirms_output: job.restarts_ranks_alone(),
         output_window_bytes: window_bytes.clamp(MIN_PART_WINDOW_BYTES, MAX_PART_WINDOW_BYTES),
     })

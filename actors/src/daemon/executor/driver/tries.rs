@@ -132,7 +132,7 @@ impl Driver {
             StarterNews::NotSpawned(error) => {
                 self.follow_failed_spawn(slot, starter, &error.into())
             }
-            StarterNews::SlurmTerminates => {
+            StarterNews::Terminated => {
                 self.inputs.push_back(ExecutorInput::BeginGrace(Signal::TERM));
             }
             StarterNews::Exited(status) => {
