@@ -51,7 +51,8 @@ pub use self::raw::exec::{Executable, RankSetup, StringList, leave_stopped};
 pub use self::raw::fork::{exit, fork, fork_patiently, fork_with};
 pub use self::raw::malloc::tune_malloc;
 pub use self::raw::signals::{
-    ignore_signal, is_ignored, reset_signals, signal_group, signal_process, unblock_signals_in,
+    ignore_signal, is_ignored, reset_signals, restore_default_actions, signal_group,
+    signal_process, unblock_signals_in,
 };
 pub use self::raw::terminal::{set_terminal_size, terminal_size};
 pub use self::raw::wait::{exit_status, try_wait};

@@ -20,15 +20,19 @@ pub fn signal_group(leader: Pid, signal: Signal) {
     unsafe { libc::killpg(leader.as_raw(), signal.0.into()) };
 }
 
-/// Undoes what `nohup` or a shell ignored or blocked. SIGPIPE stays as Rust wants it, and
-/// `Command` restores that one in each child.
+/// Undoes what `nohup` or a shell ignored or blocked.
 pub fn reset_signals() -> io::Result<()> {
+    restore_default_actions();
+    Ok(SigSet::empty().thread_set_mask()?)
+}
+
+/// Undoes what was ignored. SIGPIPE stays as Rust wants it, and `Command` restores that one in each child.
+pub fn restore_default_actions() {
     for signal in 1..=libc::SIGRTMAX() {
         if signal != libc::SIGPIPE {
             restore_default_action(signal);
         }
     }
-    Ok(SigSet::empty().thread_set_mask()?)
 }
 
 /// Not through libc, which refuses to touch the two signals that its `posix_spawn` ignores.

@@ -38,6 +38,8 @@ pub(super) fn is_starter(child: Pid) -> bool {
 fn serve() -> io::Result<()> {
     // A signal that comes here or to a starter is Slurm's or a task's, and is never meant for them.
     SigSet::all().thread_block()?;
+    // Tasks would inherit what `posix_spawn` has left ignored.
+    os::restore_default_actions();
     nix::sys::prctl::set_name(c"rlaunch-forker")?;
     children::adopt_orphans()?;
     // The executor learns of this process's death from the socket, so no starter may keep a copy.

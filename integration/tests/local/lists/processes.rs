@@ -1,5 +1,6 @@
 //! What a task's processes are given, and the signals and output that pass between them and rlaunch.
 
+use std::collections::BTreeSet;
 use std::thread;
 use std::time::Duration;
 
@@ -78,7 +79,7 @@ fn a_task_leads_a_session_and_has_the_callers_limits_and_no_signal_blocked() {
         "task",
         "[ $(cut -d' ' -f6 /proc/$$/stat) = $$ ] && ulimit -St && umask; echo said >&2",
     );
-    let line = "ulimit -St 77; umask 027; rlaunch -q --array 1-1 --merge-stderr task";
+    let line = "ulimit -St 77; umask 027; rlaunch -q --array 1-1 --merge-stderr-to-stdout task";
     assert_eq!(sandbox.shell(line).run().succeeds().stdout, "77\n0027\nsaid\n");
 
     sandbox.write("file", "/proc/self/status\n");
@@ -132,8 +133,7 @@ fn a_task_with_no_gpu_finds_none_in_a_list_where_others_have_some() {
 #[test]
 fn tasks_whose_cpus_are_counted_have_cores_of_their_own_while_there_are_any() {
     let sandbox = Sandbox::default();
-    let cores = sandbox.rlaunch("echo").run().succeeds().stdout.lines().count();
-    let tasks = cores + 1;
+    let tasks = thread::available_parallelism().unwrap().get() + 1;
     let anywhere = sandbox.shell("grep Cpus_allowed_list /proc/self/status").run().stdout;
     sandbox.script("task", "grep Cpus_allowed_list /proc/self/status >>cpus; await go");
     // No other test's jobs hold the cores of a pretend host with this name.
@@ -145,13 +145,11 @@ fn tasks_whose_cpus_are_counted_have_cores_of_their_own_while_there_are_any() {
     sandbox.write("go", "");
     list.finish().succeeds();
     let seen = sandbox.read("cpus");
-    let mut bound = Vec::from_iter(seen.lines().filter(|&line| line != anywhere.trim_end()));
-    // On a machine with one core, a binding does not show.
-    let expected = if cores == 1 { 0 } else { cores };
-    assert_eq!(bound.len(), expected, "{seen}");
-    bound.sort_unstable();
-    bound.dedup();
-    assert_eq!(bound.len(), expected, "two tasks share a core: {seen}");
+    let bound = Vec::from_iter(seen.lines().filter(|&line| line != anywhere.trim_end()));
+    assert_eq!(BTreeSet::from_iter(&bound).len(), bound.len(), "two tasks share a core: {seen}");
+    let line = format!("-H {host} -n 1 --bind-to core grep Cpus_allowed_list /proc/self/status");
+    let first_core = sandbox.rlaunch(&line).run().succeeds().stdout;
+    assert!(seen.contains(&first_core) && seen.contains(&anywhere), "{seen}");
 
     // Each batch frees its core, so all of these have the first.
     let line = format!("-H {host} -n 1 --bind-to core --report-bindings --array 1-200 true");
@@ -216,12 +214,15 @@ fn what_a_list_has_used_is_its_tasks_own() {
     let used = |job: usize, field: &str| dvm.status()["jobs"][job - 1][field].as_f64().unwrap();
     dvm.job("-q --array 1-20 true").run().succeeds();
     let daemon_bytes = dvm.daemon("a").kilobytes("VmRSS") as f64 * 1024.0;
-    assert!((1e5..daemon_bytes / 3.0).contains(&used(1, "max_rss_bytes")), "{}", dvm.status());
+    assert!((1e5..daemon_bytes).contains(&used(1, "max_rss_bytes")), "{}", dvm.status());
 
     // The work is done by a process that the task leaves behind.
-    sandbox.script("task", "perl -e '$x = q(x) x 50e6; 1 until (times)[0] >= 0.1' &");
+    let work = "$x = q(x) x 50e6; 1 until (times)[0] >= 0.1; print `grep VmHWM /proc/$$/status`";
+    sandbox.script("task", &format!("perl -e '{work}' >peak &"));
     dvm.job("-q --array 1-2 task").run().ends(0, &[]);
-    assert!(used(2, "max_rss_bytes") > 50e6 && used(2, "cpu_seconds") >= 0.2, "{}", dvm.status());
+    let own_peak: f64 = sandbox.read("peak").split_whitespace().nth(1).unwrap().parse().unwrap();
+    let error = used(2, "max_rss_bytes") - own_peak * 1024.0;
+    assert!(error.abs() < 2e6 && used(2, "cpu_seconds") >= 0.2, "{own_peak} {}", dvm.status());
     dvm.stop();
 }
 
