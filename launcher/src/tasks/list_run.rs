@@ -119,6 +119,7 @@ impl ListRun {
     }
 
     fn handle_news(&mut self, news: &ListNews) {
+        self.report.note_slots(news);
         let has_no_host = matches!(news, ListNews::All(executors) if executors.is_empty());
         if !has_no_host {
             self.has_had_slots = true;

@@ -49,7 +49,8 @@ struct Shelf {
     end: Turn,
 }
 
-/// The task's number, its attempt, and the five offsets that bound its four parts in the data.
+/// The five offsets that bound a task's four parts in the data, its attempt, and its number. That is never 0
+/// and comes last, so an entry that a full disk has cut short counts as none.
 type Entry = [[u8; 8]; 7];
 
 impl TaskOrder {
@@ -130,7 +131,7 @@ impl Shelf {
         data.flush()?;
         self.data_bytes = end;
 
-        let fields = [name.task.into(), name.attempt.into(), host, line_start, stdout, stderr, end];
+        let fields = [host, line_start, stdout, stderr, end, name.attempt.into(), name.task.into()];
         let entry: Entry = fields.map(u64::to_le_bytes);
         self.index.write_all_at(entry.as_flattened(), self.place_of(turn))?;
         self.end = self.end.max(turn + 1);
@@ -142,7 +143,7 @@ impl Shelf {
             let mut entry = Entry::default();
             self.index.read_exact_at(entry.as_flattened_mut(), self.place_of(self.next))?;
             self.next += 1;
-            if entry != Entry::default() {
+            if entry.last() != Some(&[0; 8]) {
                 return self.read(entry).map(Some);
             }
         }
@@ -150,7 +151,7 @@ impl Shelf {
     }
 
     fn read(&self, entry: Entry) -> io::Result<DueTask<'_>> {
-        let [task, attempt, host, line, stdout, stderr, end] = entry.map(u64::from_le_bytes);
+        let [host, line, stdout, stderr, end, attempt, task] = entry.map(u64::from_le_bytes);
         let mut host_and_line = vec![0; (stdout - host) as usize];
         self.data.read_exact_at(&mut host_and_line, host)?;
         let line = host_and_line.split_off((line - host) as usize);

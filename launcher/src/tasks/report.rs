@@ -1,5 +1,6 @@
 //! What users are told of a task list: a line of progress, and a summary.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -7,7 +8,7 @@ use rlaunch_core::farm::{Finished, Halt};
 use rlaunch_core::text::{count, rough_span, size};
 use rlaunch_wire::exit;
 use rlaunch_wire::job::Signal;
-use rlaunch_wire::tasks::{Tally, TaskEnd, TaskNeeds, TaskNumber};
+use rlaunch_wire::tasks::{ListNews, Tally, TaskEnd, TaskNeeds, TaskNumber};
 
 use crate::failure::quote;
 use crate::transcript::summary::TaskUsage;
@@ -21,6 +22,8 @@ pub(super) struct Report {
     /// The failures that come first in the list.
     failures: Vec<FailedTask>,
     usage: TaskUsage,
+    /// The most slots that the list has held of each host.
+    slots: BTreeMap<String, u32>,
 }
 
 struct FailedTask {
@@ -40,7 +43,27 @@ pub(super) struct Unfinished {
 
 impl Report {
     pub fn new() -> Self {
-        Self { began: Instant::now(), failures: Vec::new(), usage: TaskUsage::default() }
+        Self {
+            began: Instant::now(),
+            failures: Vec::new(),
+            usage: TaskUsage::default(),
+            slots: BTreeMap::new(),
+        }
+    }
+
+    pub fn note_slots(&mut self, news: &ListNews) {
+        match news {
+            ListNews::All(executors) | ListNews::Granted(executors) => {
+                for executor in executors {
+                    let most = self.slots.entry(executor.host.clone()).or_default();
+                    let gained = executor.holding.resources.slots.saturating_sub(*most);
+                    *most += gained;
+                    self.usage.slots += u64::from(gained);
+                }
+            }
+            ListNews::Slots(slots) => self.usage.slots = self.usage.slots.max(*slots),
+            _ => {}
+        }
     }
 
     /// Call it for each try whose end is known.

@@ -13,6 +13,8 @@ const FAILURES_SHOWN: usize = 10;
 #[derive(Clone, Copy, Default)]
 pub struct TaskUsage {
     pub tally: Tally,
+    /// The most slots that the list has had on each host, added up.
+    pub slots: u64,
     /// How many tries have begun. The other fields know only of those that ran to their ends.
     pub tries: u64,
     /// The tries' times, added up.
@@ -37,10 +39,14 @@ impl TaskUsage {
         self.consumption.add(end.consumption);
     }
 
-    /// The head may have ended the job before it heard of the last tasks.
+    /// A list that has ended holds no slots, and the head may not have heard of its last tasks. Nor does the
+    /// head know what an ensemble's jobs have used, though only it knows that of interrupted tries.
     pub fn complete(&self, status: &mut JobStatus) {
         status.tasks = Some(self.tally);
-        status.history.consumption = self.consumption;
+        status.size = self.slots.try_into().unwrap_or(u32::MAX);
+        let known = &mut status.history.consumption;
+        known.cpu_time = known.cpu_time.max(self.consumption.cpu_time);
+        known.max_rss_bytes = known.max_rss_bytes.max(self.consumption.max_rss_bytes);
     }
 }
 
@@ -126,7 +132,9 @@ fn use_by_tasks(usage: &TaskUsage, history: &JobHistory) -> Vec<String> {
     if let Some(time) = time_between(history.started, history.ended)
         && !time.is_zero()
     {
-        totals += &format!(", with {:.1} at once on average", usage.time.div_duration_f64(time));
+        let at_once = usage.time.div_duration_f64(time);
+        totals +=
+            &format!("; on average {at_once:.1} ran at once, in {}", count(usage.slots, "slot"));
     }
 
     let mut extremes =

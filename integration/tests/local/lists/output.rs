@@ -236,6 +236,7 @@ fn the_log_the_summary_and_the_result_say_what_tasks_have_used() {
 
         let result: Value = serde_json::from_str(&sandbox.read("result")).unwrap();
         assert_eq!(result["max_rss_bytes"], largest["max_rss_bytes"]);
+        assert_eq!(result["size"], 2);
         assert_eq!(result["tasks"]["failed"], 1);
         assert_eq!(result["task_usage"]["largest_task"], 2);
         assert_eq!(result["task_usage"]["tries"], 4);
