@@ -132,7 +132,7 @@ impl Report {
         if tally.total == Some(0) {
             lines.push("the list has no task, so nothing was run".into());
         }
-        lines.push(self.counts(tally, begun));
+        lines.push(self.counts(tally, begun, halt.is_some()));
         lines.extend(self.failures.iter().map(|failure| failure.line.clone()));
         let other_failures = tally.failed.saturating_sub(self.failures.len() as u64);
         if other_failures > 0 {
@@ -161,7 +161,7 @@ impl Report {
     }
 
     /// `7 tasks succeeded in 3s, 1 failed, 6 did not finish (2 interrupted, 4 not started)`.
-    fn counts(&self, tally: Tally, begun: Unfinished) -> String {
+    fn counts(&self, tally: Tally, begun: Unfinished, is_halted: bool) -> String {
         let time = rough_span(self.began.elapsed());
         let mut parts = vec![format!("{} succeeded in {time}", count(tally.succeeded, "task"))];
         parts.extend(list_counts([
@@ -177,10 +177,10 @@ impl Report {
             (begun.not_retried, "not tried again"),
             (all.saturating_sub(begun_tasks), "not started"),
         ]);
-        if begun_tasks > 0 {
-            parts.push(format!("{all} did not finish ({})", kinds.join(", ")));
-        } else {
+        if is_halted && begun_tasks == 0 {
             parts.extend(kinds);
+        } else if all > 0 {
+            parts.push(format!("{all} did not finish ({})", kinds.join(", ")));
         }
         parts.join(", ")
     }
