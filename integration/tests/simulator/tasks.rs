@@ -62,6 +62,15 @@ fn a_list_uses_an_unfit_host_once_it_is_uncordoned() {
     }
 }
 
+/// Some of them ignore SIGTERM, and some answer it by exiting with 0.
+#[test]
+fn tasks_that_a_drain_stops_run_again_once_they_are_gone_and_lose_no_try() {
+    for timing in 0..5 {
+        let summary = run(Scenario::stored("tasks-are-evicted").with_timing(timing));
+        assert_eq!(summary.tasks_succeeded, 30, "{timing}");
+    }
+}
+
 #[test]
 fn short_tasks_share_the_heads_messages() {
     let traffic = weigh_tasks(4, 12_000);
