@@ -146,6 +146,13 @@ fn a_front_end_that_a_drained_hosts_daemon_turns_away_calls_again() {
     assert!(summary.jobs_kept > 0 && summary.front_ends_lost == 0, "{summary:?}");
 }
 
+/// A host is out of reach as the list ends. The files of its tasks have come already.
+#[test]
+fn a_list_that_ends_without_a_host_lacks_no_file() {
+    let mut runs = runs_of("list-ends-without-a-host");
+    assert!(runs.any(|run| run.jobs_abandoned > 0 && run.lists_finished > 0));
+}
+
 #[test]
 fn a_deposed_leaders_writer_that_wakes_after_the_jobs_end_changes_no_line() {
     replay("deposed-writer-wakes-after-end", DeposedLeaderWakes);
