@@ -134,7 +134,7 @@ fn each_result_of_a_mixed_list_is_here_once_though_hosts_and_the_front_end_are_k
 #[ignore = "needs root and sshd"]
 fn an_ensemble_waits_while_the_daemon_of_its_own_host_is_away() {
     let bed = Testbed::new(3);
-    let dvm = Dvm::start(&bed, "-H host2:1,host3:1");
+    let dvm = Dvm::start(&bed, "-H host2:1,host3:2");
     bed.script("task", "echo >>began; await go; echo $1");
     let line = "{ echo 1; until [ -e go ]; do sleep 0.01; done; echo 2; } |
         rlaunch --dvm default -H host3 --each - --ranks-per-task 1 task";
@@ -147,7 +147,7 @@ fn an_ensemble_waits_while_the_daemon_of_its_own_host_is_away() {
     keeper.signal(Signal::SIGSTOP);
     daemon.signal(Signal::SIGKILL);
     bed.write("go", "");
-    list.await_stderr("out of reach");
+    list.await_stderr("cannot start the next task yet");
     keeper.signal(Signal::SIGCONT);
     assert_eq!(list.finish().ends(0, &["2 tasks succeeded"]).sorted_lines(), ["1", "2"]);
 }

@@ -13,6 +13,8 @@ use crate::head::ledger::{Job, JobResult, Ledger};
 /// How long a fetch may bring nothing before a job that was called off stops waiting for it. In
 /// this time a link of 70 kbit/s carries one piece of a file.
 pub(super) const STALL_TIME: Duration = Duration::from_secs(30);
+/// How long a slow disk may take to remove what one task has written.
+const REMOVAL_TIME_PER_TASK: Duration = Duration::from_millis(10);
 
 #[derive(Debug, Default)]
 pub(super) struct FetchProgress {
@@ -31,6 +33,15 @@ pub(super) fn sending_hosts(job: &Job) -> BTreeSet<Position> {
         }
     }
     hosts
+}
+
+/// How long a host may take to remove a list's folder of preloaded files, with all that was fetched from it.
+pub(super) fn removal_time(job: &Job) -> Duration {
+    if job.request.launch.needs.preload.is_none() {
+        return Duration::ZERO;
+    }
+    let tasks = job.tally.succeeded + job.tally.failed;
+    REMOVAL_TIME_PER_TASK * u32::try_from(tasks).unwrap_or(u32::MAX)
 }
 
 /// For a job that waits for no more files.

@@ -110,7 +110,8 @@ pub(super) fn is_fetching(common: &Common, cx: &Context) -> bool {
     let last_piece = common.fetch.last_piece;
     if fetch::sending_hosts(job).is_empty() {
         // The last host to send still has to clean up, and to say so.
-        return last_piece.is_some_and(|at| cx.now < at + CONFIRMATION_WAIT);
+        let wait = CONFIRMATION_WAIT + fetch::removal_time(job);
+        return last_piece.is_some_and(|at| cx.now < at + wait);
     }
     let last_progress = common.liveness.last_sign.max(last_piece.unwrap_or_default());
     cx.now < last_progress + fetch::STALL_TIME || common.parts.output.is_client_behind()
