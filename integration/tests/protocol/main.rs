@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use rlaunch_core::head::Record;
 use rlaunch_wire::bootstrap::Welcome;
-use rlaunch_wire::{PROTOCOL, client, pmix, replica, tasks, tree};
+use rlaunch_wire::{PROTOCOL, client, pmix, replica, tree};
 use serde::Deserialize;
 
 use self::tracer::Tracer;

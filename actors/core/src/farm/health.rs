@@ -1,7 +1,7 @@
 //! Tells a host that fails every task at once from tasks that fail anywhere.
 //!
-//! A quick failure is held back, and counts only once its host has done better or has nothing more
-//! to do. A host with several in a row is paused. If another host then does better, the paused one is
+//! A quick failure is held back, and counts only once its host has done better, has nothing more
+//! to do, or has had no further one for a while. A host with several in a row is paused. If another host then does better, the paused one is
 //! suspected, and its failures are tried again elsewhere at no cost. If one of them succeeds there,
 //! the host is set aside. If they all fail there too, it serves again.
 
@@ -13,9 +13,12 @@ use rlaunch_wire::client::JobControl;
 use rlaunch_wire::tasks::TaskEnd;
 
 use super::task::Try;
+use crate::Time;
 
 /// A task that fails sooner than this may never have got to its work.
 const QUICK: Duration = Duration::from_secs(1);
+/// A host that has failed no further task for this long is at work, though its tasks may take hours.
+const CALM: Duration = QUICK.saturating_mul(2);
 /// How many quick failures in a row pause a host. The limit doubles whenever the tasks were to
 /// blame, so a list with many failures costs few extra tries.
 const FIRST_STREAK_LIMIT: usize = 8;
@@ -59,6 +62,8 @@ struct Host {
 struct QuickFailure {
     ended: Try,
     end: TaskEnd,
+    /// `None` until the next look at the clock.
+    heard: Option<Time>,
 }
 
 impl HostHealth {
@@ -108,7 +113,7 @@ impl HostHealth {
         let is_quick_failure = !end.is_success() && end.time < QUICK;
         let may_run_again = !ended.has_had_free_retry && ended.killed_by.is_none();
         if is_quick_failure && may_run_again && self.all.len() > 1 {
-            self.hold(at, QuickFailure { ended, end });
+            self.hold(at, QuickFailure { ended, end, heard: None });
             return;
         }
         if !is_quick_failure {
@@ -124,17 +129,33 @@ impl HostHealth {
     }
 
     /// Trusts the hosts about which nothing more will be learned.
-    pub fn give_up_waiting(&mut self, busy: &BTreeSet<Position>) {
+    pub fn give_up_waiting(&mut self, now: Time, busy: &BTreeSet<Position>) {
+        for last in self.streaks.values_mut().filter_map(|streak| streak.last_mut()) {
+            last.heard.get_or_insert(now);
+        }
         let is_stuck = self.serving.is_empty() || busy.is_empty();
         let mut hosts = Vec::from_iter(self.streaks.keys().copied());
         if is_stuck {
             hosts.extend(self.suspected.keys());
         } else {
-            hosts.retain(|at| self.serving.contains(at) && !busy.contains(at));
+            hosts.retain(|at| {
+                self.serving.contains(at) && (!busy.contains(at) || self.calm_at(*at) <= now)
+            });
         }
         for host in hosts {
             self.trust(host);
         }
+    }
+
+    /// When to call [`Self::give_up_waiting`] next.
+    pub fn alarm(&self) -> Time {
+        let serving = self.streaks.keys().filter(|at| self.serving.contains(at));
+        serving.map(|&at| self.calm_at(at)).min().unwrap_or(Time::NEVER)
+    }
+
+    fn calm_at(&self, host: Position) -> Time {
+        let last_failure = self.streaks.get(&host).and_then(|streak| streak.last()?.heard);
+        last_failure.map_or(Time::NEVER, |heard| heard + CALM)
     }
 
     /// Lets all failures count that are held back.
@@ -202,7 +223,7 @@ impl HostHealth {
     fn trust(&mut self, at: Position) {
         self.paused.remove(&at);
         self.suspected.remove(&at);
-        for QuickFailure { ended, end } in self.streaks.remove(&at).unwrap_or_default() {
+        for QuickFailure { ended, end, .. } in self.streaks.remove(&at).unwrap_or_default() {
             self.count(at, ended, end);
         }
         if self.serving.insert(at) {

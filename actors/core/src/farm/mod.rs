@@ -185,7 +185,7 @@ impl Farm {
         loop {
             self.update_wants(now);
             self.assign_batches(now);
-            self.health.give_up_waiting(self.executors.busy());
+            self.health.give_up_waiting(now, self.executors.busy());
             if !self.health.has_findings() {
                 break;
             }
@@ -195,7 +195,7 @@ impl Farm {
     }
 
     pub fn poll_timeout(&self) -> Time {
-        self.wants.alarm()
+        self.wants.alarm().min(self.health.alarm())
     }
 
     pub fn poll_event(&mut self) -> Option<FarmEvent> {

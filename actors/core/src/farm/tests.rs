@@ -291,6 +291,15 @@ fn a_failed_task_is_tried_elsewhere_unless_there_is_only_one_host() {
 }
 
 #[test]
+fn a_quick_failure_is_not_held_until_a_long_task_beside_it_ends() {
+    let lines = plain(2, LONG * 100).chain(plain(1, SHORT));
+    let bench = Bench::new(0, 2, Resources::slots(2), retries(1), lines);
+    let mut bench = bench.failing(|task, _| task == 3);
+    bench.run_until(Time::default() + LONG);
+    assert_eq!(bench.finished[&3].tries, 2);
+}
+
+#[test]
 fn a_late_retry_goes_to_a_host_whose_slots_were_given_back() {
     let bench = Bench::new(0, 2, Resources::slots(2), retries(1), plain(1, LONG));
     let bench = bench.failing(|_, host| host == 1).run();
