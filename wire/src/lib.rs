@@ -60,7 +60,7 @@ mod ids;
 pub use ids::{AttemptId, DaemonId, Incarnation, JobId, PartId, Peer, Position, ProcessId, Rank};
 
 /// All processes of one DVM speak the same protocol, and refuse any other.
-pub const PROTOCOL: u32 = 9;
+pub const PROTOCOL: u32 = 10;
 
 /// The exit codes that are rlaunch's own, rather than a rank's.
 pub mod exit {

@@ -121,6 +121,8 @@ pub struct FilePiece {
     pub file_bytes: u64,
     pub mode: u32,
     pub modified: FileTime,
+    /// See [`FileTime::changed`].
+    pub changed: FileTime,
     /// Set if an earlier round of the same part has sent this file.
     pub revises: Option<Revision>,
 }

@@ -83,6 +83,7 @@ impl World {
                 file_bytes: fetch.chunks * CHUNK_BYTES as u64,
                 mode: 0o644,
                 modified: FileTime::default(),
+                changed: FileTime::default(),
                 revises: None,
             };
             let entry = Entry::File(piece);

@@ -60,7 +60,7 @@ fn a_job_that_uses_up_all_processes_fails_an_add_and_harms_nothing() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_rank_that_has_become_another_user_is_named_and_never_runs_twice() {
+fn a_rank_or_task_that_has_become_another_user_is_named_and_never_runs_twice() {
     let sandbox = open_sandbox();
     sandbox.compile("cc", "escape");
     sandbox.shell("chown 65534 bin/escape; chmod 4755 bin/escape").run().succeeds();
@@ -74,6 +74,11 @@ fn a_rank_that_has_become_another_user_is_named_and_never_runs_twice() {
     job.ends(125, &["cannot restart", "a process of rank 0", "cannot be killed"]);
     wait_until("only the two that escaped are left", || sandbox.processes().len() == 2);
     assert_eq!(sandbox.processes_named("escape").len(), 2);
+
+    let list = rlaunch("--array 1-1 --retries 2 --task-timeout 2 escape").run();
+    list.ends(123, &["(escape) of task 1 runs on", "1 failed"]);
+    wait_until("only the three that escaped are left", || sandbox.processes().len() == 3);
+    assert_eq!(sandbox.processes_named("escape").len(), 3);
 }
 
 #[test]

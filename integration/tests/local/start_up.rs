@@ -150,7 +150,7 @@ fn a_missing_binary_or_another_protocol_is_named_and_not_retried() {
         .ends(125, &["a: ", "install rlaunch at /no/rlaunch"]);
     assert_eq!(sandbox.read("ssh.log").lines().count(), 1);
     let sandbox = with_ssh(r#"printf '\1\0\0\0\143' | sh -c "$command"; exit"#);
-    sandbox.rlaunch("-H a true").run().ends(125, &["a: ", "protocol 9", "protocol 99"]);
+    sandbox.rlaunch("-H a true").run().ends(125, &["a: ", "protocol 10", "protocol 99"]);
 }
 
 #[test]

@@ -16,8 +16,13 @@ pub trait Sink: Send {
     /// Called when no reply waits, after many bytes, and after a [`Waker::wake`].
     fn catch_up(&mut self) -> io::Result<()>;
 
-    /// Whether the next call may have to wait for a disk to take fetched files.
-    fn may_sync_files(&self) -> bool {
+    /// Whether the next call may have to wait for a disk to take results that must not be given up.
+    fn may_wait_for_disk(&self) -> bool {
+        false
+    }
+
+    /// Whether the last reply makes it wait for jobs of its own, which have their grace period.
+    fn awaits_jobs_at_end(&self) -> bool {
         false
     }
 

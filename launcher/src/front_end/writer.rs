@@ -16,9 +16,9 @@ use crate::failure::{Failure, say, start_thread};
 
 /// Under a steady flow, hosts get room for more after this much rather than when it dries up.
 const ACKNOWLEDGE_BYTES: usize = 128 << 10;
-/// How much longer than a reader of output a disk may take over a fetched file. Syncing a large
-/// one takes a while, and that is no reason to give the fetch up.
-const DISK_PATIENCE: Duration = Duration::from_secs(300);
+/// How much longer than a reader of output anything else may take, such as a disk. Syncing a large
+/// file takes a while, and that is no reason to give results up.
+const LONG_PATIENCE: Duration = Duration::from_secs(300);
 
 pub(super) struct Writer {
     /// `None` only wakes the sink.
@@ -99,7 +99,7 @@ fn write_all(
     loop {
         let waiting = queued.try_recv().ok();
         if waiting.is_none() || bytes >= ACKNOWLEDGE_BYTES {
-            let extra_time = if sink.may_sync_files() { DISK_PATIENCE } else { Duration::ZERO };
+            let extra_time = if sink.may_wait_for_disk() { LONG_PATIENCE } else { Duration::ZERO };
             attempt(extra_time, &mut || sink.catch_up())?;
             bytes = 0;
         }
@@ -112,8 +112,10 @@ fn write_all(
             continue;
         };
         let extra_time = match &reply {
-            Reply::Output { item: OutputItem::Fetched(_), .. } => DISK_PATIENCE,
-            Reply::Done(_) if sink.may_sync_files() => DISK_PATIENCE,
+            Reply::Output { item: OutputItem::Fetched(_), .. } => LONG_PATIENCE,
+            Reply::Done(_) if sink.may_wait_for_disk() || sink.awaits_jobs_at_end() => {
+                LONG_PATIENCE
+            }
             _ => Duration::ZERO,
         };
         attempt(extra_time, &mut || sink.show(&reply))?;

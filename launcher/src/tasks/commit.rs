@@ -23,8 +23,9 @@ pub(super) struct Committer {
 struct Logging {
     log: TaskLog,
     syncer: Syncer,
-    /// Those of this process's stdout and stderr that are plain files.
-    redirected: Vec<File>,
+    /// This process's stdout and stderr, where they are plain files.
+    stdout: Option<File>,
+    stderr: Option<File>,
 }
 
 impl Committer {
@@ -35,6 +36,10 @@ impl Committer {
 
     pub fn log_path(&self) -> Option<&Path> {
         self.logging.as_ref().map(|logging| logging.log.path.as_path())
+    }
+
+    pub fn syncs_our_stdout(&self) -> bool {
+        self.logging.as_ref().is_some_and(|logging| logging.stdout.is_some())
     }
 
     pub fn set_log_hold(&mut self, is_on_hold: bool) -> io::Result<()> {
@@ -112,19 +117,14 @@ impl Committer {
 impl Logging {
     fn start(mut log: TaskLog, waker: Waker) -> Result<Self, Failure> {
         log.start_syncing()?;
-        let mut redirected = Vec::new();
-        for stream in [io::stdout().as_fd(), io::stderr().as_fd()] {
-            let file = File::from(stream.try_clone_to_owned()?);
-            if file.metadata()?.is_file() {
-                redirected.push(file);
-            }
-        }
-        Ok(Self { log, syncer: Syncer::start(waker)?, redirected })
+        let stdout = as_plain_file(io::stdout())?;
+        let stderr = as_plain_file(io::stderr())?;
+        Ok(Self { log, syncer: Syncer::start(waker)?, stdout, stderr })
     }
 
     fn sync_shared(&self, output: &Output) -> io::Result<()> {
         output.printer.files.sync()?;
-        for file in &self.redirected {
+        for file in self.stdout.iter().chain(&self.stderr) {
             file.sync_data()?;
         }
         Ok(())
@@ -134,4 +134,9 @@ impl Logging {
         self.log.add(&self.syncer.advance(may_wait)?);
         self.log.flush()
     }
+}
+
+fn as_plain_file(stream: impl AsFd) -> io::Result<Option<File>> {
+    let file = File::from(stream.as_fd().try_clone_to_owned()?);
+    Ok(file.metadata()?.is_file().then_some(file))
 }

@@ -1,6 +1,6 @@
 //! `--ranks-per-task`: each try of a task is a job of its own, which a thread follows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
@@ -12,6 +12,7 @@ use rlaunch_os as os;
 use rlaunch_wire::client::{JobControl, Outcome, Request};
 use rlaunch_wire::exit;
 use rlaunch_wire::job::{JobRequest, Signal};
+use rlaunch_wire::results::Fetched;
 use rlaunch_wire::tasks::{Task, TaskNeeds, TaskNumber};
 
 use super::fetching::Fetching;
@@ -36,6 +37,8 @@ pub(super) struct Ensemble {
     room: usize,
     /// The line of each task's job.
     running: BTreeMap<TaskNumber, Control>,
+    /// Under `--fetch`: for each directory that jobs run in, the tasks that may be writing there.
+    writers: BTreeMap<u64, BTreeSet<TaskNumber>>,
     /// The tries that have begun since this was last emptied.
     pub starts: Vec<Start>,
     outage: Option<Outage>,
@@ -62,6 +65,7 @@ impl Ensemble {
             template,
             room: 0,
             running: BTreeMap::new(),
+            writers: BTreeMap::new(),
             starts: Vec::new(),
             outage: None,
             has_warned: false,
@@ -211,7 +215,13 @@ impl Ensemble {
                 }
                 results.begin_try(task, &first_host)?
             }
-            JobNews::Fetched { part, host, fetched, stored } => {
+            JobNews::Fetched { part, host, mut fetched, stored } => {
+                // A job sends what its neighbours in the directory have written, too.
+                if let Fetched::Round(round) = &mut *fetched {
+                    let writers = self.writers.entry(round.place).or_default();
+                    writers.insert(task);
+                    round.writers = Vec::from_iter(writers.iter().copied());
+                }
                 if let Some(fetching) = fetching {
                     fetching.receive(part, &host, &fetched)?;
                 }
@@ -221,7 +231,12 @@ impl Ensemble {
             }
             JobNews::Output { stream, bytes } => results.append(task, stream, &bytes)?,
             JobNews::Leftovers(notice) => farm.tell_of_leftovers(task, notice.hosts, notice.news),
+            JobNews::DvmEnds => self.is_stopping = true,
             JobNews::Ended { first_host, end } => {
+                self.writers.retain(|_, writers| {
+                    writers.remove(&task);
+                    !writers.is_empty()
+                });
                 // A job that was stopped has not failed by itself, and stays unfinished.
                 let counts = end.is_success() || !self.is_stopping;
                 if self.running.remove(&task).is_some() && counts {

@@ -118,19 +118,26 @@ impl ListRun {
         }
     }
 
-    fn handle_news(&mut self, news: &ListNews) {
+    fn handle_news(&mut self, news: &ListNews) -> io::Result<()> {
         self.report.note_slots(news);
         let has_no_host = matches!(news, ListNews::All(executors) if executors.is_empty());
         if !has_no_host {
             self.has_had_slots = true;
         }
-        if let (ListNews::Left(part), Some(fetching)) = (news, &mut self.fetching) {
-            fetching.forget_sender(*part);
+        match (news, &mut self.fetching) {
+            (ListNews::All(executors) | ListNews::Granted(executors), Some(fetching)) => {
+                for executor in executors {
+                    fetching.expect_host(&executor.host)?;
+                }
+            }
+            (ListNews::Left(part), Some(fetching)) => fetching.forget_sender(*part),
+            _ => {}
         }
         match (news, &mut self.ensemble) {
             (ListNews::Slots(slots), Some(ensemble)) => ensemble.set_slots(*slots),
             _ => self.farm.handle_news(news.clone()),
         }
+        Ok(())
     }
 
     fn carry_out_events(&mut self) -> io::Result<()> {
@@ -160,6 +167,10 @@ impl ListRun {
                     self.results.output.show(&Reply::Leftovers(notice))?
                 }
                 FarmEvent::Finished(finished) => self.record(finished)?,
+                FarmEvent::LeftOut(task) => {
+                    self.patterns.remove(&task);
+                    self.results.leave_out(task)?;
+                }
             }
         }
         if let Some(fetching) = &mut self.fetching {
@@ -254,6 +265,9 @@ impl ListRun {
 
     /// Writes down all that has finished, now that the job has ended with this outcome.
     fn close(&mut self, outcome: &Outcome) -> io::Result<()> {
+        self.carry_out_events()?;
+        // A second Ctrl-C during the jobs' grace period must not cost the tasks that have finished.
+        self.results.close()?;
         if let Some(ensemble) = &mut self.ensemble {
             ensemble.await_jobs(&mut self.farm, &mut self.results, &mut self.fetching)?;
         }
@@ -297,7 +311,7 @@ impl Sink for ListRun {
                 }
             }
             Reply::Host(host) => self.sending_host.clone_from(host),
-            Reply::List(news) => self.handle_news(news),
+            Reply::List(news) => self.handle_news(news)?,
             Reply::ListQuestion { ticket, question } => self.answer(*ticket, *question)?,
             Reply::Cancelled if let Some(ensemble) = &mut self.ensemble => ensemble.stop(),
             // The job has no ranks to make files for.
@@ -336,9 +350,15 @@ impl Sink for ListRun {
         self.results.output.catch_up()
     }
 
-    fn may_sync_files(&self) -> bool {
+    fn may_wait_for_disk(&self) -> bool {
         let is_ensemble = self.ensemble.is_some();
-        self.fetching.as_ref().is_some_and(|fetching| is_ensemble || fetching.has_unsynced())
+        let may_sync_fetched =
+            self.fetching.as_ref().is_some_and(|fetching| is_ensemble || fetching.has_unsynced());
+        may_sync_fetched || self.results.commits_to_disk()
+    }
+
+    fn awaits_jobs_at_end(&self) -> bool {
+        self.ensemble.is_some()
     }
 
     fn task_usage(&self) -> Option<TaskUsage> {

@@ -6,10 +6,16 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
+
+use nix::fcntl::{FallocateFlags, fallocate};
 
 use super::spools::Spool;
 use crate::transcript::task_files::TryName;
+
+/// Less than this may cover no whole block of the disk, so freeing it is not worth a system call.
+const LEAST_BYTES_TO_FREE: u64 = 8 << 10;
 
 /// A task's place among those whose output is kept in order. After an edit, its number does not tell.
 pub(super) type Turn = u64;
@@ -43,6 +49,8 @@ struct Shelf {
     /// Each task's host, line, stdout and stderr, one after another.
     data: File,
     data_bytes: u64,
+    /// Where in the data the task is that was given out last, until that room has been freed.
+    given_out: Range<u64>,
     first: Turn,
     /// The turns before this one have been given out.
     next: Turn,
@@ -106,7 +114,7 @@ impl Shelf {
     fn new(first: Turn) -> io::Result<Self> {
         let index = tempfile::tempfile()?;
         let data = tempfile::tempfile()?;
-        Ok(Self { index, data, data_bytes: 0, first, next: first, end: first })
+        Ok(Self { index, data, data_bytes: 0, given_out: 0..0, first, next: first, end: first })
     }
 
     fn put(
@@ -139,6 +147,7 @@ impl Shelf {
     }
 
     fn take_before(&mut self, limit: Turn) -> io::Result<Option<DueTask<'_>>> {
+        self.free_given_out();
         while self.next < limit.min(self.end) {
             let mut entry = Entry::default();
             self.index.read_exact_at(entry.as_flattened_mut(), self.place_of(self.next))?;
@@ -150,8 +159,19 @@ impl Shelf {
         Ok(None)
     }
 
-    fn read(&self, entry: Entry) -> io::Result<DueTask<'_>> {
+    /// In a long list some task is always held, so the shelf would else grow to all of its output.
+    fn free_given_out(&mut self) {
+        let Range { start, end } = std::mem::take(&mut self.given_out);
+        if end - start >= LEAST_BYTES_TO_FREE {
+            let mode = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+            // A file system that has no holes frees it with the shelf.
+            let _ = fallocate(&self.data, mode, start as _, (end - start) as _);
+        }
+    }
+
+    fn read(&mut self, entry: Entry) -> io::Result<DueTask<'_>> {
         let [host, line, stdout, stderr, end, attempt, task] = entry.map(u64::from_le_bytes);
+        self.given_out = host..end;
         let mut host_and_line = vec![0; (stdout - host) as usize];
         self.data.read_exact_at(&mut host_and_line, host)?;
         let line = host_and_line.split_off((line - host) as usize);
@@ -181,6 +201,8 @@ impl Read for Section<'_> {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::MetadataExt;
+
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -196,6 +218,27 @@ mod tests {
             assert_eq!(streams, [format!("out{turn}"), "e".repeat(turn as usize % 2)]);
             written.push(turn);
         }
+    }
+
+    #[test]
+    fn the_room_of_written_tasks_is_freed_while_a_later_one_is_held() {
+        let mut order = TaskOrder::default();
+        let [slow, large, slower, last] = [(); 4].map(|()| order.take_turn());
+        for (turn, bytes) in [(large, 1 << 20), (last, 1)] {
+            let mut stdout = Spool::default();
+            stdout.append(&vec![b'x'; bytes], &mut SpoolSpace::default()).unwrap();
+            let name = TryName { task: turn as u32 + 1, host: "host".into(), attempt: 0 };
+            assert!(!order.finish(turn));
+            order.hold(turn, &name, b"", [stdout, Spool::default()]).unwrap();
+        }
+        assert!(order.finish(slow));
+        while order.next_due().unwrap().is_some() {}
+        let data = order.shelf.as_ref().unwrap().data.metadata().unwrap();
+        assert!(data.blocks() * 512 < 64 << 10, "{} blocks", data.blocks());
+
+        assert!(order.finish(slower));
+        let [stdout, _] = order.next_due().unwrap().unwrap().streams;
+        assert_eq!(io::read_to_string(stdout).unwrap(), "x");
     }
 
     proptest! {

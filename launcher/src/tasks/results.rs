@@ -172,6 +172,26 @@ impl Results {
         self.write_due()
     }
 
+    /// For a task that will not finish. Those after it no longer wait for it.
+    pub fn leave_out(&mut self, task: TaskNumber) -> io::Result<()> {
+        let Some(pending) = self.tasks.get_mut(&task) else { return Ok(()) };
+        if let (Some(turn), Some(order)) = (pending.turn.take(), &mut self.order) {
+            order.finish(turn);
+        }
+        // The report tells of one that has had a try.
+        if pending.current.is_none() {
+            self.tasks.remove(&task);
+        }
+        self.write_due()
+    }
+
+    /// Whether there is a log, and tasks' stdout goes to no pipe or terminal. A write that was cut
+    /// short there would leave half a task's output in a file, before the whole that a resume adds.
+    pub fn commits_to_disk(&self) -> bool {
+        self.committer.syncs_our_stdout()
+            || (self.log_path().is_some() && !self.output.printer.shows_tasks_stdout())
+    }
+
     /// Logs the tasks whose output is safe by now.
     pub fn commit(&mut self) -> io::Result<()> {
         self.committer.commit(&mut self.output)

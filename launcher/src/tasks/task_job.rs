@@ -39,6 +39,8 @@ pub(super) enum JobNews {
         /// Set if the sender waits to hear that all so far is on the disk.
         stored: Option<SyncSender<()>>,
     },
+    /// The job has been stopped with its DVM. The list's own line may be slower to say so.
+    DvmEnds,
     Ended {
         /// The host of rank 0. It is empty if the job never started.
         first_host: String,
@@ -98,16 +100,13 @@ impl TaskJob {
     }
 
     fn pass_on(&self, part: PartId, host: &str, item: OutputItem) -> Option<()> {
-        let mut fetched = match item {
+        let fetched = match item {
             OutputItem::Printed(Chunk { stream, bytes, .. }) => {
                 return self.tell(JobNews::Output { stream, bytes });
             }
             OutputItem::Fetched(fetched) => fetched,
             OutputItem::Tasks(_) => return Some(()),
         };
-        if let Fetched::Round(round) = &mut *fetched {
-            round.writers = vec![self.task];
-        }
         let host = host.to_owned();
         if *fetched != Fetched::End {
             return self.tell(JobNews::Fetched { part, host, fetched, stored: None });
@@ -152,6 +151,9 @@ impl TaskJob {
                 self.say(&places)?;
             }
             if let Some(cause) = status.cause {
+                if cause.is_dvms_end {
+                    self.tell(JobNews::DvmEnds)?;
+                }
                 why = Some(cause.message);
             }
             first_host = status.first_host.unwrap_or_default();

@@ -358,6 +358,7 @@ mod tests {
             file_bytes,
             mode: 0o4755,
             modified,
+            changed: modified,
             revises: None,
         };
         let entry = Entry::File(piece);

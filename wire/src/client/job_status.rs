@@ -127,11 +127,21 @@ pub struct Cause {
     /// Where the ranks were when a timeout stopped them.
     #[serde(default)]
     pub stacks: Vec<StackGroup>,
+    /// The job was stopped because its DVM ends.
+    #[serde(default)]
+    pub is_dvms_end: bool,
 }
 
 impl Cause {
     pub fn new(message: String) -> Self {
-        Self { message, rank: None, host: None, stderr: None, stacks: Vec::new() }
+        Self {
+            message,
+            rank: None,
+            host: None,
+            stderr: None,
+            stacks: Vec::new(),
+            is_dvms_end: false,
+        }
     }
 
     pub fn explain(&self) -> String {

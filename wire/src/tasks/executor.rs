@@ -72,6 +72,8 @@ pub enum TaskNews {
         task: TaskNumber,
         news: LeftoverNews,
     },
+    /// A process of the running try cannot be killed, and will outlast the try's end.
+    Survivor(TaskNumber),
     /// Nothing of the try runs any more, and all its output has been reported. A try that the job's
     /// own stop has cut short has no such news, since it may exit 0 before its work is done.
     Ended {

@@ -50,6 +50,8 @@ pub enum TryEvent {
     Leftovers(LeftoverNews),
     /// The try's result is known, and what it has left is being stopped. It can no longer time out.
     Settled,
+    /// One of its processes cannot be killed, and is no longer waited for.
+    Survivor,
     /// Nothing of the try runs any more, and all its output has been handed over.
     Ended {
         /// As a shell gives it.

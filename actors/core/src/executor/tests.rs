@@ -151,7 +151,9 @@ impl World {
     fn hear(&mut self, news: TaskNews) {
         match news {
             TaskNews::Began { task, .. } => assert!(self.begun.insert(task)),
-            TaskNews::Output { task, .. } | TaskNews::Leftovers { task, .. } => {
+            TaskNews::Output { task, .. }
+            | TaskNews::Leftovers { task, .. }
+            | TaskNews::Survivor(task) => {
                 assert!(self.begun.contains(&task) && self.out.contains(&task));
             }
             TaskNews::Ended { task, end } => {

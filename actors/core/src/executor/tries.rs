@@ -67,6 +67,7 @@ impl Executor {
             TryEvent::Output { stream, bytes } => self.news.add_output(now, task, stream, bytes),
             TryEvent::Leftovers(news) => self.news.add(now, TaskNews::Leftovers { task, news }),
             TryEvent::Settled => self.timeouts.cancel(slot),
+            TryEvent::Survivor => self.news.add(now, TaskNews::Survivor(task)),
             TryEvent::Ended { exit_code, consumption } => {
                 self.end_try(now, slot, exit_code, consumption)
             }

@@ -1,9 +1,10 @@
 //! Tells a host that fails every task at once from tasks that fail anywhere.
 //!
 //! A quick failure is held back, and counts only once its host has done better, has nothing more
-//! to do, or has had no further one for a while. A host with several in a row is paused. If another host then does better, the paused one is
-//! suspected, and its failures are tried again elsewhere at no cost. If one of them succeeds there,
-//! the host is set aside. If they all fail there too, it serves again.
+//! to do, or has had no further one for a while. A host with several in a row is paused. If another
+//! host then does better, the paused one is suspected, and its failures are tried again elsewhere at
+//! no cost. If one of them succeeds there, the host is set aside. If they all fail there too, it
+//! serves again.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -111,7 +112,7 @@ impl HostHealth {
         }
 
         let is_quick_failure = !end.is_success() && end.time < QUICK;
-        let may_run_again = !ended.has_had_free_retry && ended.killed_by.is_none();
+        let may_run_again = !ended.has_had_free_retry && ended.may_run_again();
         if is_quick_failure && may_run_again && self.all.len() > 1 {
             self.hold(at, QuickFailure { ended, end, heard: None });
             return;

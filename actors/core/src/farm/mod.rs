@@ -82,6 +82,8 @@ pub enum FarmEvent {
     /// Show this to the user at once.
     Leftovers(LeftoverNotice),
     Finished(Finished),
+    /// The task will not finish in this run, and stays for a resume.
+    LeftOut(TaskNumber),
 }
 
 /// A task that has succeeded, or has failed in its last try.
@@ -294,6 +296,7 @@ impl Farm {
         let is_homeless = self.homeless_sizes.contains(&task.task.needs.size);
         if is_homeless || self.is_failure_limit(self.tally.failed) {
             self.unfinished -= 1;
+            self.events.push_back(FarmEvent::LeftOut(task.task.number));
         } else {
             self.backlog.push(task);
         }
@@ -338,7 +341,6 @@ impl Farm {
 
     fn act_on_findings(&mut self) {
         // A failure that is held back must not let tasks start that `--halt-after` would keep from it.
-
         if self.rules.halt_after.is_some()
             && self.is_failure_limit(self.tally.failed + self.health.held() as u64)
         {
@@ -369,7 +371,7 @@ impl Farm {
         let was_halted = self.is_failure_limit(self.tally.failed);
         if end.is_success() {
             self.tally.succeeded += 1;
-        } else if ended.tries <= self.rules.retries && ended.killed_by.is_none() && !was_halted {
+        } else if ended.tries <= self.rules.retries && ended.may_run_again() && !was_halted {
             self.retry(ended, position, end);
             return;
         } else {

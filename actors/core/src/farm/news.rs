@@ -55,6 +55,11 @@ impl Farm {
                 TaskNews::Leftovers { task, news } => {
                     self.tell_of_leftovers(task, self.name_of(host), news);
                 }
+                TaskNews::Survivor(task) => self.executors.change(host, |executor| {
+                    if let Some(running) = executor.running_mut(task) {
+                        running.has_survivor = true;
+                    }
+                }),
                 TaskNews::Ended { task, end } => self.handle_end(host, task, end),
                 TaskNews::FilesSent { tasks, summary } => {
                     for task in tasks {
@@ -130,12 +135,12 @@ impl Farm {
 
     /// For a try whose result will never be known, or be whole. `end` has what is known of it.
     fn interrupt(&mut self, task: Try, host: &str, end: TaskEnd) {
-        if let Some(signal) = task.killed_by {
-            let end = TaskEnd { exit_code: exit::by_signal(signal), ..end };
-            self.count_try(task, None, host.to_owned(), end);
-        } else {
+        if task.may_run_again() {
             self.events.push_back(task.discarded(None));
             self.enqueue(task);
+        } else {
+            let exit_code = task.killed_by.map_or(exit::FAILED, exit::by_signal);
+            self.count_try(task, None, host.to_owned(), TaskEnd { exit_code, ..end });
         }
     }
 

@@ -59,6 +59,8 @@ pub(super) struct Try {
     pub suspect: Option<Position>,
     /// The user has ended the task with this signal, so it does not run again.
     pub killed_by: Option<Signal>,
+    /// A process of this try could not be killed, and no other try may run beside that.
+    pub has_survivor: bool,
 }
 
 impl Try {
@@ -72,7 +74,12 @@ impl Try {
             has_had_free_retry: false,
             suspect: None,
             killed_by: None,
+            has_survivor: false,
         }
+    }
+
+    pub fn may_run_again(&self) -> bool {
+        self.killed_by.is_none() && !self.has_survivor
     }
 
     /// The task with its arguments as they are in this try.

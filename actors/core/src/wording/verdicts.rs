@@ -14,6 +14,7 @@ pub fn cause(verdict: &Verdict) -> Cause {
     let mut cause = Cause::new(message(verdict));
     cause.stderr.clone_from(&verdict.stderr);
     cause.stacks.clone_from(&verdict.stacks);
+    cause.is_dvms_end = matches!(verdict.reason, Reason::DvmEnds(_));
 
     let failure = match &verdict.reason {
         Reason::Failure(blame) => Some(&blame.failure),

@@ -235,6 +235,7 @@ impl Reader {
                 file_bytes: metadata.len(),
                 mode: metadata.mode(),
                 modified: FileTime::modified(&metadata),
+                changed: FileTime::changed(&metadata),
                 revises: None,
             };
             self.send(top, path, Entry::File(piece))?;

@@ -54,6 +54,7 @@ fn file_of(task: TaskNumber, serial: Serial) -> Fetched {
         bytes,
         mode: 0o644,
         modified: FileTime::default(),
+        changed: FileTime::default(),
         revises: None,
     };
     let path = task.to_string().into();

@@ -217,7 +217,7 @@ impl TaskRun {
                     self.output.remove(&task);
                     self.note_change(now, truth);
                 }
-                FarmEvent::Leftovers(_) => {}
+                FarmEvent::Leftovers(_) | FarmEvent::LeftOut(_) => {}
                 FarmEvent::Finished(finished) => {
                     self.record(&finished, truth);
                     self.note_change(now, truth);

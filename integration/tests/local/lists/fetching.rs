@@ -217,6 +217,45 @@ fn hosts_that_share_a_directory_with_the_fetched_files_bring_each_result_once() 
 }
 
 #[test]
+fn a_later_run_does_not_fetch_the_files_that_an_earlier_one_has_fetched() {
+    let sandbox = Sandbox::default();
+    sandbox.script("task", "echo $1 >$1.res");
+    for last in 1..=3 {
+        let line = format!("-H a:1 {LOGGED} --array 1-{last} --fetch '**/*.res' task");
+        sandbox.rlaunch(&line).run().ends(0, &[]);
+    }
+    assert_eq!(fetched(&sandbox), "a/1.res=1 a/2.res=2 a/3.res=3");
+}
+
+#[test]
+fn the_files_of_a_directory_that_has_taken_anothers_name_come() {
+    let sandbox = Sandbox::default();
+    let work = "[ $1 = 1 ] || until [ -s ~/log ]; do sleep 0.01; done
+        mkdir -p out new; echo $1 >new/x; mv out old; mv new out; rm -r old";
+    let line = format!("-H a:1 {} --array 1-2 --fetch out task", in_folders(&sandbox, work));
+    sandbox.rlaunch(&line).run().ends(0, &[]);
+    assert_eq!(sandbox.read("back/a/out/x"), "2\n");
+}
+
+#[test]
+fn the_last_write_through_a_mapping_comes() {
+    let sandbox = Sandbox::default();
+    sandbox.compile("cc", "mapped");
+    // The file has been sent, and is older than any file system's tick, when it changes for the last time.
+    let work = "case $1 in
+        1) (await ~/go) | mapped out ~/began;;
+        2) await ~/began; sleep 2.1;;
+        3) until [ -s ~/log ]; do sleep 0.01; done;;
+        esac";
+    let line = format!("-H a:3 {} --array 1-3 --fetch out task", in_folders(&sandbox, work));
+    let list = sandbox.rlaunch(&line).start();
+    sandbox.await_lines("log", 2);
+    sandbox.write("go", "");
+    list.finish().ends(0, &[]);
+    assert_eq!(sandbox.read("back/a/out"), "late\n");
+}
+
+#[test]
 fn a_resume_takes_from_a_host_that_has_kept_its_directory_only_what_is_missing() {
     let sandbox = Sandbox::default();
     // Tasks 2 and 3 have their files open when the list is killed. Then 2 fails on `b`, and is
@@ -270,6 +309,28 @@ fn an_ensemble_in_one_directory_brings_each_result_once_and_minds_a_mistyped_pat
     run("*.ress").ends(125, &["no host has a file for --fetch *.ress"]);
     run("*.res").ends(0, &["5 tasks succeeded"]);
     assert_eq!(results(&sandbox), "2\n3\n4\n5\n");
+}
+
+#[test]
+fn a_failed_trys_file_makes_way_though_its_neighbour_in_an_ensemble_has_sent_it() {
+    let sandbox = Sandbox::default();
+    // Task 2 has closed an early file when task 1 ends, and never gets to send it itself.
+    let work = r#"case $1$RLAUNCH_HOST in
+        1a) await ~/began; echo 1 >1.res;;
+        2a) echo early >2.res; echo >~/began; await ~/go;;
+        *) echo 2 >2.res;;
+        esac"#;
+    sandbox.script("task", work);
+    sandbox.shell("mkdir on-a on-b").run().succeeds();
+    let run = |host: &str| {
+        let list = "--array 1-2 --ranks-per-task 1 --fetch '*.res' task";
+        sandbox.rlaunch(&format!("-H {host}:2 --wdir on-{host} {LOGGED} {list}"))
+    };
+    let list = run("a").start();
+    sandbox.await_lines("log", 1);
+    kill(&sandbox, list);
+    run("b").run().ends(0, &[]);
+    assert_eq!(fetched(&sandbox), "a/1.res=1 b/2.res=2");
 }
 
 #[test]

@@ -184,6 +184,51 @@ fn a_task_is_logged_after_its_files_are_synced_though_more_run_than_files_are_op
 }
 
 #[test]
+fn an_interrupted_list_logs_what_it_has_held_back_though_the_disk_is_slow() {
+    let sandbox = Sandbox::default();
+    sandbox.compile("cc -shared -fPIC", "slow_sync");
+    sandbox.script("task", "case $1 in 1) await go;; 3) echo >began; await go;; esac; echo $1");
+    let line = "rlaunch -H a:2 --array 1-3 --keep-order --task-log log --resume task >>all";
+    let list = sandbox.shell(&format!("export LD_PRELOAD=$PWD/bin/slow_sync; exec {line}")).start();
+    sandbox.await_lines("began", 1);
+    list.signal(Signal::SIGINT);
+    list.finish().ends(130, &["1 task succeeded"]);
+
+    sandbox.write("go", "");
+    sandbox.shell(line).run().ends(0, &[]);
+    assert_eq!(sandbox.read("all"), "2\n1\n3\n");
+}
+
+#[test]
+fn an_interrupted_ensemble_gives_its_jobs_their_grace_period() {
+    let sandbox = Sandbox::default();
+    sandbox.script(
+        "task",
+        "trap 'sleep 1.5; echo >saved; exit 1' TERM; echo >began; sleep 600 & wait",
+    );
+    let list = sandbox.rlaunch("-H a:1 --array 1-1 --ranks-per-task 1 task").start();
+    sandbox.await_lines("began", 1);
+    list.signal(Signal::SIGTERM);
+    list.finish().ends(143, &["1 interrupted"]);
+    assert!(sandbox.path("saved").exists());
+}
+
+#[test]
+fn the_tasks_of_an_ensemble_whose_dvm_is_stopped_have_not_failed() {
+    let sandbox = Sandbox::default();
+    let dvm = Dvm::start(&sandbox, "-H a:8");
+    sandbox.script("task", "echo >>began; exec sleep 600");
+    let list = dvm.job("--array 1-9 --ranks-per-task 1 --task-log log task").start();
+    sandbox.await_lines("began", 8);
+    // All its threads then have their news at once.
+    list.signal(Signal::SIGSTOP);
+    sandbox.rlaunch("dvm stop").run().succeeds();
+    list.signal(Signal::SIGCONT);
+    list.finish().ends(125, &["8 interrupted, 1 not started"]);
+    assert_eq!(sandbox.read("log"), "");
+}
+
+#[test]
 fn a_task_whose_own_file_cannot_be_synced_is_not_logged() {
     let sandbox = Sandbox::default();
     sandbox.compile("cc -shared -fPIC", "over_quota");

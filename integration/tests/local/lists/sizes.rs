@@ -108,6 +108,20 @@ fn in_a_pipe_such_a_task_is_left_out_and_fails_the_list() {
 }
 
 #[test]
+fn a_task_that_is_left_out_does_not_hold_back_the_output_of_those_after_it() {
+    let sandbox = Sandbox::default();
+    sandbox.write(
+        "list",
+        "#RLAUNCH --cpus-per-task 3\necho 1\n#RLAUNCH --cpus-per-task 1\necho 2\nlast\n",
+    );
+    sandbox.script("last", "await go");
+    let list = sandbox.shell("cat list | rlaunch -H a:2 --keep-order --tasks -").start();
+    list.await_lines(1);
+    sandbox.write("go", "");
+    assert_eq!(list.finish().ends(2, &["2 tasks succeeded"]).stdout, "2\n");
+}
+
+#[test]
 fn tasks_that_only_a_drained_host_could_take_wait_for_another() {
     let sandbox = Sandbox::default();
     let dvm = Dvm::start(&sandbox, "-H small:1,large:4");

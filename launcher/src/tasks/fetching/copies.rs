@@ -216,6 +216,16 @@ impl Copies {
         self.by_location.get(location).map(|copy| &copy.facts)
     }
 
+    /// Whether the copy is known to have no result of a try that has succeeded, or may yet.
+    pub fn is_void(&self, location: &Location) -> bool {
+        self.by_location.get(location).is_some_and(|copy| {
+            let has_void_writer = copy.writers.iter().any(|writer| writer.fate() == Fate::Void);
+            let may_count =
+                |writer: &Arc<Try>| writer.fate() != Fate::Void && copy.may_be_of(writer);
+            has_void_writer && !copy.facts.is_claimed && !copy.writers.iter().any(may_count)
+        })
+    }
+
     /// For a task that has finished, before its [`Event::Ended`].
     pub fn rivalries(&self, task: TaskNumber, has_succeeded: bool) -> Vec<Rivalry> {
         let mut found = Vec::new();

@@ -39,6 +39,15 @@ impl Disk {
         remove_partial(&self.incoming(host));
     }
 
+    pub fn opened_hosts(&self) -> impl Iterator<Item = &String> {
+        self.opened.keys()
+    }
+
+    /// Marks the host's directory, if an earlier run has made it.
+    pub fn reopen(&mut self, host: &str) -> io::Result<()> {
+        if self.root.join(host).is_dir() { self.open(host) } else { Ok(()) }
+    }
+
     /// Makes the host's directory, and marks it as one that fetched files go to.
     pub fn open(&mut self, host: &str) -> io::Result<()> {
         if self.opened.contains_key(host) {

@@ -4,10 +4,12 @@
 //! |---|---|
 //! | `store` | What becomes of each file that has come whole |
 //! | `copies` | Which files may be those of a try that did not count |
+//! | `change_times` | Which of two readings of a shared file is the later |
 //! | `names` | Which task a file is named after |
 //! | `journal` | What a resume must know of all that |
 //! | `disk` | Paths and syncs |
 
+mod change_times;
 mod copies;
 mod disk;
 mod journal;
@@ -82,6 +84,7 @@ impl Fetching {
         let mut unmatched = BTreeSet::from_iter(0..patterns.len() as u32);
         let mut list = format!("{:016x}", os::random_seed());
         let mut journal = Journal::default();
+        let mut earlier_hosts = BTreeSet::new();
         if let Some(log) = &log {
             // The tasks that are skipped may be those that make the files.
             if log.has_successes {
@@ -90,15 +93,17 @@ impl Fetching {
             list = name_for(log.path, &root)?;
             let path = root.join(format!("{JOURNAL_PREFIX}{list}"));
             journal = Journal::resume(path.clone(), log.has_succeeded)?;
-            let disk = Disk::new(root.clone(), list.clone());
-            for host in &journal.hosts {
-                disk.clear_up(host);
-            }
+            earlier_hosts = journal.hosts.clone();
             if !log.is_continued {
                 journal = Journal::start(path)?;
             }
         }
-        let mut store = Store::new(Disk::new(root, list), journal);
+        let mut disk = Disk::new(root, list);
+        for host in &earlier_hosts {
+            disk.clear_up(host);
+            disk.reopen(host)?;
+        }
+        let mut store = Store::new(disk, journal);
         store.carry_out_verdicts()?;
         Ok(Self {
             store,
@@ -115,6 +120,12 @@ impl Fetching {
 
     pub fn expect(&mut self, task: &ListedTask) {
         self.words.add(task.number, &task.arguments);
+    }
+
+    /// Call it before the host gets a task. If it sees this disk, it must not take what an earlier
+    /// run has fetched for results.
+    pub fn expect_host(&mut self, host: &str) -> io::Result<()> {
+        self.store.disk.reopen(host)
     }
 
     /// Each message must come once, and in its order. All is on the disk after [`Fetched::End`].
@@ -204,7 +215,7 @@ impl Fetching {
         for task in self.store.journal.copies.running() {
             self.discard_try(task)?;
         }
-        for host in &self.store.journal.hosts {
+        for host in self.store.disk.opened_hosts() {
             self.store.disk.clear_up(host);
         }
         if is_whole {
@@ -297,8 +308,8 @@ impl Sender {
             self.transfer = Some((piece.transfer, partial));
             return Ok(None);
         }
-        let &FilePiece { file_bytes: bytes, mode, modified, revises, .. } = piece;
-        Ok(Some(WholeFile { partial, bytes, mode, modified, revises }))
+        let &FilePiece { file_bytes: bytes, mode, modified, changed, revises, .. } = piece;
+        Ok(Some(WholeFile { partial, bytes, mode, modified, changed, revises }))
     }
 
     fn drop_transfer(&mut self) {

@@ -14,6 +14,7 @@ use rlaunch_core::text::count;
 use rlaunch_wire::results::{FileTime, FileVersion, Revision};
 use rlaunch_wire::tasks::TaskNumber;
 
+use super::change_times::ChangeTimes;
 use super::copies::{Arrival, Event, Identity, Location, Stored, Verdict};
 use super::disk::Disk;
 use super::journal::Journal;
@@ -67,6 +68,7 @@ pub(super) struct WholeFile {
     pub bytes: u64,
     pub mode: u32,
     pub modified: FileTime,
+    pub changed: FileTime,
     pub revises: Option<Revision>,
 }
 
@@ -81,6 +83,7 @@ pub(super) struct Store {
     pub disk: Disk,
     pub journal: Journal,
     waiting: Vec<Waiting>,
+    change_times: ChangeTimes,
     /// The round that the journal's last [`Event::Writers`] is of.
     journaled_round: Option<Arc<Origin>>,
     set_aside: BTreeSet<PathBuf>,
@@ -95,6 +98,7 @@ impl Store {
             disk,
             journal,
             waiting: Vec::new(),
+            change_times: ChangeTimes::default(),
             journaled_round: None,
             set_aside: BTreeSet::new(),
             unnamed_set_aside: 0,
@@ -261,6 +265,11 @@ impl Store {
             }
             _ => Identity::of(&partial.symlink_metadata()?),
         };
+        if let (Action::Rename { .. } | Action::Append, Content::File(file)) =
+            (&action, &waiting.content)
+        {
+            self.change_times.note(&waiting.at, file.changed);
+        }
         if !self.journaled_round.as_ref().is_some_and(|it| Arc::ptr_eq(it, &waiting.origin)) {
             self.journal.record(Event::Writers(waiting.origin.writers.clone()));
             self.journaled_round = Some(waiting.origin.clone());
@@ -286,7 +295,9 @@ impl Store {
         let replace = Action::Rename { backup: None };
         match (&waiting.content, own) {
             (Content::File(file), Some(own)) if own.is_file() => {
-                if let Some(judged) = file.judge_against(own, waiting.origin.is_shared) {
+                let own_changed = self.change_times.get(&waiting.at);
+                if let Some(judged) = file.judge_against(own, own_changed, waiting.origin.is_shared)
+                {
                     return Ok(judged);
                 }
             }
@@ -314,13 +325,13 @@ impl Store {
         })
     }
 
-    /// A file that a try has left on its host is of no use if the task has run again elsewhere.
+    /// A file that a try has left on its host is of no use if the task has run again elsewhere, and
+    /// that try has counted.
     fn has_from_other_host(&self, at: &Location) -> bool {
         self.journal.hosts.iter().any(|host| {
-            self.disk
-                .path(&Location { host: host.clone(), ..at.clone() })
-                .symlink_metadata()
-                .is_ok()
+            let other = Location { host: host.clone(), ..at.clone() };
+            self.disk.path(&other).symlink_metadata().is_ok()
+                && !self.journal.copies.is_void(&other)
         })
     }
 
@@ -385,7 +396,12 @@ impl WholeFile {
     }
 
     /// `own` is what this run has stored under its name. `None` unless that is another state of this file.
-    fn judge_against(&self, own: &Metadata, is_shared: bool) -> Option<(Arrival, Action)> {
+    fn judge_against(
+        &self,
+        own: &Metadata,
+        own_changed: Option<FileTime>,
+        is_shared: bool,
+    ) -> Option<(Arrival, Action)> {
         let is_earlier = self.revises.is_some_and(|it| it.earlier == FileVersion::of(own));
         let own_state = (FileTime::modified(own), own.len());
         let state = (self.modified, self.bytes);
@@ -393,7 +409,9 @@ impl WholeFile {
             return None;
         }
         // Another host has read the same file later.
-        if !is_earlier && own_state > state {
+        let is_stale = own_changed
+            .is_some_and(|own_changed| (own_changed, own.len()) > (self.changed, self.bytes));
+        if !is_earlier && is_stale {
             return Some((Arrival::Repeats, Action::Drop));
         }
         let arrival = if own_state == state { Arrival::Repeats } else { Arrival::Revises };

@@ -55,16 +55,7 @@ impl Bench {
         let round = Round { place: self.parts, writers: writers.into(), matched: vec![0] };
         self.send(Fetched::Round(round));
         for (name, text) in files {
-            let piece = FilePiece {
-                transfer: 0,
-                offset: 0,
-                bytes: text.to_string().into(),
-                file_bytes: text.len() as u64,
-                mode: 0o644,
-                modified: FileTime::default(),
-                revises: None,
-            };
-            self.entry(name, Entry::File(piece));
+            self.entry(name, Entry::File(whole_file(text)));
         }
     }
 
@@ -92,6 +83,19 @@ impl Bench {
             }
         }
         (files, notes)
+    }
+}
+
+fn whole_file(text: &str) -> FilePiece {
+    FilePiece {
+        transfer: 0,
+        offset: 0,
+        bytes: text.to_string().into(),
+        file_bytes: text.len() as u64,
+        mode: 0o644,
+        modified: FileTime::default(),
+        changed: FileTime::default(),
+        revises: None,
     }
 }
 
@@ -165,6 +169,40 @@ fn a_file_that_is_removed_on_its_host_goes_here_unless_it_is_a_result() {
     bench.entry("2.res", Entry::Removed);
     bench.succeed(1);
     assert_eq!(Vec::from_iter(bench.close().0.into_keys()), ["a/2.res"]);
+}
+
+#[test]
+fn of_two_readings_of_a_shared_file_the_later_stays_though_its_time_was_set_back() {
+    let at = |seconds| FileTime { seconds, nanoseconds: 0 };
+    let half = FilePiece { modified: at(500), changed: at(500), ..whole_file("ha") };
+    let whole = FilePiece { modified: at(100), changed: at(501), ..whole_file("half, whole") };
+    for readings in [[&half, &whole], [&whole, &half]] {
+        let mut bench = Bench::new();
+        for (host, reading) in ["a", "b"].into_iter().zip(readings) {
+            bench.move_to(host);
+            bench.send(Fetched::Round(Round { place: 0, writers: vec![1], matched: vec![0] }));
+            bench.entry("1.res", Entry::File(reading.clone()));
+        }
+        bench.succeed(1);
+        assert_eq!(bench.close().0, [("a/1.res".into(), "half, whole".into())].into());
+    }
+}
+
+#[test]
+fn what_a_killed_run_has_left_on_a_host_is_not_dropped_for_a_failed_trys_file() {
+    let mut bench = Bench::new();
+    bench.move_to("b");
+    bench.round(&[5], &[("5.res", "cut short")]);
+    bench.fetching.discard_try(5).unwrap();
+    bench.move_to("a");
+    bench.round(&[], &[]);
+    bench.resume();
+
+    bench.move_to("a");
+    bench.round(&[], &[("5.res", "whole")]);
+    bench.round(&[5], &[]);
+    bench.succeed(5);
+    assert_eq!(bench.close().0["a/5.res"], "whole");
 }
 
 /// What becomes of a try whose files have come.

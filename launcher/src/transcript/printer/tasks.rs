@@ -56,6 +56,11 @@ impl Printer {
         STREAMS.into_iter().any(|stream| self.shares(task, stream))
     }
 
+    /// Whether tasks print to this process's own stdout.
+    pub fn shows_tasks_stdout(&self) -> bool {
+        self.goes_to_our_stream(1, Stream::Stdout)
+    }
+
     pub fn shared_file(&self, name: &TryName, stream: Stream) -> Option<PathBuf> {
         let pattern = self.shared_pattern(name.task, stream)?;
         Some(self.origin_of(name).path(pattern, name.task, stream))

@@ -19,7 +19,7 @@ use crate::daemon::executor::remote::FromDriver;
 use crate::daemon::executor::starters::{Family, StarterId};
 use crate::daemon::executor::try_processes::TryProcesses;
 use crate::daemon::prepare::SlotError;
-use crate::daemon::processes::{Outputs, RESERVED_DESCRIPTORS};
+use crate::daemon::processes::{Outputs, RESERVED_DESCRIPTORS, Trouble};
 
 pub(super) struct RunningTry {
     task: TaskNumber,
@@ -215,6 +215,10 @@ impl Driver {
             self.tell_core(slot, TryEvent::Settled);
         }
         for (pid, trouble) in look.troubles {
+            if trouble == Trouble::Survives {
+                self.begin(slot, None);
+                self.tell_core(slot, TryEvent::Survivor);
+            }
             if let Some(note) = trouble.describe(pid, Some(format!("task {task}"))) {
                 self.tell_actor(FromDriver::Notes(vec![note]));
             }

@@ -71,6 +71,8 @@ struct Signs {
     by_path: BTreeMap<PathBuf, Sign>,
     /// No event tells when what these lead to changes.
     links: BTreeSet<PathBuf>,
+    /// The last walk has met one, or an event has since. No event tells when it comes to lead somewhere.
+    has_dangling_link: bool,
     errors: BTreeMap<PathBuf, io::Error>,
     matched: BTreeSet<u32>,
 }
@@ -133,6 +135,7 @@ impl Changes {
                 existing(path);
             }
             Visit::Pattern(index) => drop(self.signs.matched.insert(index)),
+            Visit::DanglingLink => self.signs.has_dangling_link = true,
             // No task is to blame for it.
             Visit::Error { path, .. } => existing(path),
         });
@@ -152,7 +155,8 @@ impl Changes {
     pub fn cut(&mut self, is_known: &dyn Fn(&Path, &Metadata) -> bool) -> Cut {
         self.read_events();
         let has_missed_events = mem::take(&mut self.has_overflowed);
-        if has_missed_events || self.watches.has_gaps || self.is_on_network {
+        let has_dangling_link = mem::take(&mut self.signs.has_dangling_link);
+        if has_missed_events || has_dangling_link || self.watches.has_gaps || self.is_on_network {
             self.walk_again(has_missed_events, is_known);
         }
         let top = &self.tree.top;
@@ -344,6 +348,7 @@ impl Signs {
                 }
             }
             Visit::Pattern(index) => drop(self.matched.insert(index)),
+            Visit::DanglingLink => self.has_dangling_link = true,
             Visit::Error { path, error } if !is_absence(&error) => {
                 self.errors.insert(path.to_owned(), error);
             }

@@ -198,16 +198,18 @@ impl Rounds {
                 return;
             }
         };
-        // Whatever has taken its place has an event of its own.
-        if sign < Sign::Touched {
+        // Whatever has taken its place has an event of its own. A removal does not tell as much: it
+        // may be of a directory that once had the name of this file's.
+        if sign == Sign::MovedAway {
             return;
         }
         let state = self.sender.state_of(path, &file);
-        let is_racy =
-            sign == Sign::Closed && racy_since <= SystemTime::from(FileTime::changed(&file));
+        let is_racy = racy_since <= SystemTime::from(FileTime::changed(&file));
+        // Nor does a write through a mapping leave a time, once the page is dirty.
+        let may_differ = sign == Sign::Closed && (is_racy || self.sender.has_sent(path));
         let is_mended = file.is_dir() && state == Some(State::Unreadable);
         // A file that is found under a directory's new name has kept its stamp.
-        if state.is_some() && !is_racy && !is_mended && sign != Sign::Found {
+        if state.is_some() && !may_differ && !is_mended && sign != Sign::Found {
             return;
         }
         let is_followed = self.changes.is_followed(path);
@@ -296,7 +298,7 @@ impl Rounds {
                 }
             }
             Visit::Error { path, error } => note(path, error),
-            Visit::Enters { .. } | Visit::Pattern(_) => {}
+            Visit::Enters { .. } | Visit::Pattern(_) | Visit::DanglingLink => {}
         });
         // The front end does not store an old file that it has from another host.
         self.sender.forget_beginnings();
@@ -350,6 +352,9 @@ impl Rounds {
         let tree = &self.changes.tree;
         tree.walk(&mut |visit| {
             let Visit::Match { path, kind } = visit else { return };
+            if kind != Kind::Directory && self.folder.is_none() {
+                return;
+            }
             let full_path = tree.top.join(path);
             let Ok(file) = look_at(&full_path) else { return };
             if !matches!(self.sender.state_of(path, &file), Some(State::Sent(_))) {

@@ -152,6 +152,7 @@ impl Sender {
                 file_bytes: metadata.len(),
                 mode: metadata.mode(),
                 modified: FileTime::modified(&metadata),
+                changed: FileTime::changed(&metadata),
                 revises,
             };
             self.send_entry(path, Entry::File(piece));

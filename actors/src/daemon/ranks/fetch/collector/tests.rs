@@ -103,6 +103,17 @@ fn a_file_that_others_still_append_to_is_in_the_round_after_one_has_closed_it() 
 }
 
 #[test]
+fn files_are_found_behind_a_link_that_led_nowhere_at_first() {
+    let mut bench = Bench::new("out/*.res", Changes::new);
+    symlink("scratch/out", bench.top.path().join("out")).unwrap();
+    assert_eq!(bench.cut(), [""; 0]);
+    for name in ["1.res", "2.res"] {
+        bench.create(&format!("scratch/out/{name}"));
+        assert_eq!(bench.cut(), [format!("out/{name}")]);
+    }
+}
+
+#[test]
 fn no_file_is_missed_when_the_queue_overflows() {
     let limit = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();
     let mut bench = Bench::new("*.res", Changes::new);

@@ -59,6 +59,8 @@ pub(super) enum Visit<'a> {
     },
     /// The pattern with this index has matched.
     Pattern(u32),
+    /// A link that a pattern will lead through, should a directory be made where it points.
+    DanglingLink,
     Error {
         path: &'a Path,
         error: io::Error,
@@ -173,8 +175,12 @@ impl Tree {
         let mut inner = None;
         if file_type.is_dir() {
             inner = Some(below);
-        } else if file_type.is_symlink() && !through_link.is_empty() && full_path.is_dir() {
-            inner = Some(Reach { is_whole: is_wanted, ..through_link });
+        } else if file_type.is_symlink() && !through_link.is_empty() {
+            if full_path.is_dir() {
+                inner = Some(Reach { is_whole: is_wanted, ..through_link });
+            } else if !full_path.exists() {
+                visit(Visit::DanglingLink);
+            }
         }
         let kind = match inner {
             Some(_) if full_path.join(INCOMING_DIRECTORY).is_dir() => return None,
