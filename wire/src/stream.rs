@@ -40,11 +40,12 @@ impl<T> Segment<T> {
 /// that are lost from items that are slow.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Probe {
-    /// The items that the sender still has. All before them were consumed.
+    /// The items that the sender still has, up to the first that may be slower than this probe. All
+    /// before them were consumed.
     pub kept: Range<u64>,
     /// How often the sender has gone back to send items again.
     pub resends: u32,
-    /// In a stream of [`Parcel`]s: some that are on their way took the bulk lane, so this must too.
+    /// In a stream of [`Parcel`]s: those that it asks about took the bulk lane, so this must too.
     pub follows_bulk: bool,
 }
 

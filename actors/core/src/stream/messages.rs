@@ -62,8 +62,15 @@ impl<M: StreamMessage> MessageSender<M> {
     /// For each tick, and for a new path.
     pub fn follow_up(&mut self, is_rerouted: bool) -> Vec<Segment<Parcel<M>>> {
         let mut segments = self.outbox.follow_up(is_rerouted);
-        if let Some(Segment::Probe(probe)) = segments.last_mut() {
-            probe.follows_bulk = self.outbox.unreceived().any(|parcel| parcel.lane() == Lane::Bulk);
+        let mut lanes = self.outbox.unreceived().map(Parcel::lane);
+        if let Some(Segment::Probe(probe)) = segments.last_mut()
+            && let Some(first_lane) = lanes.next()
+        {
+            // A probe may overtake the other lane's parcels. If those were then taken for lost, each
+            // resend would lengthen the queue that they wait in.
+            let followers = lanes.take_while(|&lane| lane == first_lane).count();
+            probe.kept.end = self.outbox.received() + 1 + followers as u64;
+            probe.follows_bulk = first_lane == Lane::Bulk;
         }
         segments
     }
@@ -332,6 +339,23 @@ mod tests {
         pair.carry_one(Lane::Bulk);
         assert_eq!(pair.delivered, [0, 1]);
         assert!(pair.sender.is_idle() && pair.bulk.is_empty());
+    }
+
+    #[test]
+    fn data_that_overtakes_a_message_needs_no_resend() {
+        let mut pair = Pair::default();
+        pair.send(false, 10);
+        pair.send(true, 10);
+        pair.follow_up(false);
+        while !pair.bulk.is_empty() {
+            pair.carry_one(Lane::Bulk);
+        }
+        assert!(pair.delivered.is_empty());
+
+        pair.carry_one(Lane::Control);
+        pair.carry_one(Lane::Control);
+        assert_eq!(pair.delivered, [0, 1]);
+        assert!(pair.sender.is_idle() && pair.control.is_empty() && pair.bulk.is_empty());
     }
 
     #[test]
