@@ -42,7 +42,7 @@ fn status_and_jobs_have_the_promised_fields() {
     let jobs = json!([{
         "id": 1, "state": "failed", "command": "sh -c exit 4", "size": 1, "attempt": 0, "exit_code": 4,
         "cause": { "message": message, "rank": 0, "host": "a", "stderr": null, "stacks": [] },
-        "on_failure": "abort", "output_dir": null, "output_places": [], "tasks": null, "name": null,
+        "on_failure": "abort", "detached": false, "output_dir": null, "output_places": [], "tasks": null, "name": null,
         "failures": [{ "rank": 0, "host": "a", "attempt": 0, "message": message, "echo": false }], "failure_count": 1,
         "submitted": measured["submitted"], "started": measured["started"], "ended": measured["ended"],
         "cpu_seconds": measured["cpu_seconds"], "max_rss_bytes": measured["max_rss_bytes"],

@@ -35,6 +35,8 @@ fn a_detached_list_writes_to_files_and_can_be_waited_for_and_attached_to() {
     let mut result = json_in(&sandbox, "result");
     assert_eq!(result, json_in(&sandbox, "rlaunch-default-1/rlaunch.json"));
     assert_eq!(result.as_object_mut().unwrap().remove("task_usage").unwrap()["tries"], 3);
+    // The file has the most slots that the list has had, and by now it has none.
+    assert_eq!(std::mem::replace(&mut result["size"], json!(0)), 2);
     assert_eq!(result, dvm.ctl("jobs --json").json()[0]);
     assert_eq!(result["tasks"], json!({"total": 3, "succeeded": 2, "failed": 1, "skipped": 0}));
 

@@ -222,8 +222,10 @@ fn the_tasks_of_an_ensemble_whose_dvm_is_stopped_have_not_failed() {
     sandbox.await_lines("began", 8);
     // All its threads then have their news at once.
     list.signal(Signal::SIGSTOP);
-    sandbox.rlaunch("dvm stop").run().succeeds();
+    let stop = sandbox.rlaunch("dvm stop --force").start();
+    wait_until("the tasks have ended", || sandbox.processes_named("sleep").is_empty());
     list.signal(Signal::SIGCONT);
+    stop.finish().succeeds();
     list.finish().ends(125, &["8 interrupted, 1 not started"]);
     assert_eq!(sandbox.read("log"), "");
 }

@@ -86,7 +86,12 @@ fn preload(rig: &Rig) {
 fn fetch(rig: &Rig) {
     let script = "echo made >result; echo $RLAUNCH_HOST";
     let job = rig.run(Apart(1), "--fetch result --fetch-dir got", script).ends(0, &[]);
-    assert_eq!(rig.read(&format!("got/{}/result", job.stdout.trim())), "made\n");
+    // The hosts of a list that share a directory have one place, which is named after any of them.
+    let places = Vec::from_iter(std::fs::read_dir(rig.path("got")).unwrap().flatten());
+    assert_eq!(places.len(), 1, "{places:?}");
+    let host = places[0].file_name().into_string().unwrap();
+    assert!(rig.mode.work == Work::List || host == job.stdout.trim(), "{host}");
+    assert_eq!(rig.read(&format!("got/{host}/result")), "made\n");
 }
 
 fn events(rig: &Rig) {
