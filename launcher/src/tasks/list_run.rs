@@ -30,6 +30,10 @@ use crate::transcript::summary::TaskUsage;
 /// How often the terminal and the head hear of progress.
 const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
 
+const BARRIER_IN_FOLDERS: &str = "under --preload, the tasks below a barrier find only the files \
+    that were written on their own host, in this run\n\
+    if they need all, run them as a second list that preloads the fetched files, or use a shared directory";
+
 pub struct ListRun {
     farm: Farm,
     list: Arc<List>,
@@ -38,6 +42,8 @@ pub struct ListRun {
     patterns: HashMap<TaskNumber, String>,
     /// Whether the head has ever given the list a slot.
     has_had_slots: bool,
+    /// Until the first barrier has been read.
+    barrier_warning: Option<&'static str>,
     ensemble: Option<Ensemble>,
     report: Report,
     results: Results,
@@ -78,6 +84,7 @@ impl ListRun {
             feed,
             patterns: HashMap::new(),
             has_had_slots: false,
+            barrier_warning: plan.runs_in_folders.then_some(BARRIER_IN_FOLDERS),
             ensemble: plan.template.map(|template| Ensemble::new(dvm, template, waker)),
             report: Report::new(),
             results,
@@ -91,9 +98,9 @@ impl ListRun {
         })
     }
 
-    fn read_list(&mut self) {
+    fn read_list(&mut self) -> io::Result<()> {
         if self.feed.has_ended() {
-            return;
+            return Ok(());
         }
         while self.farm.wants_tasks()
             && let Some(step) = self.feed.take()
@@ -110,12 +117,18 @@ impl ListRun {
                     }
                     self.farm.add(task);
                 }
-                Step::Barrier => self.farm.add_barrier(),
+                Step::Barrier => {
+                    if let Some(warning) = self.barrier_warning.take() {
+                        self.results.output.show(&Reply::Note(warning.into()))?;
+                    }
+                    self.farm.add_barrier();
+                }
             }
         }
         if let Some(total) = self.feed.total() {
             self.farm.tally.total = Some(total);
         }
+        Ok(())
     }
 
     fn handle_news(&mut self, news: &ListNews) -> io::Result<()> {
@@ -329,7 +342,7 @@ impl Sink for ListRun {
         if let Some(ensemble) = &mut self.ensemble {
             ensemble.advance(&mut self.farm, &mut self.results, &mut self.fetching)?;
         }
-        self.read_list();
+        self.read_list()?;
         if self.ensemble.is_none() {
             self.farm.dispatch(os::now());
         }

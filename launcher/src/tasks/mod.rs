@@ -30,5 +30,6 @@ mod task_job;
 mod try_output;
 
 pub use self::dry_run::DryRun;
+pub use self::fetching::places_of_unfinished_lists;
 pub use self::list_run::ListRun;
 pub use self::plan::TaskList;

@@ -6,6 +6,7 @@ use rlaunch_actors::daemon::environment::THREADS;
 use rlaunch_core::farm::FarmRules;
 use rlaunch_os::describe;
 use rlaunch_wire::job::{JobKind, JobRequest, Purpose};
+use rlaunch_wire::needs::When;
 use rlaunch_wire::policy::{OnFailure, Tries};
 use rlaunch_wire::tasks::SizedTask;
 use rlaunch_wire::transcript::Transcript;
@@ -34,6 +35,8 @@ pub struct TaskList {
     pub(super) fetching: Option<Fetching>,
     pub(super) rules: FarmRules,
     pub(super) keeps_order: bool,
+    /// Its tasks start in folders of preloaded files, which no two hosts or runs share.
+    pub(super) runs_in_folders: bool,
     /// For an ensemble: each task's job, but for its arguments.
     pub(super) template: Option<JobRequest>,
     /// For a detached list.
@@ -77,6 +80,7 @@ impl TaskList {
             fetching,
             rules,
             keeps_order: options.keep_order,
+            runs_in_folders: launch.programs[0].folder.as_directory == When::Always,
             template,
             index: None,
         })

@@ -169,7 +169,8 @@ fn the_tasks_below_a_barrier_find_the_files_of_those_above_it_here() {
     let sandbox = Sandbox::default();
     sandbox.write("list", "echo 1 >1.res\necho 2 >2.res\n#RLAUNCH barrier\ncat ~/back/*/*.res\n");
     let line = format!("-H a:1,b:1 {} --tasks list --fetch '*.res'", in_folders(&sandbox, ""));
-    assert_eq!(sandbox.rlaunch(&line).run().ends(0, &[]).sorted_lines(), ["1", "2"]);
+    let list = sandbox.rlaunch(&line).run().ends(0, &["written on their own host"]);
+    assert_eq!(list.sorted_lines(), ["1", "2"]);
 }
 
 #[test]
@@ -225,6 +226,24 @@ fn a_later_run_does_not_fetch_the_files_that_an_earlier_one_has_fetched() {
         sandbox.rlaunch(&line).run().ends(0, &[]);
     }
     assert_eq!(fetched(&sandbox), "a/1.res=1 a/2.res=2 a/3.res=3");
+}
+
+#[test]
+fn a_resume_does_not_preload_the_lists_own_log_output_and_results() {
+    for fetch_dir in ["back", "."] {
+        let sandbox = Sandbox::default();
+        sandbox.write("project/out/notes", "");
+        sandbox.script("task", "find . -type f | sort; echo $1 >$1.res; [ $1 = 1 ] || [ -e ~/go ]");
+        let line = format!(
+            "cd project; rlaunch -H a:1 --preload . --set preload.directory=$HOME --array 1-2 \
+             --fetch '*.res' --fetch-dir {fetch_dir} --output-dir out --task-log log --resume task"
+        );
+        sandbox.shell(&line).run().ends(123, &[]);
+        sandbox.write("go", "");
+        let resume = sandbox.shell(&line).run().ends(0, &["1 task succeeded"]);
+        assert!(!resume.stderr.contains("leaves out"), "{}", resume.stderr);
+        assert_eq!(sandbox.read("project/out/2.out"), "./out/notes\n");
+    }
 }
 
 #[test]

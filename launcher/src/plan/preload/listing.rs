@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use ignore::WalkBuilder;
 use rlaunch_core::text::count;
 
+use super::products::Products;
 use crate::failure::Failure;
 
 /// The list goes to every host, and into the journal.
@@ -29,7 +30,7 @@ pub(super) struct Source {
 struct Directory {
     /// Its path in the job's folder, which is empty for that folder itself.
     name: PathBuf,
-    /// Its path on this machine.
+    /// Its real path on this machine.
     path: PathBuf,
 }
 
@@ -40,14 +41,18 @@ enum Extent {
     Project,
 }
 
-#[derive(Default)]
 pub(super) struct Listing {
     /// By their paths in the job's folder.
     pub sources: BTreeMap<PathBuf, Source>,
     directories: Vec<Directory>,
+    products: Products,
 }
 
 impl Listing {
+    pub fn new(products: Products) -> Self {
+        Self { sources: BTreeMap::new(), directories: Vec::new(), products }
+    }
+
     /// The file or directory goes into the job's folder under its own name.
     pub fn add(&mut self, path: &Path) -> Result<(), Failure> {
         let name = Path::new(path.file_name().unwrap_or_default());
@@ -74,7 +79,19 @@ impl Listing {
         let is_project = extent == Extent::Project;
         let mut walk = WalkBuilder::new(root);
         walk.standard_filters(false).git_ignore(is_project).require_git(false);
-        walk.filter_entry(move |entry| !is_project || entry.file_name() != ".git");
+        let real_path = {
+            let root = root.to_owned();
+            let real_root = root.canonicalize().unwrap_or_else(|_| root.clone());
+            move |path: &Path| real_root.join(path.strip_prefix(&root).unwrap_or(path))
+        };
+        walk.filter_entry({
+            let products = self.products.clone();
+            let real_path = real_path.clone();
+            move |entry| {
+                let is_gits = is_project && entry.file_name() == ".git";
+                !is_gits && !products.has(&real_path(entry.path()))
+            }
+        });
 
         for entry in walk.build() {
             let entry = entry.map_err(|error| Failure::usage(format!("cannot preload {error}")))?;
@@ -82,7 +99,7 @@ impl Listing {
             let Some(kind) = entry.file_type() else { continue };
             if kind.is_dir() || entry.depth() == 0 {
                 self.directories
-                    .push(Directory { name: name.clone(), path: entry.path().to_owned() });
+                    .push(Directory { name: name.clone(), path: real_path(entry.path()) });
             }
             // A socket or a pipe means nothing on another host.
             if entry.depth() > 0 && (kind.is_file() || kind.is_dir() || kind.is_symlink()) {
@@ -124,7 +141,7 @@ impl Listing {
             let Ok(entries) = fs::read_dir(&directory.path) else { continue };
             for entry in entries.flatten() {
                 let name = directory.name.join(entry.file_name());
-                if self.sources.contains_key(&name) {
+                if self.sources.contains_key(&name) || self.products.has(&entry.path()) {
                     continue;
                 }
                 if entry.file_type().is_ok_and(|kind| kind.is_dir()) {

@@ -2,6 +2,7 @@
 
 mod links;
 mod listing;
+mod products;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -18,6 +19,7 @@ use rlaunch_wire::results::FileTime;
 
 use self::links::Links;
 use self::listing::{Listing, Source};
+use self::products::Products;
 use super::environment::absolute;
 use crate::failure::Failure;
 use crate::settings::{Config, Options};
@@ -35,7 +37,7 @@ pub(super) fn plan(
         return Ok(None);
     }
 
-    let mut listing = Listing::default();
+    let mut listing = Listing::new(Products::of(options));
     for path in &named {
         // `.` and `..` have no name to go by.
         if path.file_name().is_some() {

@@ -5,8 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use rlaunch_wire::results::JOURNAL_PREFIX;
 use rlaunch_wire::tasks::TaskNumber;
 use serde::{Deserialize, Serialize};
 
@@ -143,6 +144,23 @@ impl Journal {
         }
         Ok(())
     }
+}
+
+/// The hosts' directories in this fetch directory that the journals there name.
+pub fn places_of_unfinished_lists(root: &Path) -> Vec<PathBuf> {
+    let mut places = Vec::new();
+    for entry in fs::read_dir(root).into_iter().flatten().flatten() {
+        if entry.file_name().as_encoded_bytes().starts_with(JOURNAL_PREFIX.as_bytes())
+            && let Ok(file) = File::open(entry.path())
+        {
+            for line in BufReader::new(file).lines().map_while(Result::ok) {
+                if let Ok(Line::Host { name, .. }) = serde_json::from_str(&line) {
+                    places.push(root.join(name));
+                }
+            }
+        }
+    }
+    places
 }
 
 /// JSON's strings are UTF-8, and a path need not be.

@@ -36,6 +36,7 @@ use rlaunch_wire::tasks::TaskNumber;
 use self::copies::Location;
 use self::disk::Disk;
 use self::journal::Journal;
+pub use self::journal::places_of_unfinished_lists;
 use self::names::{TaskWords, WordIndex};
 use self::store::{Content, Origin, Store, Waiting, WholeFile};
 use crate::transcript::fetched::{check_path, describe_failure};
