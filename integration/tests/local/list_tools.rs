@@ -16,6 +16,61 @@ fn assert_refused(cases: &[(&str, &str)]) {
 }
 
 #[test]
+fn a_colon_is_an_argument_of_a_lists_program() {
+    let sandbox = Sandbox::default();
+    sandbox.write("users", "root:0\n");
+    sandbox.write("list", "users\n");
+    for line in ["cut -d : -f1 ::: users", "--each list cut -d : -f1"] {
+        assert_eq!(sandbox.rlaunch(line).run().ends(0, &[]).stdout, "root\n");
+    }
+}
+
+#[test]
+fn a_shell_command_is_refused_with_one_that_does_the_same() {
+    let sandbox = Sandbox::default();
+    sandbox.write("it's a.txt", "b\na\n");
+    for (command, result, expected) in [
+        ("'sort {} >{.}.out'", "it's a.out", "a\nb\n"),
+        (r#"'<{} awk '\''{ print $1 NR }'\'' >{#}.out'"#, "1.out", "b1\na2\n"),
+        ("'>last tail -n1'", "last", "a\n"),
+    ] {
+        let refusal = sandbox.shell(&format!("rlaunch {command} ::: *.txt")).run().ends(2, &[]);
+        let (_, advice) = refusal.stderr.split_once("for a shell command write ").unwrap();
+        let advice = advice.lines().next().unwrap();
+        sandbox.shell(&format!("rlaunch {advice} ::: *.txt")).run().ends(0, &[]);
+        assert_eq!(sandbox.read(result), expected, "{advice}");
+    }
+}
+
+#[test]
+fn a_newcomers_slips_are_named() {
+    assert_refused(&[
+        ("", "give --tasks -"),
+        ("-N0 touch ran ::: 1 2", "--array 1-10"),
+        ("--each - 'touch {}'", "write bash -c 'touch \"$1\"' bash {}"),
+        ("'echo \"a {}\" >ran' ::: 1", "write sh -c 'wc <"),
+    ]);
+
+    let sandbox = Sandbox::default();
+    let warning = "$1 will not have the value";
+    for line in ["sh -c 'echo $1' ::: 1", "--array 1-1 sh -c 'echo \"$@\"' {}"] {
+        sandbox.rlaunch(line).run().ends(0, &[warning]);
+    }
+    for line in ["sh -c 'echo $1' sh ::: 1", "sh -c 'echo $0 $1' ::: 1 ::: 2"] {
+        assert!(!sandbox.rlaunch(line).run().ends(0, &[]).stderr.contains(warning), "{line}");
+    }
+
+    let with_function = |line: &str| {
+        sandbox
+            .write("script", format!("f() {{ echo got $1; }}; export -f f; rlaunch {line} ::: 1"));
+        sandbox.shell("bash script").run()
+    };
+    let advice = "bash -c 'f \"$@\"' bash";
+    with_function("f").ends(127, &[advice]);
+    assert_eq!(with_function(advice).ends(0, &[]).stdout, "got 1\n");
+}
+
+#[test]
 fn separators_give_sources() {
     let sandbox = Sandbox::default();
     sandbox.write("letters", "x\ny\n");
@@ -281,7 +336,7 @@ fn what_would_mean_something_else_to_gnu_parallel_is_refused() {
         ("touch {} '>' {}.out ::: ran", "a shell read `>`"),
         ("touch '$HOME/{}' {} ::: ran", "add --quote"),
         ("touch {} '{}{,.bak}' ::: ran", "add --quote"),
-        ("'touch {}; true' ::: ran", "write sh -c"),
+        ("'touch {}; true' ::: ran", "write bash -c"),
         ("-I{} touch {} {.}.out ::: ran", "`{.}` would stay text"),
         ("-a list touch", "write --each list"),
         ("-a list touch {name}", "write --each list"),

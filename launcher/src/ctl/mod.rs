@@ -37,6 +37,7 @@ pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure
     agent::go_via(&choice.via, None)?;
     let dvm = choice.dvm.as_deref();
     let id_of = |job| job_choice::resolve(dvm, &job);
+    let list_of = |job: Option<_>| job.map_or_else(|| job_choice::only_list(dvm), id_of);
     let ask = |request| HeadConnection::open(dvm, &request)?.finish(|_| Ok(()));
     match command {
         CtlCommand::Status(format) => show_status(dvm, format.json),
@@ -50,10 +51,12 @@ pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure
         CtlCommand::Add(list) => ask(Request::Add(hosts::from_lists(&list.hosts)?.hosts)),
         CtlCommand::Exec(options) => exec::exec(dvm, options),
 
-        CtlCommand::Kill { jobs: JobsChoice { job: Some(job), .. }, task, signal } => match task {
-            Some(task) => tasks::kill(dvm, id_of(job)?, task, signal),
-            None => ask(Request::Kill { job: id_of(job)?, signal }),
-        },
+        CtlCommand::Kill { job, task: Some(task), signal, .. } => {
+            tasks::kill(dvm, list_of(job)?, task, signal)
+        }
+        CtlCommand::Kill { job: Some(job), signal, .. } => {
+            ask(Request::Kill { job: id_of(job)?, signal })
+        }
         CtlCommand::Kill { signal, .. } => jobs::kill_all(dvm, signal),
         CtlCommand::Signal { job, signal } => {
             ask(Request::Signal { job: id_of(job)?, signal, ticket: os::random_seed() })
@@ -64,10 +67,7 @@ pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure
         CtlCommand::Wait(_) => jobs::wait_for_all(dvm),
 
         CtlCommand::Tasks { job, format } => {
-            let job = match job {
-                Some(job) => id_of(job)?,
-                None => job_choice::only_list(dvm)?,
-            };
+            let job = list_of(job)?;
             Ok(print(&tasks::list(dvm, job, format.json)?)?)
         }
         CtlCommand::Ps { job, format } => {
@@ -87,7 +87,7 @@ pub fn execute(CtlOptions { choice, command }: CtlOptions) -> Result<(), Failure
         }
         CtlCommand::Logs(LogsOptions { job, rank, task, tail, follow }) => {
             // Unlike `attach`, this does not fail with the job.
-            attach::follow(dvm, id_of(job)?, Selection { rank, task, tail, follows: follow })?;
+            attach::follow(dvm, list_of(job)?, Selection { rank, task, tail, follows: follow })?;
             Ok(())
         }
     }

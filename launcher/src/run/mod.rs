@@ -46,6 +46,7 @@ pub fn run(line: JobLine) -> Result<(), Failure> {
         && outcome.exit_code == exit::NOT_FOUND
     {
         hint_at_ctl(options);
+        hint_at_function(options);
     }
     result
 }
@@ -143,6 +144,14 @@ fn submit(request: JobRequest, target: Target) -> Result<Submitted, Failure> {
             let (connection, head) = dvm::create(name, hosts, *config, request)?;
             Ok(Submitted { connection, own_head: Some(head) })
         }
+    }
+}
+
+/// GNU parallel runs a function that bash has exported.
+fn hint_at_function(options: &Options) {
+    let Some(name) = options.programs[0].argv.first().and_then(|it| it.to_str()) else { return };
+    if std::env::var_os(format!("BASH_FUNC_{name}%%")).is_some() {
+        log::warn!("{name} is a function of bash's: write bash -c '{name} \"$@\"' bash ARGS");
     }
 }
 

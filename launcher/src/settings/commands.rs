@@ -158,8 +158,12 @@ pub enum CtlCommand {
     Add(HostList),
     /// End a job, or one task of a list
     Kill {
-        #[command(flatten)]
-        jobs: JobsChoice,
+        /// With --task, the default is the one list that runs
+        #[arg(required_unless_present_any = ["all", "task"])]
+        job: Option<JobChoice>,
+        /// All jobs that have not ended
+        #[arg(long, conflicts_with = "job")]
+        all: bool,
         /// Only this task, which fails and is not tried again; the list goes on
         #[arg(long, value_name = "N", conflicts_with = "all")]
         task: Option<TaskNumber>,
@@ -227,7 +231,9 @@ pub struct JobsChoice {
 
 #[derive(Debug, Args)]
 pub struct LogsOptions {
-    pub job: JobChoice,
+    /// With --task, the default is the one list that runs
+    #[arg(required_unless_present = "task")]
+    pub job: Option<JobChoice>,
     /// Only this rank's
     #[arg(long, value_name = "R")]
     pub rank: Option<Rank>,

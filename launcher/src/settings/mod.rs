@@ -34,4 +34,5 @@ pub use self::job::{JobLine, JobSettings};
 pub use self::options::{
     ConfigOptions, HostfileOptions, ListKind, Options, ProgramLine, TaskOptions, TorchOptions,
 };
+pub use self::rules::shell_command::with_values_as_arguments;
 pub use self::values::Dialect;

@@ -58,6 +58,8 @@ struct Reader {
     dialect: Option<Dialect>,
     tokens: VecDeque<Token>,
     appfiles_read: usize,
+    /// The line has one of GNU parallel's separators, so it is a list's.
+    has_sources: bool,
     line: CommandLine,
     /// The program that is being read.
     program: ProgramWords,
@@ -68,6 +70,7 @@ pub fn read(dialect: Option<Dialect>, words: &[OsString]) -> Result<CommandLine,
         dialect,
         tokens: words.iter().cloned().map(Token::Word).collect(),
         appfiles_read: 0,
+        has_sources: dialect.is_none() && has_own_separator(words),
         line: CommandLine::default(),
         program: ProgramWords::default(),
     };
@@ -86,7 +89,7 @@ pub fn read(dialect: Option<Dialect>, words: &[OsString]) -> Result<CommandLine,
 impl Reader {
     fn take_word(&mut self, word: OsString) -> Result<(), String> {
         let has_program = !self.program.argv.is_empty();
-        if word == ":" && self.dialect != Some(Dialect::Torchrun) {
+        if word == ":" && !self.is_colon_text() {
             // An appfile's last line has already ended its program.
             if has_program || self.appfiles_read == 0 {
                 self.end_program();
@@ -104,6 +107,13 @@ impl Reader {
             self.take_option(&OptionWord::split(&word))?;
         }
         Ok(())
+    }
+
+    /// torchrun and a list have one program, so a colon is an argument there, as in `cut -d : -f1`.
+    fn is_colon_text(&self) -> bool {
+        let names_source = |given: &Given| given.is_among(&[Opt::Each, Opt::Array]);
+        let is_list = self.has_sources || self.program.given.iter().any(names_source);
+        self.dialect == Some(Dialect::Torchrun) || (is_list && !self.program.argv.is_empty())
     }
 
     fn take_option(&mut self, word: &OptionWord) -> Result<(), String> {
@@ -172,10 +182,9 @@ impl Reader {
 
     /// Whether it is one of GNU parallel's, and not meant for a `parallel` that rlaunch runs.
     fn is_source_separator(&self, word: &OsStr) -> bool {
-        let is_parallel = |word: &OsString| Path::new(word).ends_with("parallel");
         self.dialect.is_none()
-            && SOURCE_SEPARATORS.iter().any(|separator| word == *separator)
-            && !self.program.argv.iter().any(is_parallel)
+            && is_separator(word)
+            && !self.program.argv.iter().any(|word| is_parallel(word))
     }
 
     /// The words up to the next separator are one source after `:::`, and each names one after `::::`.
@@ -285,6 +294,20 @@ fn read_appfile(path: &Path) -> Result<VecDeque<Token>, String> {
     }
     tokens.push_back(Token::EndOfAppfile);
     Ok(tokens)
+}
+
+/// Whether a separator comes before all that could make it some program's argument.
+fn has_own_separator(words: &[OsString]) -> bool {
+    let mut own = words.iter().take_while(|word| *word != "--" && !is_parallel(word));
+    own.any(|word| is_separator(word))
+}
+
+fn is_separator(word: &OsStr) -> bool {
+    SOURCE_SEPARATORS.iter().any(|separator| word == *separator)
+}
+
+fn is_parallel(word: &OsStr) -> bool {
+    Path::new(word).ends_with("parallel")
 }
 
 fn is_option(word: &OsStr) -> bool {

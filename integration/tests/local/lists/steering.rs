@@ -46,7 +46,7 @@ fn a_task_is_listed_read_and_killed_for_good_while_the_list_goes_on() {
     let table = ctl(&sandbox, "tasks 1").succeeds().stdout;
     assert!(table.starts_with("TASK  HOST  TIME") && table.ends_with("1 CPU  work 2\n"), "{table}");
 
-    await_logs(&sandbox, "1 --task 2", "out 2\n", "err 2\n");
+    await_logs(&sandbox, "--task 2", "out 2\n", "err 2\n");
     ctl(&sandbox, "logs 1 --task 3").ends(2, &["task 3 of job 1 is not running"]);
     ctl(&sandbox, "kill 1 --task 3").ends(2, &["task 3 of job 1 is not running"]);
     ctl(&sandbox, "logs 1 --task 2 --follow").ends(2, &["not detached", "without --follow"]);
@@ -54,7 +54,7 @@ fn a_task_is_listed_read_and_killed_for_good_while_the_list_goes_on() {
     ctl(&sandbox, "logs 1 --rank 0").ends(2, &["use --task"]);
     ctl(&sandbox, "set 1 max_restarts=1").ends(2, &["is a task list"]);
 
-    ctl(&sandbox, "kill 1 --task 2 --signal KILL").succeeds();
+    ctl(&sandbox, "kill --task 2 --signal KILL").succeeds();
     await_tasks(&sandbox, &[1, 3]);
     sandbox.write("go", "");
     let list = list.finish().ends(123, &["2 tasks succeeded", "1 failed", "task 2 on a"]);
@@ -206,7 +206,7 @@ fn an_ensembles_tasks_are_seen_signalled_and_killed_too() {
     assert_eq!([&tasks[0]["slots"], &tasks[0]["try"]], [2, 1]);
     assert_eq!(tasks[0]["host"], "a");
     await_logs(&sandbox, "1 --task 1", "out 1\nout 1\n", "");
-    await_logs(&sandbox, "1 --task 2", "out 2\nout 2\n", "");
+    await_logs(&sandbox, "--task 2", "out 2\nout 2\n", "");
 
     let mut ranks = Vec::from_iter(
         ctl(&sandbox, "ps 1 --json")

@@ -102,7 +102,7 @@ pub fn meaning(name: &str) -> Option<Meaning> {
     find(PARALLEL, name).or_else(|| find(DISBATCH, name))
 }
 
-/// mpirun has `-d` too, and torchrun `-r` and `-t`. What follows the letter tells whose it is.
+/// mpirun has `-d` and `-N` too, and torchrun `-r` and `-t`. What follows the letter tells whose it is.
 pub fn meaning_of_shared_letter(name: &str, following: &OsStr) -> Option<Meaning> {
     let following = following.as_bytes();
     let is_delimiter = match following {
@@ -112,6 +112,9 @@ pub fn meaning_of_shared_letter(name: &str, following: &OsStr) -> Option<Meaning
     let names_streams = following.first().is_some_and(u8::is_ascii_digit);
     match name {
         "d" if is_delimiter => Some(Checks(delimiter)),
+        "N" if following == b"0" => {
+            Some(Refused("to run a command 10 times, write --array 1-10 sh -c 'COMMAND'"))
+        }
         "r" if !names_streams => Some(IdleFlag),
         "t" if !names_streams => {
             Some(Refused("--dry-run shows the commands, and --task-log FILE records them"))

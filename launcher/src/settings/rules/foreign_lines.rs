@@ -8,6 +8,7 @@ use std::path::Path;
 use rlaunch_core::text::count;
 
 use super::replacements::{braces_in, first_in, unnumbered_in};
+use super::shell_command::with_values_as_arguments;
 use crate::failure::{Failure, quote};
 use crate::settings::given::Given;
 use crate::settings::options::{Opt, Setting};
@@ -172,9 +173,10 @@ impl Line<'_> {
         let (_, word) = words.find(|(_, word)| shell_would_change(&word.to_string_lossy()))?;
         Some(format!(
             "GNU parallel would have a shell read {}, and rlaunch runs no shell\n\
-             for a shell command write sh -c 'wc <\"$1\" >\"$2\"' sh {{}} {{.}}.out; \
+             for a shell command write {}\n\
              to pass the word as it is, add --quote",
-            quote(&word.to_string_lossy())
+            quote(&word.to_string_lossy()),
+            with_values_as_arguments(&self.command())
         ))
     }
 
@@ -246,7 +248,7 @@ fn shell_would_change(word: &str) -> bool {
 }
 
 /// A terminal and `/dev/null` are no list.
-fn input_could_be_a_list() -> bool {
+pub(super) fn input_could_be_a_list() -> bool {
     let input = std::fs::metadata("/dev/stdin");
     input.is_ok_and(|input| input.is_file() || input.file_type().is_fifo())
 }

@@ -7,3 +7,4 @@ pub mod programs;
 pub mod refusals;
 pub mod repeats;
 pub mod replacements;
+pub mod shell_command;

@@ -1,14 +1,13 @@
 //! What a job's programs must be, given its options.
 
+use super::foreign_lines::input_could_be_a_list;
 use crate::failure::Failure;
 use crate::settings::options::Options;
 
 pub fn check(options: &Options) -> Result<(), Failure> {
     let Options { programs, tasks, .. } = options;
     if tasks.has_list() && programs.len() > 1 {
-        return Err(Failure::usage(
-            "a task list has one program; put -- before it to pass a colon on",
-        ));
+        return Err(Failure::usage("a task list has one program"));
     }
 
     let all_are_named = programs.iter().all(|program| !program.argv.is_empty());
@@ -24,7 +23,12 @@ pub fn check(options: &Options) -> Result<(), Failure> {
         ));
     }
     if !runs_commands && !all_are_named {
-        return Err(Failure::usage("a program to run is missing; see `rlaunch --help`"));
+        let advice = if programs.len() == 1 && input_could_be_a_list() {
+            "to run each line of the input as a shell command, give --tasks -"
+        } else {
+            "see `rlaunch --help`"
+        };
+        return Err(Failure::usage(format!("a program to run is missing; {advice}")));
     }
 
     // The caller's environment travels once, for all programs.

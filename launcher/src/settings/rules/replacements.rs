@@ -49,10 +49,12 @@ fn first_of_list<'a>(text: &'a str, tasks: &'a TaskOptions) -> Option<&'a str> {
 
 /// The first replacement string in `text`. With a header, any braces may name a column.
 pub fn first_in(text: &str, has_header: bool) -> Option<&str> {
-    braces_in(text).find(|braces| {
-        let name = name_in(braces).trim_start_matches(|c: char| c.is_ascii_digit());
-        has_header || NAMES.contains(&name)
-    })
+    braces_in(text).find(|braces| has_header || is_replacement_string(braces))
+}
+
+/// For a pair of braces. The names of a header's columns do not count.
+pub fn is_replacement_string(braces: &str) -> bool {
+    NAMES.contains(&name_in(braces).trim_start_matches(|c: char| c.is_ascii_digit()))
 }
 
 /// GNU parallel's replacement strings in `text`, less those with a number: `{3}` is common in

@@ -9,6 +9,7 @@ use rlaunch_core::farm::ArgumentPlace;
 use super::placeholders::{Part, Piece, Scope, split_at_string};
 use super::script::{ScriptGuard, find_script};
 use crate::failure::{Failure, quote};
+use crate::settings::with_values_as_arguments;
 
 /// GNU parallel hands its command to a shell, so its users write these among the arguments.
 const SHELL_OPERATORS: [&str; 9] = ["|", "||", "&&", "<", ">", ">>", "2>", "&>", "2>&1"];
@@ -40,14 +41,17 @@ impl Arguments {
             });
         }
         if varies(&words[0]) {
-            return Err(Failure::usage(format!(
-                "the program {} must be the same for all tasks\n\
-                 put `env` before it; for a shell command write sh -c 'wc <\"$1\" >\"$2\"' sh {{}} {{.}}.out",
-                quote(&argv[0].to_string_lossy())
-            )));
+            return Err(refuse_varying_program(argv));
         }
 
-        let script = find_script(argv).map_or(&[][..], |index| &words[index]);
+        let script_index = find_script(argv);
+        if script_index.is_some_and(|index| misses_value(argv, &words, index)) {
+            log::warn!(
+                "the shell takes the first word after its script for $0, so $1 will not have the value\n\
+                 put a name there, as in sh -c 'work \"$1\"' sh {{}}"
+            );
+        }
+        let script = script_index.map_or(&[][..], |index| &words[index]);
         check_stays_whole(script, scope.width())?;
         // With `-I` the user's words and the values go in as they are, as under xargs.
         let mut guard = ScriptGuard::default();
@@ -130,6 +134,35 @@ impl Arguments {
 
 fn varies(word: &[Piece]) -> bool {
     word.iter().any(Piece::varies)
+}
+
+fn refuse_varying_program(argv: &[OsString]) -> Failure {
+    let program = argv[0].to_string_lossy();
+    let advice = if program.contains(char::is_whitespace) {
+        let command = argv.join(" ".as_ref());
+        format!(
+            "for a shell command write {}",
+            with_values_as_arguments(&command.to_string_lossy())
+        )
+    } else {
+        "put `env` before it".to_owned()
+    };
+    Failure::usage(format!(
+        "the program {} must be the same for all tasks\n{advice}",
+        quote(&program)
+    ))
+}
+
+/// As in `sh -c 'work "$1"' {}`, where the shell's own name is missing. `script` is an index.
+fn misses_value(argv: &[OsString], words: &[Vec<Piece>], script: usize) -> bool {
+    let text = argv[script].to_string_lossy();
+    let reads =
+        |name: &str| text.contains(&format!("${name}")) || text.contains(&format!("${{{name}"));
+    let is_name_a_value = match words.get(script + 1) {
+        Some(name) => varies(name),
+        None => !words.iter().any(|word| varies(word)),
+    };
+    is_name_a_value && (reads("1") || reads("@")) && !reads("0")
 }
 
 /// A shell would run what comes before the second value, and drop the rest without a word.
