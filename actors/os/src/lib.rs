@@ -50,6 +50,7 @@ pub use self::raw::descriptors::{
 pub use self::raw::exec::{Executable, RankSetup, StringList, leave_stopped};
 pub use self::raw::fork::{exit, fork, fork_patiently, fork_with};
 pub use self::raw::malloc::tune_malloc;
+pub use self::raw::scheduling::ask_for_short_slices;
 pub use self::raw::signals::{
     ignore_signal, is_ignored, reset_signals, restore_default_actions, signal_group,
     signal_process, unblock_signals_in,

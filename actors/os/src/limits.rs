@@ -63,6 +63,11 @@ impl Limit {
         Some(Self { resource, soft, hard })
     }
 
+    /// Whether this process has it already, so that a child would inherit it.
+    pub fn is_current(self) -> bool {
+        getrlimit(self.resource) == Ok((self.soft, self.hard))
+    }
+
     /// The soft limit is raised as far as it can go.
     fn raised(self) -> Self {
         Self { soft: self.hard, ..self }

@@ -140,12 +140,15 @@ impl RankSetup<'_> {
     /// Runs in the child.
     fn place_descriptors(&self) -> nix::Result<()> {
         for (from, to) in self.descriptors {
-            // SAFETY: the child has a table of its own. `dup2` leaves the close-on-exec flag alone if
-            // the two are equal, hence the `fcntl`.
-            unsafe {
-                Errno::result(libc::dup2(from.as_raw_fd(), *to))?;
-                Errno::result(libc::fcntl(*to, libc::F_SETFD, 0))?;
-            }
+            // SAFETY: the child has a table of its own.
+            Errno::result(unsafe {
+                if from.as_raw_fd() == *to {
+                    // `dup2` would leave the close-on-exec flag set.
+                    libc::fcntl(*to, libc::F_SETFD, 0)
+                } else {
+                    libc::dup2(from.as_raw_fd(), *to)
+                }
+            })?;
         }
         if self.has_terminal {
             // SAFETY: it takes integers.

@@ -9,6 +9,7 @@ pub(crate) mod descriptors;
 pub(crate) mod exec;
 pub(crate) mod fork;
 pub(crate) mod malloc;
+pub(crate) mod scheduling;
 pub(crate) mod signals;
 pub(crate) mod terminal;
 pub(crate) mod wait;

@@ -97,6 +97,8 @@ impl Driver {
     }
 
     fn run(mut self) {
+        // A slot is idle for as long as this thread waits for a CPU behind another slot's task.
+        os::ask_for_short_slices();
         let mut events = [EpollEvent::empty(); EVENTS_AT_ONCE];
         while !self.has_ended {
             // A signal interrupts it, and nothing is ready then.

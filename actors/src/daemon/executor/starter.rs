@@ -161,10 +161,12 @@ impl Starter {
 
 impl Program {
     fn new(mut setup: TaskSetup) -> io::Result<Self> {
+        let mut limits = limits::clip(&setup.limits).limits;
+        limits.retain(|limit| !limit.is_current());
         Ok(Self {
             env: StringList::of_variables(std::mem::take(&mut setup.env))?,
             cpus: setup.cpus.as_ref().map(CpuMask::of),
-            limits: limits::clip(&setup.limits).limits,
+            limits,
             setup,
         })
     }
