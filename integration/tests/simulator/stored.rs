@@ -139,6 +139,13 @@ fn a_front_ends_calls_do_not_keep_a_slow_link_full() {
     }
 }
 
+/// Two hung ranks are to restart when a third ends the job, and another job waits for their slots.
+#[test]
+fn a_rank_whose_restart_is_called_off_keeps_its_slot_until_it_has_died() {
+    let summary = runs_of("restart-is-called-off").next().unwrap();
+    assert!(summary.restarts > 0 && summary.jobs_failed > 0, "{summary:?}");
+}
+
 /// The daemon has missed the order to leave, and takes calls until its lease ends.
 #[test]
 fn a_front_end_that_a_drained_hosts_daemon_turns_away_calls_again() {

@@ -9,7 +9,7 @@ use rlaunch_wire::{AttemptId, PartId, Position};
 use super::Job;
 use super::change::{Change, Milestone};
 use super::claims::{Claims, Holder};
-use super::parts::{Culprit, Part};
+use super::parts::{Culprit, Fate, Part};
 use super::phase::Transition;
 use super::restarts::{Rerun, Retry, Start};
 use super::worlds::{Barrier, World};
@@ -148,9 +148,13 @@ impl Job {
         self.insert_part(id, part);
     }
 
+    /// A rank that may still be dying gets its slot back, so that no other job starts beside it.
     fn cancel_reruns(&mut self) {
-        for rerun in mem::take(&mut self.restarts.reruns).into_values() {
-            self.claims.release(rerun.last.position, Holder::OwnRanks, 1);
+        for (rank, rerun) in mem::take(&mut self.restarts.reruns) {
+            match self.parts.get_mut(rerun.last) {
+                Some(part) if part.fates.get(&rank) != Some(&Fate::Cleared) => part.slots += 1,
+                _ => self.claims.release(rerun.last.position, Holder::OwnRanks, 1),
+            }
         }
     }
 
