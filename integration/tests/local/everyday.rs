@@ -67,7 +67,8 @@ fn all_jobs_can_be_waited_for_or_killed() {
     ["sleep 600", "sleep 600", "touch ran"].into_iter().for_each(submit);
     dvm.ctl("kill --all").succeeds();
     assert!(sandbox.processes_named("sleep").is_empty() && !sandbox.path("ran").exists());
-    dvm.ctl("kill").ends(2, &["--all"]);
+    dvm.ctl("kill").ends(2, &["JOB", "--all", "--task"]);
+    dvm.ctl("logs").ends(2, &["JOB", "--task"]);
 }
 
 #[test]

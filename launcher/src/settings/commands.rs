@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, Parser, Subcommand};
 use rlaunch_wire::client::Setting;
 use rlaunch_wire::job::Signal;
 use rlaunch_wire::tasks::TaskNumber;
@@ -157,9 +157,9 @@ pub enum CtlCommand {
     /// Start daemons on new, drained, lost or quarantined hosts
     Add(HostList),
     /// End a job, or one task of a list
+    #[command(group = one_or_more_of(["job", "all", "task"]))]
     Kill {
         /// With --task, the default is the one list that runs
-        #[arg(required_unless_present_any = ["all", "task"])]
         job: Option<JobChoice>,
         /// All jobs that have not ended
         #[arg(long, conflicts_with = "job")]
@@ -229,10 +229,15 @@ pub struct JobsChoice {
     pub all: bool,
 }
 
+/// The error for a command that gives none of `arguments` names them all.
+fn one_or_more_of<const N: usize>(arguments: [&'static str; N]) -> ArgGroup {
+    ArgGroup::new("subject").required(true).multiple(true).args(arguments)
+}
+
 #[derive(Debug, Args)]
+#[command(group = one_or_more_of(["job", "task"]))]
 pub struct LogsOptions {
     /// With --task, the default is the one list that runs
-    #[arg(required_unless_present = "task")]
     pub job: Option<JobChoice>,
     /// Only this rank's
     #[arg(long, value_name = "R")]
