@@ -206,6 +206,11 @@ impl World {
     }
 
     pub(super) fn deliver_to_peer(&mut self, from: Pid, to: Pid, message: PeerMessage) {
+        // What waits for a slow link is in the sender's memory, and dies with it.
+        let was_queued = self.machines[self.processes[from].machine].interface.rate.is_some();
+        if was_queued && self.is_dead(from) {
+            return;
+        }
         if self.reaches(from, to) {
             self.work(to, Work::Replica(ReplicaInput::Peer(message)));
         } else if self.rng.u8(..4) > 0 {

@@ -139,6 +139,13 @@ fn a_front_ends_calls_do_not_keep_a_slow_link_full() {
     }
 }
 
+/// The leader's slow link has six seconds of entries to send, which is nearly a lease.
+#[test]
+fn a_leader_that_dies_with_a_backlog_is_replaced_before_any_lease_ends() {
+    let summary = run(Scenario::stored("leader-dies-with-a-backlog"));
+    assert!(summary.heads_killed > 0 && summary.hosts_lost == 0, "{summary:?}");
+}
+
 /// Two hung ranks are to restart when a third ends the job, and another job waits for their slots.
 #[test]
 fn a_rank_whose_restart_is_called_off_keeps_its_slot_until_it_has_died() {
