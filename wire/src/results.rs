@@ -1,6 +1,6 @@
 //! The files that a job's ranks write: where they are, and how they come back.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
@@ -15,6 +15,15 @@ use crate::tasks::TaskNumber;
 pub const INCOMING_DIRECTORY: &str = ".rlaunch-incoming";
 /// How the name of a list's journal in the fetch directory begins.
 pub const JOURNAL_PREFIX: &str = ".rlaunch-journal-";
+
+pub fn is_journal(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(JOURNAL_PREFIX.as_bytes())
+}
+
+/// Whether a list's front end keeps something of its own under this name, which is no result.
+pub fn is_bookkeeping(name: &OsStr) -> bool {
+    name == INCOMING_DIRECTORY || is_journal(name)
+}
 
 /// What a daemon tells the head of one part's files, in this order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ mod collector;
 mod selection;
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -226,18 +226,7 @@ impl Reader {
         let transfer = os::random_seed();
         // An empty file has one piece too.
         for offset in (0..metadata.len().max(1)).step_by(PIECE_BYTES as usize) {
-            let mut bytes = vec![0; PIECE_BYTES.min(metadata.len() - offset) as usize];
-            file.read_exact(&mut bytes)?;
-            let piece = FilePiece {
-                transfer,
-                offset,
-                bytes: bytes.into(),
-                file_bytes: metadata.len(),
-                mode: metadata.mode(),
-                modified: FileTime::modified(&metadata),
-                changed: FileTime::changed(&metadata),
-                revises: None,
-            };
+            let piece = read_piece(&mut file, &metadata, transfer, offset)?;
             self.send(top, path, Entry::File(piece))?;
         }
         Ok(Stamp::of(&metadata))
@@ -276,4 +265,25 @@ impl Reader {
             problems.push(problem);
         }
     }
+}
+
+/// Reads the file's next piece, which begins at `offset`. `metadata` is as of the transfer's start.
+fn read_piece(
+    file: &mut File,
+    metadata: &Metadata,
+    transfer: u64,
+    offset: u64,
+) -> io::Result<FilePiece> {
+    let mut bytes = vec![0; PIECE_BYTES.min(metadata.len() - offset) as usize];
+    file.read_exact(&mut bytes)?;
+    Ok(FilePiece {
+        transfer,
+        offset,
+        bytes: bytes.into(),
+        file_bytes: metadata.len(),
+        mode: metadata.mode(),
+        modified: FileTime::modified(metadata),
+        changed: FileTime::changed(metadata),
+        revises: None,
+    })
 }

@@ -6,7 +6,7 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use rlaunch_wire::results::{INCOMING_DIRECTORY, JOURNAL_PREFIX};
+use rlaunch_wire::results::is_bookkeeping;
 
 use crate::settings::Options;
 use crate::tasks::places_of_unfinished_lists;
@@ -37,9 +37,7 @@ impl Products {
     /// `path` is a real one, but for its last name.
     pub fn has(&self, path: &Path) -> bool {
         let name = path.file_name().unwrap_or_default();
-        let is_of_fetching = name == INCOMING_DIRECTORY
-            || name.as_encoded_bytes().starts_with(JOURNAL_PREFIX.as_bytes())
-            || self.fetched.iter().any(|place| place == path);
+        let is_of_fetching = is_bookkeeping(name) || self.fetched.iter().any(|place| place == path);
         let is_output = path.parent() == self.output_dir.as_deref() && names_output(name);
         is_of_fetching || is_output || self.log.as_deref() == Some(path)
     }

@@ -220,9 +220,7 @@ impl Copies {
     pub fn is_void(&self, location: &Location) -> bool {
         self.by_location.get(location).is_some_and(|copy| {
             let has_void_writer = copy.writers.iter().any(|writer| writer.fate() == Fate::Void);
-            let may_count =
-                |writer: &Arc<Try>| writer.fate() != Fate::Void && copy.may_be_of(writer);
-            has_void_writer && !copy.facts.is_claimed && !copy.writers.iter().any(may_count)
+            has_void_writer && !copy.is_claimed() && !copy.may_be_of_any(Fate::Running)
         })
     }
 
@@ -261,12 +259,10 @@ impl Copies {
         let mut verdicts = Vec::new();
         for location in &self.superseded {
             let copy = &self.by_location[location];
-            let claims =
-                |fate| copy.writers.iter().any(|it| it.fate() == fate && copy.may_be_of(it));
-            if copy.facts.is_claimed || claims(Fate::Succeeded) {
+            if copy.is_claimed() {
                 let is_suspect = copy.facts.is_suspect == Some(true);
                 verdicts.push((location.clone(), Verdict::Keep { is_suspect }));
-            } else if !claims(Fate::Running) {
+            } else if !copy.may_be_of_any(Fate::Running) {
                 verdicts.push((location.clone(), Verdict::Remove));
             }
         }
@@ -430,9 +426,12 @@ impl Copy {
         })
     }
 
+    fn may_be_of_any(&self, fate: Fate) -> bool {
+        self.writers.iter().any(|writer| writer.fate() == fate && self.may_be_of(writer))
+    }
+
     fn is_claimed(&self) -> bool {
-        let mut succeeded = self.writers.iter().filter(|it| it.fate() == Fate::Succeeded);
-        self.facts.is_claimed || succeeded.any(|writer| self.may_be_of(writer))
+        self.facts.is_claimed || self.may_be_of_any(Fate::Succeeded)
     }
 
     fn add_writers(&mut self, round: &Tries, namesake: Option<Namesake>, arrival: Arrival) {

@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use rlaunch_wire::results::JOURNAL_PREFIX;
+use rlaunch_wire::results::is_journal;
 use rlaunch_wire::tasks::TaskNumber;
 use serde::{Deserialize, Serialize};
 
@@ -150,7 +150,7 @@ impl Journal {
 pub fn places_of_unfinished_lists(root: &Path) -> Vec<PathBuf> {
     let mut places = Vec::new();
     for entry in fs::read_dir(root).into_iter().flatten().flatten() {
-        if entry.file_name().as_encoded_bytes().starts_with(JOURNAL_PREFIX.as_bytes())
+        if is_journal(&entry.file_name())
             && let Ok(file) = File::open(entry.path())
         {
             for line in BufReader::new(file).lines().map_while(Result::ok) {

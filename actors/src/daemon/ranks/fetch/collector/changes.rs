@@ -129,9 +129,7 @@ impl Changes {
         self.tree.walk(&mut |visit| match visit {
             Visit::Enters { path, reach } => drop(self.watches.add(&self.tree.top, path, reach)),
             Visit::Match { path, kind } => {
-                if kind == Kind::Link {
-                    self.signs.links.insert(path.to_owned());
-                }
+                self.signs.note_if_link(path, kind);
                 existing(path);
             }
             Visit::Pattern(index) => drop(self.signs.matched.insert(index)),
@@ -195,9 +193,7 @@ impl Changes {
             }
             Visit::Match { .. } if was_watched => {}
             Visit::Match { path, kind } => {
-                if kind == Kind::Link {
-                    self.signs.links.insert(path.to_owned());
-                }
+                self.signs.note_if_link(path, kind);
                 self.signs.note_if_changed(top, path, is_known);
             }
             visit => self.signs.follow(top, visit, Sign::Found),
@@ -319,6 +315,12 @@ impl Signs {
         *known = if sign < Sign::Touched { sign } else { sign.max(*known) };
     }
 
+    fn note_if_link(&mut self, path: &Path, kind: Kind) {
+        if kind == Kind::Link {
+            self.links.insert(path.to_owned());
+        }
+    }
+
     fn note_if_changed(
         &mut self,
         top: &Path,
@@ -339,9 +341,7 @@ impl Signs {
     fn follow(&mut self, top: &Path, visit: Visit, sign: Sign) {
         match visit {
             Visit::Match { path, kind } => {
-                if kind == Kind::Link {
-                    self.links.insert(path.to_owned());
-                }
+                self.note_if_link(path, kind);
                 match sign {
                     Sign::Found => self.note_found(top, path),
                     sign => self.note(path, sign),

@@ -13,7 +13,7 @@ use rlaunch_os as os;
 use rlaunch_wire::results::{Entry, Fetched, FilePiece, FileTime, FileVersion, Revision};
 use tokio::sync::mpsc;
 
-use super::super::PIECE_BYTES;
+use super::super::{PIECE_BYTES, read_piece};
 use super::changes::look_at;
 use crate::daemon::inventory::Stamp;
 
@@ -138,24 +138,13 @@ impl Sender {
             if self.is_given_up() {
                 return Ok(());
             }
-            let mut bytes = vec![0; PIECE_BYTES.min(metadata.len() - offset) as usize];
-            file.read_exact(&mut bytes)?;
-            checksum.update(&bytes);
+            let piece = read_piece(&mut file, &metadata, transfer, offset)?;
+            checksum.update(&piece.bytes);
             let is_last_piece = offset + PIECE_BYTES >= end;
             if is_last_piece && !is_last_reading && is_rewritten(&metadata, &file.metadata()?) {
                 return Err(ErrorKind::UnexpectedEof.into());
             }
-            let piece = FilePiece {
-                transfer,
-                offset,
-                bytes: bytes.into(),
-                file_bytes: metadata.len(),
-                mode: metadata.mode(),
-                modified: FileTime::modified(&metadata),
-                changed: FileTime::changed(&metadata),
-                revises,
-            };
-            self.send_entry(path, Entry::File(piece));
+            self.send_entry(path, Entry::File(FilePiece { revises, ..piece }));
         }
 
         self.note_as(path, &metadata, State::Sent(FileVersion::of(&metadata)));

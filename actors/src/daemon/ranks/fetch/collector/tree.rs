@@ -8,7 +8,7 @@ use std::fs::{self, FileType};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rlaunch_wire::results::{INCOMING_DIRECTORY, JOURNAL_PREFIX};
+use rlaunch_wire::results::{INCOMING_DIRECTORY, is_bookkeeping};
 
 use super::super::selection::{ANY_DEPTH, NamePattern};
 
@@ -120,7 +120,7 @@ impl Tree {
 
     /// Whether a file of this name would be fetched.
     pub fn wants_file(&self, reach: &Reach, name: &OsStr) -> bool {
-        !is_front_ends(name) && (reach.is_whole || !self.step(reach, name).named_by.is_empty())
+        !is_bookkeeping(name) && (reach.is_whole || !self.step(reach, name).named_by.is_empty())
     }
 
     /// Whether this is where a list's front end stores the files of some host, or is inside that.
@@ -164,7 +164,7 @@ impl Tree {
         file_type: FileType,
         visit: &mut dyn FnMut(Visit),
     ) -> Option<(PathBuf, Reach)> {
-        let name = path.file_name().filter(|name| !is_front_ends(name))?;
+        let name = path.file_name().filter(|name| !is_bookkeeping(name))?;
         let Step { named_by, below, through_link } = self.step(reach, name);
         if below.is_empty() {
             return None;
@@ -235,8 +235,4 @@ impl Tree {
             self.advance(reach, Position { component: position.component + 1, ..position });
         }
     }
-}
-
-fn is_front_ends(name: &OsStr) -> bool {
-    name == INCOMING_DIRECTORY || name.as_encoded_bytes().starts_with(JOURNAL_PREFIX.as_bytes())
 }
