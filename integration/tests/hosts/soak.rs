@@ -129,6 +129,8 @@ fn soak_with_several_heads() {
         counter.finish()
     );
     wait_until("three heads are left", || bed.processes_named("rlaunch-head").len() == 3);
+    // A host that was cut off a moment ago may still count as up, and would miss the DVM's end.
+    wait_until("every host answers", || dvm.ctl("exec true").code == 0);
     bed.shell_on(hosts, "rlaunch dvm stop").run().succeeds();
     bed.await_nothing_left();
 }
